@@ -75,6 +75,7 @@ ScalarType: TypeAlias = IntType | FloatType
 
 BOOL = IntType(1, signed=False)
 INT64 = IntType(64, signed=True)
+UINT64 = IntType(64, signed=False)
 FLOAT16 = FloatType(5, 10)
 BFLOAT16 = FloatType(8, 7)
 FLOAT32 = FloatType(8, 23)

@@ -1,7 +1,7 @@
 """Scalar operators as C expressions that a compiler can vectorise.
 
 They give the operator models' bits, except where NumPy too leaves them to the platform: the sign
-of a zero from min and max, a cast that is out of range, and the transcendental functions.
+of a zero from min and max, and the transcendental functions.
 """
 
 from collections.abc import Sequence
@@ -9,7 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from streamhw.scalars import BOOL, FLOAT32, FLOAT64, FloatType, IntType, ScalarType, from_bits
+from streamhw.operators.models.exact import cast_width
+from streamhw.scalars import (
+    BOOL,
+    FLOAT32,
+    FLOAT64,
+    UINT64,
+    FloatType,
+    IntType,
+    ScalarType,
+    from_bits,
+)
 
 LIBRARY_FUNCTIONS = ("exp", "exp2", "log", "log2", "tanh", "sin", "cos")
 
@@ -107,8 +117,8 @@ def expression(
     if op == "bitcast":
         union = f"union {{ {stored_type(types[0])} from; {stored_type(result)} to; }}"
         return _wrapped(f"(({union}){{ {operands[0]} }}).to", result)
-    if op == "convert" and isinstance(types[0], FloatType) and result == BOOL:
-        return f"{operands[0]} != 0"
+    if op == "convert" and isinstance(types[0], FloatType) and isinstance(result, IntType):
+        return _truncated(operands[0], types[0], result)
     if op == "convert":
         return _wrapped(operands[0], result)
     if isinstance(types[0], FloatType):
@@ -117,6 +127,19 @@ def expression(
         return template.format(*operands, f="f" * (types[0] == FLOAT32))
     integers = [type_ for type_ in types if isinstance(type_, IntType)]
     return _integer_expression(op, integers, result, operands)
+
+
+def _truncated(value: str, source: FloatType, result: IntType) -> str:
+    """C leaves a cast that is out of range undefined, so no such value reaches one."""
+    if result == BOOL:
+        return f"{value} != 0"
+    width, f = cast_width(result), "f" * (source == FLOAT32)
+    limit = f"0x1p{width - 1}{f}"
+    whole = f"(int{width}_t)(__builtin_fabs{f}({value}) < {limit} ? {value} : -{limit})"
+    if result == UINT64:
+        large = f"(uint64_t)({value} < 0x1p64{f} ? {value} : 0)"
+        return f"{value} >= {limit} ? {large} : (uint64_t){whole}"
+    return _wrapped(whole, result)
 
 
 def _integer_expression(

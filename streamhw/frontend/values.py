@@ -171,10 +171,24 @@ def cast(value: Value, dtype: DTypeLike) -> Value:
     parts = list(value.parts if dtype.kind == "c" else value.parts[:1])
     if BFLOAT16 in (target, value.type):
         parts = [wires.convert(part, FLOAT32) for part in parts]  # as ml_dtypes does
+        if isinstance(target, IntType) and _zeroes_misfits(value.dtype):
+            parts = [wires.select(_fits(parts[0], target), parts[0], wires.literal(0, FLOAT32))]
     parts = [wires.convert(part, target) for part in parts]
     if dtype.kind == "c" and not value.is_complex:
         parts.append(wires.broadcast(wires.literal(0, target), value.shape))
     return value.holding(*parts, dtype=dtype)
+
+
+def _zeroes_misfits(bfloat16: DType) -> bool:
+    """From 0.7, ml_dtypes casts to 0 what the integer cannot hold. Before, it wraps."""
+    with np.errstate(all="ignore"):
+        return not np.array(300, bfloat16).astype(np.int8)
+
+
+def _fits(number: Node, target: IntType) -> Node:
+    """Whether a float32 lies in the integer type's range."""
+    low, high = (wires.literal(float(end), FLOAT32) for end in (target.min, target.max + 1))
+    return wires.both(wires.apply("le", low, number), wires.apply("lt", number, high))
 
 
 def _require_fit(value: Value, target: IntType, message: str) -> None:

@@ -102,10 +102,26 @@ def after_operator(node: Apply, bits: Bits, operands: list[Ball]) -> Reals:
     if op == "bitcast":
         return _open(radius, is_nan(first.bits, first.type))
     if op == "convert" and isinstance(first.type, FloatType) and isinstance(node.type, IntType):
-        for end in first.ends if node.type != BOOL else ():
-            whole = np.trunc(operators.decode(end, first.type))
-            radius = _open(radius, ~((whole >= node.type.min) & (whole < node.type.max + 1.0)))
+        return radius if node.type == BOOL else np.maximum(radius, _truncated(ours, first))
     return radius
+
+
+def _truncated(ours: Ball, operand: Ball) -> Reals:
+    """What a cast to an integer adds: a wrap inside the operand's ball, and NumPy's other loop."""
+    type_ = ours.type
+    assert isinstance(type_, IntType)
+    low, high = (np.trunc(operators.decode(end, operand.type)) for end in operand.ends)
+    casts = (operators.evaluate("convert", (operand.type,), type_, end) for end in operand.ends)
+    first, last = (operators.decode(bits, type_) for bits in casts)
+    jumps = (low < high) & (last - first != high - low)
+    radius = np.zeros(())
+    if type_ == IntType(32, signed=False):
+        # The vector loop goes through int32, where the scalar loop goes through int64.
+        above, below = high >= 2.0**32, ~(low >= -(2.0**31))
+        vector = np.where(above, np.uint64(0), np.where(below, np.uint64(1 << 31), ours.bits))
+        radius, jumps = ours.distance(vector), jumps | (low < high) & (above | below)
+    limits = (np.asarray(limit & all_ones(type_), np.uint64) for limit in (type_.min, type_.max))
+    return np.where(jumps, np.maximum(*map(ours.distance, limits)), radius)
 
 
 def after_choice(bits: Bits, condition: Ball, if_true: Ball, if_false: Ball) -> Reals:

@@ -1,6 +1,7 @@
 """Judges the results of one call, against the interpreter and NumPy."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 from streamhw.design import Design
 from streamhw.errors import LimitError
 from streamhw.frontend.rehearsal import as_if_weighted
+from streamhw.graph.graph import Graph, Result
 from streamhw.graph.interpret import interpret
 from streamhw.graph.samples import finite_share
 from streamhw.verification.bounds import error_bounds, exceeds
@@ -63,6 +65,8 @@ class ResultJudge:
             return
         numpy = outcome_of(lambda: run_numpy(design.kernel, arrays), (Exception,))
         verdict.raising_calls += isinstance(exact, Exception) and isinstance(numpy, Exception)
+        if type(exact) is not type(numpy) and may_end_otherwise(design.traced, arrays, numpy):
+            return
         bounds = [] if isinstance(exact, Exception) else error_bounds(design.traced, arrays)
 
         def beyond_bound(
@@ -77,6 +81,7 @@ class ResultJudge:
                 verdict.max_share_of_bound = shares.max(initial=verdict.max_share_of_bound)
                 if self._is_typical:
                     verdict.max_error = max(verdict.max_error, relative_error(ours, theirs))
+                verdict.open_results += int((differing(ours, theirs) & (bound > 0)).sum())
             return exceeds(ours, theirs, bound)
 
         self._compare(("the interpreter", exact), ("NumPy", numpy), beyond_bound)
@@ -134,6 +139,21 @@ class ResultJudge:
 
     def fail(self, problem: str, mismatches: int = 1, inputs: dict[str, str] | None = None) -> None:
         self._verdict.fail(Failure(self._name, problem, inputs or {}), mismatches)
+
+
+def may_end_otherwise(graph: Graph, arrays: Sequence[Any], numpy: Outcome) -> bool:
+    """Whether values that NumPy leaves open, in an index say, can explain how its call ended."""
+    flags = tuple(Result(check.failed, None, np.dtype(bool), ()) for check in graph.checks)
+    checks = replace(graph, results=flags, checks=())
+    failed = outcome_of(lambda: interpret(checks, arrays), graph.errors)
+    if isinstance(failed, Exception):
+        return False
+    is_open = [bool(bound.any()) for bound in error_bounds(checks, arrays)]
+    found = list(zip(graph.checks, failed, is_open, strict=True))
+    if isinstance(numpy, Exception):
+        suspects = [(ours, open_) for check, ours, open_ in found if isinstance(numpy, check.error)]
+        return any(is_open) and any(ours or open_ for ours, open_ in suspects)
+    return any(is_open) and all(open_ for _, ours, open_ in found if ours)
 
 
 def _layout(array: NDArray[Any]) -> str:

@@ -34,6 +34,8 @@ class Verdict:
     #: Interpreter against NumPy: relative to the largest result, and as a share of the bound.
     max_error: float = 0.0
     max_share_of_bound: float = 0.0
+    #: Elements that differ from NumPy's where a bound allows it.
+    open_results: int = 0
     #: What the options give up, and the hardware's error against NumPy that comes of it.
     concessions: list[str] = field(default_factory=list)
     format_error: float | None = None

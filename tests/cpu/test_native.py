@@ -12,7 +12,7 @@ from streamhw.graph.boundary import encode_arguments
 from streamhw.graph.build import apply
 from streamhw.graph.narrow import narrow
 from streamhw.graph.simplify import simplify
-from streamhw.scalars import BOOL, FLOAT16, FLOAT32, FLOAT64, FloatType, IntType
+from streamhw.scalars import BOOL, FLOAT16, FLOAT32, FLOAT64, IntType
 from tests.graph.random_graphs import INTEGERS, RandomGraph, graph_of, random_arguments
 
 pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler")
@@ -24,10 +24,7 @@ class NativeTypes(RandomGraph):
 
 
 def is_left_to_the_platform(node):
-    op, floats = getattr(node, "op", ""), [isinstance(n.type, FloatType) for n in node.operands]
-    if op == "convert":
-        return floats[0] and isinstance(node.type, IntType) and node.type != BOOL
-    return op in ("signbit", "copysign", "bitcast")
+    return getattr(node, "op", "") in ("signbit", "copysign", "bitcast")
 
 
 def holds(graph, native=None, length=70):

@@ -16,6 +16,7 @@ from streamhw.graph.simplify import simplify
 from streamhw.scalars import from_bits, scalar_type
 from streamhw.sim.driver import Driver
 from streamhw.verification.bounds import error_bounds, exceeds, inexact_lines
+from streamhw.verification.results import may_end_otherwise
 from tests.fuzz.writer import HEADER
 from tests.graph.random_graphs import random_bits
 from tests.lowering.looped import interpret_rolled
@@ -88,7 +89,7 @@ def compare_with_numpy(kernel, graph, arrays):
     ours = outcome(lambda: interpret(graph, arrays))
     expected = outcome(lambda: run_numpy(kernel, arrays))
     if isinstance(ours, Exception) or isinstance(expected, Exception):
-        if type(ours) is not type(expected) and may_fail_either_way(graph, arrays):
+        if type(ours) is not type(expected) and may_end_otherwise(graph, arrays, expected):
             return "left open by NumPy"
         compare("the interpreter", ours, expected)
         return "raised as NumPy does"
@@ -98,14 +99,6 @@ def compare_with_numpy(kernel, graph, arrays):
         return "left open by NumPy"
     is_exact = not inexact_lines(graph) and not any(bound.any() for bound in bounds)
     return "bit for bit" if is_exact else "within the bounds"
-
-
-def may_fail_either_way(graph, arrays):
-    """Whether a check of the call hangs on a value that NumPy leaves open."""
-    template = replace(graph.results[0], mask=None, dtype=np.dtype(bool), shape=())
-    flags = tuple(replace(template, value=each.failed) for each in graph.checks)
-    bounds = outcome(lambda: error_bounds(replace(graph, results=flags, checks=()), arrays))
-    return not isinstance(bounds, Exception) and any(bound.any() for bound in bounds)
 
 
 def compare(level, got, expected, bounds=None):

@@ -132,7 +132,10 @@ def _rounded(name, types, result, operands):
 def _truncated(x, result):
     if result == BOOL:
         return x != 0
-    return 0 if gmpy2.is_nan(x) else math.trunc(max(result.min, min(x, result.max)))
+    if result == IntType(64, False) and x >= 2**63:
+        return math.trunc(x) if x < 2**64 else 0
+    limit = 2**31 if result.max < 2**31 else 2**63
+    return math.trunc(x) if -limit < x < limit else -limit
 
 
 def expected(signature, *operands):

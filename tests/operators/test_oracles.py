@@ -59,6 +59,7 @@ def all_of(type_):
     ]
 
 
+WIDE = [(32, True), (32, False), (64, False)]
 SIGNATURES = [
     *(s for s in all_of(E4M3) if s.name != "fma"),
     *(s for s in all_of(flushing(E4M3)) if s.name not in ("fma", *MOVES)),
@@ -68,6 +69,7 @@ SIGNATURES = [
         Signature("convert", (FLOAT16,), result)
         for result in (E4M3, flushing(E4M3), BFLOAT16, FLOAT32, FLOAT64, U8, I16, INT64)
     ),
+    *(Signature("convert", (FLOAT16,), IntType(*each)) for each in WIDE),
     *(Signature("convert", (I16,), result) for result in (E4M3, FLOAT16, BFLOAT16, FLOAT32)),
 ]
 
@@ -85,7 +87,7 @@ def numpy_result(signature, operands):
         return None
     arrays = list(map(from_bits, operands, map(dtype_of, types)))
     with np.errstate(all="ignore"):
-        if name == "convert" and (isinstance(result, FloatType) or result.width == 1):
+        if name == "convert":
             return to_bits(arrays[0].astype(dtype_of(result)))
         # ml_dtypes gives -0.0 for sign(-0.0), where NumPy gives 0.0.
         if name in NUMPY and (name, result) != ("sign", E4M3):

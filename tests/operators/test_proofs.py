@@ -7,7 +7,7 @@ import pytest
 
 from streamhw.operators import operator_for
 from streamhw.operators.base import Signature, Target
-from streamhw.scalars import BOOL, FLOAT16, FLOAT32, FLOAT64, INT64, IntType, all_ones
+from streamhw.scalars import BOOL, FLOAT16, FLOAT32, FLOAT64, INT64, UINT64, IntType, all_ones
 from streamhw.verilog import to_verilog
 from tests.operators.oracle import expected
 from tests.operators.proving import counterexample
@@ -15,7 +15,14 @@ from tests.operators.proving import counterexample
 pytestmark = pytest.mark.long
 
 TARGET = Target("ecp5", 200)
-INTEGERS = [IntType(8, False), IntType(32, True), IntType(32, False), INT64]
+INTEGERS = [
+    IntType(8, False),
+    IntType(16, True),
+    IntType(32, True),
+    IntType(32, False),
+    INT64,
+    UINT64,
+]
 RELATIONS = {"lt": "fp.lt", "le": "fp.leq", "eq": "fp.eq", "ne": "fp.eq"}
 CLASSES = {"isnan": "fp.isNaN", "isinf": "fp.isInfinite"}
 INTEGRAL = {"floor": "RTN", "ceil": "RTP", "trunc": "RTZ", "rint": "RNE"}
@@ -53,13 +60,19 @@ def is_rounded(operation, operands, type_):
 
 
 def is_truncated(x, source, result):
-    """The theory leaves a value out of range open; we state that it saturates, and NaN gives 0."""
-    wide = IntType(66, signed=True)
-    low, high = (f"({to_fp(source)} RNE {literal(n, wide)})" for n in (result.min, result.max + 1))
-    inside = f"((_ fp.to_{'s' if result.signed else 'u'}bv {result.width}) RTZ {x})"
-    zero, least, most = (literal(n, result) for n in (0, result.min, result.max))
-    clamped = f"(ite (fp.leq {x} {low}) {least} (ite (fp.geq {x} {high}) {most} {inside}))"
-    return f"(= y (ite (fp.isNaN {x}) {zero} {clamped}))"
+    """The theory leaves a value out of range open; we state x86-64's."""
+
+    def number(n):
+        return f"({to_fp(source)} RNE {literal(n, IntType(66, signed=True))})"
+
+    width = 32 if result.max < 2**31 else 64
+    limit = 2 ** (width - 1)
+    wrapped = f"((_ extract {result.width - 1} 0) ((_ fp.to_sbv {width}) RTZ {x}))"
+    y = f"(ite (fp.lt (fp.abs {x}) {number(limit)}) {wrapped} {literal(limit, result)})"
+    if result == UINT64:
+        large = f"(ite (fp.lt {x} {number(2**64)}) ((_ fp.to_ubv 64) RTZ {x}) {literal(0, result)})"
+        y = f"(ite (fp.geq {x} {number(limit)}) {large} {y})"
+    return f"(= y {y})"
 
 
 def claim(signature):

@@ -101,8 +101,21 @@ def test_what_numpy_leaves_to_the_platform_is_accepted_either_way():
         0,
     ]
     assert run(apply("signbit", BOOL, f32("sqrt", A)), [-1, 4])[1].tolist() == [1, 0]
-    cast = apply("convert", IntType(8, signed=True), A)
-    assert run(cast, [127.5, 128, np.nan, -128.5])[1].tolist() == [0, np.inf, np.inf, 0]
+
+
+def test_a_cast_is_open_only_where_numpys_loops_differ():
+    values = [127.5, 300, -1.5, np.inf, np.nan, 2.0**32 + 512, -(2.0**31) - 256]
+    assert not run(apply("convert", IntType(8, signed=True), A), values)[1].any()
+    _, bound = run(apply("convert", IntType(32, signed=False), A), values)
+    assert bound.tolist() == pytest.approx([0, 0, 0, 0, 2**31, 512, 256], rel=1e-5)
+
+
+def test_a_cast_of_an_inexact_value_is_open_only_next_to_a_wrap():
+    rows = np.zeros((4, 20), np.float32)
+    rows[:, :2] = (100, 28), (100, 200), (100, 200.5), (-100, -29)
+    got, bound = run(apply("convert", IntType(8, signed=True), TOTAL), rows)
+    assert got.tolist() == [-128, 44, 44, 127]
+    assert bound.tolist() == [255, 1, 0, 255]
 
 
 def test_a_scan_carries_its_bound_from_item_to_item():

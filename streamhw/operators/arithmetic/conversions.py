@@ -5,6 +5,7 @@ from dataclasses import replace
 from amaranth.hdl import Cat, Const, Mux, Value
 
 from streamhw.operators.blocks import add, negate_if, normalise, shift_right, subtract
+from streamhw.operators.expressions import resize
 from streamhw.operators.floating import (
     Unpacked,
     pack,
@@ -13,8 +14,9 @@ from streamhw.operators.floating import (
     unpack,
     unpack_normalised,
 )
+from streamhw.operators.models.exact import cast_width
 from streamhw.operators.pipelining import Pipeline
-from streamhw.scalars import FloatType, IntType
+from streamhw.scalars import UINT64, FloatType, IntType
 
 
 def float_to_float(p: Pipeline, a: Value) -> Value:
@@ -44,18 +46,27 @@ def integer_to_float(p: Pipeline, a: Value) -> Value:
 
 
 def float_to_integer(p: Pipeline, a: Value) -> Value:
-    """Truncates, and saturates what is out of range. A NaN gives 0."""
+    """Truncates and wraps. Only the bits of the shifter that reach the result are built."""
     source, result = p.signature.operands[0], p.signature.result
     assert isinstance(source, FloatType) and isinstance(result, IntType)
-    x = unpack(p, a, source)
-    # The most negative integer is left to saturation.
-    bits = result.width - result.signed
-    distance = subtract(p, Const(source.bias + bits - 1), x.exponent)
-    top_aligned = x.significand.shift_left(bits - len(x.significand))
-    magnitude = shift_right(p, top_aligned, distance[:-1]) if bits else top_aligned
-    value = negate_if(p, Cat(magnitude, 0), x.sign) if result.signed else magnitude
+    sign, width = a[-1], cast_width(result)
+    # The highest place of a leading one that is finite, fits, and leaves a bit in the result.
+    top = min(source.bias, width - 2 + (result == UINT64), source.fraction + result.width - 1)
+    distance = subtract(p, Const(source.bias + top), a[source.fraction : -1])
+    too_large, places = distance[-1], min(top.bit_length(), len(distance) - 1)
+    # A zero or subnormal is shifted out whole, so its leading one does no harm.
+    aligned = Cat(a[: source.fraction], 1).shift_left(top - source.fraction)
+    magnitude = shift_right(p, aligned, distance[:places])[: result.width]
 
-    vanishes = p.step(x.nan | x.zero | (0 if result.signed else x.sign))
-    saturates = p.step((distance[-1] & x.significand[-1] | x.infinite) & ~vanishes)
-    limit = Mux(x.sign, Const(result.min, result.width), result.max)
-    return p.step(Mux(vanishes, 0, Mux(saturates, limit, value)), "integer")
+    vanishes = distance[places:].any()
+    invalid = too_large if result.width == width else Const(0, 1)
+    if result == UINT64:
+        if top == 63:
+            # Only a positive number may fill the top place.
+            too_large = p.step(too_large | sign & ~distance.any())
+            vanishes |= too_large
+        invalid = p.step(sign & too_large | unpack(p, a, source).nan)
+    kept = Mux(p.step(vanishes), 0, magnitude)
+    value = negate_if(p, Cat(kept, 0)[: result.width].as_signed(), sign)
+    value = resize(value, result.width)
+    return p.step(Cat(value[:-1], value[-1] | invalid), "integer")

@@ -24,7 +24,7 @@ from streamhw.operators.models.rounding import (
     unpack,
     with_sign,
 )
-from streamhw.scalars import BOOL, Bits, FloatType, IntType, ScalarType, is_nan
+from streamhw.scalars import BOOL, UINT64, Bits, FloatType, IntType, ScalarType, is_nan
 
 _ONE = np.uint64(1)
 
@@ -91,18 +91,29 @@ def fmod(type_: FloatType, a: Bits, b: Bits) -> Bits:
     return encode(np.fmod(decode(a, type_), decode(b, type_)), type_)
 
 
+def cast_width(result: IntType) -> int:
+    """The signed integer that x86-64 truncates a float to, on its way to `result`."""
+    return 32 if result.max < 1 << 31 else 64
+
+
 def _truncate(source: FloatType, result: IntType, a: Bits) -> Bits:
+    """CVTTSD2SI gives its most negative integer for a NaN and for whatever does not fit.
+
+    There is no unsigned form. From 2**63 up, a uint64 is that of `a - 2**63` with the top bit
+    flipped, which makes 0 of what is too large.
+    """
     negative, significand, exponent = unpack(a, source)
     whole = significand << np.maximum(exponent, 0).view(np.uint64)
     whole >>= np.maximum(-exponent, 0).view(np.uint64)
-    limit = np.where(negative, np.uint64(-result.min), np.uint64(result.max))
-    huge = (exponent + bit_length(significand) > 64) | ~is_finite(a, source)
-    size = np.where(is_nan(a, source), np.uint64(0), np.where(huge | (whole > limit), limit, whole))
-    return wrapped(np.where(negative, -size, size), result)
+    width = cast_width(result)
+    unsigned = ~negative & ~is_nan(a, source) & (result == UINT64)
+    fits = is_finite(a, source) & (exponent + bit_length(significand) < width + unsigned)
+    invalid = np.where(unsigned, np.uint64(0), np.uint64(1 << width - 1))
+    return wrapped(np.where(fits, np.where(negative, -whole, whole), invalid), result)
 
 
 def convert(source: ScalarType, result: ScalarType, a: Bits) -> Bits:
-    """As `astype`. A float beyond an integer type's range saturates, and a NaN gives 0."""
+    """As `astype`, in NumPy's scalar loop on x86-64."""
     if source == result:
         return a
     if isinstance(source, IntType):

@@ -59,12 +59,13 @@ def test_bfloat16_can_be_called_as_a_conversion():
 def test_astype_between_all_dtypes():
     dtypes = [*DTYPES, np.complex64, ml_dtypes.bfloat16]
     for source, target in itertools.product(dtypes, dtypes):
-        to_integer = np.dtype(target).kind in "iu" and np.dtype(source).kind in "fcV"
+        # tests/operators/test_casts.py has the values on which NumPy's loops differ.
+        has_two_loops = target == np.uint32 and np.dtype(source).kind in "fcV"
 
-        def convert(x, target=target, to_integer=to_integer):
-            return (
-                np.where(abs(x.real) < 100, abs(x.real), x.real.dtype.type(0)) if to_integer else x
-            ).astype(target)
+        def convert(x, target=target, has_two_loops=has_two_loops):
+            if has_two_loops:
+                x = np.where(abs(x.real) < 100, x.real, x.real.dtype.type(0))
+            return x.astype(target)
 
         assert_matches_numpy(streamhw.kernel(x=Stream(source))(convert), lengths=[50])
 
