@@ -16,7 +16,7 @@ from streamhw.runtime.execution import execute
 from streamhw.runtime.history import History
 from streamhw.runtime.studies.fft3d import Fft3d
 from streamhw.runtime.studies.matmul import MatrixProduct
-from tests.runtime.mixes import device, outcome, random_mix, seconds
+from tests.runtime.mixes import outcome, random_mix
 
 REPEATS, MIXES = 5, 24
 
@@ -67,23 +67,6 @@ def mixes():
         print(f"  over {name}: {np.median(ratios):.3f}, {ratios.max():.3f}")
 
 
-def talk():
-    """A core takes 1 for a job. Only the GPU's speed comes from the talk's speedups."""
-
-    def on_both(gpu_speed, jobs, most):
-        mix = {"cpu": device(1.0), "gpu": device(1 / gpu_speed, most=most)}
-        return seconds(mix, jobs)
-
-    # One core drives the GPU. For matmul it is 4.5 / 1.2 cores. For the FFT the talk has no time
-    # of the GPU alone, and gives the best batches: 4 to the CPU's 1, and 12 to its 4.
-    print(f"\nmatmul over one core: {32 / on_both(4.5 / 1.2, 32, 32):.1f}x; the talk has 4.5x")
-    planes, lines = 32 / on_both(4, 32, 5), 1024 / on_both(12 / 4, 1024, 13)
-    # The share of the 2D stage in one core's time follows from the talk's 3.2x, 2.2x and 2.8x.
-    share = (1 / 2.2 - 1 / 2.8) / (1 / 2.2 - 1 / 3.2)
-    whole = 1 / (share / planes + (1 - share) / lines)
-    print(f"fft3d: {planes:.1f}x and {lines:.1f}x, {whole:.1f}x in all; it has 3.2x, 2.2x and 2.8x")
-
-
 class Idle(CpuWorker):
     """Takes one job at a time, and does nothing with it."""
 
@@ -106,5 +89,5 @@ def overhead():
 
 
 if __name__ == "__main__":
-    for part in (studies, mixes, talk, overhead):
+    for part in (studies, mixes, overhead):
         part()
