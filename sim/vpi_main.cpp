@@ -19,6 +19,19 @@ static bool report_changes() {
   return has_changed;
 }
 
+// Newer Verilators hold back a write with vpiInertialDelay until asked. Older ones make it at once.
+template <class Vpi>
+static auto apply_writes(int) -> decltype(Vpi::doInertialPuts(), Vpi::evalNeeded()) {
+  Vpi::doInertialPuts();
+  const bool has_written = Vpi::evalNeeded();
+  Vpi::clearEvalNeeded();
+  return has_written;
+}
+template <class Vpi>
+static bool apply_writes(long) {
+  return false;
+}
+
 // The one argument is cocotb's VPI library.
 int main(int argc, char** argv) {
   void* cocotb = dlopen(argv[1], RTLD_NOW | RTLD_GLOBAL);
@@ -44,6 +57,7 @@ int main(int argc, char** argv) {
       design.eval();
       is_unsettled = report_changes();
       is_unsettled |= VerilatedVpi::callCbs(cbReadWriteSynch);
+      is_unsettled |= apply_writes<VerilatedVpi>(0);
     }
     VerilatedVpi::callCbs(cbReadOnlySynch);
 #if VM_TRACE
