@@ -5,18 +5,22 @@ import re
 import shutil
 import tempfile
 from collections.abc import Mapping, Sequence
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
-from streamhw.cache import cache_root, cached_directory, digest
+from streamhw.cache import cache_root, cached_directory, digest, is_intact
 from streamhw.hardware.top import Rtl
-from streamhw.programs import find_program, run_program
+from streamhw.programs import compiler_version, find_program, program_version, run_program
 from streamhw.progress import working
 
 #: Above this many operators in all, the FCA is compiled once for all its instances. That is
 #: slower for each instance, but compiling no longer grows with their number.
 _MOST_FLAT_OPERATORS = 16
 _BINARY = "simulator"
+#: Verilator's makefiles name the compiler that it was built with, which may be another, or absent.
+_TOOLCHAIN = ("CXX=g++", "LINK=g++", "AR=ar")
+#: They take these from the environment.
+_MAKE_VARIABLES = ("VERILATOR_ROOT", "CPPFLAGS", "CXXFLAGS", "LDFLAGS", "LDLIBS", "OPT")
 _PORT = re.compile(r"VL_(?:IN|OUT)\w*\(&(\w+),(\d+),(\d+)")
 
 
@@ -62,10 +66,10 @@ def verilated(
                 (directory / name).write_text(text, encoding="utf-8")
             run_program(command, directory)
             (directory / "ports.h").write_text(_ports(directory / "obj_dir" / "Vdesign.h"))
-            _make(directory / "obj_dir", runtime_key=digest(_tool_versions(), *common))
+            _make(directory / "obj_dir", runtime_key=digest(tool_versions(), *common))
             shutil.move(directory / "obj_dir" / _BINARY, entry / _BINARY)
 
-    key = digest(_tool_versions(), *command, *files.values())
+    key = digest(tool_versions(), *command, *files.values())
     return cached_directory("simulators", key, build) / _BINARY
 
 
@@ -79,18 +83,21 @@ def _configuration_first(name: str) -> bool:
     return not name.endswith(".vlt")
 
 
-@cache
-def _tool_versions() -> str:
+def tool_versions() -> str:
+    """All that decides what a Verilated binary is, but for its sources and options."""
     find_program("make")
-    return run_program(["verilator", "--version"]) + run_program(["g++", "--version"])
+    flags = [os.environ.get(name, "") for name in _MAKE_VARIABLES]
+    return f"{program_version('verilator')}{compiler_version('g++')} {flags}"
 
 
 def _make(objects: Path, runtime_key: str) -> None:
     """Verilator's run-time library takes longer than a small design, so its objects are kept."""
-    for kept in cache_root().glob(f"verilator/{runtime_key}-*/*.o"):
-        shutil.copyfile(kept, objects / kept.name)
+    for entry in filter(is_intact, cache_root().glob(f"verilator/{runtime_key}-*")):
+        name = f"{entry.name.removeprefix(f'{runtime_key}-')}.o"
+        shutil.copyfile(entry / name, objects / name)
     speeds = ["OPT_FAST=-O1", "OPT_GLOBAL=-O1", "OPT_SLOW=-O0"]
-    run_program(["make", "-f", "Vdesign.mk", f"-j{os.cpu_count() or 1}", *speeds], objects)
+    jobs = f"-j{os.cpu_count() or 1}"
+    run_program(["make", "-f", "Vdesign.mk", jobs, *_TOOLCHAIN, *speeds], objects)
     for made in objects.glob("verilated*.o"):
         cached_directory("verilator", f"{runtime_key}-{made.stem}", partial(_copy, made))
 

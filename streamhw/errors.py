@@ -41,6 +41,10 @@ class ToolError(StreamhwError):
     """An outside program is missing, or failed."""
 
 
+class ResourceError(StreamhwError):
+    """Memory or disk ran out, or the cache cannot be written. The same work may succeed later."""
+
+
 class KernelError(StreamhwError):
     """A kernel that cannot be built right: what is wrong, where, and what to write instead."""
 

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import numpy as np
 
-from streamhw.cpu.native import Call, Native, compiler_name, processor_name
+from streamhw.cpu.native import Call, Native, compiler_command, processor_name
 from streamhw.designs.plf import plf
 from streamhw.frontend import trace
 from streamhw.graph.boundary import encode_arguments
@@ -37,7 +37,7 @@ def compile_mrbayes(source):
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch, "config.h").write_text(CONFIGURATION)
         caller = Path(__file__).resolve().with_name("caller.c")
-        command = [*compiler_name().split(), *FLAGS, f"-I{source}", caller, "-o", "caller.so"]
+        command = [*compiler_command(), *FLAGS, f"-I{source}", caller, "-o", "caller.so"]
         run_program(command, Path(scratch))
         return ctypes.CDLL(f"{scratch}/caller.so").repeat
 

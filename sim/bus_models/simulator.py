@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamhw.errors import ToolError
-from streamhw.programs import find_program
+from streamhw.programs import check_resources, find_program
 from streamhw.sim.bus_models import LINK_VARIABLE
 from streamhw.sim.cocotb_launch import WAVEFORM, Launch
 from streamhw.sim.system import SimulationError
@@ -114,8 +114,9 @@ class BusModelSimulator:
         except (EOFError, OSError):
             if not self.close.alive:
                 raise SimulationError("this simulator has been closed") from None
-            self._process.wait()
-            ending = self._log.read_text(errors="replace").splitlines()[-_SHOWN_LINES:]
+            status, printed = self._process.wait(), self._log.read_text(errors="replace")
+            check_resources("the simulator", status, printed, self._log.parent)
+            ending = printed.splitlines()[-_SHOWN_LINES:]
             raise SimulationError(
                 "\n".join([f"the bus models stopped the simulation of {self._top}:", *ending])
             ) from None

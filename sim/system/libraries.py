@@ -8,7 +8,7 @@ from importlib.resources import files
 from pathlib import Path
 
 from streamhw.cache import cached_directory, digest
-from streamhw.programs import run_program
+from streamhw.programs import compiler_version, run_program
 from streamhw.progress import working
 from streamhw.sim.verilator import verilated
 
@@ -69,7 +69,7 @@ def system_library() -> ctypes.CDLL:
         with working("Compiling the memory model"):
             run_program(["g++", *_SYSTEM_FLAGS, "system.cpp", "-o", "system.so"], entry)
 
-    key = digest(run_program(["g++", "--version"]), *_SYSTEM_FLAGS, *sources.values())
+    key = digest(compiler_version("g++"), *_SYSTEM_FLAGS, *sources.values())
     library = ctypes.CDLL(str(cached_directory("systems", key, build) / "system.so"))
     for name, (result, *arguments) in _SYSTEM_FUNCTIONS.items():
         function = getattr(library, f"system_{name}")

@@ -11,10 +11,11 @@ import sys
 from collections.abc import Sequence
 from contextlib import nullcontext, redirect_stdout
 from importlib import import_module
-from typing import NoReturn
+from typing import NoReturn, TextIO
 
 from streamhw.cli.output import BAD_INPUT, Outcome
 from streamhw.errors import StreamhwError
+from streamhw.programs import DISK_ERRORS, is_about_memory
 from streamhw.progress import log
 from streamhw.version import own_version
 
@@ -45,30 +46,64 @@ _INTERRUPTED = 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    args = _parsed(sys.argv[1:] if argv is None else argv)
+    words = sys.argv[1:] if argv is None else argv
+    as_json = "--json" in _split(words)[0]
     handler = logging.StreamHandler(sys.stderr)
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     try:
+        args = _parsed(words)
+        as_json = args.json
         # Whatever a user's file prints must not end up in the JSON.
         is_program = args.command in _RUN_PROGRAMS and not args.json
         with nullcontext() if is_program else redirect_stdout(sys.stderr):
             outcome = args.run(args)
-    except StreamhwError as error:
-        print(f"error: {error}", file=sys.stderr)
-        outcome = Outcome({"error": str(error)}, "", BAD_INPUT)
+    except Exception as error:
+        if (problem := _problem(error)) is None:
+            raise
+        _complain(problem)
+        outcome = Outcome({"error": problem}, "", BAD_INPUT)
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)
         return _INTERRUPTED
     finally:
         log.removeHandler(handler)
     try:
-        if text := outcome.as_json() if args.json else outcome.text:
+        if text := outcome.as_json() if as_json else outcome.text:
             print(text, flush=True)
-    except BrokenPipeError:
-        # The reader has seen enough. Python would complain again when it exits.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except OSError as error:
+        _discard(sys.stdout)
+        # A reader that closes the pipe has only seen enough.
+        if not isinstance(error, BrokenPipeError):
+            _complain(f"cannot write to standard output: {error.strerror}")
+            return BAD_INPUT
     return int(outcome.status)
+
+
+def _problem(error: Exception) -> str | None:
+    """What to tell the user, or None for a fault in streamhw, which keeps its traceback."""
+    if isinstance(error, StreamhwError):
+        return str(error)
+    detail = str(error).strip().rpartition("\n")[2]
+    if isinstance(error, MemoryError) or is_about_memory(detail):
+        return f"out of memory: {detail}" if detail else "out of memory"
+    if isinstance(error, OSError):
+        what = "out of disk space: " if error.errno in DISK_ERRORS else ""
+        where = f"{error.filename}: " if error.filename else ""
+        return f"{what}{where}{error.strerror or detail}"
+    return None
+
+
+def _complain(problem: str) -> None:
+    try:
+        print(f"error: {problem}", file=sys.stderr, flush=True)
+    except OSError:
+        _discard(sys.stderr)
+
+
+def _discard(stream: TextIO) -> None:
+    """Python would try to write what is left again when it exits."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 class _JsonParser(argparse.ArgumentParser):
@@ -77,13 +112,18 @@ class _JsonParser(argparse.ArgumentParser):
         super().error(message)
 
 
+def _split(words: Sequence[str]) -> tuple[Sequence[str], Sequence[str]]:
+    """Our words, and those for the user's program."""
+    end = words.index("--") if "--" in words and words[0] in _RUN_PROGRAMS else len(words)
+    return words[:end], words[end + 1 :]
+
+
 def _parsed(words: Sequence[str]) -> argparse.Namespace:
     chosen = words[0] if words else ""
-    end = words.index("--") if chosen in _RUN_PROGRAMS and "--" in words else len(words)
-    words, passed_on = words[:end], [*words[end + 1 :]]
+    words, passed_on = _split(words)
     kind = _JsonParser if "--json" in words else argparse.ArgumentParser
     args = _parser(chosen, kind).parse_args(words)
-    args.passed_on = passed_on
+    args.passed_on = [*passed_on]
     return args
 
 

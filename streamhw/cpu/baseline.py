@@ -4,10 +4,8 @@ Every choice favours the CPU: the best of several runs, at whichever size suits 
 with each core on a stream of its own.
 """
 
-import json
 import linecache
 import os
-import shutil
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -20,18 +18,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streamhw.cache import cache_root, digest
+from streamhw.cache import digest, load_record, store_record
 from streamhw.cpu.agreement import agrees
 from streamhw.cpu.expressions import Unsupported
-from streamhw.cpu.native import Call, Native, compiler_name, processor_name
+from streamhw.cpu.native import Call, Native, compiler_key, machine_key, processor_name
 from streamhw.errors import ToolError
-from streamhw.files import write_atomically
 from streamhw.frontend import Kernel, trace
 from streamhw.graph.boundary import encode_arguments
 from streamhw.graph.graph import Graph
+from streamhw.graph.keys import graph_key
 from streamhw.graph.samples import Sampler
 from streamhw.graph.simplify import simplify
 from streamhw.progress import working
+from streamhw.version import own_version
 
 _VERSION = 2
 #: Input sizes in bytes: for the first two levels of cache, and past NumPy's cost for a call.
@@ -86,15 +85,14 @@ class Baseline:
 
 def measure_baseline(kernel: Kernel, *, again: bool = False) -> Baseline:
     """Cached for the kernel's content and this machine, unless measured `again`."""
-    graph = simplify(trace(kernel))
-    path = cache_root() / "baseline" / f"{_key(kernel, graph)}.json"
-    if path.is_file() and not again:
-        stored = json.loads(path.read_text(encoding="utf-8"))
+    traced = trace(kernel)
+    key = _key(kernel, traced)
+    if not again and (stored := load_record("baseline", key)):
         timings = {name: stored[name] and Timing(**stored[name]) for name in ("numpy", "native")}
         return Baseline(**stored | timings)
     with working(f"Timing {kernel.name} on the CPU"), warnings.catch_warnings(action="ignore"):
-        baseline = _measure(kernel, graph)
-    write_atomically(path, json.dumps(asdict(baseline)))
+        baseline = _measure(kernel, simplify(traced))
+    store_record("baseline", key, asdict(baseline))
     return baseline
 
 
@@ -108,10 +106,14 @@ def _key(kernel: Kernel, graph: Graph) -> str:
     """The source counts too: NumPy's speed depends on how the same graph was written."""
     nodes = graph.nodes()
     files = sorted({kernel.source.file, *(node.source.file for node in nodes if node.source)})
+    try:
+        compiler = compiler_key()
+    except ToolError:
+        compiler = "none"
     return digest(
-        f"{_VERSION} {kernel.name} {kernel.source.line} {kernel.arguments} {np.__version__}",
-        f"{processor_name()} {_cores()} {shutil.which(compiler_name().split()[0])}",
-        *(f"{node!r}{getattr(node, 'op', '')}" for node in nodes),
+        f"{_VERSION} {own_version()} {kernel.name} {kernel.source.line} {kernel.arguments}",
+        f"{machine_key()} {_cores()} {compiler}",
+        graph_key(graph),
         *("".join(linecache.getlines(file)) for file in files),
     )
 

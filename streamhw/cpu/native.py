@@ -3,6 +3,7 @@
 import ctypes
 import os
 import platform
+import re
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ from streamhw.cpu.program import LANES, Program, fixed_values, generate, held, i
 from streamhw.errors import ToolError
 from streamhw.graph import nodes as g
 from streamhw.graph.graph import Graph, Result
-from streamhw.programs import run_program
+from streamhw.programs import compiler_version, package_versions, run_program
 from streamhw.scalars import Bits
 
 #: Nothing here lets the compiler reorder or fuse arithmetic.
@@ -41,8 +42,35 @@ def processor_name() -> str:
         return platform.processor() or platform.machine()
 
 
-def compiler_name() -> str:
-    return os.environ.get("CC") or "cc"
+@cache
+def _instruction_set() -> str:
+    """What `-march=native` sees. A hypervisor may give unlike processors one name."""
+    try:
+        described = Path("/proc/cpuinfo").read_text().partition("\n\n")[0]
+    except OSError:
+        described = ""
+    facts = re.findall(r"(?m)^(?:cpu family|model|flags|Features|CPU part|isa)\s*:.*", described)
+    return f"{processor_name()} {facts or np.show_config('dicts').get('SIMD Extensions')}"
+
+
+def machine_key() -> str:
+    """For timings. Differs between machines that share a home folder, even if they are alike."""
+    try:
+        installation = Path("/etc/machine-id").read_text()
+    except OSError:
+        installation = ""
+    software = package_versions("numpy", "scipy")
+    return digest(installation, platform.node(), platform.release(), _instruction_set(), software)
+
+
+def compiler_command() -> list[str]:
+    return os.environ.get("CC", "").split() or ["cc"]
+
+
+def compiler_key() -> str:
+    """Raises ToolError if there is no compiler."""
+    command = compiler_command()
+    return digest(*command, compiler_version(*command), *_FLAGS, *_PLATFORM_FLAGS)
 
 
 def _library_source(program: Program) -> str:
@@ -66,7 +94,7 @@ def _library_source(program: Program) -> str:
 
 def _compile(source: str, directory: Path) -> None:
     (directory / "kernel.c").write_text(source)
-    command = [*compiler_name().split(), *_FLAGS, "kernel.c", "-o", "kernel.so"]
+    command = [*compiler_command(), *_FLAGS, "kernel.c", "-o", "kernel.so"]
     for flags in _PLATFORM_FLAGS:
         try:
             run_program([*command, *flags.split()], directory)
@@ -83,14 +111,9 @@ class Native:
         self.graph = graph
         self.program = generate(graph)
         source = _library_source(self.program)
-        key = digest(source, compiler_name(), *_FLAGS, *_PLATFORM_FLAGS, _instruction_set())
+        key = digest(source, compiler_key(), _instruction_set())
         directory = cached_directory("native", key, lambda entry: _compile(source, entry))
         self.repeat = ctypes.CDLL(str(directory / "kernel.so")).repeat
-
-
-def _instruction_set() -> str:
-    """A cache that two machines share must not give one the other's instructions."""
-    return str(np.show_config("dicts").get("SIMD Extensions")) + processor_name()
 
 
 class Call:

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from streamhw.cache import cached_directory, digest
-from streamhw.programs import run_program
+from streamhw.programs import compiler_version, run_program
 
 BEAGLE = "libhmsbeagle.so.1"
 _SOURCES = Path(__file__).with_name("native")
@@ -29,4 +29,5 @@ def _compiled(name: str, *files: str) -> Path:
     def build(entry: Path) -> None:
         run_program(["cc", *_FLAGS, f"-Wl,-soname,{name}", "-o", entry / name, *sources, "-ldl"])
 
-    return cached_directory("mrbayes", digest(name, *_FLAGS, *texts), build) / name
+    key = digest(name, compiler_version("cc"), *_FLAGS, *texts)
+    return cached_directory("mrbayes", key, build) / name

@@ -3,15 +3,14 @@
 import json
 import math
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
-
-from streamhw.cache import cache_root
+from streamhw.cache import cache_root, digest, locked, replace_file
+from streamhw.cpu.native import machine_key
 from streamhw.errors import InputError
-from streamhw.files import write_atomically
 from streamhw.progress import log
 from streamhw.runtime.costs import Phases, Sample
 from streamhw.runtime.jobs import Outline
@@ -56,7 +55,12 @@ Records = dict[str, dict[str, Record]]
 
 
 def history_path() -> Path:
-    return cache_root() / "runtime" / "history.json"
+    """This machine's. It takes over a history from 0.1.0, which names no machine."""
+    path = cache_root() / "runtime" / f"history-{machine_key()}.json"
+    with suppress(OSError):
+        if not path.exists():
+            path.with_name("history.json").rename(path)
+    return path
 
 
 def forget(path: Path) -> None:
@@ -91,8 +95,7 @@ class History:
         if not self._path:
             return
         try:
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            with FileLock(f"{self._path}.lock"):
+            with locked(self._path):
                 records = _read(self._path, quietly=True)
                 for device, used in self._used.items():
                     older = [
@@ -100,9 +103,14 @@ class History:
                     ]
                     records[device] = dict([*older, *used.items()][-_KINDS_OF_JOB:])
                 content = {"format": FORMAT, "version": VERSION, "devices": records}
-                write_atomically(self._path, json.dumps(content, default=vars))
+                content["checksum"] = _checksum(records)
+                replace_file(self._path, json.dumps(content, default=vars))
         except (OSError, InputError) as error:
             log.warning("The devices' history was not saved: %s", error)
+
+
+def _checksum(records: Any) -> str:
+    return digest(json.dumps(records, default=vars))
 
 
 def _read(path: Path, quietly: bool = False) -> Records:
@@ -115,6 +123,8 @@ def _read(path: Path, quietly: bool = False) -> Records:
                 f"{path} has version {stored['version']}, and this streamhw reads {VERSION}: "
                 "upgrade streamhw, or run `streamhw devices --forget`"
             )
+        if "checksum" in stored and stored["checksum"] != _checksum(stored["devices"]):
+            raise ValueError("it does not match its checksum")
         return {
             device: {key: _record(**values) for key, values in records.items()}
             for device, records in stored["devices"].items()

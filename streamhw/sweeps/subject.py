@@ -10,12 +10,13 @@ from streamhw.design import Design
 from streamhw.errors import KernelError
 from streamhw.estimate.power import toggle_rate
 from streamhw.graph.graph import every_node
+from streamhw.graph.keys import graph_key
 from streamhw.operators.base import Target
 from streamhw.options import Options
 from streamhw.schedule.plan import Plan
 from streamhw.schedule.planner import Planner
 from streamhw.schedule.stations import PrefixNetwork, Recurrence
-from streamhw.sweeps.keys import graph_key, model_version
+from streamhw.sweeps.keys import model_version
 from streamhw.sweeps.points import Choice
 
 

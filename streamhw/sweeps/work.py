@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from streamhw.cache import digest
 from streamhw.progress import working
+from streamhw.sweeps.keys import tools_key
 from streamhw.sweeps.points import Choice
 from streamhw.sweeps.progress import Progress
 from streamhw.sweeps.request import Request
@@ -60,7 +61,8 @@ class Work:
     def _key(self, kind: str, choice: Choice) -> str:
         bench = self._bench
         use = (choice.platform.board, bench.size, bench.baseline) if kind == "model" else ()
-        return digest(kind, bench.subject.key, repr(choice.hardware), repr(use))
+        tools = tools_key(kind, choice.platform.device)
+        return digest(kind, bench.subject.key, repr(choice.hardware), repr(use), tools)
 
     def _results(
         self, what: str, kinds: Sequence[str], choices: Sequence[Choice]

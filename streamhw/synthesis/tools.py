@@ -10,10 +10,9 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 from streamhw.errors import ToolError
-from streamhw.programs import run_program
+from streamhw.programs import check_ending, program_version
 from streamhw.progress import working
 
-_SHOWN_LINES = 15
 #: Calls YoWASP's module, since its scripts are on the path only in an activated environment.
 _LAUNCHER = "import sys, {0} as tool; sys.exit(tool.run_{1}(sys.argv[1:]))"
 
@@ -41,17 +40,15 @@ class Tool:
                 )
             except subprocess.TimeoutExpired:
                 raise ToolError(f"{self.name} did not finish in {seconds:g} s") from None
-        if status:
-            lines = log.read_text(encoding="utf-8", errors="replace").splitlines()
-            ending = "\n".join(lines[-_SHOWN_LINES:])
-            raise ToolError(f"{self.name} failed with status {status}:\n{ending}")
+        printed = log.read_text(encoding="utf-8", errors="replace")
+        check_ending(self.name, status, printed, directory)
 
 
 @cache
 def find_tool(name: str, shipped_with: str | None = None) -> Tool:
     """`shipped_with` is the tool whose YoWASP package holds this one, if it has none itself."""
     if path := shutil.which(name):
-        return Tool(name, (path,), run_program([path, "--version"]).strip().splitlines()[-1])
+        return Tool(name, (path,), program_version(path).strip().splitlines()[-1])
     package = f"yowasp-{shipped_with or name}"
     try:
         described = f"{package} {version(package)}"

@@ -1,10 +1,11 @@
+import platform
 import shutil
 
 import numpy as np
 import pytest
 
 from streamhw import Param, Stream, kernel
-from streamhw.cpu import baseline, measure_baseline
+from streamhw.cpu import Baseline, baseline, measure_baseline
 
 
 @pytest.fixture(autouse=True)
@@ -36,3 +37,34 @@ def test_without_a_compiler_it_is_numpy_only(monkeypatch):
 def test_a_format_that_c_lacks_is_numpy_only():
     halved = kernel(x=Stream(np.float16))(lambda x: x * x)
     assert "16-bit float" in measure_baseline(halved).missing
+
+
+@pytest.fixture
+def measured(monkeypatch):
+    """The kernels that were timed."""
+    kernels = []
+    result = Baseline("cpu", 1, baseline.Timing(1.0, 1.0), None)
+    monkeypatch.setattr(baseline, "_measure", lambda kernel, _: kernels.append(kernel) or result)
+    return kernels
+
+
+@pytest.mark.parametrize("what", ["node", "release"])
+def test_a_timing_is_for_one_machine(monkeypatch, measured, what):
+    for name in ("here", "there", "here"):
+        monkeypatch.setattr(platform, what, lambda name=name: name)
+        measure_baseline(looked_up)
+    assert len(measured) == 2
+
+
+def test_a_timing_is_for_one_compiler(monkeypatch, measured):
+    for version in ("12", "13", "12"):
+        monkeypatch.setattr("streamhw.programs.program_version", lambda *_, said=version: said)
+        measure_baseline(looked_up)
+    assert len(measured) == 2
+
+
+def test_a_timing_is_for_the_values_that_the_kernel_captures(measured):
+    for power in (2, 3, 2):
+        table = np.arange(4, dtype=np.float32) ** power
+        measure_baseline(kernel(x=Stream(np.float32, (4,)))(lambda x: x * table))  # noqa: B023
+    assert len(measured) == 2

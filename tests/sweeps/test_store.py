@@ -7,8 +7,8 @@ import pytest
 import streamhw
 from streamhw import InputError, Stream
 from streamhw.design import Design
+from streamhw.graph.keys import graph_key
 from streamhw.sweeps import subject
-from streamhw.sweeps.keys import graph_key
 from streamhw.sweeps.store import Store
 from tests.sweeps.samples import user_board, user_device, user_kernel
 

@@ -1,10 +1,8 @@
 """This machine's profile, which is measured once, and others from files."""
 
 from collections.abc import Sequence
-from contextlib import suppress
+from dataclasses import asdict
 from pathlib import Path
-
-import numpy as np
 
 from streamhw.advisor import files
 from streamhw.advisor.profiles.cpu import measure_cpu
@@ -12,14 +10,16 @@ from streamhw.advisor.profiles.fpga import Fpga
 from streamhw.advisor.profiles.gpu import measure_gpu
 from streamhw.advisor.profiles.machine import DeviceProfile, MachineProfile
 from streamhw.advisor.profiles.timing import SIZES
-from streamhw.cache import cache_root, digest
-from streamhw.cpu.native import processor_name
+from streamhw.cache import digest, load_record, store_record
+from streamhw.cpu.native import machine_key, processor_name
 from streamhw.errors import InputError
+from streamhw.programs import package_versions
 from streamhw.progress import working
 
 
-def own_path() -> Path:
-    return cache_root() / "advisor" / f"{digest(processor_name(), np.__version__)}.json"
+def _own_key() -> str:
+    software = package_versions("streamhw", "cupy", "cupy-cuda12x", "cupy-cuda13x")
+    return digest(str(files.VERSION), machine_key(), software)
 
 
 def calibrate(fpga: Fpga | None, simulates: bool, sizes: tuple[int, ...] = SIZES) -> MachineProfile:
@@ -31,7 +31,7 @@ def calibrate(fpga: Fpga | None, simulates: bool, sizes: tuple[int, ...] = SIZES
         with working("Building a design for each idiom"):
             devices["fpga"] = fpga.profile(simulates)
     profile = MachineProfile(processor_name(), devices)
-    files.save(profile, own_path())
+    store_record("advisor", _own_key(), asdict(profile))
     return profile
 
 
@@ -55,6 +55,7 @@ def devices_for(fpga: Fpga, paths: Sequence[Path]) -> tuple[str, dict[str, Devic
 
 
 def _own() -> MachineProfile:
-    with suppress(InputError):
-        return files.load(MachineProfile, own_path())
+    if stored := load_record("advisor", _own_key()):
+        devices = {name: DeviceProfile(**device) for name, device in stored["devices"].items()}
+        return MachineProfile(stored["machine"], devices)
     return calibrate(Fpga(), simulates=False)

@@ -12,17 +12,17 @@ import numpy as np
 from streamhw.cpu.expressions import Unsupported
 from streamhw.cpu.function import NativeFunction
 from streamhw.cpu.function.evaluator import Evaluator
-from streamhw.errors import ToolError
+from streamhw.errors import ResourceError, ToolError
 from streamhw.frontend import Kernel
 from streamhw.graph import nodes as g
 from streamhw.graph.graph import Graph, Result, every_node
 from streamhw.graph.interpret import interpret
+from streamhw.graph.keys import graph_key
 from streamhw.graph.samples import ordinary
 from streamhw.runtime.jobs import Array, Function, Method, Routine, Unfit
 from streamhw.runtime.kernels.analysis import scan_in
 from streamhw.runtime.kernels.rebinding import on_cupy
 from streamhw.runtime.kernels.split import Pass
-from streamhw.sweeps.keys import graph_key
 from streamhw.verification.comparison import relative_error
 
 #: A rehearsal on the GPU looks for a difference of meaning, not of rounding.
@@ -73,7 +73,7 @@ class KernelRoutine(Routine):
         if engine == "native" or (engine == "auto" and not self._calls_the_function):
             try:
                 return Method("native code", NativeFunction(self._graph))
-            except (Unsupported, ToolError, OSError) as error:
+            except (Unsupported, ToolError, ResourceError, OSError) as error:
                 if engine == "native":
                     raise Unfit(f"there is no native code: {error}") from None
         if self._source:
