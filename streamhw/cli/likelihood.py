@@ -68,8 +68,9 @@ def run(args: argparse.Namespace) -> Outcome:
     ]
     if args.per_site and found.sites is not None:
         figures["site_log_likelihoods"] = found.sites.tolist()
+        figures["site_numbers"] = numbers = [problem.site_number(site) for site in range(sites)]
         lines += ["", "site\tlog-likelihood"]
-        lines += [f"{site}\t{value:.5f}" for site, value in enumerate(found.sites, start=1)]
+        lines += [f"{n}\t{value:.5f}" for n, value in zip(numbers, found.sites, strict=True)]
     return Outcome(data | figures, "\n".join(lines))
 
 

@@ -8,7 +8,7 @@ from streamhw.cli.options import whole_number
 from streamhw.cli.output import Outcome
 from streamhw.errors import InputError
 from streamhw.files import write_own_files
-from streamhw.progress import working
+from streamhw.progress import log, working
 
 MODEL = "GTR{1.5,5,1,0.8,6}+F{0.3,0.2,0.2,0.3}+G4{0.5}"
 MEAN_BRANCH = 0.1
@@ -42,6 +42,7 @@ def run(args: argparse.Namespace) -> Outcome:
 
     from streamhw.phylo.model import parse_model
     from streamhw.phylo.simulation import random_tree, simulate
+    from streamhw.phylo.taxa import portable_names
     from streamhw.phylo.tree import read_tree
     from streamhw.phylo.writing import newick_of, nexus_of
 
@@ -56,8 +57,20 @@ def run(args: argparse.Namespace) -> Outcome:
     data, tree_file = (args.out / f"{taxa}_{args.sites}.{ending}" for ending in ("nex", "nwk"))
     remark = f"Simulated by streamhw with seed {args.seed}"
     files = {data: nexus_of(alignment, f"{remark}, under {args.model}")}
-    write_own_files(files | ({} if args.tree else {tree_file: newick_of(tree, remark)}))
-    found = {"alignment": str(data), "tree": str(args.tree or tree_file), "model": args.model}
+    spellings = zip(alignment.names, portable_names(alignment.names), strict=True)
+    renamed = [(old, new) for old, new in spellings if old != new]
+    if renamed:
+        log.warning(
+            "MrBayes cannot read every name, so %s is written as %s (%d changed).",
+            *renamed[0],
+            len(renamed),
+        )
+    if args.tree and (not renamed or args.tree.resolve() == tree_file.resolve()):
+        tree_file = args.tree
+    else:
+        files[tree_file] = newick_of(tree, remark)
+    write_own_files(files)
+    found = {"alignment": str(data), "tree": str(tree_file), "model": args.model}
     text = (
         f"Wrote {data}, with {taxa:,} taxa and {args.sites:,} sites, simulated on {found['tree']}."
         f"\nNext: streamhw mrbayes {shlex.quote(str(data))} --commands 'mcmc ngen=100 nchains=1'"

@@ -36,7 +36,8 @@ class Shelf(Generic[Record]):
         if not isinstance(name_or_path, str | os.PathLike):
             raise InputError(f"a {self._kind} is a name or a path, not {name_or_path!r}")
         path = self._find(os.fspath(name_or_path))
-        text = read_text(path, _SIZE_LIMIT)
+        is_ours = path.parent == self._folder
+        text = path.read_text("utf-8") if is_ours else read_text(path, _SIZE_LIMIT)
         try:
             return self._parse(tomllib.loads(text), path)
         except (tomllib.TOMLDecodeError, InputError) as error:

@@ -3,22 +3,23 @@
 import io
 from collections import Counter
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
 from Bio.SeqIO.FastaIO import SimpleFastaParser
+from numpy.typing import NDArray
 
 from streamhw.errors import InputError
 from streamhw.phylo.alphabets import DNA, PROTEIN, Alphabet, StateSets, resemblance
-from streamhw.phylo.nexus import is_nexus, read_matrix
+from streamhw.phylo.nexus.exclusions import included
+from streamhw.phylo.nexus.matrix import Rows, read_matrix
+from streamhw.phylo.nexus.syntax import Command, abbreviates, is_nexus, read_commands
 from streamhw.phylo.phylip import is_phylip, read_phylip
+from streamhw.progress import log
 from streamhw.text import read_text
 
-#: Row s says which bases are in the set s.
-
 SIZE_LIMIT = 512 << 20
-
-Rows = list[tuple[str, str]]
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,9 @@ class Alignment:
     #: (taxon, site): the set of states that each character allows, one bit a state.
     states: StateSets
     alphabet: Alphabet = DNA
+    #: Where a NEXUS file leaves data out: all of its taxa in order, and the sites' numbers in it.
+    all_names: tuple[str, ...] = ()
+    site_numbers: NDArray[np.intp] | None = None
 
 
 def read_alignment(path: Path, expected: Alphabet | None = None) -> Alignment:
@@ -37,11 +41,13 @@ def read_alignment(path: Path, expected: Alphabet | None = None) -> Alignment:
     """
     text = read_text(path, SIZE_LIMIT)
     try:
-        rows, declared = _parse(text)
+        commands = _with_executed(text, (path.resolve(),)) if is_nexus(text) else None
+        rows, declared = (_parse(text), None) if commands is None else read_matrix(commands)
         alphabet = declared or _resembled(rows) or expected or DNA
         if expected not in (None, alphabet):
             raise InputError(_wrong_kind(alphabet, declared=declared is not None))
-        return _encode(rows, alphabet)
+        alignment = _encode(rows, alphabet)
+        return _without_excluded(alignment, commands, path) if commands else alignment
     except UnicodeEncodeError as error:
         found = error.object[error.start]
         raise InputError(
@@ -51,11 +57,37 @@ def read_alignment(path: Path, expected: Alphabet | None = None) -> Alignment:
         raise InputError(f"alignment {path}: {error}") from error
 
 
-def _parse(text: str) -> tuple[Rows, Alphabet | None]:
-    if is_nexus(text):
-        return read_matrix(text)
+def _with_executed(text: str, paths: tuple[Path, ...]) -> list[Command]:
+    """A file's commands, and those of the files that it executes. The last path is its own."""
+    commands = []
+    for command in read_commands(text):
+        commands.append(command)
+        if command.is_for_mrbayes and abbreviates(command.name, "execute", least=3):
+            name = command.file_name()
+            path = (paths[0].parent / name).resolve()
+            try:
+                if path not in paths:
+                    commands += _with_executed(read_text(path, SIZE_LIMIT), (*paths, path))
+            except InputError as error:
+                raise InputError(f"line {command.line}: execute {name}: {error}") from error
+    return commands
+
+
+def _without_excluded(whole: Alignment, commands: list[Command], path: Path) -> Alignment:
+    taxa, sites = included(commands, whole.names, whole.states)
+    if taxa.all() and sites.all():
+        return whole
+    log.warning(
+        "%s excludes %d of its %d sites, and deletes %d of its %d taxa.",
+        *(path, np.sum(~sites), len(sites), np.sum(~taxa), len(taxa)),
+    )
+    names, numbers = tuple(compress(whole.names, taxa)), np.flatnonzero(sites) + 1
+    return Alignment(names, whole.states[np.ix_(taxa, sites)], whole.alphabet, whole.names, numbers)
+
+
+def _parse(text: str) -> Rows:
     if is_phylip(text):
-        return min(read_phylip(text), key=_count_unknown_characters), None
+        return min(read_phylip(text), key=_count_unknown_characters)
     lines = [line.strip() for line in text.split("\n")]
     lines = [line for line in lines if line and not line.startswith((";", "#"))]
     if not lines:
@@ -63,7 +95,7 @@ def _parse(text: str) -> tuple[Rows, Alphabet | None]:
     if not lines[0].startswith(">"):
         raise InputError(f"it is not FASTA, PHYLIP or NEXUS: it begins {lines[0][:30]!r}")
     records = SimpleFastaParser(io.StringIO("\n".join(lines)))
-    return [(title.strip(), "".join(letters.split())) for title, letters in records], None
+    return [(title.strip(), "".join(letters.split())) for title, letters in records]
 
 
 def _resembled(rows: Rows) -> Alphabet | None:

@@ -36,8 +36,8 @@ def evaluate(problem: Problem, hardware: Plf | TreeEngine, per_site: bool) -> Li
     impossible = problem.first_sites[np.isneginf(patterns)]
     if len(impossible):
         raise InputError(
-            f"site {impossible.min() + 1} has a likelihood of zero: taxa that differ there are"
-            " joined by branches of length 0, or the model forbids the change."
+            f"site {problem.site_number(impossible.min())} has a likelihood of zero: taxa that"
+            " differ there are joined by branches of length 0, or the model forbids the change."
             " --min-branch 1e-6 lengthens such branches, as IQ-TREE does."
         )
     return Likelihood(total, patterns if problem.sites is None else patterns[problem.sites])

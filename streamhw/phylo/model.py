@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import compress
 from os.path import isfile
 from pathlib import Path
 
@@ -44,7 +45,8 @@ _POISSON = "POISSON"
 _PLUS = re.compile(r"\+(?![^{}]*\})")
 _TERM = re.compile(r"([\w.]+)(?:\{([^{}]*)\})?")
 _MOST_CATEGORIES = 32
-_LEAST_COUNTED_FREQUENCY = 1e-4
+#: IQ-TREE takes a state out of the process at this frequency and below.
+_ABSENT = 1e-10
 #: Every model has reached its equilibrium long before this distance.
 _SATURATED = 1e6
 
@@ -61,9 +63,14 @@ class Model:
     alphabet: Alphabet = DNA
 
     def transitions(self, length: float, rates: Floats) -> Floats:
-        """(rate, from, to): the probabilities of change along a branch."""
+        """(rate, from, to): the probabilities of change along a branch.
+
+        A state of frequency 0 is never entered, so its row and its column are 0.
+        """
         distances = np.minimum(min(length, _SATURATED) * rates, _SATURATED)
-        return np.maximum(expm(distances[:, None, None] * self.rate_matrix), 0)
+        present = self.frequencies > 0
+        matrices = np.maximum(expm(distances[:, None, None] * self.rate_matrix), 0)
+        return matrices * np.outer(present, present)
 
 
 @dataclass(frozen=True)
@@ -160,10 +167,15 @@ def _assemble(matrix: _Matrix, terms: list[_Term], states: StateSets | None) -> 
         if kind in seen:
             raise InputError(f"+{name} repeats or contradicts an earlier term")
         seen.add(kind)
+    is_constant = False
     if frequencies is None:
         frequencies = _counted_frequencies(states, matrix.alphabet)
+        is_constant = np.count_nonzero(frequencies) == 1
+    elif states is not None:
+        _check_possible(states, frequencies, matrix.alphabet)
+    size = len(frequencies)
     return Model(
-        _rate_matrix(matrix.exchange, frequencies),
+        np.zeros((size, size)) if is_constant else _rate_matrix(matrix.exchange, frequencies),
         frequencies,
         rates / (1 - invariant),
         weights * (1 - invariant),
@@ -244,9 +256,19 @@ def _counted_frequencies(states: StateSets | None, alphabet: Alphabet) -> Floats
         shares = members * frequencies
         frequencies = counts @ (shares / shares.sum(axis=1, keepdims=True))
         frequencies /= frequencies.sum()
-    frequencies = np.maximum(frequencies, _LEAST_COUNTED_FREQUENCY)
-    frequencies[frequencies.argmax()] += 1 - frequencies.sum()
-    return frequencies
+    frequencies[frequencies <= _ABSENT] = 0
+    return frequencies / frequencies.sum()
+
+
+def _check_possible(states: StateSets, frequencies: Floats, alphabet: Alphabet) -> None:
+    if not frequencies.all():
+        for members in alphabet.members(np.unique(states)):
+            if not members @ frequencies:
+                letters = " or ".join(compress(alphabet.letters, members))
+                raise InputError(
+                    f"the alignment has {letters}, whose frequency is given as 0, so its likelihood"
+                    " is zero. Give a frequency above 0, or write +F to count them."
+                )
 
 
 def _categories(name: str, numbers: list[float]) -> tuple[Floats, Floats]:
@@ -270,7 +292,7 @@ def _categories(name: str, numbers: list[float]) -> tuple[Floats, Floats]:
 def _rate_matrix(exchange: Floats, frequencies: Floats) -> Floats:
     matrix = np.zeros((len(frequencies), len(frequencies)))
     matrix[np.triu_indices_from(matrix, k=1)] = exchange / max(exchange.max(), 1)
-    matrix = (matrix + matrix.T) * frequencies
+    matrix = (matrix + matrix.T) * np.outer(frequencies > 0, frequencies)
     matrix -= np.diag(matrix.sum(axis=1))
     substitutions = -frequencies @ np.diag(matrix)
     if not substitutions > 0:

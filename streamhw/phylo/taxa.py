@@ -2,18 +2,35 @@
 
 import difflib
 import re
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+import unicodedata
+import zlib
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 from streamhw.errors import InputError
-from streamhw.phylo.nexus import unquoted
+from streamhw.phylo.nexus.syntax import unquoted
 
 _SHOWN = 5
+#: MrBayes holds a name in 100 bytes.
+_LONGEST = 99
 
 
 def _underscored(name: str) -> str:
-    """NEXUS and Newick write a space as an underscore, and IQ-TREE most punctuation too."""
-    return re.sub(r"[^A-Za-z0-9.-]", "_", unquoted(name))
+    """NEXUS and Newick write a space as an underscore, and IQ-TREE most punctuation too.
+
+    Letters and signs beyond ASCII stay, since they may be all that tells two names apart.
+    """
+    composed = unicodedata.normalize("NFC", unquoted(name))
+    return re.sub(r"\s|[^A-Za-z0-9.\x80-\U0010ffff-]", "_", composed)
+
+
+def _ascii_by_byte(name: str) -> str:
+    """As IQ-TREE writes a name in its trees."""
+    return re.sub(rb"[\x80-\xff]", b"_", _underscored(name).encode()).decode()
+
+
+def _ascii_by_letter(name: str) -> str:
+    return re.sub(r"[^\0-\x7f]", "_", _underscored(name))
 
 
 def _first_word(name: str) -> str:
@@ -21,18 +38,48 @@ def _first_word(name: str) -> str:
     return _underscored("".join(name.split()[:1]))
 
 
-#: Ways to spell (a tree's name, an alignment's name), the strictest first.
+#: Ways to spell (a tree's name, an alignment's name), the strictest first. Only one of a pair
+#: ever loses its letters beyond ASCII, so two names that both have some must agree in them.
 _SPELLINGS: tuple[tuple[Callable[[str], str], Callable[[str], str]], ...] = (
     (str, str),
     (_underscored, _underscored),
     (_underscored, _first_word),
+    (_underscored, _ascii_by_byte),
+    (_underscored, _ascii_by_letter),
+    (_ascii_by_letter, _underscored),
+    (_underscored, lambda name: _ascii_by_byte(_first_word(name))),
+    (_underscored, lambda name: _ascii_by_letter(_first_word(name))),
 )
 
 
-def match_taxa(in_tree: Sequence[str], in_alignment: Sequence[str]) -> dict[str, int]:
-    """The alignment's row for each of the tree's names."""
+def portable_names(names: Sequence[str]) -> list[str]:
+    """Names that MrBayes and IQ-TREE both take as they are. Most need no change.
+
+    MrBayes takes no quotes, ignores case, and reads the start of `12-a` as a number.
+    """
+    plain = []
+    for name in names:
+        spelt = re.sub(r"[^\0-\x7f]", lambda found: f"_u{ord(found[0]):04x}", _underscored(name))
+        plain.append(re.sub(r"^((?:[\d.]+(?:[eE]-?[\d.]+|[eE]-(?=-))?)?)-", r"\1_", spelt))
+    spellings, originals = Counter(map(str.lower, plain)), Counter(map(str.lower, names))
+    return [
+        spelt
+        if len(spelt) <= _LONGEST
+        and (originals if spelt == name else spellings)[spelt.lower()] == 1
+        else f"{spelt[: _LONGEST - 9]}_{zlib.crc32(name.encode()):08x}"
+        for name, spelt in zip(names, plain, strict=True)
+    ]
+
+
+def match_taxa(
+    in_tree: Sequence[str], in_alignment: Sequence[str], optional: Collection[str] = ()
+) -> dict[str, int]:
+    """The alignment's row for each of the tree's names. The tree may lack the `optional` ones."""
     rows: dict[str, int] = {}
     unmatched = {name: row for row, name in enumerate(in_alignment)}
+    if set(portable := portable_names(in_tree)) == set(unmatched):
+        if len(in_tree) == len(unmatched):
+            return {name: unmatched[each] for name, each in zip(in_tree, portable, strict=True)}
     for tree_spelling, alignment_spelling in _SPELLINGS:
         candidates = _grouped(unmatched, alignment_spelling)
         waiting = (name for name in in_tree if name not in rows)
@@ -44,8 +91,9 @@ def match_taxa(in_tree: Sequence[str], in_alignment: Sequence[str]) -> dict[str,
             if found:
                 rows[names[0]] = unmatched.pop(found[0])
     missing = [name for name in in_tree if name not in rows]
-    if missing or unmatched:
-        raise InputError(_mismatch(missing, list(unmatched)))
+    unused = [name for name in unmatched if name not in optional]
+    if missing or unused:
+        raise InputError(_mismatch(missing, unused))
     return rows
 
 
@@ -62,6 +110,8 @@ def _mismatch(only_in_tree: list[str], only_in_alignment: list[str]) -> str:
         lines.append(f"Missing from the alignment: {_listed(only_in_tree)}")
     if only_in_alignment:
         lines.append(f"Missing from the tree: {_listed(only_in_alignment)}")
+    if only_in_tree and all(map(str.isdecimal, only_in_tree)):
+        lines.append("Numbers stand for the alignment's taxa, from 1, only in a NEXUS TREES block.")
     for name in only_in_tree[:1]:
         for near in difflib.get_close_matches(name, only_in_alignment, n=1):
             lines.append(f"Is the tree's {name} the alignment's {near}?")

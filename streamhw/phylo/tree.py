@@ -6,18 +6,29 @@ BEAST's `A:[&rate=1]0.1` for the taxon's name, and it cannot say where a fault i
 
 import math
 import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 from pathlib import Path
 
 from streamhw.errors import InputError
-from streamhw.phylo.nexus import comment_end, is_nexus, line_of, read_trees, unquoted
+from streamhw.phylo.nexus.matrix import taxon_names
+from streamhw.phylo.nexus.syntax import (
+    JOINER,
+    Command,
+    Token,
+    blank_comments,
+    is_nexus,
+    line_of,
+    name_key,
+    read_commands,
+    tokenize,
+)
 from streamhw.text import read_text
 
 SIZE_LIMIT = 64 << 20
-_TOKEN = re.compile(
-    r"""\s*(?:(?P<mark>[(),:;\[])|(?P<word>'(?:[^']|'')*'|"[^"]*"|[^(),:;\[\]'"\s][^(),:;\[\]]*))"""
-)
+_SEVERAL = "it holds several trees, and must hold one"
 
 
 @dataclass(eq=False, repr=False)
@@ -51,17 +62,18 @@ class Clade:
         return order[::-1]
 
 
-def read_tree(path: Path, shortest: float | None = None) -> Clade:
+def read_tree(path: Path, shortest: float | None = None, taxa: Sequence[str] = ()) -> Clade:
     """A tree whose inner clades all have two children or more, from Newick or a NEXUS file.
 
-    Branches below `shortest`, negative ones too, are raised to it.
+    Branches below `shortest`, negative ones too, are raised to it. `taxa`, an alignment's, are
+    what a NEXUS tree's numbers mean if its own file lists no taxa.
     """
     text = read_text(path, SIZE_LIMIT)
     try:
-        newick, translation = read_trees(text) if is_nexus(text) else (text, {})
-        root = _parse(newick)
-        for tip in root.tips():
-            tip.name = translation.get(tip.name, tip.name)
+        if is_nexus(text):
+            root = _nexus_tree(read_commands(text), taxa)
+        else:
+            root = _parse(text, blank_comments(text), 0, len(text))
         while len(root.children) == 1:
             root = root.children[0]
         for clade in root.walk():
@@ -70,7 +82,17 @@ def read_tree(path: Path, shortest: float | None = None) -> Clade:
         _check(root)
     except InputError as error:
         raise InputError(f"tree {path}: {error}") from error
+    return pruned(root, ())
+
+
+def pruned(root: Clade, names: Collection[str]) -> Clade:
+    """Takes out these tips, and joins the two branches of each clade that has just one child."""
+    gone = {tip for tip in root.tips() if tip.name in names}
     for clade in root.walk()[::-1]:
+        if clade.children:
+            clade.children = [child for child in clade.children if child not in gone]
+            if not clade.children:
+                gone.add(clade)
         if len(clade.children) == 1:
             (only,) = clade.children
             clade.name, clade.children = only.name, only.children
@@ -78,20 +100,47 @@ def read_tree(path: Path, shortest: float | None = None) -> Clade:
     return root
 
 
-def _tokens(text: str) -> Iterator[tuple[str, str, int]]:
-    """Each token's kind (the mark itself, or "word"), text and index."""
-    position, end = 0, len(text.rstrip())
-    while position < end:
-        token = _TOKEN.match(text, position)
-        if token is None:
-            raise _unexpected(text, len(text) - len(text[position:].lstrip()))
-        position = token.end()
-        if token["mark"] == "[":
-            position = comment_end(text, token.start("mark"))
-        elif token["mark"]:
-            yield token["mark"], "", token.start("mark")
+def _nexus_tree(commands: list[Command], taxa: Sequence[str]) -> Clade:
+    block = [command for command in commands if command.block == "trees"]
+    trees = [command for command in block if command.name in ("tree", "utree")]
+    if len(trees) != 1:
+        raise InputError(_SEVERAL if trees else "it holds no tree")
+    (tree,) = trees
+    start = next((token.end for token in tree.tokens("=") if token.mark), tree.start)
+    root = _parse(tree.source, tree.code, start, tree.end)
+    translation: dict[str, str] = {}
+    for command in block:
+        if command.name == "translate":
+            words = [token.text for token in command.tokens(",") if not token.mark]
+            if len(words) % 2:
+                raise InputError(
+                    f"line {command.line}: TRANSLATE must hold pairs of a label and a name."
+                    " Put a name that has spaces in quotes."
+                )
+            translation |= zip(words[::2], words[1::2], strict=True)
+    tips = root.tips()
+    for tip in tips:
+        tip.name = translation.get(tip.name, tip.name)
+    taxa = taxon_names(commands) or taxa
+    # A name comes before a number, as taxa may be called 1, 2 and 3 in any order.
+    meanings = {str(number): name for number, name in enumerate(taxa, start=1)}
+    spellings = Counter(map(name_key, taxa))
+    meanings |= {name_key(name): name for name in taxa if spellings[name_key(name)] == 1}
+    for tip in tips:
+        tip.name = meanings.get(name_key(tip.name), tip.name)
+    return root
+
+
+def _tokens(code: str, start: int, end: int) -> Iterator[Token]:
+    """A name without quotes may hold spaces, and a line may be broken within any word."""
+    for is_mark, group in groupby(tokenize(code, "(),:]", start, end), lambda t: bool(t.mark)):
+        tokens = list(group)
+        first, last = tokens[0], tokens[-1]
+        if is_mark or len(tokens) == 1 or code[first.start] in "'\"":
+            yield from tokens
         else:
-            yield "word", token["word"].replace("\n", "").strip(), token.start("word")
+            text = code[first.start : last.end].replace("\n", "").replace(JOINER, "")
+            yield Token(text, first.start, last.end)
 
 
 def _unexpected(text: str, index: int) -> InputError:
@@ -114,15 +163,18 @@ _FOLLOWS = {
 }
 
 
-def _parse(text: str) -> Clade:
+def _parse(text: str, code: str, start: int, end: int) -> Clade:
+    """`code` is the text with its comments blanked."""
     path = [Clade()]
     previous = "start"
-    for kind, word, index in _tokens(text):
-        if kind == "word":
-            kind = "length" if previous == ":" else "name"
+    for word, index, after, mark in _tokens(code, start, end):
+        kind = mark or ("length" if previous == ":" else "name")
         if (previous, kind) == (";", "("):
-            raise InputError("it holds several trees, and must hold one")
-        if previous not in _FOLLOWS[kind] or (kind in ",)" and len(path) == 1):
+            raise InputError(_SEVERAL)
+        is_unclosed = code[index] in "'\"" and len(word) == after - index
+        if previous not in _FOLLOWS.get(kind, ()) or is_unclosed:
+            raise _unexpected(text, index)
+        if kind in ",)" and len(path) == 1:
             raise _unexpected(text, index)
         if kind in ",)":
             path.pop()
@@ -130,7 +182,7 @@ def _parse(text: str) -> Clade:
             path[-1].children.append(Clade())
             path.append(path[-1].children[-1])
         elif kind == "name":
-            path[-1].name = unquoted(word)
+            path[-1].name = word
         elif kind == "length":
             if not re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", word):
                 raise _unexpected(text, index)

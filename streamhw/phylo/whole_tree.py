@@ -28,10 +28,11 @@ class WholeTree:
         the spread below it.
         """
         spreads: dict[Clade, Floats | float] = {}
+        present = self._problem.model.frequencies > 0
         for clade in self._problem.tree.inner_clades():
             total = np.zeros(len(self._problem.model.rates))
             for child in clade.children:
-                matrices = self._matrices[child]
+                matrices = self._matrices[child][:, present][:, :, present]
                 own = -np.log2(matrices.min(axis=(1, 2), where=matrices > 0, initial=1))
                 if own.max() > _ENTRY_BITS:
                     return False

@@ -1,10 +1,11 @@
-"""Alignments as NEXUS and trees as Newick."""
+"""Alignments as NEXUS and trees as Newick, under names that MrBayes and IQ-TREE take."""
 
 import re
 
 import numpy as np
 
 from streamhw.phylo.alignment import Alignment
+from streamhw.phylo.taxa import portable_names
 from streamhw.phylo.tree import Clade
 
 #: MrBayes takes no word of 100,000 characters.
@@ -16,7 +17,7 @@ def nexus_of(alignment: Alignment, remark: str) -> str:
     alphabet, (taxa, sites) = alignment.alphabet, alignment.states.shape
     letters = np.frombuffer(alphabet.letters.encode(), np.uint8)
     rows = letters[np.bitwise_count(alignment.states - 1)]
-    names = list(map(_label, alignment.names))
+    names = portable_names(alignment.names)
     width = max(map(len, names))
     lines = [
         "#NEXUS",
@@ -35,6 +36,8 @@ def nexus_of(alignment: Alignment, remark: str) -> str:
 
 def newick_of(tree: Clade, remark: str) -> str:
     pieces = [_comment(remark)]
+    tips = tree.tips()
+    names = dict(zip(tips, portable_names([tip.name for tip in tips]), strict=True))
     waiting: list[Clade | str] = [tree]
     while waiting:
         clade = waiting.pop()
@@ -42,14 +45,10 @@ def newick_of(tree: Clade, remark: str) -> str:
             pieces.append(clade)
             continue
         ending = ";\n" if clade is tree else f":{clade.length!r}"
-        pieces.append("(" if clade.children else _label(clade.name) + ending)
+        pieces.append("(" if clade.children else names[clade] + ending)
         for number, child in enumerate(reversed(clade.children)):
             waiting += ["," if number else ")" + ending, child]
     return "".join(pieces)
-
-
-def _label(name: str) -> str:
-    return name if re.fullmatch(r"[\w.]+", name, re.ASCII) else "'" + name.replace("'", "''") + "'"
 
 
 def _comment(text: str) -> str:

@@ -58,7 +58,8 @@ def test_equal_frequencies_stay_equal_with_a_warning(caplog):
         ("HKY{-1}", "0 or more"),
         ("HKY{nan}", "finite"),
         ("HKY{2}+F{1,1,1,1}", "add up to 4"),
-        ("HKY{2}+F{1,0,0,0}", "no substitution"),
+        ("HKY{2}+F{.5,.3,.2,0}", "has T, whose frequency is given as 0"),
+        ("GTR{0,0,0,0,0,0}", "no substitution"),
     ],
 )
 def test_a_bad_model_says_what_to_write(text, message):

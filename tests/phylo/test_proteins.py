@@ -61,7 +61,7 @@ def test_a_header_outweighs_the_look_of_the_letters(saved):
         (NEXUS, DNA, "header says protein"),
         (">a\nACGT\n>b\nACGA\n", PROTEIN, "looks like DNA data, but the model is for protein"),
         (FASTA.replace("BZ", "B3"), None, "Emu has '3' at site 2, which is not an amino acid"),
-        (NEXUS.replace("BZJ", "(AV)ZJ"), None, r"Emu has the set \(AV\)"),
+        (NEXUS.replace("BZJ", "(A1)ZJ"), None, r"Emu has \(A1\), which is not a set"),
     ],
 )
 def test_data_that_does_not_suit_is_refused(saved, text, expected, message):

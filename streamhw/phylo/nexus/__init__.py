@@ -1,0 +1,1 @@
+"""NEXUS files, as MrBayes and IQ-TREE read them."""
