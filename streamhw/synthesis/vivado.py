@@ -4,6 +4,7 @@ Neither has been tried against Vivado itself. The reader follows the layout of p
 """
 
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from streamhw.devices import Device
@@ -59,29 +60,66 @@ def project_files(verilog: str, top: str, device: Device, mhz: float) -> dict[st
 
 
 def read_reports(directory: Path, top: str) -> Report:
-    """The clock is that of the constraint, corrected by the worst slack."""
+    """The clock is that of the constraint less the setup slack, or the cells' limit if lower."""
     utilisation, timing = (_report(directory / name, top) for name in (_UTILISATION, _TIMING))
 
-    def number(pattern: str, text: str, what: str) -> float:
-        found = re.search(pattern.replace("NUMBER", r"(-?\d+(?:\.\d+)?)"), text)
-        if not found:
+    def number(text: str | None, what: str) -> float:
+        if not re.fullmatch(r"-?\d+(\.\d+)?", text or ""):
             raise InputError(f"the Vivado reports in {directory} do not give the {what}")
-        return float(found[1])
+        return float(text or "")
 
-    lut, ff, dsp, bram = (
-        number(rf"\|\s*{row}\s*\|\s*NUMBER\s*\|", utilisation, what) for what, row in _ROWS.items()
-    )
-    slack = number(r"(?m)^\s*WNS\(ns\).*\n[- ]+\n\s*NUMBER", timing, "worst slack")
-    period = number(r"(?m)^clk\s+\{[^}]*\}\s+NUMBER", timing, "period of clk")
+    lut, ff, dsp, bram = (number(_used(utilisation, row), what) for what, row in _ROWS.items())
+    periods = dict(re.findall(r"(?m)^ *(\S+) +\{[-\d. ]*\} +(\S+) ", timing))
+    # The summary, whose row names no clock, is the worst of all clocks.
+    clock = "clk" if len(periods) > 1 else None
+    rows = (row for row in _slack_rows(timing) if row.get("Clock") == clock)
+    slack = number(next(rows, {}).get("WNS(ns)"), "worst slack for setup")
+    period = number(periods.get("clk"), "period of clk")
     if slack >= period:
         raise InputError(f"the Vivado reports in {directory} time no path")
+    least = [number(each, "least period") for each in _least_periods(timing)]
     version = re.search(r"Vivado v\.\S+", utilisation)
     tools = (version[0] if version else "Vivado",)
-    return Report(int(lut), int(ff), int(dsp), bram, {}, tools, round(1000 / (period - slack), 1))
+    mhz = round(1000 / max([period - slack, *least]), 1)
+    return Report(int(lut), int(ff), int(dsp), bram, {}, tools, mhz)
+
+
+def _used(utilisation: str, site_type: str) -> str | None:
+    """Which column that is depends on the report's options. Tables by SLR have none."""
+    headings: list[str] = []
+    for line in utilisation.splitlines():
+        cells = [cell.strip() for cell in line.split("|")[1:-1]]
+        if cells[:1] == ["Site Type"]:
+            headings = cells
+        elif cells and re.fullmatch(site_type, cells[0]) and "Used" in headings:
+            return dict(zip(headings, cells, strict=False)).get("Used")
+    return None
+
+
+def _slack_rows(timing: str) -> Iterator[dict[str, str]]:
+    """The rows of the design's summary and of the table by clock, each by heading.
+
+    A check with no paths leaves its cells blank, so a figure is known only by where it ends.
+    """
+    tables = re.findall(r"(?m)^( *(?:Clock +)?WNS\(ns\).*)\n[- ]+\n((?:.*\S.*\n)+)", timing)
+    for header, lines in tables:
+        ends = {found.end(): found[0] for found in re.finditer(r"\S+(?: \S+)*", header)}
+        for line in lines.splitlines():
+            cells = list(re.finditer(r"\S+", line))
+            row = {"Clock": cells.pop(0)[0]} if header.split()[0] == "Clock" else {}
+            for cell in cells:
+                row.setdefault(ends[min(ends, key=lambda end: abs(end - cell.end()))], cell[0])
+            yield row
+
+
+def _least_periods(timing: str) -> list[str]:
+    """What block RAMs and DSP blocks need whatever their paths: the pulse width checks of clk."""
+    checks = re.search(r"(?ms)^Clock Name: +clk *$(.*?)(?:^Clock Name:|\Z)", timing)
+    return re.findall(r"(?m)^Min Period(?: +\S+){3} +(\S+)", checks[1]) if checks else []
 
 
 def _report(path: Path, top: str) -> str:
-    text = read_text(path, _SIZE_LIMIT)
+    text = read_text(path, _SIZE_LIMIT).replace("\r\n", "\n")
     design = re.search(r"(?m)^\| Design\s*: (\S+)", text)
     if design and design[1] != top:
         raise InputError(f"{path} is a report on {design[1]}, not on {top}")
