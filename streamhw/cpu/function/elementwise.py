@@ -12,6 +12,7 @@ import numpy as np
 from streamhw import operators
 from streamhw.cpu.expressions import values
 from streamhw.cpu.function.arrays import Array, dtype_holding
+from streamhw.cpu.function.subnormals import unflushed
 from streamhw.operators.elementary import NAMES
 from streamhw.scalars import (
     BOOL,
@@ -69,9 +70,9 @@ def operate(
         return xp.where(arrays[0], *choices)
     if floats and floats <= {FLOAT32, FLOAT64}:
         if op in _FLOAT:
-            return getattr(xp, _FLOAT[op])(*arrays)
+            return unflushed(xp, op, lambda on, *each: getattr(on, _FLOAT[op])(*each), *arrays)
         if op == "convert" and result in floats:
-            return arrays[0].astype(dtype_holding(result))
+            return unflushed(xp, op, lambda _, each: each.astype(dtype_holding(result)), *arrays)
     if not floats and (found := _on_integers(xp, op, types, result, arrays)) is not None:
         return found
     masks = (np.uint64(all_ones(type_)) for type_ in types)

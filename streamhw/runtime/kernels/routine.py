@@ -23,6 +23,7 @@ from streamhw.runtime.jobs import Array, Function, Method, Routine, Unfit
 from streamhw.runtime.kernels.analysis import scan_in
 from streamhw.runtime.kernels.rebinding import on_cupy
 from streamhw.runtime.kernels.split import Pass
+from streamhw.scalars import BFLOAT16, FLOAT32, FloatType, IntType
 from streamhw.verification.comparison import relative_error
 
 #: A rehearsal on the GPU looks for a difference of meaning, not of rounding.
@@ -83,7 +84,7 @@ class KernelRoutine(Routine):
         return Method("NumPy, from the graph", Evaluator(self._graph))
 
     def _gpu_method(self, cupy: ModuleType) -> Method:
-        if source := self._source:
+        if (source := self._source) and not any(map(_differs_on_cuda, source.whole.nodes())):
             # CuPy wraps an index that is out of range, so the graph makes the checks.
             checks = Evaluator(replace(self._graph, results=()), cupy)
             function = on_cupy(source.function, cupy)
@@ -108,6 +109,13 @@ class KernelRoutine(Routine):
                 return all(relative_error(*pair) <= _REHEARSAL_ERROR for pair in pairs)
         except Exception:
             return False
+
+
+def _differs_on_cuda(node: g.Node) -> bool:
+    """It flushes float32 subnormals, and saturates a float that an integer cannot hold."""
+    if isinstance(node, g.Apply) and node.op == "convert" and isinstance(node.type, IntType):
+        return isinstance(node.operands[0].type, FloatType)
+    return node.type in (FLOAT32, BFLOAT16)
 
 
 def _restored(_nodes: list[g.Node], graph: Graph, source: "_Source | None") -> KernelRoutine:
