@@ -41,7 +41,7 @@ class ToolError(StreamhwError):
     """An outside program is missing, or failed."""
 
 
-class ResourceError(StreamhwError):
+class ResourceError(ToolError):
     """Memory or disk ran out, or the cache cannot be written. The same work may succeed later."""
 
 

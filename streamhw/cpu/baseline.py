@@ -22,7 +22,7 @@ from streamhw.cache import digest, load_record, store_record
 from streamhw.cpu.agreement import agrees
 from streamhw.cpu.expressions import Unsupported
 from streamhw.cpu.native import Call, Native, compiler_key, machine_key, processor_name
-from streamhw.errors import ToolError
+from streamhw.errors import ResourceError, ToolError
 from streamhw.frontend import Kernel, trace
 from streamhw.graph.boundary import encode_arguments
 from streamhw.graph.graph import Graph
@@ -132,6 +132,8 @@ def _measure(kernel: Kernel, graph: Graph) -> Baseline:
         first = bits | {name: bits[name][:_CHECKED_LENGTH] for name in streams}
         if not agrees(native, first, min(length, _CHECKED_LENGTH)):
             raise Unsupported("its native code does not give the interpreter's results")
+    except ResourceError:
+        raise
     except (Unsupported, ToolError, OSError) as error:
         return result(numpy, None, str(error).splitlines()[0])
     calls = [(n, partial(Call, native, *encode_arguments(graph, arrays))) for n, arrays in samples]

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from streamhw.cache import cached_directory, digest
 from streamhw.cpu.expressions import LIBRARY_FUNCTIONS, storage, values
 from streamhw.cpu.program import LANES, Program, fixed_values, generate, held, is_filtered
-from streamhw.errors import ToolError
+from streamhw.errors import ResourceError, ToolError
 from streamhw.graph import nodes as g
 from streamhw.graph.graph import Graph, Result
 from streamhw.programs import compiler_version, package_versions, run_program
@@ -99,8 +99,9 @@ def _compile(source: str, directory: Path) -> None:
         try:
             run_program([*command, *flags.split()], directory)
             return
-        except ToolError:
-            if flags is _PLATFORM_FLAGS[-1]:
+        except ToolError as error:
+            # A lack of memory or disk must not leave slower code in the cache.
+            if flags is _PLATFORM_FLAGS[-1] or isinstance(error, ResourceError):
                 raise
 
 

@@ -6,6 +6,7 @@ import pytest
 
 from streamhw import Param, Stream, kernel
 from streamhw.cpu import Baseline, baseline, measure_baseline
+from streamhw.errors import ResourceError
 
 
 @pytest.fixture(autouse=True)
@@ -37,6 +38,14 @@ def test_without_a_compiler_it_is_numpy_only(monkeypatch):
 def test_a_format_that_c_lacks_is_numpy_only():
     halved = kernel(x=Stream(np.float16))(lambda x: x * x)
     assert "16-bit float" in measure_baseline(halved).missing
+
+
+def test_a_compiler_that_was_killed_leaves_no_timing(tmp_path, monkeypatch):
+    (tmp_path / "cc.sh").write_text('[ "$1" = --version ] || kill -9 $$')
+    monkeypatch.setenv("CC", f"sh {tmp_path / 'cc.sh'}")
+    with pytest.raises(ResourceError, match="killed"):
+        measure_baseline(looked_up)
+    assert not (tmp_path / "baseline").exists()
 
 
 @pytest.fixture

@@ -7,9 +7,12 @@ import pytest
 import streamhw
 from streamhw import InputError, Stream
 from streamhw.design import Design
+from streamhw.devices import load_device
 from streamhw.graph.keys import graph_key
 from streamhw.sweeps import subject
+from streamhw.sweeps.keys import tools_key
 from streamhw.sweeps.store import Store
+from streamhw.synthesis.tools import find_tool
 from tests.sweeps.samples import user_board, user_device, user_kernel
 
 
@@ -69,3 +72,22 @@ def test_a_file_that_is_not_this_versions_is_refused_and_left_alone(tmp_path, sc
     with pytest.raises(InputError, match=message):
         Store(path)
     assert path.read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("tool", "repeated"),
+    [("yosys", {"synthesis"}), ("nextpnr-ecp5", {"synthesis"}), ("verilator", {"simulation"})],
+)
+def test_another_version_of_a_tool_repeats_only_its_tasks(tmp_path, monkeypatch, tool, repeated):
+    def keys():
+        find_tool.cache_clear()
+        kinds = ("model", "simulation", "synthesis")
+        return {(kind, tools_key(kind, load_device("lfe5u-85f"))) for kind in kinds}
+
+    before = keys()
+    (tmp_path / tool).write_text("#!/bin/sh\necho 99")
+    (tmp_path / tool).chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    after = keys()
+    find_tool.cache_clear()
+    assert {kind for kind, _ in after - before} == repeated

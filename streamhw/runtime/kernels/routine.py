@@ -12,7 +12,7 @@ import numpy as np
 from streamhw.cpu.expressions import Unsupported
 from streamhw.cpu.function import NativeFunction
 from streamhw.cpu.function.evaluator import Evaluator
-from streamhw.errors import ResourceError, ToolError
+from streamhw.errors import ToolError
 from streamhw.frontend import Kernel
 from streamhw.graph import nodes as g
 from streamhw.graph.graph import Graph, Result, every_node
@@ -74,7 +74,7 @@ class KernelRoutine(Routine):
         if engine == "native" or (engine == "auto" and not self._calls_the_function):
             try:
                 return Method("native code", NativeFunction(self._graph))
-            except (Unsupported, ToolError, ResourceError, OSError) as error:
+            except (Unsupported, ToolError, OSError) as error:
                 if engine == "native":
                     raise Unfit(f"there is no native code: {error}") from None
         if self._source:
