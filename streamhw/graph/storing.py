@@ -11,6 +11,7 @@ from types import UnionType
 from typing import Any, get_args, get_origin, get_type_hints
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streamhw.errors import InputError, LimitError
 from streamhw.graph import nodes
@@ -108,6 +109,8 @@ def _value(hint: Any, data: Any, known: list[Node]) -> Any:
         return tuple(_value(h, each, known) for h, each in zip(hints, data, strict=True))
     if origin is np.ndarray:
         return _array(data, get_args(inner[1])[0])
+    if origin is NDArray:  # Newer NumPy leaves the alias as it is written.
+        return _array(data, inner[0])
     if origin is np.dtype:
         return _dtype(data)
     if origin is type:
