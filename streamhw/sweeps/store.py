@@ -29,7 +29,7 @@ class Store:
         with self._explained():
             if path:
                 path.parent.mkdir(parents=True, exist_ok=True)
-            self._database = sqlite3.connect(path or ":memory:", _WAIT_FOR_LOCK_SECONDS)
+            self._database = sqlite3.connect(path or ":memory:", timeout=_WAIT_FOR_LOCK_SECONDS)
             try:
                 self._open()
             except BaseException:

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 import streamhw
 from streamhw import Param, Stream
@@ -13,13 +14,18 @@ from tests.frontend.harness import assert_matches_numpy, cases
     np.einsum("ij,ij->i", v, u), np.einsum("...ij,...i", t, v), np.einsum("ni,nj", v, u)
     np.einsum("ni,ij,nj->n", v, m, u), np.einsum("nii->n", t[:, :, :3]), np.einsum("n->", x)
     np.linalg.matrix_power(m, 3) @ t, np.polyval(np.polyder(h), k // 2**28)
-    np.tensordot(t, m, (1, 0)), np.vecdot(v, u), np.matvec(m, v), np.vecmat(v, t), x[:3] @ w
+    np.tensordot(t, m, (1, 0)), np.vecdot(v, u), x[:3] @ w
     np.linalg.norm(v, axis=1), np.linalg.norm(x), np.linalg.norm(t, axis=(1, 2), keepdims=True)
     np.linalg.norm(v, 1, axis=1), np.linalg.norm(v, 3, -1), np.linalg.vector_norm(img, axis=1)
     half @ np.eye(3, dtype=np.float16), np.linalg.multi_dot([v, m, w]), np.ones((2, 3)).dot(v.T).T
 """)
 def test_float_products_are_marked_inexact(code):
     assert_matches_numpy(code, exact=False)
+
+
+@pytest.mark.skipif(not hasattr(np, "matvec"), reason="these came with NumPy 2.2")
+def test_matvec_and_vecmat_are_marked_inexact():
+    assert_matches_numpy("np.matvec(m, v), np.vecmat(v, t)", exact=False)
 
 
 @cases("""
