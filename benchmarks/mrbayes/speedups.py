@@ -3,8 +3,8 @@
     python -m benchmarks.mrbayes.speedups SOURCE [--out DIR]    # on an idle machine
 
 SOURCE is the folder of MrBayes 3.2.7a's source, which `apt-get source mrbayes` fetches: Debian's
-program has no SIMD. The CPU's times are measured at each size. The engine's are modelled, from the
-traversals that MrBayes asks for on 1,000 sites of the same taxa.
+program has no SIMD. The CPU's times are measured at each size. One run on 1,000 sites of the same
+taxa gives the traversals that the engine's times are modelled from, and our driver's time.
 """
 
 import argparse
@@ -31,7 +31,7 @@ from streamhw.programs import run_program
 
 TAXA, GENERATIONS = (20, 100), {1000: 6000, 10_000: 1000, 100_000: 250}
 DEVICES = ("xc5vfx200t", "xc7z020", "xck26", "xcu250")
-RATES = 4
+RATES, DRIVEN_GENERATIONS = 4, 2000
 COMMANDS = (
     "set seed=1 swapseed=1 autoclose=yes nowarnings=yes; lset nst=6 rates=gamma; "
     "mcmc ngen={0} samplefreq={0} printfreq={0} nchains=1 nruns=1 checkpoint=no"
@@ -66,24 +66,29 @@ def avx_seconds(program, data, commands):
     return float(re.search(r"Analysis used (\S+) seconds", printed)[1])
 
 
-def traversals(data, commands):
+def driven(folder, taxa):
+    """The engine's traversals, and the driver's seconds for them."""
+    data = data_set(folder, taxa, min(GENERATIONS))
     server = Server("cpu", compares=False)
-    analyse(Script(data, commands), server, io.StringIO())
-    return server.engines[0].work
+    timer = server.time_driver()
+    analyse(Script(data, COMMANDS.format(DRIVEN_GENERATIONS)), server, io.StringIO())
+    return server.engines[0].work, timer.seconds
 
 
-def rows_of(program, folder, taxa, sites):
+def rows_of(program, folder, taxa, sites, small, small_driver):
     commands = COMMANDS.format(GENERATIONS[sites])
-    small = traversals(data_set(folder, taxa, min(GENERATIONS)), commands)
     work = Counter({each._replace(patterns=sites): count for each, count in small.items()})
     data = data_set(folder, taxa, sites)
     beagle, avx = measure(Script(data, commands)), avx_seconds(program, data, commands)
     host = beagle.chain_seconds - beagle.likelihood_seconds
     joins = sum(each.counts[0].joins * count for each, count in work.items())
+    # For as many joins as MrBayes made at this size, and one on the root's edge each time.
+    scale = (beagle.joins + beagle.likelihoods) / joins
+    driver = small_driver * scale
     for device in DEVICES:
         found = project(work, device=device)
-        # For as many joins as MrBayes made at this size, and one on the root's edge each time.
-        engine = found.seconds * (beagle.joins + beagle.likelihoods) / joins
+        engine = found.seconds * scale
+        ours = driver + engine
         kernel = beagle.joins * sites * RATES * found.fold / (found.fcas * found.mhz * 1e6)
         yield {
             "taxa": taxa,
@@ -91,8 +96,9 @@ def rows_of(program, folder, taxa, sites):
             "device": device,
             "design": f"{found.fcas}/{found.fold}" + ", too large" * (not found.fits),
             "kernel": beagle.partials_seconds / kernel,
-            "likelihood": ((avx - host) / engine, beagle.likelihood_seconds / engine),
-            "program": (avx / (host + engine), beagle.chain_seconds / (host + engine)),
+            "milliseconds": [1e3 * each / beagle.likelihoods for each in (driver, engine)],
+            "likelihood": ((avx - host) / ours, beagle.likelihood_seconds / ours),
+            "program": (avx / (host + ours), beagle.chain_seconds / (host + ours)),
             "limit": (avx / host, beagle.chain_seconds / host),
             "bottleneck": found.bottleneck.partition(":")[0].replace(
                 ", whose scarcest resource is", ":"
@@ -131,18 +137,22 @@ def main():
     program, rows = avx_program(args.source.resolve()), []
     print(f"One core of {processor_name()}. Pairs are over AVX / over BEAGLE.\n")
     print(
-        "| Set | Device | FCAs/fold | Kernel | Likelihood | Program | Amdahl limit | Limited by |"
+        "| Set | Device | FCAs/fold | Kernel | Driver, engine (ms a likelihood) | Likelihood"
+        " | Program | Amdahl limit | The engine is limited by |"
     )
-    print("| --- " * 8 + "|")
+    print("| --- " * 9 + "|")
     for taxa in TAXA:
+        with tempfile.TemporaryDirectory() as folder:
+            small = driven(Path(folder), taxa)
         for sites in GENERATIONS:
             with tempfile.TemporaryDirectory() as folder:
-                rows += rows_of(program, Path(folder), taxa, sites)
+                rows += rows_of(program, Path(folder), taxa, sites, *small)
             for row in rows[-len(DEVICES) :]:
                 pairs = (
                     "{:.2g} / {:.2g}".format(*row[k]) for k in ("likelihood", "program", "limit")
                 )
                 cells = [f"{taxa}_{sites}", row["device"], row["design"], f"{row['kernel']:.2g}"]
+                cells.append("{:.3g}, {:.3g}".format(*row["milliseconds"]))
                 print("|", " | ".join([*cells, *pairs, row["bottleneck"]]), "|", flush=True)
     with house_style():
         write_own_files({args.out / "mrbayes.svg": chart(rows)})

@@ -54,14 +54,7 @@ class SimulatedBoard:
 
     def __init__(self, design: ChainDesign, memory: Ideal | Dram | None = None, seed: int = 0):
         self._design = design
-        rtl = design.rtl
-        self.system = SystemSimulator(
-            rtl.verilog + rtl.models,
-            rtl.top,
-            blocks=[block for core in rtl.cores for block in blocks_of(core)],
-            memory=memory or Dram.matching(design.bus.word_bytes, design.mhz),
-            seed=seed,
-        )
+        self.system = self._connect(memory, seed)
         self.usage = Usage()
         self._pools: dict[int, list[Any]] = defaultdict(list)
         self._encoded = lru_cache(maxsize=4096)(partial(image.encoded, design))
@@ -93,6 +86,16 @@ class SimulatedBoard:
             self.run(listing, inputs, params)
         usage, self.usage = self.usage, before + self.usage
         return usage
+
+    def _connect(self, memory: Ideal | Dram | None, seed: int) -> SystemSimulator:
+        design, rtl = self._design, self._design.rtl
+        return SystemSimulator(
+            rtl.verilog + rtl.models,
+            rtl.top,
+            blocks=[block for core in rtl.cores for block in blocks_of(core)],
+            memory=memory or Dram.matching(design.bus.word_bytes, design.mhz),
+            seed=seed,
+        )
 
     def _run_job(
         self, program: Program, values: dict[int, Buffer], params: Params

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from streamhw.errors import InputError, ToolError
+from streamhw.mrbayes import libraries
 from streamhw.mrbayes.hosting import host
 from streamhw.mrbayes.script import Script
 from streamhw.mrbayes.server import Server
@@ -20,9 +21,11 @@ _LIKE_WORK = 0.2
 
 @dataclass(frozen=True)
 class Forecast:
-    """The whole run on a board: what stock MrBayes does on the host, and then the engine."""
+    """The whole run on a board: MrBayes's own work, our driver and the engine, in turn."""
 
     stock: Stock
+    #: Processor time, measured in this run.
+    driver_seconds: float
     #: One for each engine, by its number of states.
     projections: dict[int, Projection]
 
@@ -31,8 +34,12 @@ class Forecast:
         return sum(each.seconds for each in self.projections.values())
 
     @property
+    def likelihood_seconds(self) -> float:
+        return self.driver_seconds + self.engine_seconds
+
+    @property
     def seconds(self) -> float:
-        return self.stock.host_seconds + self.engine_seconds
+        return self.stock.host_seconds + self.likelihood_seconds
 
     @property
     def amdahl_limit(self) -> float:
@@ -58,14 +65,15 @@ def analyse(
     # A run that resumes replaces the files that both runs must start from.
     is_stock_first = target is not None and script.resumes
     stock = _timed(script, server, out) if is_stock_first else None
+    timer = None if target is None else server.time_driver()
     with recording or nullcontext():
-        host(script, server, screen, out)
+        host(script, libraries.stand_in(), server, screen, out)
     if not server.calls:
         server.notice(
             "MrBayes gave the engine no work. If the file has no `mcmc` command, add one with"
             " --commands 'mcmc ngen=1000'."
         )
-    if target is None or not server.engines:
+    if target is None or timer is None or not server.engines:
         return None
     if not is_stock_first:
         stock = _timed(script, server, out)
@@ -78,7 +86,7 @@ def analyse(
         )
     with working("Modelling the run on the board"):
         projections = {e.states: project(e.work, e.states, **target) for e in server.engines}
-    return Forecast(stock, projections)
+    return Forecast(stock, timer.seconds, projections)
 
 
 def _timed(script: Script, server: Server, out: Path | None) -> Stock | None:
@@ -87,5 +95,5 @@ def _timed(script: Script, server: Server, out: Path | None) -> Stock | None:
         with working("Timing stock MrBayes on the same file (--no-projection skips this)"):
             return measure(script, out)
     except ToolError as error:
-        server.notice(f"There is no projection: {error}.")
+        server.notice(f"There is no projection. In the run that times it, {error}.")
         return None

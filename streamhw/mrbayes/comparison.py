@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from streamhw.mrbayes.beagle import DOUBLE, BeagleInstance
+from streamhw.mrbayes.beagle import Beagle
 from streamhw.mrbayes.instance import LIKELIHOODS, OPERATION_FIELDS, SCALING, Instance, Ints, Sizes
 from streamhw.mrbayes.wire import Answer
 
@@ -38,10 +38,13 @@ class ComparedInstance:
     BEAGLE rescales every node, into the scale buffer that has the node's number.
     """
 
-    def __init__(self, inner: Instance, sizes: Sizes, comparison: Comparison) -> None:
+    def __init__(
+        self, inner: Instance, sizes: Sizes, beagle: Beagle, comparison: Comparison
+    ) -> None:
         self._inner, self._comparison, self._taxa = inner, comparison, sizes.tips
         self._total_scale = sizes.partials + sizes.compact
-        self._beagle = BeagleInstance(sizes._replace(scales=self._total_scale + 1), DOUBLE)
+        self._beagle = beagle
+        self._number = beagle.create(*sizes._replace(scales=self._total_scale + 1))
         self._weights = np.ones(sizes.patterns)
         self._children: dict[int, list[int]] = {}
 
@@ -56,13 +59,22 @@ class ComparedInstance:
             given = [self._rescaling(given[0]), given[1], _NONE]
         elif function in LIKELIHOODS:
             given[-2] = self._scale_below(int(given[0][0]))
-        expected = self._beagle.call(function, *given)
-        if found and expected and function != "FinalizeInstance":
+        expected = self._call(function, *given)
+        if found and expected:
             weights = np.ones(1) if function in LIKELIHOODS else self._weights
             totals = (float(weights @ np.asarray(each.values)) for each in (found, expected))
             tolerance = TOLERANCE * self._taxa * float(self._weights.sum())
             self._comparison.add(next(totals), next(totals), tolerance)
         return found
+
+    def _call(self, function: str, *arguments: Any) -> Answer | None:
+        given = function, self._number, *arguments
+        if function not in (*LIKELIHOODS, "GetSiteLogLikelihoods"):
+            self._beagle.tell(*given)
+            return None
+        values = np.zeros(1 if function in LIKELIHOODS else len(self._weights))
+        derivatives = (None, None) if "Edge" in function else ()
+        return Answer(*self._beagle.ask(*given, values, *derivatives, result=1 + len(arguments)))
 
     def _rescaling(self, operations: Ints) -> Ints:
         rows = operations.reshape(-1, OPERATION_FIELDS).copy()
@@ -74,7 +86,7 @@ class ComparedInstance:
         nodes = [root]
         for node in nodes:
             nodes.extend(child for child in self._children[node] if child in self._children)
-        self._beagle.call("ResetScaleFactors", self._total_scale)
+        self._call("ResetScaleFactors", self._total_scale)
         scales = np.array(nodes, np.int32)
-        self._beagle.call("AccumulateScaleFactors", scales, len(nodes), self._total_scale)
+        self._call("AccumulateScaleFactors", scales, len(nodes), self._total_scale)
         return np.array([self._total_scale], np.int32)

@@ -1,47 +1,64 @@
-"""One run of MrBayes on the stand-in library."""
+"""One run of MrBayes, on a library of ours that sends its calls here."""
 
-import codecs
 import os
-import re
+import signal
 import socket
 import subprocess
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from threading import Thread
-from typing import IO, TextIO
+from typing import Protocol, TextIO
 
 from streamhw.errors import ToolError
-from streamhw.mrbayes import libraries
 from streamhw.mrbayes.process import running
 from streamhw.mrbayes.script import Script
-from streamhw.mrbayes.server import Server
+from streamhw.mrbayes.transcript import Transcript
 
-#: MrBayes says this of the divisions that it never offers to BEAGLE.
-_OWN_CODE = re.compile(r"Using standard .* likelihood calculator for division (\d+)")
-_PARSIMONY = re.compile(r"Parsmodel\s*= Yes")
 _GRACE_SECONDS = 2
 
 
-def host(script: Script, server: Server, screen: TextIO, out: Path | None = None) -> None:
-    """What MrBayes prints goes to `screen`, and its files to `out`, or where the script says."""
+class Service(Protocol):
+    def serve(self, connection: socket.socket, accepts: Callable[[int], bool]) -> None:
+        """Until MrBayes ends. `accepts` is asked, with its states, before an instance is made."""
+
+    def notice(self, text: str) -> None: ...
+
+
+def host(
+    script: Script,
+    library: Path,
+    service: Service,
+    screen: TextIO | None,
+    out: Path | None = None,
+    variables: Mapping[str, str] | None = None,
+) -> None:
+    """What MrBayes prints goes to `screen`, and its files to `out`, or where the script says.
+
+    With no screen, MrBayes asks no questions.
+    """
     for notice in script.notices:
-        server.notice(notice)
+        service.notice(notice)
     ours, theirs = socket.socketpair()
     mrbayes = running(
         script,
-        libraries.stand_in(),
-        {"STREAMHW_SOCKET": str(theirs.fileno())},
+        library,
+        {**(variables or {}), "STREAMHW_SOCKET": str(theirs.fileno())},
         out=out,
+        turned_on=() if screen else ("autoclose", "nowarnings"),
         shared=[theirs.fileno()],
-        stdin=None if os.isatty(0) else subprocess.DEVNULL,
+        stdin=None if screen and os.isatty(0) else subprocess.DEVNULL,
         stdout=subprocess.PIPE,
+        stderr=None if screen else subprocess.DEVNULL,
     )
     with ours, theirs, mrbayes as process:
         theirs.close()
-        relay = Thread(target=_relay, args=(process.stdout, screen, server), daemon=True)
+        assert process.stdout
+        transcript = Transcript(process.stdout.fileno(), script.commands, screen, service.notice)
+        relay = Thread(target=transcript.relay, daemon=True)
         relay.start()
         try:
-            server.serve(ours)
+            service.serve(ours, transcript.accepts)
             process.wait()
         except Exception:
             # The library finds the socket closed, and ends MrBayes with an error of its own.
@@ -52,22 +69,8 @@ def host(script: Script, server: Server, screen: TextIO, out: Path | None = None
         finally:
             process.kill()
             relay.join()
-    if process.returncode < 0:
-        raise ToolError(f"MrBayes was ended by signal {-process.returncode}")
-    if process.returncode:
-        raise ToolError(f"MrBayes stopped at an error in {script.path}: its message is above")
-
-
-def _relay(output: IO[bytes], screen: TextIO, server: Server) -> None:
-    """Not by lines, as a question ends in none."""
-    decoder, line = codecs.getincrementaldecoder("utf-8")(errors="replace"), ""
-    while data := os.read(output.fileno(), 1 << 16):
-        text = decoder.decode(data)
-        # MrBayes must be able to go on when the reader has seen enough.
-        with suppress(BrokenPipeError):
-            print(text, end="", file=screen, flush=True)
-        lines, _, line = (line + text).rpartition("\n")
-        for division in _OWN_CODE.findall(lines):
-            server.notice(f"MrBayes computes division {division} itself, on the CPU.")
-        if _PARSIMONY.search(lines):
-            server.notice("MrBayes computes the parsimony model itself, on the CPU.")
+    if (status := process.returncode) < 0:
+        raise ToolError(f"MrBayes was ended by signal {-status} ({signal.strsignal(-status)})")
+    if status:
+        where = ": its message is above" if screen else ""
+        raise ToolError(f"MrBayes stopped at an error in {script.path}{where}")

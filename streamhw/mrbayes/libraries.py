@@ -19,7 +19,7 @@ def overlay() -> Path:
 
 
 def stopwatch() -> Path:
-    return _compiled("stopwatch.so", "stopwatch.c")
+    return _compiled("stopwatch.so", "stopwatch.c", "wire.c")
 
 
 def _compiled(name: str, *files: str) -> Path:

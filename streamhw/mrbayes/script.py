@@ -16,9 +16,8 @@ from streamhw.phylo.nexus.syntax import (
 from streamhw.phylo.phylip import is_phylip
 from streamhw.text import read_text
 
-#: MrBayes 3.2.7 gives BEAGLE no rates for these, and so gets a wrong likelihood without a word.
-_RATES_WITHOUT_BEAGLE = ("adgamma", "kmixture")
 _MOST_DEPTH = 20
+_DATA_BLOCKS = ("data", "characters")
 
 
 class Script:
@@ -33,6 +32,8 @@ class Script:
         self.notices: list[str] = []
         #: It continues from the files of an earlier run.
         self.resumes = False
+        #: Their names, in the order in which MrBayes meets them.
+        self.commands: list[str] = []
         self._texts: dict[Path, str] = {}
         self._folder = ""
         seed, swap_seed = (1 + secrets.randbelow(2**31 - 2) for _ in range(2))
@@ -54,6 +55,7 @@ class Script:
     def _add(self, name: Path, source: Path, text: str, depth: int) -> None:
         self._texts[name] = text
         for command in _commands(text):
+            self.commands.append(command.name)
             place = f"{source}:{command.line}"
             if abbreviates(command.name, "execute", least=3) and command.file_name():
                 self._execute(command.file_name(), place, depth)
@@ -78,13 +80,6 @@ class Script:
                 self.notices.append(f"{place} turns BEAGLE off. It stays on for this run.")
             if abbreviates(option, "dir"):
                 self._folder = value.replace("\\", "/").rstrip("/") + "/"
-        elif abbreviates(command, "lset", least=2) and abbreviates(option, "rates"):
-            for rates in _RATES_WITHOUT_BEAGLE:
-                if abbreviates(value, rates):
-                    raise InputError(
-                        f"{place}: MrBayes computes rates={rates} rightly only without BEAGLE."
-                        " Use rates=gamma, or run mb itself with `set usebeagle=no`."
-                    )
         elif abbreviates(option, "append", least=4) and abbreviates(value, "yes"):
             self.resumes = True
 
@@ -103,7 +98,12 @@ def _read(path: Path) -> str:
 
 
 def _commands(text: str) -> list[Command]:
-    return [command for command in read_commands(text) if command.is_for_mrbayes]
+    """MrBayes's own, and the matrices, which reset its model."""
+    return [
+        command
+        for command in read_commands(text)
+        if command.is_for_mrbayes or (command.name == "matrix" and command.block in _DATA_BLOCKS)
+    ]
 
 
 def _with_yes(text: str, options: tuple[str, ...]) -> str:

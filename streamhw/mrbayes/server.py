@@ -1,15 +1,17 @@
 """Answers the calls that MrBayes makes to the stand-in library."""
 
 from collections import Counter
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import closing, nullcontext, suppress
 from socket import socket
 from typing import Any
 
 from streamhw.mrbayes import wire
-from streamhw.mrbayes.beagle import DOUBLE, SINGLE, BeagleInstance
+from streamhw.mrbayes.beagle import DOUBLE, Beagle
 from streamhw.mrbayes.comparison import ComparedInstance, Comparison
+from streamhw.mrbayes.driver import DriverTimer
 from streamhw.mrbayes.instance import LIKELIHOODS, STATES, EngineInstance, Instance, Sizes
-from streamhw.mrbayes.wire import Answer
+from streamhw.mrbayes.wire import DECLINED, Answer
 from streamhw.phylo.engine import TreeEngine
 from streamhw.progress import log
 
@@ -23,12 +25,13 @@ class Server:
         self.notices: list[str] = []
         #: By function.
         self.calls: Counter[str] = Counter()
-        #: Those that the engine computed.
         self.likelihoods = 0
+        self._timer: DriverTimer | None = None
+        self._beagle = Beagle()
         self._options = options
         # The first is made now, so that a bad option is found before MrBayes writes anything.
         self._engines = {STATES[0]: TreeEngine(STATES[0], backend, **options)}
-        self._instances: list[tuple[Instance, bool]] = []
+        self._instances: list[Instance] = []
 
     @property
     def engines(self) -> list[TreeEngine]:
@@ -40,35 +43,46 @@ class Server:
             self.notices.append(text)
             log.warning("notice: %s", text)
 
-    def serve(self, connection: socket) -> None:
-        """Until MrBayes ends."""
-        with connection.makefile("rb") as stream, suppress(ConnectionError):
+    def time_driver(self) -> DriverTimer:
+        """From the next run on, which this slows."""
+        self._timer = DriverTimer(**self._options)
+        return self._timer
+
+    def serve(self, connection: socket, accepts: Callable[[int], bool]) -> None:
+        timing = self._timer.running() if self._timer else nullcontext()
+        stream = connection.makefile("rb")
+        with closing(self._beagle), stream, timing, suppress(ConnectionError):
             for function, arguments in wire.calls(stream):
                 self.calls[function] += 1
-                if answer := self._answer(function, arguments):
+                if function != "CreateInstance":
+                    answer = self._answer(function, *arguments)
+                elif self._timer:
+                    answer = self._timer.untimed(self._create, accepts, *arguments)
+                else:
+                    answer = self._create(accepts, *arguments)
+                if answer:
                     connection.sendall(answer.encoded())
 
-    def _answer(self, function: str, arguments: list[Any]) -> Answer | None:
-        if function == "CreateInstance":
-            *sizes, _, _, preferred, required = arguments
-            self._instances.append(self._create(Sizes(*sizes), preferred | required))
-            return Answer(len(self._instances) - 1, [self._instances[-1][1]])
-        instance, is_on_engine = self._instances[arguments[0]]
-        self.likelihoods += is_on_engine and function in LIKELIHOODS
-        return instance.call(function, *arguments[1:])
+    def _answer(self, function: str, instance: int, *arguments: Any) -> Answer | None:
+        self.likelihoods += function in LIKELIHOODS
+        if function == "FinalizeInstance":
+            (seconds,), arguments = arguments, ()
+            if self._timer:
+                self._timer.library_seconds = float(seconds[0])
+        return self._instances[instance].call(function, *arguments)
 
-    def _create(self, sizes: Sizes, flags: int) -> tuple[Instance, bool]:
-        if sizes.states not in STATES:
-            self.notice(
-                f"The engine has no design for {sizes.states} states, so the real BEAGLE computes"
-                " those divisions on the CPU."
-            )
-            return BeagleInstance(sizes, DOUBLE if flags & DOUBLE else SINGLE), False
+    def _create(self, accepts: Callable[[int], bool], flags: int, *counts: int) -> Answer:
+        sizes = Sizes(*counts)
+        if not accepts(sizes.states):
+            return Answer(DECLINED)
         if flags & DOUBLE:
             self.notice("Double precision was asked for. The engine computes in float32.")
         if sizes.states not in self._engines:
             self._engines[sizes.states] = TreeEngine(sizes.states, self.backend, **self._options)
         instance: Instance = EngineInstance(self._engines[sizes.states], sizes)
         if self.comparison:
-            instance = ComparedInstance(instance, sizes, self.comparison)
-        return instance, True
+            instance = ComparedInstance(instance, sizes, self._beagle, self.comparison)
+        if self._timer:
+            instance = self._timer.timed(instance, sizes)
+        self._instances.append(instance)
+        return Answer(len(self._instances) - 1)

@@ -1,22 +1,21 @@
 """Stock MrBayes's time for a script, and how much of it the engine would take over."""
 
 import json
-import subprocess
 import tempfile
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from socket import socket
 
-from streamhw.errors import ToolError
-from streamhw.mrbayes import libraries
-from streamhw.mrbayes.instance import STATES
-from streamhw.mrbayes.process import running
+from streamhw.mrbayes import libraries, wire
+from streamhw.mrbayes.hosting import host
 from streamhw.mrbayes.script import Script
 
 
 @dataclass(frozen=True)
 class Stock:
-    """Processor time of `mb` with the real BEAGLE on one core."""
+    """Processor time of `mb` on one core, with the real BEAGLE in the engine's place."""
 
     seconds: float
     #: From the first likelihood to the last: without reading the data, or the summaries.
@@ -39,16 +38,18 @@ def measure(script: Script, earlier: Path | None = None) -> Stock:
         out.mkdir()
         for path in earlier.iterdir() if earlier else ():
             (out / path.name).symlink_to(path.absolute())
-        variables = {
-            "STREAMHW_TIMES": str(times),
-            "STREAMHW_STATES": str(sum(1 << states for states in STATES)),
-        }
-        streams: dict[str, Any] = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.DEVNULL)
-        unasked = ("autoclose", "nowarnings")
-        with running(
-            script, libraries.stopwatch(), variables, out=out, turned_on=unasked, **streams
-        ) as process:
-            status = process.wait()
-        if status:
-            raise ToolError(f"stock MrBayes ended with status {status}")
+        host(script, libraries.stopwatch(), _Gate(), None, out, {"STREAMHW_TIMES": str(times)})
         return Stock(**json.loads(times.read_text()))
+
+
+class _Gate:
+    """Tells the stopwatch which instances to make."""
+
+    def serve(self, connection: socket, accepts: Callable[[int], bool]) -> None:
+        with connection.makefile("rb") as stream, suppress(ConnectionError):
+            for _, (states,) in wire.calls(stream):
+                status = wire.SUCCESS if accepts(states) else wire.DECLINED
+                connection.sendall(wire.Answer(status).encoded())
+
+    def notice(self, text: str) -> None:
+        """The run on the engine gives the same ones."""

@@ -77,14 +77,15 @@ def _forecast_data(forecast: Forecast) -> dict[str, Any]:
     return {
         "seconds": forecast.seconds,
         "engine_seconds": forecast.engine_seconds,
+        "driver_seconds": forecast.driver_seconds,
         "host_seconds": stock.host_seconds,
         "stock_seconds": stock.seconds,
         "stock_likelihood_seconds": stock.likelihood_seconds,
         "speedup": stock.seconds / forecast.seconds,
-        "likelihood_speedup": stock.likelihood_seconds / forecast.engine_seconds,
+        "likelihood_speedup": stock.likelihood_seconds / forecast.likelihood_seconds,
         "amdahl_limit": forecast.amdahl_limit,
         "engines": [{"states": n, **asdict(each)} for n, each in forecast.projections.items()],
-        "source": "stock and host seconds are measured; the engine's are modelled",
+        "source": "stock, host and driver seconds are measured; the engine's are modelled",
     }
 
 
@@ -116,7 +117,9 @@ def _forecast_lines(forecast: Forecast) -> list[str]:
         [
             ["", "stock MrBayes", "on the board", "speedup"],
             ["", "(measured)", "(projected)", ""],
-            row("likelihoods", stock.likelihood_seconds, forecast.engine_seconds),
+            row("likelihoods", stock.likelihood_seconds, forecast.likelihood_seconds),
+            ["  the engine (modelled)", "", scaled(forecast.engine_seconds, "s"), ""],
+            ["  our driver (measured)", "", scaled(forecast.driver_seconds, "s"), ""],
             row("left on the host", stock.host_seconds, stock.host_seconds),
             row("whole run", stock.seconds, forecast.seconds),
         ]

@@ -11,7 +11,8 @@ _CALL, _PAIR = struct.Struct("=Q32s"), struct.Struct("=ii")
 _ALIGNMENT = 8
 _ARRAYS = {ord("i"): np.int32, ord("d"): np.float64}
 
-SUCCESS, NOT_FINITE = 0, -8
+#: BEAGLE's codes for success, for having no implementation, and for a floating-point error.
+SUCCESS, DECLINED, NOT_FINITE = 0, -7, -8
 
 
 class Answer(NamedTuple):

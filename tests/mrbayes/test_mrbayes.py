@@ -1,10 +1,19 @@
+import io
+import signal
+import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import streamhw
+from streamhw.chains import image
+from streamhw.chains.native import NativeBoard
+from streamhw.mrbayes import driver
+from streamhw.mrbayes.analysis import analyse
 from streamhw.mrbayes.instance import EngineInstance
+from streamhw.mrbayes.script import Script
+from streamhw.mrbayes.server import Server
 
 SEEDS = "set seed=3 swapseed=3"
 QUICK = ["--backend", "cpu", "--no-projection", "--json"]
@@ -43,9 +52,58 @@ def test_the_rtl_runs_mrbayes_and_the_run_is_projected_and_recorded(command, dat
     ).json
     assert found["check"]["mismatches"] == 0
     assert found["cycles"] > found["calls"] * 30
-    assert found["projection"]["speedup"] < found["projection"]["amdahl_limit"]
+    projection = found["projection"]
+    terms = [projection[f"{term}_seconds"] for term in ("host", "driver", "engine")]
+    assert min(terms) > 0
+    assert projection["speedup"] == pytest.approx(projection["stock_seconds"] / sum(terms))
+    assert projection["likelihood_speedup"] == pytest.approx(
+        projection["stock_likelihood_seconds"] / sum(terms[1:])
+    )
     assert any("float32" in notice for notice in found["notices"])
     assert len(streamhw.Trace("t")) == found["calls"]
+
+
+def test_the_drivers_time_has_the_command_lists_and_not_the_back_end(data, monkeypatch):
+    clock = [0]
+
+    def costing(seconds, function):
+        def slowed(*arguments):
+            clock[0] += seconds
+            return function(*arguments)
+
+        return slowed
+
+    monkeypatch.setattr(driver, "thread_time", lambda: clock[0])
+    monkeypatch.setattr(NativeBoard, "run", costing(1e6, NativeBoard.run))
+    monkeypatch.setattr(image, "held_values", costing(1, image.held_values))
+    server = Server("cpu", compares=False)
+    timer = server.time_driver()
+    analyse(Script(data, "mcmc ngen=5 nchains=1 nruns=1"), server, io.StringIO())
+    assert timer.library_seconds > 0
+    assert timer.seconds - timer.library_seconds == pytest.approx(server.engines[0].usage.calls)
+
+
+@pytest.mark.parametrize(("word", "name"), [(".nex", "MrBayes"), ("mrbayes.beagle", "BEAGLE")])
+def test_a_crash_of_mrbayes_or_beagle_is_reported(command, data, monkeypatch, word, name):
+    started, likelihood = [], EngineInstance._likelihood
+
+    class Noted(subprocess.Popen):
+        def __init__(self, *arguments, **options):
+            super().__init__(*arguments, **options)
+            started.append(self)
+
+    def crash(*arguments):
+        for process in started:
+            if word in " ".join(map(str, process.args)):
+                process.send_signal(signal.SIGSEGV)
+        return likelihood(*arguments)
+
+    monkeypatch.setattr(subprocess, "Popen", Noted)
+    monkeypatch.setattr(EngineInstance, "_likelihood", crash)
+    finished = command("mrbayes", data, "--commands", "mcmc ngen=100", "--check", *QUICK)
+    assert finished.status == 2
+    assert name in finished.err.splitlines()[-1]
+    assert "Segmentation fault" in finished.err
 
 
 def test_proteins_run_on_the_20_state_engine(command):
@@ -55,23 +113,10 @@ def test_proteins_run_on_the_20_state_engine(command):
     assert (found["calls"] > 0, found["check"]["mismatches"]) == (True, 0)
 
 
-def test_what_has_no_design_is_computed_on_the_cpu_with_a_notice(command, data):
-    found = command("mrbayes", data, "--commands", "lset covarion=yes; mcmc ngen=10", *QUICK).json
-    assert found["calls"] == 0
-    assert any("CPU" in notice for notice in found["notices"])
-
-
-@pytest.mark.parametrize(
-    ("commands", "message"),
-    [
-        ("lset rates=adgamma; mcmc ngen=10", "only without BEAGLE"),
-        ("nonsense", "stopped at an error"),
-    ],
-)
-def test_what_cannot_run_is_refused(command, data, commands, message):
-    finished = command("mrbayes", data, "--commands", commands, *QUICK)
+def test_an_error_in_the_script_is_an_error_of_the_command(command, data):
+    finished = command("mrbayes", data, "--commands", "nonsense", *QUICK)
     assert finished.status == 2
-    assert message in finished.err
+    assert "stopped at an error" in finished.err
 
 
 def test_mrbayes_ends_when_the_simulator_dies(command, data, monkeypatch):

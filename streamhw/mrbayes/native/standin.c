@@ -1,5 +1,5 @@
-/* Stands in for libhmsbeagle.so.1. It computes nothing: each call goes to streamhw, with BEAGLE's
- * arguments in BEAGLE's order, less those that receive results. */
+/* Stands in for libhmsbeagle.so.1. It computes nothing: each call goes to streamhw. Those on an
+ * instance have BEAGLE's arguments in BEAGLE's order, less those that receive results. */
 #include <stdlib.h>
 
 #include "interface.h"
@@ -34,21 +34,22 @@ BenchmarkList *beagleGetBenchmarkedResourceList(void) { return only_resource(); 
 int beagleCreateInstance(int tips, int partials, int compact, int states, int patterns, int eigens,
                          int matrices, int categories, int scales, int *resources, int count,
                          long preferred, long required, InstanceDetails *details) {
-    tell("CreateInstance", "nnnnnnnnn0nnn", tips, partials, compact, states, patterns, eigens,
-         matrices, categories, scales, 0, (int)preferred, (int)required);
-    double is_on_engine;
-    int instance = answer(&is_on_engine, 1);
+    tell("CreateInstance", "nnnnnnnnnn", (int)(preferred | required), tips, partials, compact,
+         states, patterns, eigens, matrices, categories, scales);
+    int instance = answer(NULL, 0);
+    /* MrBayes then computes the division with its own code. */
+    if (instance < 0) return instance;
     instances = instance + 1;
     sizes = realloc(sizes, instances * sizeof *sizes);
     if (!sizes) stop("out of memory", "");
     sizes[instance] = (struct Sizes){states, patterns, categories};
-    *details = is_on_engine ? (InstanceDetails){0, NAME, DESCRIPTION, "", FLAGS}
-                            : (InstanceDetails){0, "CPU", "the real BEAGLE", "", FRAMEWORK_CPU};
+    *details = (InstanceDetails){0, NAME, DESCRIPTION, "", FLAGS};
     return instance;
 }
 
 int beagleFinalizeInstance(int instance) {
-    tell("FinalizeInstance", "n", instance);
+    double seconds = wire_seconds;
+    tell("FinalizeInstance", "nd", instance, 1, &seconds);
     return answer(NULL, 0);
 }
 

@@ -1,13 +1,12 @@
 /* Stands between MrBayes and the real BEAGLE, and times the calls that the tree engine takes over.
  *
- * BEAGLE is held to one thread. An instance is timed if $STREAMHW_STATES has a bit for its number
- * of states. At exit the times go to $STREAMHW_TIMES, for stock.py.
+ * BEAGLE is held to one thread, and gets the divisions that streamhw says the engine would take.
+ * At exit the times go to $STREAMHW_TIMES, for stock.py.
  */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <signal.h>
-#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
@@ -15,10 +14,10 @@
 #include <unistd.h>
 
 #include "interface.h"
+#include "wire.h"
 
 static double reading_seconds, partials_seconds, other_seconds, first_call, last_call;
 static long readings, likelihoods, joins;
-static bool *is_timed;
 
 /* Processor time, less what reading the clock has cost. Other programs' load does not add to it. */
 static double now(void) {
@@ -48,7 +47,6 @@ __attribute__((destructor)) static void report(void) {
 #define RETURN_TIMED(seconds, function, ...)            \
     static __typeof__(function) *real;                  \
     if (!real) real = dlsym(RTLD_NEXT, #function);      \
-    if (!is_timed[instance]) return real(__VA_ARGS__);  \
     double started = now();                             \
     int status = real(__VA_ARGS__);                     \
     last_call = now();                                  \
@@ -63,20 +61,23 @@ int beagleCreateInstance(int tips, int partials, int compact, int states, int pa
                          int matrices, int categories, int scales, int *resources, int count,
                          long preferred, long required, InstanceDetails *details) {
     __typeof__(beagleCreateInstance) *real = dlsym(RTLD_NEXT, "beagleCreateInstance");
-    int processor = 0;
+    tell("CreateInstance", "n", states);
+    int status = answer(NULL, 0), processor = 0;
+    if (status < 0) return status;
     preferred = (preferred & ~THREADING_CPP) | THREADING_NONE;
-    int instance = real(tips, partials, compact, states, patterns, eigens, matrices, categories,
-                        scales, &processor, 1, preferred, required, details);
-    if (instance < 0) return instance;
-    is_timed = realloc(is_timed, (instance + 1) * sizeof *is_timed);
-    if (!is_timed) abort();
-    is_timed[instance] = states < 32 && atol(getenv("STREAMHW_STATES")) >> states & 1;
-    return instance;
+    return real(tips, partials, compact, states, patterns, eigens, matrices, categories, scales,
+                &processor, 1, preferred, required, details);
+}
+
+int beagleUpdateTransitionMatrices(int instance, int eigen, const int *matrices, const int *first,
+                                   const int *second, const double *lengths, int count) {
+    RETURN_TIMED(other_seconds, beagleUpdateTransitionMatrices, instance, eigen, matrices, first,
+                 second, lengths, count);
 }
 
 int beagleUpdatePartials(int instance, const int *operations, int count, int scale) {
     if (!joins) first_call = now(), other_seconds = 0;
-    joins += is_timed[instance] * count;
+    joins += count;
     RETURN_TIMED(partials_seconds, beagleUpdatePartials, instance, operations, count, scale);
 }
 
@@ -95,7 +96,7 @@ int beagleRemoveScaleFactors(int instance, const int *scales, int count, int tot
 int beagleCalculateRootLogLikelihoods(int instance, const int *roots, const int *weights,
                                       const int *frequencies, const int *scales, int count,
                                       double *total) {
-    likelihoods += is_timed[instance];
+    likelihoods++;
     RETURN_TIMED(other_seconds, beagleCalculateRootLogLikelihoods, instance, roots, weights,
                  frequencies, scales, count, total);
 }
@@ -105,7 +106,7 @@ int beagleCalculateEdgeLogLikelihoods(int instance, const int *parents, const in
                                       const int *weights, const int *frequencies,
                                       const int *scales, int count, double *total,
                                       double *first_total, double *second_total) {
-    likelihoods += is_timed[instance];
+    likelihoods++;
     RETURN_TIMED(other_seconds, beagleCalculateEdgeLogLikelihoods, instance, parents, children,
                  matrices, first, second, weights, frequencies, scales, count, total, first_total,
                  second_total);

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <time.h>
 
 #include "interface.h"
 
@@ -25,6 +26,14 @@ static struct {
     char *bytes;
     size_t used, capacity;
 } queue;
+
+double wire_seconds;
+
+static double processor_seconds(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+    return time.tv_sec + 1e-9 * time.tv_nsec;
+}
 
 void stop(const char *problem, const char *detail) {
     fprintf(stderr, "\n   Error in streamhw's BEAGLE library: %s%s\n", problem, detail);
@@ -68,6 +77,7 @@ static void append(const void *data, size_t bytes) {
 }
 
 int tell(const char *function, const char *kinds, ...) {
+    double started = processor_seconds();
     if (queue.used > QUEUE_LIMIT) send_queue();
     CallHeader call = {0};
     snprintf(call.function, NAME_BYTES, "%s", function);
@@ -84,10 +94,12 @@ int tell(const char *function, const char *kinds, ...) {
     va_end(arguments);
     call.bytes = queue.used - start - sizeof call;
     memcpy(queue.bytes + start, &call, sizeof call);
+    wire_seconds += processor_seconds() - started;
     return SUCCESS;
 }
 
 int answer(double *values, int count) {
+    double started = processor_seconds();
     send_queue();
     struct {
         int32_t status, count;
@@ -95,5 +107,6 @@ int answer(double *values, int count) {
     receive(&header, sizeof header);
     if (header.count != count) stop("an answer has the wrong length", "");
     receive(values, count * sizeof(double));
+    wire_seconds += processor_seconds() - started;
     return header.status;
 }

@@ -1,6 +1,9 @@
 /* Calls on their way to streamhw, which reads them in wire.py. */
 #pragma once
 
+/* The processor time that tell and answer have taken so far. */
+extern double wire_seconds;
+
 /* Queues a call. Each letter of `kinds` describes one argument:
  *   n  an int
  *   i  a count, and then a pointer to that many ints

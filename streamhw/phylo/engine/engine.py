@@ -21,6 +21,8 @@ class TreeEngine:
     `keep` is which nodes stay in the board's memory between results: "all", "reused" or "none".
     """
 
+    chain_type = Chain
+
     def __init__(
         self, states: int = 4, backend: str = "simulation", keep: str = "all", **options: Any
     ) -> None:
@@ -30,7 +32,7 @@ class TreeEngine:
         self._kernels = kernels_for(states)
         given = {name: value for name, value in options.items() if value is not None}
         options = {"slots": SLOTS, **DEFAULTS, **given}
-        self.chain = Chain(self._kernels.links, backend=backend, packed=PACKED, **options)
+        self.chain = self.chain_type(self._kernels.links, backend=backend, packed=PACKED, **options)
         #: How often each kind of list has run.
         self.work: Counter[Traversal] = Counter()
         self._backend = backend
