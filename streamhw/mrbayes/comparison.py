@@ -68,13 +68,13 @@ class ComparedInstance:
         return found
 
     def _call(self, function: str, *arguments: Any) -> Answer | None:
-        given = function, self._number, *arguments
+        given = self._number, *arguments
         if function not in (*LIKELIHOODS, "GetSiteLogLikelihoods"):
-            self._beagle.tell(*given)
+            self._beagle.tell(function, *given)
             return None
         values = np.zeros(1 if function in LIKELIHOODS else len(self._weights))
         derivatives = (None, None) if "Edge" in function else ()
-        return Answer(*self._beagle.ask(*given, values, *derivatives, result=1 + len(arguments)))
+        return Answer(*self._beagle.ask(function, *given, values, *derivatives, result=len(given)))
 
     def _rescaling(self, operations: Ints) -> Ints:
         rows = operations.reshape(-1, OPERATION_FIELDS).copy()
