@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from os import PathLike
 
 from streamhw.devices.records import Shelf
+from streamhw.documents import require
 from streamhw.errors import InputError
 
 FAMILIES = ("ecp5", "ice40", "virtex4", "virtex5", "series7", "ultrascale")
@@ -55,8 +56,7 @@ class Board:
 
 def _require_positive(record: object, *names: str) -> None:
     for name in names:
-        if not getattr(record, name) > 0:
-            raise InputError(f"{name} must be above 0")
+        require(name, getattr(record, name), getattr(record, name) > 0, "above 0")
 
 
 _DEVICES = Shelf(Device, "parts")

@@ -3,12 +3,12 @@
 import difflib
 import math
 import os
-import tomllib
-from collections.abc import Iterable
+import re
 from dataclasses import MISSING, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
+from streamhw.documents import parse_toml, require, require_version, suggestion
 from streamhw.errors import InputError
 from streamhw.text import read_text
 
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 VERSION = 1
 _SIZE_LIMIT = 1 << 20
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 Record = TypeVar("Record", bound="DataclassInstance")
 
@@ -39,8 +40,8 @@ class Shelf(Generic[Record]):
         is_ours = path.parent == self._folder
         text = path.read_text("utf-8") if is_ours else read_text(path, _SIZE_LIMIT)
         try:
-            return self._parse(tomllib.loads(text), path)
-        except (tomllib.TOMLDecodeError, InputError) as error:
+            return self._parse(parse_toml(text), path)
+        except InputError as error:
             raise InputError(f"{self._kind} file {path}: {error}") from error
 
     def _find(self, given: str) -> Path:
@@ -49,20 +50,29 @@ class Shelf(Generic[Record]):
             return self._folder / f"{name}.toml"
         if name.endswith(".toml") or os.sep in given:
             return Path(given)
+        near = difflib.get_close_matches(name, self.names(), n=1)
+        hint = f" Did you mean {near[0]}?" if near else ""
         raise InputError(
-            f"unknown {self._kind} {given!r}.{_suggestion(name, self.names())}"
+            f"unknown {self._kind} {given!r}.{hint}"
             f" Use one of {', '.join(self.names())}, or the path of your own .toml file."
         )
 
     def _parse(self, table: dict[str, Any], path: Path) -> Record:
-        if table.pop("version", None) != VERSION:
-            raise InputError(f"it must say version = {VERSION}")
+        version = table.pop("version", None)
+        if version is not None:
+            require_version(version, VERSION)
         table.setdefault("name", path.stem)
         known = {field.name: field for field in fields(self._record)}
         for name, value in table.items():
-            if name not in known:
-                raise InputError(f"unknown field {name!r}.{_suggestion(name.lower(), known)}")
-            _check_value(name, value, known[name].type)
+            if name in known:
+                _check_value(name, value, known[name].type)
+            elif isinstance(value, dict):
+                raise InputError(f"it has the table [{name}], but its fields must stand under none")
+            else:
+                hint = suggestion(name, ["version", *known])
+                raise InputError(f"{name!r} is not a field of a {self._kind}. {hint}")
+        if version is None:
+            raise InputError(f"it has no version: add the line version = {VERSION}")
         required = [name for name, field in known.items() if field.default is MISSING]
         if missing := [name for name in required if name not in table]:
             raise InputError(f"it lacks {', '.join(missing)}")
@@ -73,16 +83,12 @@ class Shelf(Generic[Record]):
 
 def _check_value(name: str, value: object, expected: object) -> None:
     if expected is str:
-        if not (isinstance(value, str) and value.isprintable()):
-            raise InputError(f"{name} must be one line of text in quotes, not {value!r}")
+        is_line = isinstance(value, str) and not _CONTROL.search(value)
+        require(name, value, is_line, "one line of text in quotes")
         return
     whole = expected is int
     is_number = isinstance(value, int if whole else int | float) and not isinstance(value, bool)
-    if not (is_number and isinstance(value, int | float) and 0 <= value < math.inf):
-        wanted = "a whole number" if whole else "a number"
-        raise InputError(f"{name} must be {wanted}, 0 or more, not {value!r}")
-
-
-def _suggestion(word: str, known: Iterable[str]) -> str:
-    near = difflib.get_close_matches(word, list(known), n=1)
-    return f" Did you mean {near[0]}?" if near else ""
+    fits = is_number and isinstance(value, int | float) and 0 <= value < math.inf
+    wanted = "a whole number" if whole else "a number"
+    slip = {str: ", without quotes or a unit", float: ", without a decimal point" * whole}
+    require(name, value, fits, f"{wanted}, 0 or more{slip.get(type(value), '')}")

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from streamhw.errors import InputError
 from streamhw.phylo.alphabets import DNA, PROTEIN, Alphabet, StateSets, resemblance
-from streamhw.phylo.nexus.exclusions import included
+from streamhw.phylo.nexus.exclusions import Mask, included
 from streamhw.phylo.nexus.matrix import Rows, read_matrix
 from streamhw.phylo.nexus.syntax import Command, abbreviates, is_nexus, read_commands
 from streamhw.phylo.phylip import is_phylip, read_phylip
@@ -47,7 +47,9 @@ def read_alignment(path: Path, expected: Alphabet | None = None) -> Alignment:
         if expected not in (None, alphabet):
             raise InputError(_wrong_kind(alphabet, declared=declared is not None))
         alignment = _encode(rows, alphabet)
-        return _without_excluded(alignment, commands, path) if commands else alignment
+        if commands is None:
+            return alignment
+        return _subset(alignment, *included(commands, rows, alphabet), path)
     except UnicodeEncodeError as error:
         found = error.object[error.start]
         raise InputError(
@@ -73,8 +75,7 @@ def _with_executed(text: str, paths: tuple[Path, ...]) -> list[Command]:
     return commands
 
 
-def _without_excluded(whole: Alignment, commands: list[Command], path: Path) -> Alignment:
-    taxa, sites = included(commands, whole.names, whole.states)
+def _subset(whole: Alignment, taxa: Mask, sites: Mask, path: Path) -> Alignment:
     if taxa.all() and sites.all():
         return whole
     log.warning(

@@ -13,6 +13,8 @@ from streamhw.phylo.nexus.syntax import unquoted
 _SHOWN = 5
 #: MrBayes holds a name in 100 bytes.
 _LONGEST = 99
+#: `sumt` takes these for commands wherever they stand in a file of trees.
+_KEYWORDS = ("begin", "end", "endblock", "tree", "translate")
 
 
 def _underscored(name: str) -> str:
@@ -60,15 +62,13 @@ def portable_names(names: Sequence[str]) -> list[str]:
     plain = []
     for name in names:
         spelt = re.sub(r"[^\0-\x7f]", lambda found: f"_u{ord(found[0]):04x}", _underscored(name))
-        plain.append(re.sub(r"^((?:[\d.]+(?:[eE]-?[\d.]+|[eE]-(?=-))?)?)-", r"\1_", spelt))
+        plain.append(re.sub(r"^((?:[\d.]+(?:[eE]-?[\d.]+|[eE]-(?=-))?)?)-", r"\1_", spelt) or "_")
     spellings, originals = Counter(map(str.lower, plain)), Counter(map(str.lower, names))
-    return [
-        spelt
-        if len(spelt) <= _LONGEST
-        and (originals if spelt == name else spellings)[spelt.lower()] == 1
-        else f"{spelt[: _LONGEST - 9]}_{zlib.crc32(name.encode()):08x}"
-        for name, spelt in zip(names, plain, strict=True)
-    ]
+    for index, (name, spelt) in enumerate(zip(names, plain, strict=True)):
+        is_shared = (originals if spelt == name else spellings)[spelt.lower()] > 1
+        if is_shared or len(spelt) > _LONGEST or spelt.lower() in _KEYWORDS:
+            plain[index] = f"{spelt[: _LONGEST - 9]}_{zlib.crc32(name.encode()):08x}"
+    return plain
 
 
 def match_taxa(

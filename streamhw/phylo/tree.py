@@ -24,6 +24,7 @@ from streamhw.phylo.nexus.syntax import (
     name_key,
     read_commands,
     tokenize,
+    unquoted,
 )
 from streamhw.text import read_text
 
@@ -123,7 +124,8 @@ def _nexus_tree(commands: list[Command], taxa: Sequence[str]) -> Clade:
         tip.name = translation.get(tip.name, tip.name)
     taxa = taxon_names(commands) or taxa
     # A name comes before a number, as taxa may be called 1, 2 and 3 in any order.
-    meanings = {str(number): name for number, name in enumerate(taxa, start=1)}
+    first_words = {word for name in taxa for word in name.split()[:1]}
+    meanings = {str(n): name for n, name in enumerate(taxa, start=1) if str(n) not in first_words}
     spellings = Counter(map(name_key, taxa))
     meanings |= {name_key(name): name for name in taxa if spellings[name_key(name)] == 1}
     for tip in tips:
@@ -136,11 +138,15 @@ def _tokens(code: str, start: int, end: int) -> Iterator[Token]:
     for is_mark, group in groupby(tokenize(code, "(),:]", start, end), lambda t: bool(t.mark)):
         tokens = list(group)
         first, last = tokens[0], tokens[-1]
-        if is_mark or len(tokens) == 1 or code[first.start] in "'\"":
+        if is_mark or len(tokens) == 1 or _is_quoted(code[first.start : first.end]):
             yield from tokens
         else:
             text = code[first.start : last.end].replace("\n", "").replace(JOINER, "")
-            yield Token(text, first.start, last.end)
+            yield Token(unquoted(text), first.start, last.end)
+
+
+def _is_quoted(word: str) -> bool:
+    return unquoted(word) != word
 
 
 def _unexpected(text: str, index: int) -> InputError:
@@ -171,7 +177,7 @@ def _parse(text: str, code: str, start: int, end: int) -> Clade:
         kind = mark or ("length" if previous == ":" else "name")
         if (previous, kind) == (";", "("):
             raise InputError(_SEVERAL)
-        is_unclosed = code[index] in "'\"" and len(word) == after - index
+        is_unclosed = code[index] in "'\"" and not _is_quoted(code[index:after])
         if previous not in _FOLLOWS.get(kind, ()) or is_unclosed:
             raise _unexpected(text, index)
         if kind in ",)" and len(path) == 1:

@@ -1,15 +1,14 @@
 """What a user asks of a sweep, by keywords or in a TOML file."""
 
-import difflib
 import math
 import os
-import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from numbers import Real
 from pathlib import Path
 from typing import Any
 
+from streamhw.documents import parse_toml, require, require_version, suggestion
 from streamhw.errors import InputError
 from streamhw.estimate import Workload
 from streamhw.options import Options
@@ -66,14 +65,14 @@ class Request:
 def _read_config(path: Path) -> dict[str, Any]:
     text = read_text(path, _SIZE_LIMIT)
     try:
-        table = tomllib.loads(text)
-        settings = {name.lower().replace("-", "_"): value for name, value in table.items()}
-        if len(settings) < len(table):
-            raise InputError("it gives one setting twice, in different spellings")
-        version = settings.pop("version", _VERSION)
-        _require("version", version, version == _VERSION, str(_VERSION))
+        table = parse_toml(text)
+        settings = {_spelt(name): value for name, value in table.items()}
+        for name in table:
+            if len(same := [each for each in table if _spelt(each) == _spelt(name)]) > 1:
+                raise InputError(f"it gives one setting twice, as {' and '.join(same)}")
+        require_version(settings.pop("version", _VERSION), _VERSION)
         settings = _checked(settings)
-    except (tomllib.TOMLDecodeError, InputError) as error:
+    except InputError as error:
         raise InputError(f"sweep file {path}: {error}") from error
     for axis in {"device", "board"} & set(settings):
         settings[axis] = tuple(
@@ -85,15 +84,17 @@ def _read_config(path: Path) -> dict[str, Any]:
     return settings
 
 
+def _spelt(name: str) -> str:
+    return name.lower().replace("-", "_")
+
+
 def _checked(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {name: _setting(name, value) for name, value in settings.items()}
 
 
 def _setting(name: str, value: Any) -> Any:
     if name not in SETTINGS:
-        near = difflib.get_close_matches(name, SETTINGS, n=1)
-        hint = f"Did you mean {near[0]}?" if near else f"They are {', '.join(SETTINGS)}."
-        raise InputError(f"{name!r} is not a setting of a sweep. {hint}")
+        raise InputError(f"{name!r} is not a setting of a sweep. {suggestion(name, SETTINGS)}")
     if name in AXES and isinstance(value, Mapping):
         raise InputError(f"{name} must be a value, a list or a range, not a table")
     match name:
@@ -110,19 +111,19 @@ def _setting(name: str, value: Any) -> Any:
         case "workers":
             return _whole(name, value, 1, _MOST_WORKERS)
         case "objective":
-            _require(name, value, str(value).lower() in OBJECTIVES, " or ".join(OBJECTIVES))
+            require(name, value, str(value).lower() in OBJECTIVES, " or ".join(OBJECTIVES))
             return value.lower()
         case "scheduler":
-            _require(name, value, isinstance(value, str) and value != "", "an address")
+            require(name, value, isinstance(value, str) and value != "", "an address")
         case "inputs":
-            _require(name, value, isinstance(value, str | os.PathLike | Mapping), "an .npz file")
+            require(name, value, isinstance(value, str | os.PathLike | Mapping), "an .npz file")
             return value if isinstance(value, Mapping) else Path(value)
         case "timeout":
-            _require(name, value, _is_number(value) and value > 0, "a number above 0")
+            require(name, value, _is_number(value) and value > 0, "a number above 0")
         case _ if name in _LIMITS:
-            _require(name, value, _is_number(value) and value >= 0, "a number, 0 or more")
+            require(name, value, _is_number(value) and value >= 0, "a number, 0 or more")
         case _ if name in _SWITCHES:
-            _require(name, value, isinstance(value, bool), "true or false")
+            require(name, value, isinstance(value, bool), "true or false")
         case _:
             return getattr(Options(**{name: value}), name)
     return value
@@ -135,10 +136,5 @@ def _is_number(value: Any) -> bool:
 
 def _whole(name: str, value: Any, least: int, most: float) -> int:
     is_whole = _is_number(value) and value == int(value) and least <= value <= most
-    _require(name, value, is_whole, f"a whole number from {least}{f' to {most:,}' * (most < 1e9)}")
+    require(name, value, is_whole, f"a whole number from {least}{f' to {most:,}' * (most < 1e9)}")
     return int(value)
-
-
-def _require(name: str, value: Any, holds: bool, wanted: str) -> None:
-    if not holds:
-        raise InputError(f"{name} is {value!r}, but must be {wanted}")

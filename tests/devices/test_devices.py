@@ -56,6 +56,11 @@ def test_a_users_file_is_named_after_itself(tmp_path, saved):
     assert (device.name, device.lut, device.default_mhz) == ("mine", 1000, 125)
 
 
+def test_a_name_may_hold_a_no_break_space(tmp_path):
+    (tmp_path / "mine.toml").write_text(MINE + 'name = "my\xa0part"', encoding="utf-8")
+    assert load_device(tmp_path / "mine.toml").name == "my\xa0part"
+
+
 def test_a_devices_board_file_is_found_beside_it(tmp_path):
     (tmp_path / "mine.toml").write_text(MINE + 'board = "card.toml"')
     (tmp_path / "card.toml").write_text(
@@ -67,15 +72,23 @@ def test_a_devices_board_file_is_found_beside_it(tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("version = 1", "version = 2", "version = 1"),
+        ("version = 1", "version = 2", "version is 2, but must be 1"),
+        ("version = 1", 'version = "1"', "the text '1', but must be the number 1, without quotes"),
+        ("version = 1", "", "no version: add the line version = 1"),
+        ("version = 1", "Version = 1", "'Version' is not a field.*Did you mean version"),
+        ("version = 1", "[device]\nversion = 1", r"the table \[device\]"),
+        ("dsp = 0", "dsp = 0\nchecked = 2024-05-01", "the date 2024-05-01, but must be.*quotes"),
+        ("dsp = 0", "dsp =\xa00", "line 5.*NO-BREAK SPACE"),
+        ("dsp = 0", 'dsp = 0\npart = "a\\nb"', "part is.*must be one line"),
+        ("dsp = 0", "dsp = 2.0", "dsp is 2.0, but must be.*without a decimal point"),
         ("lut = 1000", "", "lacks lut"),
         ("lut = 1000", "LUTs = 1000", "Did you mean lut"),
-        ("lut = 1000", "lut = 0", "lut must be above 0"),
-        ("lut = 1000", 'lut = "many"', "lut must be a whole number"),
-        ("lut = 1000", "lut = 1,000", "line 3"),
-        ("dsp = 0", "dsp = -1", "dsp must be a whole number, 0 or more"),
-        ("dsp = 0", "dsp = true", "dsp must be a whole number"),
-        ("125", "nan", "default_mhz must be a number"),
+        ("lut = 1000", "lut = 0", "lut is 0, but must be above 0"),
+        ("lut = 1000", 'lut = "many"', "lut is the text 'many', but must be a whole number"),
+        ("lut = 1000", "lut = 1,000", "line 3.*'lut = 1,000'"),
+        ("dsp = 0", "dsp = -1", "dsp is -1, but must be a whole number, 0 or more"),
+        ("dsp = 0", "dsp = true", "dsp is true, but must be a whole number"),
+        ("125", "nan", "default_mhz is nan, but must be a number"),
         ("series7", "stratix", "use one of ecp5"),
     ],
 )

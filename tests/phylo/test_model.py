@@ -1,8 +1,18 @@
+import re
+import shutil
+import subprocess
+
 import numpy as np
 import pytest
 
+from streamhw.designs.plf import plf
 from streamhw.errors import InputError
-from streamhw.phylo.model import parse_model
+from streamhw.phylo import TreeEngine, load_problem, log_likelihood
+from streamhw.phylo.alphabets import DNA
+from streamhw.phylo.model import model_alphabet, parse_model
+from streamhw.phylo.simulation import random_tree
+from streamhw.phylo.whole_tree import WholeTree
+from streamhw.phylo.writing import newick_of
 
 # Five A, two C, one G and two T
 STATES = np.array([[1, 1, 1, 1, 1], [2, 2, 4, 8, 8]], np.uint8)
@@ -65,3 +75,37 @@ def test_equal_frequencies_stay_equal_with_a_warning(caplog):
 def test_a_bad_model_says_what_to_write(text, message):
     with pytest.raises(InputError, match=message):
         parse_model(text, STATES)
+
+
+@pytest.mark.skipif(not shutil.which("iqtree2"), reason="IQ-TREE is not installed")
+@pytest.mark.parametrize(
+    ("letters", "text"),
+    [
+        ("ACG", "HKY{3}+F"),
+        ("AACCRYN-", "GTR{1,4,2,1,5}+I{0.2}+G4{0.5}"),
+        ("AAAAAAGGGGGGGGN", "F81+G4{1}"),
+        ("ACG", "HKY{2}+F{0.3,0.3,0.4,0}+I{0.1}"),
+        pytest.param("ARNDCEGILKMFPSTV", "LG+F", marks=pytest.mark.long),
+        ("EFLLLLPPPPBZX-", "WAG+F+I{0.1}+G4{0.7}"),
+        pytest.param("EF", "JTT+F+G4{1}", marks=pytest.mark.long),
+    ],
+)
+def test_absent_states_give_iqtrees_value(tmp_path, letters, text):
+    random = np.random.default_rng(0)
+    sites = random.choice(list(letters), (12, 100))
+    sites[:, :20] = sites[0, :20]
+    (tmp_path / "a").write_text("".join(f">t{n + 1}\n{''.join(s)}\n" for n, s in enumerate(sites)))
+    (tmp_path / "t").write_text(newick_of(random_tree(12, 0.2, random), ""))
+    kind = "DNA" if model_alphabet(text) is DNA else "AA"
+    options = ["-s", "a", "-st", kind, "-te", "t", "-blfix", "-keep-ident", "-quiet", "-m", text]
+    subprocess.run(["iqtree2", *options], cwd=tmp_path, check=True)
+    right = re.search(r"Log-likelihood of the tree: (\S+)", (tmp_path / "a.iqtree").read_text())[1]
+    problem = load_problem(tmp_path / "a", tmp_path / "t", text)
+    assert WholeTree(problem).is_in_range()
+    found = log_likelihood(problem, TreeEngine(len(problem.model.alphabet), "cpu"))
+    assert found == pytest.approx(float(right), abs=5e-4)
+
+
+def test_an_alignment_of_one_state_is_certain(saved):
+    problem = load_problem(saved(">a\nAAA\n>b\nAAA\n"), saved("(a:1,b:1);"), "HKY{2}+G4{1}")
+    assert log_likelihood(problem, plf) == pytest.approx(0, abs=1e-6)

@@ -15,6 +15,7 @@ def nested(clade):
         "((a:1,b c:0.5):0.25,d:0);",
         "((a:1.,'b c':.5)95/100:2.5E-1,d:0)root:0.1",
         '[&R] ((a[&x={1,2}]:[&rate=1]1, "b c" : 0.5)\r\n[a [nested] note]:0.25,d:0);\r\n\r\n',
+        "((a:1,'b \nc':0.\n5):0.25,d:0);",
         "(((a:1,(b c:0.25):0.25):0.25,d:0):7);",
         "#NEXUS\nbegin trees; translate 1 a, 2 'b c', 3 d;\n"
         "tree one [&lnP=-1] = [&U] ((1:1,2:0.5):0.25,3:0);\nend;",

@@ -88,6 +88,8 @@ def test_flags_win_over_the_file_whose_paths_start_from_its_folder(tmp_path):
     [
         ("fcas = 4:64:4", "line 1"),
         ("version = 2", "version is 2, but must be 1"),
+        ('version = "1"', "the text '1', but must be the number 1, without quotes"),
+        ("max-watts = 1\nmax_watts = 2", "twice, as max-watts and max_watts"),
         ("[sweep]\nfcas = 4", "'sweep' is not a setting"),
         ("[fcas]\nfrom = 4", "not a table"),
         ("fcas = 4\nFCAS = 8", "twice"),

@@ -44,7 +44,7 @@ def test_a_bad_selection_is_refused_and_kept(command, trace, tmp_path, text):
     (tmp_path / "chosen").write_text(text)
     finished = command("replay", trace, "--sample", "--selection", "chosen")
     assert (finished.status, (tmp_path / "chosen").read_text()) == (2, text)
-    assert "not a selection" in finished.err
+    assert "cannot use" in finished.err
 
 
 def test_an_empty_trace_is_refused(command):

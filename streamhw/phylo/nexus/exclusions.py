@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamhw.errors import InputError
-from streamhw.phylo.alphabets import StateSets
+from streamhw.phylo.alphabets import DNA, Alphabet
+from streamhw.phylo.nexus.matrix import Rows
 from streamhw.phylo.nexus.syntax import Command, Token, abbreviates, name_key, tokenize
 
 Mask = NDArray[np.bool_]
@@ -21,9 +22,9 @@ _BLOCKS = ("", "mrbayes", "paup", "assumptions", "sets", "data", "characters")
 _RANGE = re.compile(r"([0-9]+|\.)(?:-([0-9]+|\.))?(?:\\([0-9]+))?")
 
 
-def included(commands: list[Command], names: Sequence[str], states: StateSets) -> tuple[Mask, Mask]:
+def included(commands: list[Command], rows: Rows, alphabet: Alphabet) -> tuple[Mask, Mask]:
     """The taxa and the sites that are left after the last command."""
-    exclusions = _Exclusions(commands, names, states)
+    exclusions = _Exclusions(commands, [name for name, _ in rows], _missambig(rows, alphabet))
     for command in commands:
         if command.block in _BLOCKS:
             for name, least in _COMMANDS.items():
@@ -38,6 +39,15 @@ def included(commands: list[Command], names: Sequence[str], states: StateSets) -
     if taxa.sum() < min(2, len(taxa)):
         raise InputError("it deletes so many taxa that fewer than two are left")
     return taxa, sites
+
+
+def _missambig(rows: Rows, alphabet: Alphabet) -> Mask:
+    """As MrBayes 3.2.7 finds them: in DNA, a gap or a `?` does not count."""
+    overlooked = str.maketrans("?-", "AA") if alphabet is DNA else {}
+    found = np.zeros(len(rows[0][1]), bool)
+    for _, sequence in rows:
+        found |= np.bitwise_count(alphabet.encode(sequence.translate(overlooked))) > 1
+    return found
 
 
 class _Axis:
@@ -102,9 +112,8 @@ class _Axis:
 
 
 class _Exclusions:
-    def __init__(self, commands: list[Command], names: Sequence[str], states: StateSets) -> None:
+    def __init__(self, commands: list[Command], names: Sequence[str], ambiguous: Mask) -> None:
         labels = [t.text for c in commands if c.name == "charlabels" for t in c.tokens()]
-        ambiguous = np.any(np.bitwise_count(states) > 1, axis=0)
         self.taxa = _Axis("taxon", names, len(names))
         self.sites = _Axis("site", labels[: len(ambiguous)], len(ambiguous), missambig=ambiguous)
         #: Eliminated, or of weight 0. No `include` brings these back.

@@ -15,6 +15,7 @@ Rows = list[tuple[str, str]]
 _BLOCKS = ("taxa", "data", "characters")
 _DATATYPES = {"dna": DNA, "rna": DNA, "nucleotide": DNA, "protein": PROTEIN}
 _STATE_SET = re.compile(r"\{[^{}()]*\}|\([^{}()]*\)")
+_REST_OF_SET = re.compile(r"[A-Za-z,\s]{0,200}[})]")
 _EQUATE = re.compile(rf"(\S)\s*=\s*({_STATE_SET.pattern}|\S)")
 #: The only values of these options under which a matrix holds plain letters.
 _PLAIN = {"tokens": "no", "items": "states", "statesformat": "statespresent"}
@@ -165,23 +166,25 @@ def _words(matrix: Command, has_labels: bool) -> Iterator[_Word]:
     for token in tokens:
         begins_line = previous_end is None or code.find("\n", previous_end, token.start) >= 0
         text, previous_end = token.text, token.end
-        is_name = has_labels and begins_line and not text.startswith(("{", "("))
-        is_name = is_name and (code[token.start] in "'\"" or not _ends_in_open_set(text))
-        if is_name and code.find(JOINER, token.start, token.end) >= 0:
+        while code[token.start] not in "'\"" and _ends_in_open_set(text):
+            rest = _REST_OF_SET.match(code, previous_end, matrix.end)
+            if not rest:
+                break
+            while previous_end < rest.end():
+                following = next(tokens)
+                text, previous_end = text + following.text, following.end
+        if has_labels and begins_line and code.find(JOINER, token.start, token.end) >= 0:
             # MrBayes lets a comment alone part a name from its sequence.
             after = next(tokenize(code, "", token.end, matrix.end), None)
             if after is None or "\n" in code[token.end : after.start]:
                 name, _, cells = code[token.start : token.end].partition(JOINER)
                 yield _Word(name, token.start, True)
                 text, begins_line = cells.replace(JOINER, ""), False
-        while not is_name and _ends_in_open_set(text) and (rest := next(tokens, None)):
-            text, previous_end = text + rest.text, rest.end
         yield _Word(text, token.start, begins_line)
 
 
 def _ends_in_open_set(text: str) -> bool:
-    start = max(text.rfind("{"), text.rfind("("))
-    return start >= 0 and re.fullmatch("[A-Za-z,]*", text[start + 1 :]) is not None
+    return max(text.rfind("{"), text.rfind("(")) > max(text.rfind("}"), text.rfind(")"))
 
 
 def _length(cells: str) -> int:

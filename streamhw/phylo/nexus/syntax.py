@@ -112,7 +112,7 @@ def read_commands(text: str) -> list[Command]:
             block = code[head.end() : end].strip().lower()
         elif name in ("end", "endblock"):
             block = ""
-        elif name:
+        elif name and (block or end < len(code)):  # what trails the last block is a remark
             commands.append(Command(block, name, head.end(), end, text, code))
     return commands
 

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamhw.documents import load_json, require
 from streamhw.errors import InputError
 from streamhw.files import write_own_files
-from streamhw.text import read_text
 from streamhw.traces.sampling.features import DIMENSIONS, FEATURES, Floats
 from streamhw.traces.sampling.intervals import DIVISIONS
 
@@ -43,27 +43,28 @@ class Selection:
 
     @staticmethod
     def load(path: Path) -> "Selection":
+        found = load_json(Selection, path, FORMAT, VERSION, _MOST_BYTES, least=-np.inf)
         try:
-            data = json.loads(read_text(path, _MOST_BYTES))
-            if data.pop("format") != FORMAT:
-                raise ValueError
-            if (version := data.pop("version")) != VERSION:
-                raise InputError(f"{path} has version {version}, and this streamhw reads {VERSION}")
-            data["representatives"] = [
-                Representative(*map(int, each)) for each in data["representatives"]
-            ]
-            found = Selection(**data)
-            centres = np.array(found.centres, np.float64)
-            clusters = {each.cluster for each in found.representatives[: len(centres)]}
-            is_known = found.division in DIVISIONS and found.features in FEATURES
-            if is_known and centres.shape[1:] == (DIMENSIONS,) and 0 < found.max_error < 1:
-                if clusters == set(range(len(centres))):
-                    return found
-            raise ValueError
-        except InputError:
-            raise
-        except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
-            raise InputError(f"{path} is not a selection that `replay --sample` wrote") from None
+            found._check()
+        except InputError as error:
+            raise InputError(f"cannot use {path}: {error}") from None
+        return found
+
+    def _check(self) -> None:
+        require("max_error", self.max_error, 0 < self.max_error < 1, "between 0 and 1")
+        require("division", self.division, self.division in DIVISIONS, " or ".join(DIVISIONS))
+        require("features", self.features, self.features in FEATURES, " or ".join(FEATURES))
+        count = len(self.centres)
+        require("centres", self.centres, count > 0, "a list of one centre or more")
+        for number, centre in enumerate(self.centres):
+            fits = len(centre) == DIMENSIONS
+            require(f"centres[{number}]", centre, fits, f"a list of {DIMENSIONS} numbers")
+        clusters = {each.cluster for each in self.representatives[:count]}
+        if missing := set(range(count)) - clusters:
+            raise InputError(
+                f"cluster {min(missing)} is not among the first {count} representatives,"
+                " which must be one for each centre"
+            )
 
 
 def nearest(vectors: Floats, centres: Floats) -> np.ndarray:
