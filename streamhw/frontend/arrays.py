@@ -109,14 +109,11 @@ class Array:
         result = self.through(*indexing.lenses_for(self.value, entries))
         if result.ndim == 0 and not any(entry is Ellipsis for entry in entries):
             return wrap(result.value)
-        basic = all(
-            entry.ndim == 0 and entry.dtype.kind != "b"
-            for entry in entries
-            if isinstance(entry, Value)
-        )
-        return result if basic else Array(result.value)
+        return result if _is_basic(entries) else Array(result.value)
 
     def __setitem__(self, key: Any, new: Operand) -> None:
+        if isinstance(new, list | tuple) or _is_basic(_entries(key)):
+            require_scalars_fit(new, self.dtype)
         self.store(new, *self.lenses_for(key))
 
     def lenses_for(self, key: Any) -> list[lenses.Lens]:
@@ -274,6 +271,20 @@ def _entries(key: Any) -> list[Any]:
         return value_of(entry)
 
     return [converted(entry) for entry in (key if isinstance(key, tuple) else (key,))]
+
+
+def _is_basic(entries: list[Any]) -> bool:
+    indices = (entry for entry in entries if isinstance(entry, Value))
+    return all(index.ndim == 0 and index.dtype.kind != "b" for index in indices)
+
+
+def require_scalars_fit(operand: Operand, dtype: values.DType) -> None:
+    """Where NumPy stores element by element, it checks scalars. It only casts arrays."""
+    if isinstance(operand, list | tuple):
+        for each in operand:
+            require_scalars_fit(each, dtype)
+    elif isinstance(operand, Array) and operand.scalar:
+        values.require_storable(operand.value, dtype)
 
 
 def holds_arrays(operand: Operand) -> bool:

@@ -186,9 +186,23 @@ def _zeroes_misfits(bfloat16: DType) -> bool:
 
 
 def _fits(number: Node, target: IntType) -> Node:
-    """Whether a float32 lies in the integer type's range."""
-    low, high = (wires.literal(float(end), FLOAT32) for end in (target.min, target.max + 1))
+    """Whether a float32 or float64 lies in the integer type's range."""
+    low, high = (wires.literal(float(end), number.type) for end in (target.min, target.max + 1))
     return wires.both(wires.apply("le", low, number), wires.apply("lt", number, high))
+
+
+def require_storable(scalar: Value, dtype: DType) -> None:
+    """NumPy stores a float scalar in a signed array through a Python integer, which must fit."""
+    if dtype.kind != "i" or scalar.known is not None or not is_float(scalar.dtype):
+        return
+    number = scalar.parts[0]
+    if number.type.width < FLOAT32.width:
+        number = wires.convert(number, FLOAT32)
+    fits = _fits(wires.apply("trunc", number), IntType(8 * dtype.itemsize, signed=True))
+    scalar.check_never(wires.apply("isnan", number), "cannot store a NaN in an integer", ValueError)
+    scalar.check_never(
+        wires.apply("not", fits), f"a float is out of bounds for {dtype}", OverflowError
+    )
 
 
 def _require_fit(value: Value, target: IntType, message: str) -> None:

@@ -11,12 +11,14 @@ import pytest
 import streamhw
 from streamhw import Stream
 from streamhw.cpu.agreement import agrees
+from streamhw.cpu.function.elementwise import operate
 from streamhw.cpu.native import Native
 from streamhw.design import Design
 from streamhw.graph.boundary import encode_arguments
 from streamhw.graph.interpret import interpret
 from streamhw.operators.models import exact
-from streamhw.verification.comparison import run_numpy
+from streamhw.scalars import scalar_type
+from streamhw.verification.comparison import outcome_of, run_numpy
 from streamhw.verification.results import ResultJudge
 from streamhw.verification.verdict import Verdict
 
@@ -48,13 +50,10 @@ def to_every_integer(dtype):
     return streamhw.kernel(x=Stream(dtype))(lambda x: tuple(x.astype(each) for each in INTEGERS))
 
 
-def judged(kernel, x):
+def judged(design, x):
     """The verdict on the interpreter, as if it were the hardware."""
-    design, verdict = Design(kernel), Verdict("", "", 0)
-    try:
-        outcome = interpret(design.reference, [x])
-    except IndexError as error:
-        outcome = error
+    verdict = Verdict("", "", 0)
+    outcome = outcome_of(lambda: interpret(design.reference, [x]), design.traced.errors)
     ResultJudge(design, verdict, "given", [x], is_typical=True).compare(outcome)
     return verdict
 
@@ -81,6 +80,14 @@ def test_the_hardware_gives_the_scalar_loops_result(dtype):
 def test_native_code_gives_the_interpreters_result(dtype):
     graph = Design(to_every_integer(dtype)).traced
     assert agrees(Native(graph), *encode_arguments(graph, [awkward(dtype)]))
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_the_array_evaluator_gives_the_scalar_loops_result(dtype):
+    x = awkward(dtype)
+    for integer in INTEGERS:
+        ours = operate(np, "convert", (scalar_type(dtype),), scalar_type(integer), x)
+        np.testing.assert_array_equal(ours, scalar_loop(x, integer), strict=True)
 
 
 def assigned(x):
@@ -123,6 +130,22 @@ def test_every_way_to_write_a_cast_wraps(function):
     np.testing.assert_array_equal(ours, *run_numpy(kernel, [x]), strict=True)
 
 
+@pytest.mark.parametrize("dtype", [np.int16, np.uint16])
+@pytest.mark.parametrize(
+    "statement", ["y[0] = s", "y[:] = s", "y[[0]] = s", "y.fill(s)", "y = np.array([s], y.dtype)"]
+)
+def test_storing_a_scalar_raises_where_numpy_does(statement, dtype):
+    @streamhw.kernel(x=Stream(np.float32))
+    def stored(x):
+        names = {"np": np, "s": x.max(), "y": np.zeros_like(x.max(), dtype, shape=2)}
+        exec(statement, names)
+        return names["y"]
+
+    design = Design(stored)
+    for value in 32767.5, 32768, -32768.5, -32769, np.inf, np.nan:
+        assert judged(design, np.float32([value])).passed
+
+
 USES = [
     lambda x: x.astype(np.uint32),
     lambda x: (x.astype(np.uint32) >> 3) * 5 + 1,
@@ -136,12 +159,12 @@ USES = [
 def test_verify_accepts_either_loop(function):
     kernel = streamhw.kernel(x=Stream(np.float64))(function)
     for x in awkward(np.float64), np.repeat(awkward(np.float64), 2)[::2]:
-        assert judged(kernel, x).passed
+        assert judged(Design(kernel), x).passed
 
 
 def test_verify_says_that_the_loops_differed():
     x = awkward(np.float32)
-    verdict = judged(streamhw.kernel(x=Stream(np.float32))(USES[0]), x)
+    verdict = judged(Design(streamhw.kernel(x=Stream(np.float32))(USES[0])), x)
     assert verdict.open_results == (x.astype(np.uint32) != scalar_loop(x, np.uint32)).sum()
     assert ("own loops" in str(verdict)) == (verdict.open_results > 0)
 
@@ -149,7 +172,7 @@ def test_verify_says_that_the_loops_differed():
 @pytest.mark.parametrize("value", [np.nan, 2.0**32 + 512])
 def test_verify_accepts_an_index_that_only_one_loop_puts_out_of_range(value):
     kernel = streamhw.kernel(x=Stream(np.float32))(lambda x: np.take([3, 5, 7], np.uint32(x)))
-    assert judged(kernel, np.full(64, value, np.float32)).passed
+    assert judged(Design(kernel), np.full(64, value, np.float32)).passed
 
 
 @pytest.mark.parametrize("dtype", INTEGERS)
@@ -162,4 +185,4 @@ def test_verify_catches_a_cast_that_is_wrong_only_out_of_range(dtype, monkeypatc
         return right(source, result, a) ^ ((x < result.min) | (x > result.max))
 
     monkeypatch.setattr(exact, "_truncate", wrong)
-    assert not judged(kernel, awkward(np.float32)).passed
+    assert not judged(Design(kernel), awkward(np.float32)).passed

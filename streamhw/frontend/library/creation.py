@@ -8,7 +8,15 @@ from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import DTypeLike
 
 from streamhw.frontend import layout, lengths, lenses, wires
-from streamhw.frontend.arrays import Array, Operand, as_array, require_never, value_of, wrap
+from streamhw.frontend.arrays import (
+    Array,
+    Operand,
+    as_array,
+    require_never,
+    require_scalars_fit,
+    value_of,
+    wrap,
+)
 from streamhw.frontend.domains import Domain
 from streamhw.frontend.recording import refuse
 from streamhw.frontend.registry import implements
@@ -119,6 +127,7 @@ def array(
     ndmin: int = 0,
 ) -> Any:
     if isinstance(object, list | tuple) and dtype is not None:
+        require_scalars_fit(object, np.dtype(dtype))
         object = [array(row, dtype) for row in object]
     value = value_of(object)
     dtype = value.dtype if dtype is None else np.dtype(dtype)
@@ -201,6 +210,7 @@ def vander(x: Operand, N: int, increasing: bool = False) -> Any:
 
 @implements(np.ndarray.fill)
 def fill(a: Array, value: Operand) -> None:
+    require_scalars_fit(value, a.dtype)
     a.store(value)
 
 
