@@ -36,7 +36,9 @@ class Library:
         """The module of this kind for `key`, which must hold all that `make` depends on."""
         if (kind, key) not in self._definitions:
             number = sum(other == kind for other, _ in self._definitions)
-            name = f"{self._prefix}_{kind}{f'_{number}' if number else ''}"
+            # As `k_final_fca` it would be the `fca` of a kernel `k_final` too.
+            word = kind.replace("_", "")
+            name = f"{self._prefix}_{word}{f'_{number}' if number else ''}"
             self._definitions[kind, key] = Definition(name, make(), keep, make)
         return self._definitions[kind, key]
 

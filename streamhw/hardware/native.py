@@ -15,14 +15,14 @@ from streamhw.hardware.library import Library
 from streamhw.hardware.top import wired
 from streamhw.hardware.wiring import Net
 from streamhw.operators.base import Operator
-from streamhw.schedule.binding import identifier
+from streamhw.schedule.binding import design_name
 from streamhw.schedule.plan import Plan
 
 
 def native_core(plan: Plan, ports: Mapping[str, Value]) -> Module:
     """Reads and drives `ports`, which are those of docs/hardware.md but for `clk` and `rst`."""
     m = Module()
-    top, _ = wired(plan, _InlineLibrary(identifier(plan.graph.name)))
+    top, _ = wired(plan, _InlineLibrary(design_name(plan.graph.name)))
     wires = {**ports, "rst": Const(0)}
     unused = {each.definition.name: each.definition.component for each in top.instances}
     placed = [

@@ -1,6 +1,8 @@
 """From a schedule to a datapath: names for units and wires, and registers for values that wait."""
 
+import hashlib
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -21,15 +23,43 @@ from streamhw.schedule.datapath import (
 )
 from streamhw.schedule.modulo import Schedule, Task
 
-_LONGEST_NAME = 48
+_LONGEST_NAME, _HASH_DIGITS = 48, 8
+_CYRILLIC = dict(
+    enumerate(
+        "a,b,v,g,d,e,zh,z,i,j,k,l,m,n,o,p,r,s,t,u,f,kh,ts,ch,sh,shch,,y,,e,yu,ya".split(","), 0x430
+    )
+)
 #: Fewer parameters than this are cheaper as registers and a multiplexer.
 _LEAST_CAROUSEL = 3
 
 
 def identifier(text: str) -> str:
-    """Users' names as parts of Verilog identifiers."""
-    plain = re.sub(r"[^A-Za-z0-9]+", "_", text).strip("_")[:_LONGEST_NAME]
+    """Users' names as parts of Verilog identifiers. Two may give the same."""
+    spelt = "".join(map(_in_ascii, unicodedata.normalize("NFKD", text)))
+    plain = re.sub(r"[^A-Za-z0-9]+", "_", spelt).strip("_")[:_LONGEST_NAME]
     return plain if plain[:1].isalpha() else f"x{plain}"
+
+
+def design_name(kernel: str) -> str:
+    """What a kernel's files and modules are named after. Different names give different ones."""
+    plain = identifier(kernel)
+    if plain == kernel:
+        return plain
+    start = plain[: _LONGEST_NAME - _HASH_DIGITS - 1].rstrip("_")
+    return f"{start}_{hashlib.sha256(kernel.encode()).hexdigest()[:_HASH_DIGITS]}"
+
+
+def _in_ascii(character: str) -> str:
+    if character.isascii():
+        return character
+    if (code := ord(character.lower()[0])) in _CYRILLIC:
+        return _CYRILLIC[code]
+    match unicodedata.name(character, "").split():
+        case ["COMBINING", *_]:
+            return ""
+        case ["GREEK", case, "LETTER", *_, name]:
+            return name.lower() if case == "SMALL" else name.title()
+    return f"u{ord(character):04x}"
 
 
 def bind(

@@ -12,7 +12,7 @@ from amaranth.lib.wiring import Component
 
 from streamhw.cache import digest
 from streamhw.hardware.top import Rtl
-from streamhw.schedule.binding import identifier
+from streamhw.schedule.binding import design_name
 from streamhw.schedule.plan import Plan
 from streamhw.system.core import Core
 from streamhw.system.description import describe
@@ -42,7 +42,7 @@ class System:
         mover: MakeMover,
         call: inspect.Signature | None,
     ) -> None:
-        self.plan, self.rtl = plan, rtl
+        self.plan = plan
         self.layout = Layout.of(plan)
         self.bus = replace(bus, width=bus.width or needed_width(plan, self.layout, bus))
         self._mover, self._call = mover, call
@@ -50,7 +50,8 @@ class System:
         input_routes(plan, self.layout), exits(plan, self.layout)
 
         example = mover(self.layout, self.bus)
-        self.top = f"{identifier(plan.graph.name)}_{example.suffix}"
+        self.top = f"{design_name(plan.graph.name)}_{example.suffix}"
+        self.rtl = rtl.renamed(f"{self.top}_core")
         unsigned = shell_registers(plan, example, signature=0)
         signature = int(digest(rtl.verilog, repr(self.bus), repr(unsigned))[:8], 16)
         self.registers = shell_registers(plan, example, signature)

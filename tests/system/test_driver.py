@@ -116,4 +116,4 @@ def test_the_core_runs_in_amaranths_own_simulator():
 def test_the_component_with_its_interfaces_has_no_verilog_in_it():
     text = rtlil.convert(streamhw.build(scaled, primitives=False).component("stream", width=64))
     assert "s_axis__tdata" in text
-    assert "cell \\scaled_top" not in text
+    assert "cell \\scaled_" not in text

@@ -27,7 +27,7 @@ from streamhw.chains.instructions import QUEUE_DEPTH
 from streamhw.errors import InputError
 from streamhw.hardware import top as kernels
 from streamhw.operators.primitives import simulation_models
-from streamhw.schedule.binding import identifier
+from streamhw.schedule.binding import design_name
 from streamhw.system.axi.reader import Reader
 from streamhw.system.axi.sharing import ReadSharing
 from streamhw.system.axi.signatures import Axi, AxiLite, join
@@ -62,9 +62,9 @@ class ChainRtl:
 def generate(design: ChainDesign) -> ChainRtl:
     if design.lanes > design.most_lanes:
         raise InputError(f"the RTL of this chain can have at most {design.most_lanes} FCAs")
-    top = f"{identifier(design.blueprint.name)}_chain"
+    top = f"{design_name(design.blueprint.name)}_chain"
     cores = tuple(
-        kernels.generate(replace(plan, graph=replace(plan.graph, name=f"{plan.graph.name}_{at}")))
+        kernels.generate(replace(plan, graph=replace(plan.graph, name=f"{top}_core{at}")))
         for at, plan in enumerate(unit.plan for unit in design.units)
     )
     shell = flat_verilog(top, _Top(Job(design, f"{top}_bank"), cores))

@@ -21,7 +21,13 @@ _TWO_PRODUCTS = 0x7888
 def simulation_models(verilog: str) -> str:
     """Verilog for the primitives that `verilog` instantiates. Yosys reads only their ports."""
     used = [cell for cell in _CELLS if re.search(rf"^\s*{cell}\s*#\(", verilog, re.MULTILINE)]
-    return "".join((files(__name__) / f"{cell}.v").read_text(encoding="utf-8") for cell in used)
+    return "".join(map(_model, used))
+
+
+def _model(cell: str) -> str:
+    """Guarded, since each design in a simulation brings its own copy."""
+    text = (files(__name__) / f"{cell}.v").read_text(encoding="utf-8")
+    return f"`ifndef STREAMHW_{cell}\n`define STREAMHW_{cell}\n{text}`endif\n"
 
 
 def available(p: Pipeline) -> bool:
