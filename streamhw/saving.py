@@ -6,10 +6,10 @@ from pathlib import Path
 
 from streamhw.design import Design
 from streamhw.estimate import Estimate
-from streamhw.files import write_own_files
+from streamhw.files import Author, check_own_files, write_own_files
 from streamhw.manifest import manifest
 from streamhw.report import build_report, estimate_of
-from streamhw.schedule.binding import identifier
+from streamhw.schedule.binding import design_name
 
 
 @dataclass(frozen=True)
@@ -26,20 +26,17 @@ class Saved:
 
 
 def save(design: Design, directory: Path) -> Saved:
-    rtl, name = design.rtl, identifier(design.kernel.name)
-    verilog = {directory / f"{name}.v": rtl.verilog}
-    if rtl.models:
-        verilog[directory / f"{name}_models.v"] = rtl.models
+    name, author = design_name(design.kernel.name), Author.of(design.kernel)
+    source, models, described, report = (
+        directory / f"{name}{ending}"
+        for ending in (".v", "_models.v", ".manifest.json", ".report.txt")
+    )
+    rtl = design.rtl
+    verilog = {source: rtl.verilog} | ({models: rtl.models} if rtl.models else {})
+    data = json.dumps(manifest(design, [path.name for path in verilog]), indent=2)
+    texts = {**verilog, described: f"{data}\n"}
+    check_own_files(texts, author)
     estimate = estimate_of(design)
-    saved = Saved(
-        list(verilog),
-        directory / f"{name}.manifest.json",
-        directory / f"{name}.report.txt",
-        build_report(design, estimate),
-        estimate,
-    )
-    described = json.dumps(manifest(design, [path.name for path in verilog]), indent=2)
-    write_own_files(
-        {**verilog, saved.manifest: f"{described}\n", saved.report: f"{saved.report_text}\n"}
-    )
-    return saved
+    text = build_report(design, estimate)
+    write_own_files({**texts, report: f"{text}\n"}, author, obsolete=[models])
+    return Saved(list(verilog), described, report, text, estimate)

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from streamhw.documents import load_json
-from streamhw.files import write_own_files
 
 Record = TypeVar("Record")
 
@@ -14,9 +13,9 @@ VERSION = 1
 _MOST_BYTES = 256 << 20
 
 
-def save(record: Any, path: Path) -> None:
+def as_text(record: Any) -> str:
     data = {"format": _format_of(type(record)), "version": VERSION, **asdict(record)}
-    write_own_files({path: json.dumps(data) + "\n"})
+    return json.dumps(data) + "\n"
 
 
 def load(kind: type[Record], path: Path) -> Record:

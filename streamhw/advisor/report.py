@@ -2,11 +2,9 @@
 
 import os
 from collections import defaultdict
-from pathlib import Path
 from typing import Any
 
 from streamhw import pages
-from streamhw.files import write_own_files
 
 #: Lines of source that are shown around an instance.
 _CONTEXT = 4
@@ -16,12 +14,9 @@ def as_text(template: str, found: dict[str, Any]) -> str:
     return pages.render(__package__, template, found=found, short=_short).rstrip()
 
 
-def save(found: dict[str, Any], sources: dict[str, str], directory: Path) -> Path:
-    page = directory / "advice.html"
+def as_page(found: dict[str, Any], sources: dict[str, str]) -> str:
     listings = {file: _listing(file, text, found["idioms"]) for file, text in sources.items()}
-    html = pages.render(__package__, "advice.html", found=found, listings=listings, short=_short)
-    write_own_files({page: html})
-    return page
+    return pages.render(__package__, "advice.html", found=found, listings=listings, short=_short)
 
 
 def _short(file: str) -> str:

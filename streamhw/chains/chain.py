@@ -18,7 +18,7 @@ from streamhw.chains.design import ChainDesign
 from streamhw.chains.usage import Usage
 from streamhw.design import Design
 from streamhw.errors import InputError
-from streamhw.files import write_own_files
+from streamhw.files import Author, write_own_files
 from streamhw.frontend import Kernel
 from streamhw.progress import log
 
@@ -154,7 +154,8 @@ class Chain:
         rtl = self._design.rtl
         texts = {f"{rtl.top}.v": rtl.verilog, f"{rtl.top}_models.v": rtl.models}
         files = {Path(directory, name): text for name, text in texts.items() if text}
-        write_own_files(files)
+        obsolete = [Path(directory, name) for name in texts]
+        write_own_files(files, Author.of(next(iter(self._kernels))), obsolete)
         return list(files)
 
     def __repr__(self) -> str:

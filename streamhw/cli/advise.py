@@ -84,9 +84,10 @@ def _advise(args: argparse.Namespace, program: "Program") -> Outcome:
     from streamhw.advisor.profiles.fpga import Fpga
     from streamhw.advisor.profiles.keeping import devices_for
     from streamhw.advisor.signature import Signature
+    from streamhw.files import Content, check_own_files, write_own_files
     from streamhw.progress import working
 
-    fpga, saved = Fpga(args.device, args.board), None
+    fpga = Fpga(args.device, args.board)
     name = args.signature.absolute().parent.name if args.signature else args.module
     folder = args.out or Path("build", name or Path(args.script).stem)
     samples: dict[str, list[Any]] = {}
@@ -94,13 +95,19 @@ def _advise(args: argparse.Namespace, program: "Program") -> Outcome:
         signature = files.load(Signature, args.signature)
     else:
         program.check()
+    page = (folder / "advice.html").absolute()
+    saved = None if args.signature else page.with_name("signature.json")
+    check_own_files([page, saved] if saved else [page])
     machine, devices = devices_for(fpga, args.profile or ())
-    if not args.signature:
+    contents: dict[Path, Content] = {}
+    if saved:
         signature, samples = measure(program, samples=bool(args.extract), to_stderr=args.json)
-        files.save(signature, saved := (folder / "signature.json").absolute())
+        contents[saved] = files.as_text(signature)
     with working("Predicting"):
         advice = Advice(signature, machine, devices, fpga)
         data = advice.data | {"signature": saved and str(saved)}
-    data["extracted"] = hand_over(advice, samples, args.extract) if args.extract else None
-    data["report"] = str(report.save(data, signature.sources, folder).absolute())
+    extracted, kernels = hand_over(advice, samples, args.extract) if args.extract else (None, {})
+    data["extracted"] = extracted
+    write_own_files({**contents, **kernels, page: report.as_page(data, signature.sources)})
+    data["report"] = str(page)
     return Outcome(data, report.as_text("advice.txt", data), signature.exit_status if saved else 0)

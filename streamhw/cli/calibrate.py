@@ -24,9 +24,11 @@ def run(args: argparse.Namespace) -> Outcome:
     from streamhw.advisor.profiles.keeping import calibrate
     from streamhw.advisor.profiles.timing import SIZES
     from streamhw.advisor.report import as_text
+    from streamhw.files import check_own_files, write_own_files
 
+    check_own_files([path := (args.out / "machine.json").absolute()])
     sizes = SIZES[::2] if args.quick else SIZES
     profile = calibrate(Fpga(args.device, args.board), not args.quick, sizes)
-    files.save(profile, path := (args.out / "machine.json").absolute())
+    write_own_files({path: files.as_text(profile)})
     data = asdict(profile) | {"profile": str(path)}
     return Outcome(data, as_text("calibration.txt", data))

@@ -42,10 +42,11 @@ def run(args: argparse.Namespace) -> Outcome:
     if unknown := [name for name in names if name not in SCENARIOS]:
         raise InputError(f"there is no scenario {unknown[0]!r}: use {', '.join(SCENARIOS)}")
     bus, tiles, design = BusOptions(**bus_fields(args)), tile_options(args), design_of(args)
+    report.check_folder(folder := out_of(args, design))
     scenarios = {name: SCENARIOS[name] for name in names}
     study = Study(design, bus, tiles, scenarios, args.seeds, args.items)
     findings = findings_of(study, synthesises=not args.no_synth)
-    page = report.save(findings, out_of(args, design))
+    page = report.save(findings, folder)
     return Outcome(
         findings | {"report": str(page.absolute())},
         f"{report.as_text(findings)}\n\nWrote {page}, with the charts and what the bound assumes.",

@@ -13,9 +13,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Outcome:
+    from streamhw.files import check_own_files
     from streamhw.traces.trace import Trace
 
+    folder = args.out or Path("build", args.trace.stem)
+    check_own_files([folder / "profile.html", folder / "profile.json"])
     profile = Trace(args.trace).profile()
-    page = profile.save(args.out or Path("build", args.trace.stem))
+    page = profile.save(folder)
     data = profile.as_json() | {"report": str(page.absolute())}
     return Outcome(data, f"{profile}\n\nWrote {page}")

@@ -81,6 +81,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> Outcome:
     from streamhw.devices import load_board
+    from streamhw.files import check_own_files
     from streamhw.runtime.devices.query import query
     from streamhw.runtime.execution import execute, project
     from streamhw.runtime.history import History, history_path
@@ -94,6 +95,8 @@ def run(args: argparse.Namespace) -> Outcome:
     board = load_board(args.board) if args.board else None
     wanted = wanted_of(args, options, engine=args.engine, fpga_jobs=args.fpga_jobs, board=board)
     workload, real, comparison, projection = problem.workload, None, None, None
+    path = (args.out or Path("build", workload.name)) / f"{workload.name}.timeline.svg"
+    check_own_files([path])
     with query(wanted) as found:
         if args.clock != "virtual":
             with as_bad_input(workload.name, workload.errors):
@@ -103,7 +106,6 @@ def run(args: argparse.Namespace) -> Outcome:
             comparison = compared(problem, results)
         if args.clock != "real":
             projection = project(workload, found.devices, history, args.scheduler)
-    path = (args.out or Path("build", workload.name)) / f"{workload.name}.timeline.svg"
     runs = [real, projection and projection.run]
     drawn = _draw(path, problem.title, [run for run in runs if run])
     report = RunReport(problem, real, comparison, projection, drawn)

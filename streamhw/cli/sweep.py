@@ -115,7 +115,9 @@ def _rank_for_trace(args: argparse.Namespace, request: "Request") -> Outcome:
     refuse_flags(args, _NOT_FOR_TRACES, "cannot go with --trace")
     axes = _TRACE_AXES | request.axes | {name: (each,) for name, each in request.fixed.items()}
     confirm = request.confirm or int(args.confirm is None)
+    folder = args.out or Path("build", f"{args.trace.stem}-ranking")
+    ranking.check_folder(folder)
     found = ranking.rank(Trace(args.trace), axes, confirm)
-    page = ranking.save(found, args.out or Path("build", f"{args.trace.stem}-ranking"))
+    page = ranking.save(found, folder)
     text = f"{ranking.as_text(found)}\n\nWrote {page}, and beside it points.csv and ranking.json"
     return Outcome(found | {"report": str(page.absolute())}, text)

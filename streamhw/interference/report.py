@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, PercentFormatter
 
 from streamhw import pages
-from streamhw.files import write_own_files
+from streamhw.files import check_own_files, write_own_files
 from streamhw.pages.charts import BLUE, INK, ORANGE, house_style, inline, svg_of
 
 _COLOURS = {"plain": ORANGE, "predictable": BLUE}
@@ -18,6 +18,12 @@ _COLOURS = {"plain": ORANGE, "predictable": BLUE}
 
 def as_text(findings: dict[str, Any]) -> str:
     return pages.render(__package__, "interference.txt", found=findings).rstrip()
+
+
+def check_folder(directory: Path) -> None:
+    """Raises what `save` would."""
+    endings = (".html", ".json", "-run-time.svg", "-others.svg")
+    check_own_files(directory / f"interference{ending}" for ending in endings)
 
 
 def save(findings: dict[str, Any], directory: Path) -> Path:

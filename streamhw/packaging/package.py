@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 from streamhw.design import Design
 from streamhw.estimate.point import Point
+from streamhw.files import Author, check_own_files, write_own_files
 from streamhw.packaging.bench import bench_files
 from streamhw.packaging.board.bitstream import Bitstream, check_fit, make_bitstream
 from streamhw.packaging.board.top import BoardTop, PinRun
 from streamhw.packaging.datasheet import data_sheet
 from streamhw.packaging.examples import Example, examples, most_cycles
-from streamhw.packaging.folder import Folder, manifest_name
+from streamhw.packaging.manifest import listed_files, manifest_name, manifest_text
 from streamhw.sim.verilator import blocks_of
 from streamhw.synthesis import Report, synthesise
 from streamhw.system.build import System
@@ -98,14 +99,16 @@ class Package:
 
     def save(self, directory: Path) -> None:
         """All that can be refused quickly is, before the slow tools run."""
-        folder = Folder(directory, self.system.top)
+        author, manifest = Author.of(self.design.kernel), directory / self.files["manifest"].name
         if self.board_top or self.synthesises:
-            folder.check(file.name for role, file in self.files.items() if role != "manifest")
+            check_own_files((directory / file.name for file in self.files.values()), author)
         if self.board_top:
             check_fit(self.point.cost, self.board_top.board, "the core alone, modelled")
-        manifest = self._manifest()
-        contents = self._contents()
-        folder.write({self.files[role].name: each for role, each in contents.items()}, manifest)
+        facts = self._manifest()
+        named = {self.files[role].name: each for role, each in self._contents().items()}
+        contents = {directory / name: each for name, each in named.items()}
+        text = manifest_text(facts, named)
+        write_own_files({**contents, manifest: text}, author, obsolete=listed_files(manifest))
 
     def figures(self) -> dict[str, Any]:
         """Each is None if it was not asked for."""
@@ -122,7 +125,7 @@ class Package:
             "synthesis": self.synthesis and {name: getattr(self.synthesis, name) for name in names},
         }
 
-    def _contents(self) -> dict[str, str | bytes]:
+    def _contents(self) -> dict[str, bytes]:
         system = self.system
         patience = most_cycles(system.plan, self.examples)
         if self.predictable:
@@ -144,8 +147,10 @@ class Package:
             texts["board_verilog"] = self.board_top.verilog
             texts["constraints"] = self.board_top.constraints
             texts["link"] = (files("streamhw.system.serial") / "link.py").read_text("utf-8")
-        contents: dict[str, str | bytes] = {
-            role: text.rstrip() + "\n" for role, text in texts.items() if role in self.files
+        contents = {
+            role: f"{text.rstrip()}\n".encode()
+            for role, text in texts.items()
+            if role in self.files
         }
         return contents | ({"bitstream": self.bitstream.content} if self.bitstream else {})
 

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from streamhw.packaging.board.pins import SimulatedPort
-from streamhw.packaging.folder import manifest_name, read_manifest
+from streamhw.packaging.manifest import manifest_name, read_manifest
 from streamhw.sim.system import SystemSimulator
 from streamhw.system.serial.link import SerialBackend
 from streamhw.text import read_text

@@ -10,8 +10,9 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from streamhw.errors import InputError
 from streamhw.estimate.wording import scaled, table, times
-from streamhw.files import write_own_files
+from streamhw.files import check_own_files, write_own_files
 from streamhw.pages import render
 from streamhw.progress import working
 from streamhw.sweeps.answer import Answer, best_by_platform
@@ -24,6 +25,10 @@ if TYPE_CHECKING:
     from streamhw.sweeps.charts import Chart
 
 _JSON_VERSION = 1
+_FIGURES = (
+    *("clock", "pareto-area", "pareto-error", "pareto-power"),
+    *("resources", "roofline", "speedup", "time-split"),
+)
 _TERMINAL_ROWS = 8
 _TERMINAL_WIDTH = 100
 #: A spreadsheet runs a cell that starts with one of these.
@@ -138,6 +143,12 @@ class Report:
 
 
 def run_and_report(study: Study, folder: Path) -> Report:
+    if (folder / "ranking.json").exists() and not (folder / "points.json").exists():
+        raise InputError(f"{folder} holds a trace's sweep: choose another folder with --out")
+    figures = (f"figures/{name}.svg" for name in _FIGURES)
+    check_own_files(
+        folder / name for name in ("points.csv", "points.json", "report.html", *figures)
+    )
     study.run(folder)
     report = Report(study)
     report.write(folder)

@@ -11,7 +11,7 @@ from typing import Any
 from streamhw import pages
 from streamhw.errors import InputError
 from streamhw.estimate.wording import counts
-from streamhw.files import write_atomically, write_own_files
+from streamhw.files import check_own_files, write_own_files
 from streamhw.progress import log, working
 from streamhw.traces.application import Application
 from streamhw.traces.machine import Machine
@@ -66,6 +66,13 @@ def as_text(ranking: dict[str, Any]) -> str:
     return pages.render(__package__, "ranking.txt", found=ranking).rstrip()
 
 
+def check_folder(directory: Path) -> None:
+    """Raises what `save` would."""
+    if (directory / "points.json").exists() and not (directory / "ranking.json").exists():
+        raise InputError(f"{directory} holds a design's sweep: choose another folder with --out")
+    check_own_files(directory / name for name in ("report.html", "ranking.json", "points.csv"))
+
+
 def save(ranking: dict[str, Any], directory: Path) -> Path:
     from streamhw.traces.charts import ranking_chart
 
@@ -73,13 +80,11 @@ def save(ranking: dict[str, Any], directory: Path) -> Path:
     writer = csv.DictWriter(table, list(points[0]), lineterminator="\n")
     writer.writeheader()
     writer.writerows({key: _as_cell(value) for key, value in point.items()} for point in points)
-    sheet = directory / "points.csv"
-    if sheet.exists() and not (directory / "ranking.json").exists():
-        raise InputError(f"{sheet} is not from a trace's sweep: choose another folder with --out")
     chart = ranking_chart(points, ranking["recorded_seconds"])
     html = pages.render(__package__, "ranking.html", found=ranking, chart=chart)
-    write_own_files({page: html, directory / "ranking.json": json.dumps(ranking, indent=1) + "\n"})
-    write_atomically(sheet, table.getvalue())
+    data = json.dumps(ranking, indent=1) + "\n"
+    sheet = directory / "points.csv"
+    write_own_files({page: html, directory / "ranking.json": data, sheet: table.getvalue()})
     return page
 
 

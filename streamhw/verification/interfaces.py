@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from streamhw.design import Design
 from streamhw.errors import LimitError
-from streamhw.files import write_atomically
+from streamhw.files import free_path, write_own_files
 from streamhw.graph.samples import Sampler
 from streamhw.progress import working
 from streamhw.sim.system import Ideal, SimulationError
@@ -65,10 +65,10 @@ def verify_system(
 
     verdict = run(None)
     if out and not verdict.passed:
-        path = out / f"{system.top}_seed{seed}.vcd"
+        path = free_path(out / f"{system.top}_seed{seed}.vcd")
         with tempfile.TemporaryDirectory() as scratch, working("Recording a waveform"):
             run(Path(scratch, path.name))
-            write_atomically(path, Path(scratch, path.name).read_bytes())
+            write_own_files({path: Path(scratch, path.name).read_bytes()})
         verdict.waveform = str(path)
     return verdict
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from streamhw.design import Design
 from streamhw.errors import InputError
-from streamhw.files import write_atomically
+from streamhw.files import free_path, write_own_files
 from streamhw.graph.samples import Sampler
 from streamhw.hardware.top import Rtl
 from streamhw.progress import working
@@ -72,7 +72,7 @@ def verify(
             Judge(design, source.driver, verdict, scenario).judge(trace)
             passed += verdict.passed
     if out and not verdict.passed:
-        path = out / f"{design.rtl.top}_seed{seed}.vcd"
+        path = free_path(out / f"{design.rtl.top}_seed{seed}.vcd")
         _save_waveform(engine, transfers[: passed + 1], path)
         verdict.waveform = str(path)
     return verdict
@@ -109,4 +109,4 @@ def _save_waveform(engine: Simulator, transfers: Sequence[Transfer], path: Path)
     with tempfile.TemporaryDirectory() as scratch, working("Recording a waveform of the failure"):
         recorded = Path(scratch, "waveform.vcd")
         engine.run(transfers, recorded)
-        write_atomically(path, recorded.read_bytes())
+        write_own_files({path: recorded.read_bytes()})

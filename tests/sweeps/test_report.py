@@ -8,6 +8,7 @@ from playwright.sync_api import sync_playwright
 
 import streamhw
 from streamhw import InputError
+from streamhw.sweeps.report import _FIGURES
 from streamhw.sweeps.work import Work
 from tests.sweeps.samples import user_device
 
@@ -118,6 +119,8 @@ def test_the_command_replaces_its_own_files_but_never_a_users(cpu, tmp_path, com
     summary = command(*words, "--json").json
     assert (summary["points"], summary["computed"]) == (12, 0)
     assert 0 < summary["pareto"] <= summary["fitting"] < 12
+
+    assert {path.stem for path in (tmp_path / "figures").glob("*.svg")} == set(_FIGURES)
 
     (tmp_path / "points.csv").write_text("mine")
     with pytest.raises(InputError, match="not written by streamhw"):

@@ -1,4 +1,4 @@
-"""Writes regions as kernel files, each with sample inputs."""
+"""Regions as kernel files, each with sample inputs."""
 
 import io
 import re
@@ -10,8 +10,8 @@ import numpy as np
 
 from streamhw.advisor.prediction.advice import Advice
 from streamhw.advisor.signature import Region
-from streamhw.errors import InputError, StreamhwError
-from streamhw.files import write_atomically, write_own_files
+from streamhw.errors import StreamhwError
+from streamhw.files import Content
 from streamhw.loading import load_kernel
 from streamhw.verification.comparison import relative_error, run_numpy
 
@@ -22,26 +22,29 @@ _NARROWER = {"float64": "float32", "complex128": "complex64"}
 
 def hand_over(
     advice: Advice, samples: dict[str, list[Any]], directory: Path
-) -> list[dict[str, Any]]:
-    """Every region that builds, since a loser is worth a sweep too. Winners are marked."""
+) -> tuple[list[dict[str, Any]], dict[Path, Content]]:
+    """Every region that builds, since a loser is worth a sweep too, and the files to write."""
     handed = []
+    contents: dict[Path, Content] = {}
     for instance, verdict in zip(advice.signature.instances, advice.verdicts, strict=True):
         if region := instance.region:
             entry = {"file": instance.file, "line": instance.line, "refusal": region.refusal}
             entry["wins"] = verdict.mapped_to == advice.fpga
             if not region.refusal:
-                entry |= _written(region, samples.get(region.name, []), directory)
+                entry |= _kernels(region, samples.get(region.name, []), directory, contents)
             handed.append(entry)
-    return handed
+    return handed, contents
 
 
-def _written(region: Region, arrays: list[Any], directory: Path) -> dict[str, Any]:
+def _kernels(
+    region: Region, arrays: list[Any], directory: Path, contents: dict[Path, Content]
+) -> dict[str, Any]:
     path, kernel = directory / f"{region.name}.py", _loaded(region.source)
     streams = [port["is_stream"] for port in region.graph["ports"]]
     widest = max((a[:1].size for a, s in zip(arrays, streams, strict=False) if s), default=0)
     length = max(_LEAST_SAMPLE_ITEMS, _MOST_SAMPLE_ELEMENTS // max(1, widest))
     short = [a[:length] if is_stream else a for a, is_stream in zip(arrays, streams, strict=False)]
-    entry = _write(path, region.source, dict(zip(kernel.arguments, short, strict=False)))
+    entry = _add(contents, path, region.source, dict(zip(kernel.arguments, short, strict=False)))
     entry |= {"name": region.name, "float32": None}
     narrow = re.sub(r"np\.(float64|complex128)\b", lambda m: f"np.{_NARROWER[m[1]]}", region.source)
     if narrow != region.source and arrays:
@@ -54,20 +57,20 @@ def _written(region: Region, arrays: list[Any], directory: Path) -> dict[str, An
         except (StreamhwError, ValueError, IndexError, ArithmeticError):
             return entry
         named = dict(zip(kernel.arguments, cast[1], strict=True))
-        files = _write(path.with_stem(f"{region.name}_float32"), narrow, named)
+        files = _add(contents, path.with_stem(f"{region.name}_float32"), narrow, named)
         entry["float32"] = files | {"max_error": error}
     return entry
 
 
-def _write(path: Path, source: str, arrays: dict[str, Any]) -> dict[str, Any]:
+def _add(
+    contents: dict[Path, Content], path: Path, source: str, arrays: dict[str, Any]
+) -> dict[str, Any]:
     inputs = path.with_suffix(".npz")
-    if inputs.exists() and not path.exists():
-        raise InputError(f"{inputs} was not written by streamhw: choose another folder")
-    write_own_files({path: source})
+    contents[path] = source
     if arrays:
         packed = io.BytesIO()
         np.savez(packed, **arrays)
-        write_atomically(inputs, packed.getvalue())
+        contents[inputs] = packed.getvalue()
     return {"kernel": str(path), "inputs": str(inputs) if arrays else None}
 
 
