@@ -29,13 +29,17 @@ def run(args: argparse.Namespace) -> Outcome:
     if not args.script.is_file():
         raise InputError(f"{args.script} is not a file: name a Python script")
     path = args.trace or Path(args.out or "build", f"{args.script.stem}.trace")
-    status = run_recorded(args.script, args.passed_on, path.absolute(), args.all_data)
+    status, kept = run_recorded(args.script, args.passed_on, path, args.all_data)
+    if kept is None:
+        empty = {"trace": None, "calls": 0, "kernels": list[str](), "bytes": 0}
+        return Outcome(empty | {"exit_status": status}, "Recorded no calls.", status)
+    path = path.with_name(kept.name)
     trace = Trace(path)
     size, name = path.stat().st_size, shlex.quote(str(path))
     data = {"trace": str(path.absolute()), "calls": len(trace), "kernels": trace.kernels}
     lines = [f"Recorded {counted(len(trace), 'call')} in {path}, {counted(size, 'byte')}."]
     if len(trace):
         lines.append(f"Next: streamhw profile {name}, or streamhw replay {name} --sample")
-    else:
+    elif not status:
         lines.append("Only functions under @streamhw.kernel count. `streamhw advise` finds others.")
     return Outcome(data | {"bytes": size, "exit_status": status}, "\n".join(lines), status)

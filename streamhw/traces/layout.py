@@ -7,7 +7,9 @@ before it count only once it is there.
 
 import struct
 
-MAGIC = b"streamhw trace\n"
+from streamhw.unrecorded import TRACE_MAGIC
+
+MAGIC = TRACE_MAGIC
 VERSION = 1
 
 #: CRC-32 and size of the records.

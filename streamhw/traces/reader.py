@@ -35,6 +35,8 @@ class Reader:
         weakref.finalize(self, os.close, self._file)
         self._check_version(os.pread(self._file, len(MAGIC) + 1, 0))
         self.units: list[Unit] = []
+        #: The payload that defined each.
+        self.definitions: list[bytes] = []
 
     def _check_version(self, head: bytes) -> None:
         if head[:-1] != MAGIC:
@@ -135,6 +137,7 @@ class Pass:
             case layout.UNIT:
                 if len(self._kept) == len(units):
                     units.append(Unit.from_data(_json(payload), units))
+                    self._reader.definitions.append(payload)
                 unit = units[len(self._kept)]
                 self._kept.append(
                     () if unit.blueprint else (b"",) * len(unit.kernels[0].graph.ports)

@@ -1,11 +1,11 @@
 """Writes a program's kernel calls to a trace as they happen. It changes no call's outcome."""
 
 import json
+import multiprocessing
 import os
 import threading
-import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
@@ -15,14 +15,17 @@ import numpy as np
 from streamhw import watchers
 from streamhw.cache import digest
 from streamhw.errors import InputError, StreamhwError
+from streamhw.files import check_own_files, numbered, write_own_files
 from streamhw.frontend import Kernel, trace
 from streamhw.lowering.loops import order_large_sums
 from streamhw.progress import log
 from streamhw.traces import layout
 from streamhw.traces.capture import Allowance, Capture
 from streamhw.traces.layout import BLOB, CALL, CALLED, SIMULATED, WHOLE
+from streamhw.traces.processes import Children
+from streamhw.traces.reader import Pass, Reader
 from streamhw.traces.units import TracedKernel, chain_as_data, kernel_as_data
-from streamhw.traces.writer import Writer
+from streamhw.traces.writer import Writer, json_blob
 
 if TYPE_CHECKING:
     from streamhw.chains.blueprint import Blueprint
@@ -38,28 +41,132 @@ _pack_call = CALL.pack
 
 @contextmanager
 def record(path: str | os.PathLike[str], *, all_data: bool = False) -> Iterator[None]:
-    """Records the kernel calls and chain runs of this process, from any thread, to a trace.
+    """Records the kernel calls and chain runs of this process, from any thread, and of the Python
+    processes that it starts meanwhile, to a trace.
 
-    With `all_data`, arguments whose values can change a call's cycles are always kept whole.
+    With `all_data`, arguments whose values can change a call's cycles are always kept whole. An
+    earlier trace is replaced only if the block ends without an exception.
     """
-    if watchers.current is not None:
-        raise InputError("a recording is under way already, and a process makes one at a time")
-    recorder = watchers.current = Recorder(Path(path), all_data)
+    recording = Recording(Path(path), all_data)
     try:
         yield
-    finally:
-        # In a forked child it is gone already, and the file is the parent's.
-        if watchers.current is recorder:
-            watchers.current = None
-            recorder.close()
-    if recorder.failure:
-        raise InputError(recorder.failure)
+    except BaseException as error:
+        has_succeeded = isinstance(error, SystemExit) and not error.code
+        try:
+            recording.end(has_succeeded)
+        except InputError as failure:
+            if has_succeeded:
+                raise
+            log.warning("%s", failure)
+        raise
+    recording.end(has_succeeded=True)
+
+
+class Recording:
+    """Begins when it is made. While an earlier trace has calls, it goes to a file beside that."""
+
+    def __init__(self, path: Path, all_data: bool) -> None:
+        if isinstance(watchers.current, Recorder) and not watchers.current.is_child:
+            raise InputError("a recording is under way already, and a process makes one at a time")
+        self.path, self._process = path.absolute(), os.getpid()
+        try:
+            self._file, writer = _begin(self.path)
+            self._children = Children.of(self._file)
+            self._children.create()
+        except OSError as error:
+            raise InputError(f"cannot write {path}: {error.strerror}") from None
+        self._outer = watchers.current, watchers.inheritance()
+        watchers.pass_on(watchers.Inheritance(str(self._children.folder), all_data))
+        self._recorder = watchers.current = Recorder(writer, all_data, self._children)
+        if multiprocessing.active_children():
+            self._recorder.note("Processes that started before the recording are not in it")
+
+    def end(self, has_succeeded: bool) -> Path | None:
+        """Where the calls are. None if they are not kept, or are a forked parent's to keep."""
+        if os.getpid() != self._process:
+            return None
+        recorder, children = self._recorder, self._children
+        watchers.current, inheritance = self._outer
+        watchers.pass_on(inheritance)
+        has_children = bool(children.traces())
+        seconds = recorder.close(has_ended=not has_children)
+        failure = recorder.failure or ("a child could not write" if children.has_failed else "")
+        if has_children:
+            try:
+                children.merge(self._file, children.folder / "merged", None if failure else seconds)
+                (children.folder / "merged").replace(self._file)
+            except OSError as error:
+                (children.folder / "merged").unlink(missing_ok=True)
+                raise InputError(f"cannot finish {self._file}: {error.strerror}") from None
+        children.remove()
+        kept = self._keep(has_succeeded and not failure)
+        if failure:
+            raise InputError(f"{kept or 'the trace'} lacks the program's last calls: {failure}")
+        return kept
+
+    def _keep(self, is_good: bool) -> Path | None:
+        if is_good or self._file == self.path:
+            write_own_files({self.path: self._file})
+            Children.of(self.path).remove()
+            return self.path
+        if not _has_calls(self._file):
+            self._file.unlink()
+            log.warning("The run did not finish, so %s is as it was.", self.path)
+            return None
+        log.warning(
+            "The run did not finish, so %s is as it was, and its calls are in %s.",
+            self.path,
+            self._file,
+        )
+        return self._file
+
+
+def _begin(path: Path) -> tuple[Path, Writer]:
+    if path.is_dir():
+        raise InputError(f"{path} is not a file: name one, such as {path / 'run.trace'}")
+    check_own_files([path])
+    if path.exists():
+        with path.open("rb") as existing:
+            if existing.read(len(layout.MAGIC)) not in (layout.MAGIC, b""):
+                raise InputError(f"{path} is not a trace, so it is kept: choose another name")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if not _has_calls(path):
+        write_own_files({}, obsolete=[path])
+    spares = numbered(path.with_stem(f"{path.stem}.unfinished"))
+    while True:
+        with suppress(FileExistsError):
+            return path, Writer(path)
+        path = next(spares)
+
+
+def _has_calls(path: Path) -> bool:
+    """Or may have: one that is damaged, or still being recorded."""
+    if not path.exists() or not path.stat().st_size:
+        return False
+    try:
+        return Children.of(path).folder.exists() or any(True for _ in Pass(Reader(path)))
+    except InputError:
+        return True
+
+
+def child_recorder(inheritance: watchers.Inheritance) -> "Recorder | None":
+    """None if the parent's recording has ended, or cannot be added to."""
+    children = Children(Path(inheritance.folder))
+    path, origin = children.new_trace()
+    try:
+        return Recorder(Writer(path), inheritance.all_data, children, origin)
+    except OSError:
+        children.fail()
+        return None
 
 
 class Recorder:
-    def __init__(self, path: Path, all_data: bool) -> None:
-        self._path = path
-        self._writer: Writer | None = Writer(path)
+    def __init__(
+        self, writer: Writer, all_data: bool, children: Children, origin: float | None = None
+    ) -> None:
+        """A child's has the `origin` of its times."""
+        self._writer: Writer | None = writer
+        self._children, self.is_child = children, origin is not None
         self._allowance = Allowance(all_data)
         self._lock = threading.RLock()
         #: For a kernel, its capture and how many arguments can be taken by position.
@@ -70,7 +177,9 @@ class Recorder:
         self._kernel_count = 0
         self._slots: dict[tuple[int, Listing], int] = {}
         self._notes: set[str] = set()
-        self._last_end = perf_counter()
+        self._origin = self._last_end = origin or perf_counter()
+        if not self.is_child:
+            children.pause(0, self._origin)
         self.failure = ""
 
     def kernel_call(
@@ -102,7 +211,7 @@ class Recorder:
                     blobs += keep(values[at])
             except _BAD_ARGUMENTS as error:
                 capture.forget()
-                self._note(f"Some calls of {kernel.name} count as host time: {error}")
+                self.note(f"Some calls of {kernel.name} count as host time: {error}")
                 return returned
             if capture.filters:
                 blobs += _result_blob(returned, capture)
@@ -135,12 +244,16 @@ class Recorder:
             with self._lock:
                 self._write(bytes([layout.SYNCHRONISED]))
 
-    def close(self) -> None:
+    def close(self, has_ended: bool) -> float:
+        """Returns the seconds of the recording."""
         with self._lock:
-            self._write(layout.ENDING.pack(layout.ENDED, perf_counter() - self._last_end, WHOLE))
+            now = perf_counter()
+            if has_ended:
+                self._write(layout.ENDING.pack(layout.ENDED, now - self._last_end, WHOLE))
             if self._writer:
                 self._writer.close()
                 self._writer = None
+        return now - self._origin
 
     def _meet(self, kernel: Kernel) -> tuple[Capture | None, int]:
         declared = list(kernel.arguments)
@@ -156,7 +269,7 @@ class Recorder:
             unit = self._define(kernel_as_data(graph, kernel.defaults))
         except StreamhwError as refusal:
             reason = str(refusal).splitlines()[0]
-            self._note(f"{kernel.name} cannot be built, so its calls count as host time: {reason}")
+            self.note(f"{kernel.name} cannot be built, so its calls count as host time: {reason}")
             return None
         if unit is not None and unit not in self._captures:
             self._captures[unit] = Capture(unit, TracedKernel(graph), self._allowance)
@@ -167,10 +280,10 @@ class Recorder:
         key = digest(json.dumps(data))
         if key not in self._units:
             if self._kernel_count + len(data["graphs"]) > layout.MOST_KERNELS:
-                self._note(f"Kernels after the first {layout.MOST_KERNELS:,} count as host time")
+                self.note(f"Kernels after the first {layout.MOST_KERNELS:,} count as host time")
                 return None
             self._kernel_count += len(data["graphs"])
-            self._write(_json_blob(layout.UNIT, 0, data))
+            self._write(json_blob(layout.UNIT, 0, data))
             self._units[key] = len(self._units)
         return self._units[key]
 
@@ -179,22 +292,26 @@ class Recorder:
             if len(self._slots) == layout.LISTING_SLOTS:
                 self._slots.clear()
             slot = len(self._slots)
-            self._write(_json_blob(layout.LISTING, slot, [unit, listing]))
+            self._write(json_blob(layout.LISTING, slot, [unit, listing]))
             self._slots[unit, listing] = slot
         return slot
 
     @contextmanager
     def _own_time(self) -> Iterator[None]:
-        """What we spend inside is not the program's."""
+        """What we spend inside is not the program's. The parent does wait for a child's."""
         started = perf_counter()
         yield
-        self._last_end += perf_counter() - started
+        if not self.is_child:
+            ended = perf_counter()
+            self._children.pause(started, ended)
+            self._origin += ended - started
+            self._last_end += ended - started
 
-    def _note(self, text: str) -> None:
+    def note(self, text: str) -> None:
         if text not in self._notes and len(self._notes) < _MOST_NOTES:
             self._notes.add(text)
             log.warning("%s", text)
-            self._write(_json_blob(layout.NOTE, 0, text))
+            self._write(json_blob(layout.NOTE, 0, text))
 
     def _write(self, records: bytes) -> None:
         if (writer := self._writer) is None:
@@ -204,8 +321,11 @@ class Recorder:
         except ValueError:
             try:
                 writer.overflow(records)
+                if self.is_child and not self._children.folder.exists():
+                    self.close(has_ended=False)
             except OSError as error:
-                self.failure = f"{self._path} lacks the program's last calls: {error.strerror}"
+                self.failure = error.strerror or str(error)
+                self._children.fail()
                 log.warning("Recording has stopped: %s", error.strerror)
                 writer.close()
                 self._writer = None
@@ -229,19 +349,7 @@ def _result_blob(returned: Any, capture: Capture) -> bytes:
     return BLOB.pack(layout.RESULT_BYTES, 0, 8) + size.to_bytes(8, "little")
 
 
-def _json_blob(tag: int, number: int, data: Any) -> bytes:
-    payload = zlib.compress(json.dumps(data, separators=(",", ":"), default=int).encode(), 1)
-    return BLOB.pack(tag, number, len(payload)) + payload
-
-
 def _remember(memory: dict[Any, Any], key: Any, value: Any) -> None:
     if len(memory) >= _MOST_REMEMBERED:
         memory.clear()
     memory[key] = value
-
-
-def _leave_to_the_parent() -> None:
-    watchers.current = None
-
-
-os.register_at_fork(after_in_child=_leave_to_the_parent)

@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from streamhw.progress import working
 from streamhw.traces.blocks import Block
 from streamhw.traces.jobs import CallList, Job, restored
-from streamhw.traces.reader import Pass, Reader
+from streamhw.traces.processes import reader_of
+from streamhw.traces.reader import Pass
 from streamhw.traces.tables import Table, tables_of
 from streamhw.traces.units import TracedKernel, Unit
 
@@ -61,8 +62,10 @@ class Trace:
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path)
-        self._reader = Reader(self.path)
+        self._reader = reader_of(self.path)
         self.job_count = 0
+        #: With at least one call under way. Those of threads and processes overlap.
+        self._busy_seconds = 0.0
         #: Spent in calls that were simulated while they were recorded.
         self.simulated_seconds = 0.0
         #: By unit, some of a chain's lists from all over the trace.
@@ -82,7 +85,7 @@ class Trace:
         self.is_complete, self.notes, self.marks = reading.has_ended, reading.notes, reading.marks
         #: Measured: the whole recording, and the part of it outside the calls.
         self.seconds = reading.seconds
-        self.host_seconds = max(0.0, self.seconds - float(self.totals["seconds"].sum()))
+        self.host_seconds = max(0.0, self.seconds - self._busy_seconds)
         self.digest = reading.hashed.hexdigest()[:24]
 
     @property
@@ -137,8 +140,15 @@ class Trace:
     def _noted(self, reading: Pass) -> Iterator[Job]:
         seen: dict[int, int] = {}
         random = np.random.default_rng(0)
+        first = last = 0.0
         for job in reading:
             self.job_count += 1
+            start, end = job.start, job.start + job.seconds
+            if start < last:
+                self._busy_seconds -= last - first
+                start, end = min(first, start), max(last, end)
+            first, last = start, end
+            self._busy_seconds += last - first
             if job.was_simulated:
                 self.simulated_seconds += job.seconds
             if job.call_list:

@@ -1,27 +1,37 @@
 """Appends records to a trace through a mapped window, which outlives a killed process."""
 
+import json
 import mmap
 import os
 import zlib
 from pathlib import Path
+from typing import Any
 
-from streamhw.errors import InputError
-from streamhw.traces.layout import MAGIC, SEGMENT, VERSION
+from streamhw.traces.layout import BLOB, MAGIC, SEGMENT, VERSION
 
-_SEGMENT_BYTES = 1 << 18
+#: Segments start small, since a program may have thousands of short processes.
+_FIRST_SEGMENT_BYTES, _MOST_SEGMENT_BYTES = 1 << 12, 1 << 18
 
 
 class Writer:
-    """Call `window.write` with whole records, and `overflow` with those that it has no room for."""
+    """Call `write` with whole records. Or, in haste, `window.write` and then `overflow`."""
 
     def __init__(self, path: Path) -> None:
+        """Makes a new file."""
+        self._file = path.open("x+b", buffering=0)
         try:
-            _clear_the_way(path)
-            self._file = path.open("x+b", buffering=0)
             self._file.write(MAGIC + bytes([VERSION]))
             self._open_segment(len(MAGIC) + 1, 0)
-        except OSError as error:
-            raise InputError(f"cannot write {path}: {error.strerror}") from None
+        except OSError:
+            self._file.close()
+            path.unlink()
+            raise
+
+    def write(self, records: bytes) -> None:
+        try:
+            self.window.write(records)
+        except ValueError:
+            self.overflow(records)
 
     def overflow(self, records: bytes) -> None:
         self._open_segment(self._seal(), len(records))
@@ -33,7 +43,7 @@ class Writer:
                 self._file.truncate(self._seal())
 
     def _open_segment(self, start: int, least: int) -> None:
-        size = SEGMENT.size + max(least, _SEGMENT_BYTES)
+        size = SEGMENT.size + max(least, _FIRST_SEGMENT_BYTES, min(start, _MOST_SEGMENT_BYTES))
         # With real zeros, a full disk is an error here, and not a fatal signal later.
         self._file.seek(start)
         zeros = memoryview(bytes(size))
@@ -52,13 +62,10 @@ class Writer:
         return self._base + (end if end > first else self._header)
 
 
-def _clear_the_way(path: Path) -> None:
-    """An earlier trace is unlinked, so whoever still reads or writes it keeps a whole file."""
-    if path.exists():
-        if not path.is_file():
-            raise InputError(f"{path} is not a file: name one, such as {path / 'run.trace'}")
-        with path.open("rb") as existing:
-            if existing.read(len(MAGIC)) not in (MAGIC, b""):
-                raise InputError(f"{path} is not a trace, so it is kept: choose another name")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.unlink(missing_ok=True)
+def json_blob(tag: int, number: int, data: Any) -> bytes:
+    payload = zlib.compress(json.dumps(data, separators=(",", ":"), default=int).encode(), 1)
+    return blob(tag, number, payload)
+
+
+def blob(tag: int, number: int, payload: bytes) -> bytes:
+    return BLOB.pack(tag, number, len(payload)) + payload
