@@ -126,7 +126,7 @@ def test_the_predicted_cycles_are_those_of_simulation(advise, monkeypatch):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": 2}, "version 2"),
+        ({"version": 2}, "version is 2, but must be 1"),
         ({"devices": {"g": {"kind": "gpu", "watts": 1, "curves": {}}}}, "lacks 'source'"),
         ({"devices": {"g": {"kind": "gpu", "source": "x", "watts": -1, "curves": {}}}}, "watts"),
     ],

@@ -162,7 +162,8 @@ class _Exclusions:
             self.removed[: len(weights)] |= np.array(list(map(_is_zero, weights)), bool)
         for group in re.finditer("([^:,]*):([^,]*)", text):
             if _is_zero(group[1].strip()):
-                self.removed |= self.sites.listed(command, *(start + at for at in group.span(2)))
+                first, end = group.span(2)
+                self.removed |= self.sites.listed(command, start + first, start + end)
 
 
 def _is_zero(weight: str) -> bool:
