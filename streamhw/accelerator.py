@@ -13,6 +13,7 @@ from streamhw.frontend import Kernel
 from streamhw.progress import log
 from streamhw.sim.compiled import CompiledSimulator
 from streamhw.sim.driver import Driver as CoreDriver
+from streamhw.verification.guard import guarded
 
 if TYPE_CHECKING:
     from amaranth.lib.wiring import Component
@@ -67,21 +68,15 @@ class Accelerator:
         return watchers.current.kernel_call(self._design.kernel, self._simulate, args, kwargs)
 
     def _simulate(self, /, *args: Any, **kwargs: Any) -> Any:
-        kernel = self._design.kernel
-        call = kernel.signature.bind(*args, **kwargs)
-        if fixed := [name for name in call.arguments if name not in kernel.arguments]:
-            raise InputError(
-                f"{fixed[0]} is not declared, so its default is built in: declare it as a Param"
-            )
-        call.apply_defaults()
-        transfer = self._driver.transfer([call.arguments[name] for name in kernel.arguments])
+        given = self._design.arguments.bound(args, kwargs)
+        transfer = self._driver.transfer(list(given.values()))
         (trace,) = self._simulator.run([transfer])
         self.cycles += trace.cycles
         graph, results = self._design.plan.graph, [r[()] for r in self._driver.results(trace)]
         for number, result in enumerate(graph.results):
             if result.updates:
-                call.arguments[result.updates][...] = results[number]
-                results[number] = call.arguments[result.updates]
+                given[result.updates][...] = results[number]
+                results[number] = given[result.updates]
         return tuple(results) if graph.returns_tuple else results[0]
 
     def verify(self, *, seed: int = 0, simulator: str = "compiled") -> "Verdict":
@@ -141,7 +136,7 @@ def build(
     them: "auto" is the smallest that fits `device`. The other options are `mhz`, `format`,
     `flush_subnormals`, `primitives`, `dsps_per_multiplier` and `stages`.
     """
-    design = Design(kernel, fcas=fcas, fold=fold, device=device, **options)
+    design = guarded(Design(kernel, fcas=fcas, fold=fold, device=device, **options))
     if not fits(resources(design.plan), design.device):
         log.warning("By the model, %s does not fit %s.", kernel.name, design.device.name)
     return Accelerator(design)

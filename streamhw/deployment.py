@@ -13,11 +13,11 @@ _DEFAULT = BusOptions()
 
 
 def system_of(design: Design, bus: BusOptions = _DEFAULT, mover: MakeMover | None = None) -> System:
-    return build_system(design.plan, design.rtl, bus, mover, design.kernel.signature)
+    return build_system(design.plan, design.rtl, bus, mover, design.arguments)
 
 
 def predictable_of(design: Design, bus: BusOptions, tiles: TileOptions) -> Predictable:
-    return build_predictable(design.plan, design.rtl, bus, tiles, design.kernel.signature)
+    return build_predictable(design.plan, design.rtl, bus, tiles, design.arguments)
 
 
 def simulated(design: Design | System, bus: BusOptions = _DEFAULT, **options: Any) -> Driver:
@@ -26,4 +26,6 @@ def simulated(design: Design | System, bus: BusOptions = _DEFAULT, **options: An
     A `System` has its bus already, and generates its Verilog once for all its simulators.
     """
     system = design if isinstance(design, System) else system_of(design, bus)
-    return Driver(system.description, compiled_simulator(system, **options))
+    driver = Driver(system.description, compiled_simulator(system, **options))
+    driver.check = system.arguments.bound if system.arguments else None
+    return driver

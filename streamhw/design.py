@@ -9,6 +9,7 @@ from streamhw.devices import Device, load_device
 from streamhw.errors import InputError, SourceLine
 from streamhw.estimate import choose_fold
 from streamhw.frontend import Kernel, Param, Stream, trace
+from streamhw.frontend.arguments import ArgumentCheck
 from streamhw.graph.graph import Graph
 from streamhw.graph.interpret import interpret
 from streamhw.graph.narrow import narrow
@@ -46,6 +47,10 @@ class Design:
     def traced(self) -> Graph:
         """In the kernel's own formats: this is what NumPy is compared with."""
         return order_large_sums(trace(self.kernel))
+
+    @cached_property
+    def arguments(self) -> ArgumentCheck:
+        return ArgumentCheck(self.kernel, self.traced)
 
     @cached_property
     def reference(self) -> Graph:

@@ -34,6 +34,15 @@ def test_it_takes_python_numbers_defaults_and_strided_arrays(accelerator):
     np.testing.assert_array_equal(accelerator(x)[0], x * 2 + 1)
 
 
+def test_a_python_number_that_means_something_else_is_refused():
+    @streamhw.kernel(x=Stream(np.float32), decay=Param(np.float32))
+    def leak(x, decay):
+        return x * (1 - decay)
+
+    with pytest.raises(InputError, match=r"np.float32\(decay\)"):
+        streamhw.build(leak)(np.ones(2, np.float32), 0.99999999)
+
+
 def test_cycles_add_up_at_the_promised_rate(accelerator):
     def cycles(length):
         before = accelerator.cycles

@@ -10,6 +10,7 @@ from streamhw.chains.buffers import Buffer
 from streamhw.chains.listing import ZEROS, Listing, Step
 from streamhw.errors import InputError
 from streamhw.frontend import Kernel
+from streamhw.frontend.arguments import ArgumentCheck
 from streamhw.graph.boundary import as_declared, failure
 from streamhw.graph.graph import Port
 from streamhw.wording import counted
@@ -56,7 +57,10 @@ class _Value(NamedTuple):
 
 class Lister:
     def __init__(
-        self, blueprint: Blueprint, kernels: Mapping[Kernel, int], buffers: Mapping[str, Buffer]
+        self,
+        blueprint: Blueprint,
+        kernels: Mapping[Kernel, tuple[int, ArgumentCheck]],
+        buffers: Mapping[str, Buffer],
     ) -> None:
         self._members = blueprint.members
         self._kernels = kernels
@@ -93,7 +97,7 @@ class Lister:
         if not isinstance(call.kernel, Kernel) or call.kernel not in self._kernels:
             names = ", ".join(member.name for member in self._members)
             raise InputError(f"this is none of the kernels that the chain was built from: {names}")
-        kernel = self._kernels[call.kernel]
+        kernel, check = self._kernels[call.kernel]
         member = self._members[kernel]
         arguments = _complete(call, member)
         streams = [
@@ -102,6 +106,7 @@ class Lister:
         ]
         length = _common_length(member, streams)
         params = [self._param(port, arguments[port.name]) for port in member.params]
+        check.check_named(arguments)
         results = range(self._made, self._made + len(call.results))
         self._made = results.stop
         made = zip(call.results, results, member.graph.results, member.places(length), strict=True)

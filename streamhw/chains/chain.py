@@ -20,7 +20,9 @@ from streamhw.design import Design
 from streamhw.errors import InputError
 from streamhw.files import Author, write_own_files
 from streamhw.frontend import Kernel
+from streamhw.frontend.arguments import ArgumentCheck
 from streamhw.progress import log
+from streamhw.verification.guard import guarded
 
 if TYPE_CHECKING:
     from streamhw.chains.native import NativeBoard
@@ -69,10 +71,13 @@ class Chain:
         if backend not in BACKENDS:
             raise InputError(f"backend is {backend!r}, but must be {' or '.join(BACKENDS)}")
         links = as_links(kernels)
-        self._kernels = {link.kernel: number for number, link in enumerate(links)}
         self._backend = backend
         self._buffers: dict[str, Buffer] = {}
         blueprint = blueprint_of(links, slots, packed or {})
+        self._kernels = {
+            link.kernel: (number, ArgumentCheck(link.kernel, blueprint.members[number].graph))
+            for number, link in enumerate(links)
+        }
         options |= {"fcas": fcas, "fold": fold, "device": device}
         self._design = design = ChainDesign(blueprint, tile, bus_bits, **options)
         if backend == "simulation" and not design.fits:
@@ -183,7 +188,7 @@ def as_links(kernels: Sequence[Kernel | Link]) -> list[Link]:
 
 
 def blueprint_of(links: Sequence[Link], slots: int, packed: Mapping[DTypeLike, int]) -> Blueprint:
-    graphs = tuple(Design(link.kernel).traced for link in links)
+    graphs = tuple(guarded(Design(link.kernel)).traced for link in links)
     defaults = []
     for link in links:
         if type(link.narrowing) is not int or link.narrowing < 1:

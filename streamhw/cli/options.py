@@ -78,8 +78,9 @@ def add_design(parser: argparse.ArgumentParser) -> None:
 def design_of(args: argparse.Namespace) -> "Design":
     from streamhw.design import Design
     from streamhw.loading import load_kernel
+    from streamhw.verification.guard import guarded
 
-    return Design(load_kernel(args.design), **build_options(args))
+    return guarded(Design(load_kernel(args.design), **build_options(args)))
 
 
 def add_out(parser: argparse.ArgumentParser, what: str) -> None:

@@ -4,7 +4,7 @@
 them. Its NumPy `calls` are answered by the `library`, which works on `values`: nodes built by
 `wires`, with a stream axis along one of the `domains`, whose `lengths` stay symbolic. `alignment`
 broadcasts values and lines streams up, and `lenses` make views. A `rehearsal` in plain NumPy
-checks the result.
+checks the result, `exceptions` the handlers that it passed, and `arguments` each later call.
 """
 
 from streamhw.frontend.declarations import Kernel, Param, Stream, defaults, kernel

@@ -3,8 +3,10 @@
 import functools
 import inspect
 import operator
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from types import FrameType
 from typing import Any, NoReturn
 from weakref import WeakSet
 
@@ -12,7 +14,7 @@ import numpy as np
 
 from streamhw.errors import SourceLine
 from streamhw.frontend import indexing, layout, lenses, values
-from streamhw.frontend.recording import refuse, user_line
+from streamhw.frontend.recording import USER_CODE, is_library, is_tracing, refuse, user_line
 from streamhw.frontend.values import Value, cast
 
 #: A traced array, a constant, or a nested list of them: whatever NumPy would take as an array.
@@ -46,6 +48,38 @@ def changing_an_argument(name: str) -> tuple[str, str]:
         f"this changes the argument {name} in place, but the change would not reach the caller",
         f"return {name} itself, or work on a copy: {name} = {name}.copy()",
     )
+
+
+class _Description(str):
+    """What `str` gives for data that are not yet known. It can be printed, but not examined."""
+
+    def __getattribute__(self, name: str) -> Any:
+        if not name.startswith("__") and name not in ("encode", "format"):
+            _refuse_examining(sys._getframe(1))
+        return super().__getattribute__(name)
+
+    def __str__(self) -> str:
+        return self
+
+
+def _refuse_examining(frame: FrameType) -> None:
+    if is_tracing() and USER_CODE in frame.f_globals:
+        refuse(
+            "this examines an array's text, but its values are not known until the call",
+            "compare the values themselves, and choose with np.where",
+        )
+
+
+def _examining(name: str) -> Callable[..., Any]:
+    def method(self: str, *args: Any) -> Any:
+        _refuse_examining(sys._getframe(1))
+        return getattr(str, name)(self, *args)
+
+    return method
+
+
+for _name in ("eq", "ne", "lt", "le", "gt", "ge", "hash", "len", "iter", "getitem", "contains"):
+    setattr(_Description, f"__{_name}__", _examining(f"__{_name}__"))
 
 
 class Array:
@@ -138,6 +172,26 @@ class Array:
     @property
     def itemsize(self) -> int:
         return self.dtype.itemsize
+
+    @property
+    def real_class(self) -> type:
+        """The class of what this stands for."""
+        value = self._seen[1]
+        if value.weak:
+            return value.promotes_as
+        return value.dtype.type if self.scalar else np.ndarray
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """What `match`, `singledispatch` and other modules' `isinstance` go by."""
+        frame: FrameType | None = sys._getframe(1)
+        while frame is not None and frame.f_globals.get("__name__") == "abc":
+            frame = frame.f_back
+        is_users = frame is not None and not is_library(frame) and is_tracing()
+        return self.real_class if is_users else type(self)
+
+    def __dir__(self) -> list[str]:
+        return dir(self.real_class)
 
     def __getattr__(self, name: str) -> Any:
         if name in _ATTRIBUTES:
@@ -233,11 +287,23 @@ class Array:
     def __deepcopy__(self, memo: Any) -> "Array":
         return self.__copy__()
 
-    def __repr__(self) -> str:
+    def _description(self) -> str:
         return f"<traced {self.dtype} array of shape {self.value.describe()}>"
 
+    def _as_text(self, write: Callable[[Any], str]) -> str:
+        known = self.value.known
+        if known is None:
+            return _Description(self._description())
+        return write(known.item() if self.value.weak else known[()] if self.scalar else known)
+
+    def __repr__(self) -> str:
+        return self._as_text(repr)
+
+    def __str__(self) -> str:
+        return self._as_text(str)
+
     def __format__(self, spec: str) -> str:
-        return repr(self)
+        return self._as_text(lambda known: format(known, spec))
 
 
 def _call(function: Any, args: Any, kwargs: Any) -> Any:

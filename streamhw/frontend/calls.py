@@ -11,6 +11,8 @@ from streamhw.frontend.recording import refuse
 from streamhw.frontend.registry import ADVICE, ENTRIES, Entry, name_of
 from streamhw.frontend.values import Value
 
+_ON_BYTES = {np.frombuffer, np.ndarray.getfield, np.ndarray.tobytes, np.ndarray.view}
+
 
 class Intercepted:
     """Stands for a library's function or scalar type, so that the tracer sees its calls."""
@@ -63,6 +65,8 @@ def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     args = [original(argument) for argument in args]
     kwargs = {name: original(argument) for name, argument in kwargs.items()}
     arrays = list(_arrays_in([*args, *kwargs.values()]))
+    if function in _ON_BYTES:
+        values.require_own_bytes(*(array.dtype for array in arrays))
     entry = ENTRIES.get(function)
     gives_view = entry is not None and entry.views and bool(args) and isinstance(args[0], Array)
     if not gives_view and all(array.value.known is not None for array in arrays):

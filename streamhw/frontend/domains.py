@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 from streamhw.errors import SourceLine
 from streamhw.frontend import lengths, wires
+from streamhw.frontend.exceptions import may_raise
 from streamhw.frontend.lengths import Length, N, larger, length, never, smaller, when
 from streamhw.frontend.recording import current, refuse, user_line
 from streamhw.graph.graph import Check
@@ -192,6 +193,7 @@ def check(
     source: SourceLine | None = None,
 ) -> None:
     """Makes the call raise `error` if any element of `failed` is true anywhere in the domain."""
+    may_raise(error)
     trace = current()
     failed = wires.any_of(failed)
     if domain is not None and domain.streaming:

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from streamhw.errors import SourceLine
 from streamhw.frontend import wires
+from streamhw.frontend.exceptions import may_raise
 from streamhw.frontend.recording import MAX_REACH, current, refuse, user_line
 from streamhw.graph.graph import LengthRule, LengthTest
 from streamhw.graph.nodes import Node
@@ -227,6 +228,7 @@ def require(
     """Makes the call raise `error` for the lengths at which `violation` is not zero."""
     if never(violation):
         return
+    may_raise(error)
     trace = current()
     broken = positive(abs(violation))
     trace.excluded = larger(trace.excluded or 0, broken)

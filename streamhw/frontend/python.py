@@ -24,9 +24,25 @@ def _class_of(thing: Any) -> type:
         return type(thing.target)
     if not isinstance(thing, Array):
         return thing.plain if isinstance(thing, _Table) else type(thing)
-    if thing.value.weak:
-        return thing.value.promotes_as
-    return thing.dtype.type if thing.scalar else np.ndarray
+    return thing.real_class
+
+
+def _hasattr(thing: Any, name: str) -> bool:
+    if not isinstance(thing, Array):
+        return hasattr(thing, name)
+    return any(name in vars(base) for base in thing.real_class.__mro__)
+
+
+def _getattr(thing: Any, name: str, *default: Any) -> Any:
+    if not isinstance(thing, Array):
+        return getattr(thing, name, *default)
+    if not _hasattr(thing, name):
+        if not default:
+            raise AttributeError(f"{thing.real_class.__name__} has no attribute {name!r}")
+        return default[0]
+    if not hasattr(thing, name):
+        refuse(f"x.{name} is not supported", "use the supported NumPy (docs/language.md)")
+    return getattr(thing, name)
 
 
 def _isinstance(thing: Any, classes: Any) -> bool:
@@ -107,6 +123,8 @@ class _Range(Intercepted):
 BUILTINS: dict[str, Any] = {
     "len": _len,
     "isinstance": _isinstance,
+    "hasattr": _hasattr,
+    "getattr": _getattr,
     "issubclass": lambda kind, classes: issubclass(original(kind), original(classes)),
     "type": _Type(type),
     "range": _Range(range),

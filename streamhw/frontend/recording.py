@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from types import FrameType
+from types import CodeType, FrameType
 from typing import TYPE_CHECKING, Any, NoReturn
 from weakref import WeakValueDictionary
 
@@ -15,6 +15,7 @@ from streamhw.graph.nodes import Node
 
 if TYPE_CHECKING:
     from streamhw.frontend.lengths import Length
+    from streamhw.frontend.values import Value
 
 #: Elements in one array, not counting the stream axis.
 MAX_ELEMENTS = 1 << 22
@@ -28,6 +29,11 @@ MAX_SECONDS = 10
 
 #: A key in the globals of the user's functions while they are traced.
 USER_CODE = "__streamhw_user_code__"
+
+#: An error, and the stack of the user's code at which NumPy may raise it.
+Site = tuple[type[Exception], tuple[tuple[CodeType, int], ...]]
+#: For each function with a `try` or `with` that ran, the exceptions that it met, by line.
+Raised = dict[CodeType, dict[int, type]]
 
 
 @dataclass
@@ -55,6 +61,21 @@ class Recording:
     inexact: str = ""
     #: The first refusal, kept in case the user's code catches it.
     refusal: KernelError | None = None
+    #: While the user's function runs, the frame that called it.
+    caller: FrameType | None = None
+    catchable: dict[Site, SourceLine] = field(default_factory=dict)
+    #: The site at which this trace raises the error. None once it has.
+    fail_at: Site | None = None
+    raised: Raised = field(default_factory=dict)
+    warning_hook: Any = None
+    #: The arrays whose contents became constants, by `id`, for as long as they live.
+    captured: WeakValueDictionary[int, Any] = field(default_factory=WeakValueDictionary)
+    #: The dtypes of constants that were turned from the other byte order into ours.
+    swapped: set[Any] = field(default_factory=set)
+    #: For a Python number that stands for a `Param`, by its nodes, the declared value.
+    declared: dict[tuple[Node, ...], "Value"] = field(default_factory=dict)
+    #: Integer arithmetic and powers between Python numbers, which can outgrow any dtype.
+    python_operations: list[SourceLine] = field(default_factory=list)
 
 
 _current: ContextVar[Recording | None] = ContextVar("recording", default=None)
@@ -90,6 +111,12 @@ def user_line() -> SourceLine:
             return SourceLine(frame.f_code.co_filename, frame.f_lineno)
         frame = frame.f_back
     return current().kernel_source
+
+
+def is_library(frame: FrameType) -> bool:
+    """Whether the frame is the tracer's or NumPy's."""
+    package = str(frame.f_globals.get("__name__")).partition(".")[0]
+    return package in ("streamhw", "numpy") and USER_CODE not in frame.f_globals
 
 
 def refuse(problem: str, instead: str) -> NoReturn:

@@ -1,34 +1,37 @@
-"""The last guard: the function, run as plain NumPy on a few items, must agree with its trace."""
+"""The function, run as plain NumPy on a few items, must take the path and shapes of its trace.
+
+`verification.guard` compares the values, which takes error bounds.
+"""
 
 import functools
 import math
+import warnings
 from typing import Any
 
 import numpy as np
 
 from streamhw.errors import KernelError
-from streamhw.frontend import lengths
+from streamhw.frontend import exceptions, lengths
 from streamhw.frontend.declarations import Kernel, Stream
-from streamhw.frontend.recording import MAX_ELEMENTS, current, recording_into, refuse
+from streamhw.frontend.recording import MAX_ELEMENTS, MAX_REACH, current, recording_into, refuse
 from streamhw.frontend.sizes import LENGTH_BRANCH
 from streamhw.frontend.values import Value
-from streamhw.graph.graph import Graph, in_order
-from streamhw.graph.interpret import interpret
-from streamhw.graph.nodes import Node, Scan
-from streamhw.scalars import FloatType, IntType
+from streamhw.graph.graph import Graph
 
 _FEW = 5
 _MOST = 2048
-#: Operators whose result NumPy leaves to the platform for some operands.
-_PLATFORM_BOUND = {"bitcast", "signbit", "copysign"}
 
 
 def rehearse(kernel: Kernel, graph: Graph, results: list[Value]) -> None:
-    n = _accepted_length(graph, results)
+    _require_long_streams(graph)
+    n = trial_length(graph)
     if n * max(math.prod(port.shape) for port in graph.ports if port.is_stream) > MAX_ELEMENTS:
         return
     try:
-        plain = _run(kernel, n)
+        with exceptions.raising_as_traced():
+            plain = _run(kernel, n)
+    except KernelError:
+        raise
     except Exception as error:
         expected = [check.error for check in graph.checks]
         expected += [rule.error for rule in graph.length_rules if not rule.allows(n)]
@@ -50,14 +53,9 @@ def rehearse(kernel: Kernel, graph: Graph, results: list[Value]) -> None:
             "the kernel gives different results on the same arguments",
             "pass random numbers, times and counters in as a Stream or a Param",
         )
-    if _is_repeatable(graph) and not _same_values(plain, graph, _arguments(kernel, n)):
-        refuse(
-            f"on {n} trial items, the traced kernel does not give NumPy's result",
-            "look for code that inspects its arrays' identity, type or memory, and remove it",
-        )
 
 
-def _arguments(kernel: Kernel, n: int) -> list[Any]:
+def trial_arguments(kernel: Kernel, n: int) -> list[Any]:
     """Small positive numbers, which are valid as indices, divisors and logarithms alike."""
     arrays = []
     for declared in kernel.arguments.values():
@@ -69,8 +67,8 @@ def _arguments(kernel: Kernel, n: int) -> list[Any]:
 
 
 def _run(kernel: Kernel, n: int) -> list[Any]:
-    with recording_into(None):
-        return kernel.results_for(_arguments(kernel, n))
+    with recording_into(None), np.errstate(), warnings.catch_warnings():
+        return kernel.results_for(trial_arguments(kernel, n))
 
 
 def as_if_weighted(array: Any, traced: np.dtype[Any]) -> Any:
@@ -87,49 +85,21 @@ def _same_layout(array: Any, value: Value, n: int) -> bool:
     return as_if_weighted(array, value.dtype).dtype == value.dtype and list(array.shape) == shape
 
 
-def _is_repeatable(graph: Graph) -> bool:
-    """Whether NumPy is bound to give the graph's result."""
-    found = graph.nodes()
-    found += in_order(step for node in found if isinstance(node, Scan) for step in node.step)
-
-    def is_open(node: Node) -> bool:
-        op = getattr(node, "op", "")
-        truncates = op == "convert" and isinstance(node.operands[0].type, FloatType)
-        return (
-            bool(node.inexact)
-            or op in _PLATFORM_BOUND
-            or (truncates and isinstance(node.type, IntType))
-        )
-
-    return not any(map(is_open, found))
-
-
-def _same_values(plain: list[Any], graph: Graph, arguments: list[Any]) -> bool:
-    try:
-        traced = interpret(graph, arguments)
-    except tuple(check.error for check in graph.checks):
-        return True  # a check that NumPy does not make, such as that a table is sorted
-    return all(
-        ours.shape == theirs.shape
-        and np.allclose(ours.astype(complex), theirs.astype(complex), equal_nan=True)
-        for ours, theirs in zip(traced, plain, strict=True)
-    )
-
-
-def _accepted_length(graph: Graph, results: list[Value]) -> int:
-    """A length that the kernel accepts and, if a short one does, that leaves no result empty."""
-    excluded = current().excluded or lengths.length(0)
-    if excluded.eventual:
+def _require_long_streams(graph: Graph) -> None:
+    if (current().excluded or lengths.length(0)).eventual:
         rule = graph.length_rules[-1]
         raise KernelError(
             f"the kernel would fail on every long stream: {rule.message}",
             rule.source,
             "check the slices and shapes along the stream",
         )
-    heads = [value.domain.count.head + 2 for value in results if value.domain]
-    start = min(max([_FEW, *heads]), _MOST)
-    candidates = np.arange(start, max(start, excluded.head) + excluded.period)
-    return int(candidates[excluded.at(candidates) == 0][0])
+
+
+def trial_length(graph: Graph) -> int:
+    """A length that the kernel accepts and, if a short one does, that leaves no result empty."""
+    start = min(max(_FEW, graph.lead + 3), _MOST)
+    candidates = range(start, start + MAX_REACH)
+    return next((n for n in candidates if all(r.allows(n) for r in graph.length_rules)), start)
 
 
 def settle_branches(kernel: Kernel, results: list[Value]) -> None:

@@ -58,7 +58,11 @@ class Size(Array):
             "items on whole arrays, or with streamhw.scan",
         )
 
-    def __repr__(self) -> str:
+    @property
+    def real_class(self) -> type:
+        return bool if self.dtype == bool else super().real_class
+
+    def _description(self) -> str:
         return str(self.value.length or "a filter's count")
 
 
@@ -128,6 +132,8 @@ def python_arithmetic(ufunc: np.ufunc, operands: Sequence[Operand]) -> Any:
         return operands[0] // operands[1], operands[0] % operands[1]
     _raise_as_python_does(ufunc, operands, values)
     result = ufunc(*operands).value
+    if result.dtype.kind == "i" or ufunc is np.power:
+        current().python_operations.append(user_line())
     return Array(replace(result, weak=result.dtype.kind != "b"), scalar=True)
 
 

@@ -1,18 +1,21 @@
 """Runs a kernel's function on traced arrays, and collects the graph."""
 
-import warnings
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from streamhw import watchers
 from streamhw.errors import KernelError, SourceLine
-from streamhw.frontend import layout, library, recording, rehearsal, scope, wires
+from streamhw.frontend import exceptions, layout, library, recording, rehearsal, scope, wires
 from streamhw.frontend.arrays import Array, changing_an_argument, value_of
 from streamhw.frontend.declarations import Declaration, Kernel, Stream
 from streamhw.frontend.domains import Domain
 from streamhw.frontend.lengths import N, length
-from streamhw.frontend.recording import USER_CODE, Recording, current, refuse
+from streamhw.frontend.recording import USER_CODE, Recording, Site, current, refuse
 from streamhw.frontend.values import Value
 from streamhw.frontend.watching import labelled, watching
 from streamhw.graph import nodes
@@ -29,28 +32,71 @@ def trace(kernel: Kernel) -> Graph:
             code and SourceLine(code.co_filename, code.co_firstlineno),
             "declare its arguments with @streamhw.kernel(x=Stream(np.float32), ...)",
         )
-    library.load()
-    record = Recording(kernel.source)
-    ports = tuple(_port(name, declared) for name, declared in kernel.arguments.items())
-    with (
-        recording.recording_into(record),
-        watchers.unwatched(),
-        np.errstate(all="ignore"),
-        warnings.catch_warnings(),
-    ):
-        warnings.simplefilter("ignore")
-        stream = Domain(length(0), N)
-        arguments = {port.name: _argument(port, stream) for port in ports}
-        returned = _run(kernel, list(arguments.values()))
-        several = isinstance(returned, tuple | list)
-        arrays = list(returned) if several and returned else [returned]
-        values = list(map(_returned_value, arrays))
-        results = tuple(map(_result, values, _updates(arguments, arrays)))
+    with _recording(kernel) as record:
+        graph, values = _traced(kernel, _arguments(kernel))
+        for site, source in record.catchable.items():
+            if _catches(kernel, site):
+                raise exceptions.catches(site[0], source)
         rehearsal.settle_branches(kernel, values)
-        checks, rules = tuple(record.checks), tuple(record.rules)
-        graph = Graph(kernel.name, ports, results, several, checks, rules, kernel.source)
+        graph = replace(graph, length_rules=tuple(record.rules))
         rehearsal.rehearse(kernel, graph, values)
         return labelled(graph)
+
+
+def variant(
+    kernel: Kernel, change: Callable[[dict[str, Array]], dict[str, Any]]
+) -> tuple[Graph, Recording]:
+    """A trace to compare with another, in which `change` replaces some of the arguments."""
+    with _recording(kernel) as record:
+        arguments = _arguments(kernel)
+        return _traced(kernel, arguments | change(arguments))[0], record
+
+
+@contextmanager
+def _recording(kernel: Kernel) -> Iterator[Recording]:
+    library.load()
+    record = Recording(kernel.source)
+    with recording.recording_into(record), watchers.unwatched(), exceptions.quiet_arithmetic():
+        yield record
+
+
+def _traced(kernel: Kernel, arguments: dict[str, Any]) -> tuple[Graph, list[Value]]:
+    record = current()
+    try:
+        returned = _run(kernel, arguments)
+    except Exception as error:
+        raise record.refusal or _as_refusal(error) from None
+    if record.refusal is not None:
+        raise record.refusal
+    several = isinstance(returned, tuple | list)
+    arrays = list(returned) if several and returned else [returned]
+    values = list(map(_returned_value, arrays))
+    results = tuple(map(_result, values, _updates(arguments, arrays)))
+    checks, rules = tuple(record.checks), tuple(record.rules)
+    return Graph(
+        kernel.name, _ports(kernel), results, several, checks, rules, kernel.source
+    ), values
+
+
+def _catches(kernel: Kernel, site: Site) -> bool:
+    """Whether the site's error, once raised there, fails to reach the caller."""
+    with _recording(kernel) as record:
+        record.fail_at = site
+        try:
+            _run(kernel, _arguments(kernel))
+        except Exception as error:
+            if isinstance(error, site[0]):
+                return False
+        return record.fail_at is None
+
+
+def _ports(kernel: Kernel) -> tuple[Port, ...]:
+    return tuple(_port(name, declared) for name, declared in kernel.arguments.items())
+
+
+def _arguments(kernel: Kernel) -> dict[str, Array]:
+    stream = Domain(length(0), N)
+    return {port.name: _argument(port, stream) for port in _ports(kernel)}
 
 
 def _port(name: str, declared: Declaration) -> Port:
@@ -76,17 +122,16 @@ def _argument(port: Port, stream: Domain) -> Array:
     return array
 
 
-def _run(kernel: Kernel, arguments: list[Array]) -> Any:
-    call = kernel.bound(arguments)
+def _run(kernel: Kernel, arguments: dict[str, Any]) -> Any:
+    call, record = kernel.bound(list(arguments.values())), current()
     args, kwargs = scope.adopt(call.args), scope.adopt(call.kwargs)
+    record.caller = sys._getframe()
     try:
-        with watching():
-            returned = scope.adopt(kernel.function)(*args, **kwargs)
-    except Exception as error:
-        raise current().refusal or _as_refusal(error) from None
-    if (swallowed := current().refusal) is not None:
-        raise swallowed
-    return returned
+        # Whatever error settings the kernel leaves behind end here.
+        with exceptions.quiet_arithmetic(), watching():
+            return scope.adopt(kernel.function)(*args, **kwargs)
+    finally:
+        record.caller = None
 
 
 def _as_refusal(error: Exception) -> KernelError:
@@ -114,9 +159,13 @@ def _returned_value(returned: Any) -> Value:
     return value_of(returned)
 
 
-def _updates(arguments: dict[str, Array], returned: list[Any]) -> list[str]:
+def _updates(arguments: dict[str, Any], returned: list[Any]) -> list[str]:
     """For each result, the argument that it is, if the kernel changed that in place."""
-    changed = {id(array): name for name, array in arguments.items() if array.memory.first_change}
+    changed = {
+        id(array): name
+        for name, array in arguments.items()
+        if isinstance(array, Array) and array.memory.first_change
+    }
     for name in changed.values():
         if not any(result is arguments[name] for result in returned):
             problem, instead = changing_an_argument(name)

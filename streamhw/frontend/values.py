@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from streamhw.frontend import lengths, wires
 from streamhw.frontend.domains import Domain, check
+from streamhw.frontend.exceptions import may_raise
 from streamhw.frontend.recording import current, limit_elements, refuse, user_line
 from streamhw.frontend.wires import Shape
 from streamhw.graph.graph import LengthRule
@@ -128,6 +129,12 @@ class Value:
 
 
 def type_of(dtype: DType) -> ScalarType:
+    if not dtype.isnative:
+        refuse(
+            f"{dtype} has a foreign byte order",
+            f"compute in {dtype.name}, and swap bytes outside the kernel or with shifts: "
+            "(x << 8) | (x >> 8) for uint16",
+        )
     try:
         return scalar_type(dtype)
     except TypeError:
@@ -146,8 +153,23 @@ def constant(data: Any) -> Value:
     if isinstance(data, np.matrix | np.ma.MaskedArray):
         refuse(f"a {type(data).__name__} has arithmetic of its own", "use a plain np.array")
     array = np.array(data)
-    array = array.astype(array.dtype.newbyteorder("="), copy=False)
+    if not array.dtype.isnative:
+        array = array.astype(array.dtype.newbyteorder("="))
+        current().swapped.add(array.dtype)
+    if isinstance(data, np.ndarray):
+        owner = data.base if isinstance(data.base, np.ndarray) and not data.flags.owndata else data
+        current().captured[id(owner)] = owner
     return Value(array.dtype, array, weak=type(data) in (int, float, complex))
+
+
+def require_own_bytes(*dtypes: DType) -> None:
+    """Constants are kept in our byte order, so the bytes of one that came in the other are lost."""
+    for dtype in current().swapped.intersection(dtypes):
+        refuse(
+            f"this may look at the bytes of an array of {dtype.newbyteorder()}, "
+            "which has a foreign byte order",
+            f"convert that array outside the kernel, with astype(np.{dtype.name})",
+        )
 
 
 def common_dtype(*values: Value) -> DType:
@@ -157,6 +179,10 @@ def common_dtype(*values: Value) -> DType:
 def cast(value: Value, dtype: DTypeLike) -> Value:
     """`astype`. As in NumPy, a Python integer must fit."""
     dtype = np.dtype(dtype)
+    if value.weak and value.known is None:
+        declared = current().declared.get(value.parts)
+        if declared is not None and declared.dtype == dtype:
+            return declared
     if value.dtype == dtype:
         return replace(value, weak=False) if value.weak else value
     if value.known is not None:
@@ -214,5 +240,6 @@ def _require_fit(value: Value, target: IntType, message: str) -> None:
         not target.min <= size.table.min() <= size.at(MAX_POSITIONS - 1) <= target.max
         or size.table.max() > target.max
     ):
+        may_raise(OverflowError)
         rule = LengthRule(size.within(target.min, target.max), OverflowError, message, user_line())
         current().rules.append(rule)

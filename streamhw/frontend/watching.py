@@ -9,7 +9,7 @@ from types import FrameType
 from typing import Any
 
 from streamhw.errors import SourceLine
-from streamhw.frontend import recording
+from streamhw.frontend import exceptions, recording
 from streamhw.frontend.arrays import Array
 from streamhw.frontend.recording import USER_CODE, current, refuse
 from streamhw.frontend.values import Value
@@ -24,6 +24,7 @@ def watching() -> Iterator[None]:
     deadline = time.thread_time() + recording.MAX_SECONDS
 
     def on_line(frame: FrameType, event: str, argument: Any) -> Any:
+        exceptions.note(record.raised, frame, event, argument)
         for name, thing in frame.f_locals.items():
             if type(thing) is Array and not thing.chain and name.isidentifier():
                 _label(thing.memory.value, name)

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamhw import operators
-from streamhw.frontend import recording
+from streamhw.frontend import exceptions, recording
 from streamhw.frontend.recording import current, limit_elements, refuse, user_line
 from streamhw.graph import nodes
 from streamhw.graph.nodes import Node, Rate
@@ -31,6 +31,8 @@ def make(kind: type[Node], operands: tuple[Node, ...] = (), **fields: Any) -> No
     trace = current()
     if {Rate.STREAM, Rate.FINAL} <= {operand.rate for operand in operands}:
         recording.refuse_whole_stream("using a result over the stream on its items")
+    if "op" in fields:
+        exceptions.require_quiet_arithmetic()
     if _rounds(fields.get("op"), fields["type"]):
         fields["inexact"] = trace.inexact
     key = (kind, operands, *((name, _hashable(value)) for name, value in sorted(fields.items())))

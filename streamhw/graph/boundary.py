@@ -12,6 +12,8 @@ from streamhw.graph.graph import Check, Graph, LengthRule, Port, Result
 from streamhw.graph.nodes import LENGTH, MAX_POSITIONS, Input
 from streamhw.scalars import Bits, ScalarType, from_bits, scalar_type, to_bits
 
+_OWN_ARITHMETIC = (np.ma.MaskedArray, np.matrix)
+
 
 def checked_arguments(graph: Graph, given: Sequence[Any]) -> tuple[list[NDArray[Any]], int]:
     """The arguments as arrays, and the stream's length. Nothing is cast to fit."""
@@ -72,7 +74,7 @@ def _convert(bits: Bits, source: ScalarType, target: ScalarType) -> Bits:
 def as_declared(port: Port, given: Any) -> NDArray[Any]:
     if type(given) in (bool, int, float, complex) and not port.is_stream:
         given = _weak_scalar(port, given)
-    if not isinstance(given, np.ndarray | np.generic) or isinstance(given, np.ma.MaskedArray):
+    if not isinstance(given, np.ndarray | np.generic) or isinstance(given, _OWN_ARITHMETIC):
         raise InputError(
             f"{port.name} is a {type(given).__name__}, but the kernel declares an array of "
             f"{port.dtype}: pass np.asarray({port.name}, np.{port.dtype})"

@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from streamhw.errors import InputError
 from streamhw.frontend import Kernel
+from streamhw.frontend.arguments import ArgumentCheck
 from streamhw.runtime.devices.query import Wanted, query
 from streamhw.runtime.execution import execute
 from streamhw.runtime.history import History, history_path
@@ -17,16 +18,13 @@ class Distributed:
 
     def __init__(self, kernel: Kernel, wanted: Wanted, scheduler: str, timeout: float | None):
         self._splitter = Splitter(kernel, wanted.engine)
+        self._arguments = ArgumentCheck(kernel, self._splitter.graph)
         self._wanted, self._scheduler, self._timeout = wanted, scheduler, timeout
         self.last_run: Run | None = None
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        kernel, graph = self._splitter.kernel, self._splitter.graph
-        call = kernel.signature.bind(*args, **kwargs)
-        if fixed := [name for name in call.arguments if name not in kernel.arguments]:
-            raise InputError(f"{fixed[0]} is not declared: declare it as a Param to pass it")
-        call.apply_defaults()
-        workload = KernelWorkload(self._splitter, [call.arguments[n] for n in kernel.arguments])
+        graph, given = self._splitter.graph, self._arguments.bound(args, kwargs)
+        workload = KernelWorkload(self._splitter, list(given.values()))
         history = History(history_path())
         with query(self._wanted) as found:
             results, self.last_run = execute(
@@ -35,8 +33,8 @@ class Distributed:
         returned = []
         for result, array in zip(graph.results, results, strict=True):
             if result.updates:
-                call.arguments[result.updates][...] = array
-            returned.append(call.arguments[result.updates] if result.updates else array[()])
+                given[result.updates][...] = array
+            returned.append(given[result.updates] if result.updates else array[()])
         return tuple(returned) if graph.returns_tuple else returned[0]
 
     def __repr__(self) -> str:

@@ -24,6 +24,7 @@ from streamhw.sweeps.store import Store
 from streamhw.sweeps.subject import Subject
 from streamhw.sweeps.tasks import FAILURE, Bench, Found
 from streamhw.sweeps.work import Work
+from streamhw.verification.guard import guarded
 
 _EXTRAS = ("matplotlib", "distributed")
 
@@ -34,6 +35,7 @@ class Study:
         if missing := [name for name in _EXTRAS if not find_spec(name)]:
             raise ToolError(f'a sweep needs {missing[0]}: install streamhw with ".[all]"')
         design = Design(load_kernel(kernel) if isinstance(kernel, str) else kernel, **request.fixed)
+        guarded(design)
         self.request = request
         self.design = design
         self.name = design.kernel.name

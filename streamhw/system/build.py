@@ -1,7 +1,6 @@
 # amaranth: UnusedElaboratable=no
 """A core and its shell as one system. Each part of it is made when it is first asked for."""
 
-import inspect
 import math
 from collections.abc import Callable
 from dataclasses import replace
@@ -11,6 +10,7 @@ from typing import Any, TypeAlias
 from amaranth.lib.wiring import Component
 
 from streamhw.cache import digest
+from streamhw.frontend.arguments import ArgumentCheck
 from streamhw.hardware.top import Rtl
 from streamhw.schedule.binding import design_name
 from streamhw.schedule.plan import Plan
@@ -40,12 +40,12 @@ class System:
         rtl: Rtl,
         bus: BusOptions,
         mover: MakeMover,
-        call: inspect.Signature | None,
+        arguments: ArgumentCheck | None,
     ) -> None:
         self.plan = plan
         self.layout = Layout.of(plan)
         self.bus = replace(bus, width=bus.width or needed_width(plan, self.layout, bus))
-        self._mover, self._call = mover, call
+        self._mover, self.arguments = mover, arguments
         # Beats that are too wide are refused here, before anything is generated.
         input_routes(plan, self.layout), exits(plan, self.layout)
 
@@ -79,7 +79,7 @@ class System:
 
     @cached_property
     def description(self) -> dict[str, Any]:
-        return describe(self.plan, self.layout, self.bus, self.registers, self._call)
+        return describe(self.plan, self.layout, self.bus, self.registers, self.arguments)
 
     @property
     def driver_source(self) -> str:
@@ -92,10 +92,10 @@ def build_system(
     rtl: Rtl,
     bus: BusOptions,
     mover: MakeMover | None = None,
-    signature: inspect.Signature | None = None,
+    arguments: ArgumentCheck | None = None,
 ) -> System:
-    """With the `signature` of the kernel's function, the driver knows its defaults too."""
-    return System(plan, rtl, bus, mover or _MOVERS[bus.interface], signature)
+    """With `arguments`, the driver knows the defaults and the Python numbers to take."""
+    return System(plan, rtl, bus, mover or _MOVERS[bus.interface], arguments)
 
 
 def needed_width(plan: Plan, layout: Layout, bus: BusOptions) -> int:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from streamhw.frontend.arguments import ArgumentCheck
 from streamhw.graph.graph import Check, LengthRule, LengthTest, Port
 from streamhw.schedule.plan import Plan
 from streamhw.system.host.calls import FORMAT, VERSION, as_declared
@@ -20,9 +21,9 @@ def describe(
     layout: Layout,
     bus: BusOptions,
     register_map: RegisterMap,
-    call: inspect.Signature | None,
+    check: ArgumentCheck | None,
 ) -> dict[str, Any]:
-    graph = plan.graph
+    graph, call = plan.graph, check.kernel.signature if check else None
     labels = {each.name: each.label for each in (*layout.inputs, *layout.parameters)}
     arrays = (*layout.inputs, *layout.outputs)
     ports = zip(arrays, input_ports(layout) + output_ports(layout), strict=True)
@@ -31,7 +32,7 @@ def describe(
         "version": VERSION,
         "kernel": graph.name,
         "interface": bus.interface,
-        "arguments": [_argument(port, labels.get(port.name), call) for port in graph.ports],
+        "arguments": [_argument(port, labels.get(port.name), check) for port in graph.ports],
         "positional": _positional([port.name for port in graph.ports], call),
         "results": [
             {
@@ -63,14 +64,15 @@ def describe(
     }
 
 
-def _argument(port: Port, label: str | None, call: inspect.Signature | None) -> dict[str, Any]:
+def _argument(port: Port, label: str | None, check: ArgumentCheck | None) -> dict[str, Any]:
     return {
         "name": port.name,
         "label": label,
         "dtype": port.dtype.name,
         "shape": list(port.shape),
         "is_stream": port.is_stream,
-        "default": _default(port, call.parameters[port.name].default) if call else None,
+        "default": _default(port, check) if check else None,
+        "python_types": [kind.__name__ for kind in check.safe_types[port.name]] if check else None,
     }
 
 
@@ -82,13 +84,14 @@ def _positional(declared: list[str], call: inspect.Signature | None) -> int:
     return len(declared)
 
 
-def _default(port: Port, value: Any) -> str | None:
+def _default(port: Port, check: ArgumentCheck) -> str | None:
     """Its bytes in hexadecimal, if there is one that a call would accept."""
+    value = check.kernel.signature.parameters[port.name].default
     try:
         array = as_declared(port.name, value, port.dtype, port.shape, port.is_stream)
     except ValueError:
         return None
-    return array.tobytes().hex()
+    return array.tobytes().hex() if check.takes_default(port.name) else None
 
 
 def _failure(reason: Check | LengthRule) -> dict[str, Any]:

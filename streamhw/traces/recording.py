@@ -26,6 +26,7 @@ from streamhw.traces.processes import Children
 from streamhw.traces.reader import Pass, Reader
 from streamhw.traces.units import TracedKernel, chain_as_data, kernel_as_data
 from streamhw.traces.writer import Writer, json_blob
+from streamhw.verification.guard import guard
 
 if TYPE_CHECKING:
     from streamhw.chains.blueprint import Blueprint
@@ -266,6 +267,7 @@ class Recorder:
     def _capture_for(self, kernel: Kernel) -> Capture | None:
         try:
             graph = order_large_sums(trace(kernel))
+            guard(kernel, graph)
             unit = self._define(kernel_as_data(graph, kernel.defaults))
         except StreamhwError as refusal:
             reason = str(refusal).splitlines()[0]

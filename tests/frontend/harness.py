@@ -14,6 +14,7 @@ from streamhw.graph import nodes
 from streamhw.graph.graph import in_order
 from streamhw.graph.interpret import interpret
 from streamhw.scalars import FloatType
+from streamhw.verification.guard import guard
 
 LENGTHS = (0, 1, 2, 3, 4, 5, 6, 7, 12, 41)
 SPECIAL = [0.0, -0.0, np.inf, -np.inf, np.nan, 1.0, -1.0, 0.5, 2.5, 1e-40, 3e38]
@@ -58,6 +59,12 @@ def kernel_of(code):
     scope = {"np": np, "windows": sliding_window_view, "scan": streamhw.scan}
     exec(f"def example({', '.join(names)}):\n{body}", scope)
     return streamhw.kernel(**{name: ARGUMENTS[name] for name in names})(scope["example"])
+
+
+def guarded_trace(kernel):
+    graph = trace(kernel)
+    guard(kernel, graph)
+    return graph
 
 
 def draw(declared, n, rng, special=False):
@@ -109,7 +116,7 @@ def assert_same(got, expected, *, exact=True, signed_zeros=True, ulp=0):
 def assert_matches_numpy(kernel, *, lengths=LENGTHS, exact=None, unsupported=()):
     """Same results and same errors. At the `unsupported` lengths, the call may raise instead."""
     kernel = kernel_of(kernel) if isinstance(kernel, str) else kernel
-    graph = trace(kernel)
+    graph = guarded_trace(kernel)
     assert exact in (None, is_exact(graph))
     assert_well_formed(graph)
     ops = {getattr(node, "op", "") for node in graph.nodes()}
@@ -163,7 +170,7 @@ def assert_well_formed(graph):
 
 def refusal_of(kernel):
     with pytest.raises(KernelError) as caught:
-        trace(kernel_of(kernel) if isinstance(kernel, str) else kernel)
+        guarded_trace(kernel_of(kernel) if isinstance(kernel, str) else kernel)
     assert caught.value.source
     assert caught.value.instead
     return caught.value

@@ -13,9 +13,5 @@ def test_a_trace_that_disagrees_with_numpy_is_refused(monkeypatch):
     assert "shape (n - 1,)" in refusal_of("np.cumsum(x)").problem
 
 
-def test_code_that_tells_traced_arrays_from_real_ones_is_refused():
-    assert "NumPy's result" in refusal_of("x if x.__class__ is np.ndarray else -x").problem
-
-
 def test_a_kernel_for_only_a_few_lengths_is_refused():
     assert "every long stream" in refusal_of("np.stack([x[:2], y[:2]], 1).reshape(-1, 3)").problem

@@ -16,6 +16,7 @@ from streamhw.graph.simplify import simplify
 from streamhw.scalars import from_bits, scalar_type
 from streamhw.sim.driver import Driver
 from streamhw.verification.bounds import error_bounds, exceeds, inexact_lines
+from streamhw.verification.guard import guarded
 from streamhw.verification.results import may_end_otherwise
 from tests.fuzz.writer import HEADER
 from tests.graph.random_graphs import random_bits
@@ -44,6 +45,7 @@ def check(case, simulator=None):
             name: getattr(case, name) for name in ("fcas", "fold", "flush_subnormals", "mhz")
         }
         design = Design(runpy.run_path(str(path))["kernel"], **options)
+        guarded(design)
         if simulator and resources(design.plan).lut > MOST_SIMULATED_LUTS:
             raise TooLarge
         arrays = arguments(design.traced, case)

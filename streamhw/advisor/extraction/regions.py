@@ -21,6 +21,7 @@ from streamhw.design import Design
 from streamhw.errors import KernelError, StreamhwError
 from streamhw.graph.storing import graph_as_data
 from streamhw.loading import load_kernel
+from streamhw.verification.guard import guarded
 
 _MOST_TRIES = 6
 #: Of an item or a parameter. Planning more takes long, and no FPGA would hold the result.
@@ -137,7 +138,7 @@ def _design_of(name: str, source: str, declared: list[_Declared]) -> Design:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, f"{name}.py")
         path.write_text(source, encoding="utf-8")
-        design = Design(load_kernel(str(path)))
+        design = guarded(Design(load_kernel(str(path))))
         design.plan  # noqa: B018
     return design
 

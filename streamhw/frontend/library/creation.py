@@ -21,7 +21,7 @@ from streamhw.frontend.domains import Domain
 from streamhw.frontend.recording import refuse
 from streamhw.frontend.registry import implements
 from streamhw.frontend.sizes import Size, as_length, size_of
-from streamhw.frontend.values import Value, cast, common_dtype, type_of
+from streamhw.frontend.values import Value, cast, common_dtype, require_own_bytes, type_of
 
 
 def dimension(size: Any) -> int | Domain:
@@ -185,6 +185,8 @@ def scalar_type(kind: type, x: Operand, /) -> Any:
 @implements(np.ndarray.view)
 def view(x: Array, dtype: DTypeLike | None = None) -> Any:
     value = x.value
+    if dtype is not None:
+        require_own_bytes(np.dtype(dtype))
     if dtype is None or np.dtype(dtype) == value.dtype:
         return x.through(contiguous=x.contiguous)
     new = np.dtype(dtype)

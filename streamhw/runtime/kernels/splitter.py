@@ -12,6 +12,7 @@ from streamhw.runtime.kernels import analysis
 from streamhw.runtime.kernels.routine import KernelRoutine
 from streamhw.runtime.kernels.split import Pass, Split
 from streamhw.runtime.kernels.windows import by_windows
+from streamhw.verification.guard import guard
 
 #: A job is as large as these allow: it stays in a core's cache, and is quick to simulate.
 JOB_BYTES, _JOB_OPERATIONS = 1 << 20, 1 << 22
@@ -28,7 +29,9 @@ class Splitter:
 
     def __init__(self, kernel: Kernel, engine: str = "auto") -> None:
         self.kernel, self._engine = kernel, engine
-        self.graph = simplify(trace(kernel))
+        traced = trace(kernel)
+        guard(kernel, traced)
+        self.graph = simplify(traced)
         self._routines: dict[Pass, KernelRoutine] = {}
 
     @cached_property

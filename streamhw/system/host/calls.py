@@ -4,6 +4,7 @@ import builtins
 import importlib
 import inspect
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,22 @@ import numpy as np
 FORMAT = "streamhw-system"
 VERSION = 1
 MOST_ITEMS = 1 << 32
+#: For `np.shares_memory`, whose exact answer can take exponential time.
+_OVERLAP_WORK = 1 << 20
+
+Check = Callable[[Any, dict[str, Any]], Any]
 
 
 class Call:
     """One call's arguments, checked as the kernel would check them. Nothing is cast to fit."""
 
-    def __init__(self, description: dict[str, Any], args: Any, kwargs: dict[str, Any]) -> None:
+    def __init__(
+        self,
+        description: dict[str, Any],
+        args: Any,
+        kwargs: dict[str, Any],
+        check: Check | None = None,
+    ) -> None:
         self._description = description
         bound = signature_of(description).bind(*args, **kwargs)
         bound.apply_defaults()
@@ -33,6 +44,10 @@ class Call:
             if each["label"]:
                 (self.streams if is_stream else self.parameters)[each["label"]] = _bytes_of(array)
         self.length = self._one_length(lengths)
+        if check:
+            check(args, kwargs)
+        else:
+            self._check(self._given)
 
     def most_bytes(self, result: dict[str, Any]) -> int:
         items = self.length + self._description["overhang"] if result["is_stream"] else 1
@@ -48,6 +63,26 @@ class Call:
                 value = self._given[result["updates"]]
             values.append(value)
         return tuple(values) if self._description["returns_tuple"] else values[0]
+
+    def _check(self, given: dict[str, Any]) -> None:
+        """Refuses what the kernel's function might take to mean something else."""
+        for each in self._description["arguments"]:
+            name, kind = each["name"], type(given[each["name"]])
+            taken = each.get("python_types")
+            if kind in (bool, int, float, complex) and not (
+                taken is None or kind.__name__ in taken
+            ):
+                raise ValueError(
+                    f"{name} is a Python {kind.__name__}, with which the kernel may compute "
+                    f"something other than with {each['dtype']}: pass np.{each['dtype']}({name})"
+                )
+        for name in filter(None, (result["updates"] for result in self._description["results"])):
+            for other, array in given.items():
+                if other != name and _overlap(given[name], array):
+                    raise ValueError(
+                        f"the kernel changes {name} in place, and {other} shares its memory: "
+                        f"pass {other}.copy()"
+                    )
 
     def _one_length(self, lengths: dict[str, int]) -> int:
         length = max(lengths.values())
@@ -89,7 +124,8 @@ def dtype_of(described: dict[str, Any]) -> np.dtype:
 def as_declared(name: str, given: Any, dtype: np.dtype, shape: Any, is_stream: bool) -> np.ndarray:
     if type(given) in (bool, int, float, complex) and not is_stream:
         given = _from_number(name, given, dtype)
-    is_array = isinstance(given, np.ndarray | np.generic) and not np.ma.isMaskedArray(given)
+    has_own_arithmetic = isinstance(given, np.ma.MaskedArray | np.matrix)
+    is_array = isinstance(given, np.ndarray | np.generic) and not has_own_arithmetic
     if not is_array or given.dtype != dtype:
         found = f"has dtype {given.dtype}" if is_array else f"is a {type(given).__name__}"
         raise ValueError(
@@ -118,6 +154,13 @@ def _from_number(name: str, number: complex, dtype: np.dtype) -> np.ndarray:
     if not fits:
         raise ValueError(f"{name} is {number!r}, which is not a value of {dtype}")
     return np.asarray(number, dtype)
+
+
+def _overlap(a: Any, b: Any) -> bool:
+    try:
+        return np.shares_memory(a, b, max_work=_OVERLAP_WORK)
+    except np.exceptions.TooHardError:
+        return True
 
 
 def _allows(rule: dict[str, Any], length: int) -> bool:

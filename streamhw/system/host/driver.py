@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from streamhw.system.host.backends import Backend, Buffer
-from streamhw.system.host.calls import FORMAT, VERSION, Call, failure, signature_of
+from streamhw.system.host.calls import FORMAT, VERSION, Call, Check, failure, signature_of
 from streamhw.system.host.jobs import BusError, Counters, DeviceError, Job
 
 #: One runs, while the other has its arguments in the registers.
@@ -49,6 +49,8 @@ class Driver:
             raise ValueError(f"this driver reads {FORMAT} version {VERSION}, not {found}")
         self.description, self.backend = description, backend
         self.counters = self.totals = Counters()
+        #: Where the kernel's function is at hand, this judges Python numbers and overlaps.
+        self.check: Check | None = None
         self.__signature__ = signature_of(description)
         self._registers = description["registers"]
         self._outputs = [each for each in description["results"] if not each["in_registers"]]
@@ -61,7 +63,7 @@ class Driver:
 
     def submit(self, /, *args: Any, **kwargs: Any) -> Job:
         """Queues a call with a copy of its arguments. With two under way, waits for the first."""
-        running = _Running(Job(self._collect), Call(self.description, args, kwargs))
+        running = _Running(Job(self._collect), Call(self.description, args, kwargs, self.check))
         while len(self._running) >= _MOST_JOBS:
             self._collect()
         try:

@@ -1,11 +1,11 @@
 """A predictable system, and what can be said of its timing."""
 
-import inspect
 from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any
 
 from streamhw.errors import InputError
+from streamhw.frontend.arguments import ArgumentCheck
 from streamhw.hardware.top import Rtl
 from streamhw.schedule.plan import Plan
 from streamhw.system.build import System, build_system
@@ -76,7 +76,7 @@ def build_predictable(
     rtl: Rtl,
     bus: BusOptions,
     options: TileOptions,
-    signature: inspect.Signature | None = None,
+    arguments: ArgumentCheck | None = None,
 ) -> Predictable:
     if bus.interface != "dma":
         raise InputError("a predictable design reads memory itself: use the dma interface")
@@ -90,5 +90,5 @@ def build_predictable(
     split = schedule.split(options.share)
     mover = partial(TileMover, schedule=schedule, split=split, others=options.others)
     return Predictable(
-        build_system(plan, rtl, bus, mover, signature), schedule, split, options.others
+        build_system(plan, rtl, bus, mover, arguments), schedule, split, options.others
     )

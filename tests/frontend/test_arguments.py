@@ -1,0 +1,177 @@
+"""Calls with Python numbers or overlapping arrays give the plain call's result, or are refused."""
+
+import numpy as np
+import pytest
+
+import streamhw
+from streamhw import Call, Chain, InputError, Param, Stream
+from streamhw.deployment import system_of
+from streamhw.design import Design
+from streamhw.graph.interpret import interpret
+from streamhw.system.host import calls
+from tests.frontend.harness import cases, kernel_of
+
+ONES = np.ones(3, np.float32)
+
+
+@streamhw.kernel(x=Stream(np.int16), y=Stream(np.int16), n=Param(np.int8), k=Param(np.int16))
+def mixed(x, y, n, k=2):
+    x += k
+    x += y * (n * n)
+    return x
+
+
+def kernel_with(stream, param, function):
+    return streamhw.kernel(x=Stream(stream), p=Param(param))(function)
+
+
+@pytest.mark.parametrize(
+    ("stream", "param", "function", "taken", "refused"),
+    [
+        ("f4", "f4", lambda x, p: x * p + p, [0.1, 3, True, 1e-50], []),
+        ("f4", "f4", lambda x, p: x * (1 - p), [0.5, 3], [0.99999999]),
+        ("f4", "f4", lambda x, p: x * (1 - np.float32(p)), [0.99999999], []),
+        ("f4", "f4", lambda x, p: x * np.exp(p), [], [0.5]),
+        ("f4", "f4", lambda x, p: x if isinstance(p, float) else -x, [1], [1.0]),
+        ("f4", "f8", lambda x, p: x * p, [], [0.5]),
+        ("f8", "f4", lambda x, p: x * p, [0.5], [0.1]),
+        ("f8", "f8", lambda x, p: x * (1 / p), [0.1], [0.0]),
+        ("f8", "f8", lambda x, p: x * p**0.5, [4.0], [-4.0]),
+        ("f8", "i4", lambda x, p: x / (p * p), [100], [100_000, 1.5, 1 << 31]),
+        ("i8", "i8", lambda x, p: x / (p + p), [3], [1 << 62]),
+        ("u1", "i2", lambda x, p: x + p, [], [200]),
+        ("u1", "f4", lambda x, p: x > p, [0.5], [0.99999999]),
+        ("i2", "i4", lambda x, p: x > p, [0, 70_000], []),
+        ("f4", bool, lambda x, p: -x if p is True else x, [False], [True]),
+        ("i2", bool, lambda x, p: x * ~p, [], [True]),
+        ("f4", bool, lambda x, p: np.where(p, x, -x), [False, True], [1]),
+        ("c8", "c8", lambda x, p: x + p, [0.1j, 0.1, 1], []),
+    ],
+)
+def test_a_python_number_is_taken_only_if_it_changes_nothing(
+    stream, param, function, taken, refused
+):
+    design, x = Design(kernel_with(stream, param, function)), ONES.astype(stream)
+    for number in taken:
+        given = design.arguments.bound((x, number), {})
+        (ours,) = interpret(design.traced, list(given.values()))
+        np.testing.assert_array_equal(ours, function(x, number), strict=True)
+    for number in refused:
+        with pytest.raises(InputError, match=r"test_arguments.py:\d+: with p=|not a value of"):
+            design.arguments.bound((x, number), {})
+
+
+@cases("""
+    x * a
+    x * (1 - a)
+    x / (a * a)
+    d + a
+    x > a
+    np.where(flag, a, x)
+    k + which
+    s * which
+    x * which
+    k // (which - 1)
+    k * -which
+    x * (a * which)
+""")
+def test_random_numbers_without_the_data_are_right_or_refused(code):
+    design, random = Design(kernel_of(code)), np.random.default_rng(0)
+    ports = design.traced.ports
+    for _ in range(6):
+        numbers = {"a": random.normal() * 3, "which": int(random.integers(-(1 << 31), 1 << 31))}
+        streams = {p.name: random.uniform(0, 99, 9).astype(p.dtype) for p in ports if p.is_stream}
+        given = [(numbers | streams)[port.name] for port in ports]
+        try:
+            design.arguments.check_named(numbers | {name: name for name in streams})
+        except InputError:
+            assert code not in ("x * a", "x > a", "np.where(flag, a, x)", "k + which")
+            continue
+        (ours,) = interpret(design.traced, given)
+        np.testing.assert_array_equal(ours, design.kernel(*given), strict=True)
+
+
+def test_overlap_is_refused_only_where_it_shows():
+    @streamhw.kernel(x=Stream(np.float32), y=Stream(np.float32))
+    def add(x, y):
+        x += y
+        return x
+
+    a = np.arange(8, dtype=np.float32)
+    Design(add).arguments.bound((a, a), {})
+    Design(add).arguments.bound((a[1:], a[:-1]), {})
+    Design(add).arguments.check_named({"x": "a", "y": "a"})
+    check, b = Design(mixed).arguments, np.arange(8, dtype=np.int16)
+    check.bound((b[::2], b[1::2], 1), {})
+    for x, y in [(b, b), (b[1:], b[:-1]), (b, b[::-1])]:
+        with pytest.raises(InputError, match=r"test_arguments.py:\d+: .* pass y.copy\(\)"):
+            check.bound((x, y, 1), {})
+    assert a.tolist() == b.tolist() == list(range(8))
+
+
+def test_an_argument_to_update_may_not_be_a_captured_array():
+    table = np.ones(6, np.float32)
+
+    @streamhw.kernel(x=Stream(np.float32))
+    def add(x):
+        x += 1
+        x += table[0]
+        return x
+
+    Design(add).arguments.bound((table.copy(),), {})
+    with pytest.raises(InputError, match="captured array"):
+        Design(add).arguments.bound((table[:3],), {})
+
+
+def test_the_callers_error_settings_raise_as_in_the_plain_call():
+    check = Design(kernel_of("1 / x")).arguments
+    with np.errstate(divide="raise"):
+        check.bound((ONES,), {})
+        with pytest.raises(FloatingPointError):
+            check.bound((ONES - 1,), {})
+
+
+@pytest.mark.parametrize("x", [np.ones(3, ">f4"), [1.0], np.ma.ones(3, np.float32)])
+def test_an_array_of_another_kind_is_refused(x):
+    with pytest.raises(InputError, match="but the kernel declares"):
+        Design(kernel_of("x + 1")).arguments.bound((x,), {})
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        pytest.param(streamhw.build, marks=pytest.mark.long),
+        lambda kernel: streamhw.distribute(kernel, workers=1, gpu=False),
+        pytest.param(lambda kernel: streamhw.build(kernel).driver(), marks=pytest.mark.long),
+    ],
+)
+def test_every_way_to_call_checks(make):
+    call, x, y = make(mixed), np.zeros(3, np.int16), np.ones(3, np.int16)
+    with pytest.raises(InputError, match=r"np.int8\(n\)"):
+        call(x, y, 100)
+    with pytest.raises(InputError, match="shares its memory"):
+        call(x, x, 1)
+    assert call(x, y, 3) is x
+    assert x.tolist() == [11] * 3
+
+
+def test_a_chain_checks():
+    chain = Chain([mixed], backend="cpu")
+    chain["a"] = chain["b"] = np.ones(3, np.int16)
+    with pytest.raises(InputError, match=r"np.int8\(n\)"):
+        chain.run([Call(mixed, "c", x="a", y="b", n=100)])
+    with pytest.raises(InputError, match="same buffer"):
+        chain.run([Call(mixed, "c", x="a", y="a", n=1)])
+    chain.run([Call(mixed, "c", x="a", y="b", n=3)])
+    assert chain["c"].tolist() == [12] * 3
+
+
+def test_the_standalone_driver_refuses_what_it_cannot_judge():
+    description = system_of(Design(mixed)).description
+    x, y, n = np.zeros(3, np.int16), np.ones(3, np.int16), np.int8(3)
+    assert calls.Call(description, (x, y, n), {}).length == 3
+    assert calls.Call(description, (x, y, n, 5), {}).length == 3
+    with pytest.raises(ValueError, match=r"np.int8\(n\)"):
+        calls.Call(description, (x, y, 3), {})
+    with pytest.raises(ValueError, match="shares its memory"):
+        calls.Call(description, (x, x[::-1], n), {})
