@@ -9,7 +9,7 @@ import contextlib
 import functools
 import warnings
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import fields, replace
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
@@ -31,7 +31,7 @@ from streamhw.graph.simplify import simplify
 _NUMBERS: dict[type, str] = {bool: "b", complex: "c", float: "fVc", int: "iufVc"}
 _ANY_NUMBER = "any Python number"
 #: For `np.shares_memory`, whose exact answer can take exponential time.
-_OVERLAP_WORK = 1 << 20
+_OVERLAP_WORK: Any = 1 << 20
 
 #: Arguments by name, each a Python number, or a Python type that stands for all its values.
 Numbers = Mapping[str, Any]
@@ -69,6 +69,7 @@ class ArgumentCheck:
                     f"{self.kernel.source}: {self.kernel.name} changes {name} in place, and also "
                     f"reads that memory as a global or captured array: pass {name}.copy()"
                 )
+        self._require_scalars(given)
         doubt = self._about_overlap(declared) or self._about_numbers(given)
         signals = not {"raise", "call", "log"}.isdisjoint(np.geterr().values())
         if doubt or signals:
@@ -93,6 +94,7 @@ class ArgumentCheck:
                         f"{source}: {self.kernel.name} changes {name} in place, and reads the same "
                         f"buffer as {same[0]}: give one of them a copy under another name"
                     )
+        self._require_scalars(given)
         if doubt := self._about_numbers(given):
             raise InputError(doubt)
 
@@ -175,6 +177,21 @@ class ArgumentCheck:
             f"{source}: with {found} as a Python number, {self.kernel.name} computes something "
             f"other than with the declared dtype, which the hardware holds: {instead}"
         )
+
+    def _require_scalars(self, given: Mapping[str, Any]) -> None:
+        """An array with no axes is not quite a scalar: `a *= 2` changes it, for one."""
+        names = [n for n in self._ports if isinstance(given[n], np.ndarray) and not given[n].ndim]
+
+        def as_arrays(arguments: dict[str, Array]) -> dict[str, Any]:
+            for name in names:
+                arguments[name].scalar = False
+            return {}
+
+        if names and (source := self._compared(frozenset(names), as_arrays, lambda _: {})):
+            raise InputError(
+                f"{source}: {self.kernel.name} treats an array with no axes otherwise than a "
+                f"scalar: pass {' and '.join(f'{name}[()]' for name in names)}"
+            )
 
     def _about_overlap(self, arrays: Mapping[str, np.ndarray]) -> str:
         for name in self._updated:
@@ -260,7 +277,9 @@ def _form(graph: Graph, forms: dict[Hashable, int]) -> tuple[Hashable, dict[node
     """Equal for graphs that do the same work. Equal nodes get one number, from `forms`."""
     listed, numbers = every_node(graph), dict[nodes.Node, int]()
     scans = [node for node in listed if isinstance(node, nodes.Scan)]
-    places = {each: place for scan in scans for place, each in enumerate(scan.arguments)}
+    places: dict[nodes.Node, int] = {
+        each: place for scan in scans for place, each in enumerate(scan.arguments)
+    }
 
     def key(thing: Any) -> Hashable:
         if isinstance(thing, nodes.Node):
@@ -275,6 +294,5 @@ def _form(graph: Graph, forms: dict[Hashable, int]) -> tuple[Hashable, dict[node
 
     for node in listed:
         numbers[node] = forms.setdefault((record(node), places.get(node)), len(forms))
-    results = (replace(result, updates="") for result in graph.results)
     rules = ((record(rule.allows), rule.error) for rule in graph.length_rules)
-    return (*map(record, results), *map(record, graph.checks), *rules), numbers
+    return (*map(record, graph.results), *map(record, graph.checks), *rules), numbers

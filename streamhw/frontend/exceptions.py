@@ -36,7 +36,11 @@ def require_quiet_arithmetic() -> None:
                 "but the hardware does not signal floating-point errors",
                 f"leave out np.errstate or np.seterr; {_TEST_THE_DATA}",
             )
-    actions = (f[0] for f in warnings.filters if issubclass(RuntimeWarning, f[2]))
+    actions = (
+        action
+        for action, message, category, module, _ in warnings.filters
+        if issubclass(RuntimeWarning, category) and (action == "error" or not (message or module))
+    )
     if next(actions, "") == "error" or _warning_hook() != current().warning_hook:
         refuse(
             "this runs with NumPy's warnings raised or recorded, but the hardware gives none",

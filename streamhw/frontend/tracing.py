@@ -162,7 +162,7 @@ def _returned_value(returned: Any) -> Value:
 def _updates(arguments: dict[str, Any], returned: list[Any]) -> list[str]:
     """For each result, the argument that it is, if the kernel changed that in place."""
     changed = {
-        id(array): name
+        id(array): array.memory.argument or name
         for name, array in arguments.items()
         if isinstance(array, Array) and array.memory.first_change
     }

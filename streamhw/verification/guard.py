@@ -65,7 +65,7 @@ def _varied(port: Port, n: int, random: np.random.Generator, is_index: bool) -> 
     shape = (n, *port.shape) if port.is_stream else port.shape
     if port.dtype.kind == "b":
         return np.asarray(random.random(shape) < 0.5 if shape else False)
-    numbers = random.standard_normal(shape) * 10 ** random.uniform(-1, 2, shape)
+    numbers: NDArray[Any] = random.standard_normal(shape) * 10 ** random.uniform(-1, 2, shape)
     if port.dtype.kind in "iu" and is_index:
         numbers = random.integers(2, size=shape)
     elif port.dtype.kind in "iu":

@@ -91,6 +91,15 @@ def test_random_numbers_without_the_data_are_right_or_refused(code):
         np.testing.assert_array_equal(ours, design.kernel(*given), strict=True)
 
 
+def test_an_array_with_no_axes_may_stand_for_a_scalar_that_is_only_read():
+    a = np.array(3, np.float32)
+    Design(kernel_of("x * (1 - a)")).arguments.bound((ONES, a), {})
+    for code in ("a *= 2; x * a", "x if np.isscalar(a) else -x"):
+        with pytest.raises(InputError, match=r"pass a\[\(\)\]"):
+            Design(kernel_of(code)).arguments.bound((ONES, a), {})
+    assert a == 3
+
+
 def test_overlap_is_refused_only_where_it_shows():
     @streamhw.kernel(x=Stream(np.float32), y=Stream(np.float32))
     def add(x, y):

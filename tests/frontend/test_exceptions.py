@@ -30,6 +30,7 @@ def kernel_from(body):
         ("np.seterr(invalid='raise')\nreturn np.sqrt(x)", 3),
         ("with np.errstate(divide='raise'):\n return 7 // i", 3),
         ("warnings.simplefilter('error')\nreturn np.log(x)", 3),
+        ("warnings.simplefilter('error')\nwarnings.filterwarnings('ignore', 'o')\nreturn 1 / x", 4),
         ("with warnings.catch_warnings(record=True) as w:\n y = 1 / x\nreturn y * len(w)", 3),
     ],
 )

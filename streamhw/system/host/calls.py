@@ -13,7 +13,7 @@ FORMAT = "streamhw-system"
 VERSION = 1
 MOST_ITEMS = 1 << 32
 #: For `np.shares_memory`, whose exact answer can take exponential time.
-_OVERLAP_WORK = 1 << 20
+_OVERLAP_WORK: Any = 1 << 20
 
 Check = Callable[[Any, dict[str, Any]], Any]
 
