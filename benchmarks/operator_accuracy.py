@@ -13,10 +13,10 @@ import numpy as np
 
 from streamhw.operators import error_ulps, evaluate, operator_for
 from streamhw.operators.base import Signature, Target
-from streamhw.operators.elementary import NAMES
+from streamhw.operators.elementary import OPERANDS
 from streamhw.scalars import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, from_bits, to_bits
 from tests.operators.bench import Bench
-from tests.operators.cases import directed_operands, elementary_operand
+from tests.operators.cases import directed_operands, elementary_operands
 from tests.operators.oracle import ulp_errors
 
 TARGET = Target("ecp5", 200)
@@ -83,12 +83,13 @@ def arithmetic(scale, rng):
 def elementary(scale, rng):
     formats = {"binary16": FLOAT16, "bfloat16": BFLOAT16, "binary32": FLOAT32, "binary64": FLOAT64}
     passed = True
-    print(f"| Largest error, ulp | {' | '.join(NAMES)} |\n|{' --- |' * (len(NAMES) + 1)}")
+    print(f"| Largest error, ulp | {' | '.join(OPERANDS)} |\n|{' --- |' * (len(OPERANDS) + 1)}")
     for label, type_ in formats.items():
         cells = []
-        for name in NAMES:
-            operand = elementary_operand(rng, name, type_, int(scale * ELEMENTARY_CASES))
-            worst = ulp_errors(name, type_, operand, evaluate(name, (type_,), type_, operand)).max()
+        for name in OPERANDS:
+            operands = elementary_operands(rng, name, type_, int(scale * ELEMENTARY_CASES))
+            results = evaluate(name, (type_,) * len(operands), type_, *operands)
+            worst = ulp_errors(name, type_, operands, results).max()
             passed &= worst <= error_ulps(name, type_)
             cells.append(f"{np.ceil(100 * worst) / 100:.2f}")
         print(f"| {label} | {' | '.join(cells)} |", flush=True)

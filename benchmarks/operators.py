@@ -36,7 +36,7 @@ COLUMNS = ["Latency", "LUT4", "FF", "DSP", "BRAM", "MHz"]
 
 
 def signature(name, type_=FLOAT32, result=None):
-    binary = ("add", "mul", "div", "lt", "min", "shl", "floordiv")
+    binary = ("add", "mul", "div", "lt", "min", "shl", "floordiv", "power")
     count = 3 if name == "fma" else 2 if name in binary else 1
     return Signature(name, (type_,) * count, result or type_)
 
@@ -81,13 +81,13 @@ CATALOGUE = [
     ("to int32", signature("convert", FLOAT32, INT32)),
     ("from binary64", signature("convert", FLOAT64, FLOAT32)),
     ("to binary64", signature("convert", FLOAT32, FLOAT64)),
-    *((name, signature(name)) for name in elementary.NAMES),
+    *((name, signature(name)) for name in elementary.OPERANDS),
     *(
         (f"{label} {word}", signature(name, type_))
         for label, type_ in (("binary16", FLOAT16), ("bfloat16", BFLOAT16), ("binary64", FLOAT64))
         for word, name in (("add", "add"), ("multiply", "mul"), ("divide", "div"))
     ),
-    *((f"binary64 {name}", signature(name, FLOAT64)) for name in ("exp", "log")),
+    *((f"binary64 {name}", signature(name, FLOAT64)) for name in ("exp", "log", "sin", "power")),
     ("int64 add", signature("add", INT64)),
     ("int32 multiply", signature("mul", INT32)),
     ("int32 shift", signature("shl", INT32)),

@@ -36,7 +36,7 @@ def error_ulps(name: str, type_: ScalarType) -> float:
     """The most that a result of this type is from the true value, in units of its last place."""
     if isinstance(type_, IntType):
         return 0.0
-    if name in elementary.NAMES:
+    if name in elementary.OPERANDS:
         return elementary.ERROR_ULPS
     return 0.5 if name in ARITHMETIC or name in ("convert", "ldexp") else 0.0
 

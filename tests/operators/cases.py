@@ -1,10 +1,10 @@
 """Operands for operator tests: every combination, or random ones aimed at the hard places."""
 
+import gmpy2
 import numpy as np
 
-from streamhw.operators import encode, evaluate
+from streamhw.operators import decode, encode, evaluate
 from streamhw.operators.base import Signature
-from streamhw.operators.elementary import trigonometric_bits
 from streamhw.scalars import BOOL, IntType, all_ones
 
 #: MPFR has no word on a NaN's bits, which these operators keep.
@@ -128,7 +128,47 @@ def arithmetic_signatures(type_):
     return [Signature(name, (type_,) * count, type_) for name, count in counts.items()]
 
 
-def elementary_operand(rng, name, type_, count):
+def nearest_to_quarter_turns(type_, exponents):
+    """In each of these binades, the numbers that come nearest to multiples of pi/2."""
+    found = []
+    for field in exponents:
+        with gmpy2.context(precision=field - type_.bias + 400):
+            rest = 2 / gmpy2.const_pi() * gmpy2.exp2(field - type_.bias - type_.fraction)
+            earlier, n = 0, 1
+            while n < 2 << type_.fraction:
+                multiple = n * -(-(1 << type_.fraction) // n)
+                found.append((field - 1 << type_.fraction) + multiple)
+                rest = 1 / gmpy2.frac(rest)
+                earlier, n = n, earlier + int(gmpy2.floor(rest)) * n
+    return np.array(found, np.uint64)
+
+
+def _power_operands(rng, type_, count):
+    """Bases of any size and next to 1, with exponents that aim at every size of result."""
+    if type_.width <= 8:
+        return every(type_, type_)
+    steps = np.rint(rng.uniform(-1, 1, count) * 2.0 ** rng.integers(0, type_.fraction + 1, count))
+    near_one = ((type_.bias << type_.fraction) + steps.astype(np.int64)).astype(np.uint64)
+    x = _mixed(rng, [directed(rng, type_, count), near_one, near_one | np.uint64(type_.sign_bit)])
+    ends = rng.choice([type_.bias + 1, 1 - type_.bias, -type_.bias - type_.fraction], count)
+    spread = rng.uniform(-1, 1, count)
+    with np.errstate(all="ignore"):
+        aimed = _mixed(rng, [ends, ends + spread, ends * spread]) / np.log2(abs(decode(x, type_)))
+    choices = [encode(y, type_) for y in (aimed, aimed, np.rint(aimed))]
+    return [x, _mixed(rng, [*choices, directed(rng, type_, count)])]
+
+
+def elementary_operands(rng, name, type_, count):
+    if name == "power":
+        return _power_operands(rng, type_, count)
+    operand = _elementary_operand(rng, name, type_, count)
+    if name in ("sin", "cos") and type_.width > 16:
+        fields = rng.permutation(np.arange(type_.bias, 2 * type_.bias + 1))[: count // 50]
+        operand = np.concatenate([operand, nearest_to_quarter_turns(type_, fields.tolist())])
+    return [operand]
+
+
+def _elementary_operand(rng, name, type_, count):
     """Every pattern of a small format; else any, and those where the function is delicate."""
     if type_.width <= 16:
         return every(type_)[0]
@@ -141,7 +181,7 @@ def elementary_operand(rng, name, type_, count):
     elif name in ("tanh", "arctan"):
         delicate = spread * type_.fraction / 2
     else:
-        turns = np.rint(spread * 2.0 ** rng.integers(0, trigonometric_bits(type_), count))
+        turns = np.rint(spread * 2.0 ** rng.integers(0, type_.fraction + 1, count))
         delicate = turns * (np.pi / 2)
     values = [encode(x, type_) for x in (delicate, spread * 2.0 ** rng.integers(-3, 3, count))]
     return _mixed(rng, [*values, directed(rng, type_, count)])

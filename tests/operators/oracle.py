@@ -6,7 +6,6 @@ import operator as python
 import gmpy2
 import numpy as np
 
-from streamhw.operators.elementary import trigonometric_bits
 from streamhw.scalars import BOOL, IntType, all_ones
 
 _INTEGER = {
@@ -52,6 +51,7 @@ _REAL = {
     **{name: getattr(gmpy2, name) for name in "exp exp2 expm1 log log2 log1p".split()},
     **{name: getattr(gmpy2, name) for name in ("tanh", "sin", "cos", "fmod")},
     "arctan": gmpy2.atan,
+    "power": python.pow,
     **{name: getattr(gmpy2, f"rint_{name}") for name in ("floor", "ceil", "trunc")},
     **{name: getattr(python, name) for name in ("lt", "le", "eq", "ne")},
     "rint": gmpy2.context(precision=64).rint,
@@ -152,12 +152,11 @@ def expected(signature, *operands):
     return np.array([int(value) & all_ones(result) for value in values], np.uint64)
 
 
-def ulp_errors(name, type_, operand, actual):
+def ulp_errors(name, type_, operands, actual):
     """Distances from MPFR's 128-bit results, in units of the true value's last place.
 
     Infinity counts as the number after the largest. A format that flushes may give zero for a
     result that is within the error of being subnormal. A wrong sign or NaN is infinitely far.
-    Outside their stated range, sin and cos must give NaN.
     """
 
     def error(true, bits):
@@ -178,10 +177,6 @@ def ulp_errors(name, type_, operand, actual):
             size = high + 2 * (size - high)
         return abs(size - place)
 
-    trues = _results(name, [type_], [operand], precision=128)
-    if name in ("sin", "cos"):
-        limit = 1 << trigonometric_bits(type_)
-        pairs = zip(trues, _values(operand, type_), strict=True)
-        trues = [true if -limit < x < limit else gmpy2.nan() for true, x in pairs]
+    trues = _results(name, [type_] * len(operands), operands, precision=128)
     with gmpy2.context(precision=128):
         return np.array([float(error(*pair)) for pair in zip(trues, actual.tolist(), strict=True)])

@@ -13,7 +13,7 @@ from streamhw import operators
 from streamhw.cpu.expressions import values
 from streamhw.cpu.function.arrays import Array, dtype_holding
 from streamhw.cpu.function.subnormals import unflushed
-from streamhw.operators.elementary import NAMES
+from streamhw.operators.elementary import OPERANDS
 from streamhw.scalars import (
     BOOL,
     FLOAT32,
@@ -33,7 +33,7 @@ _COMPARISONS = {"lt": "less", "le": "less_equal", "eq": "equal", "ne": "not_equa
 _EXTREMES = {"min": "minimum", "max": "maximum"}
 _SAME_NAME = "abs sqrt fmin fmax floor ceil trunc rint isnan isinf isfinite".split()
 _FLOAT = {"div": "divide", **_ARITHMETIC, **_COMPARISONS, **_EXTREMES}
-_FLOAT |= {name: name for name in (*_SAME_NAME, *NAMES)}
+_FLOAT |= {name: name for name in (*_SAME_NAME, *OPERANDS)}
 
 
 def on_host(array: Any) -> Array:

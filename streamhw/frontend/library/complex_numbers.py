@@ -1,5 +1,6 @@
 """Complex numbers and Fourier transforms of each item."""
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 from streamhw.frontend import alignment, lenses
 from streamhw.frontend.arrays import Array, Operand, as_array, value_of, wrap
 from streamhw.frontend.library.arithmetic import uniform
-from streamhw.frontend.library.elementary import MOST_MULTIPLICATIONS, whole_power
+from streamhw.frontend.library.elementary import LN2, whole_power
 from streamhw.frontend.library.shapes import within_items
 from streamhw.frontend.library.ufuncs import COMPLEX
 from streamhw.frontend.recording import inexact, refuse
@@ -17,6 +18,9 @@ from streamhw.frontend.registry import implements
 
 COMPLEX_ARITHMETIC = "a complex product, quotient or magnitude"
 FOURIER = "a Fourier transform, whose order NumPy leaves open"
+
+#: NumPy too multiplies out a complex power with a whole exponent up to this.
+MOST_MULTIPLICATIONS = 64
 
 
 def pair(real: Operand, imaginary: Operand) -> Any:
@@ -45,14 +49,32 @@ def _divide(a: Any, b: Any) -> Any:
 
 
 def _exp(z: Any) -> Any:
-    size = np.exp(z.real)
+    """exp(x) can overflow where its products with cos(y) and sin(y) do not, so it comes in factors.
+
+    Only a sine can be small enough to need a third.
+    """
+    x, y, number = z.real, z.imag, z.real.dtype.type
+    step = int(math.log(np.finfo(x.dtype).max))
+    second, third = (np.where(x > n * step, number(math.exp(step)), 1) for n in (1, 2))
+    size = np.exp(x - np.where(x > 2 * step, number(2 * step), np.where(x > step, number(step), 0)))
     with inexact(COMPLEX_ARITHMETIC):
-        turned = pair(size * np.cos(z.imag), size * np.sin(z.imag))
-    return np.where(z.imag == 0, pair(size, z.imag), turned)
+        cosine, sine = np.cos(y) * second * size, np.sin(y) * second * size * third
+    no_angle = np.isinf(x) & ~np.isfinite(y)
+    return pair(
+        np.where(no_angle, size, np.where(x > 2 * step, cosine * np.inf, cosine)),
+        np.where((y == 0) | no_angle & (x < 0), np.copysign(0, y), sine),
+    )
 
 
 def _log(z: Any) -> Any:
-    return pair(np.log(abs(z)), np.angle(z))
+    """From the squared magnitude less 1, scaled so that it neither overflows nor underflows."""
+    across, up = abs(z.real), abs(z.imag)
+    high, low = np.maximum(across, up), np.minimum(across, up)
+    scale = np.where((high >= 1) & (high < 2), 0, np.frexp(high)[1])
+    high, low = np.ldexp(high, -scale), np.ldexp(low, -scale)
+    with inexact(COMPLEX_ARITHMETIC):
+        size = np.log1p((high - 1) * (high + 1) + low * low) / 2 + scale.astype(high.dtype) * LN2
+    return pair(np.where(np.isinf(z), np.inf, size), np.angle(z))
 
 
 def _power(z: Any, exponent: Any) -> Any:

@@ -7,7 +7,7 @@ import numpy as np
 
 from streamhw.frontend.arrays import Operand, as_array, require_never, value_of
 from streamhw.frontend.library.arithmetic import in_float32, uniform
-from streamhw.frontend.library.ufuncs import TRANSCENDENTAL, ufunc
+from streamhw.frontend.library.ufuncs import TRANSCENDENTAL, operate, ufunc
 from streamhw.frontend.recording import inexact
 from streamhw.frontend.registry import implements
 from streamhw.frontend.scope import numpys_own
@@ -15,8 +15,12 @@ from streamhw.frontend.values import is_float
 
 POWER = "a floating-point power"
 
-#: Larger whole exponents of floats go through exp2 and log2.
-MOST_MULTIPLICATIONS = 64
+#: Each product's rounding adds up to a place, so other whole exponents go to the power operator.
+_MULTIPLIED_OUT = (-2, -1, 3, 4)
+#: The one float32 whose cube is finite, but overflows if its square is rounded first.
+_LAST_CUBED = float(np.cbrt(np.float64(np.finfo(np.float32).max)).astype(np.float32))
+#: Beside this 1 is nothing. In a narrow format it is infinite, and an overflow must tell instead.
+_HUGE = 2.0**60
 LN2 = math.log(2)
 
 
@@ -41,29 +45,32 @@ def _integer_power(x: Any, y: Any) -> Any:
     return result
 
 
-@ufunc(np.power, np.float_power)
+@ufunc(np.power)
 @in_float32
 def power(x: Any, y: Any) -> Any:
     if not is_float(x.dtype):
         return _integer_power(x, y)
+    if y.ndim == 0 and uniform(y) == 0.5:
+        # NumPy takes this short cut too, which shows at -0 and -inf.
+        with inexact(POWER):
+            return np.sqrt(x)
+    return float_power(x, y)
+
+
+@ufunc(np.float_power)
+def float_power(x: Any, y: Any) -> Any:
     exponent, base = uniform(y), uniform(x)
-    if exponent is not None:
-        x = np.broadcast_arrays(x, y)[0]
+    x, y = np.broadcast_arrays(x, y)
     if exponent in (0, 1, 2):
         return whole_power(x, int(exponent))
     with inexact(POWER):
         if exponent == 0.5:
-            return np.sqrt(x)
-        if exponent is not None and exponent % 1 == 0 and abs(exponent) <= MOST_MULTIPLICATIONS:
+            return np.where(x == -np.inf, np.inf, abs(np.sqrt(x)))
+        if exponent == 3 and x.dtype == np.float32:
+            return np.where(abs(x) == _LAST_CUBED, np.copysign(np.float32(_LAST_CUBED**3), x), x * x * x)
+        if exponent in _MULTIPLIED_OUT:
             return whole_power(x if exponent > 0 else 1 / x, abs(int(exponent)))
-        if base is not None and 0 < base < np.inf and base != 1:
-            return np.broadcast_arrays(np.exp2(y if base == 2 else y * math.log2(base)), x)[0]
-        size = np.exp2(y * np.log2(abs(x)))
-    whole = y == np.trunc(y)
-    odd = whole & (y / 2 != np.trunc(y / 2))
-    result = np.where(odd & np.signbit(x), -size, size)
-    result = np.where(~whole & (x < 0) & np.isfinite(x), np.nan, result)
-    return np.where((y == 0) | (x == 1) | (x == -1) & np.isinf(y), 1, result)
+        return np.exp2(y) if base == 2 else operate("power", x, y)
 
 
 @ufunc(np.log10)
@@ -105,16 +112,17 @@ def tan(x: Any) -> Any:
 @in_float32
 def arcsinh(x: Any) -> Any:
     size = abs(x)
-    huge = size > 2.0**60
     with inexact(TRANSCENDENTAL):
-        excess = np.where(huge, size, size + size * size / (1 + np.sqrt(1 + size * size)))
+        square = size * size
+        huge = (size > _HUGE) | np.isinf(square)
+        excess = np.where(huge, size, size + square / (1 + np.sqrt(1 + square)))
     return np.copysign(_log1p_or_doubled(excess, huge), x)
 
 
 @ufunc(np.arccosh)
 @in_float32
 def arccosh(x: Any) -> Any:
-    above, huge = x - 1, x > 2.0**60
+    above, huge = x - 1, (x > _HUGE) | np.isinf(x * 4)
     with inexact(TRANSCENDENTAL):
         excess = np.where(huge, x, above + np.sqrt(above) * np.sqrt(x + 1))
     return _log1p_or_doubled(excess, huge)

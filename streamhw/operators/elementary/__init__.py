@@ -4,14 +4,12 @@
 NumPy arrays and `hardware` turns it into a datapath, so the two cannot drift apart.
 """
 
-from streamhw.scalars import FloatType
-
 NAMES = ("exp", "exp2", "expm1", "log", "log2", "log1p", "tanh", "arctan", "sin", "cos")
+#: Each function's number of operands.
+OPERANDS = dict.fromkeys(NAMES, 1) | {"power": 2}
 
 #: The most that a result is from the true value, in units of its last place.
 ERROR_ULPS = 2.0
 
-
-def trigonometric_bits(type_: FloatType) -> int:
-    """sin and cos give NaN for a magnitude of 2 to this power or more."""
-    return min(max(type_.fraction + 1, 16), 32, type_.bias + 1)
+#: sin and cos hold a bit of 1/pi for each exponent, which limits the exponent's width.
+MOST_SINUSOID_EXPONENT_BITS = 18

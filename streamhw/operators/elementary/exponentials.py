@@ -1,4 +1,4 @@
-"""Exponentials and logarithms."""
+"""Exponentials, logarithms and powers."""
 
 from dataclasses import replace
 
@@ -17,22 +17,28 @@ from streamhw.operators.elementary.words import Word, constant, normalised, posi
 from streamhw.scalars import FloatType
 
 
+def _two_to(r: Real) -> Real:
+    return mp.exp(r * mp.ln2) if r else mp.one
+
+
+def _nearest_whole(x: Word) -> tuple[Word, Word]:
+    """The nearest whole number, and the rest."""
+    return x.at(0) + x.bits(x.point - 1, x.point), x.wrapped(0, signed=True)
+
+
 def _split(x: Number, type_: FloatType, natural: bool, point: int) -> tuple[Word, Word, Word]:
     """`(k, r, huge)` with `base**x = 2**k * base**r` and r in [-1/2, 1/2), unless x is huge."""
     reach = (type_.bias + type_.fraction + 2) * (mp.ln2 if natural else 1)
     size, huge = to_fixed(x, type_, int(reach).bit_length(), point)
     fixed = size.negated_if(x.sign)
-    if natural:
-        k, r = reduced(fixed, mp.ln2, 0, top=0, point=point)
-    else:
-        k, r = fixed.at(0) + fixed.bits(point - 1, point), fixed.wrapped(0, signed=True)
+    k, r = reduced(fixed, mp.ln2, point) if natural else _nearest_whole(fixed)
     return k, r, huge | x.infinite
 
 
 def exp(a: Word, type_: FloatType, natural: bool = True) -> Word:
     x, point = unpack(a, type_), type_.fraction + 3
     k, r, huge = _split(x, type_, natural, point + 1)
-    significand, count = normalised(curve(mp.exp if natural else mp.exp2, r, point), most=1)
+    significand, count = normalised(curve(mp.exp if natural else _two_to, r, point), most=1)
     exponent = k + type_.bias - count
     return pack(Number(NEVER, exponent, significand, huge & x.sign, huge & ~x.sign, x.nan), type_)
 
@@ -63,7 +69,9 @@ def expm1(a: Word, type_: FloatType) -> Word:
     return passing_subnormals(_expm1, a, type_, least=-type_.fraction - 6)
 
 
-def _log_terms(x: Number, type_: FloatType, log_two: Real) -> tuple[Word, Word, Word]:
+def _log_terms(
+    x: Number, type_: FloatType, log_two: Real, extra_bits: int = 0
+) -> tuple[Word, Word, Word]:
     """`(whole, z, factor)` with `log(x) = whole + z * factor`.
 
     With x = m * 2**e and m in [3/4, 3/2), z is m - 1 if that is positive, and twice as much if not.
@@ -73,7 +81,7 @@ def _log_terms(x: Number, type_: FloatType, log_two: Real) -> tuple[Word, Word, 
     def factor(z: Real) -> Real:
         return (mp.log1p(z if z > 0 else z / 2) / z if z else 1) * log_two / mp.ln2
 
-    point = type_.fraction + 4
+    point = type_.fraction + 4 + extra_bits
     z = x.significand.wrapped(0, signed=True)
     e = x.exponent - type_.bias + z.is_negative()
     return e if log_two == 1 else line(e, log_two, 0, point + 1), z, curve(factor, z, point)
@@ -125,3 +133,48 @@ def _log1p(a: Word, type_: FloatType) -> Word:
 
 def log1p(a: Word, type_: FloatType) -> Word:
     return passing_subnormals(_log1p, a, type_, least=-type_.fraction - 4)
+
+
+def _whole_and_odd(y: Number, type_: FloatType) -> tuple[Word, Word]:
+    """Whether y, which is not zero, is a whole number, and whether an odd one."""
+    places = y.exponent - type_.bias
+    from_units = constant((2 << type_.fraction) - 1, type_.fraction) >> positive_part(places)
+    below_units = from_units.scaled(-1).at(type_.fraction)
+    whole = (y.significand & below_units).equals(0) & ~places.is_negative()
+    return whole, whole & ~(y.significand & from_units).equals(0)
+
+
+def power(a: Word, b: Word, type_: FloatType) -> Word:
+    """2 to the `y * log2|x|`, with the special cases of C's pow.
+
+    That product's whole part becomes the exponent, so the logarithm carries as many more bits. The
+    error before rounding is under half a place: a result that the format holds comes out exactly.
+    """
+    x, y, point = unpack_normalised(a, type_), unpack(b, type_), type_.fraction + 5
+    top = (type_.bias + type_.fraction + 2).bit_length()
+    whole, z, factor = _log_terms(x, type_, 1, extra_bits=top + 1)
+    below_one = is_below(x, type_, 0) | x.zero
+    size = (whole + z * factor).flipped_if(below_one)
+    logarithm, scale = _normalised_log(size, type_, 1, type_.fraction + 1)
+    product = Number(
+        sign=below_one ^ y.sign,
+        exponent=scale + y.exponent - (type_.bias - 1),
+        significand=(logarithm.at(point + top - 1) * y.significand).scaled(-1),
+    )
+    fixed, huge = to_fixed(product, type_, top + 1, point + 1)
+    is_unit = x.exponent.equals(type_.bias) & z.equals(0)
+    gives_one = is_unit | y.zero
+    huge = (huge | x.zero | x.infinite | y.infinite) & ~gives_one
+    k, r = _nearest_whole(select(gives_one, 0, fixed.negated_if(product.sign)))
+    significand, count = normalised(curve(_two_to, r, point), most=1)
+    is_whole, is_odd = _whole_and_odd(y, type_)
+    is_complex = x.sign & ~x.zero & ~x.infinite & ~is_whole
+    result = Number(
+        sign=x.sign & is_odd,
+        exponent=k + type_.bias - count,
+        significand=significand,
+        zero=huge & product.sign,
+        infinite=huge & ~product.sign,
+        nan=(x.nan | is_complex) & ~y.zero | y.nan & (x.sign | ~is_unit),
+    )
+    return pack(result, type_)

@@ -7,7 +7,7 @@ from amaranth.hdl import Const, Mux, Shape, Value
 
 from streamhw.operators.base import Signature
 from streamhw.operators.blocks import add, resize, shift_right, subtract, table
-from streamhw.operators.elementary import NAMES
+from streamhw.operators.elementary import OPERANDS
 from streamhw.operators.elementary.words import Word, in_order
 from streamhw.operators.floating import Unpacked, result_format, round_and_pack
 from streamhw.operators.multiplier import multiply
@@ -32,8 +32,6 @@ def _lookups(p: Pipeline, address: Value, words: Sequence[Word]) -> dict[Word, V
 
 def _value(p: Pipeline, word: Word, operands: Sequence[Value]) -> Value:
     match word.operation, operands:
-        case "constant", _:
-            return Const(word.low, Shape(word.width, word.type.signed))
         case "shift", (a,):
             return a.shift_left(word.detail)
         case "wrap", (a,):
@@ -42,7 +40,7 @@ def _value(p: Pipeline, word: Word, operands: Sequence[Value]) -> Value:
             return add(p, a, b, width=word.width)
         case "subtract", (a, b):
             return subtract(p, a, b, word.width)
-        case "multiply", (a, b):
+        case "multiply" | "low_product", (a, b):
             return multiply(p, a, b, word.width)
         case "shift_right", (a, b):
             return shift_right(p, a, b)
@@ -59,17 +57,22 @@ def _value(p: Pipeline, word: Word, operands: Sequence[Value]) -> Value:
     return round_and_pack(p, word.detail, Unpacked(*operands))
 
 
-def _datapath(p: Pipeline, a: Value) -> Value:
-    # Imported here because it loads mpmath, which most kernels do not need.
+def _datapath(p: Pipeline, *ports: Value) -> Value:
+    # Imported here because they load mpmath, which most kernels do not need.
     from streamhw.operators.elementary.functions import circuit
+    from streamhw.operators.elementary.model import value_of
 
     words = in_order(circuit(p.signature.name, result_format(p)))
-    values = {word: a for word in words if word.operation == "operand"}
+    values = {word: ports[word.detail] for word in words if word.operation == "operand"}
     for word in words:
         if word in values:
             continue
         operands = [values[operand] for operand in word.operands]
-        if word.operation == "lookup":
+        known = [operand.value for operand in operands if isinstance(operand, Const)]
+        if len(known) == len(operands):
+            # So a constant base needs no logarithm.
+            values[word] = Const(value_of(word, known), Shape(word.width, word.type.signed))
+        elif word.operation == "lookup":
             tables = [w for w in words if w.operation == "lookup" and w.operands == word.operands]
             values |= _lookups(p, operands[0], tables)
         else:
@@ -78,4 +81,4 @@ def _datapath(p: Pipeline, a: Value) -> Value:
 
 
 def datapath_for(signature: Signature) -> Datapath | None:
-    return _datapath if signature.name in NAMES else None
+    return _datapath if signature.name in OPERANDS else None

@@ -1,7 +1,7 @@
 """A circuit on NumPy arrays: of int64 where a word fits, else of Python's integers."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, TypeAlias
 
@@ -53,6 +53,8 @@ def _function(word: Word) -> Callable[..., Array]:
             return (lambda x: x << detail) if detail > 0 else (lambda x: x >> -detail)
         case "wrap":
             return (lambda x: (x - low & mask) + low) if low else (lambda x: x & mask)
+        case "low_product":
+            return lambda x, y: x * y & mask
         case "lookup":
             return np.array(detail, _dtype(word)).take
         case "pack":
@@ -68,19 +70,24 @@ def _step(word: Word) -> Callable[..., Array]:
     return lambda *xs: function(*xs).astype(kept, copy=False)
 
 
+def value_of(word: Word, operands: Sequence[int]) -> int:
+    pairs = zip(operands, word.operands, strict=True)
+    return int(_step(word)(*(np.array([value], _dtype(each)) for value, each in pairs))[0])
+
+
 @cache
-def model(name: str, type_: FloatType) -> Callable[[Bits], Bits]:
+def model(name: str, type_: FloatType) -> Callable[..., Bits]:
     words = in_order(circuit(name, type_))
     last_reader = {operand: word for word in words for operand in word.operands}
     program = [
         (word, _step(word), {x for x in word.operands if last_reader[x] is word}) for word in words
     ]
 
-    def run(bits: Bits) -> Bits:
+    def run(*bits: Bits) -> Bits:
         values: dict[Word, Array] = {}
         for word, step, finished in program:
-            operands = [bits] if word.operation == "operand" else [values[x] for x in word.operands]
-            values[word] = step(*operands)
+            given = [bits[word.detail]] if word.operation == "operand" else []
+            values[word] = step(*given, *(values[x] for x in word.operands))
             for operand in finished:
                 del values[operand]
         return values[words[-1]].astype(np.uint64)

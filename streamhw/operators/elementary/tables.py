@@ -123,11 +123,11 @@ def curve(function: Callable[[Real], Real], x: Word, point: int) -> Word:
     return result
 
 
-def reduced(x: Word, period: Real, phase: Real, top: int, point: int) -> tuple[Word, Word]:
-    """`(k, r)` with `x = (k + phase) * period + r`, and `|r| < 2**(top - 1)`.
+def reduced(x: Word, period: Real, point: int) -> tuple[Word, Word]:
+    """`(k, r)` with `x = k * period + r`, and `|r| < 1/2`.
 
     k is only estimated, so r may pass half a period by a sixth of one.
     """
-    k = line(x.at(4), 1 / period, 0.5 - phase, point=3).at(0)
-    r = x.wrapped(top) - line(k, period, phase * period, point, top)
-    return k, r.wrapped(top, signed=True)
+    k = line(x.at(4), 1 / period, 0.5, point=3).at(0)
+    r = x.wrapped(0) - line(k, period, 0, point, top=0)
+    return k, r.wrapped(0, signed=True)

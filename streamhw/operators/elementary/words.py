@@ -1,7 +1,7 @@
 """Fixed-point numbers whose arithmetic records a circuit.
 
 Arithmetic is exact. Every word knows its range, and so its width; bits are lost only in `at`,
-`wrapped`, `bits` and `>>`.
+`wrapped`, `times_wrapped`, `bits` and `>>`.
 """
 
 from collections.abc import Sequence
@@ -65,6 +65,11 @@ class Word:
     def __mul__(self, other: "Word") -> "Word":
         corners = [a * b for a in (self.low, self.high) for b in (other.low, other.high)]
         return Word("multiply", (self, other), min(corners), max(corners), self.point + other.point)
+
+    def times_wrapped(self, other: "Word", top: int) -> "Word":
+        """The product modulo `2**top`, which needs no multiplier for the bits above."""
+        point = self.point + other.point
+        return Word("low_product", (self, other), 0, (1 << top + point) - 1, point)
 
     def __rshift__(self, count: "Word") -> "Word":
         assert self.low >= 0 and count.low >= 0

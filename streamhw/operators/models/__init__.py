@@ -16,18 +16,22 @@ from streamhw.scalars import BOOL, FLOAT64, Bits, FloatType, IntType, ScalarType
 Model: TypeAlias = Callable[..., NDArray[Any]]
 
 
-def _elementary(name: str, type_: FloatType, a: Bits) -> Bits:
+def _elementary(name: str, type_: FloatType, *operands: Bits) -> Bits:
     # Imported here because it loads mpmath, which most kernels do not need.
     from streamhw.operators.elementary.model import model
 
-    return model(name, type_)(a)
+    return model(name, type_)(*operands)
 
 
 _ELEMENTARY = {name: partial(_elementary, name) for name in elementary.NAMES}
 
 _FLOAT_TO_FLOAT: dict[int, dict[str, Model]] = {
     1: {"sqrt": ARITHMETIC["sqrt"], **exact.UNARY, **_ELEMENTARY},
-    2: {**{name: ARITHMETIC[name] for name in ("add", "sub", "mul", "div")}, **exact.BINARY},
+    2: {
+        **{name: ARITHMETIC[name] for name in ("add", "sub", "mul", "div")},
+        **exact.BINARY,
+        "power": partial(_elementary, "power"),
+    },
     3: {"fma": ARITHMETIC["fma"]},
 }
 _FLOAT_TO_BOOL: dict[int, dict[str, Model]] = {1: exact.CLASSES, 2: exact.COMPARISONS}
@@ -77,6 +81,10 @@ def _model(name: str, operands: tuple[ScalarType, ...], result: ScalarType) -> M
         case "fmod", _, FloatType() as type_ if operands == (type_, type_):
             fits = type_.exponent <= FLOAT64.exponent and type_.fraction <= FLOAT64.fraction
             return partial(exact.fmod, type_) if fits else None
+        case "sin" | "cos", _, FloatType(exponent=bits) if (
+            bits > elementary.MOST_SINUSOID_EXPONENT_BITS
+        ):
+            return None
         case "frexp_exponent", (FloatType() as type_,), IntType() as exponent:
             return partial(exact.frexp_exponent, type_, exponent)
         case _, (FloatType() as type_, *others), _ if all(other == type_ for other in others):
