@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from streamhw.operators.elementary import OPERANDS
 from streamhw.operators.models.exact import cast_width
 from streamhw.scalars import (
     BOOL,
@@ -21,7 +22,8 @@ from streamhw.scalars import (
     from_bits,
 )
 
-LIBRARY_FUNCTIONS = ("exp", "exp2", "log", "log2", "tanh", "sin", "cos")
+#: The C library's name for each transcendental operator.
+LIBRARY_FUNCTIONS = {op: op for op in OPERANDS} | {"arctan": "atan", "power": "pow"}
 
 _INFIX = {"add": "+", "sub": "-", "mul": "*", "and": "&", "or": "|", "xor": "^"}
 _COMPARISONS = {"lt": "<", "le": "<=", "eq": "==", "ne": "!="}
@@ -45,7 +47,8 @@ _FLOAT = {
     "isfinite": "__builtin_fabs{f}({0}) < __builtin_inf{f}()",
     "signbit": "__builtin_signbit({0}) != 0",
     **{op: f"__builtin_{op}{{f}}({{0}})" for op in ("sqrt", "floor", "ceil", "trunc", "rint")},
-    **{op: f"{op}{{f}}({{0}})" for op in LIBRARY_FUNCTIONS},
+    **{op: f"{name}{{f}}({{0}})" for op, name in LIBRARY_FUNCTIONS.items() if OPERANDS[op] == 1},
+    "power": "pow{f}({0}, {1})",
 }
 #: The operands are in a type that holds them all, and {u} is an unsigned type of {w} bits.
 _INTEGER = {

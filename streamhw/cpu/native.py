@@ -17,6 +17,7 @@ from streamhw.cpu.program import LANES, Program, fixed_values, generate, held, i
 from streamhw.errors import ResourceError, ToolError
 from streamhw.graph import nodes as g
 from streamhw.graph.graph import Graph, Result
+from streamhw.operators.elementary import OPERANDS
 from streamhw.programs import compiler_version, package_versions, run_program
 from streamhw.scalars import Bits
 
@@ -75,8 +76,9 @@ def compiler_key() -> str:
 
 def _library_source(program: Program) -> str:
     declarations = [
-        f"VECTOR __attribute__((const)) {type_} {name}{suffix}({type_});"
-        for name in LIBRARY_FUNCTIONS
+        f"VECTOR __attribute__((const)) {type_} {name}{suffix}"
+        f"({', '.join([type_] * OPERANDS[op])});"
+        for op, name in LIBRARY_FUNCTIONS.items()
         for type_, suffix in (("float", "f"), ("double", ""))
     ]
     arrays = "".join(f", arrays[{number}]" for number in range(len(program.arrays)))

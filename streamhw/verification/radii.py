@@ -99,6 +99,10 @@ def after_operator(node: Apply, bits: Bits, operands: list[Ball]) -> Reals:
             tie = (first.value == 0) & (second.value == 0) & (first.bits != second.bits)
             radius = np.maximum(radius, TINY * tie)
             radius = _open(radius, _signals(op, first) | _signals(op, second))
+        if op == "power":
+            # For one exponent of 0.5 NumPy takes a square root, which differs at -inf.
+            root = (first.value == -np.inf) & (operands[1].value == 0.5)
+            radius = _open(radius, root | _signals(op, first) | _signals(op, operands[1]))
     if op == "bitcast":
         return _open(radius, is_nan(first.bits, first.type))
     if op == "convert" and isinstance(first.type, FloatType) and isinstance(node.type, IntType):
@@ -142,8 +146,8 @@ def _or_infinite(radius: Reals) -> Reals:
 
 
 def _signals(op: str, ball: Ball) -> NDArray[np.bool_]:
-    """Where fmin or fmax meets a signalling NaN, which wins in some of NumPy's loops."""
-    if op not in ("fmin", "fmax") or isinstance(ball.type, IntType):
+    """Where fmin, fmax or power meets a signalling NaN, which wins in some of NumPy's loops."""
+    if op not in ("fmin", "fmax", "power") or isinstance(ball.type, IntType):
         return np.zeros(ball.bits.shape, bool)
     nan = np.uint64(ball.type.nan)
     return np.isnan(ball.value) & (ball.bits & nan != nan)
@@ -176,6 +180,11 @@ def _propagated(op: str, ours: Ball, operands: list[Ball]) -> Reals:
     spans_zero = (last.radius > 0) & (last.radius >= np.abs(last.value))
     if op == "div":
         unknown = unknown | spans_zero & ~np.isnan(first.value)
+    elif op == "power":
+        at_zero = (first.radius > 0) & (first.radius >= np.abs(first.value))
+        at_one = (first.radius > 0) & (first.radius >= np.abs(first.value - 1))
+        unknown = unknown | at_zero | (first.value <= 0) & (last.radius > 0)
+        unknown = unknown | np.isnan(first.value) & spans_zero | np.isnan(last.value) & at_one
     elif op == "abs" or op == "copysign":
         radius = np.maximum(radius, np.minimum(first.radius, np.abs(first.value)))
     elif op == "convert" and ours.type == BOOL:
@@ -227,19 +236,23 @@ def _reformulated(op: str, type_: FloatType, ours: Ball, operands: list[Ball]) -
     size = operands[0].magnitude + operands[1].magnitude if op in ("add", "sub") else ours.magnitude
     rounding = ulps * np.maximum(size * 2.0**-type_.fraction, _quantum(type_))
     radius = _open(ours.radius + rounding, size + rounding >= _largest(type_))
-    # An infinity or a NaN is settled, unless finite numbers overflowed or left our range.
-    from_numbers = reduce(np.logical_and, [np.isfinite(operand.value) for operand in operands])
+    # An infinity or a NaN is settled, unless finite numbers overflowed.
+    overflowed = reduce(np.logical_and, [np.isfinite(operand.value) for operand in operands])
+    first, last = operands[0], operands[-1]
     if op in ("add", "sub"):
         # Complex products and transforms turn infinities into NaNs in ways of their own.
-        from_numbers = np.ones((), bool)
-    elif op in ("log", "log2", "log1p", "sqrt"):
-        from_numbers = np.zeros((), bool)
+        overflowed = np.ones((), bool)
     elif op == "div":
-        from_numbers = from_numbers & (operands[1].value != 0)
-    elif op in ("exp", "exp2"):
-        power = (operands[0].value - operands[0].radius) * (np.log2(np.e) if op == "exp" else 1)
-        from_numbers = from_numbers & (power < type_.bias + 1.1)
-    return np.where(np.isfinite(ours.value), radius, _open(ours.radius, from_numbers))
+        overflowed = overflowed & (last.value != 0)
+    elif op in ("exp", "exp2", "expm1"):
+        power = (first.value - first.radius) * (1 if op == "exp2" else np.log2(np.e))
+        overflowed = np.isinf(ours.value) & (np.abs(power - type_.bias) < 1.1)
+    elif op == "power":
+        power = last.value * np.log2(np.abs(first.value))
+        overflowed = np.isinf(ours.value) & (np.abs(power - type_.bias) < 1.1)
+    elif op not in ("mul", "fma"):
+        overflowed = np.zeros((), bool)
+    return np.where(np.isfinite(ours.value), radius, _open(ours.radius, overflowed))
 
 
 def after_reduction(op: str, bits: Bits, terms: Ball, over: Grouping, any_order: bool) -> Reals:

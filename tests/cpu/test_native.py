@@ -12,6 +12,7 @@ from streamhw.graph.boundary import encode_arguments
 from streamhw.graph.build import apply
 from streamhw.graph.narrow import narrow
 from streamhw.graph.simplify import simplify
+from streamhw.operators.elementary import OPERANDS
 from streamhw.scalars import BOOL, FLOAT16, FLOAT32, FLOAT64, IntType
 from tests.graph.random_graphs import INTEGERS, RandomGraph, graph_of, random_arguments
 
@@ -88,7 +89,8 @@ def test_the_check_catches_code_that_is_wrong():
 
 
 def test_library_functions_agree_within_the_tolerance():
-    graph = graph_of([apply(op, FLOAT32, stream("x")) for op in ("exp", "log", "tanh", "sin")])
+    value = stream("x")
+    graph = graph_of([apply(op, FLOAT32, *[value] * count) for op, count in OPERANDS.items()])
     x = np.linspace(0.1, 3, 99, dtype=np.float32)
     assert agrees(Native(graph), *encode_arguments(graph, [x, x > 0]))
 

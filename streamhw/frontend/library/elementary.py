@@ -67,7 +67,9 @@ def float_power(x: Any, y: Any) -> Any:
         if exponent == 0.5:
             return np.where(x == -np.inf, np.inf, abs(np.sqrt(x)))
         if exponent == 3 and x.dtype == np.float32:
-            return np.where(abs(x) == _LAST_CUBED, np.copysign(np.float32(_LAST_CUBED**3), x), x * x * x)
+            return np.where(
+                abs(x) == _LAST_CUBED, np.copysign(np.float32(_LAST_CUBED**3), x), x * x * x
+            )
         if exponent in _MULTIPLIED_OUT:
             return whole_power(x if exponent > 0 else 1 / x, abs(int(exponent)))
         return np.exp2(y) if base == 2 else operate("power", x, y)
