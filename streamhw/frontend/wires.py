@@ -33,7 +33,7 @@ def make(kind: type[Node], operands: tuple[Node, ...] = (), **fields: Any) -> No
         recording.refuse_whole_stream("using a result over the stream on its items")
     if "op" in fields:
         exceptions.require_quiet_arithmetic()
-    if _rounds(fields.get("op"), fields["type"]):
+    if _rounds(fields.get("op"), fields["type"]) or fields.get("op") == "frexp_exponent":
         fields["inexact"] = trace.inexact
     key = (kind, operands, *((name, _hashable(value)) for name, value in sorted(fields.items())))
     node = trace.nodes.get(key)

@@ -15,8 +15,8 @@ from streamhw.graph.graph import Graph
 from streamhw.graph.interpret import interpret
 from streamhw.graph.samples import Sampler
 from streamhw.loading import load_arguments
-from streamhw.verification.bounds import error_bounds, exceeds
 from streamhw.verification.comparison import outcome_of, relative_error, run_numpy
+from streamhw.verification.tolerance import Tolerance
 
 _SAMPLE_LENGTHS = (8, 1000)
 _SAMPLE_VALUES = 1 << 15
@@ -52,15 +52,16 @@ class Accuracy:
     def interpreter_matches_numpy(self) -> bool:
         """The half of `verify` that workers cannot do. It is the same for every point."""
         special = self._sampler.special(self._length, streams=0.08, parameters=0.02)
-        return self._matches(self._arrays) and self._matches(special)
+        return self._matches(self._arrays, extreme=False) and self._matches(special, extreme=True)
 
-    def _matches(self, arrays: list[NDArray[Any]]) -> bool:
+    def _matches(self, arrays: list[NDArray[Any]], extreme: bool) -> bool:
         ours = outcome_of(lambda: interpret(self._traced, arrays), self._errors)
         theirs = outcome_of(lambda: run_numpy(self._kernel, arrays), (Exception,))
         if isinstance(ours, Exception) or isinstance(theirs, Exception):
             return isinstance(theirs, type(ours))
-        bounds = error_bounds(self._traced, arrays)
-        return not any(each.any() for each in map(exceeds, ours, theirs, bounds))
+        tolerance = Tolerance(self._traced, arrays, extreme)
+        wrong = map(tolerance.exceeded, range(len(ours)), ours, theirs)
+        return not any(each.any() for each in wrong) and not tolerance.wrong_function()
 
     def _arrays_of(self, inputs: Path | Mapping[str, Any]) -> list[NDArray[Any]]:
         if isinstance(inputs, Path):

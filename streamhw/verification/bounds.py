@@ -3,7 +3,8 @@
 They hold for a graph as it was traced: the passes do not keep track of what NumPy leaves open.
 """
 
-from collections.abc import Mapping, Sequence
+import copy
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -17,25 +18,33 @@ from streamhw.graph.boundary import encode_arguments
 from streamhw.graph.build import states_of
 from streamhw.graph.graph import Graph, Result, in_order, rewrite
 from streamhw.graph.interpret import evaluate
-from streamhw.scalars import BOOL, Bits, FloatType, scalar_type, to_bits
+from streamhw.scalars import BOOL, Bits, FloatType, all_ones, scalar_type, to_bits
+from streamhw.verification import intervals
+from streamhw.verification.intervals import Interval, interval_of
 from streamhw.verification.radii import (
+    TINY,
     Ball,
     Reals,
     after_choice,
     after_operator,
     after_reduction,
+    largest,
+    or_infinite,
 )
+
+#: An unsure index is followed this far to either side.
+_MOST_NEIGHBOURS = 128
 
 
 def error_bounds(graph: Graph, arrays: Sequence[Any]) -> list[Reals]:
     """For each result, in its shape, the most that an element or its parts can differ by.
 
-    0 means the same bits, and infinity that NumPy may give anything. A filter whose condition could
-    go either way gets one infinity with no axes, since even its length is open.
+    0 means the same bits, and infinity that NumPy may give a NaN or anything else. A filter whose
+    condition could go either way gets one infinity with no axes, since even its length is open.
+    These ask whether a difference can be explained; `Tolerance` narrows them to judge a design.
     """
-    bits, length = encode_arguments(graph, arrays)
     with np.errstate(all="ignore"):
-        walk = _Walk(graph, bits, length)
+        walk = Walk(graph, arrays)
         return [walk.bound(result) for result in graph.results]
 
 
@@ -65,15 +74,17 @@ def _roots(graph: Graph, nodes: Sequence[g.Node]) -> Graph:
     return replace(graph, results=(*graph.results, *extra))
 
 
-class _Walk:
-    """Arrays have a first axis of positions, or of 1, as in the interpreter."""
+class Walk:
+    """Each node's ball. Arrays have a first axis of positions, or of 1, as in the interpreter."""
 
-    def __init__(self, graph: Graph, arguments: Mapping[str, Bits], length: int) -> None:
+    def __init__(self, graph: Graph, arrays: Sequence[Any]) -> None:
+        arguments, length = encode_arguments(graph, arrays)
         self.positions = length + graph.overhang
         self.states = {scan: states_of(scan) for scan in graph.nodes() if isinstance(scan, g.Scan)}
         every_state = [state for states in self.states.values() for state in states]
         self.bits = evaluate(_roots(graph, every_state), arguments, length)
         self.balls: dict[g.Node, Ball] = {}
+        self.ranges: dict[g.Node, Interval] = {}
         self.histories: dict[g.Node, list[Reals]] = {}
         for node in graph.nodes():
             if isinstance(node, g.Scan):
@@ -81,19 +92,59 @@ class _Walk:
             else:
                 self.balls[node] = _ball(node, self.bits[node], self._radius(node))
 
-    def bound(self, result: Result) -> Reals:
-        radius = self.balls[result.value].radius
-        shape = result.graph_shape
-        if result.mask is not None:
-            mask = self._stream(result.mask)
-            if mask.radius.any():
-                return np.full((), np.inf)
-            radius, shape = self._stream(result.value).radius[mask.bits != 0], (-1, *shape)
-        radius = radius.reshape(shape)
-        radius = radius.max(axis=-1) if result.dtype.kind == "c" else np.array(radius)
-        return result.as_returned(radius)
+    def among_numbers(self) -> "Walk":
+        """The same with smaller radii, which hold wherever NumPy's value is not a NaN."""
+        walk = copy.copy(self)
+        ranges: dict[g.Node, Interval] = {}
+        walk.balls, walk.ranges = {}, ranges
 
-    def _stream(self, node: g.Node) -> Ball:
+        def range_of(node: g.Node) -> Interval:
+            return ranges[node] if node in ranges else interval_of(walk.balls[node])
+
+        for node, ball in self.balls.items():
+            walk.balls[node], is_open = ball, np.isinf(ball.radius)
+            if not isinstance(node.type, FloatType) or not is_open.any():
+                continue
+            if isinstance(node, g.Apply):
+                found = intervals.after_operator(node, [range_of(x) for x in node.operands])
+                if node.inexact and node.op in ("add", "sub"):
+                    # Complex products and transforms treat infinities in ways of their own.
+                    found = found.where(np.isfinite(ball.value), intervals.ANYTHING)
+                ranges[node] = found.where(is_open, interval_of(ball))
+                radius = _reach(ball, ranges[node])
+            elif getattr(node, "op", "") in ("fmin", "fmax"):
+                continue
+            else:
+                radius = walk._radius(node)
+            walk.balls[node] = _ball(node, ball.bits, np.where(is_open, radius, ball.radius))
+        return walk
+
+    def bound(self, result: Result, as_kept: bool = False) -> Reals:
+        """With `as_kept`, for the items that our filter keeps, even if NumPy's may keep others."""
+        if result.mask is None:
+            return _returned(result, self._final(result.value).reshape(result.graph_shape))
+        mask = self.stream(result.mask)
+        if mask.radius.any() and not as_kept:
+            return np.full((), np.inf)
+        return self.radii_at(result, mask.bits != 0)
+
+    def radii_at(self, result: Result, kept: NDArray[np.bool_]) -> Reals:
+        radius = np.broadcast_to(self._final(result.value), (self.positions, *result.value.shape))
+        return _returned(result, radius[kept].reshape(-1, *result.graph_shape))
+
+    def _final(self, node: g.Node) -> Reals:
+        """The radius, where an infinity counts as the largest number, since nothing follows."""
+        ball = self.balls[node]
+        if node not in self.ranges:
+            return ball.radius
+        assert isinstance(node.type, FloatType)
+        top = largest(node.type)
+        with np.errstate(all="ignore"):
+            low, high, ours = (np.clip(x, -top, top) for x in (*self.ranges[node], ball.value))
+            reach = np.maximum(np.maximum(ours - low, high - ours), TINY)
+            return np.where(np.isinf(ball.radius) & (reach < top / 2), reach, ball.radius)
+
+    def stream(self, node: g.Node) -> Ball:
         ball, shape = self.balls[node], (self.positions, *node.shape)
         return _ball(node, np.broadcast_to(ball.bits, shape), ball.radius)
 
@@ -104,19 +155,19 @@ class _Walk:
                 return self.histories[scan][node.which]
             case g.Delay(operands=(value,)):
                 before = np.zeros((min(node.items, self.positions), *node.shape))
-                return np.concatenate([before, self._stream(value).radius])[: self.positions]
+                return np.concatenate([before, self.stream(value).radius])[: self.positions]
             case g.Prefix(operands=(value,)):
                 return after_reduction(
-                    node.op, bits, self._stream(value), lambda f, x, _: f.accumulate(x), False
+                    node.op, bits, self.stream(value), lambda f, x, _: f.accumulate(x), False
                 )
             case g.Reduce(operands=(value, mask)):
-                counted = self._stream(mask)
+                counted = self.stream(mask)
                 shape = (self.positions, *[1] * len(node.shape))
                 counted = Ball(BOOL, counted.bits.reshape(shape), counted.radius.reshape(shape))
                 return after_reduction(
                     node.op,
                     bits,
-                    _masked(node.op, counted, self._stream(value)),
+                    _masked(node.op, counted, self.stream(value)),
                     lambda f, x, neutral: f.reduce(x, keepdims=True, initial=neutral),
                     bool(node.inexact),
                 )
@@ -125,10 +176,14 @@ class _Walk:
         return _within_item(node, bits, [self.balls[operand] for operand in node.operands])
 
     def _scatter(self, node: g.Scatter) -> Reals:
-        index, value, mask, seed = map(self._stream, node.operands)
+        index, value, mask, seed = map(self.stream, node.operands)
         possible = (mask.bits != 0) | (mask.radius > 0)
-        if (index.radius[possible] > 0).any():
+        reach = np.where(possible, np.minimum(index.radius, node.size), 0).astype(np.intp)
+        if reach.sum() > _MOST_NEIGHBOURS * max(reach.size, node.size):
             return np.full((), np.inf)
+        if reach.any():
+            index, value, mask, seed = _in_every_bin(reach, index, value, mask, seed)
+            possible = (mask.bits != 0) | (mask.radius > 0)
         possible &= index.bits < node.size
         bins, terms = index.bits[possible].astype(np.intp), _masked(node.op, mask, value)
         seeded, first = np.unique(bins, return_index=True)
@@ -152,7 +207,7 @@ class _Walk:
     def _scan(self, scan: g.Scan) -> list[Reals]:
         """Each state's radius before each position."""
         count, states = len(scan.step), self.states[scan]
-        mask, *given = (self._stream(operand) for operand in scan.operands)
+        mask, *given = (self.stream(operand) for operand in scan.operands)
         given[:count] = [_ball(state, self.bits[state], 0.0) for state in states]
         step = _Step(scan, given, self.positions)
         now = [self.balls[initial].radius for initial in scan.operands[1 : 1 + count]]
@@ -206,6 +261,31 @@ def _ball(node: g.Node, bits: Bits, radius: Reals | float) -> Ball:
     return Ball(node.type, bits, np.broadcast_to(radius, bits.shape))
 
 
+def _in_every_bin(reach: NDArray[np.intp], *operands: Ball) -> tuple[Ball, Ball, Ball, Ball]:
+    """Turns an update with an unsure index into one unsure update for each bin within reach."""
+    counts = 2 * reach.ravel() + 1
+    source = np.repeat(np.arange(reach.size), counts)
+    far = reach.ravel()[source]
+    step = np.arange(len(source)) - (np.cumsum(counts) - counts)[source] - far
+    index, value, mask, seed = (
+        Ball(each.type, each.bits.ravel()[source], each.radius.ravel()[source]) for each in operands
+    )
+    index = replace(
+        index, bits=(index.bits + step.astype(np.uint64)) & np.uint64(all_ones(index.type))
+    )
+    mask = Ball(BOOL, np.where(step, np.uint64(0), mask.bits), np.maximum(mask.radius, far > 0))
+    return index, value, mask, seed
+
+
+def _reach(ball: Ball, found: Interval) -> Reals:
+    reach = np.maximum(np.maximum(ball.value - found.low, found.high - ball.value), TINY)
+    return np.where(np.isnan(found.low) & np.isnan(ball.value), 0.0, or_infinite(reach))
+
+
+def _returned(result: Result, radius: Reals) -> Reals:
+    return result.as_returned(radius.max(axis=-1) if result.dtype.kind == "c" else np.array(radius))
+
+
 def _masked(op: str, mask: Ball, value: Ball) -> Ball:
     neutral = Ball(
         value.type, np.asarray(operators.identity(op, value.type), np.uint64), np.zeros(())
@@ -231,4 +311,15 @@ def _within_item(node: g.Node, bits: Bits, operands: list[Ball]) -> Reals:
         return np.concatenate([rows(operand) for operand in operands], axis=1)[:, node.index]
     table, index = rows(operands[0]), operands[1]
     row = np.arange(len(bits)).reshape(-1, *[1] * len(node.shape))
-    return np.where(index.radius > 0, np.inf, table[row, index.bits % np.uint64(table.shape[1])])
+    entries = operands[0].bits.reshape(len(operands[0].bits), -1)
+    entries = np.broadcast_to(entries, table.shape)
+    ours, size = Ball(node.type, bits, np.zeros(())), table.shape[1]
+    own = (index.bits % np.uint64(size)).astype(np.intp)
+    radius = table[row, own]
+    # An unsure index may pick any entry within its reach.
+    reach = int(min(index.radius.max(initial=0), size // 2, _MOST_NEIGHBOURS))
+    for step in range(-reach, reach + 1):
+        at = row, (own + step) % size
+        other = ours.distance(entries[at]) + table[at]
+        radius = np.where(index.radius >= abs(step), np.maximum(radius, other), radius)
+    return np.where(np.minimum(index.radius, size // 2) > _MOST_NEIGHBOURS, np.inf, radius)

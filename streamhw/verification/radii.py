@@ -80,7 +80,7 @@ class Ball:
         if isinstance(self.type, IntType):
             gap = np.where(np.abs(self.value) < 2**53, np.floor(gap), np.inf)
         same = (other == self.bits) | (np.isnan(value) & np.isnan(self.value))
-        return np.where(same, 0.0, _or_infinite(gap))
+        return np.where(same, 0.0, or_infinite(gap))
 
 
 def after_operator(node: Apply, bits: Bits, operands: list[Ball]) -> Reals:
@@ -88,6 +88,9 @@ def after_operator(node: Apply, bits: Bits, operands: list[Ball]) -> Reals:
     if op == "select":
         return after_choice(bits, *operands)
     radius = np.zeros(bits.shape)
+    if op == "frexp_exponent" and node.inexact:
+        # A scale that is undone later. Ours serves NumPy's operands as well as any.
+        return radius
     reads_sign = op in ("signbit", "copysign") and np.isnan(operands[-1].value).any()
     if reads_sign or any(operand.radius.any() for operand in operands):
         radius = radius + _propagated(op, ours, operands)
@@ -141,7 +144,7 @@ def _open(radius: Reals, where: NDArray[np.bool_]) -> Reals:
     return np.where(where, np.inf, radius)
 
 
-def _or_infinite(radius: Reals) -> Reals:
+def or_infinite(radius: Reals) -> Reals:
     return _open(radius, np.isnan(radius))
 
 
@@ -188,15 +191,23 @@ def _propagated(op: str, ours: Ball, operands: list[Ball]) -> Reals:
     elif op == "abs" or op == "copysign":
         radius = np.maximum(radius, np.minimum(first.radius, np.abs(first.value)))
     elif op == "convert" and ours.type == BOOL:
-        unknown = unknown | spans_zero
+        return np.where(unknown | spans_zero, 1.0, radius)
     elif op == "fmod":
         dividend, divisor = np.abs(first.value), np.abs(last.value)
         fewest = np.floor((dividend - first.radius) / last.magnitude / _PAD)
         most = np.floor(first.magnitude / (divisor - last.radius) * _PAD)
-        unknown = unknown | spans_zero | unsure & (most > 0) & (fewest != most)
+        jumps = unsure & (most > 0) & (fewest != most)
+        radius = np.maximum(radius, np.where(jumps, or_infinite(2 * last.magnitude), 0.0))
+        unknown = unknown | spans_zero
     elif op.startswith("frexp"):
         low, high = (np.frexp(operators.decode(end, first.type))[1] for end in first.ends)
-        unknown = unknown | spans_zero | (low != high)
+        if isinstance(first.type, FloatType) and op == "frexp_exponent":
+            least = -first.type.bias - first.type.fraction
+            # Zero and infinity have the exponent 0, and their neighbours do not.
+            radius = np.maximum(radius, spans_zero * (np.abs(ours.value) - least))
+            unknown = unknown | unsure & (first.magnitude >= largest(first.type))
+        else:
+            radius = np.maximum(radius, np.where(spans_zero, 2.0, 0.5 * (low != high)))
     return _open(radius, unknown)
 
 
@@ -204,7 +215,7 @@ def _integer_radius(op: str, a: Ball, b: Ball) -> Reals:
     if op in ("add", "sub"):
         return a.radius + b.radius
     if op == "mul":
-        return _or_infinite(a.magnitude * b.radius + np.abs(b.value) * a.radius)
+        return or_infinite(a.magnitude * b.radius + np.abs(b.value) * a.radius)
     if op in ("convert", "neg", "not", "abs", "sign", "min", "max"):
         return np.maximum(a.radius, b.radius)
     if op in ("floordiv", "shr"):
@@ -221,21 +232,25 @@ def _unwrapped(ours: Ball, radius: Reals) -> Reals:
     )
 
 
-def _largest(type_: FloatType) -> float:
+def largest(type_: FloatType) -> float:
     return (2 - 2.0**-type_.fraction) * 2.0**type_.bias
 
 
-def _quantum(type_: FloatType) -> float:
+def quantum(type_: FloatType) -> float:
     return 2.0 ** (1 - type_.bias - type_.fraction)
+
+
+def allowed_ulps(op: str, type_: FloatType) -> float:
+    stated = operators.error_ulps(op, type_)
+    return stated + NUMPY_ULPS if stated > 1 else _REFORMULATED_ULPS
 
 
 def _reformulated(op: str, type_: FloatType, ours: Ball, operands: list[Ball]) -> Reals:
     """Adds the rounding of an operator that NumPy may fuse, reorder or approximate otherwise."""
-    stated = operators.error_ulps(op, type_)
-    ulps = stated + NUMPY_ULPS if stated > 1 else _REFORMULATED_ULPS
+    ulps = allowed_ulps(op, type_)
     size = operands[0].magnitude + operands[1].magnitude if op in ("add", "sub") else ours.magnitude
-    rounding = ulps * np.maximum(size * 2.0**-type_.fraction, _quantum(type_))
-    radius = _open(ours.radius + rounding, size + rounding >= _largest(type_))
+    rounding = ulps * np.maximum(size * 2.0**-type_.fraction, quantum(type_))
+    radius = _open(ours.radius + rounding, size + rounding >= largest(type_))
     # An infinity or a NaN is settled, unless finite numbers overflowed.
     overflowed = reduce(np.logical_and, [np.isfinite(operand.value) for operand in operands])
     first, last = operands[0], operands[-1]
@@ -276,7 +291,7 @@ def after_reduction(op: str, bits: Bits, terms: Ball, over: Grouping, any_order:
         return worst
     radius = (_sum if op == "add" else _product)(type_, ours, terms, over)
     has_nan = over(np.maximum, 1.0 * (np.isnan(terms.value) & np.isfinite(terms.radius)), 0.0) > 0
-    radius = _open(_or_infinite(radius * _PAD), np.isinf(worst))
+    radius = _open(or_infinite(radius * _PAD), np.isinf(worst))
     return np.where(has_nan | ((worst == 0) & (not any_order)), 0.0, radius)
 
 
@@ -286,7 +301,7 @@ def _extreme(op: str, ours: Ball, terms: Ball, over: Grouping) -> Reals:
     for end in terms.ends:
         reached = sign * over(np.fmax, sign * operators.decode(end, terms.type), -np.inf)
         gap = np.where(reached == ours.value, 0.0, np.abs(reached - ours.value) * _PAD)
-        radius = np.maximum(radius, _or_infinite(gap))
+        radius = np.maximum(radius, or_infinite(gap))
     # Equal ends can still hide the other zero, or a large integer's neighbour.
     is_unsure = over(np.maximum, terms.radius, 0.0) > 0
     if isinstance(terms.type, IntType):
@@ -301,9 +316,7 @@ def _sum(type_: FloatType, ours: Ball, terms: Ball, over: Grouping) -> Reals:
     total, count = over(np.add, sizes, 0.0), over(np.add, 1.0 * (sizes > 0), 0.0)
     rounding = np.maximum(count - 1, 0) * 2.0**-type_.fraction * total
     radius = np.maximum(over(np.add, terms.radius, 0.0) + rounding, TINY)
-    return _open(
-        np.where(np.isfinite(ours.value), radius, 0.0), total + rounding >= _largest(type_)
-    )
+    return _open(np.where(np.isfinite(ours.value), radius, 0.0), total + rounding >= largest(type_))
 
 
 def _product(type_: FloatType, ours: Ball, terms: Ball, over: Grouping) -> Reals:
@@ -313,5 +326,5 @@ def _product(type_: FloatType, ours: Ball, terms: Ball, over: Grouping) -> Reals
     relative = over(np.add, np.where(terms.radius > 0, terms.radius / terms.magnitude, 0.0), 0.0)
     size = np.exp(over(np.add, np.log(terms.magnitude), 0.0))
     peak = over(np.multiply, np.maximum(terms.magnitude, 1.0), 1.0) * (1 + growth)
-    radius = size * (relative + growth) + count * _quantum(type_) * peak
-    return _open(radius, peak >= _largest(type_))
+    radius = size * (relative + growth) + count * quantum(type_) * peak
+    return _open(radius, peak >= largest(type_))

@@ -13,7 +13,7 @@ from streamhw.frontend.rehearsal import as_if_weighted
 from streamhw.graph.graph import Graph, Result
 from streamhw.graph.interpret import interpret
 from streamhw.graph.samples import finite_share
-from streamhw.verification.bounds import error_bounds, exceeds
+from streamhw.verification.bounds import error_bounds
 from streamhw.verification.comparison import (
     Outcome,
     differing,
@@ -23,6 +23,7 @@ from streamhw.verification.comparison import (
     run_numpy,
     shown,
 )
+from streamhw.verification.tolerance import Tolerance
 from streamhw.verification.verdict import Failure, Verdict
 
 
@@ -67,24 +68,28 @@ class ResultJudge:
         verdict.raising_calls += isinstance(exact, Exception) and isinstance(numpy, Exception)
         if type(exact) is not type(numpy) and may_end_otherwise(design.traced, arrays, numpy):
             return
-        bounds = [] if isinstance(exact, Exception) else error_bounds(design.traced, arrays)
+        is_judged = isinstance(exact, list) and isinstance(numpy, list)
+        tolerance = Tolerance(design.traced, arrays, not self._is_typical) if is_judged else None
 
         def beyond_bound(
             number: int, ours: NDArray[Any], theirs: NDArray[Any]
         ) -> NDArray[np.bool_]:
-            bound, theirs = bounds[number], as_if_weighted(theirs, ours.dtype)
+            assert tolerance
+            bound, theirs = tolerance.bound(number), as_if_weighted(theirs, ours.dtype)
             if _layout(ours) == _layout(theirs):
-                bounded = (bound > 0) & np.isfinite(bound)
-                shares = np.divide(
-                    distance(ours, theirs), bound, np.zeros(ours.shape), where=bounded
-                )
+                gap = distance(ours, theirs)
+                bounded = (bound > 0) & (gap <= bound)
+                shares = np.divide(gap, bound, np.zeros(ours.shape), where=bounded)
                 verdict.max_share_of_bound = shares.max(initial=verdict.max_share_of_bound)
                 if self._is_typical:
                     verdict.max_error = max(verdict.max_error, relative_error(ours, theirs))
                 verdict.open_results += int((differing(ours, theirs) & (bound > 0)).sum())
-            return exceeds(ours, theirs, bound)
+            verdict.unbounded_results += tolerance.unbounded(number) if self._is_typical else 0
+            return tolerance.exceeded(number, ours, theirs)
 
         self._compare(("the interpreter", exact), ("NumPy", numpy), beyond_bound)
+        if tolerance and verdict.passed and (problem := tolerance.wrong_function()):
+            self.fail(problem)
         is_wanted = verdict.concessions and self._is_typical
         if is_wanted and isinstance(model, list) and isinstance(numpy, list):
             verdict.format_error = max(

@@ -36,6 +36,8 @@ class Verdict:
     max_share_of_bound: float = 0.0
     #: Elements that differ from NumPy's where a bound allows it.
     open_results: int = 0
+    #: On ordinary values: elements that another valid evaluation could put anywhere.
+    unbounded_results: int = 0
     #: What the options give up, and the hardware's error against NumPy that comes of it.
     concessions: list[str] = field(default_factory=list)
     format_error: float | None = None

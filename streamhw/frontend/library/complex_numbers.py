@@ -70,9 +70,10 @@ def _log(z: Any) -> Any:
     """From the squared magnitude less 1, scaled so that it neither overflows nor underflows."""
     across, up = abs(z.real), abs(z.imag)
     high, low = np.maximum(across, up), np.minimum(across, up)
-    scale = np.where((high >= 1) & (high < 2), 0, np.frexp(high)[1])
-    high, low = np.ldexp(high, -scale), np.ldexp(low, -scale)
     with inexact(COMPLEX_ARITHMETIC):
+        scale = np.frexp(high)[1]
+        scale = np.where(scale == 1, 0, scale)
+        high, low = np.ldexp(high, -scale), np.ldexp(low, -scale)
         size = np.log1p((high - 1) * (high + 1) + low * low) / 2 + scale.astype(high.dtype) * LN2
     return pair(np.where(np.isinf(z), np.inf, size), np.angle(z))
 

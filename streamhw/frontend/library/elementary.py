@@ -175,9 +175,9 @@ def arccos(x: Any) -> Any:
 @ufunc(np.hypot)
 @in_float32
 def hypot(x: Any, y: Any) -> Any:
-    _, scale = np.frexp(np.maximum(abs(x), abs(y)))
-    a, b = np.ldexp(x, -scale), np.ldexp(y, -scale)
     with inexact("a magnitude that NumPy computes another way"):
+        _, scale = np.frexp(np.maximum(abs(x), abs(y)))
+        a, b = np.ldexp(x, -scale), np.ldexp(y, -scale)
         length = np.ldexp(np.sqrt(a * a + b * b), scale)
     return np.where(np.isinf(x) | np.isinf(y), np.inf, length)
 
@@ -185,10 +185,9 @@ def hypot(x: Any, y: Any) -> Any:
 @ufunc(np.cbrt)
 @in_float32
 def cbrt(x: Any) -> Any:
-    fraction, exponent = np.frexp(abs(x))
-    third, rest = np.divmod(exponent, 3)
     with inexact(TRANSCENDENTAL):
-        root = np.exp2((np.log2(fraction) + rest.astype(x.dtype)) * (1 / 3))
+        third = np.frexp(x)[1] // 3
+        root = np.exp2(np.log2(np.ldexp(abs(x), -3 * third)) * (1 / 3))
     return np.copysign(np.ldexp(root, third), x)
 
 
