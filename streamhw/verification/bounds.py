@@ -4,7 +4,7 @@ They hold for a graph as it was traced: the passes do not keep track of what Num
 """
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -57,7 +57,8 @@ def exceeds(got: NDArray[Any], expected: NDArray[Any], bound: Reals) -> NDArray[
         return np.asarray(got.dtype != expected.dtype or bound.ndim >= got.ndim)
     with np.errstate(all="ignore"):
         gap = Ball(scalar_type(got.dtype), to_bits(got), np.zeros(())).distance(to_bits(expected))
-    return (gap.max(axis=-1) if got.dtype.kind == "c" else gap) > bound * (1 + 2.0**-19)
+        gap = gap.max(axis=-1) if got.dtype.kind == "c" else gap
+        return np.asarray(~(gap <= bound * (1 + 2.0**-19)))
 
 
 def inexact_lines(graph: Graph) -> list[tuple[SourceLine, str]]:
@@ -103,7 +104,11 @@ class Walk:
 
         for node, ball in self.balls.items():
             walk.balls[node], is_open = ball, np.isinf(ball.radius)
-            if not isinstance(node.type, FloatType) or not is_open.any():
+            if not isinstance(node.type, FloatType):
+                if isinstance(node, g.Apply) and ball.radius.any():
+                    walk.balls[node] = _ball(node, ball.bits, walk._decided(node, range_of))
+                continue
+            if not is_open.any():
                 continue
             if isinstance(node, g.Apply):
                 found = intervals.after_operator(node, [range_of(x) for x in node.operands])
@@ -118,6 +123,14 @@ class Walk:
                 radius = walk._radius(node)
             walk.balls[node] = _ball(node, ball.bits, np.where(is_open, radius, ball.radius))
         return walk
+
+    def _decided(self, node: g.Apply, range_of: Callable[[g.Node], Interval]) -> Reals:
+        """An integer's or a flag's radius. A NaN does not pass through them, so it counts here."""
+        if not any(isinstance(operand.type, FloatType) for operand in node.operands):
+            return self._radius(node)
+        ball = self.balls[node]
+        is_sure = intervals.as_for_nan(node.op, [range_of(x) for x in node.operands])
+        return np.where(is_sure & (ball.bits == (node.op == "ne")), 0.0, ball.radius)
 
     def bound(self, result: Result, as_kept: bool = False) -> Reals:
         """With `as_kept`, for the items that our filter keeps, even if NumPy's may keep others."""
@@ -179,7 +192,9 @@ class Walk:
         index, value, mask, seed = map(self.stream, node.operands)
         possible = (mask.bits != 0) | (mask.radius > 0)
         reach = np.where(possible, np.minimum(index.radius, node.size), 0).astype(np.intp)
-        if reach.sum() > _MOST_NEIGHBOURS * max(reach.size, node.size):
+        is_far = (reach == node.size) & (index.bits >= node.size)
+        is_costly = reach.sum() > _MOST_NEIGHBOURS * max(reach.size, node.size)
+        if reach.any() and (node.op != "add" or is_far.any() or is_costly):
             return np.full((), np.inf)
         if reach.any():
             index, value, mask, seed = _in_every_bin(reach, index, value, mask, seed)
@@ -258,7 +273,7 @@ class _Step:
 
 
 def _ball(node: g.Node, bits: Bits, radius: Reals | float) -> Ball:
-    return Ball(node.type, bits, np.broadcast_to(radius, bits.shape))
+    return Ball(node.type, bits, np.broadcast_to(or_infinite(np.asarray(radius)), bits.shape))
 
 
 def _in_every_bin(reach: NDArray[np.intp], *operands: Ball) -> tuple[Ball, Ball, Ball, Ball]:

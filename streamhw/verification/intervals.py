@@ -96,6 +96,21 @@ def after_operator(node: Apply, operands: list[Interval]) -> Interval:
     return ANYTHING.where(last.holds(0) & ~np.isnan(first.low), found) if op == "div" else found
 
 
+def as_for_nan(op: str, operands: list[Interval]) -> NDArray[np.bool_]:
+    """Where a test gives for every number in its operands' intervals what it gives for a NaN."""
+    first, last = operands[0], operands[-1]
+    match op:
+        case "lt":
+            return first.low >= last.high
+        case "le":
+            return first.low > last.high
+        case "eq" | "ne":
+            return (first.low > last.high) | (first.high < last.low)
+        case "isinf":
+            return np.isfinite(first.sizes().high)
+    return np.zeros((), bool)
+
+
 def _corners(op: str, operands: list[Interval]) -> Interval:
     """For an operator that is monotonic in each operand."""
     values = [_FUNCTIONS[op](*corner) for corner in product(*operands)]

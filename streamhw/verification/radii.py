@@ -189,7 +189,7 @@ def _propagated(op: str, ours: Ball, operands: list[Ball]) -> Reals:
         unknown = unknown | at_zero | (first.value <= 0) & (last.radius > 0)
         unknown = unknown | np.isnan(first.value) & spans_zero | np.isnan(last.value) & at_one
     elif op == "abs" or op == "copysign":
-        radius = np.maximum(radius, np.minimum(first.radius, np.abs(first.value)))
+        radius = np.fmax(radius, np.minimum(first.radius, np.abs(first.value)))
     elif op == "convert" and ours.type == BOOL:
         return np.where(unknown | spans_zero, 1.0, radius)
     elif op == "fmod":

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streamhw import operators
 from streamhw.graph import nodes as g
 from streamhw.graph.boundary import decode_result
 from streamhw.graph.graph import Graph, Result
@@ -71,7 +70,7 @@ class Tolerance:
             a, b = (each.astype(np.float64) for each in (ours, theirs))
             top = largest(type_)
             gap = np.minimum(np.abs(np.clip(a, -top, top) - np.clip(b, -top, top)), _MOST)
-        overflows = (np.isinf(a) | np.isinf(b)) & (gap < bound * (1 + 2.0**-19))
+        overflows = (np.isinf(a) | np.isinf(b)) & (gap * (1 - 2.0**-19) < bound)
         nan = (np.isnan(a) | np.isnan(b)) & (self._extreme | np.isinf(a) | np.isinf(b))
         return wrong & ~(may_be_nan & (overflows | nan | (bound == _MOST) & ~np.isnan(gap)))
 
@@ -116,30 +115,30 @@ class Tolerance:
         """
         balls = self._any.balls
         for node, ball in balls.items():
-            if not isinstance(node, g.Apply) or node.op not in OPERANDS:
-                continue
-            type_ = node.type
-            assert isinstance(type_, FloatType)
-            with np.errstate(all="ignore"):
-                # A signalling NaN becomes quiet, and no operand is one value for all.
-                given = [
-                    np.broadcast_to(balls[x].value, ball.bits.shape) * 1 for x in node.operands
-                ]
-                true = operators.decode(
-                    operators.encode(getattr(np, node.op)(*given), type_), type_
-                )
-                ours, true = (
-                    np.clip(x, -largest(type_), largest(type_)) for x in (ball.value, true)
-                )
-                place = np.maximum(np.abs(true) * 2.0**-type_.fraction, quantum(type_))
-                wrong = np.abs(ours - true) > allowed_ulps(node.op, type_) * place
-            if (wrong := wrong | (np.isnan(ours) != np.isnan(true))).any():
-                operands = ", ".join(str(each[wrong][0]) for each in given)
-                return (
-                    f"{node.op}({operands}) at {node.source} is {ours[wrong][0]} from the "
-                    f"interpreter, but {true[wrong][0]} from NumPy"
-                )
+            if isinstance(node, g.Apply) and node.op in OPERANDS:
+                given = np.broadcast_arrays(*(balls[operand].value for operand in node.operands))
+                with np.errstate(all="ignore"):
+                    if problem := _unlike_numpy(node, given, ball.value):
+                        return problem
         return ""
+
+
+def _unlike_numpy(node: g.Apply, operands: Sequence[Reals], ours: Reals) -> str:
+    type_ = node.type
+    assert isinstance(type_, FloatType)
+    # np.power has short cuts, and a signalling NaN special cases, that C's pow does not.
+    function = np.float_power if node.op == "power" else getattr(np, node.op)
+    theirs = function(*(operand * 1 for operand in operands))
+    a, b = (np.clip(each, -largest(type_), largest(type_)) for each in (ours, theirs))
+    place = np.maximum(np.abs(b) * 2.0**-type_.fraction, quantum(type_))
+    wrong = (np.abs(a - b) > allowed_ulps(node.op, type_) * place) | (np.isnan(a) != np.isnan(b))
+    if not wrong.any():
+        return ""
+    call = f"{node.op}({', '.join(str(operand[wrong][0]) for operand in operands)})"
+    return (
+        f"{call} at {node.source} is {ours[wrong][0]} from the interpreter, "
+        f"but {theirs[wrong][0]} from NumPy"
+    )
 
 
 def _within_range(radius: Reals, result: Result) -> Reals:

@@ -18,6 +18,7 @@ from streamhw.sim.driver import Driver
 from streamhw.verification.bounds import error_bounds, exceeds, inexact_lines
 from streamhw.verification.guard import guarded
 from streamhw.verification.results import may_end_otherwise
+from streamhw.verification.tolerance import Tolerance
 from tests.fuzz.writer import HEADER
 from tests.graph.random_graphs import random_bits
 from tests.lowering.looped import interpret_rolled
@@ -97,6 +98,12 @@ def compare_with_numpy(kernel, graph, arrays):
         return "raised as NumPy does"
     bounds = error_bounds(graph, arrays)
     compare("the interpreter", ours, expected, bounds)
+    tolerance = Tolerance(graph, arrays, extreme=True)
+    for number, pair in enumerate(zip(ours, expected, strict=True)):
+        if tolerance.exceeded(number, *pair).any():
+            raise Fault(f"the interpreter: result {number} is outside verify's finite bound")
+    if problem := tolerance.wrong_function():
+        raise Fault(problem)
     if any(bound.size for bound in bounds) and all(np.isinf(bound).all() for bound in bounds):
         return "left open by NumPy"
     is_exact = not inexact_lines(graph) and not any(bound.any() for bound in bounds)

@@ -10,6 +10,7 @@ from streamhw.graph.graph import Result
 from streamhw.graph.interpret import interpret
 from streamhw.scalars import BOOL, FLOAT32, IntType, to_bits
 from streamhw.verification.bounds import error_bounds, exceeds, inexact_lines
+from streamhw.verification.tolerance import Tolerance
 from tests.graph.random_graphs import RandomGraph, collapsed, graph_of, random_arguments
 
 ORDER = "a sum whose order NumPy leaves open"
@@ -151,6 +152,9 @@ def test_a_graph_in_another_order_stays_within_the_bounds_of_random_graphs():
         ours, other = interpret(graph, arguments), interpret(graph.rewritten(reordered), arguments)
         for compared in zip(ours, other, error_bounds(graph, arguments), strict=True):
             assert not exceeds(*compared).any(), seed
+        tolerance = Tolerance(graph, arguments, extreme=True)
+        for number, pair in enumerate(zip(ours, other, strict=True)):
+            assert not tolerance.exceeded(number, *pair).any(), seed
 
 
 def test_each_inexact_line_is_named_once():

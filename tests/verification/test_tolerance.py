@@ -82,11 +82,12 @@ def test_a_filter_may_gain_or_lose_only_the_items_whose_condition_is_unsure():
         assert tolerance.exceeded(0, ours, v[kept]).any()
 
 
-def test_an_unsure_index_opens_only_its_neighbours():
+def test_an_unsure_index_opens_only_its_own_item():
     index = "(v.sum(1) + 3).astype(np.int32)"
-    tolerance, ours, theirs = judged("np.histogram(v.sum(1) + 3, 8, (0, 8))[0]", CANCELLING)
-    assert not tolerance.exceeded(0, ours, theirs).any()
-    assert tolerance.exceeded(0, ours, theirs + 1)[[0, 6, 7]].all()
+    v = np.float32([[1, -1, 0], [1, 1, 0.5], [-1, 0, 0.5]])
+    tolerance, ours, theirs = judged("np.histogram(v.sum(1) + 3, 8, (0, 8))[0]", v)
+    assert not tolerance.exceeded(0, ours, theirs + np.array([0, 0, 1, -1, 0, 0, 0, 0])).any()
+    assert tolerance.exceeded(0, ours, theirs + 2).all()
     tolerance, ours, theirs = judged(f"table[{index}]", CANCELLING, np.arange(8, dtype=np.float32))
     assert not tolerance.exceeded(0, ours, theirs - 1).any()
     assert tolerance.exceeded(0, ours, theirs + 2).all()
