@@ -35,6 +35,7 @@ class _Call:
     name: str
     arrays: Sequence[NDArray[Any]]
     is_typical: bool = False
+    is_extreme: bool = False
 
 
 def verify_system(
@@ -91,8 +92,10 @@ def _standard_calls(design: Design, items: int, random: np.random.Generator) -> 
     sampler = Sampler(design.traced, random)
     short, long, long_calls = call_lengths(design.plan, sampler, items)
     yield _Call("ordinary values", sampler.ordinary(long), is_typical=True)
-    yield _Call("special values", sampler.special(long, streams=0.08, parameters=0.05))
-    yield _Call("special values throughout", sampler.unrestricted(short))
+    yield _Call(
+        "special values", sampler.special(long, streams=0.08, parameters=0.05), is_extreme=True
+    )
+    yield _Call("special values throughout", sampler.unrestricted(short), is_extreme=True)
     for length in odd_lengths(design.plan, sampler):
         yield _Call(f"length {length}, new parameters", sampler.ordinary(length))
     for _ in range(long_calls - 2):
@@ -168,7 +171,9 @@ class _Session:
 
     def _judge(self, call: _Call, job: Any) -> None:
         self._verdict.scenarios.append(call.name)
-        judge = ResultJudge(self._design, self._verdict, call.name, call.arrays, call.is_typical)
+        judge = ResultJudge(
+            self._design, self._verdict, call.name, call.arrays, call.is_typical, call.is_extreme
+        )
         judge.compare(self._outcome(job))
         self._verdict.cycles += job.counters.cycles
         self._backend.check()

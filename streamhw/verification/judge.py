@@ -16,7 +16,14 @@ class Judge(ResultJudge):
     def __init__(
         self, design: Design, driver: Driver, verdict: Verdict, scenario: Scenario
     ) -> None:
-        super().__init__(design, verdict, scenario.name, scenario.arrays, scenario.is_typical)
+        super().__init__(
+            design,
+            verdict,
+            scenario.name,
+            scenario.arrays,
+            scenario.is_typical,
+            scenario.is_extreme,
+        )
         self._driver = driver
         self._scenario = scenario
 

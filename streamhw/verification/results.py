@@ -37,9 +37,11 @@ class ResultJudge:
         name: str,
         arrays: Sequence[NDArray[Any]],
         is_typical: bool,
+        is_extreme: bool = False,
     ) -> None:
         self._design, self._verdict = design, verdict
         self._name, self._arrays, self._is_typical = name, arrays, is_typical
+        self._is_extreme = is_extreme
         self._errors = design.traced.errors
         ports = zip(design.traced.ports, arrays, strict=True)
         self._length = next(len(array) for port, array in ports if port.is_stream)
@@ -69,7 +71,7 @@ class ResultJudge:
         if type(exact) is not type(numpy) and may_end_otherwise(design.traced, arrays, numpy):
             return
         is_judged = isinstance(exact, list) and isinstance(numpy, list)
-        tolerance = Tolerance(design.traced, arrays, not self._is_typical) if is_judged else None
+        tolerance = Tolerance(design.traced, arrays, self._is_extreme) if is_judged else None
 
         def beyond_bound(
             number: int, ours: NDArray[Any], theirs: NDArray[Any]

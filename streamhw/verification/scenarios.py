@@ -28,6 +28,8 @@ class Scenario:
     transfer: Transfer
     #: Its values are like a user's, so its errors are the ones to report.
     is_typical: bool = False
+    #: Its values are made to overflow and cancel.
+    is_extreme: bool = False
 
     @property
     def is_timed(self) -> bool:
@@ -70,9 +72,9 @@ class Scenarios:
         arrays = sampler.ordinary(long)
         yield replace(self._scenario("ordinary values", arrays), is_typical=True)
         yield self._again("parameters kept from the call before", arrays, sampler.ordinary(short))
-        yield self._scenario("special values", sampler.special(long, streams=0.08))
-        yield self._scenario("special parameters", sampler.special(short, 0.02, parameters=0.15))
-        yield self._scenario("special values throughout", sampler.unrestricted(short))
+        yield self._extreme("special values", sampler.special(long, streams=0.08))
+        yield self._extreme("special parameters", sampler.special(short, 0.02, parameters=0.15))
+        yield self._extreme("special values throughout", sampler.unrestricted(short))
         for length in odd_lengths(self._plan, sampler):
             yield self._scenario(f"length {length}, new parameters", sampler.ordinary(length))
         yield self._scenario("input stalls", sampler.ordinary(long), self._stalls(_INPUTS))
@@ -82,6 +84,9 @@ class Scenarios:
         yield from self._resets(short)
         for _ in range(long_calls - _LONG_CALLS):
             yield self._scenario("more ordinary values", sampler.ordinary(long))
+
+    def _extreme(self, name: str, arrays: Sequence[NDArray[Any]]) -> Scenario:
+        return replace(self._scenario(name, arrays), is_extreme=True)
 
     def _resets(self, length: int) -> Iterator[Scenario]:
         """With results waiting, and at each stage of the end of a call."""

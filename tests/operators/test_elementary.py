@@ -98,6 +98,12 @@ def test_sin_and_cos_hold_nearest_to_the_multiples_of_a_quarter_turn(name, type_
     assert_within_the_stated_error(name, type_, [hardest], evaluate(name, (type_,), type_, hardest))
 
 
+def test_a_format_whose_table_would_be_too_large_is_refused():
+    type_ = FloatType(19, 9)
+    with pytest.raises(NotImplementedError, match="at most 18 exponent bits"):
+        model("sin", type_, 1.0)
+
+
 def test_the_hardest_binary64_argument():
     x = 6381956970095103 * 2.0**797
     with mpmath.workprec(1200):

@@ -4,10 +4,13 @@ import numpy as np
 import pytest
 
 from streamhw import operators
+from streamhw.design import Design
 from streamhw.frontend import trace
 from streamhw.graph.interpret import interpret
 from streamhw.verification.comparison import run_numpy
+from streamhw.verification.results import ResultJudge
 from streamhw.verification.tolerance import Tolerance
+from streamhw.verification.verdict import Verdict
 from tests.frontend.harness import cases, draw, kernel_of
 
 #: The sum of each row is 0 or tiny, and which of them depends on the order.
@@ -126,3 +129,22 @@ def test_numpy_passes_on_extreme_values_with_a_finite_bound(code):
             wrong = tolerance.exceeded(number, ours, theirs)
             assert not wrong.any(), (number, ours[wrong], theirs[wrong])
         assert not tolerance.wrong_function()
+
+
+def test_verify_fails_a_function_that_gives_nan_for_large_arguments(monkeypatch):
+    design, evaluate = Design(kernel_of("np.sin(x)")), operators.evaluate
+    x = np.float32([1, 2e7, 3e38])
+
+    def verdict():
+        found = Verdict("example", "none", 0)
+        judge = ResultJudge(design, found, "given", [x], is_typical=True)
+        judge.compare(interpret(design.reference, [x]))
+        return found
+
+    def broken(name, types, result, *bits):
+        right = evaluate(name, types, result, *bits)
+        return np.where(operators.decode(bits[0], types[0]) > 1e7, np.uint64(result.nan), right)
+
+    assert verdict().passed
+    monkeypatch.setattr(operators, "evaluate", broken)
+    assert verdict().mismatches == 2

@@ -10,6 +10,3 @@ OPERANDS = dict.fromkeys(NAMES, 1) | {"power": 2}
 
 #: The most that a result is from the true value, in units of its last place.
 ERROR_ULPS = 2.0
-
-#: sin and cos hold a bit of 1/pi for each exponent, which limits the exponent's width.
-MOST_SINUSOID_EXPONENT_BITS = 18

@@ -11,6 +11,8 @@ from streamhw.operators.elementary.tables import Real, curve, mp
 from streamhw.operators.elementary.words import Word, constant, lookup, normalised, select
 from streamhw.scalars import FloatType
 
+#: The table holds a bit of 1/pi for each exponent.
+_MOST_EXPONENT_BITS = 18
 #: The search for the worst argument works on this many bits of each window.
 _SEARCH_BITS = 256
 
@@ -76,6 +78,11 @@ def _slope(quarter_turns: Real) -> Real:
 
 def sinusoid(a: Word, type_: FloatType, cosine: bool) -> Word:
     """The distance to the nearest zero, found to full relative accuracy, times a smooth factor."""
+    if type_.exponent > _MOST_EXPONENT_BITS:
+        raise NotImplementedError(
+            f"sin and cos of {type_} would need too large a table; "
+            f"choose a format with at most {_MOST_EXPONENT_BITS} exponent bits"
+        )
     x, point = unpack(a, type_), type_.fraction + 5
     # Below 2 to this power, sin(x) rounds to x.
     linear = -(type_.fraction // 2) - 1

@@ -81,10 +81,6 @@ def _model(name: str, operands: tuple[ScalarType, ...], result: ScalarType) -> M
         case "fmod", _, FloatType() as type_ if operands == (type_, type_):
             fits = type_.exponent <= FLOAT64.exponent and type_.fraction <= FLOAT64.fraction
             return partial(exact.fmod, type_) if fits else None
-        case "sin" | "cos", _, FloatType(exponent=bits) if (
-            bits > elementary.MOST_SINUSOID_EXPONENT_BITS
-        ):
-            return None
         case "frexp_exponent", (FloatType() as type_,), IntType() as exponent:
             return partial(exact.frexp_exponent, type_, exponent)
         case _, (FloatType() as type_, *others), _ if all(other == type_ for other in others):
