@@ -120,6 +120,7 @@ def test_a_power_that_the_format_holds_is_exact(type_):
     assert np.array_equal(model("power", type_, roots**2, 0.5), roots)
 
 
+@pytest.mark.long
 def test_a_constant_operand_of_a_power_saves_hardware_and_changes_no_bit():
     general, target = Signature("power", (FLOAT32,) * 2, FLOAT32), Target("ecp5", 100)
     ten = int(encode(10.0, FLOAT32))
