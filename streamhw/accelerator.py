@@ -1,6 +1,6 @@
 """A built design that is called like its kernel."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -13,7 +13,7 @@ from streamhw.frontend import Kernel
 from streamhw.progress import log
 from streamhw.sim.compiled import CompiledSimulator
 from streamhw.sim.driver import Driver as CoreDriver
-from streamhw.verification.guard import guarded
+from streamhw.verification.guard import guarded, within_bounds
 
 if TYPE_CHECKING:
     from amaranth.lib.wiring import Component
@@ -68,7 +68,7 @@ class Accelerator:
         return watchers.current.kernel_call(self._design.kernel, self._simulate, args, kwargs)
 
     def _simulate(self, /, *args: Any, **kwargs: Any) -> Any:
-        given = self._design.arguments.bound(args, kwargs)
+        given = self._design.arguments.bound(args, kwargs, within_bounds)
         transfer = self._driver.transfer(list(given.values()))
         (trace,) = self._simulator.run([transfer])
         self.cycles += trace.cycles
@@ -93,7 +93,9 @@ class Accelerator:
         from streamhw.deployment import simulated
         from streamhw.system.options import BusOptions
 
-        return simulated(self._design, BusOptions(interface, **bus))
+        driver = simulated(self._design, BusOptions(interface, **bus))
+        driver.check = partial(self._design.arguments.bound, agrees=within_bounds)
+        return driver
 
     def component(self, interface: str | None = None, **bus: int) -> "Component":
         """A new Amaranth component: the bare core, or with a "dma" or "stream" interface."""

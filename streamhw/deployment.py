@@ -26,6 +26,4 @@ def simulated(design: Design | System, bus: BusOptions = _DEFAULT, **options: An
     A `System` has its bus already, and generates its Verilog once for all its simulators.
     """
     system = design if isinstance(design, System) else system_of(design, bus)
-    driver = Driver(system.description, compiled_simulator(system, **options))
-    driver.check = system.arguments.bound if system.arguments else None
-    return driver
+    return Driver(system.description, compiled_simulator(system, **options))

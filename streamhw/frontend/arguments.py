@@ -36,6 +36,8 @@ _OVERLAP_WORK: Any = 1 << 20
 #: Arguments by name, each a Python number, or a Python type that stands for all its values.
 Numbers = Mapping[str, Any]
 Change = Callable[[dict[str, Array]], dict[str, Any]]
+#: Whether a graph's results for some arguments lie within its error bounds of other results.
+Agrees = Callable[[Graph, list[np.ndarray], list[np.ndarray]], bool]
 
 
 class ArgumentCheck:
@@ -47,8 +49,13 @@ class ArgumentCheck:
         self._updated = [result.updates for result in graph.results if result.updates]
         self._differences: dict[Hashable, SourceLine | None] = {}
 
-    def bound(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
-        """The declared arguments of a call, checked, in order."""
+    def bound(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], agrees: Agrees | None = None
+    ) -> dict[str, Any]:
+        """The declared arguments of a call, checked, in order.
+
+        With `agrees`, an inexact kernel may differ from the plain call as far as it always may.
+        """
         call = self.kernel.signature.bind(*args, **kwargs)
         if fixed := [name for name in call.arguments if name not in self._ports]:
             raise InputError(
@@ -56,10 +63,10 @@ class ArgumentCheck:
             )
         call.apply_defaults()
         given = {name: call.arguments[name] for name in self._ports}
-        self._check(given)
+        self._check(given, agrees)
         return given
 
-    def _check(self, given: Mapping[str, Any]) -> None:
+    def _check(self, given: Mapping[str, Any], agrees: Agrees | None) -> None:
         """Raises unless the graph gives what the plain call would."""
         arrays, _ = checked_arguments(self._graph, [given[name] for name in self._ports])
         declared = dict(zip(self._ports, arrays, strict=True))
@@ -72,16 +79,20 @@ class ArgumentCheck:
         self._require_scalars(given)
         doubt = self._about_overlap(declared) or self._about_numbers(given)
         signals = not {"raise", "call", "log"}.isdisjoint(np.geterr().values())
-        if doubt or signals:
-            plain = self._plain_call(given)
-            if isinstance(plain, FloatingPointError):
-                raise plain
-            if doubt:
-                apart = {n: np.copy(a) if n in self._updated else a for n, a in declared.items()}
-                with np.errstate(all="ignore"):
-                    expected = self._plain_call({n: a[()] for n, a in apart.items()})
-                if _outline(plain) != _outline(expected):
-                    raise InputError(doubt)
+        if not (doubt or signals):
+            return
+        plain = self._plain_call(given)
+        if isinstance(plain, FloatingPointError):
+            raise plain
+        if not doubt:
+            return
+        apart = {n: np.copy(a) if n in self._updated else a for n, a in declared.items()}
+        with np.errstate(all="ignore"):
+            expected = self._plain_call({name: array[()] for name, array in apart.items()})
+        if _outline(plain) == _outline(expected):
+            return
+        if not (agrees and isinstance(plain, list) and agrees(self._graph, arrays, plain)):
+            raise InputError(doubt)
 
     def check_named(self, given: Mapping[str, Any]) -> None:
         """For a call whose data are not at hand: a string names an array."""

@@ -11,6 +11,7 @@ from streamhw.runtime.history import History, history_path
 from streamhw.runtime.kernels.splitter import Splitter
 from streamhw.runtime.kernels.workload import KernelWorkload
 from streamhw.runtime.running import Run, check_choices
+from streamhw.verification.guard import within_bounds
 
 
 class Distributed:
@@ -18,12 +19,12 @@ class Distributed:
 
     def __init__(self, kernel: Kernel, wanted: Wanted, scheduler: str, timeout: float | None):
         self._splitter = Splitter(kernel, wanted.engine)
-        self._arguments = ArgumentCheck(kernel, self._splitter.graph)
+        self._arguments = ArgumentCheck(kernel, self._splitter.traced)
         self._wanted, self._scheduler, self._timeout = wanted, scheduler, timeout
         self.last_run: Run | None = None
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        graph, given = self._splitter.graph, self._arguments.bound(args, kwargs)
+        graph, given = self._splitter.graph, self._arguments.bound(args, kwargs, within_bounds)
         workload = KernelWorkload(self._splitter, list(given.values()))
         history = History(history_path())
         with query(self._wanted) as found:

@@ -45,7 +45,7 @@ class System:
         self.plan = plan
         self.layout = Layout.of(plan)
         self.bus = replace(bus, width=bus.width or needed_width(plan, self.layout, bus))
-        self._mover, self.arguments = mover, arguments
+        self._mover, self._arguments = mover, arguments
         # Beats that are too wide are refused here, before anything is generated.
         input_routes(plan, self.layout), exits(plan, self.layout)
 
@@ -79,7 +79,7 @@ class System:
 
     @cached_property
     def description(self) -> dict[str, Any]:
-        return describe(self.plan, self.layout, self.bus, self.registers, self.arguments)
+        return describe(self.plan, self.layout, self.bus, self.registers, self._arguments)
 
     @property
     def driver_source(self) -> str:

@@ -40,12 +40,18 @@ def guard(kernel: Kernel, graph: Graph) -> None:
         theirs = outcome_of(partial(_run, kernel, arrays), (Exception,))
         if isinstance(ours, Exception) or isinstance(theirs, Exception):
             continue
-        if len(ours) != len(theirs) or not _agree(graph, arrays, ours, theirs):
+        if not _agree(graph, arrays, ours, theirs):
             raise KernelError(
                 f"on {n} trial items, the traced kernel does not give NumPy's result",
                 graph.results[0].source or kernel.source,
                 "look for code that inspects its arrays' identity, type or memory, and remove it",
             )
+
+
+def within_bounds(graph: Graph, arrays: Arrays, theirs: Arrays) -> bool:
+    """Whether the graph's results for these arguments are as near to `theirs` as it promises."""
+    ours = outcome_of(partial(interpret, graph, arrays), graph.errors)
+    return not isinstance(ours, Exception) and _agree(graph, arrays, ours, theirs)
 
 
 def _trials(kernel: Kernel, graph: Graph, n: int) -> Iterator[Arrays]:
@@ -83,6 +89,8 @@ def _run(kernel: Kernel, arrays: Arrays) -> Arrays:
 
 
 def _agree(graph: Graph, arrays: Arrays, ours: Arrays, theirs: Arrays) -> bool:
+    if len(ours) != len(theirs):
+        return False
     pairs = [
         (our, as_if_weighted(their, our.dtype)) for our, their in zip(ours, theirs, strict=True)
     ]

@@ -2,7 +2,10 @@ import numpy as np
 import pytest
 
 import streamhw
-from streamhw import KernelError, Param, Stream
+from streamhw import InputError, KernelError, Param, Stream
+from streamhw.design import Design
+from streamhw.designs.black_scholes import black_scholes
+from streamhw.verification.guard import within_bounds
 from tests.frontend.harness import cases, guarded_trace, kernel_of, refusal_of
 
 #: True for NumPy's array and false for a traced one, by a way that the front end cannot see.
@@ -48,3 +51,14 @@ def test_every_way_to_build_is_guarded(make):
 
     with pytest.raises(KernelError, match=r"test_guard.py:\d+: on 5 trial items"):
         make(flipped)
+
+
+def test_a_python_number_may_move_an_inexact_result_within_its_bound_and_no_further():
+    random, check = np.random.default_rng(0), Design(black_scholes).arguments
+    prices = random.uniform(20, 200, (2, 50)).astype(np.float32)
+    for rate, volatility in random.uniform((0, 0.1), (0.1, 0.6), (4, 2)).tolist():
+        given = check.bound((*prices, prices[0] / 40, rate, volatility), {}, within_bounds)
+        assert given["rate"] == rate
+    check = Design(kernel_of("np.log(x * (1 - a))")).arguments
+    with pytest.raises(InputError, match="Python number"):
+        check.bound((prices[0], 0.9999), {}, within_bounds)

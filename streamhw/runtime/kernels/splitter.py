@@ -29,9 +29,9 @@ class Splitter:
 
     def __init__(self, kernel: Kernel, engine: str = "auto") -> None:
         self.kernel, self._engine = kernel, engine
-        traced = trace(kernel)
-        guard(kernel, traced)
-        self.graph = simplify(traced)
+        self.traced = trace(kernel)
+        guard(kernel, self.traced)
+        self.graph = simplify(self.traced)
         self._routines: dict[Pass, KernelRoutine] = {}
 
     @cached_property
