@@ -393,12 +393,21 @@ def require_never(failed: Operand, message: str, error: type[Exception] = ValueE
         raise error(message)
 
 
+def _is_half_root(base: Operand, exponent: Operand) -> bool:
+    """NumPy's `x ** 0.5` is a square root even for float16, where np.power is not."""
+    return (
+        type(exponent) is float and exponent == 0.5 and base.dtype == np.float16 and base.ndim > 0
+    )
+
+
 def _define_operators(name: str, ufunc: np.ufunc, reflects: bool = True) -> None:
     def operate(*operands: Operand) -> Any:
         from streamhw.frontend.sizes import python_arithmetic
 
         if any(operand is None or isinstance(operand, str) for operand in operands):
             return NotImplemented
+        if ufunc is np.power and _is_half_root(*operands):
+            return np.sqrt(operands[0])
         return python_arithmetic(ufunc, operands)
 
     def in_place(self: Array, other: Operand) -> Any:

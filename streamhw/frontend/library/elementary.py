@@ -46,18 +46,22 @@ def _integer_power(x: Any, y: Any) -> Any:
 
 
 @ufunc(np.power)
-@in_float32
 def power(x: Any, y: Any) -> Any:
     if not is_float(x.dtype):
         return _integer_power(x, y)
-    if y.ndim == 0 and uniform(y) == 0.5:
-        # NumPy takes this short cut too, which shows at -0 and -inf.
+    if x.ndim and not y.ndim and uniform(y) == 0.5 and _takes_square_roots(x.dtype):
         with inexact(POWER):
             return np.sqrt(x)
     return float_power(x, y)
 
 
+def _takes_square_roots(dtype: np.dtype[Any]) -> bool:
+    """Whether this NumPy does, for an array to the power 0.5. It shows at -0 and -inf."""
+    return bool(np.signbit(np.power(np.full(2, -0.0, dtype), dtype.type(0.5)))[0])
+
+
 @ufunc(np.float_power)
+@in_float32
 def float_power(x: Any, y: Any) -> Any:
     exponent, base = uniform(y), uniform(x)
     x, y = np.broadcast_arrays(x, y)
@@ -175,11 +179,12 @@ def arccos(x: Any) -> Any:
 @ufunc(np.hypot)
 @in_float32
 def hypot(x: Any, y: Any) -> Any:
+    larger = np.fmax(abs(x), abs(y))
     with inexact("a magnitude that NumPy computes another way"):
-        _, scale = np.frexp(np.maximum(abs(x), abs(y)))
+        _, scale = np.frexp(larger)
         a, b = np.ldexp(x, -scale), np.ldexp(y, -scale)
         length = np.ldexp(np.sqrt(a * a + b * b), scale)
-    return np.where(np.isinf(x) | np.isinf(y), np.inf, length)
+    return np.where(np.isinf(larger), np.inf, length)
 
 
 @ufunc(np.cbrt)

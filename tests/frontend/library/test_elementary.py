@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import streamhw
-from streamhw import Stream
+from streamhw import Param, Stream
 from streamhw.frontend import trace
 from streamhw.graph.interpret import interpret
 from streamhw.graph.reformat import reformat
@@ -124,3 +124,15 @@ def test_no_step_overflows_early_in_a_narrow_format(ufunc):
 """)
 def test_powers_and_compositions_are_marked_inexact(code):
     assert_matches_numpy(code, exact=False)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_a_power_of_a_half_is_a_square_root_just_where_numpys_is(dtype):
+    @streamhw.kernel(x=Stream(dtype), a=Param(dtype))
+    def roots(x, a):
+        return x**0.5, np.power(x, 0.5), np.float_power(x, 0.5), a**0.5
+
+    arrays = [np.array([-np.inf, -0.0, 4, -1], dtype), dtype(-np.inf)]
+    with np.errstate(all="ignore"):
+        for got, expected in zip(interpret(trace(roots), arrays), roots(*arrays), strict=True):
+            assert_within(np.ravel(got), np.ravel(expected), 0)
