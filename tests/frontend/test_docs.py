@@ -3,6 +3,9 @@ import shlex
 import sys
 from pathlib import Path
 
+import numpy as np
+import pytest
+
 from streamhw import Kernel
 from streamhw.cli import main
 from streamhw.frontend import recording
@@ -17,6 +20,7 @@ def blocks(page):
     return re.findall(r"^```(\w+)\n(.*?)^```", page, re.DOTALL | re.MULTILINE)
 
 
+@pytest.mark.skipif(not hasattr(np, "matvec"), reason="the table has functions from NumPy 2.2")
 def test_the_table_of_supported_numpy_is_current():
     assert table() in LANGUAGE, "paste in the output of python -m streamhw.frontend.supported"
 

@@ -15,7 +15,6 @@ from streamhw.frontend.library.ufuncs import ASSOCIATIVE, operator_of
 from streamhw.frontend.recording import refuse
 from streamhw.frontend.recurrence import scan
 from streamhw.frontend.registry import implements
-from streamhw.frontend.scope import numpys_own
 from streamhw.frontend.values import Value, cast, is_float
 from streamhw.graph.nodes import Node
 
@@ -104,4 +103,20 @@ def apply_along_axis(func1d: Any, axis: int, arr: Operand, *args: Any, **kwargs:
     return np.moveaxis(result, list(added), [k - x.ndim + 1 + axis for k in added])
 
 
-implements(np.unwrap, module=__name__)(numpys_own(np.unwrap))
+@implements(np.unwrap)
+def unwrap(p: Operand, discont: Any = None, axis: int = -1, *, period: Any = 2 * np.pi) -> Any:
+    """Newer NumPy has this in C, where it cannot be traced."""
+    x: Any = as_array(p)
+    axis = normalize_axis_index(axis, x.ndim)
+    steps = np.diff(x, axis=axis)
+    dtype = np.result_type(steps, period)
+    low = -(period / 2 if is_float(dtype) else period // 2)
+    shortest = np.mod(steps - low, period) + low
+    if is_float(dtype) or period % 2 == 0:
+        # Half a period is as far either way, so such a step keeps its direction.
+        shortest = np.where((shortest == low) & (steps > 0), -low, shortest)
+    is_small = abs(steps) < (period / 2 if discont is None else discont)
+    shifts = np.cumsum(np.where(is_small, 0, shortest - steps), axis)
+    result, rest = x.astype(dtype), along(axis, np.s_[1:])
+    result[rest] = x[rest] + shifts
+    return result

@@ -12,6 +12,7 @@ from tests.frontend.harness import assert_matches_numpy, cases
     (np.maximum.accumulate(x) - x).max(), np.cumsum(np.ones(len(x), np.float32) / 10)
     np.tile(img, 7).cumsum(axis=1)
     np.unwrap(x), np.unwrap(v, axis=1)
+    np.unwrap(x, 1.5, period=2), np.unwrap(k % 9, period=4), np.unwrap(k % 9, period=5)
     np.apply_along_axis(lambda row: row[::-1] - row.max(), 1, t), np.apply_along_axis(np.diff, 0, v)
 """)
 def test_running_results_keep_numpys_order(code):
