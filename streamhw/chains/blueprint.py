@@ -46,7 +46,6 @@ class Kind(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Blueprint:
-    name: str
     graphs: tuple[Graph, ...]
     #: For each kernel, any of `slots`, `narrowing`, `format` and `flush_subnormals`.
     defaults: tuple[dict[str, Any], ...]
@@ -54,6 +53,11 @@ class Blueprint:
     slots: int = 16
     #: By the name of an unsigned dtype, the bits that its buffers keep of each value.
     packed: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        """Of every kernel, since two chains may begin with the same one."""
+        return "+".join(graph.name for graph in self.graphs)
 
     @cached_property
     def members(self) -> tuple["Member", ...]:

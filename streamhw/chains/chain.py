@@ -209,7 +209,7 @@ def blueprint_of(links: Sequence[Link], slots: int, packed: Mapping[DTypeLike, i
                 f"{dtype} cannot be packed into {bits!r} bits: it takes unsigned dtypes"
             )
     by_name = {dtype.name: bits for dtype, bits in widths.items()}
-    return Blueprint(graphs[0].name, graphs, tuple(defaults), _checked_slots(slots), by_name)
+    return Blueprint(graphs, tuple(defaults), _checked_slots(slots), by_name)
 
 
 def _checked_slots(slots: int) -> int:

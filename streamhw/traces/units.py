@@ -102,7 +102,7 @@ class Unit:
 
         chain = data["chain"]
         own = tuple(map(dict, chain["defaults"]))
-        blueprint = Blueprint(graphs[0].name, graphs, own, chain["slots"], dict(chain["packed"]))
+        blueprint = Blueprint(graphs, own, chain["slots"], dict(chain["packed"]))
         return Unit(len(earlier), kernels, first_kernel, {}, blueprint)
 
 

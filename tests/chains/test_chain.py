@@ -96,3 +96,10 @@ def test_a_filter_is_refused_with_its_line():
 
     with pytest.raises(KernelError, match=r"test_chain\.py:\d+: this result's length"):
         Chain([positive])
+
+
+def test_chains_that_begin_alike_keep_their_own_files(tmp_path):
+    chains = [Chain(kernels, fcas=1, tile=8, slots=2) for kernels in ([smooth], [smooth, stats])]
+    saved = [chain.save(tmp_path) for chain in chains]
+    assert chains[0].top == "smooth_chain" != chains[1].top
+    assert [paths[0].read_text() for paths in saved] == [chain.verilog for chain in chains]
