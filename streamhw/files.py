@@ -9,6 +9,7 @@ import fcntl
 import hashlib
 import json
 import os
+import re
 import shutil
 import stat
 import tempfile
@@ -37,20 +38,32 @@ Content: TypeAlias = str | bytes | Path
 _Entries: TypeAlias = dict[str, dict[str, Any]]
 
 
+def default_folder(kernel: "Kernel") -> Path:
+    return Path("build", kernel.name)
+
+
 @dataclass(frozen=True)
 class Author:
-    """The kernel that files are made from. Another of the same name may not replace them."""
+    """The kernel that files are made from.
+
+    Another of the same name may replace them only in `home`, the default folder that both have.
+    """
 
     file: Path
     #: Text that its file holds for as long as it defines the kernel, the last being its name.
     marks: tuple[str, ...]
+    home: Path
 
     @staticmethod
     def of(kernel: "Kernel") -> "Author":
         """A lambda has no name, so its line stands for one."""
         name = getattr(kernel.function, "__qualname__", kernel.name)
         marks = [kernel.source.text] if "<lambda>" in name else name.split(".")
-        return Author(Path(kernel.source.file), tuple(each for each in marks if each != "<locals>"))
+        named = tuple(each for each in marks if each != "<locals>")
+        return Author(Path(kernel.source.file), named, default_folder(kernel))
+
+    def is_at_home(self, folder: Path) -> bool:
+        return folder.resolve().is_relative_to(self.home.resolve())
 
     def as_data(self, folder: Path) -> dict[str, Any]:
         """Relative, so that a project can move."""
@@ -65,10 +78,17 @@ class Author:
             source = file.read_bytes()
             if marks == self.marks and source == self.file.read_bytes():
                 return None
-            is_defined = all(mark.encode() in source for mark in marks)
+            is_defined = all(_defines(source, mark) for mark in marks)
             return f"{marks[-1]} in {file}" if is_defined else None
         except (OSError, LookupError, TypeError, AttributeError, ValueError):
             return None
+
+
+def _defines(source: bytes, mark: str) -> bool:
+    """A file that a kernel has moved out of may still import or call it."""
+    start = rb"\b(?:def|class)\s+" if mark.isidentifier() else b""
+    end = rb"\s*[(:\[]" if start else b""
+    return bool(re.search(start + re.escape(mark.encode()) + end, source))
 
 
 def check_own_files(
@@ -124,6 +144,9 @@ def write_own_files(
             for folder in folders.values():
                 folder.commit(undo)
             undo.pop_all()
+    for folder in folders.values():
+        for rival in sorted(folder.displaced):
+            log.info("Replaced the unedited files of %s. Use --out to keep both.", rival)
     if kept := [str(path) for folder in folders.values() for path in folder.kept]:
         log.info("No hash tells if the earlier files were edited, so they are kept as:")
         log.info("  %s", " ".join(kept))
@@ -158,6 +181,7 @@ class _Folder:
         self._changes: dict[str, Path | None] = {}
         self._doubtful: set[str] = set()
         self.kept: list[Path] = []
+        self.displaced: set[str] = set()
 
     @staticmethod
     @contextmanager
@@ -195,7 +219,10 @@ class _Folder:
         elif not found:
             problem = "cannot be read, and may be yours"
         elif known and found in known:
-            if not (rival := author and author.rival_in(known[found], self._path)):
+            if not author or not (rival := author.rival_in(known[found], self._path)):
+                return found
+            if author.is_at_home(self._path):
+                self.displaced.add(rival)
                 return found
             problem = f"was made from another kernel, {rival}"
         elif unrecorded.is_intact(path, found):

@@ -148,6 +148,25 @@ def test_a_kernel_replaces_its_own_build_but_not_a_namesakes(command):
     assert build("b.py", 3).status == 0
 
 
+def test_the_default_folder_holds_the_latest_namesake_unless_it_was_edited(command):
+    Path("a.py").write_text(KERNEL.format(1))
+    Path("b.py").write_text(KERNEL.format(2))
+    verilog = Path("build/inc/inc.v")
+    command("build", "a.py")
+    first, done = verilog.read_text(), command("build", "b.py")
+    assert done.status == 0 and "a.py" in done.err and verilog.read_text() != first
+    verilog.write_text(edited := verilog.read_text() + "// mine\n")
+    assert (command("build", "a.py").status, verilog.read_text()) == (2, edited)
+
+
+def test_a_kernel_may_move_out_of_a_file_that_still_uses_it(command):
+    Path("a.py").write_text(KERNEL.format(1))
+    command("build", "a.py", "--out", "o")
+    Path("b.py").write_text(KERNEL.format(2))
+    Path("a.py").write_text("from b import inc\ndef increase(x): return inc(x)\n")
+    assert command("build", "b.py", "--out", "o").status == 0
+
+
 def test_without_hashes_a_build_is_known_by_its_form_and_kept(command):
     Path("k.py").write_text(KERNEL.format(1))
     command("build", "k.py", "--out", "o")

@@ -90,4 +90,6 @@ def add_out(parser: argparse.ArgumentParser, what: str) -> None:
 
 
 def out_of(args: argparse.Namespace, design: "Design") -> Path:
-    return args.out or Path("build", design.kernel.name)
+    from streamhw.files import default_folder
+
+    return args.out or default_folder(design.kernel)

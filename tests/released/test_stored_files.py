@@ -46,10 +46,9 @@ def test_a_profile_has_its_keys(stored, command):
 
 
 def test_a_selection_is_reused(stored, command):
-    old, new = (
-        read(stored / "replay.json"),
-        command("replay", "job.trace", "--sample", "--json").json,
-    )
+    done = command("replay", "job.trace", "--sample", "--json")
+    assert done.status == 0, done.err
+    old, new = read(stored / "replay.json"), done.json
     assert new["selection"] == old["selection"] | {"reused": True}
     assert new["simulated_jobs"] == old["simulated_jobs"]
     assert_keeps_keys(old, new)
