@@ -116,15 +116,16 @@ def chart(rows):
             for device, colour in zip(DEVICES, SERIES, strict=False):
                 own = [row for row in rows if (row["taxa"], row["device"]) == (taxa, device)]
                 values = [row[key] if key == "kernel" else row[key][0] for row in own]
-                axes.loglog(list(GENERATIONS), values, "o-", color=colour, label=device)
+                sites = [row["sites"] for row in own]
+                axes.loglog(sites, values, "o-", color=colour, label=device)
             axes.axhline(1, color=GREY, linewidth=0.6)
             axes.set_title(f"{title}: {taxa} taxa", fontsize=8)
             axes.yaxis.set_major_formatter("{x:g}x")
             axes.yaxis.set_minor_formatter("")
             axes.xaxis.set_major_formatter("{x:,.0f}")
         limits = [row["limit"][0] for row in own]
-        axes.plot(list(GENERATIONS), limits, "--", color=GREY, label="Amdahl limit, measured")
-    figure.supxlabel("Sites. The FPGA's times are modelled, and the CPU's measured.", fontsize=8)
+        axes.plot(sites, limits, "--", color=GREY, label="Amdahl limit, measured")
+    figure.supxlabel("Sites. The FPGA's times are modelled; the rest are measured.", fontsize=8)
     figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=5)
     return svg_of(figure)
 
