@@ -20,6 +20,7 @@ from streamhw.operators.base import Target
 from streamhw.options import Options
 from streamhw.schedule.plan import Plan
 from streamhw.schedule.planner import Planner
+from streamhw.system.host.calls import same_numbers
 
 if TYPE_CHECKING:
     from streamhw.hardware.top import Rtl
@@ -50,7 +51,7 @@ class Design:
 
     @cached_property
     def arguments(self) -> ArgumentCheck:
-        return ArgumentCheck(self.kernel, self.traced)
+        return ArgumentCheck(self.kernel, self.traced, same_numbers)
 
     @cached_property
     def reference(self) -> Graph:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
 from numpy.typing import NDArray
 
 from streamhw.chains.blueprint import Blueprint, Kind, Member
@@ -13,6 +14,8 @@ from streamhw.frontend import Kernel
 from streamhw.frontend.arguments import ArgumentCheck
 from streamhw.graph.boundary import as_declared, failure
 from streamhw.graph.graph import Port
+from streamhw.verification.comparison import run_numpy
+from streamhw.verification.guard import within_bounds
 from streamhw.wording import counted
 
 #: For each step, each `Param`: an array, or the number of the value that will give it.
@@ -70,6 +73,9 @@ class Lister:
         self._steps: list[Step] = []
         self._params: list[list[NDArray[Any] | int]] = []
         self._made = 0
+        #: The calls that NumPy has yet to run, should a check need data; and what it has made.
+        self._behind: list[tuple[Call, Mapping[str, Any], int]] = []
+        self._arrays: dict[str, NDArray[Any]] = {}
 
     def listed(self, calls: Iterable[Call], keep: Iterable[str] | None) -> Listed:
         for number, call in enumerate(calls):
@@ -106,7 +112,10 @@ class Lister:
         ]
         length = _common_length(member, streams)
         params = [self._param(port, arguments[port.name]) for port in member.params]
-        check.check_named(arguments)
+        check.check_named(
+            arguments, lambda: self._with_data(call, arguments, length), within_bounds
+        )
+        self._behind.append((call, arguments, length))
         results = range(self._made, self._made + len(call.results))
         self._made = results.stop
         made = zip(call.results, results, member.graph.results, member.places(length), strict=True)
@@ -118,6 +127,30 @@ class Lister:
         totals = tuple([each for each in params if isinstance(each, int)])
         self._steps.append(Step(kernel, numbers, totals, tuple(results)))
         self._params.append(params)
+
+    def _with_data(self, call: Call, arguments: Mapping[str, Any], length: int) -> dict[str, Any]:
+        """A call's arguments, once NumPy has run the calls before it."""
+        for earlier, given, items in self._behind:
+            ports = self._ports(earlier)
+            arrays = [
+                as_declared(port, self._data(port, given[port.name], items)) for port in ports
+            ]
+            self._arrays.update(
+                zip(earlier.results, run_numpy(earlier.kernel, arrays), strict=True)
+            )
+        self._behind.clear()
+        return {p.name: self._data(p, arguments[p.name], length) for p in self._ports(call)}
+
+    def _ports(self, call: Call) -> Sequence[Port]:
+        return self._members[self._kernels[call.kernel][0]].graph.ports
+
+    def _data(self, port: Port, given: Any, length: int) -> Any:
+        if given is None:
+            return np.zeros((length, *port.shape), port.dtype)
+        if not isinstance(given, str):
+            return given
+        array = self._arrays[given] if given in self._arrays else self._buffer(given).array
+        return array.copy()[()]
 
     def _stream(self, port: Port, kind: Kind, name: Any) -> _Value:
         if not isinstance(name, str):

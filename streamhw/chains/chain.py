@@ -22,6 +22,7 @@ from streamhw.files import Author, write_own_files
 from streamhw.frontend import Kernel
 from streamhw.frontend.arguments import ArgumentCheck
 from streamhw.progress import log
+from streamhw.system.host.calls import same_numbers
 from streamhw.verification.guard import guarded
 
 if TYPE_CHECKING:
@@ -75,8 +76,8 @@ class Chain:
         self._buffers: dict[str, Buffer] = {}
         blueprint = blueprint_of(links, slots, packed or {})
         self._kernels = {
-            link.kernel: (number, ArgumentCheck(link.kernel, blueprint.members[number].graph))
-            for number, link in enumerate(links)
+            link.kernel: (number, ArgumentCheck(link.kernel, member.graph, same_numbers))
+            for number, (link, member) in enumerate(zip(links, blueprint.members, strict=True))
         }
         options |= {"fcas": fcas, "fold": fold, "device": device}
         self._design = design = ChainDesign(blueprint, tile, bus_bits, **options)

@@ -9,18 +9,17 @@ import contextlib
 import functools
 import warnings
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
 
 from streamhw.errors import InputError, KernelError, SourceLine
-from streamhw.frontend import wires
 from streamhw.frontend.arrays import Array
 from streamhw.frontend.declarations import Kernel
-from streamhw.frontend.recording import Recording, current
+from streamhw.frontend.recording import ANY_NUMBER, Recording, Step, current
 from streamhw.frontend.tracing import variant
-from streamhw.frontend.values import Value, cast, type_of
+from streamhw.frontend.values import Value, any_number, cast
 from streamhw.graph import nodes
 from streamhw.graph.boundary import as_declared, checked_arguments
 from streamhw.graph.graph import Graph, every_node
@@ -29,7 +28,9 @@ from streamhw.graph.simplify import simplify
 
 #: Each Python type, and the kinds of dtype that it stands for whatever its value.
 _NUMBERS: dict[type, str] = {bool: "b", complex: "c", float: "fVc", int: "iufVc"}
-_ANY_NUMBER = "any Python number"
+#: Up to this many elements, running the function costs less than tracing it.
+_FEW_ELEMENTS = 1 << 16
+_MOST_REMEMBERED = 4096
 #: For `np.shares_memory`, whose exact answer can take exponential time.
 _OVERLAP_WORK: Any = 1 << 20
 
@@ -38,16 +39,18 @@ Numbers = Mapping[str, Any]
 Change = Callable[[dict[str, Array]], dict[str, Any]]
 #: Whether a graph's results for some arguments lie within its error bounds of other results.
 Agrees = Callable[[Graph, list[np.ndarray], list[np.ndarray]], bool]
+#: Whether steps give the same for the arguments as given, and as declared.
+SameNumbers = Callable[[list[Step], Mapping[str, Any], Mapping[str, Any]], bool]
 
 
 class ArgumentCheck:
     """For one kernel and its graph. It remembers what it has proved."""
 
-    def __init__(self, kernel: Kernel, graph: Graph) -> None:
-        self.kernel, self._graph = kernel, graph
+    def __init__(self, kernel: Kernel, graph: Graph, same_numbers: SameNumbers) -> None:
+        self.kernel, self._graph, self._same_numbers = kernel, graph, same_numbers
         self._ports = {port.name: port for port in graph.ports}
         self._updated = [result.updates for result in graph.results if result.updates]
-        self._differences: dict[Hashable, SourceLine | None] = {}
+        self._differences: dict[Hashable, tuple[SourceLine | None, list[Step]]] = {}
 
     def bound(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], agrees: Agrees | None = None
@@ -77,7 +80,10 @@ class ArgumentCheck:
                     f"reads that memory as a global or captured array: pass {name}.copy()"
                 )
         self._require_scalars(given)
-        doubt = self._about_overlap(declared) or self._about_numbers(given)
+        overlap = self._about_overlap(declared)
+        doubt = bool(overlap) or not self._numbers_are_safe(given)
+        if doubt and not overlap and sum(array.size for array in arrays) > _FEW_ELEMENTS:
+            doubt = bool(self._about_numbers(given))
         signals = not {"raise", "call", "log"}.isdisjoint(np.geterr().values())
         if not (doubt or signals):
             return
@@ -92,10 +98,16 @@ class ArgumentCheck:
         if _outline(plain) == _outline(expected):
             return
         if not (agrees and isinstance(plain, list) and agrees(self._graph, arrays, plain)):
-            raise InputError(doubt)
+            if refusal := overlap or self._about_numbers(given):
+                raise InputError(refusal)
 
-    def check_named(self, given: Mapping[str, Any]) -> None:
-        """For a call whose data are not at hand: a string names an array."""
+    def check_named(
+        self,
+        given: Mapping[str, Any],
+        with_data: Callable[[], Mapping[str, Any]] | None = None,
+        agrees: Agrees | None = None,
+    ) -> None:
+        """For a call in which a string names an array. `with_data` is a costly last resort."""
         for name in self._updated:
             others = [n for n in self._ports if isinstance(given[n], str) and n != name]
             own = given[name]
@@ -106,39 +118,62 @@ class ArgumentCheck:
                         f"buffer as {same[0]}: give one of them a copy under another name"
                     )
         self._require_scalars(given)
-        if doubt := self._about_numbers(given):
-            raise InputError(doubt)
+        if not self._numbers_are_safe(given) and (doubt := self._about_numbers(given)):
+            if with_data is None:
+                raise InputError(doubt)
+            self._check(with_data(), agrees)
 
     @functools.cached_property
-    def safe_types(self) -> dict[str, list[type]]:
-        """For each argument, the Python types whose every value may stand for it."""
-        safe: dict[str, list[type]] = {name: [] for name in self._ports}
+    def python_types(self) -> dict[str, dict[type, list[Step]]]:
+        """For each argument, the Python types that may stand for it where their steps agree."""
+        found: dict[str, dict[type, list[Step]]] = {name: {} for name in self._ports}
         taken: dict[str, Any] = {}
         for kind, dtypes in _NUMBERS.items():
             for name, port in self._ports.items():
                 if port.is_stream or port.shape or port.dtype.kind not in dtypes:
                     continue
                 cases = (False, True) if kind is bool else (kind,)
-                if not any(self.difference(taken | {name: case}) for case in cases):
-                    safe[name].append(kind)
+                compared = [self._with_numbers(taken | {name: case}) for case in cases]
+                if not any(source for source, _ in compared):
+                    found[name][kind] = compared[-1][1]
                     taken.setdefault(name, cases[-1])
-        return safe
+        return found
 
     def takes_default(self, name: str) -> bool:
         """Whether an argument's default means the same in the declared dtype."""
-        default = self.kernel.signature.parameters[name].default
-        if type(default) not in _NUMBERS or type(default) in self.safe_types[name]:
-            return True
-        others = {n: kinds[0] for n, kinds in self.safe_types.items() if kinds and kinds != [bool]}
         defaults = {n: self.kernel.signature.parameters[n].default for n in self._ports}
-        numbers = {n: number for n, number in defaults.items() if type(number) in _NUMBERS}
+        if type(defaults[name]) not in _NUMBERS:
+            return True
+        firsts = {n: next(iter(kinds), bool) for n, kinds in self.python_types.items()}
+        others = {n: kind for n, kind in firsts.items() if kind is not bool}
         try:
-            return not self.difference(numbers) and not self.difference(others | {name: default})
+            beside_any = self._with_numbers(others | {name: defaults[name]})
+            return not self._difference(self._numbers_of(defaults)) and beside_any == (None, [])
         except InputError:  # Another default does not fit its dtype.
             return False
 
-    def difference(self, numbers: Numbers) -> SourceLine | None:
-        """A line that does other work with these Python numbers than with the declared dtypes."""
+    def _numbers_of(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: given[name] for name in self._ports if type(given[name]) in _NUMBERS}
+
+    def _numbers_are_safe(self, given: Mapping[str, Any]) -> bool:
+        """The quick proof, which needs no new trace for a new value."""
+        if not (numbers := self._numbers_of(given)):
+            return True
+        types = {name: n if type(n) is bool else type(n) for name, n in numbers.items()}
+        source, steps = self._with_numbers(types)
+        if source or not steps:
+            return not source
+        declared = {name: as_declared(self._ports[name], n) for name, n in numbers.items()}
+        return self._same_numbers(steps, numbers, declared)
+
+    def _difference(self, numbers: Numbers) -> SourceLine | None:
+        return self._with_numbers(numbers)[0]
+
+    def _with_numbers(self, numbers: Numbers) -> tuple[SourceLine | None, list[Step]]:
+        """A line that does other work with these Python numbers than with the declared dtypes.
+
+        Where there is none, the work is the same for the values on which the steps agree.
+        """
 
         def as_given(arguments: dict[str, Array]) -> dict[str, Any]:
             return {
@@ -161,24 +196,27 @@ class ArgumentCheck:
         def copied(arguments: dict[str, Array]) -> dict[str, Any]:
             return {name: arguments[updated].__copy__() for name in others}
 
-        return self._compared((updated, *others), shared, copied)
+        return self._compared((updated, *others), shared, copied)[0]
 
-    def _compared(self, key: Hashable, given: Change, declared: Change) -> SourceLine | None:
+    def _compared(
+        self, key: Hashable, given: Change, declared: Change
+    ) -> tuple[SourceLine | None, list[Step]]:
         if key not in self._differences:
+            if len(self._differences) > _MOST_REMEMBERED:
+                self._differences.clear()
             try:
                 traces = variant(self.kernel, given), variant(self.kernel, declared)
-                self._differences[key] = _first_difference(*traces)
+                self._differences[key] = _first_difference(*traces), traces[0][1].steps
             except KernelError as error:
-                self._differences[key] = error.source or self.kernel.source
+                self._differences[key] = error.source or self.kernel.source, []
         return self._differences[key]
 
     def _about_numbers(self, given: Mapping[str, Any]) -> str:
-        numbers = {name: given[name] for name in self._ports if type(given[name]) in _NUMBERS}
-        types = {name: n if type(n) is bool else type(n) for name, n in numbers.items()}
-        source = numbers and self.difference(types) and self.difference(numbers)
+        numbers = self._numbers_of(given)
+        source = numbers and self._difference(numbers)
         if not source:
             return ""
-        names = [name for name in numbers if self.difference({name: numbers[name]})] or [*numbers]
+        names = [name for name in numbers if self._difference({name: numbers[name]})] or [*numbers]
         found = " and ".join(f"{name}={numbers[name]!r}" for name in names)
         wanted = " and ".join(f"{_scalar_name(self._ports[n].dtype)}({n})" for n in names)
         instead = f"pass {wanted} if you mean that dtype's arithmetic, or declare a wider dtype"
@@ -198,7 +236,7 @@ class ArgumentCheck:
                 arguments[name].scalar = False
             return {}
 
-        if names and (source := self._compared(frozenset(names), as_arrays, lambda _: {})):
+        if names and (source := self._compared(frozenset(names), as_arrays, lambda _: {})[0]):
             raise InputError(
                 f"{source}: {self.kernel.name} treats an array with no axes otherwise than a "
                 f"scalar: pass {' and '.join(f'{name}[()]' for name in names)}"
@@ -253,14 +291,11 @@ def _any_number(name: str, kind: type, declared: Value) -> Array:
     """A Python number of which we know only what it becomes in the declared dtype."""
     dtype = np.dtype(kind)
     if declared.dtype == dtype or (declared.dtype.kind in "iu" and declared.dtype.itemsize < 8):
-        parts = cast(declared, dtype).parts
+        number = replace(cast(declared, dtype), weak=True)
     else:
-        parts = tuple(
-            wires.make(nodes.Parameter, type=type_of(dtype), name=f"{_ANY_NUMBER}: {name}, {part}")
-            for part in range(2 if kind is complex else 1)
-        )
-    current().declared[parts] = declared
-    return Array(Value(dtype, parts, weak=True), scalar=True)
+        number = any_number(kind, name)
+    current().numbers[number.identity] = name, declared
+    return Array(number, scalar=True)
 
 
 def _first_difference(*traces: tuple[Graph, Recording]) -> SourceLine | None:
@@ -270,7 +305,7 @@ def _first_difference(*traces: tuple[Graph, Recording]) -> SourceLine | None:
         if source not in other_record.python_operations:
             return source
     for node in every_node(graph):
-        if any(getattr(each, "name", "").startswith(_ANY_NUMBER) for each in node.operands):
+        if any(getattr(each, "name", "").startswith(ANY_NUMBER) for each in node.operands):
             return node.source
     forms: dict[Hashable, int] = {}
     graphs = [each for each, _ in traces]

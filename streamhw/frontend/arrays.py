@@ -1,5 +1,6 @@
 """The object that stands for a NumPy array while a kernel is traced."""
 
+import dis
 import functools
 import inspect
 import operator
@@ -53,26 +54,77 @@ def changing_an_argument(name: str) -> tuple[str, str]:
 class _Description(str):
     """What `str` gives for data that are not yet known. It can be printed, but not examined."""
 
+    _refusal = (
+        "this examines an array's text, but its values are not known until the call",
+        "compare the values themselves, and choose with np.where",
+    )
+
     def __getattribute__(self, name: str) -> Any:
-        if not name.startswith("__") and name not in ("encode", "format"):
-            _refuse_examining(sys._getframe(1))
+        if not name.startswith("_") and name not in ("encode", "format"):
+            _refuse_examining(self, sys._getframe(1))
         return super().__getattribute__(name)
 
     def __str__(self) -> str:
         return self
 
 
-def _refuse_examining(frame: FrameType) -> None:
+class ErrorSetting(_Description):
+    """What `np.geterr` gives. It can be restored, but not examined."""
+
+    _refusal = (
+        "this examines NumPy's error settings, which are not known until the call",
+        "make the choice outside the kernel, and pass it as a Param",
+    )
+
+
+def _refuse_examining(text: _Description, frame: FrameType) -> None:
     if is_tracing() and USER_CODE in frame.f_globals:
-        refuse(
-            "this examines an array's text, but its values are not known until the call",
-            "compare the values themselves, and choose with np.where",
-        )
+        refuse(*text._refusal)
+
+
+def _require_only_shown() -> None:
+    """Joined with other text, a description is a plain `str`. So we read the user's bytecode.
+
+    The expression that makes the text, and the variables that take it, may not be compared.
+    """
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and USER_CODE not in frame.f_globals:
+        frame = frame.f_back
+    if frame is None or not is_tracing():
+        return
+    code = [each for each in dis.get_instructions(frame.f_code) if _span(each)]
+    texts = [each for each in code if each.offset <= frame.f_lasti][-1:]
+    for text in texts:
+        rest = [each for each in code if each.offset > text.offset]
+        users = [each for each in rest if _encloses(each, text)]
+        if any(each.opname in ("COMPARE_OP", "CONTAINS_OP") for each in users):
+            refuse(*_Description._refusal)
+        last = (users or [text])[-1]
+        after = next((each for each in rest if each.offset > last.offset), None)
+        is_joined = all(each.opname.startswith(("BUILD_", "BINARY_OP", "FORMAT")) for each in users)
+        if is_joined and after and after.opname.startswith("STORE_FAST"):
+            uses = (each for each in rest if each.offset > after.offset)
+            for each in (each for each in uses if each.argval == after.argval):
+                if each.opname.startswith("STORE_FAST"):
+                    break
+                if each.opname.startswith("LOAD_FAST") and each not in texts:
+                    texts.append(each)
+
+
+def _span(instruction: dis.Instruction) -> Any:
+    at = instruction.positions
+    return (
+        at and None not in at and ((at.lineno, at.col_offset), (at.end_lineno, at.end_col_offset))
+    )
+
+
+def _encloses(outer: dis.Instruction, inner: dis.Instruction) -> bool:
+    return bool(_span(outer)[0] <= _span(inner)[0] and _span(inner)[1] <= _span(outer)[1])
 
 
 def _examining(name: str) -> Callable[..., Any]:
-    def method(self: str, *args: Any) -> Any:
-        _refuse_examining(sys._getframe(1))
+    def method(self: _Description, *args: Any) -> Any:
+        _refuse_examining(self, sys._getframe(1))
         return getattr(str, name)(self, *args)
 
     return method
@@ -146,7 +198,7 @@ class Array:
         return result if _is_basic(entries) else Array(result.value)
 
     def __setitem__(self, key: Any, new: Operand) -> None:
-        if isinstance(new, list | tuple) or _is_basic(_entries(key)):
+        if is_python_data(new) or _is_basic(_entries(key)):
             require_scalars_fit(new, self.dtype)
         self.store(new, *self.lenses_for(key))
 
@@ -293,6 +345,7 @@ class Array:
     def _as_text(self, write: Callable[[Any], str]) -> str:
         known = self.value.known
         if known is None:
+            _require_only_shown()
             return _Description(self._description())
         return write(known.item() if self.value.weak else known[()] if self.scalar else known)
 
@@ -342,6 +395,10 @@ def _entries(key: Any) -> list[Any]:
 def _is_basic(entries: list[Any]) -> bool:
     indices = (entry for entry in entries if isinstance(entry, Value))
     return all(index.ndim == 0 and index.dtype.kind != "b" for index in indices)
+
+
+def is_python_data(operand: Operand) -> bool:
+    return isinstance(operand, list | tuple) or (isinstance(operand, Array) and operand.value.weak)
 
 
 def require_scalars_fit(operand: Operand, dtype: values.DType) -> None:

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from streamhw.frontend import values
-from streamhw.frontend.arrays import Array, as_array, wrap
+from streamhw.frontend.arrays import Array, ErrorSetting, as_array, wrap
 from streamhw.frontend.recording import refuse
 from streamhw.frontend.registry import ADVICE, ENTRIES, Entry, name_of
 from streamhw.frontend.values import Value
@@ -67,6 +67,8 @@ def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     arrays = list(_arrays_in([*args, *kwargs.values()]))
     if function in _ON_BYTES:
         values.require_own_bytes(*(array.dtype for array in arrays))
+    if function in (np.geterr, np.seterr):
+        return {kind: ErrorSetting(mode) for kind, mode in function(*args, **kwargs).items()}
     entry = ENTRIES.get(function)
     gives_view = entry is not None and entry.views and bool(args) and isinstance(args[0], Array)
     if not gives_view and all(array.value.known is not None for array in arrays):

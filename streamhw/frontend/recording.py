@@ -34,6 +34,10 @@ USER_CODE = "__streamhw_user_code__"
 Site = tuple[type[Exception], tuple[tuple[CodeType, int], ...]]
 #: For each function with a `try` or `with` that ran, the exceptions that it met, by line.
 Raised = dict[CodeType, dict[int, type]]
+#: An operator on Python numbers, or a conversion of one. See `system.host.calls.same_numbers`.
+Step = dict[str, Any]
+#: Begins the name of a node for a Python number that is known only at the call.
+ANY_NUMBER = "any Python number"
 
 
 @dataclass
@@ -72,8 +76,11 @@ class Recording:
     captured: WeakValueDictionary[int, Any] = field(default_factory=WeakValueDictionary)
     #: The dtypes of constants that were turned from the other byte order into ours.
     swapped: set[Any] = field(default_factory=set)
-    #: For a Python number that stands for a `Param`, by its nodes, the declared value.
-    declared: dict[tuple[Node, ...], "Value"] = field(default_factory=dict)
+    #: For a Python number that follows from `Param`s alone, by `Value.identity`: the operand that
+    #: names it in `steps`, and what the declared dtypes give in its place.
+    numbers: dict[Hashable, tuple[Any, "Value"]] = field(default_factory=dict)
+    #: The trace holds for those Python numbers on which these agree with the declared dtypes.
+    steps: list[Step] = field(default_factory=list)
     #: Integer arithmetic and powers between Python numbers, which can outgrow any dtype.
     python_operations: list[SourceLine] = field(default_factory=list)
 

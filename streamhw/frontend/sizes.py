@@ -1,5 +1,6 @@
 """`len(x)` and the Python numbers that follow from it."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -12,7 +13,7 @@ from streamhw.frontend.arrays import Array, Operand, value_of
 from streamhw.frontend.domains import Domain
 from streamhw.frontend.lengths import Length, length, positive
 from streamhw.frontend.recording import MAX_REACH, current, refuse, user_line
-from streamhw.frontend.values import Value, cast
+from streamhw.frontend.values import Value, any_number, cast
 from streamhw.graph.nodes import Node
 
 LENGTH_BRANCH = (
@@ -112,6 +113,11 @@ def python_arithmetic(ufunc: np.ufunc, operands: Sequence[Operand]) -> Any:
     if not all(isinstance(o, int | float | complex | np.integer | Array) for o in operands):
         return ufunc(*operands)
     values = [value_of(operand) for operand in operands]
+    if any(value.identity in current().numbers for value in values):
+        if any(type(operand) is bool for operand in operands):
+            current().python_operations.append(user_line())  # We would take it for NumPy's bool.
+        elif (result := _on_arguments(ufunc, values)) is not None:
+            return result
     weak = all(value.weak for value in values)
     squares = ufunc is np.power and type(operands[1]) is int and operands[1] == 2
     if squares and values[0].dtype == bool and values[0].ndim:
@@ -135,6 +141,41 @@ def python_arithmetic(ufunc: np.ufunc, operands: Sequence[Operand]) -> Any:
     if result.dtype.kind == "i" or ufunc is np.power:
         current().python_operations.append(user_line())
     return Array(replace(result, weak=result.dtype.kind != "b"), scalar=True)
+
+
+def _on_arguments(ufunc: np.ufunc, values: list[Value]) -> Array | None:
+    """Arithmetic on Python numbers that were passed for `Param`s becomes a step."""
+    record, named, declared = current(), list[Any](), list[Any]()
+    for value in values:
+        if value.identity in record.numbers:
+            operand, twin = record.numbers[value.identity]
+            named.append(operand)
+            declared.append(Array(twin, scalar=True))
+            continue
+        number = value.known.item() if value.weak and value.known is not None else None
+        if not (type(number) is int or (type(number) is float and math.isfinite(number))):
+            return None
+        named.append(number)
+        declared.append(number)
+    if ufunc in (np.divmod, np.matmul):
+        return None
+    twin, place = value_of(ufunc(*declared)), len(record.steps)
+    record.steps.append({"operator": ufunc.__name__, "operands": named})
+    kind = _python_type(ufunc, {value.dtype.kind for value in values})
+    if kind is bool:
+        record.steps.append({"convert": [place], "dtype": "bool"})
+    result = replace(twin) if kind is bool else any_number(kind, f"step {place}")
+    record.numbers[result.identity] = [place], twin
+    return Array(result, scalar=True)
+
+
+def _python_type(ufunc: np.ufunc, kinds: set[str]) -> type:
+    bitwise = ufunc in (np.bitwise_and, np.bitwise_or, np.bitwise_xor)
+    if ufunc in _COMPARISONS or (bitwise and kinds == {"b"}):
+        return bool
+    if "c" in kinds and ufunc is not np.absolute:
+        return complex
+    return float if kinds & {"c", "f"} or ufunc is np.divide else int
 
 
 def _raise_as_python_does(

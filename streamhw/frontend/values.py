@@ -1,7 +1,7 @@
 """The contents of a NumPy array at one moment of a trace."""
 
 import builtins
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -12,10 +12,10 @@ from numpy.typing import DTypeLike, NDArray
 from streamhw.frontend import lengths, wires
 from streamhw.frontend.domains import Domain, check
 from streamhw.frontend.exceptions import may_raise
-from streamhw.frontend.recording import current, limit_elements, refuse, user_line
+from streamhw.frontend.recording import ANY_NUMBER, current, limit_elements, refuse, user_line
 from streamhw.frontend.wires import Shape
 from streamhw.graph.graph import LengthRule
-from streamhw.graph.nodes import MAX_POSITIONS, Node, Rate
+from streamhw.graph.nodes import MAX_POSITIONS, Node, Parameter, Rate
 from streamhw.scalars import (
     BFLOAT16,
     BOOL,
@@ -91,6 +91,11 @@ class Value:
     def promotes_as(self) -> Any:
         """What stands for this value in `ufunc.resolve_dtypes`."""
         return _PYTHON_TYPES[self.dtype.kind] if self.weak else self.dtype
+
+    @property
+    def identity(self) -> Hashable:
+        """Tells a Python number from a NumPy scalar with the same nodes."""
+        return self.parts if self.weak and self.known is None else self
 
     def holding(self, *parts: Node, dtype: DTypeLike | None = None) -> "Value":
         """Other nodes along the same domain."""
@@ -176,13 +181,24 @@ def common_dtype(*values: Value) -> DType:
     return np.result_type(*(v.promotes_as(0) if v.weak else v.dtype for v in values))
 
 
+def any_number(kind: type, name: str) -> Value:
+    """A Python number whose nodes no hardware could compute."""
+    dtype = np.dtype(kind)
+    parts = tuple(
+        wires.make(Parameter, type=type_of(dtype), name=f"{ANY_NUMBER}: {name}, {part}")
+        for part in range(2 if kind is complex else 1)
+    )
+    return Value(dtype, parts, weak=True)
+
+
 def cast(value: Value, dtype: DTypeLike) -> Value:
     """`astype`. As in NumPy, a Python integer must fit."""
     dtype = np.dtype(dtype)
-    if value.weak and value.known is None:
-        declared = current().declared.get(value.parts)
-        if declared is not None and declared.dtype == dtype:
-            return declared
+    if value.weak and value.known is None and value.identity in current().numbers:
+        operand, declared = current().numbers[value.identity]
+        if not (isinstance(operand, str) and declared.dtype == dtype):
+            current().steps.append({"convert": operand, "dtype": dtype.name})
+        return cast(declared, dtype)
     if value.dtype == dtype:
         return replace(value, weak=False) if value.weak else value
     if value.known is not None:
@@ -218,13 +234,23 @@ def _fits(number: Node, target: IntType) -> Node:
 
 
 def require_storable(scalar: Value, dtype: DType) -> None:
-    """NumPy stores a float scalar in a signed array through a Python integer, which must fit."""
-    if dtype.kind != "i" or scalar.known is not None or not is_float(scalar.dtype):
+    """NumPy stores a scalar in a signed array through a Python integer, which must fit.
+
+    It takes a Python float into an unsigned array in the same way.
+    """
+    if dtype.kind not in ("iu" if scalar.weak else "i") or scalar.known is not None:
         return
+    target = IntType(8 * dtype.itemsize, signed=dtype.kind == "i")
+    if not is_float(scalar.dtype):
+        if not (scalar.weak or np.can_cast(scalar.dtype, dtype)):
+            _require_fit(scalar, target, f"an integer is out of bounds for {dtype}")
+        return
+    if scalar.identity in current().numbers:
+        scalar = current().numbers[scalar.identity][1]  # Its conversion is a step.
     number = scalar.parts[0]
     if number.type.width < FLOAT32.width:
         number = wires.convert(number, FLOAT32)
-    fits = _fits(wires.apply("trunc", number), IntType(8 * dtype.itemsize, signed=True))
+    fits = _fits(wires.apply("trunc", number), target)
     scalar.check_never(wires.apply("isnan", number), "cannot store a NaN in an integer", ValueError)
     scalar.check_never(
         wires.apply("not", fits), f"a float is out of bounds for {dtype}", OverflowError

@@ -11,6 +11,7 @@ from streamhw.runtime.history import History, history_path
 from streamhw.runtime.kernels.splitter import Splitter
 from streamhw.runtime.kernels.workload import KernelWorkload
 from streamhw.runtime.running import Run, check_choices
+from streamhw.system.host.calls import same_numbers
 from streamhw.verification.guard import within_bounds
 
 
@@ -19,7 +20,7 @@ class Distributed:
 
     def __init__(self, kernel: Kernel, wanted: Wanted, scheduler: str, timeout: float | None):
         self._splitter = Splitter(kernel, wanted.engine)
-        self._arguments = ArgumentCheck(kernel, self._splitter.traced)
+        self._arguments = ArgumentCheck(kernel, self._splitter.traced, same_numbers)
         self._wanted, self._scheduler, self._timeout = wanted, scheduler, timeout
         self.last_run: Run | None = None
 

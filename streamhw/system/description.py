@@ -72,7 +72,16 @@ def _argument(port: Port, label: str | None, check: ArgumentCheck | None) -> dic
         "shape": list(port.shape),
         "is_stream": port.is_stream,
         "default": _default(port, check) if check else None,
-        "python_types": [kind.__name__ for kind in check.safe_types[port.name]] if check else None,
+    } | (_python_numbers(port, check) if check else {})
+
+
+def _python_numbers(port: Port, check: ArgumentCheck) -> dict[str, Any]:
+    """A default that is a Python number is checked at each call, like one that was passed."""
+    types, default = check.python_types[port.name], check.kernel.signature.parameters[port.name]
+    is_json = type(default.default) in types.keys() - {complex} and abs(default.default) < np.inf
+    return {
+        "python_types": {kind.__name__: steps for kind, steps in types.items()},
+        "python_default": default.default if is_json else None,
     }
 
 

@@ -1,5 +1,7 @@
 """Calls with Python numbers or overlapping arrays give the plain call's result, or are refused."""
 
+import json
+
 import numpy as np
 import pytest
 
@@ -7,6 +9,7 @@ import streamhw
 from streamhw import Call, Chain, InputError, Param, Stream
 from streamhw.deployment import system_of
 from streamhw.design import Design
+from streamhw.frontend import arguments
 from streamhw.graph.interpret import interpret
 from streamhw.system.host import calls
 from tests.frontend.harness import cases, kernel_of
@@ -180,7 +183,89 @@ def test_the_standalone_driver_refuses_what_it_cannot_judge():
     x, y, n = np.zeros(3, np.int16), np.ones(3, np.int16), np.int8(3)
     assert calls.Call(description, (x, y, n), {}).length == 3
     assert calls.Call(description, (x, y, n, 5), {}).length == 3
+    assert calls.Call(description, (x, y, 3), {}).length == 3
     with pytest.raises(ValueError, match=r"np.int8\(n\)"):
-        calls.Call(description, (x, y, 3), {})
+        calls.Call(description, (x, y, 100), {})
     with pytest.raises(ValueError, match="shares its memory"):
         calls.Call(description, (x, x[::-1], n), {})
+
+
+def packaged(kernel):
+    return json.loads(json.dumps(system_of(Design(kernel)).description, allow_nan=False))
+
+
+@pytest.mark.parametrize(
+    ("stream", "param", "code", "taken", "refused"),
+    [
+        ("f4", "f4", "np.clip(2 * p * x, -p, abs(p))", [0.9, 3, 1e-30], []),
+        ("f4", "f4", "x * (1 - p)", [0.5, 0.25, 1], [0.9, 0.99999999]),
+        ("f4", "f4", "x * (1 / p)", [3, 0.5], [0, 0.0]),
+        ("f4", "f4", "np.where(p > 0, x, -x)", [0.3, -1], [1e-60]),
+        ("f8", "f4", "x * p", [0.5], [0.1]),
+        ("f8", "f8", "x / (1 + p) ** 2", [0.05, 3], [1e200]),
+        ("f8", "f8", "x * ~(p > 0)", [], [0.3]),
+        ("f4", "f8", "x * (1 - (p > 0))", [], [0.3]),
+        ("i4", "i4", "(x + (1 << (p - 1))) >> p", [1, 15], [0, 33]),
+        ("u1", "u1", "x + (p - 100)", [128], [3]),
+    ],
+)
+def test_the_standalone_driver_repeats_the_arithmetic_on_numbers(
+    stream, param, code, taken, refused
+):
+    kernel, x = kernel_with(stream, param, eval(f"lambda x, p: {code}")), ONES.astype(stream)
+    description = packaged(kernel)
+    for number in taken:
+        calls.Call(description, (x, number), {})
+        declared = kernel(x, np.dtype(param).type(number))
+        np.testing.assert_array_equal(declared, kernel(x, number), strict=True)
+    for number in refused:
+        with pytest.raises(ValueError, match="p is a Python"):
+            calls.Call(description, (x, number), {})
+
+
+def test_the_standalone_driver_is_right_for_any_mix_of_numbers_scalars_and_defaults():
+    @streamhw.kernel(x=Stream(np.float32), a=Param(np.float32), b=Param(np.float32))
+    def blend(x, a, b=0.3):
+        return x * (a * b) + (1 - a) / (b + 2)
+
+    description, random, taken = packaged(blend), np.random.default_rng(0), 0
+    for _ in range(200):
+        kinds = random.choice([float, int, np.float32], random.integers(1, 3))
+        numbers = [kind(random.integers(1, 40) / 10) for kind in kinds]
+        try:
+            calls.Call(description, (ONES, *numbers), {})
+        except ValueError:
+            continue
+        taken += 1
+        declared = blend(ONES, *map(np.float32, [*numbers, 0.3][:2]))
+        np.testing.assert_array_equal(declared, blend(ONES, *numbers), strict=True)
+    assert 50 < taken < 200
+
+
+def test_a_python_bool_keeps_a_python_float_weak():
+    @streamhw.kernel(x=Stream(np.float32), a=Param(np.float64), on=Param(bool))
+    def gated(x, a, on):
+        return x * (a * on)
+
+    with pytest.raises(InputError, match="Python number"):
+        Design(gated).arguments.bound((ONES, 0.1, True), {})
+
+
+def test_a_new_value_takes_no_new_trace(monkeypatch):
+    check = Design(kernel_of("np.clip(2 * a * x, -a, a)")).arguments
+    check.bound((ONES, 0.5), {})
+    monkeypatch.delattr(arguments, "variant")
+    assert check.bound((ONES, 0.7), {})["a"] == 0.7
+    check.check_named({"x": "x", "a": 0.9})
+
+
+def test_a_chain_looks_at_the_data_before_it_refuses_a_number():
+    gain = kernel_with("u1", "f4", lambda x, p: np.clip(x * p, 0, 255).astype(np.uint8))
+    chain, pixels = Chain([gain], backend="cpu"), np.array([0, 60, 255], np.uint8)
+    chain["a"] = pixels
+    chain.run([Call(gain, "b", x="a", p=1.5), Call(gain, "b", x="b", p=0.5)])
+    assert chain["b"].tolist() == gain(gain(pixels, 1.5), 0.5).tolist()
+    # Only the first call makes the 90 for which 0.7 rounds another way in float64.
+    chain.run([Call(gain, "b", x="a", p=0.7)])
+    with pytest.raises(InputError, match=r"call 1.*np.float32\(p\)"):
+        chain.run([Call(gain, "b", x="a", p=1.5), Call(gain, "c", x="b", p=0.7)])

@@ -98,3 +98,19 @@ def test_memory_that_numpy_may_or_may_not_share_is_refused_once_it_matters():
     flat = "o = t.transpose(0, 2, 1) * 2; flat = o.reshape(-1, 12); flat += 1"
     assert_matches_numpy(f"{flat}; flat")
     assert "share memory" in refusal_of(f"{flat}; o").problem
+
+
+@cases("""
+    o = s.copy(); o[:] = which * 40; o
+    o = s.copy(); o.fill(len(s) * 9.5); o
+    o = s.copy(); o[s > 0] = which * 50; o
+    o = s.copy(); o[s > 0] = len(s) * 9.5; o
+    o = b.copy(); o[:] = len(b) * 9.5; o
+    o = b.copy(); o[:] = which * 100; o
+    o = np.zeros(2, np.int8); o[1] = j.sum() * 5; o
+    np.array([which * 50, 1], np.int8) + s[:, None]
+    np.int8(len(s) * 9.5) + s
+    np.full_like(s, len(s) * 9.5)
+""")
+def test_a_scalar_that_does_not_fit_raises_where_it_does_in_numpy(code):
+    assert_matches_numpy(code, exact=True)

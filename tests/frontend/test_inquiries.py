@@ -79,9 +79,21 @@ def test_an_array_may_be_printed_and_a_constant_has_its_own_text(capsys):
     x * ("nan" in repr(x))
     x * (f"{a}"[0] == "-")
     x * str(which).startswith("-")
+    x * (f"a={a}" == "a=7.0")
+    x * ("a=%s" % a != "a=7.0")
+    text = "a=" + str(a); x * ("7" in text)
 """)
 def test_examining_the_text_of_data_is_refused(code):
     assert "text" in refusal_of(code).problem
+
+
+def test_text_that_is_only_shown_does_not_stop_other_comparisons():
+    assert_matches_numpy('text = f"a={a}"; print(text); text = 3; x * (a > 0) * (text == 3)')
+
+
+def test_the_error_settings_may_be_restored_but_not_examined():
+    assert_matches_numpy("old = np.seterr(all='ignore'); o = 1 / x; np.seterr(**old); o")
+    assert "error settings" in refusal_of("x * (np.geterr()['over'] == 'raise')").problem
 
 
 @cases("""

@@ -12,6 +12,7 @@ from streamhw.frontend.arrays import (
     Array,
     Operand,
     as_array,
+    is_python_data,
     require_never,
     require_scalars_fit,
     value_of,
@@ -126,8 +127,9 @@ def array(
     subok: bool = False,
     ndmin: int = 0,
 ) -> Any:
-    if isinstance(object, list | tuple) and dtype is not None:
+    if is_python_data(object) and dtype is not None:
         require_scalars_fit(object, np.dtype(dtype))
+    if isinstance(object, list | tuple) and dtype is not None:
         object = [array(row, dtype) for row in object]
     value = value_of(object)
     dtype = value.dtype if dtype is None else np.dtype(dtype)

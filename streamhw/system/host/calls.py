@@ -4,7 +4,8 @@ import builtins
 import importlib
 import inspect
 import math
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,31 @@ VERSION = 1
 MOST_ITEMS = 1 << 32
 #: For `np.shares_memory`, whose exact answer can take exponential time.
 _OVERLAP_WORK: Any = 1 << 20
+#: Python's operator for each ufunc.
+_OPERATORS: dict[str, Callable[..., Any]] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "divide": operator.truediv,
+    "floor_divide": operator.floordiv,
+    "remainder": operator.mod,
+    "power": operator.pow,
+    "left_shift": operator.lshift,
+    "right_shift": operator.rshift,
+    "bitwise_and": operator.and_,
+    "bitwise_or": operator.or_,
+    "bitwise_xor": operator.xor,
+    "less": operator.lt,
+    "less_equal": operator.le,
+    "greater": operator.gt,
+    "greater_equal": operator.ge,
+    "equal": operator.eq,
+    "not_equal": operator.ne,
+    "negative": operator.neg,
+    "positive": operator.pos,
+    "absolute": operator.abs,
+    "invert": operator.invert,
+}
 
 Check = Callable[[Any, dict[str, Any]], Any]
 
@@ -35,10 +61,11 @@ class Call:
         #: By label: the bytes of each argument that the kernel reads.
         self.streams: dict[str, np.ndarray] = {}
         self.parameters: dict[str, np.ndarray] = {}
-        lengths = {}
+        lengths, declared = {}, {}
         for each in description["arguments"]:
             name, is_stream = each["name"], each["is_stream"]
             array = as_declared(name, self._given[name], dtype_of(each), each["shape"], is_stream)
+            declared[name] = array
             if is_stream:
                 lengths[name] = len(array)
             if each["label"]:
@@ -47,7 +74,7 @@ class Call:
         if check:
             check(args, kwargs)
         else:
-            self._check(self._given)
+            self._check(self._given, declared)
 
     def most_bytes(self, result: dict[str, Any]) -> int:
         items = self.length + self._description["overhang"] if result["is_stream"] else 1
@@ -64,14 +91,14 @@ class Call:
             values.append(value)
         return tuple(values) if self._description["returns_tuple"] else values[0]
 
-    def _check(self, given: dict[str, Any]) -> None:
+    def _check(self, given: dict[str, Any], declared: dict[str, np.ndarray]) -> None:
         """Refuses what the kernel's function might take to mean something else."""
         for each in self._description["arguments"]:
             name, kind = each["name"], type(given[each["name"]])
-            taken = each.get("python_types")
-            if kind in (bool, int, float, complex) and not (
-                taken is None or kind.__name__ in taken
-            ):
+            if kind not in (bool, int, float, complex) or "python_types" not in each:
+                continue
+            steps = each["python_types"].get(kind.__name__)
+            if steps is None or not same_numbers(steps, given, declared):
                 raise ValueError(
                     f"{name} is a Python {kind.__name__}, with which the kernel may compute "
                     f"something other than with {each['dtype']}: pass np.{each['dtype']}({name})"
@@ -97,6 +124,52 @@ class Call:
         return length
 
 
+def same_numbers(
+    steps: list[dict[str, Any]], given: Mapping[str, Any], declared: Mapping[str, Any]
+) -> bool:
+    """Whether a kernel's arithmetic on its scalars hands the same bits to its arrays both ways.
+
+    A step is an `operator` with `operands`, or it says to `convert` an operand to a `dtype`. An
+    operand is a constant, an argument's name, or the number of an earlier step in a list.
+    """
+
+    def converted(arguments: Mapping[str, Any]) -> list[Any]:
+        results: list[Any] = []
+
+        def value(operand: Any) -> Any:
+            if isinstance(operand, str):
+                found = arguments[operand]  # With an axis, it promotes in NumPy 1 as in NumPy 2.
+                return found.reshape(1) if isinstance(found, np.ndarray | np.generic) else found
+            return results[operand[0]] if isinstance(operand, list) else operand
+
+        for step in steps:
+            if "operator" in step:
+                results.append(_OPERATORS[step["operator"]](*map(value, step["operands"])))
+            else:
+                results.append(_converted(value(step["convert"]), dtype_of(step)))
+        return results
+
+    try:
+        with np.errstate(all="ignore"):
+            both = list(zip(steps, converted(given), converted(declared), strict=True))
+    except (ArithmeticError, TypeError, ValueError):
+        return False
+    return all(
+        a.tobytes() == b.tobytes()
+        if "convert" in step
+        else not isinstance(a, np.ndarray) or a.dtype == b.dtype
+        for step, a, b in both
+    )
+
+
+def _converted(number: Any, dtype: np.dtype) -> np.ndarray:
+    if isinstance(number, np.ndarray):
+        return number.astype(dtype)
+    if dtype.kind in "iu" and not np.iinfo(dtype).min <= int(number) <= np.iinfo(dtype).max:
+        raise OverflowError(f"{number} is out of bounds for {dtype}")
+    return np.array([number], dtype)
+
+
 def signature_of(description: dict[str, Any]) -> inspect.Signature:
     parameters = []
     for number, each in enumerate(description["arguments"]):
@@ -107,7 +180,9 @@ def signature_of(description: dict[str, Any]) -> inspect.Signature:
             else inspect.Parameter.KEYWORD_ONLY
         )
         default: Any = inspect.Parameter.empty
-        if each["default"] is not None:
+        if each.get("python_default") is not None:
+            default = each["python_default"]
+        elif each["default"] is not None:
             default = np.frombuffer(bytearray.fromhex(each["default"]), dtype_of(each))
             default = default.reshape([-1] * each["is_stream"] + each["shape"])
         parameters.append(inspect.Parameter(each["name"], kind, default=default))
