@@ -15,7 +15,14 @@ import numpy as np
 
 from streamhw.errors import SourceLine
 from streamhw.frontend import indexing, layout, lenses, values
-from streamhw.frontend.recording import USER_CODE, is_library, is_tracing, refuse, user_line
+from streamhw.frontend.recording import (
+    USER_CODE,
+    current,
+    is_library,
+    is_tracing,
+    refuse,
+    user_line,
+)
 from streamhw.frontend.values import Value, cast
 
 #: A traced array, a constant, or a nested list of them: whatever NumPy would take as an array.
@@ -398,7 +405,10 @@ def _is_basic(entries: list[Any]) -> bool:
 
 
 def is_python_data(operand: Operand) -> bool:
-    return isinstance(operand, list | tuple) or (isinstance(operand, Array) and operand.value.weak)
+    """Apart from a number that was passed for a `Param`, which the call checks."""
+    if isinstance(operand, Array):
+        return operand.value.weak and operand.value.identity not in current().numbers
+    return isinstance(operand, list | tuple)
 
 
 def require_scalars_fit(operand: Operand, dtype: values.DType) -> None:

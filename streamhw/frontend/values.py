@@ -238,6 +238,8 @@ def require_storable(scalar: Value, dtype: DType) -> None:
 
     It takes a Python float into an unsigned array in the same way.
     """
+    if scalar.identity in current().numbers:
+        scalar = current().numbers[scalar.identity][1]  # Its conversion is a step.
     if dtype.kind not in ("iu" if scalar.weak else "i") or scalar.known is not None:
         return
     target = IntType(8 * dtype.itemsize, signed=dtype.kind == "i")
@@ -245,8 +247,6 @@ def require_storable(scalar: Value, dtype: DType) -> None:
         if not (scalar.weak or np.can_cast(scalar.dtype, dtype)):
             _require_fit(scalar, target, f"an integer is out of bounds for {dtype}")
         return
-    if scalar.identity in current().numbers:
-        scalar = current().numbers[scalar.identity][1]  # Its conversion is a step.
     number = scalar.parts[0]
     if number.type.width < FLOAT32.width:
         number = wires.convert(number, FLOAT32)

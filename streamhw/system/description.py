@@ -77,11 +77,13 @@ def _argument(port: Port, label: str | None, check: ArgumentCheck | None) -> dic
 
 def _python_numbers(port: Port, check: ArgumentCheck) -> dict[str, Any]:
     """A default that is a Python number is checked at each call, like one that was passed."""
-    types, default = check.python_types[port.name], check.kernel.signature.parameters[port.name]
-    is_json = type(default.default) in types.keys() - {complex} and abs(default.default) < np.inf
+    types = check.python_types[port.name]
+    default = check.kernel.signature.parameters[port.name].default
+    is_json = type(default) in (bool, int, float) and abs(default) < np.inf
+    is_checked = is_json and (type(default) in types or _default(port, check) is None)
     return {
         "python_types": {kind.__name__: steps for kind, steps in types.items()},
-        "python_default": default.default if is_json else None,
+        "python_default": default if is_checked else None,
     }
 
 

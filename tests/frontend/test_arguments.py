@@ -206,6 +206,8 @@ def packaged(kernel):
         ("f8", "f8", "x * ~(p > 0)", [], [0.3]),
         ("f4", "f8", "x * (1 - (p > 0))", [], [0.3]),
         ("i4", "i4", "(x + (1 << (p - 1))) >> p", [1, 15], [0, 33]),
+        ("i2", "i4", "np.array([p * p], np.int16) + x", [3], [300]),
+        ("f4", "f4", "x * np.float32(np.int16(p))", [2.5], [1e9]),
         ("u1", "u1", "x + (p - 100)", [128], [3]),
     ],
 )
@@ -240,6 +242,14 @@ def test_the_standalone_driver_is_right_for_any_mix_of_numbers_scalars_and_defau
         declared = blend(ONES, *map(np.float32, [*numbers, 0.3][:2]))
         np.testing.assert_array_equal(declared, blend(ONES, *numbers), strict=True)
     assert 50 < taken < 200
+
+
+def test_a_default_that_only_the_function_can_judge():
+    kernel = kernel_with("i2", "f4", lambda x, p=0.5: (x * p).astype(np.int16))
+    description, x = packaged(kernel), ONES.astype("i2")
+    assert calls.Call(description, (x,), {}, Design(kernel).arguments.bound).length == 3
+    with pytest.raises(ValueError, match=r"pass np.float32\(p\)"):
+        calls.Call(description, (x,), {})
 
 
 def test_a_python_bool_keeps_a_python_float_weak():

@@ -41,7 +41,8 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
     "invert": operator.invert,
 }
 
-Check = Callable[[Any, dict[str, Any]], Any]
+#: Takes a call's arguments, and gives them by name, with the defaults.
+Check = Callable[[Any, dict[str, Any]], dict[str, Any]]
 
 
 class Call:
@@ -55,6 +56,8 @@ class Call:
         check: Check | None = None,
     ) -> None:
         self._description = description
+        if check:
+            args, kwargs = (), check(args, kwargs)
         bound = signature_of(description).bind(*args, **kwargs)
         bound.apply_defaults()
         self._given = bound.arguments
@@ -71,9 +74,7 @@ class Call:
             if each["label"]:
                 (self.streams if is_stream else self.parameters)[each["label"]] = _bytes_of(array)
         self.length = self._one_length(lengths)
-        if check:
-            check(args, kwargs)
-        else:
+        if not check:
             self._check(self._given, declared)
 
     def most_bytes(self, result: dict[str, Any]) -> int:
