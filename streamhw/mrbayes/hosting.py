@@ -69,6 +69,7 @@ def host(
         finally:
             process.kill()
             relay.join()
+    transcript.check()
     if (status := process.returncode) < 0:
         raise ToolError(f"MrBayes was ended by signal {-status} ({signal.strsignal(-status)})")
     if status:

@@ -55,7 +55,7 @@ class Transcript:
         self._lock, self._line = Lock(), ""
         self._continued = _continued_runs(commands)
         self._run = self._described = self._settled = 0
-        self._reweights = False
+        self._reweights = self._has_misread = False
         self._rates: dict[int, str] = {}
         self._reasons: dict[int, str] = {}
 
@@ -78,6 +78,11 @@ class Transcript:
             if reason := self._objection(states, self._rates.get(division)):
                 self._reasons[division] = reason
         return not reason
+
+    def check(self) -> None:
+        """Once MrBayes has ended, raises if it computed a model that it gets wrong."""
+        if self._has_misread:
+            raise InputError(_ADGAMMA_FAULT)
 
     def _misreads_scalers(self) -> bool:
         return any(rates == "Adgamma" and at > 1 for at, rates in self._rates.items())
@@ -129,8 +134,7 @@ class Transcript:
             reason = f": {self._reasons[division]}" if division in self._reasons else ""
             self._notice(f"MrBayes computes division {division} itself, on the CPU{reason}.")
             # A run that asks BEAGLE for nothing cannot be stopped in time.
-            if self._misreads_scalers():
-                self._notice(f"Do not use this run: {_ADGAMMA_FAULT}.")
+            self._has_misread |= self._misreads_scalers()
 
 
 def _continued_runs(commands: Sequence[str]) -> set[int]:

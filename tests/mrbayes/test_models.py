@@ -163,8 +163,9 @@ def test_a_model_may_come_from_executed_files_and_from_the_command_line(command)
     assert_follows_stock(command, "dna", inner + outer + last, BOTH, "--commands", last)
 
 
-def test_adgamma_is_refused_where_no_calculator_of_mrbayes_gets_it_right(command):
-    write(".", "dna", f"{THIRDS} lset applyto=(2) rates=adgamma; mcmc {CHAIN};")
+@pytest.mark.parametrize("report", ["", "report siterates=yes;"])
+def test_adgamma_is_refused_where_no_calculator_of_mrbayes_gets_it_right(command, report):
+    write(".", "dna", f"{THIRDS} lset applyto=(2) rates=adgamma; {report} mcmc {CHAIN};")
     finished = command("mrbayes", "a.nex", "--backend", "cpu")
     assert finished.status == 2
     assert "Name that division first" in finished.err
