@@ -4,7 +4,7 @@ import tempfile
 from pathlib import Path
 
 from streamhw.errors import InputError
-from streamhw.files import Author, write_own_files
+from streamhw.files import write_own_files
 from streamhw.graph import printing as graphs
 from streamhw.programs import run_program
 from streamhw.progress import working
@@ -15,7 +15,7 @@ from streamhw.schedule.plan import Plan
 _MOST_BOXES = 1000
 
 
-def draw(plan: Plan, directory: Path, author: Author | None = None) -> list[Path]:
+def draw(plan: Plan, directory: Path) -> list[Path]:
     boxes = max(len(plan.graph.nodes()), len(plan.main.fca.units))
     if boxes > _MOST_BOXES:
         raise InputError(
@@ -27,7 +27,7 @@ def draw(plan: Plan, directory: Path, author: Author | None = None) -> list[Path
         directory / f"{name}.graph.svg": _svg(graphs.as_dot(plan.graph)),
         directory / f"{name}.schedule.svg": _svg(schedules.as_dot(plan.main.fca)),
     }
-    write_own_files(drawings, author)
+    write_own_files(drawings)
     return list(drawings)
 
 

@@ -9,23 +9,18 @@ import fcntl
 import hashlib
 import json
 import os
-import re
 import shutil
 import stat
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TypeAlias
 
 from streamhw import unrecorded
 from streamhw.errors import InputError
 from streamhw.progress import log
-
-if TYPE_CHECKING:
-    from streamhw.frontend import Kernel
 
 RECORD = ".streamhw-files.json"
 _FORMAT, _VERSION = "streamhw-files", 1
@@ -34,71 +29,16 @@ _MOST_RECORD_BYTES = 64 << 20
 
 #: A path is a finished file on the same file system, which is moved into place.
 Content: TypeAlias = str | bytes | Path
-#: By a file's name and then by each hash that it may have, the author of that content, or None.
-_Entries: TypeAlias = dict[str, dict[str, Any]]
+#: By a file's name, the hashes that it may have.
+_Entries: TypeAlias = dict[str, list[str]]
 
 
-def default_folder(kernel: "Kernel") -> Path:
-    return Path("build", kernel.name)
-
-
-@dataclass(frozen=True)
-class Author:
-    """The kernel that files are made from.
-
-    Another of the same name may replace them only in `home`, the default folder that both have.
-    """
-
-    file: Path
-    #: Text that its file holds for as long as it defines the kernel, the last being its name.
-    marks: tuple[str, ...]
-    home: Path
-
-    @staticmethod
-    def of(kernel: "Kernel") -> "Author":
-        """A lambda has no name, so its line stands for one."""
-        name = getattr(kernel.function, "__qualname__", kernel.name)
-        marks = [kernel.source.text] if "<lambda>" in name else name.split(".")
-        named = tuple(each for each in marks if each != "<locals>")
-        return Author(Path(kernel.source.file), named, default_folder(kernel))
-
-    def is_at_home(self, folder: Path) -> bool:
-        return folder.resolve().is_relative_to(self.home.resolve())
-
-    def as_data(self, folder: Path) -> dict[str, Any]:
-        """Relative, so that a project can move."""
-        return {"file": os.path.relpath(self.file.resolve(), folder.resolve()), "marks": self.marks}
-
-    def rival_in(self, data: Any, folder: Path) -> str | None:
-        """Names the kernel in `data` if it is another, and not this one before an edit or move."""
-        try:
-            file, marks = (folder / data["file"]).resolve(), tuple(data["marks"])
-            if not file.is_file():
-                return None
-            source = file.read_bytes()
-            if marks == self.marks and source == self.file.read_bytes():
-                return None
-            is_defined = all(_defines(source, mark) for mark in marks)
-            return f"{marks[-1]} in {file}" if is_defined else None
-        except (OSError, LookupError, TypeError, AttributeError, ValueError):
-            return None
-
-
-def _defines(source: bytes, mark: str) -> bool:
-    """A file that a kernel has moved out of may still import or call it."""
-    start = rb"\b(?:def|class)\s+" if mark.isidentifier() else b""
-    end = rb"\s*[(:\[]" if start else b""
-    return bool(re.search(start + re.escape(mark.encode()) + end, source))
-
-
-def check_own_files(
-    files: Iterable[Path] | Mapping[Path, str], author: Author | None = None
-) -> None:
+def check_own_files(files: Iterable[Path] | Mapping[Path, str]) -> None:
     """Raises now, before long work, what `write_own_files` would raise after it."""
     for path in files:
         wanted = _sha256(files[path].encode()) if isinstance(files, Mapping) else None
         with _explained(path):
-            _Folder(path.parent).claim(path.name, author, wanted)
+            _Folder(path.parent).claim(path.name, wanted)
 
 
 def free_path(path: Path) -> Path:
@@ -115,9 +55,7 @@ def numbered(path: Path) -> Iterator[Path]:
     yield from (path.with_stem(f"{path.stem}-{number}") for number in count(2))
 
 
-def write_own_files(
-    files: Mapping[Path, Content], author: Author | None = None, obsolete: Iterable[Path] = ()
-) -> None:
+def write_own_files(files: Mapping[Path, Content], obsolete: Iterable[Path] = ()) -> None:
     """Writes all the files or none. Those of `obsolete` that are ours are removed."""
     contents = {p: each.encode() if isinstance(each, str) else each for p, each in files.items()}
     unwanted = [path for path in obsolete if path not in contents and path.parent.is_dir()]
@@ -125,7 +63,7 @@ def write_own_files(
     for path, content in contents.items():
         with _explained(path):
             hashes[path] = _sha256(content)
-            _Folder(path.parent).claim(path.name, author, hashes[path])
+            _Folder(path.parent).claim(path.name, hashes[path])
     with ExitStack() as stack:
         real = {path: Path(os.path.realpath(path.parent)) for path in (*contents, *unwanted)}
         folders: dict[Path, _Folder] = {}
@@ -136,33 +74,17 @@ def write_own_files(
                     folders[real[path]] = stack.enter_context(_Folder.locked(path.parent))
         for path, content in contents.items():
             with _explained(path):
-                folders[real[path]].stage(path.name, content, hashes[path], author)
+                folders[real[path]].stage(path.name, content, hashes[path])
         for path in unwanted:
             with _explained(path), suppress(_Refusal):
-                folders[real[path]].stage_removal(path.name, author)
+                folders[real[path]].stage_removal(path.name)
         with ExitStack() as undo:
             for folder in folders.values():
                 folder.commit(undo)
             undo.pop_all()
-    for folder in folders.values():
-        for rival in sorted(folder.displaced):
-            log.info("Replaced the unedited files of %s. Use --out to keep both.", rival)
     if kept := [str(path) for folder in folders.values() for path in folder.kept]:
         log.info("No hash tells if the earlier files were edited, so they are kept as:")
         log.info("  %s", " ".join(kept))
-
-
-def write_atomically(path: Path, content: str | bytes) -> None:
-    """For places that are ours alone, such as the cache."""
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-    with _explained(path):
-        _check_is_folder(path.parent)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            partial.write_bytes(content.encode() if isinstance(content, str) else content)
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
 
 
 class _Refusal(InputError):
@@ -181,7 +103,6 @@ class _Folder:
         self._changes: dict[str, Path | None] = {}
         self._doubtful: set[str] = set()
         self.kept: list[Path] = []
-        self.displaced: set[str] = set()
 
     @staticmethod
     @contextmanager
@@ -201,7 +122,7 @@ class _Folder:
             stack.callback(shutil.rmtree, folder._staging, ignore_errors=True)
             yield folder
 
-    def claim(self, name: str, author: Author | None, wanted: str | None = None) -> str | None:
+    def claim(self, name: str, wanted: str | None = None) -> str | None:
         """The hash of the file that is there. Raises unless it is ours or has the `wanted` hash."""
         path = self._path / name
         if not os.path.lexists(path):
@@ -219,12 +140,7 @@ class _Folder:
         elif not found:
             problem = "cannot be read, and may be yours"
         elif known and found in known:
-            if not author or not (rival := author.rival_in(known[found], self._path)):
-                return found
-            if author.is_at_home(self._path):
-                self.displaced.add(rival)
-                return found
-            problem = f"was made from another kernel, {rival}"
+            return found
         elif unrecorded.is_intact(path, found):
             return found
         elif known:
@@ -238,10 +154,9 @@ class _Folder:
             f"{path} {problem}, so it is kept: move it, or choose another place to write"
         )
 
-    def stage(self, name: str, content: bytes | Path, new: str, author: Author | None) -> None:
-        old, path = self.claim(name, author, new), self._path / name
-        earlier = {old: self._entries.get(name, {}).get(old)} if old else {}
-        self._entries[name] = earlier | {new: author and author.as_data(self._path)}
+    def stage(self, name: str, content: bytes | Path, new: str) -> None:
+        old, path = self.claim(name, new), self._path / name
+        self._entries[name] = [old, new] if old and old != new else [new]
         if old == new and (isinstance(content, bytes) or content == path):
             return
         staged = content if isinstance(content, Path) else self._staged(content)
@@ -250,8 +165,8 @@ class _Folder:
                 shutil.copymode(path, staged)
         self._changes[name] = staged
 
-    def stage_removal(self, name: str, author: Author | None) -> None:
-        if self.claim(name, author):
+    def stage_removal(self, name: str) -> None:
+        if self.claim(name):
             self._changes[name] = None
 
     def commit(self, undo: ExitStack) -> None:
@@ -307,7 +222,7 @@ def _read_record(path: Path) -> _Entries | None:
             match json.loads(path.read_bytes()):
                 case {"format": name, "version": version, "sha256": dict(entries)}:
                     if (name, version) == (_FORMAT, _VERSION):
-                        return {n: each for n, each in entries.items() if isinstance(each, dict)}
+                        return {n: each for n, each in entries.items() if isinstance(each, list)}
     return None
 
 

@@ -135,36 +135,15 @@ def test_writers_at_once_keep_each_others_hashes(tmp_path):
     assert contents(tmp_path) == dict.fromkeys(names, "2")
 
 
-def test_a_kernel_replaces_its_own_build_but_not_a_namesakes(command):
-    def build(file, step):
-        Path(file).write_text(KERNEL.format(step))
-        return command("build", file, "--out", "o")
-
-    assert build("a.py", 1).status == build("a.py", 22).status == 0
-    before, refused = contents(Path("o")), build("b.py", 3)
-    assert refused.status == 2 and "another kernel, inc in" in refused.err
-    assert contents(Path("o")) == before
-    Path("a.py").unlink()
-    assert build("b.py", 3).status == 0
-
-
 def test_the_default_folder_holds_the_latest_namesake_unless_it_was_edited(command):
     Path("a.py").write_text(KERNEL.format(1))
     Path("b.py").write_text(KERNEL.format(2))
     verilog = Path("build/inc/inc.v")
     command("build", "a.py")
     first, done = verilog.read_text(), command("build", "b.py")
-    assert done.status == 0 and "a.py" in done.err and verilog.read_text() != first
+    assert done.status == 0 and verilog.read_text() != first
     verilog.write_text(edited := verilog.read_text() + "// mine\n")
     assert (command("build", "a.py").status, verilog.read_text()) == (2, edited)
-
-
-def test_a_kernel_may_move_out_of_a_file_that_still_uses_it(command):
-    Path("a.py").write_text(KERNEL.format(1))
-    command("build", "a.py", "--out", "o")
-    Path("b.py").write_text(KERNEL.format(2))
-    Path("a.py").write_text("from b import inc\ndef increase(x): return inc(x)\n")
-    assert command("build", "b.py", "--out", "o").status == 0
 
 
 def test_without_hashes_a_build_is_known_by_its_form_and_kept(command):

@@ -18,10 +18,9 @@ import fitted
 import fitting
 import unseen
 
-from streamhw.cache import digest
+from streamhw.cache import digest, replace_file
 from streamhw.design import Design
 from streamhw.errors import ToolError
-from streamhw.files import write_atomically
 from streamhw.loading import load_kernel
 from streamhw.progress import log
 from streamhw.synthesis import synthesise
@@ -82,7 +81,7 @@ class Measurements:
         writer = csv.DictWriter(text, ["design", *FIGURES, "tools", "verilog"], lineterminator="\n")
         writer.writeheader()
         writer.writerows(row for _, row in sorted(self.rows.items()))
-        write_atomically(DATA, text.getvalue())
+        replace_file(DATA, text.getvalue())
 
 
 def main():

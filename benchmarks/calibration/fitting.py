@@ -7,13 +7,13 @@ from dataclasses import asdict, dataclass, replace
 import numpy as np
 from scipy.optimize import least_squares, nnls
 
+from streamhw.cache import replace_file
 from streamhw.design import Design
 from streamhw.estimate import calibration
 from streamhw.estimate.clock import period_ns, stage_ns
 from streamhw.estimate.counting import counted
 from streamhw.estimate.point import Point
 from streamhw.estimate.wording import counts
-from streamhw.files import write_atomically
 from streamhw.operators.families import family_named
 
 GROUPS = ("ecp5", "ice40", "xilinx")
@@ -74,7 +74,7 @@ def fit_stretch(cases):
 
 def store(groups):
     stored = {"version": calibration.VERSION, **{k: asdict(v) for k, v in groups.items()}}
-    write_atomically(calibration.PATH, json.dumps(stored, indent=1) + "\n")
+    replace_file(calibration.PATH, json.dumps(stored, indent=1) + "\n")
     calibration.calibration_of.cache_clear()
 
 

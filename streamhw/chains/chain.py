@@ -18,7 +18,7 @@ from streamhw.chains.design import ChainDesign
 from streamhw.chains.usage import Usage
 from streamhw.design import Design
 from streamhw.errors import InputError
-from streamhw.files import Author, write_own_files
+from streamhw.files import write_own_files
 from streamhw.frontend import Kernel
 from streamhw.frontend.arguments import ArgumentCheck
 from streamhw.progress import log
@@ -161,7 +161,7 @@ class Chain:
         texts = {f"{rtl.top}.v": rtl.verilog, f"{rtl.top}_models.v": rtl.models}
         files = {Path(directory, name): text for name, text in texts.items() if text}
         obsolete = [Path(directory, name) for name in texts]
-        write_own_files(files, Author.of(next(iter(self._kernels))), obsolete)
+        write_own_files(files, obsolete)
         return list(files)
 
     def __repr__(self) -> str:

@@ -90,6 +90,4 @@ def add_out(parser: argparse.ArgumentParser, what: str) -> None:
 
 
 def out_of(args: argparse.Namespace, design: "Design") -> Path:
-    from streamhw.files import default_folder
-
-    return args.out or default_folder(design.kernel)
+    return args.out or Path("build", design.kernel.name)

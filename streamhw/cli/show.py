@@ -16,14 +16,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> Outcome:
     from streamhw.drawing import draw
-    from streamhw.files import Author
     from streamhw.graph import printing as graphs
     from streamhw.schedule import printing as schedules
 
     design = design_of(args)
     plan = design.plan
     graph, schedule = graphs.as_text(plan.graph), schedules.as_text(plan)
-    drawn = draw(plan, args.out, Author.of(design.kernel)) if args.out else []
+    drawn = draw(plan, args.out) if args.out else []
     written = "".join(f"\nWrote {path}" for path in drawn)
     return Outcome(
         {"graph": graph, "schedule": schedule, "drawings": list(map(str, drawn))},

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from streamhw.cli.options import add_design, add_out, design_of, out_of, whole_number
 from streamhw.cli.output import Outcome
 from streamhw.errors import InputError
-from streamhw.files import Author, write_own_files
+from streamhw.files import write_own_files
 
 if TYPE_CHECKING:
     from streamhw.design import Design
@@ -77,7 +77,5 @@ def _write_vivado_files(design: "Design", directory: Path) -> Path:
 
     rtl = design.rtl
     files = project_files(rtl.verilog, rtl.top, design.device, design.plan.target.mhz)
-    write_own_files(
-        {directory / name: text for name, text in files.items()}, Author.of(design.kernel)
-    )
+    write_own_files({directory / name: text for name, text in files.items()})
     return directory / f"{rtl.top}.tcl"

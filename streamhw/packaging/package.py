@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from streamhw.design import Design
 from streamhw.estimate.point import Point
-from streamhw.files import Author, check_own_files, write_own_files
+from streamhw.files import check_own_files, write_own_files
 from streamhw.packaging.bench import bench_files
 from streamhw.packaging.board.bitstream import Bitstream, check_fit, make_bitstream
 from streamhw.packaging.board.top import BoardTop, PinRun
@@ -99,16 +99,16 @@ class Package:
 
     def save(self, directory: Path) -> None:
         """All that can be refused quickly is, before the slow tools run."""
-        author, manifest = Author.of(self.design.kernel), directory / self.files["manifest"].name
+        manifest = directory / self.files["manifest"].name
         if self.board_top or self.synthesises:
-            check_own_files((directory / file.name for file in self.files.values()), author)
+            check_own_files(directory / file.name for file in self.files.values())
         if self.board_top:
             check_fit(self.point.cost, self.board_top.board, "the core alone, modelled")
         facts = self._manifest()
         named = {self.files[role].name: each for role, each in self._contents().items()}
         contents = {directory / name: each for name, each in named.items()}
         text = manifest_text(facts, named)
-        write_own_files({**contents, manifest: text}, author, obsolete=listed_files(manifest))
+        write_own_files({**contents, manifest: text}, obsolete=listed_files(manifest))
 
     def figures(self) -> dict[str, Any]:
         """Each is None if it was not asked for."""
