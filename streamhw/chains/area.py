@@ -1,29 +1,34 @@
 """A chain's resources: its kernels' as modelled alone, and a count of what surrounds them."""
 
 import math
-from typing import TYPE_CHECKING
 
 from streamhw.chains.instructions import QUEUE_DEPTH
+from streamhw.chains.plan import ChainPlan
 from streamhw.chains.scratchpad import Scratchpad
+from streamhw.devices import Device
 from streamhw.estimate import area
 from streamhw.estimate.counting import total
 from streamhw.estimate.fabric import Fabric, flip_flops
 from streamhw.operators.base import Cost
 
-if TYPE_CHECKING:
-    from streamhw.chains.design import ChainDesign
-
 #: Registers, counters and state machines, whatever the kernels and the bus.
 _CONTROL = Cost(lut=3000, ff=2500)
 #: Two readers and a writer, each with a queue of bursts and this many registers of a word.
 _MASTERS, _WORD_REGISTERS = 3, 4
+#: The most that a scratchpad takes, unless the user sets its tile.
+_SHARE_OF_BLOCK_RAM = 0.75
 
 
-def resources(design: "ChainDesign") -> Cost:
-    family = design.device.family
-    kernels = total(area.resources(unit.plan) for unit in design.units)
-    scratchpad = scratchpad_cost(design.scratchpad, design.rows, family)
-    return kernels + scratchpad + _pipeline(design, Fabric(family)) + _bus(design, Fabric(family))
+def resources(chain: ChainPlan) -> Cost:
+    family = chain.target.family
+    kernels = total(area.resources(unit.plan) for unit in chain.units)
+    scratchpad = scratchpad_cost(chain.scratchpad, chain.rows, family)
+    return kernels + scratchpad + _pipeline(chain, Fabric(family)) + _bus(chain, Fabric(family))
+
+
+def has_room(device: Device, scratchpad: Scratchpad, rows: int) -> bool:
+    room = _SHARE_OF_BLOCK_RAM * device.bram
+    return scratchpad_cost(scratchpad, rows, device.family).bram <= room
 
 
 def scratchpad_cost(scratchpad: Scratchpad, rows: int, family: str) -> Cost:
@@ -31,8 +36,8 @@ def scratchpad_cost(scratchpad: Scratchpad, rows: int, family: str) -> Cost:
     return total(fabric.memory(bank.row_bits, bank.slots * rows) for bank in scratchpad.copies())
 
 
-def _pipeline(design: "ChainDesign", fabric: Fabric) -> Cost:
-    scratchpad, instructions = design.scratchpad, design.instructions
+def _pipeline(chain: ChainPlan, fabric: Fabric) -> Cost:
+    scratchpad, instructions = chain.scratchpad, chain.instructions
     word, held = 8 * instructions.word_bytes, max(instructions.held_words)
     costs = [_CONTROL, flip_flops(2 * held * word), fabric.memory(word, held_queue_depth(held))]
     costs += [fabric.memory(word, QUEUE_DEPTH)] * 3
@@ -44,8 +49,8 @@ def _pipeline(design: "ChainDesign", fabric: Fabric) -> Cost:
     return total(costs)
 
 
-def _bus(design: "ChainDesign", fabric: Fabric) -> Cost:
-    bus, instructions = design.bus, design.instructions
+def _bus(chain: ChainPlan, fabric: Fabric) -> Cost:
+    bus, instructions = chain.bus, chain.instructions
     bits = 8 * bus.word_bytes
     master = fabric.memory(bits, bus.in_flight * bus.burst_words)
     master += Cost(lut=bits, ff=bits * _WORD_REGISTERS)

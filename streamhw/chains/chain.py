@@ -137,7 +137,7 @@ class Chain:
 
     @property
     def tile(self) -> int:
-        return self._design.rows * self._design.lanes
+        return self._design.plan.rows * self._design.lanes
 
     @property
     def top(self) -> str:

@@ -31,7 +31,7 @@ class _DryBoard(SimulatedBoard):
             return super()._stored(program, store, space)
         # Zeros are no valid beat of the `final` channel, so there is none to decode.
         step = store.call.step
-        results = self._design.units[step.kernel].plan.graph.results
+        results = self._plan.units[step.kernel].plan.graph.results
         return {
             value: Buffer.of(np.zeros(result.shape, result.dtype))
             for value, result in zip(step.results, results, strict=True)

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamhw.chains.blueprint import Kind
-from streamhw.chains.design import ChainDesign
 from streamhw.chains.instructions import ADDRESS_BYTE, Endpoint, Op
+from streamhw.chains.plan import ChainPlan
 from streamhw.chains.program import Instruction, Program
 from streamhw.chains.units import Unit
 from streamhw.graph.boundary import decode_result, failure
@@ -32,10 +32,10 @@ class Tiling(NamedTuple):
     stride: int
 
     @staticmethod
-    def of(design: ChainDesign, program: Program, endpoint: Endpoint, at: range) -> "Tiling":
+    def of(chain: ChainPlan, program: Program, endpoint: Endpoint, at: range) -> "Tiling":
         assert endpoint.bank
-        item_bits, span = endpoint.row_bits // design.lanes, program.rows * design.lanes
-        word = design.bus.word_bytes
+        item_bits, span = endpoint.row_bits // chain.lanes, program.rows * chain.lanes
+        word = chain.bus.word_bytes
         alone = -(-span * item_bits // (8 * word)) * word
         stride = endpoint.stride if program.tiles > 1 else alone
         return Tiling(endpoint.bank.kind, item_bits, at, program.tiles, span, stride)
@@ -80,13 +80,13 @@ class Tiling(NamedTuple):
         return self.item_bits < 8 * self.kind.nbytes
 
 
-def encoded(design: ChainDesign, program: Program) -> tuple[bytes, list[int]]:
+def encoded(chain: ChainPlan, program: Program) -> tuple[bytes, list[int]]:
     """The program, and for each instruction where its address or its held values belong."""
     text, gaps = bytearray(), []
-    instructions = design.instructions
+    instructions = chain.instructions
     for each in program.instructions:
         if each.op is Op.CALL:
-            text += instructions.encoded(instructions.call, _call_fields(design, each))
+            text += instructions.encoded(instructions.call, _call_fields(chain, each))
             gaps.append(len(text))
             text += bytes(instructions.word_bytes * instructions.held_words[each.call.step.kernel])
         else:
@@ -95,8 +95,8 @@ def encoded(design: ChainDesign, program: Program) -> tuple[bytes, list[int]]:
     return bytes(text), gaps
 
 
-def _call_fields(design: ChainDesign, call: Instruction) -> dict[str, int]:
-    scratchpad, unit = design.scratchpad, call.call.step.kernel
+def _call_fields(chain: ChainPlan, call: Instruction) -> dict[str, int]:
+    scratchpad, unit = chain.scratchpad, call.call.step.kernel
     fields = {f"{op.name.lower()}s_back": back for op, back in call.back.items()}
     fields |= {"op": call.op, "unit": unit}
     for port, slot in zip(scratchpad.ports_of[unit], call.reads, strict=True):

@@ -7,13 +7,11 @@ results come some positions after its arguments, and a decimation's leave gaps.
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from streamhw.chains.listing import ZEROS, Listing, Step
+from streamhw.chains.plan import ChainPlan
 from streamhw.chains.scratchpad import Bank
-
-if TYPE_CHECKING:
-    from streamhw.chains.design import ChainDesign
 
 
 class Placed(NamedTuple):
@@ -32,15 +30,15 @@ class Job:
     stored: set[int] = field(default_factory=set)
 
 
-def split_into_jobs(design: "ChainDesign", listing: Listing) -> Iterator[Job]:
-    streams = listing.streams(design.blueprint)
+def split_into_jobs(chain: ChainPlan, listing: Listing) -> Iterator[Job]:
+    streams = listing.streams(chain.blueprint)
     last_use = {value: at for at, step in enumerate(listing.steps) for value in step.streams}
-    builder = _Builder(design, last_use)
+    builder = _Builder(chain, last_use)
     for number, step in enumerate(listing.steps):
         length = streams[max(step.streams)][1]
         if not builder.add(number, step, length):
             yield builder.finished(listing.keep)
-            builder = _Builder(design, last_use)
+            builder = _Builder(chain, last_use)
             fits_alone = builder.add(number, step, length)
             assert fits_alone
     if listing.steps:
@@ -48,8 +46,8 @@ def split_into_jobs(design: "ChainDesign", listing: Listing) -> Iterator[Job]:
 
 
 class _Builder:
-    def __init__(self, design: "ChainDesign", last_use: dict[int, int]) -> None:
-        self._design = design
+    def __init__(self, chain: ChainPlan, last_use: dict[int, int]) -> None:
+        self._chain = chain
         self._last_use = last_use
         self._job = Job()
         self._taken: set[int] = set()
@@ -58,13 +56,13 @@ class _Builder:
 
     def add(self, number: int, step: Step, length: int) -> bool:
         """False if the step needs a job of its own."""
-        job, unit = self._job, self._design.units[step.kernel]
+        job, unit = self._job, self._chain.units[step.kernel]
         places = {job.made[value] for value in step.streams if value in job.made}
         if len(places) > 1 or any(value in job.made for value in step.totals):
             return False
         positions = next(iter(places), None) or range(length)
         if not unit.member.is_itemwise:
-            is_aligned = positions.step == 1 and positions.start % self._design.lanes == 0
+            is_aligned = positions.step == 1 and positions.start % self._chain.lanes == 0
             # Its state lasts from tile to tile, so no other call can have its FCAs.
             if step.kernel in self._taken or not is_aligned:
                 return False
@@ -86,8 +84,8 @@ class _Builder:
         for value in step.streams:
             if value != ZEROS and self._last_use[value] == number and value in self._live:
                 self._in_use[self._live.pop(value)] -= 1
-        banks = self._design.scratchpad.banks_of[step.kernel]
-        for at, bank in zip(self._design.units[step.kernel].stream_results, banks, strict=True):
+        banks = self._chain.scratchpad.banks_of[step.kernel]
+        for at, bank in zip(self._chain.units[step.kernel].stream_results, banks, strict=True):
             if self._in_use[bank] == bank.slots:
                 return False
             if step.results[at] in self._last_use:

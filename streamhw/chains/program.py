@@ -3,17 +3,16 @@
 import math
 from collections import defaultdict, deque
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from functools import lru_cache
+from typing import NamedTuple
 
 from streamhw.chains.instructions import NO_WAIT, Op, endpoint_number
-from streamhw.chains.jobs import Job, Placed
-from streamhw.chains.listing import ZEROS
+from streamhw.chains.jobs import Job, Placed, split_into_jobs
+from streamhw.chains.listing import ZEROS, Listing
+from streamhw.chains.plan import ChainPlan
 from streamhw.chains.scratchpad import Bank
 from streamhw.errors import InputError
 from streamhw.graph.nodes import MAX_POSITIONS
-
-if TYPE_CHECKING:
-    from streamhw.chains.design import ChainDesign
 
 
 class Slot(NamedTuple):
@@ -52,16 +51,21 @@ class Program:
     rows: int
 
 
-def compile_job(design: "ChainDesign", job: Job) -> Program:
-    reach = max(design.units[call.step.kernel].reach(call.positions) for call in job.calls)
+@lru_cache(maxsize=4096)
+def programs_of(chain: ChainPlan, listing: Listing) -> tuple[Program, ...]:
+    return tuple(compile_job(chain, job) for job in split_into_jobs(chain, listing))
+
+
+def compile_job(chain: ChainPlan, job: Job) -> Program:
+    reach = max(chain.units[call.step.kernel].reach(call.positions) for call in job.calls)
     if reach >= MAX_POSITIONS // 2:
         raise InputError(f"a call takes fewer than {MAX_POSITIONS // 2:,} items: split the stream")
-    needed = max(1, -(-reach // design.lanes))
-    tiles = -(-needed // design.rows)
+    needed = max(1, -(-reach // chain.lanes))
+    tiles = -(-needed // chain.rows)
     # Equal tiles, each of whole bytes.
-    step = 8 // math.gcd(8, *(bank.row_bits for bank in design.scratchpad.banks))
+    step = 8 // math.gcd(8, *(bank.row_bits for bank in chain.scratchpad.banks))
     rows = -(-needed // (tiles * step)) * step
-    instructions = _Allocator(design, job, rows).instructions()
+    instructions = _Allocator(chain, job, rows).instructions()
     _find_waits(instructions, passes=min(tiles, 3))
     return Program(job, instructions, tiles, rows)
 
@@ -71,12 +75,12 @@ _Held = tuple[int, range | None]
 
 
 class _Allocator:
-    def __init__(self, design: "ChainDesign", job: Job, rows: int) -> None:
-        self._design = design
+    def __init__(self, chain: ChainPlan, job: Job, rows: int) -> None:
+        self._chain = chain
         self._job = job
         self._rows = rows
         # The slot freed longest ago goes first, so that a write seldom waits for a read.
-        self._free = {bank: deque(range(bank.slots)) for bank in design.scratchpad.banks}
+        self._free = {bank: deque(range(bank.slots)) for bank in chain.scratchpad.banks}
         self._slots: dict[_Held, Slot] = {}
         self._uses: dict[_Held, deque[int]] = defaultdict(deque)
         for call in job.calls:
@@ -90,15 +94,15 @@ class _Allocator:
         return self._made
 
     def _operands(self, call: Placed) -> list[_Held | None]:
-        values = (call.step.streams[at] for at in self._design.units[call.step.kernel].operands)
+        values = (call.step.streams[at] for at in self._chain.units[call.step.kernel].operands)
         return [
             None if value == ZEROS else (value, None if value in self._job.made else call.positions)
             for value in values
         ]
 
     def _add(self, call: Placed) -> None:
-        kernel, scratchpad = call.step.kernel, self._design.scratchpad
-        unit, operands = self._design.units[kernel], self._operands(call)
+        kernel, scratchpad = call.step.kernel, self._chain.scratchpad
+        unit, operands = self._chain.units[kernel], self._operands(call)
         if unit.plan.parameters:
             self._add_once(Op.LOAD, call, sum(region.size for region in unit.plan.parameters))
         for held, at in zip(operands, unit.operands, strict=True):
@@ -137,14 +141,14 @@ class _Allocator:
         self._free[bank].append(number)
 
     def _add_transfer(self, op: Op, call: Placed, value: int, slot: Slot) -> None:
-        instructions = self._design.instructions
+        instructions = self._chain.instructions
         endpoints = instructions.destinations if op is Op.LOAD else instructions.sources
         reads, writes = ((), (slot,)) if op is Op.LOAD else ((slot,), ())
         number, size = endpoint_number(endpoints, slot.bank), self._rows * slot.bank.row_bits // 8
         self._made.append(Instruction(op, call, reads, writes, number, size, value))
 
     def _add_once(self, op: Op, call: Placed, beats: int) -> None:
-        instructions = self._design.instructions
+        instructions = self._chain.instructions
         endpoints = instructions.destinations if op is Op.LOAD else instructions.sources
         number = endpoint_number(endpoints, call.step.kernel)
         size = beats * endpoints[number].row_bits // 8

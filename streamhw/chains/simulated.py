@@ -16,7 +16,7 @@ from streamhw.chains.hardware.top import REGISTERS
 from streamhw.chains.image import Bytes, Tiling
 from streamhw.chains.instructions import Op
 from streamhw.chains.listing import Listing
-from streamhw.chains.program import Instruction, Program
+from streamhw.chains.program import Instruction, Program, programs_of
 from streamhw.chains.timing import counts
 from streamhw.chains.usage import Usage
 from streamhw.errors import StreamhwError
@@ -53,12 +53,12 @@ class SimulatedBoard:
     """By default its memory is DRAM whose peak rate is that of the bus."""
 
     def __init__(self, design: ChainDesign, memory: Ideal | Dram | None = None, seed: int = 0):
-        self._design = design
+        self._design, self._plan = design, design.plan
         self.system = self._connect(memory, seed)
         self.usage = Usage()
         self._pools: dict[int, list[Any]] = defaultdict(list)
-        self._encoded = lru_cache(maxsize=4096)(partial(image.encoded, design))
-        self._counts = lru_cache(maxsize=4096)(partial(counts, design))
+        self._encoded = lru_cache(maxsize=4096)(partial(image.encoded, self._plan))
+        self._counts = lru_cache(maxsize=4096)(partial(counts, self._plan))
         self._in_use: object = None
         self._write(global_interrupt_enable=1, interrupt_enable=1)
 
@@ -66,14 +66,14 @@ class SimulatedBoard:
         """The kept values. Each goes to fresh memory, so a list that fails changes nothing."""
         self._come_to_rest()
         values = dict(enumerate(inputs))
-        for program in self._design.programs(listing):
+        for program in programs_of(self._plan, listing):
             values |= self._run_job(program, values, params)
         self.usage += self._counts(listing)
         return {value: values[value] for value in listing.keep}
 
     def rehearse(self, listing: Listing) -> Usage:
         """What a list takes, measured on zeros. Only ordered scatters' time depends on the data."""
-        blueprint = self._design.blueprint
+        blueprint = self._plan.blueprint
         streams = listing.streams(blueprint)
         inputs = [
             Buffer.of(np.zeros((length, *streams[at][0].shape), streams[at][0].dtype))
@@ -93,7 +93,7 @@ class SimulatedBoard:
             rtl.verilog + rtl.models,
             rtl.top,
             blocks=[block for core in rtl.cores for block in blocks_of(core)],
-            memory=memory or Dram.matching(design.bus.word_bytes, design.mhz),
+            memory=memory or Dram.matching(design.plan.bus.word_bytes, design.mhz),
             seed=seed,
         )
 
@@ -104,7 +104,7 @@ class SimulatedBoard:
         text = bytearray(template)
         spaces = []
         for each, gap in zip(program.instructions, gaps, strict=True):
-            unit, space = self._design.units[each.call.step.kernel], None
+            unit, space = self._plan.units[each.call.step.kernel], None
             if each.op is Op.CALL:
                 arrays = resolved(params[each.call.number], values)
                 filling = image.held_values(unit, arrays, each.call.positions)
@@ -126,7 +126,7 @@ class SimulatedBoard:
         call = transfer.call
         if transfer.value is None and transfer.op is Op.LOAD:
             unit, arrays = (
-                self._design.units[call.step.kernel],
+                self._plan.units[call.step.kernel],
                 resolved(params[call.number], values),
             )
             return self._uploaded(image.parameter_writes(unit, arrays, len(call.positions)))
@@ -144,7 +144,7 @@ class SimulatedBoard:
         return space
 
     def _tiling(self, program: Program, transfer: Instruction) -> Tiling:
-        instructions = self._design.instructions
+        instructions = self._plan.instructions
         if transfer.op is Op.LOAD:
             endpoint, positions = (
                 instructions.destinations[transfer.endpoint],
@@ -154,12 +154,12 @@ class SimulatedBoard:
             assert transfer.value is not None
             endpoint = instructions.sources[transfer.endpoint]
             positions = program.job.made[transfer.value] or range(0)
-        return Tiling.of(self._design, program, endpoint, positions)
+        return Tiling.of(self._plan, program, endpoint, positions)
 
     def _stored(self, program: Program, store: Instruction, space: _Space) -> dict[int, Buffer]:
         step = store.call.step
         if store.value is None:
-            finals = image.final_results(self._design.units[step.kernel], self._downloaded(space))
+            finals = image.final_results(self._plan.units[step.kernel], self._downloaded(space))
             return {step.results[at]: Buffer.of(array) for at, array in finals.items()}
         tiling = self._tiling(program, store)
         buffer = Buffer(
@@ -204,7 +204,7 @@ class SimulatedBoard:
 
     def _allocated(self, size: int) -> _Space:
         """In powers of two, so that blocks are used again."""
-        room = max(self._design.bus.word_bytes, 1 << (size - 1).bit_length())
+        room = max(self._plan.bus.word_bytes, 1 << (size - 1).bit_length())
         pool = self._pools[room]
         return _Space(pool, pool.pop() if pool else self.system.allocate(room), size)
 

@@ -4,10 +4,10 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from streamhw.chains.design import ChainDesign
 from streamhw.chains.instructions import QUEUE_DEPTH, Op
 from streamhw.chains.listing import Listing
-from streamhw.chains.program import Instruction, Program
+from streamhw.chains.plan import ChainPlan
+from streamhw.chains.program import Instruction, Program, programs_of
 from streamhw.chains.usage import Usage
 from streamhw.schedule.plan import Plan
 from streamhw.schedule.timing import call_cycles
@@ -37,53 +37,51 @@ class Time(NamedTuple):
     moving: int
 
 
-def counts(design: ChainDesign, listing: Listing) -> Usage:
+def counts(chain: ChainPlan, listing: Listing) -> Usage:
     """What follows from the list alone: all but the cycles and the bytes."""
-    items = listing.work(design.blueprint).items
-    busy = sum(count * design.units[k].plan.main.interval for k, count in items.items())
-    jobs = len(design.programs(listing))
-    return Usage(1, len(listing.steps), jobs, busy_cycles=busy // design.lanes)
+    items = listing.work(chain.blueprint).items
+    busy = sum(count * chain.units[k].plan.main.interval for k, count in items.items())
+    jobs = len(programs_of(chain, listing))
+    return Usage(1, len(listing.steps), jobs, busy_cycles=busy // chain.lanes)
 
 
-def model(design: ChainDesign, listing: Listing, memory: Memory | None = None) -> Usage:
-    usage = counts(design, listing)
-    for program in design.programs(listing):
-        read, written = traffic(design, program)
-        cycles = time_of(design, program, memory or Memory()).cycles
+def model(chain: ChainPlan, listing: Listing, memory: Memory | None = None) -> Usage:
+    usage = counts(chain, listing)
+    for program in programs_of(chain, listing):
+        read, written = traffic(chain, program)
+        cycles = time_of(chain, program, memory or Memory()).cycles
         usage += Usage(cycles=cycles, bytes_read=read, bytes_written=written)
     return usage
 
 
-def program_bytes(design: ChainDesign, program: Program) -> int:
-    held = design.instructions.held_words
+def program_bytes(chain: ChainPlan, program: Program) -> int:
+    held = chain.instructions.held_words
     calls = (each.call.step.kernel for each in program.instructions if each.op is Op.CALL)
-    return design.instructions.word_bytes * (
-        len(program.instructions) + sum(held[k] for k in calls)
-    )
+    return chain.instructions.word_bytes * (len(program.instructions) + sum(held[k] for k in calls))
 
 
-def traffic(design: ChainDesign, program: Program) -> tuple[int, int]:
+def traffic(chain: ChainPlan, program: Program) -> tuple[int, int]:
     """Bytes read and written, in whole words of the bus."""
-    word = design.bus.word_bytes
+    word = chain.bus.word_bytes
     words = dict.fromkeys(Op, 0)
-    words[Op.LOAD] = program.tiles * -(-program_bytes(design, program) // word)
+    words[Op.LOAD] = program.tiles * -(-program_bytes(chain, program) // word)
     for each in program.instructions:
         words[each.op] += -(-each.size // word) * (1 if each.once else program.tiles)
     return word * words[Op.LOAD], word * words[Op.STORE]
 
 
-def time_of(design: ChainDesign, program: Program, memory: Memory) -> Time:
+def time_of(chain: ChainPlan, program: Program, memory: Memory) -> Time:
     """Follows the first tiles through the three queues, and takes the rest to be like the last."""
-    queues = _Queues(design, program, memory)
+    queues = _Queues(chain, program, memory)
     ends = [queues.run_tile(tile) for tile in range(min(program.tiles, _MODELLED_TILES))]
     pipelined = ends[-1]
     if program.tiles > len(ends):
         pipelined += (program.tiles - len(ends)) * (ends[-1] - ends[-3]) / 2
-    read, written = traffic(design, program)
+    read, written = traffic(chain, program)
     moving = max(
-        max(read, written) / design.bus.word_bytes, (read + written) / memory.bytes_per_cycle
+        max(read, written) / chain.bus.word_bytes, (read + written) / memory.bytes_per_cycle
     )
-    units = [design.units[call.step.kernel] for call in program.job.calls]
+    units = [chain.units[call.step.kernel] for call in program.job.calls]
     computing = program.tiles * program.rows * sum(unit.cycles_per_row for unit in units)
     # Final results come after the last tile, from a second array that runs once.
     lengths = (len(call.positions) for call in program.job.calls)
@@ -105,10 +103,10 @@ def _finishing(plan: Plan, length: int) -> int:
 class _Queues:
     """When each instruction starts and ends."""
 
-    def __init__(self, design: ChainDesign, program: Program, memory: Memory) -> None:
-        self._design = design
+    def __init__(self, chain: ChainPlan, program: Program, memory: Memory) -> None:
+        self._chain = chain
         self._program = program
-        self._word_cycles = max(1, design.bus.word_bytes / memory.bytes_per_cycle)
+        self._word_cycles = max(1, chain.bus.word_bytes / memory.bytes_per_cycle)
         self._latency = memory.latency + _READING
         self._dispatched = float(self._latency)
         self._starts: dict[Op, list[float]] = {op: [] for op in Op}
@@ -126,14 +124,14 @@ class _Queues:
         return max(ends[-1] for ends in self._ends.values() if ends)
 
     def _dispatch(self, each: Instruction) -> None:
-        instructions = self._design.instructions
+        instructions = self._chain.instructions
         words = 1 + (instructions.held_words[each.call.step.kernel] if each.op is Op.CALL else 0)
-        cycles = max(1, instructions.word_bytes / self._design.bus.word_bytes * self._word_cycles)
+        cycles = max(1, instructions.word_bytes / self._chain.bus.word_bytes * self._word_cycles)
         room = _before(self._starts[each.op], QUEUE_DEPTH)
         self._dispatched = max(self._dispatched, room) + words * cycles
 
     def _call(self, each: Instruction) -> tuple[float, float]:
-        unit, back = self._design.units[each.call.step.kernel], each.back
+        unit, back = self._chain.units[each.call.step.kernel], each.back
         start = max(
             self._dispatched + 3,
             self._issued,
@@ -153,7 +151,7 @@ class _Queues:
 
     def _transfer(self, each: Instruction, tile: int) -> tuple[float, float]:
         ready = max(self._dispatched + 2, _before(self._ends[Op.CALL], each.back[Op.CALL]))
-        words = -(-each.size // self._design.bus.word_bytes) * self._word_cycles
+        words = -(-each.size // self._chain.bus.word_bytes) * self._word_cycles
         cycles = max(words, self._program.rows)
         if each.once:
             cycles = each.size // 8 if each.op is Op.LOAD and tile == 0 else 0

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from streamhw.chains import timing
 from streamhw.chains.design import ChainDesign
+from streamhw.chains.program import programs_of
 from streamhw.design import Design
 from streamhw.devices import Board, load_board, load_device
 from streamhw.errors import InputError, KernelError
@@ -100,12 +101,14 @@ class ChainPlayer:
     def __init__(self, unit: Unit, options: dict[str, Any]) -> None:
         assert unit.blueprint
         self._design = design = ChainDesign(unit.blueprint, **options)
-        self.plans = [each.plan for each in design.units]
+        self.plans = [each.plan for each in design.plan.units]
         self.fcas, self.fold = design.lanes, design.fold
-        self.word_bytes = design.bus.word_bytes
+        self.word_bytes = design.plan.bus.word_bytes
         dram = Dram.matching(self.word_bytes, design.mhz)
         memory = timing.Memory(self.word_bytes, math.ceil(dram.cycles(dram.t_latency)))
-        self._modelled = lru_cache(maxsize=4096)(lambda each: timing.model(design, each, memory))
+        self._modelled = lru_cache(maxsize=4096)(
+            lambda each: timing.model(design.plan, each, memory)
+        )
 
     @property
     def cost(self) -> Cost:
@@ -113,8 +116,8 @@ class ChainPlayer:
 
     def link_bytes(self, job: Job) -> int:
         assert job.call_list
-        programs = self._design.programs(job.call_list.listing)
-        return sum(timing.program_bytes(self._design, each) for each in programs)
+        programs = programs_of(self._design.plan, job.call_list.listing)
+        return sum(timing.program_bytes(self._design.plan, each) for each in programs)
 
     def modelled(self, job: Job) -> float:
         assert job.call_list

@@ -24,7 +24,7 @@ class Dispatcher(wiring.Component):
 
     def __init__(self, job: Job) -> None:
         self._job = job
-        bus = job.design.bus
+        bus = job.chain.bus
         super().__init__(
             {
                 "command": Out(Commands(bus)),
@@ -41,7 +41,7 @@ class Dispatcher(wiring.Component):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        job, instructions = self._job, self._job.design.instructions
+        job, instructions = self._job, self._job.chain.instructions
         word = self._fetch(m)
         call, transfer = (
             layout(word.p.data[: layout.size])
@@ -115,7 +115,7 @@ class Dispatcher(wiring.Component):
         ]
 
     def _resolve_call(self, m: Module, call: Any) -> None:
-        scratchpad, entry = self._job.design.scratchpad, self.calls.p
+        scratchpad, entry = self._job.chain.scratchpad, self.calls.p
         m.d.comb += entry.unit.eq(call.unit)
         for op in Op:
             name = f"{op.name.lower()}s"

@@ -3,28 +3,28 @@
 from amaranth.hdl import Signal, Value
 from amaranth.lib import data
 
-from streamhw.chains.design import ChainDesign
 from streamhw.chains.hardware.memories import Memories
 from streamhw.chains.instructions import Op
+from streamhw.chains.plan import ChainPlan
 
 #: Of the counts of instructions, which wrap. No queue gets 2**23 ahead of another.
 COUNT_BITS = 24
 
 
 class Job:
-    def __init__(self, design: ChainDesign, bank_module: str) -> None:
-        self.design = design
-        self.memories = Memories(bank_module, design.scratchpad, design.rows)
+    def __init__(self, chain: ChainPlan, bank_module: str) -> None:
+        self.chain = chain
+        self.memories = Memories(bank_module, chain.scratchpad, chain.rows)
         #: From the host.
-        self.program_address = Signal(design.bus.address_bits, reset_less=True)
+        self.program_address = Signal(chain.bus.address_bits, reset_less=True)
         self.program_size = Signal(32, reset_less=True)
         self.tiles = Signal(32, reset_less=True)
-        self.last_row = Signal(range(design.rows), reset_less=True)
+        self.last_row = Signal(range(chain.rows), reset_less=True)
         #: Instructions of each kind that are done, and rows that the oldest call has written.
         self.done = {op: Signal(COUNT_BITS, name=f"{op.name.lower()}s_done") for op in Op}
-        self.rows_written = Signal(range(design.rows))
+        self.rows_written = Signal(range(chain.rows))
 
-        instructions = design.instructions
+        instructions = chain.instructions
         #: Instructions as the queues hold them. Each `*s` is a count that must be done first.
         self.transfer = data.StructLayout(
             {
@@ -34,7 +34,7 @@ class Job:
                 ),
                 "slot": instructions.slot_bits,
                 "size": 32,
-                "address": design.bus.address_bits,
+                "address": chain.bus.address_bits,
             }
         )
         fields = {k: v for k, v in instructions.call.items() if k != "op" and "_back" not in k}

@@ -59,7 +59,7 @@ class Issuer(wiring.Component):
                 return delayed(m, value, stages, reset=reset)
 
         operands = {}
-        for number, port in enumerate(job.design.scratchpad.ports):
+        for number, port in enumerate(job.chain.scratchpad.ports):
             bank, slot = call[f"bank{number}"], call[f"operand{number}"]
             rows = [
                 job.memories.read(m, each, reading & (bank == at), slot, row)
@@ -73,7 +73,7 @@ class Issuer(wiring.Component):
             held.ready.eq(is_taken & later(self.calls.ready, 2)),
         ]
         for number, socket in enumerate(self._sockets):
-            ports = job.design.scratchpad.ports_of[number]
+            ports = job.chain.scratchpad.ports_of[number]
             m.d.comb += [
                 *map(Signal.eq, socket.operands, (operands[port] for port in ports)),
                 socket.held.eq(held.p),
@@ -84,7 +84,7 @@ class Issuer(wiring.Component):
 
     def _gather_held(self, m: Module) -> Any:
         """The next call's values are gathered while those of this one are in use."""
-        count, word = max(self._job.design.instructions.held_words), self.held.p
+        count, word = max(self._job.chain.instructions.held_words), self.held.p
         words = [Signal.like(word.data, reset_less=True, name=f"held{at}") for at in range(count)]
         m.submodules.in_use = in_use = Stage(count * len(word.data))
         place = Signal(range(count))
@@ -109,7 +109,7 @@ class Retirer(wiring.Component):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        job, call, scratchpad = self._job, self.begun.p, self._job.design.scratchpad
+        job, call, scratchpad = self._job, self.begun.p, self._job.chain.scratchpad
         for number, socket in enumerate(self._sockets):
             m.d.comb += socket.results.ready.eq(self.begun.valid & (call.unit == number))
         arrives = Cat(moves(socket.results) for socket in self._sockets).any()

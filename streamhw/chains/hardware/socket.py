@@ -9,7 +9,7 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from streamhw.chains.blueprint import Kind
-from streamhw.chains.design import ChainDesign
+from streamhw.chains.plan import ChainPlan
 from streamhw.hardware.pieces import following
 from streamhw.hardware.ports import Channel
 from streamhw.hardware.top import Rtl
@@ -28,12 +28,12 @@ class Socket(wiring.Component):
     own channels, with each field padded to 32 bits.
     """
 
-    def __init__(self, design: ChainDesign, number: int, rtl: Rtl) -> None:
-        self._unit = design.units[number]
+    def __init__(self, chain: ChainPlan, number: int, rtl: Rtl) -> None:
+        self._unit = chain.units[number]
         self._rtl = rtl
         #: The payload of `rows`, one signal for each operand.
-        self.operands = [Signal(port.row_bits) for port in design.scratchpad.ports_of[number]]
-        banks = design.scratchpad.banks_of[number]
+        self.operands = [Signal(port.row_bits) for port in chain.scratchpad.ports_of[number]]
+        banks = chain.scratchpad.banks_of[number]
         results = data.StructLayout({f"result{at}": bank.row_bits for at, bank in enumerate(banks)})
         super().__init__(
             {

@@ -16,7 +16,6 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from streamhw.chains.area import held_queue_depth
-from streamhw.chains.design import ChainDesign
 from streamhw.chains.hardware.dispatcher import Dispatcher
 from streamhw.chains.hardware.job import Job
 from streamhw.chains.hardware.memories import bank_verilog
@@ -24,6 +23,7 @@ from streamhw.chains.hardware.pipeline import Issuer, Retirer
 from streamhw.chains.hardware.socket import Socket
 from streamhw.chains.hardware.transfers import Loader, Storer
 from streamhw.chains.instructions import QUEUE_DEPTH
+from streamhw.chains.plan import ChainPlan, most_lanes
 from streamhw.errors import InputError
 from streamhw.hardware import top as kernels
 from streamhw.operators.primitives import simulation_models
@@ -59,15 +59,15 @@ class ChainRtl:
         return simulation_models(self.verilog)
 
 
-def generate(design: ChainDesign) -> ChainRtl:
-    if design.lanes > design.most_lanes:
-        raise InputError(f"the RTL of this chain can have at most {design.most_lanes} FCAs")
-    top = f"{design_name(design.blueprint.name)}_chain"
+def generate(chain: ChainPlan) -> ChainRtl:
+    if chain.lanes > (most := most_lanes(chain.blueprint)):
+        raise InputError(f"the RTL of this chain can have at most {most} FCAs")
+    top = f"{design_name(chain.blueprint.name)}_chain"
     cores = tuple(
         kernels.generate(replace(plan, graph=replace(plan.graph, name=f"{top}_core{at}")))
-        for at, plan in enumerate(unit.plan for unit in design.units)
+        for at, plan in enumerate(unit.plan for unit in chain.units)
     )
-    shell = flat_verilog(top, _Top(Job(design, f"{top}_bank"), cores))
+    shell = flat_verilog(top, _Top(Job(chain, f"{top}_bank"), cores))
     texts = [*(core.verilog for core in cores), bank_verilog(f"{top}_bank"), shell]
     return ChainRtl(top, "\n".join(texts), cores)
 
@@ -85,13 +85,13 @@ class _Top(wiring.Component):
             {
                 "interrupt": Out(1),
                 "s_axi_control": In(AxiLite(REGISTERS.address_bits)),
-                "m_axi_gmem": Out(Axi(job.design.bus)),
+                "m_axi_gmem": Out(Axi(job.chain.bus)),
             }
         )
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        job, bus = self._job, self._job.design.bus
+        job, bus = self._job, self._job.chain.bus
         m.submodules.control = control = Control(REGISTERS)
         m.submodules.fetcher = fetcher = Reader(bus, bus.word_bytes)
         m.submodules.reader = reader = Reader(bus, bus.word_bytes)
@@ -141,7 +141,7 @@ class _Top(wiring.Component):
 class _Machine(Elaboratable):
     def __init__(self, job: Job, cores: tuple[kernels.Rtl, ...]) -> None:
         self._job = job
-        self._sockets = [Socket(job.design, number, core) for number, core in enumerate(cores)]
+        self._sockets = [Socket(job.chain, number, core) for number, core in enumerate(cores)]
         self.dispatcher = Dispatcher(job)
         self.loader = Loader(job, self._sockets)
         self.storer = Storer(job, self._sockets)
@@ -156,7 +156,7 @@ class _Machine(Elaboratable):
         m.submodules.retirer = retirer = Retirer(job, self._sockets)
         for number, socket in enumerate(self._sockets):
             m.submodules[f"socket{number}"] = socket
-        held_depth = held_queue_depth(max(job.design.instructions.held_words))
+        held_depth = held_queue_depth(max(job.chain.instructions.held_words))
         for name, source, sink, depth in (
             ("loads", dispatcher.loads, self.loader.loads, QUEUE_DEPTH),
             ("calls", dispatcher.calls, issuer.calls, QUEUE_DEPTH),

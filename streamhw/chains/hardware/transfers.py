@@ -22,7 +22,7 @@ class Loader(wiring.Component):
     def __init__(self, job: Job, sockets: Sequence[Socket]) -> None:
         self._job = job
         self._sockets = sockets
-        bus = job.design.bus
+        bus = job.chain.bus
         super().__init__(
             {
                 "loads": In(stream.Signature(job.transfer)),
@@ -34,7 +34,7 @@ class Loader(wiring.Component):
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         job, load = self._job, self.loads.p
-        tail = log2(job.design.bus.word_bytes)
+        tail = log2(job.chain.bus.word_bytes)
         fields = {"endpoint": len(load.endpoint), "slot": len(load.slot), "size": tail}
         m.submodules.asked = asked = Queue(data.StructLayout(fields), QUEUE_DEPTH)
         may_ask = self.loads.valid & job.has_done(Op.CALL, load.calls) & asked.input.ready
@@ -54,7 +54,7 @@ class Loader(wiring.Component):
         has_arrived = Signal()
         row = Signal.like(job.last_row, reset_less=False)
         outputs = []
-        for number, each in enumerate(job.design.instructions.destinations):
+        for number, each in enumerate(job.chain.instructions.destinations):
             box = into_rows(m, f"rows{number}", self.words.p, oldest.p.size, each.row_bits)
             with m.If(oldest.valid & ~has_arrived & (oldest.p.endpoint == number)):
                 m.d.comb += [
@@ -88,7 +88,7 @@ class Storer(wiring.Component):
     def __init__(self, job: Job, sockets: Sequence[Socket]) -> None:
         self._job = job
         self._sockets = sockets
-        bus = job.design.bus
+        bus = job.chain.bus
         super().__init__(
             {
                 "stores": In(stream.Signature(job.transfer)),
@@ -100,7 +100,7 @@ class Storer(wiring.Component):
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         job, store = self._job, self.stores.p
-        within = log2(job.design.bus.word_bytes)
+        within = log2(job.chain.bus.word_bytes)
         is_open = Signal()
         may_start = self.stores.valid & ~is_open & job.has_done(Op.CALL, store.calls)
         is_empty = store.size == 0
@@ -138,7 +138,7 @@ class Storer(wiring.Component):
                 has_more.eq(has_more & (row != job.last_row)),
             ]
         outputs = []
-        for number, each in enumerate(job.design.instructions.sources):
+        for number, each in enumerate(job.chain.instructions.sources):
             is_chosen = store.endpoint == number
             if each.bank:
                 reading = advances & has_more & is_chosen

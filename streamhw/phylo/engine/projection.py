@@ -15,6 +15,8 @@ from streamhw.chains import timing
 from streamhw.chains.blueprint import Blueprint
 from streamhw.chains.chain import blueprint_of
 from streamhw.chains.design import ChainDesign
+from streamhw.chains.plan import most_lanes
+from streamhw.chains.program import programs_of
 from streamhw.devices import Board, load_board
 from streamhw.estimate.area import MARGINS
 from streamhw.phylo.engine.kernels import DEFAULTS, PACKED, SLOTS, kernels_for
@@ -126,14 +128,14 @@ def _spent(design: ChainDesign, board: Board | None, shape: Shape, counts: Count
     hertz = design.mhz * 1e6
     rate = board.memory_gb_per_second * 1e9 / hertz if board else math.inf
     memory = timing.Memory(rate, math.ceil(_MEMORY_NANOSECONDS * 1e-9 * hertz))
-    (program,) = design.programs(ladder(shape, counts))
-    time = timing.time_of(design, program, memory)
+    (program,) = programs_of(design.plan, ladder(shape, counts))
+    time = timing.time_of(design.plan, program, memory)
     link = 0.0
     if board:
         # The list goes out and the total comes back, and the host waits for both.
-        size = timing.program_bytes(design, program) + 8 * shape.patterns * shape.per_site
+        size = timing.program_bytes(design.plan, program) + 8 * shape.patterns * shape.per_site
         link = 2 * board.link_microseconds * 1e-6 + size / (board.link_gb_per_second * 1e9)
-    moved = sum(timing.traffic(design, program))
+    moved = sum(timing.traffic(design.plan, program))
     return _Spent(time.cycles / hertz, link, time.computing / hertz, time.moving / hertz, moved)
 
 
@@ -158,7 +160,7 @@ def _halving(states: int, options: Mapping[str, Any]) -> Iterator[ChainDesign]:
         shares = _design(states, fcas, options).shares
         return any(shares[name] > margin for name, margin in MARGINS.items())
 
-    most = _design(states, 1, options).most_lanes
+    most = most_lanes(_blueprint(states))
     counts = [*range(1, _FCA_STEP), *range(_FCA_STEP, most + 1, _FCA_STEP)]
     fitting = bisect_left(counts, True, key=is_too_large)
     if not fitting:
