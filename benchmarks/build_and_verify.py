@@ -14,7 +14,7 @@ STREAMHW = [sys.executable, "-m", "streamhw"]
 PLAIN_AMARANTH = """
 from amaranth.back import verilog
 from amaranth.hdl import Module
-from streamhw.design import Design
+from streamhw.api.design import Design
 from streamhw.designs.plf import plf
 from streamhw.operators.base import Operator
 

@@ -14,7 +14,7 @@ import numpy as np
 from streamhw.operators import error_ulps, evaluate, operator_for
 from streamhw.operators.base import Signature, Target
 from streamhw.operators.elementary import OPERANDS
-from streamhw.scalars import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, from_bits, to_bits
+from streamhw.operators.scalars import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, from_bits, to_bits
 from tests.operators.bench import Bench
 from tests.operators.cases import directed_operands, elementary_operands
 from tests.operators.oracle import ulp_errors

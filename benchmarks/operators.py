@@ -15,16 +15,16 @@ import statistics
 import sys
 from dataclasses import astuple, replace
 
-from streamhw.cache import cached_directory
 from streamhw.devices import load_device
-from streamhw.errors import StreamhwError
+from streamhw.devices.synthesis import synthesise
 from streamhw.operators import elementary, encode, operator_for
 from streamhw.operators.base import Signature, Target
 from streamhw.operators.families import FAMILIES
-from streamhw.programs import run_program
-from streamhw.scalars import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, INT64, IntType
-from streamhw.synthesis import synthesise
-from streamhw.verilog import to_verilog
+from streamhw.operators.scalars import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, INT64, IntType
+from streamhw.rtl.verilog import to_verilog
+from streamhw.util.cache import cached_directory
+from streamhw.util.errors import StreamhwError
+from streamhw.util.programs import run_program
 
 ECP5 = "lfe5u-85f"
 ONE_OF_EACH_FAMILY = [ECP5, "ice40up5k", "xc4vlx100", "xc5vfx200t", "xc7z020", "xcu250"]

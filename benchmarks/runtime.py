@@ -9,14 +9,13 @@ import numpy as np
 import scipy.fft
 from threadpoolctl import threadpool_limits
 
-from streamhw.runtime.devices.base import Session
-from streamhw.runtime.devices.cpu import CpuWorker
-from streamhw.runtime.devices.query import Wanted, query
-from streamhw.runtime.execution import execute
-from streamhw.runtime.history import History
-from streamhw.runtime.studies.fft3d import Fft3d
-from streamhw.runtime.studies.matmul import MatrixProduct
-from tests.runtime.mixes import outcome, random_mix
+from streamhw.tools.distribute.devices.base import CpuWorker, Session
+from streamhw.tools.distribute.devices.query import Wanted, query
+from streamhw.tools.distribute.distributed import execute
+from streamhw.tools.distribute.fft3d import Fft3d
+from streamhw.tools.distribute.history import History
+from streamhw.tools.distribute.matmul import MatrixProduct
+from tests.tools.distribute.mixes import outcome, random_mix
 
 REPEATS, MIXES = 5, 24
 

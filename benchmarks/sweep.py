@@ -18,12 +18,12 @@ from pathlib import Path
 import psutil
 from playwright.sync_api import sync_playwright
 
-from streamhw.cpu import measure_baseline
-from streamhw.design import Design
+from streamhw.api.design import Design
 from streamhw.designs.plf import plf
 from streamhw.devices import load_device
+from streamhw.devices.synthesis import synthesise
 from streamhw.estimate import Estimate
-from streamhw.synthesis import synthesise
+from streamhw.estimate.baseline import measure_baseline
 
 DEVICES = "xc5vfx200t,lfe5u-85f,xc7z020,xcu250"
 PLF = f"plf --device {DEVICES} --format float32,bfloat16"

@@ -7,12 +7,12 @@ our model is fitted to them; docs/estimates.md explains the differences.
 
 import argparse
 
+from streamhw.api.design import Design
 from streamhw.cli.options import add_build_options, build_options
-from streamhw.cpu import measure_baseline
-from streamhw.design import Design
 from streamhw.designs.plf import plf
 from streamhw.designs.plf_root import plf_root
 from streamhw.estimate import Estimate
+from streamhw.estimate.baseline import measure_baseline
 
 #: Kernel, device, most FCAs, share of slices, share of DSPs, MHz and cycles.
 QUOTED = [

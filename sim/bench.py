@@ -9,9 +9,9 @@ import cocotb
 import numpy as np
 from cocotb.triggers import Timer
 
-from streamhw.hardware.ports import Channel, Ports
+from streamhw.compiler.interface.ports import Channel, Ports, Words, beat_words, words_of
 from streamhw.sim.cocotb_runner import JOB_VARIABLE
-from streamhw.sim.transfer import BEAT, Ending, Trace, Transfer, Words, beat_words, words_of
+from streamhw.sim.transfer import BEAT, Ending, Trace, Transfer
 
 _UNKNOWN_AS_ONE = str.maketrans("XZxz", "1111")
 
@@ -77,7 +77,7 @@ class _Bench:
                 ending = Ending.RESET
             elif is_complete and lingered == transfer.linger:
                 ending = Ending.COMPLETE
-            elif not is_complete and quiet > transfer.patience:
+            elif not is_complete and quiet > transfer.timeout_cycles:
                 ending = Ending.HUNG
             elif max(received) > transfer.most_beats:
                 ending = Ending.RAN_ON

@@ -10,9 +10,9 @@ from pathlib import Path
 import find_libpython
 from cocotb_tools import config
 
-from streamhw.errors import ToolError
-from streamhw.programs import run_program
 from streamhw.sim.verilator import verilated
+from streamhw.util.errors import ToolError
+from streamhw.util.programs import run_program
 
 #: Where a traced run leaves its signals.
 WAVEFORM = "waveform.vcd"

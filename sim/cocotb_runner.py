@@ -6,13 +6,13 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from streamhw.errors import ToolError
-from streamhw.hardware.top import Rtl
-from streamhw.programs import run_program
-from streamhw.progress import working
+from streamhw.rtl.core.top import Rtl
 from streamhw.sim.cocotb_launch import WAVEFORM, Launch
 from streamhw.sim.transfer import Trace, Transfer
 from streamhw.sim.verilator import blocks_of
+from streamhw.util.errors import ToolError
+from streamhw.util.programs import run_program
+from streamhw.util.progress import working
 
 #: The directory of `job.pickle` and `traces.pickle`, which only this runner and the bench touch.
 JOB_VARIABLE = "STREAMHW_BENCH_JOB"

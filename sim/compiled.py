@@ -11,11 +11,11 @@ from pathlib import Path
 
 import numpy as np
 
-from streamhw.hardware.ports import Channel
-from streamhw.hardware.top import Rtl
-from streamhw.progress import working
-from streamhw.sim.transfer import BEAT, Ending, Trace, Transfer, Words, beat_words, words_of
+from streamhw.compiler.interface.ports import Channel, Words, beat_words, words_of
+from streamhw.rtl.core.top import Rtl
+from streamhw.sim.transfer import BEAT, Ending, Trace, Transfer
 from streamhw.sim.verilator import compiled
+from streamhw.util.progress import working
 
 #: Operator-cycles between two returns to Python, where Ctrl-C is heard.
 _WORK_PER_SLICE = 2_000_000
@@ -78,7 +78,7 @@ class _Harness:
         members = [
             *(parameters.ctypes.data, len(parameters), beats.ctypes.data, len(beats)),
             *(idle.ctypes.data, stalls.ctypes.data, len(stalls)),
-            *(transfer.most_beats, transfer.patience, transfer.linger, transfer.reset_after),
+            *(transfer.most_beats, transfer.timeout_cycles, transfer.linger, transfer.reset_after),
         ]
         self._library.harness_start(self._handle, (_COUNT * len(members))(*members))
         cycles = _COUNT(1 + _WORK_PER_SLICE // (self._rtl.fcas * (1 + self._rtl.operators_per_fca)))

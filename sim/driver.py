@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streamhw.errors import StreamhwError
-from streamhw.graph.boundary import by_step, decode_result, encode_arguments, failure
-from streamhw.graph.graph import Result
-from streamhw.hardware.ports import Channel, ports_of
-from streamhw.scalars import Bits
-from streamhw.schedule.plan import Array, Output, Plan
-from streamhw.sim.transfer import Ending, Trace, Transfer, Words, pack, unpack
+from streamhw.compiler.interface.ports import Channel, Words, pack, ports_of, unpack
+from streamhw.compiler.schedule.plan import Array, Output, Plan
+from streamhw.ir.boundary import by_step, decode_result, encode_arguments, failure
+from streamhw.ir.graph import Result
+from streamhw.operators.scalars import Bits
+from streamhw.sim.transfer import Ending, Trace, Transfer
+from streamhw.util.errors import StreamhwError
 
 
 class ProtocolError(StreamhwError):
@@ -33,13 +33,13 @@ class Driver:
         bits, length = encode_arguments(plan.graph, arrays)
         writes, beats = self._parameter_writes(bits), self._input_beats(bits, length)
         idle = [self._filler((1, each.count), each.width) for each in self._ports.input.fields]
-        finish_beats = plan.finish.beats(1) + plan.finish.flush_beats if plan.finish else 0
+        epilogue_beats = plan.epilogue.beats(1) + plan.epilogue.flush_beats if plan.epilogue else 0
         return Transfer(
             parameters=writes[(writes != loaded.parameters).any(axis=1)] if loaded else writes,
             beats=beats,
             idle=pack(self._ports.input, idle)[0],
-            most_beats=max(len(beats) + plan.main.flush_beats, finish_beats),
-            patience=longest_silence(plan),
+            most_beats=max(len(beats) + plan.main.flush_beats, epilogue_beats),
+            timeout_cycles=longest_silence(plan),
         )
 
     def results(self, trace: Trace) -> list[NDArray[Any]]:
@@ -84,17 +84,17 @@ class Driver:
     def _input_beats(self, bits: dict[str, Bits], length: int) -> Words:
         array = self._plan.main
         beats = array.beats(length)
-        groups = beats // array.steps
+        groups = beats // array.trip_count
         keep = np.arange(groups * array.lanes).reshape(groups, array.lanes) < length
         fields: list[NDArray[Any]] = [
             np.arange(beats) == beats - 1,
-            keep.repeat(array.steps, axis=0),
+            keep.repeat(array.trip_count, axis=0),
         ]
         for node in array.inputs:
             unused = groups * array.lanes - length
-            filler = self._filler((unused, array.steps, node.size), node.type.width)
-            items = np.concatenate([by_step(node, bits[node.name], array.steps), filler])
-            by_lane = items.reshape(groups, array.lanes, array.steps, node.size)
+            filler = self._filler((unused, array.trip_count, node.size), node.type.width)
+            items = np.concatenate([by_step(node, bits[node.name], array.trip_count), filler])
+            by_lane = items.reshape(groups, array.lanes, array.trip_count, node.size)
             fields.append(by_lane.swapaxes(1, 2).reshape(beats, -1))
         return pack(self._ports.input, fields)
 
@@ -125,8 +125,8 @@ def _decoded(result: Result, output: Output, keep: NDArray[np.bool_], data: Bits
 
 def longest_silence(plan: Plan) -> int:
     """Far more cycles than working hardware can spend without moving a beat."""
-    cycles = 10_000 + 8 * sum(region.size for region in plan.sinks)
+    cycles = 10_000 + 8 * sum(region.size for region in plan.accumulators)
     for array in plan.arrays:
-        beats = array.flush_beats + array.steps + array.credits
-        cycles += 32 * (array.latency + beats * array.interval)
+        beats = array.flush_beats + array.trip_count + array.credits
+        cycles += 32 * (array.latency + beats * array.ii)
     return cycles

@@ -68,7 +68,7 @@ struct Transfer {
   const uint8_t* stalls;
   uint64_t stall_count;
   uint64_t most_beats;
-  uint64_t patience;
+  uint64_t timeout_cycles;
   uint64_t linger;
   uint64_t reset_after;
 };
@@ -98,7 +98,7 @@ class Harness {
       if (transfer.reset_after && !taken.empty() && cycle == taken[0] + transfer.reset_after)
         return reset(), RESET;
       if (is_complete() && lingered++ == transfer.linger) return COMPLETE;
-      if (!lingered && quiet > transfer.patience) return reset(), HUNG;
+      if (!lingered && quiet > transfer.timeout_cycles) return reset(), HUNG;
       for (size_t k = OUTPUTS; k < channels.size(); ++k)
         if (channels[k].moved > transfer.most_beats) return reset(), RAN_ON;
       step();

@@ -2,21 +2,21 @@
 
 from typing import Any
 
+from streamhw.rtl.shell.system import System
 from streamhw.sim.driver import longest_silence
 from streamhw.sim.system import SystemSimulator
 from streamhw.sim.verilator import blocks_of
-from streamhw.system.build import System
 
-_LEAST_PATIENCE = 1 << 22
+_LEAST_TIMEOUT = 1 << 22
 
 
 def compiled_simulator(system: System, **options: Any) -> SystemSimulator:
     """The options are those of `SystemSimulator`."""
-    options.setdefault("patience", max(_LEAST_PATIENCE, patience_of(system)))
+    options.setdefault("timeout_cycles", max(_LEAST_TIMEOUT, timeout_cycles_of(system)))
     blocks = blocks_of(system.rtl)
     return SystemSimulator(system.for_simulation, system.top, blocks=blocks, **options)
 
 
-def patience_of(system: System) -> int:
+def timeout_cycles_of(system: System) -> int:
     """Far more cycles than a working system spends without moving data on its ports."""
     return longest_silence(system.plan) + 4 * sum(each.size for each in system.plan.parameters)

@@ -8,10 +8,10 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
-from streamhw.cache import cache_root, cached_directory, digest, is_intact
-from streamhw.hardware.top import Rtl
-from streamhw.programs import compiler_version, find_program, program_version, run_program
-from streamhw.progress import working
+from streamhw.rtl.core.top import Rtl
+from streamhw.util.cache import cache_root, cached_directory, digest, is_intact
+from streamhw.util.programs import compiler_version, find_program, program_version, run_program
+from streamhw.util.progress import working
 
 #: Above this many operators in all, the FCA is compiled once for all its instances. That is
 #: slower for each instance, but compiling no longer grows with their number.

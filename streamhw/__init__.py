@@ -6,17 +6,18 @@ The names here are the public interface. Everything in the submodules may change
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from streamhw.errors import InputError, KernelError, StreamhwError, ToolError
+from streamhw.util.errors import InputError, KernelError, StreamhwError, ToolError
 
 if TYPE_CHECKING:
-    from streamhw.accelerator import Accelerator, build
-    from streamhw.chains import Call, Chain, Link
+    from streamhw.api.accelerator import Accelerator, build
+    from streamhw.api.chain import Chain, Link
+    from streamhw.api.chain_calls import Call
     from streamhw.frontend import Kernel, Param, Stream, defaults, kernel, scan
-    from streamhw.runtime.distributed import distribute
-    from streamhw.sweeps import sweep
-    from streamhw.traces.recording import record
-    from streamhw.traces.trace import Trace
-    from streamhw.watchers import synchronise
+    from streamhw.tools.distribute.distributed import distribute
+    from streamhw.tools.sweeps import sweep
+    from streamhw.tools.traces.recording import record
+    from streamhw.tools.traces.trace import Trace
+    from streamhw.util.hooks import synchronise
 
 __all__ = [
     "Accelerator",
@@ -43,16 +44,17 @@ __all__ = [
 
 # Imported on first use, so that `--help` needs neither NumPy nor Amaranth.
 _HOMES = {
-    **dict.fromkeys(["Call", "Chain", "Link"], "streamhw.chains"),
-    **dict.fromkeys(["Accelerator", "build"], "streamhw.accelerator"),
+    "Call": "streamhw.api.chain_calls",
+    **dict.fromkeys(["Chain", "Link"], "streamhw.api.chain"),
+    **dict.fromkeys(["Accelerator", "build"], "streamhw.api.accelerator"),
     **dict.fromkeys(
         ["Kernel", "Param", "Stream", "defaults", "kernel", "scan"], "streamhw.frontend"
     ),
-    "distribute": "streamhw.runtime.distributed",
-    "record": "streamhw.traces.recording",
-    "sweep": "streamhw.sweeps",
-    "synchronise": "streamhw.watchers",
-    "Trace": "streamhw.traces.trace",
+    "distribute": "streamhw.tools.distribute.distributed",
+    "record": "streamhw.tools.traces.recording",
+    "sweep": "streamhw.tools.sweeps",
+    "synchronise": "streamhw.util.hooks",
+    "Trace": "streamhw.tools.traces.trace",
 }
 
 

@@ -13,12 +13,11 @@ import numpy as np
 
 from benchmarks.advisor import programs
 from benchmarks.advisor.sample import located
-from streamhw.advisor.measuring import measure
-from streamhw.advisor.observing.running import run
-from streamhw.advisor.prediction.pricing import on_cpu
-from streamhw.advisor.profiles.cpu import measure_cpu
-from streamhw.advisor.program import Program
-from streamhw.advisor.recognition.scanning import files_under, scan
+from streamhw.tools.advisor.machines.calibration import measure_cpu
+from streamhw.tools.advisor.measuring import measure
+from streamhw.tools.advisor.prediction import on_cpu
+from streamhw.tools.advisor.program import Program, run
+from streamhw.tools.advisor.recognition.scanning import files_under, scan
 
 SCALES, REPEATS = (0.6, 1.7), 7
 SCANNED_LINES = 100_000

@@ -14,8 +14,8 @@ from importlib import import_module
 from pathlib import Path
 
 from benchmarks.advisor.sample import located
-from streamhw.advisor.recognition.catalog import IDIOMS
-from streamhw.advisor.recognition.scanning import scan
+from streamhw.tools.advisor.recognition.catalog import IDIOMS
+from streamhw.tools.advisor.recognition.scanning import scan
 
 
 @cache

@@ -18,12 +18,12 @@ import fitted
 import fitting
 import unseen
 
-from streamhw.cache import digest, replace_file
-from streamhw.design import Design
-from streamhw.errors import ToolError
-from streamhw.loading import load_kernel
-from streamhw.progress import log
-from streamhw.synthesis import synthesise
+from streamhw.api.design import Design
+from streamhw.api.loading import load_kernel
+from streamhw.devices.synthesis import synthesise
+from streamhw.util.cache import digest, replace_file
+from streamhw.util.errors import ToolError
+from streamhw.util.progress import log
 
 DATA = Path(__file__).with_name("measured.csv")
 FIGURES = ("lut", "ff", "dsp", "bram", "mhz")

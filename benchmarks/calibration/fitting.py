@@ -7,14 +7,14 @@ from dataclasses import asdict, dataclass, replace
 import numpy as np
 from scipy.optimize import least_squares, nnls
 
-from streamhw.cache import replace_file
-from streamhw.design import Design
+from streamhw.api.design import Design
 from streamhw.estimate import calibration
 from streamhw.estimate.clock import period_ns, stage_ns
 from streamhw.estimate.counting import counted
 from streamhw.estimate.point import Point
-from streamhw.estimate.wording import counts
+from streamhw.operators.base import counts
 from streamhw.operators.families import family_named
+from streamhw.util.cache import replace_file
 
 GROUPS = ("ecp5", "ice40", "xilinx")
 #: Holds a part's scale near 1 where few designs say much about it.

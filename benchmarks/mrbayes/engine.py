@@ -12,14 +12,14 @@ from pathlib import Path
 
 import numpy as np
 
-from streamhw.deployment import simulated
-from streamhw.design import Design
+from streamhw.api.deployment import simulated
+from streamhw.api.design import Design
 from streamhw.designs.plf import plf
-from streamhw.mrbayes.analysis import analyse
-from streamhw.mrbayes.script import Script
-from streamhw.mrbayes.server import Server
 from streamhw.phylo import TreeEngine, load_problem, log_likelihood
-from streamhw.programs import run_program
+from streamhw.phylo.mrbayes.analysis import analyse
+from streamhw.phylo.mrbayes.script import Script
+from streamhw.phylo.mrbayes.server import Server
+from streamhw.util.programs import run_program
 
 SHARED = Path(__file__).resolve().parents[3] / "shared" / "phylo"
 CHAIN = "mcmc ngen=1000 samplefreq=1 nchains=1 nruns=1"

@@ -17,17 +17,17 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from streamhw.cache import cached_directory, digest
 from streamhw.cli import main as command
-from streamhw.cpu.native import processor_name
-from streamhw.files import write_own_files
-from streamhw.mrbayes.analysis import analyse
-from streamhw.mrbayes.script import Script
-from streamhw.mrbayes.server import Server
-from streamhw.mrbayes.stock import measure
-from streamhw.pages.charts import GREY, SERIES, house_style, svg_of
+from streamhw.ir.cpu.native import processor_name
 from streamhw.phylo.engine.projection import project
-from streamhw.programs import run_program
+from streamhw.phylo.mrbayes.analysis import analyse
+from streamhw.phylo.mrbayes.script import Script
+from streamhw.phylo.mrbayes.server import Server
+from streamhw.phylo.mrbayes.stock import measure
+from streamhw.util.cache import cached_directory, digest
+from streamhw.util.charts import GREY, SERIES, house_style, svg_of
+from streamhw.util.files import write_own_files
+from streamhw.util.programs import run_program
 
 TAXA, GENERATIONS = (20, 100), {1000: 6000, 10_000: 1000, 100_000: 250}
 DEVICES = ("xc5vfx200t", "xc7z020", "xck26", "xcu250")

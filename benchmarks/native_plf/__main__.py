@@ -16,12 +16,12 @@ from pathlib import Path
 
 import numpy as np
 
-from streamhw.cpu.native import Call, Native, compiler_command, processor_name
 from streamhw.designs.plf import plf
 from streamhw.frontend import trace
-from streamhw.graph.boundary import encode_arguments
-from streamhw.graph.simplify import simplify
-from streamhw.programs import run_program
+from streamhw.ir.boundary import encode_arguments
+from streamhw.ir.cpu.native import Call, Native, compiler_command, processor_name
+from streamhw.ir.simplify import simplify
+from streamhw.util.programs import run_program
 
 SITES = (128, 1024, 16_384, 1_048_576)
 SITES_PER_RUN = 1 << 20

@@ -15,14 +15,14 @@ import numpy as np
 
 import streamhw
 from benchmarks.traces.workloads import WORKLOADS
-from streamhw.cache import cached_directory, digest
 from streamhw.cli import main as command
-from streamhw.mrbayes.analysis import analyse
-from streamhw.mrbayes.script import Script
-from streamhw.mrbayes.server import Server
-from streamhw.traces.machine import Machine
-from streamhw.traces.replaying import job_cycles, replay_sample
-from streamhw.traces.sampling.choosing import choose
+from streamhw.phylo.mrbayes.analysis import analyse
+from streamhw.phylo.mrbayes.script import Script
+from streamhw.phylo.mrbayes.server import Server
+from streamhw.tools.traces.machine import Machine
+from streamhw.tools.traces.replaying import job_cycles, replay_sample
+from streamhw.tools.traces.sampling import choose
+from streamhw.util.cache import cached_directory, digest
 
 POINTS = [
     {"fcas": 1, "device": "xcu250"},

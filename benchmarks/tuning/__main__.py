@@ -16,12 +16,12 @@ import logging
 import sys
 from pathlib import Path
 
-from streamhw.design import Design
+from streamhw.api.design import Design
 from streamhw.designs.plf import plf
 from streamhw.devices import load_device
-from streamhw.errors import StreamhwError
-from streamhw.programs import run_program
-from streamhw.synthesis import synthesise, yosys
+from streamhw.devices.synthesis import synthesise, yosys
+from streamhw.util.errors import StreamhwError
+from streamhw.util.programs import run_program
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
 
@@ -41,7 +41,9 @@ def flags(options):
 
 def operators_of(design):
     return [
-        unit for unit in design.plan.main.fca.units if unit not in design.plan.main.fca.stations
+        unit
+        for unit in design.plan.main.fca.units
+        if unit not in design.plan.main.fca.stateful_units
     ]
 
 

@@ -15,13 +15,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streamhw.errors import ToolError
-from streamhw.programs import check_resources, find_program
+from streamhw.rtl.shell.system import System
 from streamhw.sim.bus_models import LINK_VARIABLE
 from streamhw.sim.cocotb_launch import WAVEFORM, Launch
 from streamhw.sim.system import SimulationError
 from streamhw.sim.verilator import blocks_of
-from streamhw.system.build import System
+from streamhw.util.errors import ToolError
+from streamhw.util.programs import check_resources, find_program
 
 _LOG = "bench.log"
 _SHOWN_LINES = 25
@@ -32,7 +32,8 @@ class BusModelSimulator:
     """Has the methods of `SystemSimulator` that a driver needs, and `run`, `fail` and `mend`.
 
     Every channel holds back in about the share `pauses` of the cycles. A design that keeps its host
-    waiting, and moves no data in `patience` cycles, has hung. `waveform` is whole after `close`.
+    waiting, and moves no data in `timeout_cycles` cycles, has hung. `waveform` is whole after
+    `close`.
     """
 
     def __init__(
@@ -42,7 +43,7 @@ class BusModelSimulator:
         *,
         pauses: float = 0.0,
         seed: int = 0,
-        patience: int = 1 << 16,
+        timeout_cycles: int = 1 << 16,
         waveform: Path | None = None,
     ) -> None:
         if not importlib.util.find_spec("cocotbext"):
@@ -70,7 +71,7 @@ class BusModelSimulator:
                 pass_fds=[theirs.fileno()],
             )
         self.close = weakref.finalize(self, _close, self._link, self._process, scratch, waveform)
-        self._ask("connect", ports, system.bus.address_bits, pauses, seed, patience)
+        self._ask("connect", ports, system.bus.address_bits, pauses, seed, timeout_cycles)
 
     def read_register(self, offset: int) -> int:
         return int(self._ask("read_register", offset))

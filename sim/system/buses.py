@@ -3,8 +3,8 @@
 import ctypes
 import re
 
-from streamhw.errors import InputError
 from streamhw.sim.system.libraries import COUNT, POINTER, Model
+from streamhw.util.errors import InputError
 
 _ADDRESS = ("valid", "ready", "addr", "len", "size", "burst", "id")
 #: The wires of each channel, in the order of `struct Bus`.

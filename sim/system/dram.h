@@ -1,4 +1,4 @@
-// When main memory serves its ports. streamhw/system/dram.py describes the model, and bounds it.
+// When main memory serves its ports. streamhw/devices/dram.py describes the model, and bounds it.
 
 #pragma once
 

@@ -7,10 +7,10 @@ from functools import cache, lru_cache
 from importlib.resources import files
 from pathlib import Path
 
-from streamhw.cache import cached_directory, digest
-from streamhw.programs import compiler_version, run_program
-from streamhw.progress import working
 from streamhw.sim.verilator import verilated
+from streamhw.util.cache import cached_directory, digest
+from streamhw.util.programs import compiler_version, run_program
+from streamhw.util.progress import working
 
 POINTER, COUNT, STATUS = ctypes.c_void_p, ctypes.c_uint64, ctypes.c_int64
 

@@ -10,14 +10,22 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from streamhw.errors import InputError, StreamhwError
-from streamhw.progress import working
-from streamhw.sim.system.buffers import Buffer, Heap, Mapper
+from streamhw.devices.dram import Dram
 from streamhw.sim.system.buses import Wires
-from streamhw.sim.system.competitors import FIRST_ADDRESS, MOST_COMPETITORS, Competitor, habits_of
 from streamhw.sim.system.libraries import COUNT, POINTER, Model, system_library
-from streamhw.sim.system.memories import Ideal, timing_of
-from streamhw.system.dram import Dram
+from streamhw.sim.system.memory import (
+    FIRST_ADDRESS,
+    MOST_COMPETITORS,
+    Buffer,
+    Competitor,
+    Heap,
+    Ideal,
+    Mapper,
+    habits_of,
+    timing_of,
+)
+from streamhw.util.errors import InputError, StreamhwError
+from streamhw.util.progress import working
 
 #: Cycles between two returns to Python, where Ctrl-C is heard.
 _SLICE = 4096
@@ -74,7 +82,8 @@ class SystemSimulator:
 
     `blocks` are modules to compile once for all their instances. The same `seed` gives the same
     run; it sets pauses, competitors, the phase of refresh and where buffers lie. A design that
-    moves no data in `patience` cycles has hung. `waveform` is a VCD file, whole after `close`.
+    moves no data in `timeout_cycles` cycles has hung. `waveform` is a VCD file, whole after
+    `close`.
     """
 
     def __init__(
@@ -86,16 +95,16 @@ class SystemSimulator:
         memory: Ideal | Dram = _IDEAL,
         competitors: Sequence[Competitor] = (),
         seed: int = 0,
-        patience: int = 1 << 22,
+        timeout_cycles: int = 1 << 22,
         waveform: Path | None = None,
     ) -> None:
-        self._top, self._patience = top, patience
+        self._top, self._timeout_cycles = top, timeout_cycles
         self._library = library = system_library()
         model = Model(verilog, top, tuple(blocks), waveform)
         self._wires = wires = Wires(model)
         self._timing = timing_of(memory)
         design, timing = ctypes.byref(wires.design()), ctypes.byref(self._timing)
-        self._running = POINTER(library.system_open(design, timing, patience, seed))
+        self._running = POINTER(library.system_open(design, timing, timeout_cycles, seed))
         self._finalizer = weakref.finalize(self, _close, self._running, model)
         self._packets: dict[str, NDArray[np.uint8]] = {}
         for name in wires.masters:
@@ -215,7 +224,7 @@ class SystemSimulator:
     def _checked(self, status: int) -> int:
         if status == _HUNG:
             raise SimulationError(
-                f"{self._top} hung: nothing moved in {self._patience:,} cycles, "
+                f"{self._top} hung: nothing moved in {self._timeout_cycles:,} cycles, "
                 f"up to cycle {self.cycles:,}"
             )
         if status == _VIOLATED:

@@ -29,9 +29,9 @@ constexpr uint64_t RESET_CYCLES = 16;
 
 class System {
  public:
-  System(const Design& design, const Timing& timing, uint64_t patience, uint64_t seed)
+  System(const Design& design, const Timing& timing, uint64_t timeout_cycles, uint64_t seed)
       : random(seed), dram(timing, random.fraction()), design(design), timing(timing),
-        patience(patience) {
+        timeout_cycles(timeout_cycles) {
     design.reset.raise_if(design.reset_level);
     for (uint64_t k = 0; k < RESET_CYCLES; ++k) set_clock(0), set_clock(1);
     design.reset.raise_if(!design.reset_level);
@@ -52,7 +52,7 @@ class System {
     bus.aw.addr.set(offset);
     bus.w.data.set(value);
     bool has_address = false, has_data = false;
-    for (quiet = 0; quiet <= patience;) {
+    for (quiet = 0; quiet <= timeout_cycles;) {
       bus.aw.valid.raise_if(!has_address);
       bus.w.valid.raise_if(!has_data);
       settle();
@@ -70,7 +70,7 @@ class System {
     const Bus& bus = design.control;
     bus.ar.addr.set(offset);
     bool has_address = false;
-    for (quiet = 0; quiet <= patience;) {
+    for (quiet = 0; quiet <= timeout_cycles;) {
       bus.ar.valid.raise_if(!has_address);
       settle();
       const bool is_answered = bus.r.valid.is_high();
@@ -87,7 +87,7 @@ class System {
     for (; cycles; --cycles) {
       if (is_reached(goal)) return quiet = 0, DONE;
       if (goal == TIME) quiet = 0;
-      if (quiet > patience) return quiet = 0, HUNG;
+      if (quiet > timeout_cycles) return quiet = 0, HUNG;
       settle();
       advance();
     }
@@ -144,7 +144,7 @@ class System {
 
   const Design design;
   const Timing timing;
-  const uint64_t patience;
+  const uint64_t timeout_cycles;
   uint64_t quiet = 0;  // Cycles since the design last moved any data
 };
 
@@ -162,9 +162,9 @@ int64_t guarded(System* system, Action action) {
 
 #define EXPORT extern "C" __attribute__((visibility("default")))
 
-EXPORT System* system_open(const Design* design, const Timing* timing, uint64_t patience,
+EXPORT System* system_open(const Design* design, const Timing* timing, uint64_t timeout_cycles,
                            uint64_t seed) {
-  return new System(*design, *timing, patience, seed);
+  return new System(*design, *timing, timeout_cycles, seed);
 }
 
 EXPORT void system_close(System* system) { delete system; }

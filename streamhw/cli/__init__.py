@@ -13,11 +13,11 @@ from contextlib import nullcontext, redirect_stdout
 from importlib import import_module
 from typing import NoReturn, TextIO
 
-from streamhw.cli.output import BAD_INPUT, Outcome
-from streamhw.errors import StreamhwError
-from streamhw.programs import DISK_ERRORS, is_about_memory
-from streamhw.progress import log
-from streamhw.version import own_version
+from streamhw.cli.options import BAD_INPUT, Outcome
+from streamhw.util.errors import StreamhwError
+from streamhw.util.programs import DISK_ERRORS, is_about_memory
+from streamhw.util.progress import log
+from streamhw.util.version import own_version
 
 _COMMANDS = {
     "list": "list the bundled designs and devices",

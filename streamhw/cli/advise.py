@@ -5,12 +5,10 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from streamhw.cli.buses import refuse_flags
-from streamhw.cli.options import add_out
-from streamhw.cli.output import Outcome
+from streamhw.cli.options import Outcome, add_out, refuse_flags
 
 if TYPE_CHECKING:
-    from streamhw.advisor.program import Program
+    from streamhw.tools.advisor.program import Program
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -49,7 +47,7 @@ def add_fpga(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Outcome:
-    from streamhw.advisor.program import Program
+    from streamhw.tools.advisor.program import Program
 
     if args.signature:
         refuse_flags(args, ["static", "patterns", "include", "extract"], "needs the program itself")
@@ -61,7 +59,7 @@ def run(args: argparse.Namespace) -> Outcome:
 
 
 def _scan(args: argparse.Namespace, program: "Program") -> Outcome:
-    from streamhw.advisor.report import as_text
+    from streamhw.tools.advisor.report import as_text
 
     refuse_flags(
         args, ["extract", "profile", "device", "board", "out"], "needs a run: drop --static"
@@ -77,15 +75,15 @@ def _scan(args: argparse.Namespace, program: "Program") -> Outcome:
 
 
 def _advise(args: argparse.Namespace, program: "Program") -> Outcome:
-    from streamhw.advisor import files, report
-    from streamhw.advisor.extraction.handing import hand_over
-    from streamhw.advisor.measuring import measure
-    from streamhw.advisor.prediction.advice import Advice
-    from streamhw.advisor.profiles.fpga import Fpga
-    from streamhw.advisor.profiles.keeping import devices_for
-    from streamhw.advisor.signature import Signature
-    from streamhw.files import Content, check_own_files, write_own_files
-    from streamhw.progress import working
+    from streamhw.tools.advisor import files, report
+    from streamhw.tools.advisor.extraction.writing import hand_over
+    from streamhw.tools.advisor.machines.calibration import devices_for
+    from streamhw.tools.advisor.machines.fpga import Fpga
+    from streamhw.tools.advisor.measuring import measure
+    from streamhw.tools.advisor.prediction import Advice
+    from streamhw.tools.advisor.signature import Signature
+    from streamhw.util.files import Content, check_own_files, write_own_files
+    from streamhw.util.progress import working
 
     fpga = Fpga(args.device, args.board)
     name = args.signature.absolute().parent.name if args.signature else args.module

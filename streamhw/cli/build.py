@@ -2,8 +2,7 @@
 
 import argparse
 
-from streamhw.cli.options import add_design, add_out, design_of, out_of
-from streamhw.cli.output import Outcome
+from streamhw.cli.options import Outcome, add_design, add_out, design_of, out_of
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -12,7 +11,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Outcome:
-    from streamhw.saving import save
+    from streamhw.api.saving import save
 
     design = design_of(args)
     saved, plan = save(design, out_of(args, design)), design.plan

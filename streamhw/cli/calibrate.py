@@ -5,7 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from streamhw.cli.advise import add_fpga
-from streamhw.cli.output import Outcome
+from streamhw.cli.options import Outcome
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,12 +19,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Outcome:
-    from streamhw.advisor import files
-    from streamhw.advisor.profiles.fpga import Fpga
-    from streamhw.advisor.profiles.keeping import calibrate
-    from streamhw.advisor.profiles.timing import SIZES
-    from streamhw.advisor.report import as_text
-    from streamhw.files import check_own_files, write_own_files
+    from streamhw.tools.advisor import files
+    from streamhw.tools.advisor.machines.calibration import calibrate
+    from streamhw.tools.advisor.machines.fpga import Fpga
+    from streamhw.tools.advisor.machines.profile import SIZES
+    from streamhw.tools.advisor.report import as_text
+    from streamhw.util.files import check_own_files, write_own_files
 
     check_own_files([path := (args.out / "machine.json").absolute()])
     sizes = SIZES[::2] if args.quick else SIZES

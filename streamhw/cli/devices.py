@@ -3,12 +3,11 @@
 import argparse
 from typing import TYPE_CHECKING, Any
 
-from streamhw.cli.options import whole_number
-from streamhw.cli.output import Outcome
-from streamhw.errors import InputError
+from streamhw.cli.options import Outcome, whole_number
+from streamhw.util.errors import InputError
 
 if TYPE_CHECKING:
-    from streamhw.runtime.devices.query import Wanted
+    from streamhw.tools.distribute.devices.query import Wanted
 
 
 def add_device_options(parser: argparse.ArgumentParser) -> Any:
@@ -26,7 +25,7 @@ def add_device_options(parser: argparse.ArgumentParser) -> Any:
 
 
 def wanted_of(args: argparse.Namespace, hardware: dict[str, Any], **more: Any) -> "Wanted":
-    from streamhw.runtime.devices.query import Wanted
+    from streamhw.tools.distribute.devices.query import Wanted
 
     if args.memory is not None and not args.memory > 0:
         raise InputError(f"--memory is {args.memory:g}, but must be above 0")
@@ -47,9 +46,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Outcome:
-    from streamhw.runtime.devices.query import query
-    from streamhw.runtime.history import History, forget, history_path
-    from streamhw.runtime.report import DeviceReport
+    from streamhw.tools.distribute.devices.query import query
+    from streamhw.tools.distribute.history import History, forget, history_path
+    from streamhw.tools.distribute.report import DeviceReport
 
     if args.forget:
         forget(history_path())

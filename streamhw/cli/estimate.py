@@ -2,9 +2,8 @@
 
 import argparse
 
-from streamhw.cli.options import add_design, design_of
-from streamhw.cli.output import Outcome
-from streamhw.errors import InputError
+from streamhw.cli.options import Outcome, add_design, design_of
+from streamhw.util.errors import InputError
 
 
 def _size(text: str) -> int:
@@ -53,11 +52,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Outcome:
-    from streamhw.cpu import measure_baseline
     from streamhw.devices import load_board
     from streamhw.estimate import Estimate, Workload
-    from streamhw.estimate.calls import with_fitted_link
-    from streamhw.progress import working
+    from streamhw.estimate.baseline import measure_baseline
+    from streamhw.estimate.time import with_fitted_link
+    from streamhw.util.progress import working
 
     design = design_of(args)
     name = args.board or design.device.board

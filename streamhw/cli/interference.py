@@ -2,12 +2,22 @@
 
 import argparse
 
-from streamhw.cli.buses import add_bus_options, bus_fields
-from streamhw.cli.options import add_design, add_out, design_of, out_of, whole_number
-from streamhw.cli.output import CHECK_FAILED, DONE, Outcome
-from streamhw.cli.tiles import add_tile_options, tile_options
-from streamhw.errors import InputError
-from streamhw.system.options import BusOptions
+from streamhw.cli.options import (
+    CHECK_FAILED,
+    DONE,
+    Outcome,
+    add_bus_options,
+    add_design,
+    add_out,
+    add_tile_options,
+    bus_fields,
+    design_of,
+    out_of,
+    tile_options,
+    whole_number,
+)
+from streamhw.compiler.interface.bus import BusOptions
+from streamhw.util.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,10 +43,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Outcome:
-    from streamhw.interference import report
-    from streamhw.interference.findings import findings_of
-    from streamhw.interference.scenarios import SCENARIOS
-    from streamhw.interference.study import Study
+    from streamhw.tools.interference import report
+    from streamhw.tools.interference.study import SCENARIOS, Study, findings_of
 
     names = [name.strip() for name in args.scenarios.split(",")] if args.scenarios else SCENARIOS
     if unknown := [name for name in names if name not in SCENARIOS]:

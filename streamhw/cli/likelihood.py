@@ -5,14 +5,13 @@ import math
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from streamhw.cli.options import add_build_options, build_options
-from streamhw.cli.output import Outcome
-from streamhw.errors import InputError
-from streamhw.progress import log, working
-from streamhw.wording import counted
+from streamhw.cli.options import Outcome, add_build_options, build_options
+from streamhw.util.errors import InputError
+from streamhw.util.progress import log, working
+from streamhw.util.wording import counted
 
 if TYPE_CHECKING:
-    from streamhw.accelerator import Accelerator
+    from streamhw.api.accelerator import Accelerator
     from streamhw.phylo import TreeEngine
 
 #: By the number of states. More FCAs take longer to compile and are no quicker to simulate.
@@ -50,7 +49,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Outcome:
-    from streamhw.phylo.likelihood import evaluate, load_problem
+    from streamhw.phylo.likelihood import evaluate
+    from streamhw.phylo.problem import load_problem
 
     if args.min_branch is not None and not 0 <= args.min_branch < math.inf:
         raise InputError("--min-branch must be 0 or more")

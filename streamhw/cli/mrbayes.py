@@ -5,9 +5,15 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from streamhw.cli.options import add_build_options, build_options, whole_number
-from streamhw.cli.output import CHECK_FAILED, DONE, Outcome
-from streamhw.errors import InputError
+from streamhw.cli.options import (
+    CHECK_FAILED,
+    DONE,
+    Outcome,
+    add_build_options,
+    build_options,
+    whole_number,
+)
+from streamhw.util.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -51,10 +57,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> Outcome:
     import streamhw
-    from streamhw.mrbayes.analysis import analyse
-    from streamhw.mrbayes.script import Script
-    from streamhw.mrbayes.server import Server
-    from streamhw.mrbayes.summary import as_data, as_text
+    from streamhw.phylo.mrbayes.analysis import analyse
+    from streamhw.phylo.mrbayes.script import Script
+    from streamhw.phylo.mrbayes.server import Server
+    from streamhw.phylo.mrbayes.summary import as_data, as_text
 
     script, options = Script(args.file, args.commands), build_options(args)
     target = None if args.no_projection else _target(args)
@@ -67,8 +73,8 @@ def run(args: argparse.Namespace) -> Outcome:
 
 def _target(args: argparse.Namespace) -> dict[str, Any]:
     """Checked now, and not after a long run."""
+    from streamhw.compiler.schedule.planner import MOST_FCAS
     from streamhw.devices import load_board
-    from streamhw.schedule.planner import MOST_FCAS
 
     if args.board:
         load_board(args.board)

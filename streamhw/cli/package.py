@@ -4,12 +4,23 @@ import argparse
 import shlex
 from typing import TYPE_CHECKING
 
-from streamhw.cli.buses import BUS_FLAGS, add_bus_options, bus_fields, refuse_flags
-from streamhw.cli.options import add_design, add_out, design_of, out_of, whole_number
-from streamhw.cli.output import CHECK_FAILED, Outcome
-from streamhw.cli.tiles import add_predictable, predictable_options
-from streamhw.errors import InputError
-from streamhw.system.options import INTERFACES, BusOptions
+from streamhw.cli.options import (
+    BUS_FLAGS,
+    CHECK_FAILED,
+    Outcome,
+    add_bus_options,
+    add_design,
+    add_out,
+    add_predictable,
+    bus_fields,
+    design_of,
+    out_of,
+    predictable_options,
+    refuse_flags,
+    whole_number,
+)
+from streamhw.compiler.interface.bus import INTERFACES, BusOptions
+from streamhw.util.errors import InputError
 
 if TYPE_CHECKING:
     from streamhw.packaging.package import Package
@@ -57,7 +68,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> Outcome:
     from streamhw.packaging.board import BoardCheckError
-    from streamhw.templates import render
+    from streamhw.util.rendering import render
 
     _check_flags(args)
     package = _for_system(args) if args.board is None else _for_board(args)
@@ -78,7 +89,7 @@ def run(args: argparse.Namespace) -> Outcome:
         **package.figures(),
     }
     folder = {"directory": directory, "quoted": shlex.quote(str(directory))}
-    return Outcome(data, render("package/summary.txt", package=package, **folder))
+    return Outcome(data, render(__package__, "summary.txt", package=package, **folder))
 
 
 def _check_flags(args: argparse.Namespace) -> None:
@@ -98,7 +109,7 @@ def _check_flags(args: argparse.Namespace) -> None:
 
 
 def _for_system(args: argparse.Namespace) -> "Package":
-    from streamhw.deployment import predictable_of, system_of
+    from streamhw.api.deployment import predictable_of, system_of
     from streamhw.packaging.package import Package
 
     bus, tiles = BusOptions(args.interface, **bus_fields(args)), predictable_options(args)

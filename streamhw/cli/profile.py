@@ -3,8 +3,7 @@
 import argparse
 from pathlib import Path
 
-from streamhw.cli.options import add_out
-from streamhw.cli.output import Outcome
+from streamhw.cli.options import Outcome, add_out
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -13,8 +12,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Outcome:
-    from streamhw.files import check_own_files
-    from streamhw.traces.trace import Trace
+    from streamhw.tools.traces.trace import Trace
+    from streamhw.util.files import check_own_files
 
     folder = args.out or Path("build", args.trace.stem)
     check_own_files([folder / "profile.html", folder / "profile.json"])

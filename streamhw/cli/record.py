@@ -4,9 +4,9 @@ import argparse
 import shlex
 from pathlib import Path
 
-from streamhw.cli.output import Outcome
-from streamhw.errors import InputError
-from streamhw.wording import counted
+from streamhw.cli.options import Outcome
+from streamhw.util.errors import InputError
+from streamhw.util.wording import counted
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,8 +23,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Outcome:
-    from streamhw.traces.scripts import run_recorded
-    from streamhw.traces.trace import Trace
+    from streamhw.tools.traces.scripts import run_recorded
+    from streamhw.tools.traces.trace import Trace
 
     if not args.script.is_file():
         raise InputError(f"{args.script} is not a file: name a Python script")

@@ -5,9 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from streamhw.cli.buses import refuse_flags
-from streamhw.cli.options import add_build_options, build_options, share
-from streamhw.cli.output import Outcome
+from streamhw.cli.options import Outcome, add_build_options, build_options, refuse_flags, share
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,12 +27,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Outcome:
-    from streamhw import pages
-    from streamhw.traces.application import Application
-    from streamhw.traces.machine import Machine
-    from streamhw.traces.replaying import replay_all, replay_sample
-    from streamhw.traces.sampling.keeping import default_path, selection_for
-    from streamhw.traces.trace import Trace
+    from streamhw.tools.traces.machine import Machine
+    from streamhw.tools.traces.replaying import Application, replay_all, replay_sample
+    from streamhw.tools.traces.sampling import default_path, selection_for
+    from streamhw.tools.traces.trace import Trace
+    from streamhw.util.rendering import render
 
     if not args.sample:
         refuse_flags(args, ["max_error", "selection"], "needs --sample")
@@ -68,9 +65,9 @@ def run(args: argparse.Namespace) -> Outcome:
         "mhz": machine.mhz,
         "units": [
             {"name": unit.name, "fcas": on.fcas, "fold": on.fold, "bus_width": 8 * on.word_bytes}
-            for unit, on in zip(machine.units, machine.players.values(), strict=True)
+            for unit, on in zip(machine.units, machine.replayers.values(), strict=True)
         ],
         "application": Application(trace).times(machine, found.cycles),
         "remarks": trace.remarks,
     }
-    return Outcome(data, pages.render("streamhw.traces", "replay.txt", found=data).rstrip())
+    return Outcome(data, render("streamhw.tools.traces", "replay.txt", found=data))

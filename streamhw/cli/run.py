@@ -5,14 +5,21 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from streamhw.cli.devices import add_device_options, wanted_of
-from streamhw.cli.options import add_build_options, add_out, build_options, whole_number
-from streamhw.cli.output import CHECK_FAILED, DONE, Outcome
-from streamhw.errors import InputError
-from streamhw.runtime.schedulers import NAMES
+from streamhw.cli.options import (
+    CHECK_FAILED,
+    DONE,
+    Outcome,
+    add_build_options,
+    add_out,
+    build_options,
+    whole_number,
+)
+from streamhw.tools.distribute.schedulers import NAMES
+from streamhw.util.errors import InputError
 
 if TYPE_CHECKING:
-    from streamhw.runtime.problems import Problem
-    from streamhw.runtime.running import Run
+    from streamhw.tools.distribute.problems import Problem
+    from streamhw.tools.distribute.running import Run
 
 _DEFAULT_SIDES = {"matmul": 1024, "fft3d": 128}
 
@@ -81,13 +88,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> Outcome:
     from streamhw.devices import load_board
-    from streamhw.files import check_own_files
-    from streamhw.runtime.devices.query import query
-    from streamhw.runtime.execution import execute, project
-    from streamhw.runtime.history import History, history_path
-    from streamhw.runtime.problems import as_bad_input, compared
-    from streamhw.runtime.report import RunReport
-    from streamhw.runtime.running import check_choices
+    from streamhw.tools.distribute.devices.query import query
+    from streamhw.tools.distribute.distributed import execute, project
+    from streamhw.tools.distribute.history import History, history_path
+    from streamhw.tools.distribute.problems import as_bad_input, compared
+    from streamhw.tools.distribute.report import RunReport
+    from streamhw.tools.distribute.running import check_choices
+    from streamhw.util.files import check_own_files
 
     check_choices(args.scheduler, args.timeout)
     history = History(history_path())
@@ -117,9 +124,9 @@ def _problem(args: argparse.Namespace) -> tuple["Problem", dict[str, Any]]:
     """With the options for its hardware."""
     from dataclasses import replace
 
-    from streamhw.loading import load_arguments, load_kernel
-    from streamhw.options import Options
-    from streamhw.runtime import problems
+    from streamhw.api.loading import load_arguments, load_kernel
+    from streamhw.compiler.options import Options
+    from streamhw.tools.distribute import problems
 
     name, options = args.design.lower(), build_options(args)
     if args.blocks and not all(args.blocks):
@@ -143,11 +150,11 @@ def _problem(args: argparse.Namespace) -> tuple["Problem", dict[str, Any]]:
 
 
 def _draw(path: Path, title: str, runs: list["Run"]) -> Path | None:
-    from streamhw.files import write_own_files
-    from streamhw.progress import log
+    from streamhw.util.files import write_own_files
+    from streamhw.util.progress import log
 
     try:
-        from streamhw.runtime.timeline import timeline_svg
+        from streamhw.tools.distribute.timeline import timeline_svg
     except ModuleNotFoundError:
         log.warning('The timeline needs Matplotlib: pip install "streamhw[all]"')
         return None

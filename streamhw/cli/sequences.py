@@ -4,11 +4,10 @@ import argparse
 import shlex
 from pathlib import Path
 
-from streamhw.cli.options import whole_number
-from streamhw.cli.output import Outcome
-from streamhw.errors import InputError
-from streamhw.files import write_own_files
-from streamhw.progress import log, working
+from streamhw.cli.options import Outcome, whole_number
+from streamhw.util.errors import InputError
+from streamhw.util.files import write_own_files
+from streamhw.util.progress import log, working
 
 MODEL = "GTR{1.5,5,1,0.8,6}+F{0.3,0.2,0.2,0.3}+G4{0.5}"
 MEAN_BRANCH = 0.1
@@ -41,8 +40,8 @@ def run(args: argparse.Namespace) -> Outcome:
     import numpy as np
 
     from streamhw.phylo.model import parse_model
+    from streamhw.phylo.problem import portable_names
     from streamhw.phylo.simulation import random_tree, simulate
-    from streamhw.phylo.taxa import portable_names
     from streamhw.phylo.tree import read_tree
     from streamhw.phylo.writing import newick_of, nexus_of
 

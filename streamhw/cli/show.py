@@ -3,8 +3,7 @@
 import argparse
 from pathlib import Path
 
-from streamhw.cli.options import add_design, design_of
-from streamhw.cli.output import Outcome
+from streamhw.cli.options import Outcome, add_design, design_of
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,9 +14,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Outcome:
-    from streamhw.drawing import draw
-    from streamhw.graph import printing as graphs
-    from streamhw.schedule import printing as schedules
+    from streamhw.compiler.schedule import printing as schedules
+    from streamhw.compiler.schedule.printing import draw
+    from streamhw.ir import printing as graphs
 
     design = design_of(args)
     plan = design.plan

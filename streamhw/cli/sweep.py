@@ -4,13 +4,20 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from streamhw.cli.buses import refuse_flags
-from streamhw.cli.options import add_build_options, add_out, out_of, whole_number
-from streamhw.cli.output import CHECK_FAILED, DONE, Outcome
-from streamhw.errors import InputError
+from streamhw.cli.options import (
+    CHECK_FAILED,
+    DONE,
+    Outcome,
+    add_build_options,
+    add_out,
+    out_of,
+    refuse_flags,
+    whole_number,
+)
+from streamhw.util.errors import InputError
 
 if TYPE_CHECKING:
-    from streamhw.sweeps.request import Request
+    from streamhw.tools.sweeps.request import Request
 
 _NOT_FOR_TRACES = (
     *("objective", "max_watts", "max_error", "min_throughput", "size", "inputs"),
@@ -82,9 +89,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Outcome:
-    from streamhw.sweeps.report import run_and_report
-    from streamhw.sweeps.request import SETTINGS, Request
-    from streamhw.sweeps.study import Study
+    from streamhw.tools.sweeps.report import run_and_report
+    from streamhw.tools.sweeps.request import SETTINGS, Request
+    from streamhw.tools.sweeps.study import Study
 
     settings = {name: getattr(args, name) for name in SETTINGS}
     request = Request.of(settings, args.config)
@@ -107,8 +114,8 @@ def run(args: argparse.Namespace) -> Outcome:
 
 
 def _rank_for_trace(args: argparse.Namespace, request: "Request") -> Outcome:
-    from streamhw.traces import ranking
-    from streamhw.traces.trace import Trace
+    from streamhw.tools.traces import ranking
+    from streamhw.tools.traces.trace import Trace
 
     if args.design:
         raise InputError("a trace holds its own kernels: leave out the DESIGN")

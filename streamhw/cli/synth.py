@@ -5,14 +5,13 @@ import math
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from streamhw.cli.options import add_design, add_out, design_of, out_of, whole_number
-from streamhw.cli.output import Outcome
-from streamhw.errors import InputError
-from streamhw.files import write_own_files
+from streamhw.cli.options import Outcome, add_design, add_out, design_of, out_of, whole_number
+from streamhw.util.errors import InputError
+from streamhw.util.files import write_own_files
 
 if TYPE_CHECKING:
-    from streamhw.design import Design
-    from streamhw.synthesis import Report
+    from streamhw.api.design import Design
+    from streamhw.devices.synthesis import Report
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,9 +31,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Outcome:
+    from streamhw.devices.synthesis import vivado
     from streamhw.estimate.synthesised import Synthesised
-    from streamhw.hardware.top import top_name
-    from streamhw.synthesis import vivado
+    from streamhw.rtl.core.top import top_name
 
     if not 0 < args.timeout < math.inf:
         raise InputError("--timeout must be a number of seconds above 0")
@@ -59,7 +58,7 @@ def run(args: argparse.Namespace) -> Outcome:
 
 
 def _synthesise(design: "Design", args: argparse.Namespace) -> "Report":
-    from streamhw.synthesis import synthesise
+    from streamhw.devices.synthesis import synthesise
 
     return synthesise(
         design.rtl.verilog,
@@ -73,7 +72,7 @@ def _synthesise(design: "Design", args: argparse.Namespace) -> "Report":
 
 
 def _write_vivado_files(design: "Design", directory: Path) -> Path:
-    from streamhw.synthesis.vivado import project_files
+    from streamhw.devices.synthesis.vivado import project_files
 
     rtl = design.rtl
     files = project_files(rtl.verilog, rtl.top, design.device, design.plan.target.mhz)

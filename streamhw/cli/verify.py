@@ -3,11 +3,23 @@
 import argparse
 from pathlib import Path
 
-from streamhw.cli.buses import BUS_FLAGS, add_bus_options, bus_fields, refuse_flags
-from streamhw.cli.options import add_design, add_out, design_of, out_of, whole_number
-from streamhw.cli.output import CHECK_FAILED, DONE, Outcome
-from streamhw.cli.tiles import add_predictable, predictable_options
-from streamhw.system.options import INTERFACES, BusOptions
+from streamhw.cli.options import (
+    BUS_FLAGS,
+    CHECK_FAILED,
+    DONE,
+    Outcome,
+    add_bus_options,
+    add_design,
+    add_out,
+    add_predictable,
+    bus_fields,
+    design_of,
+    out_of,
+    predictable_options,
+    refuse_flags,
+    whole_number,
+)
+from streamhw.compiler.interface.bus import INTERFACES, BusOptions
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -44,8 +56,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Outcome:
-    from streamhw.loading import load_arguments
-    from streamhw.verification.verify import verify
+    from streamhw.api.loading import load_arguments
+    from streamhw.api.verification.core import verify
 
     tiles = predictable_options(args)
     interface = args.interface or (tiles and "dma")
@@ -62,8 +74,8 @@ def run(args: argparse.Namespace) -> Outcome:
         "out": out_of(args, design),
     }
     if interface:
-        from streamhw.deployment import predictable_of, system_of
-        from streamhw.verification.interfaces import verify_system
+        from streamhw.api.deployment import predictable_of, system_of
+        from streamhw.api.verification.interfaces import verify_system
 
         bus = BusOptions(interface, **bus_fields(args))
         system = predictable_of(design, bus, tiles).system if tiles else system_of(design, bus)

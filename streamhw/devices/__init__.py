@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from os import PathLike
 
 from streamhw.devices.records import Shelf
-from streamhw.documents import require
-from streamhw.errors import InputError
+from streamhw.util.errors import InputError
+from streamhw.util.formats import require
 
 FAMILIES = ("ecp5", "ice40", "virtex4", "virtex5", "series7", "ultrascale")
 

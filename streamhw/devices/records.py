@@ -8,9 +8,8 @@ from dataclasses import MISSING, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from streamhw.documents import parse_toml, require, require_version, suggestion
-from streamhw.errors import InputError
-from streamhw.text import read_text
+from streamhw.util.errors import InputError
+from streamhw.util.formats import parse_toml, read_text, require, require_version, suggestion
 
 if TYPE_CHECKING:
     from _typeshed import DataclassInstance

@@ -3,12 +3,12 @@
 import math
 from collections.abc import Iterator
 
+from streamhw.compiler.schedule import stateful
+from streamhw.compiler.schedule.datapath import Datapath, Tap
+from streamhw.compiler.schedule.plan import Plan
 from streamhw.estimate.calibration import calibration_of
 from streamhw.operators.base import Cost, Operator
 from streamhw.operators.families import Family, family_named
-from streamhw.schedule import stations
-from streamhw.schedule.datapath import Datapath, Tap
-from streamhw.schedule.plan import Plan
 
 #: Levels of LUTs in the control unit's longest path.
 _CONTROL_LEVELS = 3
@@ -36,17 +36,17 @@ def stage_ns(plan: Plan, cost: Cost) -> float:
         delays.append(family.bram_ns + family.lut_ns * _levels_behind_ram(plan))
     for array in plan.arrays:
         delays += _logic_ns(array.fca, family)
-        for sink in array.sinks:
-            is_in_a_loop = not sink.operator.latency
-            delays.append(sink.operator.delay_ns + family.lut_ns * is_in_a_loop)
+        for accumulator in array.accumulators:
+            is_in_a_loop = not accumulator.operator.latency
+            delays.append(accumulator.operator.delay_ns + family.lut_ns * is_in_a_loop)
     return family.register_ns + max(delays)
 
 
 def _levels_behind_ram(plan: Plan) -> int:
     """Of multiplexers, which bring in a word that was written too late to be read."""
-    if plan.main.stalling_sinks:
+    if plan.main.stalling_accumulators:
         return 2
-    return any(isinstance(unit.part, stations.Scratchpad) for unit in plan.main.fca.units)
+    return any(isinstance(unit.part, stateful.Scratchpad) for unit in plan.main.fca.units)
 
 
 def _logic_ns(datapath: Datapath, family: Family) -> Iterator[float]:
@@ -66,7 +66,7 @@ def _logic_ns(datapath: Datapath, family: Family) -> Iterator[float]:
             yield arrival + part.delay_ns
         elif isinstance(part, Operator):
             yield part.delay_ns
-        elif isinstance(part, stations.PrefixNetwork):
+        elif isinstance(part, stateful.PrefixNetwork):
             yield part.operator.delay_ns + family.lut_ns * (not part.operator.latency)
-        elif isinstance(part, stations.Recurrence):
+        elif isinstance(part, stateful.Recurrence):
             yield from _logic_ns(part.step, family)

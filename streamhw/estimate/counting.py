@@ -4,13 +4,17 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
 
+from streamhw.compiler.schedule import stateful
+from streamhw.compiler.schedule.datapath import Datapath, Literal, StatefulUnit, width_of
+from streamhw.compiler.schedule.plan import Array, Bins, Plan, Reducer, bus_widths
+from streamhw.compiler.schedule.stateful import (
+    MOST_HISTORY_REGISTERS,
+    registered_latency,
+    tree_levels,
+)
 from streamhw.estimate.fabric import Fabric, bits_for, counter, flip_flops
 from streamhw.estimate.logic import Logic, logic_of, logic_of_operator
 from streamhw.operators.base import Cost, Operator
-from streamhw.schedule import stations
-from streamhw.schedule.datapath import Datapath, Literal, Station, width_of
-from streamhw.schedule.plan import Array, Bins, Plan, Reducer, bus_widths
-from streamhw.schedule.stations import MOST_HISTORY_REGISTERS, registered_latency, tree_levels
 
 #: The handshakes and flags of one control unit.
 _CONTROL = Cost(lut=25, ff=12)
@@ -24,16 +28,16 @@ def total(costs: Iterable[Cost]) -> Cost:
 
 def counted(plan: Plan) -> dict[str, Cost]:
     fabric = Fabric(plan.target.family)
-    final_bus = bus_widths(plan.parameters + plan.sinks)
+    final_bus = bus_widths(plan.parameters + plan.accumulators)
     parts = [*_array(fabric, plan.main, bus_widths(plan.parameters))]
-    for sink in plan.main.sinks:
-        if isinstance(sink, Bins):
-            parts += _bins(fabric, sink, plan.main)
+    for accumulator in plan.main.accumulators:
+        if isinstance(accumulator, Bins):
+            parts += _bins(fabric, accumulator, plan.main)
         else:
-            parts += _reducer(fabric, sink, plan.main)
+            parts += _reducer(fabric, accumulator, plan.main)
         parts.append(("reductions", Cost(lut=final_bus[1], ff=sum(final_bus) + 4)))
-    if plan.finish:
-        parts += _array(fabric, plan.finish, final_bus)
+    if plan.epilogue:
+        parts += _array(fabric, plan.epilogue, final_bus)
     merged: dict[str, Cost] = defaultdict(Cost)
     for name, cost in parts:
         merged[name] += cost
@@ -61,8 +65,8 @@ def _logic(fabric: Fabric, logic: Logic) -> Parts:
 def _array(fabric: Fabric, array: Array, bus: tuple[int, int]) -> Parts:
     yield from _times(_datapath(fabric, array.fca), array.fcas)
     for unit in array.fca.units:
-        if isinstance(unit.part, Station):
-            yield from _times(_station(fabric, unit.part, array), array.planes)
+        if isinstance(unit.part, StatefulUnit):
+            yield from _times(_stateful_unit(fabric, unit.part, array), array.planes)
     if array.fca.parameters:
         banks = _bank(fabric, array.fca, bus[0]) * (array.planes * array.banks)
         yield "parameters", banks + flip_flops(sum(bus))
@@ -72,10 +76,10 @@ def _array(fabric: Fabric, array: Array, bus: tuple[int, int]) -> Parts:
         width = sum(width_of(tap) for tap in array.fca.outputs[: array.queued])
         pointers = Cost(lut=2, ff=2) * bits_for(array.queue_depth) + flip_flops(1)
         yield "queues", (fabric.memory(width, array.queue_depth) + pointers) * array.fcas
-    accounts = bool(array.queued) + len(array.stalling_sinks)
-    counts = [array.interval, array.steps, max(1, array.flush_beats)]
+    accounts = bool(array.queued) + len(array.stalling_accumulators)
+    counts = [array.ii, array.trip_count, max(1, array.flush_beats)]
     counters = total(map(counter, counts + [array.credits + 1] * 2 * accounts))
-    valid_bits = array.latency + array.fca.latency * bool(array.sinks)
+    valid_bits = array.latency + array.fca.latency * bool(array.accumulators)
     yield "control", _CONTROL + counters + flip_flops(valid_bits)
 
 
@@ -83,12 +87,12 @@ def _bank(fabric: Fabric, datapath: Datapath, address_bits: int) -> Cost:
     decoder = fabric.gates(address_bits + 1) + flip_flops(1)
     cost = flip_flops(max(wire.width for wire in datapath.parameters))
     cost += total(flip_flops(wire.width) + decoder for wire in datapath.stored)
-    for carousel in datapath.carousels:
-        width, entries = carousel.wire.width, len(carousel.entries)
+    for coefficient_ram in datapath.coefficient_rams:
+        width, entries = coefficient_ram.wire.width, len(coefficient_ram.entries)
         addresses = Cost(lut=2, ff=2) * bits_for(entries)
         cost += fabric.memory(width, entries, registered=False) + flip_flops(width)
         cost += decoder + addresses
-    return cost + counter(datapath.interval) * bool(datapath.carousels)
+    return cost + counter(datapath.ii) * bool(datapath.coefficient_rams)
 
 
 def _datapath(fabric: Fabric, datapath: Datapath) -> Parts:
@@ -105,7 +109,7 @@ def _datapath(fabric: Fabric, datapath: Datapath) -> Parts:
                 yield "multiplexers", fabric.multiplexer(width, inputs) + flip_flops(width) + select
     if datapath.has_phases:
         enables = len({line.phase for line in datapath.lines} - {None})
-        yield "multiplexers", counter(datapath.interval) + Cost(lut=1, ff=1) * enables
+        yield "multiplexers", counter(datapath.ii) + Cost(lut=1, ff=1) * enables
 
 
 def _combiners(fabric: Fabric, operator: Operator, count: int, waiting: int = 0) -> Parts:
@@ -121,52 +125,54 @@ def _tree(fabric: Fabric, operator: Operator, leaves: int) -> Parts:
     return _combiners(fabric, operator, leaves - 1, waiting)
 
 
-def _station(fabric: Fabric, station: Station, array: Array) -> Parts:
+def _stateful_unit(fabric: Fabric, stateful_unit: StatefulUnit, array: Array) -> Parts:
     """For all the lanes of one plane."""
-    if isinstance(station, stations.PrefixNetwork):
+    if isinstance(stateful_unit, stateful.PrefixNetwork):
         joins = sum(lane.bit_count() for lane in range(array.lanes))
         waiting = tree_levels(array.lanes) * array.lanes - joins
-        yield from _combiners(fabric, station.operator, joins + array.lanes, waiting)
-    elif isinstance(station, stations.Recurrence):
-        yield from _datapath(fabric, station.step)
-    yield "stations", _station_without_operators(fabric, station, array)
+        yield from _combiners(fabric, stateful_unit.operator, joins + array.lanes, waiting)
+    elif isinstance(stateful_unit, stateful.Recurrence):
+        yield from _datapath(fabric, stateful_unit.step)
+    yield "stations", _stateful_unit_without_operators(fabric, stateful_unit, array)
 
 
-def _station_without_operators(fabric: Fabric, station: Station, array: Array) -> Cost:
-    lanes, width = array.lanes, station.result_widths[0]
-    match station:
-        case stations.SpanMask():
-            counters = counter(-(-station.start // lanes) + 1) + counter(station.step)
-            beats, rest = divmod(station.overhang, lanes)
+def _stateful_unit_without_operators(
+    fabric: Fabric, stateful_unit: StatefulUnit, array: Array
+) -> Cost:
+    lanes, width = array.lanes, stateful_unit.result_widths[0]
+    match stateful_unit:
+        case stateful.SpanMask():
+            counters = counter(-(-stateful_unit.start // lanes) + 1) + counter(stateful_unit.step)
+            beats, rest = divmod(stateful_unit.overhang, lanes)
             carried = rest + lanes * bool(beats)
             return counters + counter(beats + 1) + Cost(lut=1, ff=1) * (lanes + carried)
-        case stations.PositionCounter():
-            return counter(array.steps) + Cost(lut=width, ff=width) * lanes
-        case stations.BeatCounter():
-            return counter(station.every) + counter(station.count)
-        case stations.Window():
-            histories = station.histories(lanes, array.steps)
+        case stateful.PositionCounter():
+            return counter(array.trip_count) + Cost(lut=width, ff=width) * lanes
+        case stateful.BeatCounter():
+            return counter(stateful_unit.every) + counter(stateful_unit.count)
+        case stateful.Window():
+            histories = stateful_unit.histories(lanes, array.trip_count)
             gaps = [older - younger for ages in histories for younger, older in pairwise(ages)]
-            cleared = sum(past.blank > 0 for past in station.pasts)
+            cleared = sum(past.blank > 0 for past in stateful_unit.pasts)
             entry = Cost(lut=width * cleared, ff=width) * lanes
             return entry + total(_history(fabric, width, gap) for gap in gaps)
-        case stations.Rom():
-            return (fabric.rom(width, len(station.contents)) + flip_flops(width)) * lanes
-        case stations.Table():
-            write = flip_flops(width + bits_for(station.entries) + 1)
-            return (fabric.memory(width, station.entries) + flip_flops(width)) * lanes + write
-        case stations.Scratchpad():
-            return (fabric.ordered_memory(width, station.entries) + flip_flops(width)) * lanes
-        case stations.PrefixNetwork():
+        case stateful.Rom():
+            return (fabric.rom(width, len(stateful_unit.contents)) + flip_flops(width)) * lanes
+        case stateful.Table():
+            write = flip_flops(width + bits_for(stateful_unit.entries) + 1)
+            return (fabric.memory(width, stateful_unit.entries) + flip_flops(width)) * lanes + write
+        case stateful.Scratchpad():
+            return (fabric.ordered_memory(width, stateful_unit.entries) + flip_flops(width)) * lanes
+        case stateful.PrefixNetwork():
             return Cost(lut=width, ff=width)
-        case stations.Recurrence():
-            state = sum(station.result_widths)
-            operands = sum(station.operand_widths) - state
+        case stateful.Recurrence():
+            state = sum(stateful_unit.result_widths)
+            operands = sum(stateful_unit.operand_widths) - state
             rows = Cost(lut=operands * (lanes - 1), ff=(operands + state) * lanes)
-            rows += _history(fabric, state, station.period - 1)
-            kept = _history(fabric, state, station.period - 1)
-            return rows + kept + Cost(lut=state, ff=state + station.cycles_per_item)
-    raise TypeError(f"{station} has no cost")
+            rows += _history(fabric, state, stateful_unit.period - 1)
+            kept = _history(fabric, state, stateful_unit.period - 1)
+            return rows + kept + Cost(lut=state, ff=state + stateful_unit.cycles_per_item)
+    raise TypeError(f"{stateful_unit} has no cost")
 
 
 def _history(fabric: Fabric, width: int, beats: int) -> Cost:

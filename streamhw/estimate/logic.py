@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise
 
+from streamhw.compiler.schedule.datapath import Datapath, Literal, Register, Tap, Unit, Use, Wire
 from streamhw.operators.base import Operator
 from streamhw.operators.families import family_named
 from streamhw.operators.mapping import Bit, Cell, Mapper, Net, feeding
 from streamhw.operators.pipelining import PipelinedOperator
-from streamhw.schedule.datapath import Datapath, Literal, Register, Tap, Unit, Use, Wire
 
 #: A bit, and the phase in which its delay line moves.
 _Line = tuple[Cell, int | None]

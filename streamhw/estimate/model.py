@@ -4,16 +4,15 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 
-from streamhw.cpu import Baseline, Timing
+from streamhw.compiler.schedule.plan import Plan
+from streamhw.compiler.schedule.planner import Planner
 from streamhw.devices import Board, Device, load_board
-from streamhw.errors import InputError
-from streamhw.estimate import power
-from streamhw.estimate.calls import Calls
-from streamhw.estimate.point import Point
+from streamhw.estimate.baseline import Baseline, Timing
+from streamhw.estimate.point import Point, toggle_rate, watts
 from streamhw.estimate.search import Search
-from streamhw.graph.nodes import MAX_POSITIONS
-from streamhw.schedule.plan import Plan
-from streamhw.schedule.planner import Planner
+from streamhw.estimate.time import Calls
+from streamhw.ir.nodes import MAX_POSITIONS
+from streamhw.util.errors import InputError
 
 #: A smaller gain is within the model's error, and is not worth advising.
 _WORTHWHILE = 1.15
@@ -120,11 +119,11 @@ class Model:
 
     @cached_property
     def toggle_rate(self) -> float:
-        return power.toggle_rate(self.plan.graph)
+        return toggle_rate(self.plan.graph)
 
     @property
     def watts(self) -> float:
-        return power.watts(self.point, self.toggle_rate)
+        return watts(self.point, self.toggle_rate)
 
     def rate_of(self, point: Point) -> float:
         """What another design would sustain on the same board, its link included."""

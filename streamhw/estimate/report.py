@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
 
+from streamhw.compiler.schedule.timing import call_cycles
 from streamhw.estimate.area import MARGINS, breakdown
 from streamhw.estimate.calibration import calibration_of
 from streamhw.estimate.model import Model
-from streamhw.estimate.point import RESOURCE_NAMES, Point
-from streamhw.estimate.power import CPU_WATTS_PER_CORE
-from streamhw.estimate.wording import counts, fca_count, labelled, scaled, table, times
-from streamhw.schedule.timing import call_cycles
+from streamhw.estimate.point import CPU_WATTS_PER_CORE, RESOURCE_NAMES, Point
+from streamhw.operators.base import counts
+from streamhw.util.wording import fca_count, labelled, scaled, table, times
 
 
 class Estimate(Model):

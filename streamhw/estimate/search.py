@@ -5,11 +5,11 @@ from bisect import bisect_left
 from collections.abc import Callable
 from functools import cached_property
 
+from streamhw.compiler.schedule.plan import Plan
+from streamhw.compiler.schedule.planner import MOST_FCAS, Planner
 from streamhw.devices import Device
 from streamhw.estimate.point import Point
 from streamhw.operators.base import Target
-from streamhw.schedule.plan import Plan
-from streamhw.schedule.planner import MOST_FCAS, Planner
 
 #: Proportional guesses at the most FCAs, before bisection takes over.
 _GUESSES = 6

@@ -7,15 +7,15 @@ from functools import cached_property
 from itertools import groupby
 from typing import Any
 
+from streamhw.compiler.schedule.datapath import Datapath, Unit
+from streamhw.compiler.schedule.plan import Plan
+from streamhw.compiler.schedule.stateful import Recurrence
 from streamhw.devices import Device
-from streamhw.errors import SourceLine
+from streamhw.devices.synthesis import Hop, Report, can_route
 from streamhw.estimate.point import Point
-from streamhw.estimate.wording import counts, fca_count, scaled, table
-from streamhw.operators.base import Cost
-from streamhw.schedule.datapath import Datapath, Unit
-from streamhw.schedule.plan import Plan
-from streamhw.schedule.stations import Recurrence
-from streamhw.synthesis import Hop, Report, can_route
+from streamhw.operators.base import Cost, counts
+from streamhw.util.errors import SourceLine
+from streamhw.util.wording import fca_count, scaled, table
 
 
 @dataclass(frozen=True)
@@ -118,7 +118,7 @@ def _stretches(plan: Plan, path: Iterable[Hop]) -> list[_Stretch]:
 def _owner(plan: Plan, name: str) -> tuple[str, tuple[SourceLine, ...]]:
     """Synthesis names a net or cell after a signal near it, with that signal's instance first."""
     instance, _, inside = name.partition(".")
-    array = plan.finish if plan.finish and instance.startswith("final_") else plan.main
+    array = plan.epilogue if plan.epilogue and instance.startswith("final_") else plan.main
     for unit in _units(array.fca, within=name):
         own_names = "|".join([unit.name, *(wire.name for wire in unit.results)])
         if re.search(rf"(?:^|\.|final_|in_)(?:{own_names})(?!\d)", name):

@@ -12,8 +12,8 @@ from streamhw.frontend.domains import Domain
 from streamhw.frontend.lengths import Length, larger, never, positive, smaller, when
 from streamhw.frontend.recording import refuse, refuse_whole_stream
 from streamhw.frontend.values import Value
-from streamhw.graph.nodes import Rate
-from streamhw.scalars import INT64
+from streamhw.ir.nodes import Rate
+from streamhw.operators.scalars import INT64
 
 TOO_SHORT = "the stream is too short for its slices"
 
@@ -155,7 +155,7 @@ def _laid_along(value: Value, axis: int, domain: Domain) -> Value:
         value.known is not None
         and value.known.tobytes() == value.known.take([0] * size, axis).tobytes()
     ):
-        return value.mapped(lambda part: wires.arrange([part], offsets)).along(axis, domain)
+        return value.mapped(lambda part: wires.shuffle([part], offsets)).along(axis, domain)
     stride = wires.literal(int(np.prod(value.shape[axis + 1 :])))
     row = wires.apply("mul", wires.reshape(domain.index(), ()), stride)
     index = wires.apply("add", row, wires.constant(offsets, INT64))

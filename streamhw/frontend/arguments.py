@@ -14,17 +14,17 @@ from typing import Any
 
 import numpy as np
 
-from streamhw.errors import InputError, KernelError, SourceLine
 from streamhw.frontend.arrays import Array
 from streamhw.frontend.declarations import Kernel
 from streamhw.frontend.recording import ANY_NUMBER, Recording, Step, current
 from streamhw.frontend.tracing import variant
 from streamhw.frontend.values import Value, any_number, cast
-from streamhw.graph import nodes
-from streamhw.graph.boundary import as_declared, checked_arguments
-from streamhw.graph.graph import Graph, every_node
-from streamhw.graph.narrow import narrow
-from streamhw.graph.simplify import simplify
+from streamhw.ir import nodes
+from streamhw.ir.boundary import as_declared, checked_arguments
+from streamhw.ir.graph import Graph, every_node
+from streamhw.ir.narrow import narrow
+from streamhw.ir.simplify import simplify
+from streamhw.util.errors import InputError, KernelError, SourceLine
 
 #: Each Python type, and the kinds of dtype that it stands for whatever its value.
 _NUMBERS: dict[type, str] = {bool: "b", complex: "c", float: "fVc", int: "iufVc"}

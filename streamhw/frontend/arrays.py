@@ -13,8 +13,7 @@ from weakref import WeakSet
 
 import numpy as np
 
-from streamhw.errors import SourceLine
-from streamhw.frontend import indexing, layout, lenses, values
+from streamhw.frontend import indexing, layout, values, views
 from streamhw.frontend.recording import (
     USER_CODE,
     current,
@@ -24,6 +23,7 @@ from streamhw.frontend.recording import (
     user_line,
 )
 from streamhw.frontend.values import Value, cast
+from streamhw.util.errors import SourceLine
 
 #: A traced array, a constant, or a nested list of them: whatever NumPy would take as an array.
 Operand = Any
@@ -142,13 +142,13 @@ for _name in ("eq", "ne", "lt", "le", "gt", "ge", "hash", "len", "iter", "getite
 
 
 class Array:
-    """A view, through a chain of lenses, of a memory. NumPy's calls on it go to `calls.call`."""
+    """A view, through a chain of views, of a memory. NumPy's calls on it go to `calls.call`."""
 
     __hash__: Any = None
 
     def __init__(self, value: Value, *, scalar: bool = False, contiguous: bool = False) -> None:
         self.memory = Memory(value)
-        self.chain: list[lenses.Lens] = []
+        self.chain: list[views.View] = []
         #: A NumPy scalar, which cannot be changed in place.
         self.scalar = scalar
         #: Known to be in C order without gaps, so that reshaping it gives a view.
@@ -166,7 +166,7 @@ class Array:
             self._seen = (self.memory.value, _read(self.memory.value, self.chain))
         return self._seen[1]
 
-    def through(self, *chain: lenses.Lens, contiguous: bool = False) -> "Array":
+    def through(self, *chain: views.View, contiguous: bool = False) -> "Array":
         view = Array(_read(self.value, list(chain)), contiguous=contiguous)
         if not self.scalar:
             view.memory, view.chain = self.memory, [*self.chain, *chain]
@@ -185,12 +185,12 @@ class Array:
             twin.memory.twins.add(memory)
         return twin
 
-    def store(self, new: Operand, *chain: lenses.Lens) -> None:
+    def store(self, new: Operand, *chain: views.View) -> None:
         if self.scalar:
             raise TypeError("a NumPy scalar cannot be changed in place")
         if self.memory.read_only:
             refuse(*self.memory.read_only)
-        path = [*self.chain, *chain] or [lenses.Moved(lambda array: array)]
+        path = [*self.chain, *chain] or [views.Moved(lambda array: array)]
         part = cast(value_of(new), self.value.dtype)
         self.memory.value = _written(self.memory.value, path, part)
         self.memory.first_change = self.memory.first_change or user_line()
@@ -199,7 +199,7 @@ class Array:
 
     def __getitem__(self, key: Any) -> Any:
         entries = _entries(key)
-        result = self.through(*indexing.lenses_for(self.value, entries))
+        result = self.through(*indexing.views_for(self.value, entries))
         if result.ndim == 0 and not any(entry is Ellipsis for entry in entries):
             return wrap(result.value)
         return result if _is_basic(entries) else Array(result.value)
@@ -207,10 +207,10 @@ class Array:
     def __setitem__(self, key: Any, new: Operand) -> None:
         if is_python_data(new) or _is_basic(_entries(key)):
             require_scalars_fit(new, self.dtype)
-        self.store(new, *self.lenses_for(key))
+        self.store(new, *self.views_for(key))
 
-    def lenses_for(self, key: Any) -> list[lenses.Lens]:
-        return indexing.lenses_for(self.value, _entries(key))
+    def views_for(self, key: Any) -> list[views.View]:
+        return indexing.views_for(self.value, _entries(key))
 
     @property
     def dtype(self) -> values.DType:
@@ -372,13 +372,13 @@ def _call(function: Any, args: Any, kwargs: Any) -> Any:
     return call(function, args, kwargs)
 
 
-def _read(value: Value, chain: list[lenses.Lens]) -> Value:
-    return functools.reduce(lambda whole, lens: lens.get(whole), chain, value)
+def _read(value: Value, chain: list[views.View]) -> Value:
+    return functools.reduce(lambda whole, view: view.get(whole), chain, value)
 
 
-def _written(whole: Value, chain: list[lenses.Lens], part: Value) -> Value:
-    lens, *rest = chain
-    return lens.put(whole, _written(lens.get(whole), rest, part) if rest else part)
+def _written(whole: Value, chain: list[views.View], part: Value) -> Value:
+    view, *rest = chain
+    return view.put(whole, _written(view.get(whole), rest, part) if rest else part)
 
 
 def _entries(key: Any) -> list[Any]:

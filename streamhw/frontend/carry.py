@@ -5,12 +5,12 @@ from dataclasses import replace
 
 from streamhw.frontend import wires
 from streamhw.frontend.recording import current, refuse, user_line
-from streamhw.graph import nodes
-from streamhw.graph.graph import in_order
-from streamhw.graph.nodes import Argument, Node, Rate
-from streamhw.scalars import BOOL
+from streamhw.ir import nodes
+from streamhw.ir.graph import in_order
+from streamhw.ir.nodes import Argument, Node, Rate
+from streamhw.operators.scalars import BOOL
 
-_WITHIN_AN_ITEM = nodes.Apply | nodes.Arrange | nodes.Collapse | nodes.Gather
+_WITHIN_AN_ITEM = nodes.Elementwise | nodes.Shuffle | nodes.ReduceAxis | nodes.Gather
 
 
 def placeholder(like: Node) -> Argument:

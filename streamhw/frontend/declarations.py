@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from streamhw import watchers
-from streamhw.errors import KernelError, SourceLine
 from streamhw.frontend.recording import MAX_ELEMENTS
-from streamhw.scalars import scalar_type
+from streamhw.operators.scalars import scalar_type
+from streamhw.util import hooks
+from streamhw.util.errors import KernelError, SourceLine
 
 
 @dataclass(init=False)
@@ -128,9 +128,9 @@ class Kernel:
         self.defaults: dict[str, Any] = dict(getattr(function, "defaults", {}))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if watchers.current is None:
+        if hooks.current is None:
             return self.function(*args, **kwargs)
-        return watchers.current.kernel_call(self, self.function, args, kwargs)
+        return hooks.current.kernel_call(self, self.function, args, kwargs)
 
     def __reduce__(self) -> str:
         """Pickled by name, like the function that it replaces."""
@@ -149,7 +149,7 @@ class Kernel:
     def results_for(self, values: list[Any]) -> list[np.ndarray]:
         """Runs the function as plain NumPy, and gives each of its results as an array."""
         call = self.bound(values)
-        with watchers.unwatched():
+        with hooks.unwatched():
             returned = self.function(*call.args, **call.kwargs)
         several = isinstance(returned, tuple | list)
         return [np.asarray(each) for each in (returned if several else [returned])]

@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass, replace
 
-from streamhw.errors import SourceLine
 from streamhw.frontend import lengths, wires
 from streamhw.frontend.exceptions import may_raise
 from streamhw.frontend.lengths import Length, N, larger, length, never, smaller, when
 from streamhw.frontend.recording import current, refuse, user_line
-from streamhw.graph.graph import Check
-from streamhw.graph.nodes import Node, Rate
-from streamhw.scalars import INT64, IntType
+from streamhw.ir.graph import Check
+from streamhw.ir.nodes import Node, Rate
+from streamhw.operators.scalars import INT64, IntType
+from streamhw.util.errors import SourceLine
 
 Bound = Length | int | None
 
@@ -145,7 +145,7 @@ class Domain:
         if self.keep is None:
             return self.count * self.group
         kept = wires.broadcast(wires.convert(self.keep, INT64), (self.group,))
-        total = wires.collapse("add", kept)
+        total = wires.reduce_axis("add", kept)
         return wires.reduce("add", total, self.occupied()) if self.streaming else total
 
     def require_elements(self, least: int, message: str, error: type[Exception]) -> None:

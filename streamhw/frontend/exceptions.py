@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from streamhw.errors import KernelError, LimitError, SourceLine
 from streamhw.frontend.recording import Raised, current, is_library, refuse, user_line
+from streamhw.util.errors import KernelError, LimitError, SourceLine
 
 #: Ends of loops and misses of the user's own caches, which say nothing about arrays.
 _ROUTINE = (StopIteration, GeneratorExit, KeyError, ImportError)

@@ -1,35 +1,151 @@
-"""Turns a NumPy index into lenses."""
+"""Turns a NumPy index into views and gathers."""
 
+import functools
+import math
 import operator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from streamhw.frontend import filters, lengths, lenses, wires
+from streamhw.frontend import alignment, layout, lengths, views, wires
 from streamhw.frontend.domains import Bound, Domain
 from streamhw.frontend.lengths import length
-from streamhw.frontend.lenses import Lens
-from streamhw.frontend.lookups import LookedUp
 from streamhw.frontend.recording import refuse, refuse_whole_stream
-from streamhw.frontend.values import Value
+from streamhw.frontend.values import Value, cast
+from streamhw.frontend.views import View
+from streamhw.ir.nodes import Node, Rate
+from streamhw.operators.scalars import INT64, IntType
+
+
+def wrapped_index(index: Value, size: int) -> Value:
+    """The index counted from the start, as int64. One that is out of bounds raises IndexError."""
+    assert isinstance(index.type, IntType)
+    declared = index.type if index.type.width < 64 else INT64
+    index = cast(index, np.int64)
+    node, bound = index.node, wires.literal(size)
+    if declared.signed:
+        node = wires.select(
+            wires.apply("lt", node, wires.literal(0)), wires.apply("add", node, bound), node
+        )
+    if declared.min < -size or declared.max >= size:
+        below = wires.apply("lt", index.node, wires.literal(-size))
+        outside = wires.apply("or", below, wires.apply("le", bound, index.node))
+        index.check_never(outside, f"index is out of bounds for an axis of size {size}", IndexError)
+    return index.holding(node)
+
+
+@dataclass(frozen=True)
+class LookedUp:
+    """NumPy's integer array indexing, where `indices` stand at some places of `key`.
+
+    `indices` maps a place to the axis that it indexes and the index. An index of the stream axis
+    must be `np.arange(len(x))`.
+    """
+
+    key: tuple[Any, ...]
+    indices: dict[int, tuple[int, Value]]
+
+    def flat_index(self, whole: Value) -> tuple[Value, Value]:
+        """The whole, and in step with it, each chosen element's place in its item."""
+        whole, *indices = alignment.synchronised(
+            [whole, *(index for _, index in self.indices.values())]
+        )
+        axes = [axis for axis, _ in self.indices.values()]
+        base = np.asarray(wires.numbering(whole.shape)[self._key(indices)])
+        flat: Node | None = wires.constant(base, INT64) if base.any() else None
+        for place, axis, index in zip(self.indices, axes, indices, strict=True):
+            if axis != whole.axis:
+                term = self._term(whole, indices, place, axis, index)
+                flat = term if flat is None else wires.apply("add", term, flat)
+        flat = wires.broadcast(flat or wires.literal(0), base.shape)
+        domain = next((value.domain for value in (*indices, whole) if value.domain), None)
+        axis_ = self._stream_axis(whole, indices, base.shape) if domain else None
+        if domain and axis_ is not None and base.shape[axis_] != domain.group:
+            views.require_ungrouped(whole)
+        return whole, Value(np.dtype(np.int64), (flat,), axis_, domain)
+
+    def _key(self, indices: list[Value], stretch: int = 1) -> tuple[Any, ...]:
+        key = list(self.key)
+        for place, index in zip(self.indices, indices, strict=True):
+            key[place] = np.zeros(_stretched(index, stretch), np.intp)
+        return tuple(key)
+
+    def _term(
+        self, whole: Value, indices: list[Value], place: int, axis: int, index: Value
+    ) -> Node:
+        size, count = whole.shape[axis], math.prod(index.shape)
+        if index.rate == Rate.STREAM and not index.domain:
+            index = index.along(None, next((v.domain for v in (whole, *indices) if v.domain), None))
+        node = wrapped_index(index, size).node
+        stride = math.prod(whole.shape[axis + 1 :])
+        if stride > 1:
+            node = wires.apply("mul", node, wires.literal(stride))
+        # NumPy itself says which element of the index each chosen element comes from.
+        ruler = np.arange(count).reshape(-1, *(1,) * (whole.ndim - axis - 1))
+        key = list(self._key(indices))
+        key[place] = wires.numbering(index.shape)
+        ruler = np.broadcast_to(ruler, layout.resized(whole.shape, axis, count))
+        return wires.shuffle([node], ruler[tuple(key)])
+
+    def _stream_axis(self, whole: Value, indices: list[Value], shape: wires.Shape) -> int:
+        longer = np.broadcast_to(np.False_, _stretched(whole, 2))[self._key(indices, 2)].shape
+        axes = [axis for axis, size in enumerate(shape) if size != longer[axis]]
+        if len(axes) != 1:
+            refuse(
+                "this index pairs every item with every other",
+                "to pick from each item by its own index, write x[np.arange(len(x)), i]",
+            )
+        return axes[0]
+
+    def get(self, whole: Value) -> Value:
+        whole, flat = self.flat_index(whole)
+        parts = (wires.gather(part, flat.node) for part in whole.parts)
+        return flat.holding(*parts, dtype=whole.dtype)
+
+    def put(self, whole: Value, part: Value) -> Value:
+        whole, flat = self.flat_index(whole)
+        if flat.domain and not whole.domain:
+            refuse(
+                "assigning through a stream of indices keeps only one of the items that share an "
+                "index, even with +=",
+                "accumulate with np.add.at(h, i, w), np.maximum.at or np.bincount",
+            )
+        flat, part = alignment.fitted(flat, part)
+        whole, flat, part = alignment.synchronised([whole, flat, part])
+        places = wires.constant(wires.numbering(whole.shape), INT64)
+        for element in np.arange(math.prod(flat.shape)):
+            here = wires.apply("eq", places, wires.pick(flat.node, element))
+            new = part.mapped(functools.partial(wires.pick, index=element))
+            whole = views.chosen(here, new, whole)
+        return whole
+
+
+def _stretched(value: Value, times: int) -> wires.Shape:
+    if value.axis is None:
+        return value.shape
+    return layout.resized(value.shape, value.axis, times * value.shape[value.axis])
+
+
+# Turns a NumPy index into views.
+
 
 EVERYTHING = slice(None)
 
 
-def lenses_for(whole: Value, key: list[Any]) -> list[Lens]:
+def views_for(whole: Value, key: list[Any]) -> list[View]:
     """For a key of None, Ellipsis, integers, values, and slices of integers or values."""
     key = list(key)
     axes = _first_axes(whole, key)
-    chain: list[Lens] = []
+    chain: list[View] = []
     for place, entry in enumerate(key):
         if isinstance(entry, Value) and entry.known is None:
             mask = _as_mask(whole, axes[place], entry)
             if mask is not None:
                 _require_lone_mask(key, place)
                 key[place] = EVERYTHING
-                filtered = filters.Filtered(mask, axes[place])
-                rest = [] if _takes_all(key) else lenses_for(filtered.get(whole), key)
+                filtered = views.Filtered(mask, axes[place])
+                rest = [] if _takes_all(key) else views_for(filtered.get(whole), key)
                 return [filtered, *rest]
     for place, entry in enumerate(key):
         if entry is not Ellipsis and whole.axis in range(axes[place], axes[place + 1]):
@@ -48,7 +164,7 @@ def lenses_for(whole: Value, key: list[Any]) -> list[Lens]:
         return [*chain, LookedUp(tuple(key), indices)]
     if chain and _takes_all(key):
         return chain
-    return [*chain, lenses.Moved(operator.itemgetter(tuple(key)))]
+    return [*chain, views.Moved(operator.itemgetter(tuple(key)))]
 
 
 def _takes_all(key: list[Any]) -> bool:
@@ -120,8 +236,8 @@ def _fixed_slice(entry: slice) -> slice:
     return entry
 
 
-def _along_stream(whole: Value, entry: Any, chain: list[Lens]) -> Any:
-    """Adds the lens for the stream axis, and gives the entry that remains for it."""
+def _along_stream(whole: Value, entry: Any, chain: list[View]) -> Any:
+    """Adds the view for the stream axis, and gives the entry that remains for it."""
     assert whole.domain
     filtered = whole.domain.keep is not None
     if isinstance(entry, slice):
@@ -140,19 +256,19 @@ def _along_stream(whole: Value, entry: Any, chain: list[Lens]) -> Any:
         takes_lanes = not filtered and group > 1 and group % step == 0 and stop is None
         if takes_lanes and isinstance(phase, int) and 0 <= phase < step:
             return slice(phase, None, step)
-        chain.append((filters.FilteredSlice if filtered else lenses.Sliced)(start, stop, step))
+        chain.append((views.FilteredSlice if filtered else views.Sliced)(start, stop, step))
         return EVERYTHING
     index = length(entry) if isinstance(entry, int) else entry.length
     if index is not None:
-        chain.append(filters.FilteredItem(index) if filtered else lenses.Item(index))
+        chain.append(views.FilteredItem(index) if filtered else views.Item(index))
         return 0
     if entry.known is not None and entry.dtype.kind in "iu" and not filtered:
-        chain.append(lenses.Items(entry.known.ravel().tolist()))
+        chain.append(views.Items(entry.known.ravel().tolist()))
         return wires.numbering(entry.shape)
     if entry.last_of is not None:
         chain += [
-            filters.Filtered(entry.last_of, whole.axis or 0),
-            filters.FilteredItem(length(-1)),
+            views.Filtered(entry.last_of, whole.axis or 0),
+            views.FilteredItem(length(-1)),
         ]
         return 0
     if entry.domain and _same_filter(entry, whole.domain):
@@ -161,7 +277,7 @@ def _along_stream(whole: Value, entry: Any, chain: list[Lens]) -> Any:
         excess = lengths.larger(entry.domain.count - whole.domain.count, 0)
         lengths.require(excess, "index is out of bounds", IndexError)
         if not lengths.never(entry.domain.count - whole.domain.count):
-            chain.append(lenses.Sliced(None, entry.domain.count))
+            chain.append(views.Sliced(None, entry.domain.count))
         return entry
     refuse(
         "this picks items from anywhere in the stream, which needs the whole stream first",
@@ -176,7 +292,7 @@ def _same_filter(index: Value, domain: Domain) -> bool:
     return wires.reshape(index.node, (1,)) is domain.index()
 
 
-def _backwards(whole: Value, entry: slice, chain: list[Lens]) -> slice:
+def _backwards(whole: Value, entry: slice, chain: list[View]) -> slice:
     """A reversed slice of a few items at one end of the stream."""
     start = -1 if entry.start is None else entry.start
     stop = -1 if entry.stop is None and isinstance(start, int) and start >= 0 else entry.stop
@@ -188,5 +304,5 @@ def _backwards(whole: Value, entry: slice, chain: list[Lens]) -> slice:
         refuse_whole_stream("reversing a stream")
     if entry.stop is not None and (start < 0) != (stop < 0):
         refuse_whole_stream("reversing a stream")
-    chain.append(lenses.Items(range(start, stop, entry.step), ValueError))
+    chain.append(views.Items(range(start, stop, entry.step), ValueError))
     return EVERYTHING

@@ -14,9 +14,9 @@ from streamhw.frontend.domains import Domain
 from streamhw.frontend.lengths import Length, length, never, when
 from streamhw.frontend.recording import current, refuse, refuse_whole_stream
 from streamhw.frontend.values import Value
-from streamhw.graph import nodes
-from streamhw.graph.nodes import Node, Rate
-from streamhw.scalars import FloatType
+from streamhw.ir import nodes
+from streamhw.ir.nodes import Node, Rate
+from streamhw.operators.scalars import FloatType
 
 
 def _keeper(node: Node) -> str:
@@ -39,7 +39,7 @@ def _picked(node: Node, position: Length) -> Node:
     if node.rate != Rate.STREAM:
         return node
     picked = only(node, _at(position))
-    whole = picked.operands[0] if isinstance(picked, nodes.Arrange) else picked
+    whole = picked.operands[0] if isinstance(picked, nodes.Shuffle) else picked
     current().picks[whole] = (whole.operands[0], position)
     return picked
 
@@ -58,7 +58,7 @@ def fixed(value: Value, count: int) -> Value:
     index = wires.numbering((count, *value.shape))
     index = np.moveaxis(index.squeeze(value.axis + 1), 0, value.axis)
     columns = zip(*(pick.parts for pick in picks or [value]), strict=True)
-    return Value(value.dtype, tuple(wires.arrange(list(parts), index) for parts in columns))
+    return Value(value.dtype, tuple(wires.shuffle(list(parts), index) for parts in columns))
 
 
 def as_fixed(value: Value, target: Value) -> Value:

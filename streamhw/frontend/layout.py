@@ -50,7 +50,7 @@ def picked(value: Value, index: Index, axis: int | None) -> Value:
                 "keep the array's shape with np.where(mask, x, fill)",
             )
         domain = replace(domain, group=index.shape[axis])
-    return value.mapped(lambda part: wires.arrange([part], index)).along(axis, domain)
+    return value.mapped(lambda part: wires.shuffle([part], index)).along(axis, domain)
 
 
 def expanded(value: Value, axis: int | tuple[int, ...]) -> Value:
@@ -73,7 +73,7 @@ def joined(values: Sequence[Value], join: Move, axis: int | None) -> Value:
     starts = np.cumsum([0, *sizes])
     index = join([wires.numbering(v.shape) + s for v, s in zip(values, starts, strict=False)])
     columns = zip(*(value.parts for value in values), strict=True)
-    parts = tuple(wires.arrange(list(column), index) for column in columns)
+    parts = tuple(wires.shuffle(list(column), index) for column in columns)
     return Value(values[0].dtype, parts, axis, next((v.domain for v in values if v.domain), None))
 
 

@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streamhw.errors import SourceLine
 from streamhw.frontend import wires
 from streamhw.frontend.exceptions import may_raise
 from streamhw.frontend.recording import MAX_REACH, current, refuse, user_line
-from streamhw.graph.graph import LengthRule, LengthTest
-from streamhw.graph.nodes import Node
-from streamhw.scalars import INT64
+from streamhw.ir.graph import LengthRule, LengthTest
+from streamhw.ir.nodes import Node
+from streamhw.operators.scalars import INT64
+from streamhw.util.errors import SourceLine
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,9 +9,9 @@ from types import CodeType, FrameType
 from typing import TYPE_CHECKING, Any, NoReturn
 from weakref import WeakValueDictionary
 
-from streamhw.errors import KernelError, SourceLine
-from streamhw.graph.graph import Check, LengthRule
-from streamhw.graph.nodes import Node
+from streamhw.ir.graph import Check, LengthRule
+from streamhw.ir.nodes import Node
+from streamhw.util.errors import KernelError, SourceLine
 
 if TYPE_CHECKING:
     from streamhw.frontend.lengths import Length
@@ -60,7 +60,7 @@ class Recording:
     branches: list[tuple["Length", SourceLine]] = field(default_factory=list)
     #: For each node that is one item of a stream: the stream's node and the item's position.
     picks: dict[Node, tuple[Node, "Length"]] = field(default_factory=dict)
-    #: Stand-ins for the objects that the user's code has reached, by `id`, with the originals.
+    #: Tracers for the objects that the user's code has reached, by `id`, with the originals.
     adopted: dict[int, tuple[Any, Any]] = field(default_factory=dict)
     inexact: str = ""
     #: The first refusal, kept in case the user's code catches it.

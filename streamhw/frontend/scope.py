@@ -1,7 +1,7 @@
-"""Runs the user's code among stand-ins, leaving the user's modules and NumPy untouched.
+"""Runs the user's code among tracers, leaving the user's modules and NumPy untouched.
 
 NumPy's dispatch hooks miss `len(x)`, `np.zeros(3)`, `np.asarray(x)` and `TABLE[x]`. So each of the
-user's functions is rebuilt from its own code object, with globals that hand out a stand-in for
+user's functions is rebuilt from its own code object, with globals that hand out a tracer for
 whatever they hold. No source text is needed. Anything reached by another way still meets the
 dispatch hooks, or is refused by the array itself.
 """
@@ -24,6 +24,8 @@ from streamhw.frontend.recording import USER_CODE, current, refuse
 
 #: Called for real on constants, and otherwise looked up in the registry.
 _LIBRARIES = {"numpy", "scipy", "ml_dtypes", "math", "cmath"}
+#: Our modules that are written as users write theirs.
+_OUR_KERNELS = ("streamhw.designs", "streamhw.tools.advisor.machines.idioms")
 _RANDOM = (
     "the kernel draws random numbers, which would be frozen into the hardware",
     "draw them outside the kernel, and pass them as a Stream or a Param",
@@ -37,7 +39,7 @@ _CAPTURED = (
 def _is_users(module: str | None, file: str | None = None) -> bool:
     package = (module or "").partition(".")[0]
     if package == "streamhw":
-        return (module or "").startswith("streamhw.designs")
+        return (module or "").startswith(_OUR_KERNELS)
     if package in sys.stdlib_module_names:
         # The user's own file may be called `signal.py` or `wave.py`.
         return file is not None and not file.startswith((sys.base_prefix, "<frozen"))
@@ -89,22 +91,22 @@ _BUILTINS = {**vars(builtins), **python.BUILTINS, "__import__": _import}
 
 
 def adopt(thing: Any) -> Any:
-    """The stand-in for something that the user's code has reached."""
+    """The tracer for something that the user's code has reached."""
     if thing is None or isinstance(thing, int | float | str | np.generic | Array | Intercepted):
         return thing
     adopted = current().adopted
     if id(thing) not in adopted:
         adopted[id(thing)] = (thing, thing)  # until it is built, in case it holds itself
-        _remember(thing, _stand_in(thing))
+        _remember(thing, _tracer(thing))
     return adopted[id(thing)][1]
 
 
-def _remember(thing: Any, stand_in: Any) -> Any:
-    current().adopted[id(thing)] = (thing, stand_in)
-    return stand_in
+def _remember(thing: Any, tracer: Any) -> Any:
+    current().adopted[id(thing)] = (thing, tracer)
+    return tracer
 
 
-def _stand_in(thing: Any) -> Any:
+def _tracer(thing: Any) -> Any:
     if is_numeric_array(thing):
         array = Array(values.constant(thing), contiguous=thing.flags.c_contiguous)
         array.memory.read_only = _CAPTURED
@@ -142,7 +144,7 @@ def _is_random(thing: Any) -> bool:
 
 
 def rebuilt(function: FunctionType, is_users: bool = True) -> FunctionType:
-    """The same code, with stand-ins for its globals, closure and defaults."""
+    """The same code, with tracers for its globals, closure and defaults."""
     adopted, real = current().adopted, function.__globals__
     if id(real) not in adopted:
         _remember(real, _Globals(real, is_users and _can_be_blamed(function.__code__.co_filename)))

@@ -14,7 +14,7 @@ from streamhw.frontend.domains import Domain
 from streamhw.frontend.lengths import Length, length, positive
 from streamhw.frontend.recording import MAX_REACH, current, refuse, user_line
 from streamhw.frontend.values import Value, any_number, cast
-from streamhw.graph.nodes import Node
+from streamhw.ir.nodes import Node
 
 LENGTH_BRANCH = (
     "the kernel branches on the stream's length",
@@ -39,7 +39,7 @@ class Size(Array):
         self.domain = domain
 
     def __bool__(self) -> bool:
-        """Takes the branch that long streams take. `rehearsal` decides whether that is sound."""
+        """Takes the branch that long streams take. `dry_run` decides whether that is sound."""
         size = self.value.length
         if size is None:
             return super().__bool__()

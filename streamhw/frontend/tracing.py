@@ -1,26 +1,81 @@
-"""Runs a kernel's function on traced arrays, and collects the graph."""
+"""Runs a kernel's function on tracers, and collects the graph."""
 
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from types import FrameType
 from typing import Any
 
 import numpy as np
 
-from streamhw import watchers
-from streamhw.errors import KernelError, SourceLine
-from streamhw.frontend import exceptions, layout, library, recording, rehearsal, scope, wires
+from streamhw.frontend import dry_run, exceptions, layout, library, recording, scope, wires
 from streamhw.frontend.arrays import Array, changing_an_argument, value_of
 from streamhw.frontend.declarations import Declaration, Kernel, Stream
 from streamhw.frontend.domains import Domain
 from streamhw.frontend.lengths import N, length
 from streamhw.frontend.recording import USER_CODE, Recording, Site, current, refuse
 from streamhw.frontend.values import Value
-from streamhw.frontend.watching import labelled, watching
-from streamhw.graph import nodes
-from streamhw.graph.graph import Graph, Port, Result
-from streamhw.scalars import scalar_type
+from streamhw.ir import nodes
+from streamhw.ir.graph import Graph, Port, Result
+from streamhw.ir.nodes import Node
+from streamhw.operators.scalars import scalar_type
+from streamhw.util import hooks
+from streamhw.util.errors import KernelError, SourceLine
+
+
+@contextmanager
+def watching() -> Iterator[None]:
+    record = current()
+    deadline = time.thread_time() + recording.MAX_SECONDS
+
+    def on_line(frame: FrameType, event: str, argument: Any) -> Any:
+        exceptions.note(record.raised, frame, event, argument)
+        for name, thing in frame.f_locals.items():
+            if type(thing) is Array and not thing.chain and name.isidentifier():
+                _label(thing.memory.value, name)
+        if event == "return" and not _called_by_user(frame):
+            record.kernel_source = SourceLine(frame.f_code.co_filename, frame.f_lineno)
+        if event == "line" and time.thread_time() > deadline:
+            refuse(
+                f"the kernel is past the limit of {recording.MAX_SECONDS} seconds of tracing",
+                "write long Python loops as operations on whole arrays, and compute tables outside",
+            )
+        return on_line
+
+    outer = sys.gettrace()
+    sys.settrace(lambda frame, event, argument: on_line if USER_CODE in frame.f_globals else None)
+    try:
+        yield
+    finally:
+        sys.settrace(outer)
+
+
+def _called_by_user(frame: FrameType) -> bool:
+    caller = frame.f_back
+    while caller is not None and USER_CODE not in caller.f_globals:
+        caller = caller.f_back
+    return caller is not None
+
+
+def _label(value: Value, name: str) -> None:
+    for node in value.content if isinstance(value.content, tuple) else ():
+        if isinstance(node, nodes.Shuffle) and len(node.operands) == 1:
+            node = node.operands[0]
+        if node.operands:
+            current().labels.setdefault(node, name)
+
+
+def labelled(graph: Graph) -> Graph:
+    labels, new = current().labels, dict[Node, Node]()
+    for node in graph.nodes():
+        operands = tuple(new[operand] for operand in node.operands)
+        new[node] = replace(node, operands=operands, label=labels.get(node, node.label))
+    return graph.with_nodes(new.__getitem__)
+
+
+# Runs a kernel's function on traced arrays, and collects the graph.
 
 
 def trace(kernel: Kernel) -> Graph:
@@ -37,9 +92,9 @@ def trace(kernel: Kernel) -> Graph:
         for site, source in record.catchable.items():
             if _catches(kernel, site):
                 raise exceptions.catches(site[0], source)
-        rehearsal.settle_branches(kernel, values)
+        dry_run.settle_branches(kernel, values)
         graph = replace(graph, length_rules=tuple(record.rules))
-        rehearsal.rehearse(kernel, graph, values)
+        dry_run.dry_run(kernel, graph, values)
         return labelled(graph)
 
 
@@ -56,7 +111,7 @@ def variant(
 def _recording(kernel: Kernel) -> Iterator[Recording]:
     library.load()
     record = Recording(kernel.source)
-    with recording.recording_into(record), watchers.unwatched(), exceptions.quiet_arithmetic():
+    with recording.recording_into(record), hooks.unwatched(), exceptions.quiet_arithmetic():
         yield record
 
 
@@ -114,7 +169,7 @@ def _argument(port: Port, stream: Domain) -> Array:
     node = wires.make(kind, type=port.type, shape=port.graph_shape, name=port.name)
     shape = (1, *port.shape) if port.is_stream else port.shape
     index = np.moveaxis(np.arange(node.size).reshape(*shape, -1), -1, 0)
-    value = Value(port.dtype, tuple(wires.arrange([node], part) for part in index))
+    value = Value(port.dtype, tuple(wires.shuffle([node], part) for part in index))
     array = Array(
         value.along(0, stream) if port.is_stream else value, scalar=not shape, contiguous=True
     )

@@ -14,9 +14,9 @@ from streamhw.frontend.domains import Domain, check
 from streamhw.frontend.exceptions import may_raise
 from streamhw.frontend.recording import ANY_NUMBER, current, limit_elements, refuse, user_line
 from streamhw.frontend.wires import Shape
-from streamhw.graph.graph import LengthRule
-from streamhw.graph.nodes import MAX_POSITIONS, Node, Parameter, Rate
-from streamhw.scalars import (
+from streamhw.ir.graph import LengthRule
+from streamhw.ir.nodes import MAX_POSITIONS, Node, Parameter, Rate
+from streamhw.operators.scalars import (
     BFLOAT16,
     BOOL,
     FLOAT32,

@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from streamhw import operators
 from streamhw.frontend import exceptions, recording
 from streamhw.frontend.recording import current, limit_elements, refuse, user_line
-from streamhw.graph import nodes
-from streamhw.graph.nodes import Node, Rate
-from streamhw.scalars import BOOL, INT64, FloatType, IntType, ScalarType, all_ones
+from streamhw.ir import nodes
+from streamhw.ir.nodes import Node, Rate
+from streamhw.operators.scalars import BOOL, INT64, FloatType, IntType, ScalarType, all_ones
 
 Shape = tuple[int, ...]
 Index = NDArray[np.intp]
@@ -39,7 +39,7 @@ def make(kind: type[Node], operands: tuple[Node, ...] = (), **fields: Any) -> No
     node = trace.nodes.get(key)
     if node is None:
         node = trace.nodes[key] = kind(operands=operands, source=user_line(), **fields)
-        if kind not in (nodes.Arrange, nodes.Constant):
+        if kind not in (nodes.Shuffle, nodes.Constant):
             _count(node)
     return node
 
@@ -93,7 +93,7 @@ def numbering(shape: Shape) -> Index:
     return np.arange(math.prod(shape)).reshape(shape)
 
 
-def arrange(operands: list[Node], index: Index) -> Node:
+def shuffle(operands: list[Node], index: Index) -> Node:
     """Picks from the operands' elements laid end to end."""
     limit_elements(np.size(index))
     index = np.asarray(index)
@@ -103,7 +103,7 @@ def arrange(operands: list[Node], index: Index) -> Node:
     if len(sources) == 1 and sources[0].shape == index.shape and _counts_up(flat):
         return sources[0]
     index = flat.reshape(index.shape)
-    return make(nodes.Arrange, tuple(sources), type=sources[0].type, shape=index.shape, index=index)
+    return make(nodes.Shuffle, tuple(sources), type=sources[0].type, shape=index.shape, index=index)
 
 
 def _counts_up(flat: Index) -> bool:
@@ -112,7 +112,7 @@ def _counts_up(flat: Index) -> bool:
 
 def _merged(operands: list[Node], flat: Index) -> tuple[list[Node], Index]:
     """The same picks, made from the operands of those operands that only rearrange."""
-    if len(operands) == 1 and isinstance(operands[0], nodes.Arrange):
+    if len(operands) == 1 and isinstance(operands[0], nodes.Shuffle):
         return list(operands[0].operands), operands[0].index.ravel()[flat]
     starts: dict[Node, int] = {}
     end = 0
@@ -120,7 +120,7 @@ def _merged(operands: list[Node], flat: Index) -> tuple[list[Node], Index]:
     for operand in operands:
         sources: tuple[Node, ...] = (operand,)
         inner = np.arange(operand.size)
-        if isinstance(operand, nodes.Arrange) and len(operand.operands) <= _MERGED_OPERANDS:
+        if isinstance(operand, nodes.Shuffle) and len(operand.operands) <= _MERGED_OPERANDS:
             sources, inner = operand.operands, operand.index.ravel()
         for source in sources:
             if source not in starts:
@@ -149,17 +149,17 @@ def _used(sources: list[Node], flat: Index) -> tuple[list[Node], Index]:
 
 
 def pick(node: Node, index: Any) -> Node:
-    return arrange([node], index)
+    return shuffle([node], index)
 
 
 def reshape(node: Node, shape: Shape) -> Node:
-    return node if node.shape == shape else arrange([node], numbering(node.shape).reshape(shape))
+    return node if node.shape == shape else shuffle([node], numbering(node.shape).reshape(shape))
 
 
 def broadcast(node: Node, shape: Shape) -> Node:
     if node.shape == shape:
         return node
-    return arrange([node], np.broadcast_to(numbering(node.shape), shape))
+    return shuffle([node], np.broadcast_to(numbering(node.shape), shape))
 
 
 def squeezed(shape: Shape) -> Shape:
@@ -170,7 +170,7 @@ def _spread(node: Node, shape: Shape) -> Node:
     if node.shape == shape == squeezed(shape):
         return node
     limit_elements(math.prod(shape))
-    return arrange([node], np.broadcast_to(numbering(node.shape), shape).squeeze())
+    return shuffle([node], np.broadcast_to(numbering(node.shape), shape).squeeze())
 
 
 def apply(op: str, *operands: Node, to: ScalarType | None = None) -> Node:
@@ -186,7 +186,7 @@ def apply(op: str, *operands: Node, to: ScalarType | None = None) -> Node:
     if 0 in shape:
         return constant(np.zeros(shape), type_)
     spread = tuple(_spread(operand, shape) for operand in operands)
-    return reshape(make(nodes.Apply, spread, type=type_, shape=squeezed(shape), op=op), shape)
+    return reshape(make(nodes.Elementwise, spread, type=type_, shape=squeezed(shape), op=op), shape)
 
 
 def convert(node: Node, type_: ScalarType) -> Node:
@@ -201,7 +201,7 @@ def both(first: Node | None, second: Node) -> Node:
     return second if first is None or first is second else apply("and", first, second)
 
 
-def collapse(op: str, node: Node) -> Node:
+def reduce_axis(op: str, node: Node) -> Node:
     """Reduces the last axis."""
     *shape, count = node.shape
     if count == 0 or node.size == 0:
@@ -209,12 +209,12 @@ def collapse(op: str, node: Node) -> Node:
     if count > 1:
         outer = squeezed(tuple(shape))
         operand = reshape(node, (*outer, count))
-        node = make(nodes.Collapse, (operand,), type=node.type, shape=outer, op=op)
+        node = make(nodes.ReduceAxis, (operand,), type=node.type, shape=outer, op=op)
     return reshape(node, tuple(shape))
 
 
 def any_of(node: Node) -> Node:
-    return collapse("or", reshape(node, (node.size,)))
+    return reduce_axis("or", reshape(node, (node.size,)))
 
 
 def _shaped_like(kind: type[Node], node: Node, *others: Node, **fields: Any) -> Node:
@@ -237,15 +237,15 @@ def delay(node: Node, items: int) -> Node:
     """Rearrangements are applied after the delay, so that slices of one array share its memory."""
     if items == 0 or node.rate != Rate.STREAM:
         return node
-    if isinstance(node, nodes.Arrange):
-        return arrange([delay(operand, items) for operand in node.operands], node.index)
+    if isinstance(node, nodes.Shuffle):
+        return shuffle([delay(operand, items) for operand in node.operands], node.index)
     if isinstance(node, nodes.Delay):
         return delay(node.operands[0], node.items + items)
     return make(nodes.Delay, (node,), type=node.type, shape=node.shape, items=items)
 
 
 def prefix(op: str, node: Node, mask: Node) -> Node:
-    return _shaped_like(nodes.Prefix, select(mask, node, identity(op, node.type)), op=op)
+    return _shaped_like(nodes.AssociativeScan, select(mask, node, identity(op, node.type)), op=op)
 
 
 def reduce(op: str, node: Node, mask: Node) -> Node:

@@ -1,10 +1,11 @@
 """What the rest of the compiler knows about an operator."""
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from streamhw.scalars import Bits, ScalarType
+from streamhw.operators.scalars import Bits, ScalarType
 
 if TYPE_CHECKING:
     from amaranth.lib.wiring import Component
@@ -94,3 +95,9 @@ class Operator(ABC):
 
     @abstractmethod
     def create(self) -> "Component": ...
+
+
+def counts(cost: Cost) -> dict[str, float]:
+    """Whole cells, but block RAM comes in halves."""
+    whole = {name: math.ceil(getattr(cost, name)) for name in ("lut", "ff", "dsp")}
+    return {**whole, "bram": cost.bram if cost.bram % 1 else int(cost.bram)}

@@ -13,7 +13,7 @@ from streamhw.operators.floating import round_and_pack, unpack, unpack_normalise
 from streamhw.operators.integer import true_value
 from streamhw.operators.models.rounding import encode
 from streamhw.operators.pipelining import Datapath, Pipeline
-from streamhw.scalars import BOOL, FloatType, IntType
+from streamhw.operators.scalars import BOOL, FloatType, IntType
 
 
 def _when(flag: Value, value: Value | int) -> Value:

@@ -6,7 +6,7 @@ reports. The Xilinx families have no open timing analysis, so theirs are estimat
 
 from dataclasses import dataclass, replace
 
-from streamhw.errors import InputError
+from streamhw.util.errors import InputError
 
 
 @dataclass(frozen=True)

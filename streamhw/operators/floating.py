@@ -4,16 +4,10 @@ from dataclasses import dataclass, field, replace
 
 from amaranth.hdl import Cat, Const, Mux, Value
 
-from streamhw.operators.blocks import (
-    add,
-    normalise,
-    shift_right_sticky,
-    subtract,
-    top_bits,
-)
+from streamhw.operators.blocks import add, normalise, shift_right_sticky, subtract, top_bits
 from streamhw.operators.expressions import resize
 from streamhw.operators.pipelining import Pipeline
-from streamhw.scalars import FloatType
+from streamhw.operators.scalars import FloatType
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from streamhw.operators.blocks import (
 )
 from streamhw.operators.multiplier import multiply
 from streamhw.operators.pipelining import Datapath, Pipeline
-from streamhw.scalars import IntType
+from streamhw.operators.scalars import IntType
 
 
 def true_value(bits: Value, type_: IntType) -> Value:

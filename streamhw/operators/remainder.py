@@ -14,7 +14,7 @@ from streamhw.operators.floating import result_format, round_and_pack, unpack, u
 from streamhw.operators.models.rounding import unpack as unpack_bits
 from streamhw.operators.multiplier import multiply
 from streamhw.operators.pipelining import Datapath, Pipeline
-from streamhw.scalars import FloatType
+from streamhw.operators.scalars import FloatType
 
 #: A general divisor takes one row of long division for each binade; binary32 has 277.
 _MOST_ROWS = 300

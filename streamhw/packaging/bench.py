@@ -1,8 +1,4 @@
-"""A self-checking Verilog bench and its vectors.
-
-The bench has one array of bytes, which is the memory of a DMA design and the packets of a stream
-design. The vectors give each byte's first value, its last, and the bits of that which must match.
-"""
+"""A self-checking Verilog bench, with vectors from the interpreter."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -10,13 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streamhw.errors import InputError
+from streamhw.compiler.interface.bus import PAGE_BYTES
+from streamhw.compiler.interface.layout import Array
 from streamhw.packaging.buses import buses_of, carriers
 from streamhw.packaging.examples import Example, as_bytes, settled_bits
-from streamhw.system.build import System
-from streamhw.system.layout import Array
-from streamhw.system.options import PAGE_BYTES
-from streamhw.templates import render
+from streamhw.rtl.shell.system import System
+from streamhw.util.errors import InputError
+from streamhw.util.rendering import render
 
 #: Before the first buffer and after the last: the widest word.
 _MARGIN = 128
@@ -75,8 +71,8 @@ class Image:
         self.size += len(columns[0])
 
 
-def bench_files(system: System, examples: list[Example], patience: int) -> tuple[str, str]:
-    """The bench and its vectors. It fails a design that is not done in `patience` cycles."""
+def bench_files(system: System, examples: list[Example], timeout_cycles: int) -> tuple[str, str]:
+    """The bench and its vectors. It fails a design that is not done in `timeout_cycles` cycles."""
     image = Image()
     jobs = [_job(system, example, image) for example in examples]
     image.pad(_MARGIN)
@@ -101,10 +97,10 @@ def bench_files(system: System, examples: list[Example], patience: int) -> tuple
         "jobs": jobs,
         "size": image.size,
         "base": base,
-        "patience": patience,
+        "timeout_cycles": timeout_cycles,
     }
-    vectors = render("package/vectors.hex", top=system.top, lines=image.as_hex())
-    return render("package/bench.v", **values), vectors
+    vectors = render(__package__, "vectors.hex", top=system.top, lines=image.as_hex())
+    return render(__package__, "bench.v", **values), vectors
 
 
 def _job(system: System, example: Example, image: Image) -> Job:

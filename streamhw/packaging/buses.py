@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 from itertools import cycle
 
-from streamhw.system.build import System
-from streamhw.system.dma import master_ports
-from streamhw.system.flat import Port
-from streamhw.system.streams import input_ports, output_ports
+from streamhw.rtl.shell.movers import input_ports, master_ports, output_ports
+from streamhw.rtl.shell.system import System
+from streamhw.rtl.verilog import Port
 
 #: By the start of its name: an interface's protocol, and the design's role in it.
 _KINDS = {

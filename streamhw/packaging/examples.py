@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streamhw.design import Design
-from streamhw.errors import InputError
-from streamhw.graph.interpret import interpret
-from streamhw.graph.samples import Sampler
-from streamhw.schedule.plan import Bins, Plan
+from streamhw.api.design import Design
+from streamhw.compiler.schedule.plan import Bins, Plan
+from streamhw.ir.interpret import interpret
+from streamhw.ir.samples import Sampler
+from streamhw.util.errors import InputError
 
 #: A long call has about this many items, or this many bytes if that is fewer.
 _ITEMS, _BYTES = 101, 2048
@@ -52,14 +52,20 @@ def examples(design: Design) -> list[Example]:
 
 def most_cycles(plan: Plan, calls: list[Example]) -> int:
     """Several times what working hardware takes over these calls, on buses that pause."""
-    cycles = len(calls) * sum(region.size for region in plan.sinks + plan.parameters)
+    cycles = len(calls) * sum(region.size for region in plan.accumulators + plan.parameters)
     for call in calls:
         cycles += sum(array.nbytes for array in (*call.arguments.values(), *call.results))
         for array in plan.arrays:
             beats = array.beats(call.length) + array.flush_beats
-            waits = [sink for sink in array.sinks if isinstance(sink, Bins) and sink.in_order]
-            updates = sum(len(sink.updates) * sink.busy_cycles for sink in waits)
-            cycles += 100 + array.latency + beats * (array.interval + updates * array.lanes)
+            waits = [
+                accumulator
+                for accumulator in array.accumulators
+                if isinstance(accumulator, Bins) and accumulator.in_order
+            ]
+            updates = sum(
+                len(accumulator.updates) * accumulator.busy_cycles for accumulator in waits
+            )
+            cycles += 100 + array.latency + beats * (array.ii + updates * array.lanes)
     return 5000 + 16 * cycles
 
 

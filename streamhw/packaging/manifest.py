@@ -7,8 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from streamhw.errors import InputError
-from streamhw.text import read_text
+from streamhw.util.errors import InputError
+from streamhw.util.formats import read_text
 
 FORMAT = "streamhw-package"
 VERSION = 1

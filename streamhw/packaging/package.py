@@ -1,28 +1,31 @@
-"""The files of a package, and its manifest."""
+"""The files of a package, its manifest and its data sheet."""
 
+import inspect
+import re
+from collections import Counter
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from importlib.resources import files
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from streamhw.design import Design
+from streamhw.api.design import Design
+from streamhw.devices.synthesis import Report, synthesise
 from streamhw.estimate.point import Point
-from streamhw.files import check_own_files, write_own_files
 from streamhw.packaging.bench import bench_files
 from streamhw.packaging.board.bitstream import Bitstream, check_fit, make_bitstream
 from streamhw.packaging.board.top import BoardTop, PinRun
-from streamhw.packaging.datasheet import data_sheet
+from streamhw.packaging.buses import buses_of, carriers
 from streamhw.packaging.examples import Example, examples, most_cycles
 from streamhw.packaging.manifest import listed_files, manifest_name, manifest_text
+from streamhw.rtl.shell.system import System
 from streamhw.sim.verilator import blocks_of
-from streamhw.synthesis import Report, synthesise
-from streamhw.system.build import System
-from streamhw.templates import render
-from streamhw.version import own_version
+from streamhw.util.files import check_own_files, write_own_files
+from streamhw.util.rendering import render
+from streamhw.util.version import own_version
 
 if TYPE_CHECKING:
-    from streamhw.system.predictable import Predictable
+    from streamhw.rtl.predictable import Predictable
 
 
 @dataclass(frozen=True)
@@ -127,18 +130,20 @@ class Package:
 
     def _contents(self) -> dict[str, bytes]:
         system = self.system
-        patience = most_cycles(system.plan, self.examples)
+        timeout_cycles = most_cycles(system.plan, self.examples)
         if self.predictable:
-            patience += 16 * sum(self.predictable.bound(each.length) for each in self.examples)
-        bench, vectors = bench_files(system, self.examples, patience)
+            timeout_cycles += 16 * sum(
+                self.predictable.bound(each.length) for each in self.examples
+            )
+        bench, vectors = bench_files(system, self.examples, timeout_cycles)
         board = self.board_top and self.board_top.board
-        ending = render("package/driver_ending.py.txt", top=system.top, board=board)
+        ending = render(__package__, "driver_ending.py.txt", top=system.top, board=board)
         texts = {
             "verilog": system.verilog,
             "models": system.rtl.models,
             "datasheet": data_sheet(self),
-            "core": render("package/fusesoc.core", system=system),
-            "header": render("package/header.h", system=system),
+            "core": render(__package__, "fusesoc.core", system=system),
+            "header": render(__package__, "header.h", system=system),
             "driver": f"{system.driver_source}\n\n{ending}",
             "bench": bench,
             "vectors": vectors,
@@ -146,7 +151,7 @@ class Package:
         if self.board_top:
             texts["board_verilog"] = self.board_top.verilog
             texts["constraints"] = self.board_top.constraints
-            texts["link"] = (files("streamhw.system.serial") / "link.py").read_text("utf-8")
+            texts["link"] = (files("streamhw.runtime") / "serial.py").read_text("utf-8")
         contents = {
             role: f"{text.rstrip()}\n".encode()
             for role, text in texts.items()
@@ -172,3 +177,50 @@ class Package:
             **self.figures(),
             "files": {role: file.name for role, file in self.files.items()},
         }
+
+
+# A package's data sheet, in Markdown.
+
+
+@dataclass(frozen=True)
+class Limit:
+    """A part of the design, and the items a cycle that it can pass."""
+
+    name: str
+    items_per_cycle: float
+
+
+def data_sheet(package: "Package") -> str:
+    design, system = package.design, package.system
+    return render(
+        __package__,
+        "datasheet.md",
+        package=package,
+        system=system,
+        design=design,
+        summary=(inspect.getdoc(design.kernel) or "").partition("\n\n")[0],
+        buses=buses_of(system),
+        carriers=carriers(system),
+        limits=limits(system),
+        point=package.point,
+        mhz=package.board_top.board.mhz if package.board_top else design.plan.target.mhz,
+        text=_as_text,
+    )
+
+
+def limits(system: System) -> list[Limit]:
+    """The datapath, and each way of each port, if every result has an item for each that came."""
+    plan, layout, ports = system.plan, system.layout, carriers(system)
+    item_bytes: Counter[str] = Counter()
+    for way, arrays in (("into", layout.inputs), ("out of", layout.outputs)):
+        for array in arrays:
+            item_bytes[f"{way} `{ports[array.label]}`"] += array.is_stream * array.item_bytes
+    return [
+        Limit("through the datapath", plan.main.lanes / plan.cycles_per_item),
+        *(Limit(name, system.bus.word_bytes / size) for name, size in item_bytes.items() if size),
+    ]
+
+
+def _as_text(words: str) -> str:
+    """Users' words on one line, with nothing in them that Markdown would act on."""
+    return re.sub(r"([\\`*\[\]<>|#&~]|\b_|_\b)", r"\\\1", " ".join(words.split()))

@@ -5,9 +5,9 @@ from typing import Any
 
 from streamhw.packaging.board.pins import SimulatedPort
 from streamhw.packaging.manifest import manifest_name, read_manifest
+from streamhw.runtime.serial import SerialBackend
 from streamhw.sim.system import SystemSimulator
-from streamhw.system.serial.link import SerialBackend
-from streamhw.text import read_text
+from streamhw.util.formats import read_text
 
 _MOST_VERILOG_BYTES = 1 << 30
 

@@ -10,14 +10,14 @@ import numpy as np
 from Bio.SeqIO.FastaIO import SimpleFastaParser
 from numpy.typing import NDArray
 
-from streamhw.errors import InputError
 from streamhw.phylo.alphabets import DNA, PROTEIN, Alphabet, StateSets, resemblance
 from streamhw.phylo.nexus.exclusions import Mask, included
 from streamhw.phylo.nexus.matrix import Rows, read_matrix
 from streamhw.phylo.nexus.syntax import Command, abbreviates, is_nexus, read_commands
 from streamhw.phylo.phylip import is_phylip, read_phylip
-from streamhw.progress import log
-from streamhw.text import read_text
+from streamhw.util.errors import InputError
+from streamhw.util.formats import read_text
+from streamhw.util.progress import log
 
 SIZE_LIMIT = 512 << 20
 

@@ -14,10 +14,10 @@ from numpy.typing import NDArray
 from scipy.linalg import expm
 from scipy.special import gammainc, gammaincinv
 
-from streamhw.errors import InputError
 from streamhw.phylo.alphabets import DNA, PROTEIN, Alphabet, StateSets
 from streamhw.phylo.paml import bundled_matrices, read_paml
-from streamhw.progress import log
+from streamhw.util.errors import InputError
+from streamhw.util.progress import log
 
 Floats = NDArray[np.float64]
 #: A name, and the numbers in its braces.

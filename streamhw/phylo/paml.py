@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from streamhw.errors import InputError
 from streamhw.phylo.alphabets import PROTEIN
-from streamhw.text import read_text
+from streamhw.util.errors import InputError
+from streamhw.util.formats import read_text
 
 _SIZE_LIMIT = 1 << 20
 _STATES = len(PROTEIN)

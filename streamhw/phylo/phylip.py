@@ -6,7 +6,7 @@ from itertools import chain
 
 from Bio.AlignIO.PhylipIO import PhylipIterator, RelaxedPhylipIterator, SequentialPhylipIterator
 
-from streamhw.errors import InputError
+from streamhw.util.errors import InputError
 
 _HEADER = re.compile(r"\s*(\d{1,9})[ \t]+(\d{1,12})\b.*")
 _STRICT_NAME = 10

@@ -3,10 +3,10 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from streamhw.errors import InputError
 from streamhw.phylo.alignment import Alignment
 from streamhw.phylo.model import Floats, Model
 from streamhw.phylo.tree import Clade
+from streamhw.util.errors import InputError
 
 States = NDArray[np.uint8]
 

@@ -12,7 +12,6 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
 
-from streamhw.errors import InputError
 from streamhw.phylo.nexus.matrix import taxon_names
 from streamhw.phylo.nexus.syntax import (
     JOINER,
@@ -26,7 +25,8 @@ from streamhw.phylo.nexus.syntax import (
     tokenize,
     unquoted,
 )
-from streamhw.text import read_text
+from streamhw.util.errors import InputError
+from streamhw.util.formats import read_text
 
 SIZE_LIMIT = 64 << 20
 _SEVERAL = "it holds several trees, and must hold one"

@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from streamhw.phylo.alignment import Alignment
-from streamhw.phylo.taxa import portable_names
+from streamhw.phylo.problem import portable_names
 from streamhw.phylo.tree import Clade
 
 #: MrBayes takes no word of 100,000 characters.

@@ -65,7 +65,7 @@ def test_running_out_gives_one_line(command, monkeypatch, error, words):
 
 
 def test_a_file_that_a_tool_left_short_without_a_word_is_not_kept(tmp_path, cache):
-    script = "from streamhw.programs import run_program; import pathlib; "
+    script = "from streamhw.util.programs import run_program; import pathlib; "
     script += "run_program(['sh', '-c', 'head -c 9999 /dev/zero >out.v; true'], pathlib.Path())"
     finished = subprocess.run(
         [sys.executable, "-Bc", script],

@@ -1,4 +1,4 @@
-"""The bundled designs compute what their names say. tests/test_gallery.py checks their RTL."""
+"""The bundled designs compute what their names say. test_gallery.py checks their RTL."""
 
 import zlib
 
@@ -9,6 +9,7 @@ import scipy.signal
 import scipy.sparse
 import scipy.stats
 
+from streamhw.api.loading import bundled_names, load_kernel
 from streamhw.designs.black_scholes import black_scholes
 from streamhw.designs.crc32 import crc32
 from streamhw.designs.fft16 import fft16
@@ -17,7 +18,6 @@ from streamhw.designs.iir import iir
 from streamhw.designs.peaks import peaks
 from streamhw.designs.sobel import sobel
 from streamhw.designs.spmv import spmv
-from streamhw.loading import bundled_names, load_kernel
 from tests.frontend.harness import assert_matches_numpy, draw
 
 

@@ -3,7 +3,7 @@ import gzip
 import pytest
 
 from streamhw.devices import board_names, device_names, load_board, load_device
-from streamhw.errors import InputError
+from streamhw.util.errors import InputError
 
 MINE = """version = 1
 family = "series7"

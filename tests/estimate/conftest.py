@@ -1,8 +1,8 @@
 import pytest
 
-from streamhw.cpu import Baseline, Timing
-from streamhw.design import Design
+from streamhw.api.design import Design
 from streamhw.estimate import Estimate, Workload
+from streamhw.estimate.baseline import Baseline, Timing
 
 
 @pytest.fixture

@@ -5,15 +5,15 @@ import numpy as np
 import pytest
 
 from streamhw import Stream, kernel
-from streamhw.design import Design
+from streamhw.api.design import Design
 from streamhw.designs.plf import plf
 from streamhw.designs.saxpy import saxpy
 from streamhw.devices import Board, device_names, load_device
-from streamhw.errors import InputError
 from streamhw.estimate import Workload, comparison, fits, resources
-from streamhw.estimate.calls import with_fitted_link
 from streamhw.estimate.point import Point
+from streamhw.estimate.time import with_fitted_link
 from streamhw.operators.base import Cost
+from streamhw.util.errors import InputError
 
 BOARD = Board("test", memory_gb_per_second=1.2, link_gb_per_second=8, link_microseconds=10)
 

@@ -9,12 +9,12 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import streamhw
 from streamhw import KernelError, Param, Stream
+from streamhw.api.verification.guard import guard
 from streamhw.frontend import trace
-from streamhw.graph import nodes
-from streamhw.graph.graph import in_order
-from streamhw.graph.interpret import interpret
-from streamhw.scalars import FloatType
-from streamhw.verification.guard import guard
+from streamhw.ir import nodes
+from streamhw.ir.graph import in_order
+from streamhw.ir.interpret import interpret
+from streamhw.operators.scalars import FloatType
 
 LENGTHS = (0, 1, 2, 3, 4, 5, 6, 7, 12, 41)
 SPECIAL = [0.0, -0.0, np.inf, -np.inf, np.nan, 1.0, -1.0, 0.5, 2.5, 1e-40, 3e38]
@@ -156,11 +156,11 @@ def assert_well_formed(graph):
         assert not {nodes.Rate.STREAM, nodes.Rate.FINAL} <= rates
         assert node.size
         assert not isinstance(node, nodes.Argument)
-        if isinstance(node, nodes.Apply):
+        if isinstance(node, nodes.Elementwise):
             assert all(operand.shape == node.shape for operand in node.operands)
-        if isinstance(node, nodes.Arrange):
+        if isinstance(node, nodes.Shuffle):
             assert all(operand.type == node.type for operand in node.operands)
-        if isinstance(node, nodes.Reduce | nodes.Scatter | nodes.Prefix):
+        if isinstance(node, nodes.Reduce | nodes.Scatter | nodes.AssociativeScan):
             assert nodes.Rate.FINAL not in rates
     for result in graph.results:
         assert result.value.shape == result.graph_shape

@@ -7,11 +7,11 @@ import pytest
 
 import streamhw
 from streamhw import Call, Chain, InputError, Param, Stream
-from streamhw.deployment import system_of
-from streamhw.design import Design
+from streamhw.api.deployment import system_of
+from streamhw.api.design import Design
 from streamhw.frontend import arguments
-from streamhw.graph.interpret import interpret
-from streamhw.system.host import calls
+from streamhw.ir.interpret import interpret
+from streamhw.runtime import calls
 from tests.frontend.harness import cases, kernel_of
 
 ONES = np.ones(3, np.float32)

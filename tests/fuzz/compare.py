@@ -8,20 +8,20 @@ from pathlib import Path
 
 import numpy as np
 
-from streamhw.design import Design
+from streamhw.api.design import Design
+from streamhw.api.verification.guard import guarded
+from streamhw.api.verification.results import may_end_otherwise
 from streamhw.estimate import resources
-from streamhw.graph.interpret import interpret
-from streamhw.graph.narrow import narrow
-from streamhw.graph.simplify import simplify
-from streamhw.scalars import from_bits, scalar_type
+from streamhw.ir.bounds.propagation import error_bounds, exceeds, inexact_lines
+from streamhw.ir.bounds.tolerance import Tolerance
+from streamhw.ir.interpret import interpret
+from streamhw.ir.narrow import narrow
+from streamhw.ir.simplify import simplify
+from streamhw.operators.scalars import from_bits, scalar_type
 from streamhw.sim.driver import Driver
-from streamhw.verification.bounds import error_bounds, exceeds, inexact_lines
-from streamhw.verification.guard import guarded
-from streamhw.verification.results import may_end_otherwise
-from streamhw.verification.tolerance import Tolerance
+from tests.compiler.loops.looped import interpret_rolled
 from tests.fuzz.writer import HEADER
-from tests.graph.random_graphs import random_bits
-from tests.lowering.looped import interpret_rolled
+from tests.ir.random_graphs import random_bits
 
 #: What NumPy raises for an index outside, or for a stream that is too short.
 CALL_ERRORS = (IndexError, ValueError)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from streamhw.graph.nodes import Apply
+from streamhw.ir.nodes import Elementwise
 from tests.fuzz import compare
 from tests.fuzz.campaign import SIMULATOR, Campaign
 from tests.fuzz.compare import Fault, check
@@ -34,15 +34,17 @@ def test_a_fault_that_was_found_stays_mended(name):
 @pytest.mark.parametrize(
     ("broken", "level"),
     [
-        ("streamhw.design.order_large_sums", "the interpreter"),
+        ("streamhw.api.design.order_large_sums", "the interpreter"),
         (f"{compare.__name__}.narrow", "the passes"),
-        ("tests.lowering.looped.roll", "the loops"),
-        ("streamhw.design.narrow", "the RTL"),
+        ("tests.compiler.loops.looped.roll", "the loops"),
+        ("streamhw.api.design.narrow", "the RTL"),
     ],
 )
 def test_a_wrong_operator_is_blamed_on_its_level(monkeypatch, broken, level):
     def wrong(node):
-        return replace(node, op="min") if isinstance(node, Apply) and node.op == "max" else node
+        return (
+            replace(node, op="min") if isinstance(node, Elementwise) and node.op == "max" else node
+        )
 
     monkeypatch.setattr(broken, lambda graph, *_: graph.rewritten(wrong))
     with pytest.raises(Fault, match=level):

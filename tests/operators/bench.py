@@ -13,10 +13,10 @@ from pathlib import Path
 
 import numpy as np
 
-from streamhw.cache import cached_directory, digest
 from streamhw.operators.primitives import simulation_models
-from streamhw.programs import run_program
-from streamhw.verilog import to_verilog
+from streamhw.rtl.verilog import to_verilog
+from streamhw.util.cache import cached_directory, digest
+from streamhw.util.programs import run_program
 
 _HARNESS = """
 #include "Vbench.h"

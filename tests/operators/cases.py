@@ -5,7 +5,7 @@ import numpy as np
 
 from streamhw.operators import decode, encode, evaluate
 from streamhw.operators.base import Signature
-from streamhw.scalars import BOOL, IntType, all_ones
+from streamhw.operators.scalars import BOOL, IntType, all_ones
 
 #: MPFR has no word on a NaN's bits, which these operators keep.
 MOVES = ("neg", "abs", "copysign", "signbit", "select")

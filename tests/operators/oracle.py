@@ -6,7 +6,7 @@ import operator as python
 import gmpy2
 import numpy as np
 
-from streamhw.scalars import BOOL, IntType, all_ones
+from streamhw.operators.scalars import BOOL, IntType, all_ones
 
 _INTEGER = {
     **{name: getattr(python, name) for name in "add sub mul neg abs xor lt le eq ne".split()},

@@ -2,8 +2,8 @@
 
 import bitwuzla
 
-from streamhw.cache import cached_directory, digest
-from streamhw.synthesis.tools import find_tool
+from streamhw.devices.synthesis.tools import find_tool
+from streamhw.util.cache import cached_directory, digest
 
 _SCRIPT = (
     "read_verilog unit.v; prep -flatten -top unit; memory_map; opt_clean; dffunmap; "

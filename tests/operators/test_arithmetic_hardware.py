@@ -7,7 +7,16 @@ import pytest
 
 from streamhw.operators import encode, operator_for
 from streamhw.operators.base import Signature, Target
-from streamhw.scalars import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, INT64, FloatType, IntType
+from streamhw.operators.scalars import (
+    BFLOAT16,
+    BOOL,
+    FLOAT16,
+    FLOAT32,
+    FLOAT64,
+    INT64,
+    FloatType,
+    IntType,
+)
 from tests.operators.bench import Bench, as_declared
 from tests.operators.cases import operands_for
 

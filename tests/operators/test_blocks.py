@@ -8,7 +8,7 @@ from streamhw.operators import blocks
 from streamhw.operators.base import Signature, Target
 from streamhw.operators.multiplier import multiply
 from streamhw.operators.pipelining import PipelinedOperator
-from streamhw.scalars import IntType
+from streamhw.operators.scalars import IntType
 from tests.operators.bench import Bench
 from tests.operators.cases import operands_for
 

@@ -10,17 +10,16 @@ import pytest
 
 import streamhw
 from streamhw import Stream
-from streamhw.cpu.agreement import agrees
-from streamhw.cpu.function.elementwise import operate
-from streamhw.cpu.native import Native
-from streamhw.design import Design
-from streamhw.graph.boundary import encode_arguments
-from streamhw.graph.interpret import interpret
+from streamhw.api.design import Design
+from streamhw.api.verification.results import ResultJudge
+from streamhw.api.verification.verdict import Verdict, outcome_of, run_numpy
+from streamhw.estimate.baseline import agrees
+from streamhw.ir.boundary import encode_arguments
+from streamhw.ir.cpu.evaluator import operate
+from streamhw.ir.cpu.native import Native
+from streamhw.ir.interpret import interpret
 from streamhw.operators.models import exact
-from streamhw.scalars import scalar_type
-from streamhw.verification.comparison import outcome_of, run_numpy
-from streamhw.verification.results import ResultJudge
-from streamhw.verification.verdict import Verdict
+from streamhw.operators.scalars import scalar_type
 
 pytestmark = [
     pytest.mark.skipif(platform.machine() != "x86_64", reason="NumPy casts otherwise here"),

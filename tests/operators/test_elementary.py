@@ -9,7 +9,7 @@ import pytest
 from streamhw.operators import decode, encode, error_ulps, evaluate, operator_for
 from streamhw.operators.base import Signature, Target
 from streamhw.operators.elementary import OPERANDS
-from streamhw.scalars import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, FloatType
+from streamhw.operators.scalars import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, FloatType
 from tests.operators.bench import Bench
 from tests.operators.cases import directed, elementary_operands, nearest_to_quarter_turns
 from tests.operators.oracle import ulp_errors

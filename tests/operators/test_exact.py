@@ -9,7 +9,7 @@ import pytest
 from streamhw.operators import encode, operator_for
 from streamhw.operators.base import Signature, Target
 from streamhw.operators.elementary import NAMES
-from streamhw.scalars import BOOL, FLOAT32, FLOAT64, INT64, FloatType, IntType
+from streamhw.operators.scalars import BOOL, FLOAT32, FLOAT64, INT64, FloatType, IntType
 from tests.operators.bench import Bench
 from tests.operators.cases import exact_signatures, operands_for
 

@@ -7,7 +7,15 @@ import pytest
 
 from streamhw.operators import evaluate, operator_for
 from streamhw.operators.base import Signature, Target
-from streamhw.scalars import BOOL, INT64, IntType, all_ones, from_bits, scalar_type, to_bits
+from streamhw.operators.scalars import (
+    BOOL,
+    INT64,
+    IntType,
+    all_ones,
+    from_bits,
+    scalar_type,
+    to_bits,
+)
 from tests.operators.bench import Bench, as_declared, assert_same
 from tests.operators.cases import directed_operands, operands_for
 from tests.operators.oracle import expected

@@ -8,7 +8,7 @@ import pytest
 
 from streamhw.operators import decode, encode, evaluate, identity, operator_for, supports
 from streamhw.operators.base import Signature, Target
-from streamhw.scalars import (
+from streamhw.operators.scalars import (
     BFLOAT16,
     BOOL,
     FLOAT16,
@@ -129,7 +129,8 @@ def test_what_does_not_exist_is_refused_by_name(kind):
 
 def test_the_models_do_not_load_amaranth():
     program = (
-        "import sys; from streamhw.operators import evaluate; from streamhw.scalars import FLOAT16;"
+        "import sys; from streamhw.operators import evaluate;"
+        "from streamhw.operators.scalars import FLOAT16;"
         "evaluate('exp', [FLOAT16], FLOAT16, 0); sys.exit('amaranth' in sys.modules)"
     )
     assert subprocess.call([sys.executable, "-c", program]) == 0

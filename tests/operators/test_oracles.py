@@ -8,7 +8,7 @@ import pytest
 
 from streamhw.operators import operator_for
 from streamhw.operators.base import Signature, Target
-from streamhw.scalars import (
+from streamhw.operators.scalars import (
     BFLOAT16,
     FLOAT16,
     FLOAT32,

@@ -6,15 +6,15 @@ from dataclasses import replace
 
 import pytest
 
-from streamhw.errors import InputError
 from streamhw.operators import arithmetic, operator_for
 from streamhw.operators.base import Signature, Target
 from streamhw.operators.families import FAMILIES
 from streamhw.operators.pipelining import PipelinedOperator
 from streamhw.operators.primitives import simulation_models
-from streamhw.programs import run_program
-from streamhw.scalars import FLOAT32, FLOAT64, IntType
-from streamhw.verilog import to_verilog
+from streamhw.operators.scalars import FLOAT32, FLOAT64, IntType
+from streamhw.rtl.verilog import to_verilog
+from streamhw.util.errors import InputError
+from streamhw.util.programs import run_program
 from tests.operators.cases import operands_for
 
 ADD = Signature("add", (FLOAT32, FLOAT32), FLOAT32)

@@ -7,8 +7,17 @@ import pytest
 
 from streamhw.operators import operator_for
 from streamhw.operators.base import Signature, Target
-from streamhw.scalars import BOOL, FLOAT16, FLOAT32, FLOAT64, INT64, UINT64, IntType, all_ones
-from streamhw.verilog import to_verilog
+from streamhw.operators.scalars import (
+    BOOL,
+    FLOAT16,
+    FLOAT32,
+    FLOAT64,
+    INT64,
+    UINT64,
+    IntType,
+    all_ones,
+)
+from streamhw.rtl.verilog import to_verilog
 from tests.operators.oracle import expected
 from tests.operators.proving import counterexample
 

@@ -5,7 +5,7 @@ import pytest
 
 from streamhw.operators import encode, operator_for
 from streamhw.operators.base import Signature, Target
-from streamhw.scalars import FLOAT16, FLOAT32, FLOAT64, FloatType
+from streamhw.operators.scalars import FLOAT16, FLOAT32, FLOAT64, FloatType
 from tests.operators.bench import Bench
 from tests.operators.cases import every, operands_for
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.system import kernels
+from tests.rtl.shell import kernels
 
 DESIGN = f"{kernels.__file__}:scaled"
 

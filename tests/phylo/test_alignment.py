@@ -2,8 +2,8 @@ import gzip
 
 import pytest
 
-from streamhw.errors import InputError
 from streamhw.phylo.alignment import read_alignment
+from streamhw.util.errors import InputError
 
 NAMES = ("Homo_sapie", "Pan", "Gorilla.g")
 STATES = [

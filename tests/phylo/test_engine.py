@@ -3,10 +3,10 @@ import json
 import numpy as np
 import pytest
 
-from streamhw.errors import InputError
 from streamhw.phylo import TreeEngine, load_problem, log_likelihood, site_log_likelihoods
 from streamhw.phylo.engine.projection import project
 from streamhw.phylo.model import parse_model
+from streamhw.util.errors import InputError
 from tests.phylo.test_likelihood import SHARED, fasta, in_logs
 
 HKY = "HKY{4}+F{0.3,0.2,0.2,0.3}"

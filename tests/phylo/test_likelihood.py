@@ -6,8 +6,8 @@ import pytest
 from scipy.special import logsumexp
 
 from streamhw.designs.plf import plf
-from streamhw.errors import InputError
 from streamhw.phylo import load_problem, log_likelihood
+from streamhw.util.errors import InputError
 
 SHARED = Path(__file__).parents[3] / "shared" / "phylo"
 

@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 from streamhw.designs.plf import plf
-from streamhw.errors import InputError
 from streamhw.phylo import TreeEngine, load_problem, log_likelihood
 from streamhw.phylo.alphabets import DNA
+from streamhw.phylo.likelihood import WholeTree
 from streamhw.phylo.model import model_alphabet, parse_model
 from streamhw.phylo.simulation import random_tree
-from streamhw.phylo.whole_tree import WholeTree
 from streamhw.phylo.writing import newick_of
+from streamhw.util.errors import InputError
 
 # Five A, two C, one G and two T
 STATES = np.array([[1, 1, 1, 1, 1], [2, 2, 4, 8, 8]], np.uint8)

@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 
 from streamhw.designs.plf import plf
-from streamhw.errors import InputError
-from streamhw.mrbayes.script import Script
 from streamhw.phylo import load_problem, log_likelihood
 from streamhw.phylo.alignment import read_alignment
 from streamhw.phylo.alphabets import DNA, PROTEIN
-from streamhw.phylo.taxa import match_taxa, portable_names
+from streamhw.phylo.mrbayes.script import Script
+from streamhw.phylo.problem import match_taxa, portable_names
 from streamhw.phylo.tree import read_tree
+from streamhw.util.errors import InputError
 
 ROWS = {"ant": "ACGTRCGTA", "bee-2": "ACGAACGTC", "cow": "TCGTAC-TA", "dog": "TCCTAGGTG"}
 LINES = "".join(f"{name} {row}\n" for name, row in ROWS.items())

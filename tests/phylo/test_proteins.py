@@ -5,11 +5,11 @@ import subprocess
 import numpy as np
 import pytest
 
-from streamhw.errors import InputError
 from streamhw.phylo.alignment import read_alignment
 from streamhw.phylo.alphabets import DNA, PROTEIN
 from streamhw.phylo.model import model_alphabet, parse_model
 from streamhw.phylo.paml import bundled_matrices
+from streamhw.util.errors import InputError
 
 ROWS = {
     "Rhea": "ARNDCQEGHILKMFPSTWYV",

@@ -1,8 +1,8 @@
 import pytest
 
-from streamhw.errors import InputError
-from streamhw.phylo.taxa import match_taxa
+from streamhw.phylo.problem import match_taxa
 from streamhw.phylo.tree import read_tree
+from streamhw.util.errors import InputError
 
 
 def nested(clade):

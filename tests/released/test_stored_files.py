@@ -112,7 +112,7 @@ def test_a_signature_is_priced_on_a_stored_machine_profile(stored, command):
 
 
 def test_a_history_keeps_its_timings(stored):
-    from streamhw.runtime.history import History
+    from streamhw.tools.distribute.history import History
 
     [(device, records)] = read(stored / "history.json")["devices"].items()
     opened = History(stored / "history.json").of(device)

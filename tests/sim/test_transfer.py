@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 
-from streamhw.hardware.ports import Channel, Field
-from streamhw.sim.transfer import pack, unpack
+from streamhw.compiler.interface.ports import Channel, Field, pack, unpack
 
 
 @pytest.mark.parametrize("width", [1, 7, 8, 16, 23, 32, 33, 64])

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from streamhw.frontend import alignment, lenses
+from streamhw.frontend import alignment, views
 from streamhw.frontend.arrays import Array, Operand, as_array, value_of, wrap
 from streamhw.frontend.library.arithmetic import uniform
 from streamhw.frontend.library.elementary import LN2, whole_power
@@ -160,7 +160,7 @@ def _define_shift(function: Any) -> None:
     @implements(function)
     def shift(x: Array, axes: Any = None) -> Any:
         within_items(x.value, axes, "shifting a spectrum")
-        return lenses.Moved(lambda b: function(b, axes)).get(x.value)
+        return views.Moved(lambda b: function(b, axes)).get(x.value)
 
 
 _define_shift(np.fft.fftshift)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import DTypeLike
 
-from streamhw.frontend import layout, lengths, lenses, wires
+from streamhw.frontend import layout, lengths, views, wires
 from streamhw.frontend.arrays import (
     Array,
     Operand,
@@ -234,7 +234,7 @@ def imag(val: Any) -> Any:
 
 
 def _component(z: Array, which: int) -> Any:
-    part = z.through(lenses.Component(which))
+    part = z.through(views.Component(which))
     return part[()] if z.scalar else part
 
 

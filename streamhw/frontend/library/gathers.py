@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from streamhw.errors import LimitError
-from streamhw.frontend import filters, lenses
+from streamhw.frontend import views
 from streamhw.frontend.arrays import Array, Operand, as_array, require_never, value_of
 from streamhw.frontend.library.creation import counting
 from streamhw.frontend.library.shapes import within_items
@@ -15,6 +14,7 @@ from streamhw.frontend.library.stencils import along
 from streamhw.frontend.recording import refuse
 from streamhw.frontend.registry import implements
 from streamhw.frontend.values import Value, is_float
+from streamhw.util.errors import LimitError
 
 #: A table up to this size is compared with all at once; a larger one is bisected.
 _COMPARED_AT_ONCE = 8
@@ -91,8 +91,8 @@ def nonzero(a: Operand) -> tuple[Value]:
             "indices of true elements are supported only for a stream of scalars",
             "index with the mask itself, or use np.where(mask, a, b)",
         )
-    counting = Value(np.dtype(np.intp), (lenses.require_ungrouped(mask).index(),), 0, mask.domain)
-    return (filters.Filtered(mask, 0).get(counting),)
+    counting = Value(np.dtype(np.intp), (views.require_ungrouped(mask).index(),), 0, mask.domain)
+    return (views.Filtered(mask, 0).get(counting),)
 
 
 @implements(np.flatnonzero)

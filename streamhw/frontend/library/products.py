@@ -17,7 +17,7 @@ from streamhw.frontend.recording import inexact, refuse
 from streamhw.frontend.registry import implements
 from streamhw.frontend.scope import numpys_own
 from streamhw.frontend.values import Value, cast, is_float
-from streamhw.graph.nodes import Rate
+from streamhw.ir.nodes import Rate
 
 SUM_OF_PRODUCTS = "a sum of products that NumPy may reorder or fuse"
 

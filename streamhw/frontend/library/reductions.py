@@ -15,8 +15,8 @@ from streamhw.frontend.library.ufuncs import ASSOCIATIVE, operator_of, without_n
 from streamhw.frontend.recording import inexact, refuse
 from streamhw.frontend.registry import implements, name_of
 from streamhw.frontend.values import Value, cast, is_float
-from streamhw.graph.nodes import Node
-from streamhw.scalars import FloatType
+from streamhw.ir.nodes import Node
+from streamhw.operators.scalars import FloatType
 
 OPEN_ORDER = "a sum or product whose order NumPy leaves open"
 
@@ -39,7 +39,7 @@ def reduced(op: str, value: Value, axes: Axes) -> Value:
     def reduce_part(node: Node) -> Node:
         if keep is not None:
             node = wires.select(keep, node, wires.identity(op, node.type))
-        node = wires.collapse(op, wires.arrange([node], order))
+        node = wires.reduce_axis(op, wires.shuffle([node], order))
         return wires.reduce(op, node, domain.mask()) if domain and domain.streaming else node
 
     with inexact(OPEN_ORDER if terms > 2 or (domain and domain.streaming) else ""):

@@ -7,16 +7,16 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import DTypeLike
 
-from streamhw.frontend import carry, layout, lenses, wires
+from streamhw.frontend import carry, layout, views, wires
 from streamhw.frontend.arrays import Array, Operand, as_array, value_of
 from streamhw.frontend.library.reductions import result_dtype, without_nan
 from streamhw.frontend.library.stencils import along
 from streamhw.frontend.library.ufuncs import ASSOCIATIVE, operator_of
 from streamhw.frontend.recording import refuse
-from streamhw.frontend.recurrence import scan
 from streamhw.frontend.registry import implements
+from streamhw.frontend.scans import scan
 from streamhw.frontend.values import Value, cast, is_float
-from streamhw.graph.nodes import Node
+from streamhw.ir.nodes import Node
 
 _SHORT_AXIS = 32
 
@@ -33,7 +33,7 @@ def accumulate(
         return value_of((_one_by_one if rounds else _by_doubling)(function, Array(value), axis))
     if value.is_complex and op != "add":
         refuse("only a sum of complex numbers can be accumulated", "write it with streamhw.scan")
-    mask = lenses.require_ungrouped(value).mask()
+    mask = views.require_ungrouped(value).mask()
     return value.mapped(lambda part: (_in_order if rounds else wires.prefix)(op, part, mask))
 
 

@@ -8,19 +8,19 @@ from typing import Any
 import numpy as np
 
 from streamhw import operators
-from streamhw.errors import LimitError
-from streamhw.frontend import alignment, lenses, wires
+from streamhw.frontend import alignment, views, wires
 from streamhw.frontend.arrays import Array, Operand, as_array, require_never, value_of
+from streamhw.frontend.indexing import LookedUp
 from streamhw.frontend.library.gathers import searchsorted
 from streamhw.frontend.library.reductions import OPEN_ORDER
 from streamhw.frontend.library.ufuncs import ASSOCIATIVE, operator_of
-from streamhw.frontend.lookups import LookedUp
 from streamhw.frontend.recording import inexact, refuse
 from streamhw.frontend.registry import implements, name_of
 from streamhw.frontend.values import Value, cast, constant, is_float
-from streamhw.graph import nodes
-from streamhw.graph.nodes import Node, Rate
-from streamhw.scalars import BOOL, FloatType, to_bits
+from streamhw.ir import nodes
+from streamhw.ir.nodes import Node, Rate
+from streamhw.operators.scalars import BOOL, FloatType, to_bits
+from streamhw.util.errors import LimitError
 
 
 def at(function: np.ufunc, a: Operand, indices: Any, b: Operand, /) -> None:
@@ -30,13 +30,13 @@ def at(function: np.ufunc, a: Operand, indices: Any, b: Operand, /) -> None:
     terms = _in_dtype_of(bins, function, value_of(b))
     if function is np.subtract:
         function, terms = np.add, value_of(np.negative(Array(terms)))
-    *slices, lens = a.lenses_for(indices)
+    *slices, view = a.views_for(indices)
     if slices:
         refuse(f"{name_of(function)}.at cannot slice the stream or take a mask", "use += instead")
-    if isinstance(lens, LookedUp):
-        flat = lens.flat_index(bins if bins.domain else constant(np.empty(bins.shape, bool)))[1]
-    elif bins.domain is None and isinstance(lens, lenses.Moved):
-        flat = lens.get(constant(wires.numbering(bins.shape)))
+    if isinstance(view, LookedUp):
+        flat = view.flat_index(bins if bins.domain else constant(np.empty(bins.shape, bool)))[1]
+    elif bins.domain is None and isinstance(view, views.Moved):
+        flat = view.get(constant(wires.numbering(bins.shape)))
     else:
         refuse(f"{name_of(function)}.at needs integer indices here", "use += on the slice")
     flat, terms = alignment.fitted(flat, terms)
@@ -72,7 +72,7 @@ def _one_by_one(function: np.ufunc, bins: Value, flat: Value, terms: Value) -> V
         pick = functools.partial(wires.pick, index=element)
         term = terms.mapped(pick).along(None, None)
         updated = value_of(function(Array(bins), Array(term)))
-        bins = lenses.chosen(wires.apply("eq", places, pick(flat.node)), updated, bins)
+        bins = views.chosen(wires.apply("eq", places, pick(flat.node)), updated, bins)
     return bins
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.typing import DTypeLike
 
-from streamhw.frontend import alignment, items, layout, lengths, lenses
+from streamhw.frontend import alignment, items, layout, lengths, views
 from streamhw.frontend.arrays import Array, Operand, as_array, value_of
 from streamhw.frontend.domains import Domain
 from streamhw.frontend.library.creation import array, dimensions, sizes_in
@@ -27,7 +27,7 @@ def _define_axis_move(*functions: Any) -> None:
     for function in functions:
 
         def move(a: Operand, *args: Any, _function: Any = function, **kwargs: Any) -> Any:
-            return as_array(a).through(lenses.Moved(lambda b: _function(b, *args, **kwargs)))
+            return as_array(a).through(views.Moved(lambda b: _function(b, *args, **kwargs)))
 
         implements(function, views=True)(move)
 
@@ -61,7 +61,7 @@ def squeeze(a: Array, axis: Any = None) -> Any:
             message = "np.squeeze would drop the stream axis of a single item: name the axis"
             lengths.require(lengths.positive(abs(value.domain.count - 1)) - 1, message)
     within_items(value, axis, "squeezing")
-    return a.through(lenses.Moved(lambda b: b.squeeze(axis)), contiguous=a.contiguous)
+    return a.through(views.Moved(lambda b: b.squeeze(axis)), contiguous=a.contiguous)
 
 
 @implements(np.ndarray.reshape, views=True)
@@ -89,12 +89,12 @@ def reshape(a: Operand, /, shape: Any, order: str = "C") -> Any:
     )
 
 
-def _fixed_reshape(sizes: list[Any]) -> list[lenses.Lens]:
+def _fixed_reshape(sizes: list[Any]) -> list[views.View]:
     shape = tuple(map(operator.index, sizes))
-    return [lenses.Moved(lambda b: b.reshape(shape))]
+    return [views.Moved(lambda b: b.reshape(shape))]
 
 
-def _stream_reshape(value: Value, sizes: list[Any]) -> list[lenses.Lens]:
+def _stream_reshape(value: Value, sizes: list[Any]) -> list[views.View]:
     domain, axis = value.domain, value.axis
     assert domain
     assert axis is not None
@@ -103,7 +103,7 @@ def _stream_reshape(value: Value, sizes: list[Any]) -> list[lenses.Lens]:
     shape = [1 if k in symbolic else operator.index(size) for k, size in enumerate(sizes)]
     stream_axes = symbolic or [k for k, size in enumerate(shape) if size < 0]
     if not stream_axes and domain.plain and domain.count.eventual is not None:
-        return [lenses.Fixed(), *_fixed_reshape(sizes)]
+        return [views.Fixed(), *_fixed_reshape(sizes)]
     if len(stream_axes) != 1:
         refuse(
             f"shape {value.describe()} cannot take this shape for every length n",
@@ -131,8 +131,8 @@ def _stream_reshape(value: Value, sizes: list[Any]) -> list[lenses.Lens]:
     if symbolic and any(isinstance(s, int) and s < 0 for s in sizes):
         domain.require_elements(1, "cannot reshape an empty array with -1", ValueError)
     shape[new_axis] = -1
-    moved = lenses.Moved(lambda b: b.reshape(shape))
-    return [lenses.Blocked(block), moved] if block > 1 else [moved]
+    moved = views.Moved(lambda b: b.reshape(shape))
+    return [views.Blocked(block), moved] if block > 1 else [moved]
 
 
 @implements(np.ravel, np.ndarray.ravel, views=True)
@@ -185,7 +185,7 @@ def _end_to_end(pieces: Sequence[Value], axis: int) -> Value:
     """One stream, with pieces of bounded length before and after it."""
     counts = []
     for piece in pieces:
-        if piece.domain and lenses.require_ungrouped(piece).keep:
+        if piece.domain and views.require_ungrouped(piece).keep:
             refuse("a filtered stream cannot be joined to others", "join them after the call")
         if piece.axis not in (None, axis) or layout.resized(piece.shape, axis, 1) != layout.resized(
             pieces[0].shape, axis, 1
@@ -202,7 +202,7 @@ def _end_to_end(pieces: Sequence[Value], axis: int) -> Value:
     whole = layout.filled(cast(value_of(0), pieces[0].dtype), shape)
     for piece, count in zip(pieces, counts, strict=True):
         if count.constant != 0:
-            whole = lenses.Sliced(start, start + count).put(whole, piece)
+            whole = views.Sliced(start, start + count).put(whole, piece)
         start += count
     return whole
 
@@ -217,7 +217,7 @@ def stack(
 @implements(np.flip, views=True)
 def flip(m: Array, axis: Any = None) -> Any:
     within_items(m.value, axis, "reversing")
-    return m.through(lenses.Moved(lambda b: np.flip(b, axis)))
+    return m.through(views.Moved(lambda b: np.flip(b, axis)))
 
 
 @implements(np.roll)
@@ -283,7 +283,7 @@ def tile(A: Operand, reps: Any) -> Value:
 def diagonal(a: Operand, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
     a = as_array(a)
     within_items(a.value, (axis1, axis2), "a diagonal")
-    return a.through(lenses.Moved(lambda b: b.diagonal(offset, axis1, axis2)))
+    return a.through(views.Moved(lambda b: b.diagonal(offset, axis1, axis2)))
 
 
 @implements(np.diag)

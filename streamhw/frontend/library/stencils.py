@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.lib.stride_tricks import sliding_window_view
 
-from streamhw.frontend import layout, lengths, lenses, wires
+from streamhw.frontend import layout, lengths, views, wires
 from streamhw.frontend.arrays import Array, Operand, as_array, value_of
 from streamhw.frontend.library.creation import array, sizes_in
 from streamhw.frontend.library.products import SUM_OF_PRODUCTS
@@ -109,7 +109,7 @@ def windows(x: Operand, window_shape: Any, axis: Any = None) -> Any:
             value = layout.rearranged(
                 value, functools.partial(sliding_window_view, window_shape=size, axis=k)
             )
-        elif lenses.require_ungrouped(value).keep is None:
+        elif views.require_ungrouped(value).keep is None:
             value = layout.stacked(layout.windows(value, size), -1)
         else:
             shifted = [Array(value)[along(k, np.s_[j : j + 1 - size or None])] for j in range(size)]
@@ -124,7 +124,7 @@ def _lagged(x: Value, count: int) -> tuple[Any, Any]:
     if x.domain is None:
         index = np.subtract.outer(np.arange(x.shape[0] + count - 1), np.arange(count))
         return Array(x)[index.clip(0, x.shape[0] - 1)], (index >= 0) & (index < x.shape[0])
-    domain = lenses.require_ungrouped(x)
+    domain = views.require_ungrouped(x)
     if domain.keep is not None:
         refuse("a filtered stream cannot be convolved", "use sliding_window_view(x, k) @ taps")
     full = replace(domain, count=domain.count + (count - 1))
@@ -170,7 +170,7 @@ def _convolved(a: Any, v: Any, mode: str, correlates: bool) -> Any:
     else:
         return full
     if a.value.domain:
-        return lenses.Sliced(lengths.larger(start, 0), stop).get(full.value)
+        return views.Sliced(lengths.larger(start, 0), stop).get(full.value)
     return full[start.constant : stop.constant]
 
 

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from streamhw.frontend import alignment, lenses, wires
+from streamhw.frontend import alignment, views, wires
 from streamhw.frontend.arrays import Array, Operand, value_of, wrap
 from streamhw.frontend.recording import inexact, refuse
 from streamhw.frontend.registry import Function, implements, name_of
 from streamhw.frontend.values import Value, cast, is_float, type_of
-from streamhw.graph.nodes import Node
-from streamhw.scalars import BOOL
+from streamhw.ir.nodes import Node
+from streamhw.operators.scalars import BOOL
 
 TRANSCENDENTAL = "a transcendental function"
 
@@ -265,4 +265,4 @@ def where(condition: Operand, x: Operand = None, y: Operand = None, /) -> Any:
     chooser, if_true, if_false = alignment.broadcast(
         [cast(value_of(condition), bool), *(cast(side, dtype) for side in sides)]
     )
-    return Array(lenses.chosen(chooser.node, if_true, if_false))
+    return Array(views.chosen(chooser.node, if_true, if_false))

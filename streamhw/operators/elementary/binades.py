@@ -13,7 +13,7 @@ from streamhw.operators.elementary.numbers import (
 )
 from streamhw.operators.elementary.tables import Real, curve, mp
 from streamhw.operators.elementary.words import Word, constant, normalised, positive_part, select
-from streamhw.scalars import FloatType
+from streamhw.operators.scalars import FloatType
 
 
 def _linear_binades(type_: FloatType) -> int:

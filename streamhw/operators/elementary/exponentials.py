@@ -14,7 +14,7 @@ from streamhw.operators.elementary.numbers import (
 )
 from streamhw.operators.elementary.tables import Real, curve, line, mp, reduced
 from streamhw.operators.elementary.words import Word, constant, normalised, positive_part, select
-from streamhw.scalars import FloatType
+from streamhw.operators.scalars import FloatType
 
 
 def _two_to(r: Real) -> Real:

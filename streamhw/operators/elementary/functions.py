@@ -6,7 +6,7 @@ from functools import cache, partial
 from streamhw.operators.elementary import OPERANDS, binades, exponentials
 from streamhw.operators.elementary.sinusoids import sinusoid
 from streamhw.operators.elementary.words import Word
-from streamhw.scalars import FloatType, all_ones
+from streamhw.operators.scalars import FloatType, all_ones
 
 _ALGORITHMS: dict[str, Callable[..., Word]] = {
     "exp": exponentials.exp,

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from streamhw.operators.elementary.words import Word, constant, normalised, select
-from streamhw.scalars import FloatType
+from streamhw.operators.scalars import FloatType
 
 #: From an operand's bits to the result's.
 Algorithm: TypeAlias = Callable[[Word, FloatType], Word]

@@ -9,7 +9,7 @@ from functools import cache
 from streamhw.operators.elementary.numbers import NEVER, Number, is_below, pack, unpack
 from streamhw.operators.elementary.tables import Real, curve, mp
 from streamhw.operators.elementary.words import Word, constant, lookup, normalised, select
-from streamhw.scalars import FloatType
+from streamhw.operators.scalars import FloatType
 
 #: The table holds a bit of 1/pi for each exponent.
 _MOST_EXPONENT_BITS = 18

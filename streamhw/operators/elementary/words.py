@@ -10,7 +10,7 @@ from functools import cached_property
 from graphlib import TopologicalSorter
 from typing import Any
 
-from streamhw.scalars import IntType
+from streamhw.operators.scalars import IntType
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -26,7 +26,7 @@ from streamhw.operators.models.rounding import (
     pack,
     unpack,
 )
-from streamhw.scalars import Bits, FloatType, is_nan
+from streamhw.operators.scalars import Bits, FloatType, is_nan
 
 _bit_length = np.frompyfunc(int.bit_length, 1, 1)
 _isqrt = np.frompyfunc(math.isqrt, 1, 1)

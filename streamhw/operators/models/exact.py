@@ -24,7 +24,7 @@ from streamhw.operators.models.rounding import (
     unpack,
     with_sign,
 )
-from streamhw.scalars import BOOL, UINT64, Bits, FloatType, IntType, ScalarType, is_nan
+from streamhw.operators.scalars import BOOL, UINT64, Bits, FloatType, IntType, ScalarType, is_nan
 
 _ONE = np.uint64(1)
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamhw.operators.models.rounding import Flags, signed_values
-from streamhw.scalars import Bits, IntType, all_ones
+from streamhw.operators.scalars import Bits, IntType, all_ones
 
 Values: TypeAlias = NDArray[Any]
 

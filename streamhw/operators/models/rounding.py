@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from streamhw.scalars import (
+from streamhw.operators.scalars import (
     FLOAT16,
     FLOAT32,
     FLOAT64,

@@ -1,6 +1,6 @@
 """A design on a ULX3S board: its top level, a check through its pins, and its bitstream."""
 
-from streamhw.errors import StreamhwError
+from streamhw.util.errors import StreamhwError
 
 
 class BoardCheckError(StreamhwError):

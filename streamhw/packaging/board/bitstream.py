@@ -5,13 +5,13 @@ import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from streamhw.cache import cached_directory, digest
-from streamhw.errors import InputError
+from streamhw.devices.synthesis import DEFAULT_TIMEOUT_SECONDS, Report, yosys
+from streamhw.devices.synthesis.tools import find_tool
 from streamhw.estimate.point import RESOURCE_NAMES
 from streamhw.packaging.board import BoardCheckError
 from streamhw.packaging.board.ulx3s import Board
-from streamhw.synthesis import DEFAULT_TIMEOUT_SECONDS, Report, yosys
-from streamhw.synthesis.tools import find_tool
+from streamhw.util.cache import cached_directory, digest
+from streamhw.util.errors import InputError
 
 _SMALLER = "use fewer --fcas, a larger --fold, a narrower --format or less --board-memory"
 

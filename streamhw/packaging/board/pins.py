@@ -3,9 +3,9 @@
 import subprocess
 from types import TracebackType
 
-from streamhw.errors import ToolError
 from streamhw.sim.verilator import verilated
-from streamhw.templates import render
+from streamhw.util.errors import ToolError
+from streamhw.util.rendering import render
 
 _LISTEN = 256
 #: Each is two bytes' time. Together they outlast the board's work on the longest request.
@@ -16,8 +16,8 @@ class SimulatedPort:
     """Stands in for a `serial.Serial` at this `baud`. Time passes only while it is in use."""
 
     def __init__(self, verilog: str, top: str, oscillator_mhz: float, baud: int) -> None:
-        bench = render("package/pins_bench.v", top=top, oscillator_mhz=oscillator_mhz)
-        text = "\n".join([bench, render("package/pll_model.v"), verilog])
+        bench = render(__package__, "pins_bench.v", top=top, oscillator_mhz=oscillator_mhz)
+        text = "\n".join([bench, render(__package__, "pll_model.v"), verilog])
         program = verilated(text, "pins_bench", (), {}, ["--timing", "--main"], trace=False)
         self._process = subprocess.Popen(
             [program, f"+baud={baud}"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True

@@ -4,23 +4,22 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from streamhw.deployment import system_of
-from streamhw.design import Design
-from streamhw.errors import InputError
+from streamhw.api.deployment import system_of
+from streamhw.api.design import Design
+from streamhw.compiler.interface.bus import BusOptions
+from streamhw.compiler.interface.layout import Layout
 from streamhw.packaging.board import BoardCheckError
 from streamhw.packaging.board.pins import SimulatedPort
 from streamhw.packaging.board.ulx3s import Board
 from streamhw.packaging.examples import Example, agree, most_cycles
-from streamhw.progress import working
-from streamhw.system.build import System
-from streamhw.system.flat import flat_verilog
-from streamhw.system.host.driver import Driver
-from streamhw.system.host.jobs import DeviceError
-from streamhw.system.layout import Layout
-from streamhw.system.options import BusOptions
-from streamhw.system.serial.host import SerialHost
-from streamhw.system.serial.link import LinkError, SerialBackend
-from streamhw.templates import render
+from streamhw.rtl.serial.bridge import SerialHost
+from streamhw.rtl.shell.system import System
+from streamhw.rtl.verilog import flat_verilog
+from streamhw.runtime.driver import DeviceError, Driver
+from streamhw.runtime.serial import LinkError, SerialBackend
+from streamhw.util.errors import InputError
+from streamhw.util.progress import working
+from streamhw.util.rendering import render
 
 #: Block RAM answers at once, so there is no latency to hide.
 _BUS = BusOptions(width=32, address_bits=32, in_flight=2)
@@ -49,7 +48,7 @@ class BoardTop:
                 sum(each.item_bytes for each in way if each.is_stream)
                 for way in (layout.inputs, layout.outputs)
             )
-            fold = item_bytes * array.lanes // (_BUS.word_bytes * array.steps)
+            fold = item_bytes * array.lanes // (_BUS.word_bytes * array.trip_count)
             design = design.varied(fold=max(fold, design.plan.fold))
         return cls(design, system_of(design, _BUS), board)
 
@@ -66,12 +65,12 @@ class BoardTop:
             cycles_per_bit, board.memory_bytes, system.registers.address_bits, system.bus
         )
         links = [port for port in system.ports if port.name not in ("aclk", "aresetn")]
-        top = render("package/board.v", top=self.name, system=system, board=board, links=links)
+        top = render(__package__, "board.v", top=self.name, system=system, board=board, links=links)
         return f"{top}\n\n{flat_verilog(f'{self.name}_host', host)}"
 
     @property
     def constraints(self) -> str:
-        return render("package/board.lpf", board=self.board) + "\n"
+        return render(__package__, "board.lpf", board=self.board) + "\n"
 
     def simulated_port(self, baud: int | None = None) -> SimulatedPort:
         verilog = self.verilog + self.system.for_simulation
@@ -80,11 +79,11 @@ class BoardTop:
     def check(self, examples: list[Example]) -> list[PinRun]:
         """Runs those of the examples that the board's memory holds. One of some length must be."""
         shortest = min((each.length for each in examples if each.length), default=0)
-        patience = most_cycles(self.system.plan, examples) / (1e6 * self.board.mhz)
+        timeout_cycles = most_cycles(self.system.plan, examples) / (1e6 * self.board.mhz)
         runs = []
         with self.simulated_port() as port, working("Simulating the board through its pins"):
             try:
-                backend: Any = SerialBackend(port, patience, clock=lambda: port.seconds)
+                backend: Any = SerialBackend(port, timeout_cycles, clock=lambda: port.seconds)
                 driver = Driver(self.system.description, backend)
                 for example in examples:
                     began = port.seconds

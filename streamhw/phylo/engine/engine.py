@@ -6,13 +6,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streamhw.chains import Call, Chain, Usage
+from streamhw.api.chain import Chain
+from streamhw.api.chain_calls import Call
 from streamhw.designs.tree_join import HEADROOM
-from streamhw.errors import InputError
+from streamhw.estimate.chain_time import Usage
 from streamhw.phylo.engine.kernels import DEFAULTS, PACKED, SLOTS, kernels_for
 from streamhw.phylo.engine.partition import Partition
 from streamhw.phylo.engine.traversal import WAYS_OF_KEEPING, Traversal
-from streamhw.wording import counted
+from streamhw.util.errors import InputError
+from streamhw.util.wording import counted
 
 
 class TreeEngine:

@@ -9,13 +9,21 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from streamhw import watchers
-from streamhw.chains import Call, Chain
+from streamhw.api.chain import Chain
+from streamhw.api.chain_calls import Call
 from streamhw.designs.tree_join import HEADROOM
-from streamhw.errors import InputError
 from streamhw.phylo.engine.kernels import Kernels
-from streamhw.phylo.engine.subtrees import Branch, Route, Subtree, route_to
-from streamhw.phylo.engine.traversal import WAYS_OF_KEEPING, Traversal, side_by_side
+from streamhw.phylo.engine.traversal import (
+    WAYS_OF_KEEPING,
+    Branch,
+    Route,
+    Subtree,
+    Traversal,
+    route_to,
+    side_by_side,
+)
+from streamhw.util import hooks
+from streamhw.util.errors import InputError
 
 _SERIAL_NUMBERS = count()
 
@@ -105,7 +113,7 @@ class Partition:
         self._chain.run(self._calls(route, root, priors), keep=kept + results)
         self._note(routes, per_site)
         total, *sites = (self._chain[name] for name in results)
-        watchers.synchronise()
+        hooks.synchronise()
         return Likelihood(float(total), sites[0] if sites else None)
 
     def close(self) -> None:

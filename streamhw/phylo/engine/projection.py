@@ -6,22 +6,68 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
+from itertools import count
 from os import PathLike
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamhw.chains import timing
-from streamhw.chains.blueprint import Blueprint
-from streamhw.chains.chain import blueprint_of
-from streamhw.chains.design import ChainDesign
-from streamhw.chains.plan import most_lanes
-from streamhw.chains.program import programs_of
+from streamhw.api.chain import kernel_set_of
+from streamhw.api.design import ChainDesign
+from streamhw.compiler.chains.graph import ZEROS, CommandList, KernelSet, Step
+from streamhw.compiler.chains.plan import most_lanes
+from streamhw.compiler.chains.program import programs_of
 from streamhw.devices import Board, load_board
+from streamhw.estimate import chain_time
 from streamhw.estimate.area import MARGINS
 from streamhw.phylo.engine.kernels import DEFAULTS, PACKED, SLOTS, kernels_for
-from streamhw.phylo.engine.ladders import ladder
-from streamhw.phylo.engine.traversal import WAYS_OF_KEEPING, Counts, Shape, Traversal
+from streamhw.phylo.engine.traversal import WAYS_OF_KEEPING, Counts, Shape, Traversal, side_by_side
+
+_JOIN, _ROOT, _TOTAL = range(3)
+
+
+def ladder(shape: Shape, counts: Counts) -> CommandList:
+    """Each join takes the one before it, as along the path from a changed branch to the root.
+
+    No tree has fewer joins that can run at once.
+    """
+    leaves = max(1, counts.tips_read + counts.nodes_read)
+    tips = iter(count())
+    nodes = iter(count(leaves, shape.categories))
+    #: For each leaf: its first category's value if it is a node, and else its value as a tip.
+    children = [
+        (next(nodes), ZEROS) if _is_among(at, counts.nodes_read, leaves) else (ZEROS, next(tips))
+        for at in range(leaves)
+    ]
+    weights = next(nodes)
+    values = count(weights + 1)
+
+    def leaf(at: int, category: int) -> tuple[int, int]:
+        node, tip = children[at % leaves]
+        return (node, tip) if node == ZEROS else (node + category, tip)
+
+    steps, keep, site = [], [], ZEROS
+    for group in side_by_side(shape.categories):
+        latest = {category: leaf(0, category) for category in group}
+        for join in range(counts.joins):
+            for category in group:
+                made = next(values)
+                steps.append(Step(_JOIN, latest[category] + leaf(join + 1, category), (), (made,)))
+                latest[category] = made, ZEROS
+                if _is_among(join, counts.nodes_written, counts.joins):
+                    keep.append(made)
+        for category in group:
+            steps.append(Step(_ROOT, (latest[category][0], site), (), (site := next(values),)))
+    sites, total = next(values), next(values)
+    steps.append(Step(_TOTAL, (site, weights), (), (sites, total)))
+    keep += [sites, total] if shape.per_site else [total]
+    return CommandList(tuple(steps), (shape.patterns,) * (weights + 1), tuple(keep))
+
+
+def _is_among(at: int, chosen: int, of: int) -> bool:
+    """True at `chosen` evenly spread places."""
+    return (at + 1) * chosen // of > at * chosen // of
+
 
 #: AXI's widest.
 _BUS_BITS = 1024
@@ -127,15 +173,15 @@ def _projected(design: ChainDesign, board: Board | None, ways: Mapping[str, _Lis
 def _spent(design: ChainDesign, board: Board | None, shape: Shape, counts: Counts) -> _Spent:
     hertz = design.mhz * 1e6
     rate = board.memory_gb_per_second * 1e9 / hertz if board else math.inf
-    memory = timing.Memory(rate, math.ceil(_MEMORY_NANOSECONDS * 1e-9 * hertz))
+    memory = chain_time.Memory(rate, math.ceil(_MEMORY_NANOSECONDS * 1e-9 * hertz))
     (program,) = programs_of(design.plan, ladder(shape, counts))
-    time = timing.time_of(design.plan, program, memory)
+    time = chain_time.time_of(design.plan, program, memory)
     link = 0.0
     if board:
         # The list goes out and the total comes back, and the host waits for both.
-        size = timing.program_bytes(design.plan, program) + 8 * shape.patterns * shape.per_site
+        size = chain_time.program_bytes(design.plan, program) + 8 * shape.patterns * shape.per_site
         link = 2 * board.link_microseconds * 1e-6 + size / (board.link_gb_per_second * 1e9)
-    moved = sum(timing.traffic(design.plan, program))
+    moved = sum(chain_time.traffic(design.plan, program))
     return _Spent(time.cycles / hertz, link, time.computing / hertz, time.moving / hertz, moved)
 
 
@@ -160,7 +206,7 @@ def _halving(states: int, options: Mapping[str, Any]) -> Iterator[ChainDesign]:
         shares = _design(states, fcas, options).shares
         return any(shares[name] > margin for name, margin in MARGINS.items())
 
-    most = most_lanes(_blueprint(states))
+    most = most_lanes(_kernel_set(states))
     counts = [*range(1, _FCA_STEP), *range(_FCA_STEP, most + 1, _FCA_STEP)]
     fitting = bisect_left(counts, True, key=is_too_large)
     if not fitting:
@@ -176,9 +222,9 @@ def _design(states: int, fcas: int, options: Mapping[str, Any]) -> ChainDesign:
 
 @cache
 def _cached_design(states: int, fcas: int, options: tuple[tuple[str, Any], ...]) -> ChainDesign:
-    return ChainDesign(_blueprint(states), fcas=fcas, **dict(options))
+    return ChainDesign(_kernel_set(states), fcas=fcas, **dict(options))
 
 
 @cache
-def _blueprint(states: int) -> Blueprint:
-    return blueprint_of(kernels_for(states).links, SLOTS, PACKED)
+def _kernel_set(states: int) -> KernelSet:
+    return kernel_set_of(kernels_for(states).links, SLOTS, PACKED)

@@ -4,7 +4,7 @@ import pytest
 import streamhw
 from streamhw import Stream
 from streamhw.frontend import trace
-from streamhw.graph.interpret import interpret
+from streamhw.ir.interpret import interpret
 from tests.frontend.harness import assert_matches_numpy, assert_same, cases
 
 

@@ -4,9 +4,9 @@ import pytest
 import streamhw
 from streamhw import Param, Stream
 from streamhw.frontend import trace
-from streamhw.graph.interpret import interpret
-from streamhw.graph.reformat import reformat
-from streamhw.scalars import FLOAT16
+from streamhw.ir.interpret import interpret
+from streamhw.ir.reformat import reformat
+from streamhw.operators.scalars import FLOAT16
 from tests.frontend.harness import SPECIAL, assert_matches_numpy, cases
 from tests.frontend.library.test_ufuncs import kernel_for
 

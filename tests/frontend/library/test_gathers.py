@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from streamhw.frontend import trace
-from streamhw.graph.interpret import interpret
+from streamhw.ir.interpret import interpret
 from tests.frontend.harness import assert_matches_numpy, cases, kernel_of
 
 

@@ -1,5 +1,5 @@
 from streamhw.frontend import trace
-from streamhw.graph.nodes import Reduce
+from streamhw.ir.nodes import Reduce
 from tests.frontend.harness import assert_matches_numpy, cases, kernel_of
 
 

@@ -2,8 +2,8 @@ from dataclasses import replace
 
 import pytest
 
-from streamhw.errors import InputError
 from streamhw.sim.system import Competitor, Dram, Pattern
+from streamhw.util.errors import InputError
 
 DRAM = Dram.matching(4, 400)
 CYCLES = 200_000

@@ -4,8 +4,8 @@ import threading
 import numpy as np
 import pytest
 
-from streamhw.errors import InputError
 from streamhw.sim.system import Competitor, Dram, Ideal, SimulationError
+from streamhw.util.errors import InputError
 
 NO_LAST, RESTLESS, SILENT = 1, 2, 3
 SLVERR, DECERR = 2, 3
@@ -91,13 +91,13 @@ def test_a_broken_rule_ends_the_simulation(copier, offset, fault, rule):
 
 
 def test_a_hang_is_noticed_while_competitors_still_move(copier):
-    system = copier(patience=5000, competitors=[Competitor()])
+    system = copier(timeout_cycles=5000, competitors=[Competitor()])
     with pytest.raises(SimulationError, match="hung: nothing moved in 5,000 cycles"):
         system.copy(system.filled(64), system.allocate(64), 64, fault=SILENT)
 
 
 def test_ctrl_c_is_heard_while_waiting(copier):
-    system = copier(patience=1 << 60)
+    system = copier(timeout_cycles=1 << 60)
     with pytest.raises(KeyboardInterrupt):
         threading.Timer(0.05, _thread.interrupt_main).start()
         system.wait()

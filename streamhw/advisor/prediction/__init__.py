@@ -1,1 +1,0 @@
-"""A signature times a machine's profile."""

@@ -1,0 +1,1 @@
+"""What users call: `build`, `Accelerator`, `Chain`, and verification."""

@@ -1,0 +1,109 @@
+"""Finds the kernel that a command names, and a user's own arrays for it."""
+
+import difflib
+import pkgutil
+import sys
+import traceback
+import zipfile
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamhw.frontend import Kernel
+from streamhw.util.cache import digest
+from streamhw.util.errors import InputError, StreamhwError
+from streamhw.util.version import PACKAGE
+
+
+def bundled_names() -> list[str]:
+    names = (module.name for module in pkgutil.iter_modules([str(PACKAGE / "designs")]))
+    return sorted(name for name in names if not name.startswith("_"))
+
+
+def load_kernel(design: str) -> Kernel:
+    """A bundled name, `file.py:function`, or a file that holds one kernel."""
+    if design.lower() in bundled_names():
+        return _pick(import_module(f"streamhw.designs.{design.lower()}"), design.lower(), design)
+    file, name = design, ""
+    if not Path(file).is_file() and ":" in design:
+        file, _, name = design.rpartition(":")
+    if Path(file).is_file():
+        return _pick(_run_file(Path(file)), name, file)
+    if file != design or file.lower().endswith(".py"):
+        raise InputError(f"there is no file {file}")
+    near = difflib.get_close_matches(design.lower(), bundled_names(), n=1)
+    hint = f"Did you mean {near[0]}?" if near else "`streamhw list` shows them."
+    raise InputError(f"{design!r} is neither file.py:function nor a bundled design. {hint}")
+
+
+def _run_file(path: Path) -> ModuleType:
+    """Runs it as Python would import it, with its folder on the path for its own imports."""
+    module = ModuleType(f"streamhw_user_{digest(str(path.absolute()))[:8]}")
+    module.__file__ = str(path)
+    sys.modules[module.__name__] = module
+    if (folder := str(path.absolute().parent)) not in sys.path:
+        sys.path.append(folder)
+    try:
+        source = path.read_bytes()
+        if source[:2] in (b"\xff\xfe", b"\xfe\xff"):
+            raise InputError(
+                f"{path} is saved as UTF-16, which Python cannot run: save it as UTF-8"
+            )
+        exec(compile(source, str(path), "exec"), vars(module))
+    except StreamhwError:
+        raise
+    except SyntaxError as error:
+        raise InputError(f"{error.filename or path}:{error.lineno or 1}: {error.msg}") from None
+    except (Exception, SystemExit) as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        line = "".join(f":{frame.lineno}" for frame in frames[1:2] if frame.filename == str(path))
+        raise InputError(
+            f"{path}{line}: loading the file raised {type(error).__name__}: {error}"
+        ) from None
+    return module
+
+
+def _pick(module: ModuleType, name: str, where: str) -> Kernel:
+    kernels = {key: value for key, value in vars(module).items() if isinstance(value, Kernel)}
+    if name in kernels:
+        return kernels[name]
+    if not name and len(kernels) == 1:
+        return next(iter(kernels.values()))
+    declare = "declare its arguments with @streamhw.kernel(x=Stream(np.float32), ...)"
+    if hasattr(module, name):
+        raise InputError(f"{name} in {where} is not a kernel: {declare}")
+    if not kernels:
+        raise InputError(f"{where} holds no kernel: choose a function, and {declare}")
+    problem = f"has no kernel {name}" if name else "holds several kernels"
+    raise InputError(f"{where} {problem}: name one of {', '.join(kernels)} after a colon")
+
+
+def load_arguments(path: Path, kernel: Kernel) -> list[NDArray[Any]]:
+    """The arrays of an .npz file, by the kernel's argument names."""
+    names = list(kernel.arguments)
+    how = f"np.savez({path.name!r}, {', '.join(f'{name}=...' for name in names)})"
+    try:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as saved:
+            if missing := [name for name in names if name not in saved]:
+                held = ", ".join(saved) or "nothing"
+                raise InputError(f"{path} holds {held}, but no {missing[0]}: save it with {how}")
+            return [_as_saved(saved[name], kernel.arguments[name].dtype) for name in names]
+    except InputError:
+        raise
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror or error}") from None
+    except (ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise InputError(
+            f"{path} is not an .npz of numbers ({error}): save it with {how}"
+        ) from None
+
+
+def _as_saved(array: NDArray[Any], declared: np.dtype[Any]) -> NDArray[Any]:
+    """NumPy saves bfloat16 as raw bytes, and keeps the byte order of the machine that saved."""
+    if array.dtype.kind == declared.kind == "V" and array.dtype.itemsize == declared.itemsize:
+        return array.view(declared)
+    return array.astype(array.dtype.newbyteorder("="))

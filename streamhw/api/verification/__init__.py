@@ -1,0 +1,1 @@
+"""Shows by simulation that the Verilog computes what NumPy does. See docs/verification.md."""

@@ -1,0 +1,183 @@
+"""Verifies a core: simulates its Verilog against the interpreter and NumPy."""
+
+import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamhw.api.design import Design
+from streamhw.api.verification.results import ResultJudge
+from streamhw.api.verification.scenarios import Scenario, Scenarios
+from streamhw.api.verification.verdict import Verdict, outcome_of
+from streamhw.compiler.schedule.timing import MOST_REPLAYED_BEATS, Timeline
+from streamhw.devices.synthesis.netlist import simulation_netlist
+from streamhw.ir.bounds.propagation import inexact_lines
+from streamhw.ir.samples import Sampler
+from streamhw.rtl.core.top import Rtl
+from streamhw.sim.compiled import CompiledSimulator
+from streamhw.sim.driver import Driver, ProtocolError
+from streamhw.sim.transfer import BEAT, CYCLE, MOVED, Ending, Simulator, Trace, Transfer
+from streamhw.util.errors import InputError
+from streamhw.util.files import free_path, write_own_files
+from streamhw.util.progress import working
+from streamhw.util.wording import counted
+
+
+class Judge(ResultJudge):
+    def __init__(
+        self, design: Design, driver: Driver, verdict: Verdict, scenario: Scenario
+    ) -> None:
+        super().__init__(
+            design,
+            verdict,
+            scenario.name,
+            scenario.arrays,
+            scenario.is_typical,
+            scenario.is_extreme,
+        )
+        self._driver = driver
+        self._scenario = scenario
+
+    def judge(self, trace: Trace) -> None:
+        self._verdict.scenarios.append(self._name)
+        self._verdict.cycles += trace.cycles
+        self._check_handshakes(trace)
+        if trace.ending is Ending.RESET:
+            return
+        try:
+            self.compare(outcome_of(lambda: self._driver.results(trace), self._errors))
+        except ProtocolError as error:
+            self.fail(str(error))
+            return
+        if self._scenario.is_timed:
+            self._check_timing(trace)
+
+    def _check_handshakes(self, trace: Trace) -> None:
+        """An offer that is not taken stands, unchanged, in the next cycle."""
+        for channel, offers in zip(self._design.rtl.ports.outputs, trace.offers, strict=True):
+            now, then = offers[:-1], offers[1:]
+            same = (then[:, CYCLE] == now[:, CYCLE] + 1) & (then[:, BEAT:] == now[:, BEAT:]).all(
+                axis=1
+            )
+            if (broken := (now[:, MOVED] == 0) & ~same).any():
+                cycle = now[broken][0, CYCLE] + 1
+                self.fail(f"the {channel.name} port changed or withdrew its offer in cycle {cycle}")
+
+    def _check_timing(self, trace: Trace) -> None:
+        plan, verdict = self._design.plan, self._verdict
+        array = plan.main
+        gaps = np.diff(trace.taken.astype(np.int64))
+        if not plan.rate_depends_on_data and (gaps != array.ii).any():
+            self.fail(
+                f"beats were taken {gaps[gaps != array.ii][0]} cycles apart, "
+                f"and the promise is {array.ii}"
+            )
+        if len(gaps) and verdict.items_per_cycle is None:
+            verdict.items_per_cycle = plan.fcas / array.trip_count / float(gaps.mean())
+        if array.outputs:
+            beats = min(len(trace.taken), len(trace.offers[0]))
+            latencies = trace.offers[0][:beats, CYCLE].astype(np.int64) - trace.taken[:beats]
+            verdict.latency_cycles = int(latencies.max())
+            if (late := latencies != array.latency).any():
+                self.fail(
+                    f"a result took {latencies[late][0]} cycles, and the promise is {array.latency}"
+                )
+        is_first = len(verdict.scenarios) == 1
+        if is_first and not plan.rate_depends_on_data and len(trace.taken) <= MOST_REPLAYED_BEATS:
+            promised = Timeline(plan).call(self._length)
+            if trace.cycles != promised:
+                self.fail(f"the call took {trace.cycles} cycles, and the promise is {promised}")
+
+
+# Simulates a design's Verilog against the interpreter and NumPy.
+
+
+#: The least items of a run. Through cocotb each cycle is a thousand times slower.
+DEFAULT_ITEMS = {"compiled": 1000, "icarus": 100, "verilator": 100}
+
+
+def simulator_for(rtl: Rtl, name: str) -> Simulator:
+    if name == "compiled":
+        return CompiledSimulator(rtl)
+    from streamhw.sim.cocotb_runner import CocotbSimulator
+
+    return CocotbSimulator(rtl, name)
+
+
+def verify(
+    design: Design,
+    *,
+    seed: int = 0,
+    simulator: str = "compiled",
+    items: int | None = None,
+    inputs: Sequence[NDArray[Any]] | None = None,
+    out: Path | None = None,
+    netlist: bool = False,
+) -> Verdict:
+    """With `inputs`, runs those alone. With `out`, a failure leaves a waveform in that folder.
+
+    With `netlist`, the design is simulated as Yosys maps it to the device's cells.
+    """
+    verdict = new_verdict(design, simulator, seed)
+    if netlist:
+        verdict.design += f", as synthesised for {design.device.name}"
+    plan = design.plan
+    random = np.random.default_rng(seed)
+    source = Scenarios(plan, Sampler(design.traced, random), random)
+    if inputs is None:
+        scenarios = list(source.standard(items or DEFAULT_ITEMS[simulator]))
+    else:
+        check_inputs(design, inputs)
+        scenarios = list(source.of_user(inputs))
+    transfers = [scenario.transfer for scenario in scenarios]
+    engine = simulator_for(_synthesised(design) if netlist else design.rtl, simulator)
+    traces = engine.run(transfers)
+
+    passed = 0
+    with working("Comparing with the interpreter and NumPy"):
+        for scenario, trace in zip(scenarios, traces, strict=False):
+            Judge(design, source.driver, verdict, scenario).judge(trace)
+            passed += verdict.passed
+    if out and not verdict.passed:
+        path = free_path(out / f"{design.rtl.top}_seed{seed}.vcd")
+        _save_waveform(engine, transfers[: passed + 1], path)
+        verdict.waveform = str(path)
+    return verdict
+
+
+def new_verdict(design: Design, simulator: str, seed: int) -> Verdict:
+    if simulator not in DEFAULT_ITEMS:
+        raise InputError(f"simulator is {simulator!r}: use one of {', '.join(DEFAULT_ITEMS)}")
+    plan = design.plan
+    return Verdict(
+        f"{plan.graph.name}, {counted(plan.fcas, 'FCA')}, fold {plan.fold}",
+        simulator,
+        seed,
+        inexact_lines=[f"{line.short}: {reason}" for line, reason in inexact_lines(design.traced)],
+        concessions=design.options.concessions,
+    )
+
+
+def check_inputs(design: Design, inputs: Sequence[NDArray[Any]]) -> None:
+    try:
+        Driver(design.plan).transfer(inputs)
+    except design.traced.errors as error:
+        raise InputError(f"the kernel does not take these inputs: {error}") from None
+
+
+def _synthesised(design: Design) -> Rtl:
+    rtl = design.rtl
+    verilog = simulation_netlist(rtl.verilog, rtl.top, design.device.family)
+    # It is flat, so no FCA can be compiled once for all.
+    return replace(rtl, verilog=verilog, fca_module=rtl.top, fcas=1)
+
+
+def _save_waveform(engine: Simulator, transfers: Sequence[Transfer], path: Path) -> None:
+    with tempfile.TemporaryDirectory() as scratch, working("Recording a waveform of the failure"):
+        recorded = Path(scratch, "waveform.vcd")
+        engine.run(transfers, recorded)
+        write_own_files({path: recorded.read_bytes()})

@@ -1,0 +1,403 @@
+"""The plan of a chain at one design point: its kernels, scratchpad and instruction set."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple
+
+from streamhw.compiler.chains.graph import KernelSet, Kind, Member
+from streamhw.compiler.interface.bus import BusOptions
+from streamhw.compiler.interface.ports import Channel, beat_words, ports_of
+from streamhw.compiler.options import Options
+from streamhw.compiler.schedule.plan import Plan
+from streamhw.compiler.schedule.planner import MOST_FCAS, Planner
+from streamhw.ir import nodes as g
+from streamhw.ir.graph import Graph, Result
+from streamhw.ir.narrow import narrow
+from streamhw.ir.nodes import converted
+from streamhw.ir.reformat import reformat
+from streamhw.ir.simplify import simplify
+from streamhw.operators.base import Target
+from streamhw.operators.scalars import BOOL, scalar_type
+from streamhw.util.errors import InputError, KernelError
+
+#: What comes with each call of a kernel that is not itemwise: its first and last beat, and the
+#: lanes that the last one fills, in 32 bits each.
+BOUNDS_BYTES = 12
+
+
+@dataclass(frozen=True, eq=False)
+class Unit:
+    member: Member
+    plan: Plan
+    #: The beats in which it takes a row of the scratchpad, if it has fewer FCAs than the chain.
+    parts: int
+    #: For each result, the positions by which it is delayed, so as to begin at the start of a row.
+    delays: tuple[int, ...]
+
+    @cached_property
+    def operands(self) -> tuple[int, ...]:
+        """The numbers of the stream arguments that the hardware reads."""
+        read = {node.name for node in self.plan.main.inputs}
+        return tuple(at for at, port in enumerate(self.member.streams) if port.name in read)
+
+    @cached_property
+    def stream_results(self) -> tuple[int, ...]:
+        return tuple(at for at, kind in enumerate(self.member.result_kinds) if kind)
+
+    @property
+    def held_bytes(self) -> int:
+        """Of the values that follow each of its calls in the program."""
+        return self.member.param_bytes if self.member.is_itemwise else BOUNDS_BYTES
+
+    @property
+    def cycles_per_row(self) -> int:
+        return self.parts * self.plan.main.ii
+
+    def places(self, given: range) -> list[range | None]:
+        """The positions of each stream result, for arguments at the `given` ones."""
+        if self.member.is_itemwise:
+            return [given] * len(self.delays)
+        own = self.member.places(len(given))
+        shifts = (given.start + delay for delay in self.delays)
+        return [
+            each and range(each.start + shift, each.stop + shift, each.step)
+            for each, shift in zip(own, shifts, strict=True)
+        ]
+
+    def reach(self, given: range) -> int:
+        """The positions that must pass before such a call is over."""
+        if self.member.is_itemwise:
+            return given[-1] + 1 if given else 0
+        main = self.plan.main
+        return given.start + (main.beats(len(given)) + main.flush_beats) * main.lanes
+
+
+def delays_of(member: Member, lanes: int) -> tuple[int, ...]:
+    long_enough = 2 * (member.graph.lead + member.graph.overhang + 1)
+    return tuple(-each.start % lanes if each else 0 for each in member.places(long_enough))
+
+
+def prepared(
+    kernel_set: KernelSet, member: Member, options: Options, delays: tuple[int, ...]
+) -> Graph:
+    """Takes and gives values as the scratchpad holds them, whatever format it computes in.
+
+    An itemwise kernel takes its parameters beside every item, as if they were streams. So they
+    can change between one item and the next, and its pipeline never drains.
+    """
+    graph = reformat(member.graph, options.format, options.flush_subnormals)
+    ports = {
+        port.name: replace(
+            port,
+            is_stream=port.is_stream or member.is_itemwise,
+            type=kernel_set.stored_type(Kind.of(port))
+            if port.is_stream
+            else scalar_type(port.dtype),
+            spread=None,
+        )
+        for port in graph.ports
+    }
+
+    def from_scratchpad(node: g.Node) -> g.Node:
+        if not isinstance(node, g.Input | g.Parameter) or node.name not in ports:
+            return node
+        port = ports[node.name]
+        leaf = (g.Input if port.is_stream else g.Parameter)(
+            name=node.name, type=port.type, shape=node.shape, source=node.source, label=node.label
+        )
+        return converted(leaf, node.type)
+
+    graph = replace(simplify(graph).rewritten(from_scratchpad), ports=tuple(ports.values()))
+    graph = narrow(simplify(graph))
+    # The host knows where each result lies, so a mask only has to make the flush long enough.
+    flush = g.Span(type=BOOL, overhang=graph.overhang + max(delays))
+    results = tuple(
+        _for_scratchpad(kernel_set, result, flush, delay) if result.mask else result
+        for result, delay in zip(graph.results, delays, strict=True)
+    )
+    return replace(graph, results=results, unrolled=True)
+
+
+def _for_scratchpad(kernel_set: KernelSet, result: Result, mask: g.Node, delay: int) -> Result:
+    value, stored = result.value, kernel_set.stored_type(Kind.of(result))
+    if result.dtype.name in kernel_set.packed and value.type.width > stored.width:
+        raise KernelError(
+            f"this {result.dtype} result may need more than the {stored.width} bits "
+            "that the chain packs it into",
+            result.source,
+            f"return it & {2**stored.width - 1}, or leave {result.dtype} out of `packed`",
+        )
+    if delay:
+        value = g.Delay(type=value.type, shape=value.shape, operands=(value,), items=delay)
+    return replace(result, value=converted(value, stored), mask=mask)
+
+
+# How a chain's scratchpad is divided, and who reads and writes each part.
+#
+# A *row* is one item for each FCA, and a *slot* holds one tile of one buffer. A *bank* is the slots
+# of one kind with one writer: the loader, or a kernel's first, second, ... result of that kind. So
+# no memory needs two write ports. A bank is copied for each port that reads it.
+
+
+#: Enough for the loader to work a few calls ahead, since what it evicts it can read again.
+_MOST_LOADED_SLOTS = 16
+
+
+@dataclass(frozen=True, eq=False)
+class Bank:
+    kind: Kind
+    row_bits: int
+    slots: int
+    is_loaded: bool
+
+
+@dataclass(frozen=True, eq=False)
+class OperandPort:
+    """Brings one stream argument of whichever kernel is called, from any of these banks."""
+
+    row_bits: int
+    banks: tuple[Bank, ...]
+
+
+class Scratchpad:
+    def __init__(self, kernel_set: KernelSet, units: Sequence[Unit], lanes: int) -> None:
+        reads = [_numbered(unit.member.stream_kinds[at] for at in unit.operands) for unit in units]
+        writes = [_numbered(filter(None, unit.member.result_kinds)) for unit in units]
+        slots: dict[tuple[Kind, int], int] = {}
+        for keys, defaults in zip(writes, kernel_set.defaults, strict=True):
+            for key in keys:
+                slots[key] = max(slots.get(key, 0), defaults.get("slots", kernel_set.slots))
+
+        def bank(kind: Kind, count: int, is_loaded: bool) -> Bank:
+            return Bank(kind, lanes * kernel_set.item_bits(kind), count, is_loaded)
+
+        computed = {key: bank(key[0], count, False) for key, count in slots.items()}
+        read_keys = list(dict.fromkeys(key for keys in reads for key in keys))
+        loaded_slots = min(kernel_set.slots, _MOST_LOADED_SLOTS)
+        #: The one that the loader fills, for each kind that some kernel reads.
+        self.loaded = {
+            kind: bank(kind, max(loaded_slots, 2 << earlier.bit_length()), True)
+            for kind, earlier in read_keys
+        }
+        self.computed = tuple(computed.values())
+        self.banks = (*self.loaded.values(), *self.computed)
+        ports = {
+            key: OperandPort(
+                self.loaded[key[0]].row_bits, tuple(b for b in self.banks if b.kind == key[0])
+            )
+            for key in read_keys
+        }
+        self.ports = tuple(ports.values())
+        #: For each unit: the port of each operand, and the bank of each stream result.
+        self.ports_of = tuple(tuple(ports[key] for key in keys) for keys in reads)
+        self.banks_of = tuple(tuple(computed[key] for key in keys) for keys in writes)
+
+    def copies(self) -> Iterator[Bank]:
+        """One for each operand port that reaches a bank, and one for the storer."""
+        for port in self.ports:
+            yield from port.banks
+        yield from self.computed
+
+
+def _numbered(kinds: Iterable[Kind]) -> list[tuple[Kind, int]]:
+    """Each with the count of its like before it."""
+    seen: Counter[Kind] = Counter()
+    keys = []
+    for kind in kinds:
+        keys.append((kind, seen[kind]))
+        seen[kind] += 1
+    return keys
+
+
+# The instructions of a chain: the one source for the host that writes them and the RTL.
+#
+# A program runs once for each tile. Loads, calls and stores each go in order through a queue of
+# their own, and wait for the others as their `*_back` fields say: until all but so many of the
+# loads, calls or stores before them are done. A call is followed by the words that it holds.
+
+
+#: So far back that it holds nothing up: the queues are shorter.
+NO_WAIT = 255
+QUEUE_DEPTH = 16
+#: Where a transfer's 64-bit address lies in its word.
+ADDRESS_BYTE = 8
+
+
+class Op(IntEnum):
+    LOAD = 0
+    CALL = 1
+    STORE = 2
+
+
+class Endpoint(NamedTuple):
+    """What a transfer fills or empties: a bank, or else a unit's parameters or final results."""
+
+    row_bits: int
+    #: Bytes from one tile to the next in the board's memory.
+    stride: int
+    bank: Bank | None = None
+    unit: int | None = None
+
+
+class InstructionSet:
+    def __init__(
+        self, units: Sequence[Unit], scratchpad: Scratchpad, rows: int, bus_bytes: int
+    ) -> None:
+        def of_bank(bank: Bank) -> Endpoint:
+            words = -(-rows * bank.row_bits // (8 * bus_bytes))
+            return Endpoint(bank.row_bits, words * bus_bytes, bank)
+
+        def of_channel(number: int, channel: Channel) -> Endpoint:
+            return Endpoint(32 * beat_words(channel), 0, unit=number)
+
+        self.destinations = [*map(of_bank, scratchpad.loaded.values())]
+        self.sources = [*map(of_bank, scratchpad.computed)]
+        for number, unit in enumerate(units):
+            ports = ports_of(unit.plan)
+            if unit.plan.parameters:
+                self.destinations.append(of_channel(number, ports.param))
+            if unit.plan.epilogue:
+                self.sources.append(of_channel(number, ports.outputs[-1]))
+
+        self.slot_bits = _bits(max(bank.slots for bank in scratchpad.banks))
+        common = {"op": 2, "calls_back": 8}
+        #: Field widths, from the lowest bit. `once` is the first tile's load, or the last's store.
+        self.transfer = common | {
+            "once": 1,
+            "endpoint": 9,
+            "slot": 12,
+            "size": 32,
+            "address": 64,
+        }
+        self.call = common | {"loads_back": 8, "stores_back": 8, "unit": _bits(len(units))}
+        for number, port in enumerate(scratchpad.ports):
+            # Bank 0 is zeros.
+            self.call[f"bank{number}"] = _bits(len(port.banks) + 1)
+            self.call[f"operand{number}"] = self.slot_bits
+        for number in range(len(scratchpad.computed)):
+            self.call[f"result{number}"] = self.slot_bits
+
+        least = max(sum(self.transfer.values()), sum(self.call.values())) / 8
+        # Wider words load large parameters sooner, and make every instruction larger.
+        wanted = min(bus_bytes, max(unit.held_bytes for unit in units) // 8 + 1)
+        self.word_bytes = 1 << _bits(int(-(-max(least, wanted) // 1)))
+        self.held_words = tuple(max(1, -(-unit.held_bytes // self.word_bytes)) for unit in units)
+
+    def encoded(self, layout: Mapping[str, int], fields: Mapping[str, int]) -> bytes:
+        word = offset = 0
+        for name, width in layout.items():
+            value = fields.get(name, 0)
+            assert 0 <= value < 1 << width, f"{name} cannot hold {value}"
+            word |= value << offset
+            offset += width
+        return word.to_bytes(self.word_bytes, "little")
+
+
+def endpoint_number(endpoints: Sequence[Endpoint], what: Bank | int) -> int:
+    return next(at for at, each in enumerate(endpoints) if what in (each.bank, each.unit))
+
+
+def _bits(count: int) -> int:
+    return max(1, (count - 1).bit_length())
+
+
+# The plan of a chain at one design point, and the planner that makes it.
+
+
+#: A tile is long enough to hide a pipeline's latency, and to dwarf its instructions.
+_WANTED_ROWS, _WANTED_ITEMS = 64, 1024
+#: Eight rows of any kind are whole bytes.
+_LEAST_ROWS = 8
+_MOST_TILE = 1 << 20
+#: Amaranth's limit for one signal, less room for the words that a gearbox holds beside two rows.
+_MOST_ROW_BITS = (65_535 - 2048) // 2
+
+
+@dataclass(frozen=True, eq=False)
+class ChainPlan:
+    kernel_set: KernelSet
+    target: Target
+    lanes: int
+    fold: int
+    units: tuple[Unit, ...]
+    scratchpad: Scratchpad
+    #: In a slot: the most that a tile can have.
+    rows: int
+    bus: BusOptions
+
+    @cached_property
+    def instructions(self) -> InstructionSet:
+        return InstructionSet(self.units, self.scratchpad, self.rows, self.bus.word_bytes)
+
+
+class ChainPlanner:
+    """Without a `tile`, slots shrink until `has_room(scratchpad, rows)`."""
+
+    def __init__(
+        self,
+        kernel_set: KernelSet,
+        kernel_options: Sequence[Options],
+        has_room: Callable[[Scratchpad, int], bool],
+        tile: int | None = None,
+        bus_bits: int | None = None,
+    ) -> None:
+        if tile is not None and not (type(tile) is int and 1 <= tile <= _MOST_TILE):
+            raise InputError(f"tile is {tile!r}, but must be from 1 to {_MOST_TILE:,} items")
+        self.kernel_set = kernel_set
+        self._kernel_options = kernel_options
+        self._has_room = has_room
+        self._tile = tile
+        self._bus = BusOptions(width=bus_bits)
+
+    def plan(self, fcas: int, fold: int, target: Target) -> ChainPlan:
+        units = self._units(fcas, fold, target)
+        scratchpad = Scratchpad(self.kernel_set, units, fcas)
+        widest = max(bank.row_bits for bank in scratchpad.banks)
+        bus = replace(self._bus, width=self._bus.width or min(512, max(64, _power_of_two(widest))))
+        rows = self._rows(scratchpad, fcas)
+        return ChainPlan(self.kernel_set, target, fcas, fold, units, scratchpad, rows, bus)
+
+    def _units(self, lanes: int, fold: int, target: Target) -> tuple[Unit, ...]:
+        units = []
+        kernels = self.kernel_set.members, self.kernel_set.defaults, self._kernel_options
+        for member, own, options in zip(*kernels, strict=True):
+            parts = max(n for n in range(1, own.get("narrowing", 1) + 1) if lanes % n == 0)
+            delays = delays_of(member, lanes)
+            planner = _planner(
+                self.kernel_set, member, options.format, options.flush_subnormals, delays
+            )
+            units.append(Unit(member, planner.plan(lanes // parts, fold, target), parts, delays))
+        return tuple(units)
+
+    def _rows(self, scratchpad: Scratchpad, lanes: int) -> int:
+        if self._tile:
+            return max(_LEAST_ROWS, _power_of_two(self._tile / lanes))
+        rows = max(_WANTED_ROWS, _power_of_two(_WANTED_ITEMS / lanes))
+        while rows > _LEAST_ROWS and not self._has_room(scratchpad, rows):
+            rows //= 2
+        return rows
+
+
+def most_lanes(kernel_set: KernelSet) -> int:
+    """That a chain's RTL could have, whatever the device."""
+    widest = 1
+    for member in kernel_set.members:
+        results = sum(map(kernel_set.item_bits, filter(None, member.result_kinds)))
+        widest = max(widest, results, *map(kernel_set.item_bits, member.stream_kinds))
+    return min(MOST_FCAS, _MOST_ROW_BITS // widest)
+
+
+@lru_cache(maxsize=64)
+def _planner(
+    kernel_set: KernelSet, member: Member, format_: Any, flush: bool, delays: tuple[int, ...]
+) -> Planner:
+    options = Options(format=format_, flush_subnormals=flush)
+    return Planner(prepared(kernel_set, member, options, delays))
+
+
+def _power_of_two(least: float) -> int:
+    return 1 << (math.ceil(least) - 1).bit_length()

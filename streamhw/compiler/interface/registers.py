@@ -1,0 +1,150 @@
+"""The register map, as data: the one source for the RTL, the driver, headers and data sheets."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Literal, TypeAlias
+
+from streamhw.compiler.interface.bus import COUNT_BITS
+
+#: An argument is read when a job begins, and a report is written when it ends. A parameter is a
+#: write-only window that holds one whole array.
+Access: TypeAlias = Literal["control", "argument", "report", "constant", "parameter"]
+
+#: In `length`: the job is as long as its packets.
+UNTIL_LAST = 0xFFFF_FFFF
+WORD_BYTES = 4
+
+
+@dataclass(frozen=True)
+class Flag:
+    name: str
+    bit: int
+    summary: str
+
+
+@dataclass(frozen=True)
+class Register:
+    """One or more 32-bit words, the least significant first."""
+
+    name: str
+    access: Access
+    summary: str
+    bits: int = 32
+    flags: tuple[Flag, ...] = ()
+    reset: int = 0
+    #: In bytes. `RegisterMap.of` sets it.
+    offset: int = 0
+
+    @property
+    def words(self) -> int:
+        return -(-self.bits // 32)
+
+    @property
+    def end(self) -> int:
+        return self.offset + WORD_BYTES * self.words
+
+    def bit(self, name: str) -> int:
+        return next(flag.bit for flag in self.flags if flag.name == name)
+
+
+def _flagged(name: str, access: Access, summary: str, /, **flags: str) -> Register:
+    numbered = tuple(Flag(flag, bit, text) for bit, (flag, text) in enumerate(flags.items()))
+    return Register(name, access, summary, len(numbered), numbered)
+
+
+CONTROL = replace(
+    _flagged(
+        "control",
+        "control",
+        "Starts jobs, and shows their state.",
+        start="Write 1 to queue a job. It reads 1 until the job has taken its arguments.",
+        done="A job has ended. Reading clears it, unless the reports are held.",
+        idle="No job is running or queued.",
+        ready="A job has taken its arguments, so the next may be written. Reading clears it.",
+        **{"continue": "Write 1 to release held reports, and clear done."},
+        hold="While 1, a job's reports are held until continue, and the next job waits to end.",
+        abort="Write 1 to cut the running job short.",
+        auto_restart="While 1, start stays set.",
+    ),
+    reset=0b100,
+)
+_INTERRUPTS = {
+    "done": "A job has ended.",
+    "ready": "A job has taken its arguments.",
+    "error": "A job has ended with an error.",
+}
+INTERRUPT_STATUS = _flagged(
+    "interrupt_status", "control", "What has happened. Writing 1 toggles a bit.", **_INTERRUPTS
+)
+ERRORS = _flagged(
+    "errors",
+    "report",
+    "If any bit is set, the job's results mean nothing.",
+    check="The kernel met a value that it refuses: see failed_check.",
+    length="The packets were not packed whole items, all as many as length says.",
+    read="A read was answered with SLVERR or DECERR.",
+    write="A write was answered with SLVERR or DECERR.",
+    overflow="A result was larger than its buffer. Nothing past the buffer was written.",
+    buffer="A buffer is not aligned to its elements, or is larger than the address space.",
+    aborted="The job was cut short by abort.",
+    late_write="An argument or parameter was written while start was 1.",
+)
+#: What `Control` itself implements.
+COMMON = (
+    CONTROL,
+    _flagged("global_interrupt_enable", "control", "Gates the interrupt line.", enable="On."),
+    _flagged("interrupt_enable", "control", "What is noted in interrupt_status.", **_INTERRUPTS),
+    INTERRUPT_STATUS,
+    ERRORS,
+    Register("cycles", "report", "From the job's beginning to its last result.", COUNT_BITS),
+)
+_ORDER = ("control", "argument", "report", "constant", "parameter")
+
+
+@dataclass(frozen=True)
+class RegisterMap:
+    registers: tuple[Register, ...]
+
+    @staticmethod
+    def of(registers: Iterable[Register]) -> "RegisterMap":
+        """Places the registers by their kind of access, and otherwise in the order given."""
+        ordered = sorted(registers, key=lambda register: _ORDER.index(register.access))
+        names = [register.name.lower() for register in ordered]
+        assert len(set(names)) == len(names), f"two registers have one name: {names}"
+        placed = _placed([each for each in ordered if each.access != "parameter"], 0)
+        windows = [each for each in ordered if each.access == "parameter"]
+        if windows:
+            # Aligned to their joint size, so that the low bits of an address find the word.
+            placed += _placed(windows, _power_of_two(max(placed[-1].end, _placed(windows)[-1].end)))
+        return RegisterMap(tuple(placed))
+
+    def __iter__(self) -> Iterator[Register]:
+        return iter(self.registers)
+
+    def __getitem__(self, name: str) -> Register:
+        return {register.name: register for register in self}[name]
+
+    def with_access(self, *kinds: Access) -> tuple[Register, ...]:
+        return tuple(register for register in self if register.access in kinds)
+
+    @property
+    def size(self) -> int:
+        """The bytes of address space, a power of two."""
+        return _power_of_two(self.registers[-1].end)
+
+    @property
+    def address_bits(self) -> int:
+        return self.size.bit_length() - 1
+
+
+def _placed(registers: list[Register], offset: int = 0) -> list[Register]:
+    placed = []
+    for register in registers:
+        offset += -offset % (8 if register.words > 1 else WORD_BYTES)
+        placed.append(replace(register, offset=offset))
+        offset = placed[-1].end
+    return placed
+
+
+def _power_of_two(least: int) -> int:
+    return 1 << (least - 1).bit_length()

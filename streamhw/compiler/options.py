@@ -1,0 +1,104 @@
+"""The choices that turn a kernel into one design."""
+
+import math
+import re
+from dataclasses import dataclass, fields
+from numbers import Integral, Real
+from os import PathLike
+from typing import Any, Literal
+
+import numpy as np
+
+from streamhw.devices import Device
+from streamhw.operators.base import Target
+from streamhw.operators.scalars import FLOAT_FORMATS, FloatType, type_name
+from streamhw.util.errors import InputError
+
+_MOST_STAGES = 64
+_FORMAT_NAMES = FLOAT_FORMATS | {
+    f"binary{bits}": FLOAT_FORMATS[f"float{bits}"] for bits in (16, 32, 64)
+}
+
+
+@dataclass(frozen=True)
+class Options:
+    #: Compute units. By default one, or one for each slice of a spread axis.
+    fcas: int | None = None
+    #: Cycles between two items entering one unit, or the smallest that fits the device.
+    fold: int | Literal["auto"] = 1
+    device: str | PathLike[str] = "lfe5u-85f"
+    #: The clock to pipeline for. By default the device's.
+    mhz: float | None = None
+    #: Build every float in this format: a NumPy dtype, or a name such as "bfloat16" or "e6m17".
+    format: Any = None
+    flush_subnormals: bool = False
+    #: Instantiate the ECP5's DSP primitive. Other families always get portable Verilog.
+    primitives: bool = True
+    dsps_per_multiplier: int | None = None
+    #: The depth of floating-point adders and multipliers, whatever the clock.
+    stages: int | None = None
+
+    def __post_init__(self) -> None:
+        for name, least in {"fcas": 1, "fold": 1, "dsps_per_multiplier": 0, "stages": 1}.items():
+            value = getattr(self, name)
+            if value is None or (name, value) == ("fold", "auto"):
+                continue
+            if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
+                also = ', or "auto"' if name == "fold" else ""
+                raise InputError(
+                    f"{name} is {value!r}, but must be a whole number from {least}{also}"
+                )
+            object.__setattr__(self, name, int(value))
+        if (self.stages or 0) > _MOST_STAGES:
+            raise InputError(f"stages is {self.stages}, but must be at most {_MOST_STAGES}")
+        if self.mhz is not None and not (
+            isinstance(self.mhz, Real) and math.isfinite(self.mhz) and 1 <= self.mhz <= 2000
+        ):
+            raise InputError(f"mhz is {self.mhz!r}, but must be a number from 1 to 2000")
+        if self.format is not None:
+            object.__setattr__(self, "format", parse_format(self.format))
+
+    @staticmethod
+    def of(defaults: dict[str, Any], given: dict[str, Any]) -> "Options":
+        """The caller's options, where they are not None, over the kernel's."""
+        known = [field.name for field in fields(Options)]
+        for name in (*defaults, *given):
+            if name not in known:
+                raise InputError(f"{name} is no build option; they are {', '.join(known)}")
+        named = {name: value for name, value in given.items() if value is not None}
+        return Options(**defaults | named)
+
+    def target_for(self, device: Device) -> Target:
+        return Target(
+            device.family,
+            float(self.mhz or device.default_mhz),
+            self.primitives and device.family == "ecp5",
+            self.dsps_per_multiplier,
+            self.stages,
+        )
+
+    @property
+    def concessions(self) -> list[str]:
+        """What the design gives up of NumPy's results."""
+        return [
+            *([f"every float is {type_name(self.format)}"] if self.format else []),
+            *(["subnormals are flushed to zero"] if self.flush_subnormals else []),
+        ]
+
+
+def parse_format(given: Any) -> FloatType:
+    if isinstance(given, FloatType):
+        return given
+    if isinstance(given, str):
+        if given.lower() in _FORMAT_NAMES:
+            return _FORMAT_NAMES[given.lower()]
+        if match := re.fullmatch(r"e(\d{1,2})m(\d{1,2})", given.lower()):
+            format_ = FloatType(int(match[1]), int(match[2]))
+            if format_.exponent >= 2 and format_.fraction >= 1 and format_.width <= 64:
+                return format_
+    elif isinstance(given, type | np.dtype) and np.dtype(given).name in FLOAT_FORMATS:
+        return FLOAT_FORMATS[np.dtype(given).name]
+    raise InputError(
+        f"format is {given!r}: use float16, bfloat16, float32, float64, or eXmY with at least 2 "
+        "exponent bits, 1 fraction bit, and at most 64 bits with the sign"
+    )

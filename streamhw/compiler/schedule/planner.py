@@ -1,0 +1,239 @@
+"""Makes plans for a graph: lowered once, then planned for any FCA count and fold."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from streamhw.compiler.lowering import depends_on_lanes, lower
+from streamhw.compiler.lowering.scalarise import Placed, Work, element_of
+from streamhw.compiler.schedule.datapath import StatefulUnit
+from streamhw.compiler.schedule.plan import (
+    Array,
+    Bins,
+    Limit,
+    Output,
+    Pick,
+    Plan,
+    Reducer,
+    Region,
+    Slot,
+    Update,
+)
+from streamhw.compiler.schedule.selection import OperatorSelector, needs_fixed_order
+from streamhw.compiler.schedule.stateful import PrefixNetwork, Recurrence
+from streamhw.ir.graph import Graph
+from streamhw.ir.interpret import evaluate
+from streamhw.ir.nodes import Bank, Input, Node, Parameter, Reduce, Scatter
+from streamhw.operators.base import Target
+from streamhw.util.errors import InputError
+from streamhw.util.wording import counted
+
+MOST_FCAS = 4096
+MOST_FOLD = 50_000
+#: The control unit has a bit for each cycle, in signals that Amaranth limits to 65,535 bits.
+_MOST_LATENCY = 65_000
+#: The epilogue's FCA runs once a call, so it shares operators, unless it loops.
+_EPILOGUE_FOLD = 16
+
+
+class Planner:
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self._depends_on_lanes = depends_on_lanes(graph)
+        self._lowered = {1: _Lowered(graph, 1)}
+        #: By fold and target, plans whose FCA is the same for any number of lanes.
+        self._widenable: dict[tuple[int, Target], Plan] = {}
+
+    @property
+    def planes(self) -> int:
+        """FCAs come in multiples of this."""
+        return self._lowered[1].main.spread.planes
+
+    def plan(self, fcas: int, fold: int, target: Target) -> Plan:
+        self._check(fcas, fold)
+        lanes = fcas // self.planes
+        if known := self._widenable.get((fold, target)):
+            flush_beats = _flush_beats(self._lowered[1].main.graph, lanes)
+            return replace(known, main=replace(known.main, lanes=lanes, flush_beats=flush_beats))
+        plan = self._scheduled(lanes, fold, target)
+        if not (self._depends_on_lanes or _takes_lanes_in_turn(plan.main)):
+            self._widenable[fold, target] = plan
+        return plan
+
+    def _scheduled(self, lanes: int, fold: int, target: Target) -> Plan:
+        key = lanes if self._depends_on_lanes else 1
+        if key not in self._lowered:
+            self._lowered[key] = _Lowered(self.graph, key)
+        work = self._lowered[key]
+        main = _array(work.main, OperatorSelector(target, lanes, work.addresses), fold)
+        epilogue = None
+        if work.epilogue:
+            epilogue_fold = _EPILOGUE_FOLD if work.epilogue.graph.trip_count == 1 else 1
+            epilogue = _array(
+                work.epilogue, OperatorSelector(target, 1, work.addresses), epilogue_fold
+            )
+        if (cycles := max(main.latency, main.settle)) > _MOST_LATENCY:
+            raise InputError(
+                f"the pipeline would be {cycles:,} cycles deep, and the limit is "
+                f"{_MOST_LATENCY:,}: use fewer FCAs, a smaller fold or a slower clock"
+            )
+        return Plan(self.graph, target, fold, main, epilogue, work.parameters, work.accumulators)
+
+    def useful_folds(self, target: Target) -> list[int]:
+        """Rising from 1, each fold at which some kind of unit becomes fewer."""
+        work = self._lowered[1]
+        tasks = OperatorSelector(target, 1, work.addresses).tasks(
+            _Outputs(work.main).nodes, MOST_FOLD
+        )
+        counts = Counter(task.kind for task in tasks if task.kind is not None).values()
+        return sorted({1} | {math.ceil(n / units) for n in counts for units in range(1, n + 1)})
+
+    def _check(self, fcas: int, fold: int) -> None:
+        if not 1 <= fcas <= MOST_FCAS:
+            raise InputError(f"fcas is {fcas}, but must be from 1 to {MOST_FCAS}")
+        if not 1 <= fold <= MOST_FOLD:
+            raise InputError(f"fold is {fold}, but must be from 1 to {MOST_FOLD}, or auto")
+        if fcas % self.planes:
+            below = fcas - fcas % self.planes
+            nearest = f"{below} or {below + self.planes}" if below else str(self.planes)
+            raise InputError(
+                f"{self.graph.name} spreads an axis of {self.planes} over its FCAs, so they come "
+                f"in multiples of {self.planes}: use {nearest}, not {fcas}"
+            )
+
+
+class _Lowered:
+    """The work of both arrays, and the bus addresses of what they read."""
+
+    def __init__(self, graph: Graph, lanes: int) -> None:
+        self.main, self.epilogue = lower(graph, lanes)
+        accumulators = dict(self.main.graph.accumulators)
+        parameters = {
+            node.name: node
+            for work in (self.main, self.epilogue)
+            for node in (work.graph.nodes() if work else ())
+            if isinstance(node, Parameter) and node.name not in accumulators
+        }
+        regions = _regions({**parameters, **accumulators})
+        self.parameters = tuple(regions[: len(parameters)])
+        self.accumulators = tuple(regions[len(parameters) :])
+        self.addresses = {region.name: region.address for region in regions}
+
+
+def _regions(nodes: Mapping[str, Node]) -> list[Region]:
+    """Each is aligned to its size, so that a table knows its words by their high bits."""
+    regions = []
+    address = 0
+    for name, node in nodes.items():
+        alignment = 1 << (node.size - 1).bit_length()
+        address += -address % alignment
+        bank = node if isinstance(node, Bank) else None
+        regions.append(Region(name, address, node.size, node.type.width, bank))
+        address += alignment
+    return regions
+
+
+class _Outputs:
+    """The distinct values that leave an FCA: first for the port, then for accumulators."""
+
+    def __init__(self, work: Work) -> None:
+        queued = dict.fromkeys(each.node for row in work.results for each in row)
+        for_accumulators = (each.node for rows in work.accumulators for row in rows for each in row)
+        self.queued = len(queued)
+        self.nodes = list(queued | dict.fromkeys(for_accumulators))
+        self._numbers = {node: number for number, node in enumerate(self.nodes)}
+
+    def slot(self, placed: Placed) -> Slot:
+        return Slot(placed.plane, self._numbers[placed.node])
+
+
+def _array(work: Work, selector: OperatorSelector, fold: int) -> Array:
+    graph = work.graph
+    outputs = _Outputs(work)
+    limits = [limit for limit in _limits(work, selector, outputs) if limit.ii > fold]
+    limit = max(limits, key=lambda limit: limit.ii, default=None)
+    fca, items, parameters = selector.datapath(outputs.nodes, limit.ii if limit else fold)
+    read = {element_of(leaf)[0] for leaf in items}
+    inputs = {node.name: node for node in graph.nodes() if isinstance(node, Input)}
+    return Array(
+        lanes=selector.lanes,
+        planes=work.spread.planes,
+        trip_count=graph.trip_count,
+        flush_beats=_flush_beats(graph, selector.lanes),
+        fca=fca,
+        inputs=tuple(inputs[port.name] for port in graph.ports if port.name in read),
+        picks=tuple(Pick(element_of(leaf)[0], work.spread.elements(leaf)) for leaf in items),
+        addresses=tuple(
+            tuple(selector.addresses[element_of(leaf)[0]] + at for at in work.spread.elements(leaf))
+            for leaf in parameters
+        ),
+        outputs=tuple(
+            Output(result.value.type, tuple(map(outputs.slot, elements)), outputs.slot(mask))
+            for result, (mask, *elements) in zip(graph.results, work.results, strict=True)
+        ),
+        queued=outputs.queued,
+        accumulators=tuple(_accumulators(work, selector, outputs)),
+        limit=limit,
+    )
+
+
+def _flush_beats(graph: Graph, lanes: int) -> int:
+    return math.ceil(graph.overhang / lanes) * graph.trip_count + graph.tail
+
+
+def _takes_lanes_in_turn(array: Array) -> bool:
+    parts = (unit.part for unit in array.fca.units)
+    return bool(array.stalling_accumulators) or any(
+        isinstance(part, PrefixNetwork | Recurrence) for part in parts
+    )
+
+
+def _accumulators(
+    work: Work, selector: OperatorSelector, outputs: _Outputs
+) -> Iterator[Reducer | Bins]:
+    for (name, accumulator), rows in zip(work.graph.accumulators, work.accumulators, strict=True):
+        assert isinstance(accumulator, Reduce | Scatter)
+        slots = [[outputs.slot(placed) for placed in row] for row in rows]
+        operator = selector.combiner(accumulator.op, accumulator)
+        address = selector.addresses[name]
+        if isinstance(accumulator, Scatter):
+            updates = tuple(Update(*update) for update in zip(*slots, strict=True))
+            in_order = needs_fixed_order(accumulator.op, accumulator) or operator.latency > 0
+            yield Bins(operator, address, accumulator.size, accumulator.empty, updates, in_order)
+        else:
+            when = slots[1][0] if len(slots) > 1 else None
+            first_beat = _first_beat(work.graph, accumulator.operands[2]) if when else 0
+            fixed_order = needs_fixed_order(accumulator.op, accumulator)
+            for offset, value in enumerate(slots[0]):
+                yield Reducer(operator, address + offset, value, when, first_beat, fixed_order)
+
+
+def _first_beat(graph: Graph, when: Node) -> int:
+    alone = replace(graph, results=(), checks=(), accumulators=(("", when),))
+    return int(evaluate(alone, {}, length=1)[when].argmax())
+
+
+def _limits(work: Work, selector: OperatorSelector, outputs: _Outputs) -> Iterator[Limit]:
+    for task in selector.tasks(outputs.nodes, 1):
+        if isinstance(task.part, StatefulUnit) and task.part.least_ii > 1:
+            part, source = task.part, task.results[0].source
+            if isinstance(part, Recurrence):
+                slowest = max(part.step.units, key=lambda unit: unit.part.latency, default=None)
+                source = next(iter(slowest.sources), source) if slowest else source
+            cycles = part.cycles_per_item if isinstance(part, Recurrence) else part.least_ii
+            unit = "item" if isinstance(part, Recurrence) else "beat"
+            reason = (
+                f"a recurrence: each {unit} waits {counted(cycles, 'cycle')} for the one before"
+            )
+            yield Limit(part.least_ii, reason, source)
+    sources = {
+        selector.addresses[name]: accumulator.source
+        for name, accumulator in work.graph.accumulators
+    }
+    for accumulator in _accumulators(work, selector, outputs):
+        if isinstance(accumulator, Bins) and accumulator.in_order:
+            reason = "updates that keep NumPy's order, one in each cycle"
+            yield Limit(
+                selector.lanes * len(accumulator.updates), reason, sources[accumulator.address]
+            )

@@ -1,0 +1,192 @@
+"""Chooses the operator or stateful unit for each scalar node, and schedules them as a datapath."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from streamhw.compiler.schedule import stateful
+from streamhw.compiler.schedule.binding import bind
+from streamhw.compiler.schedule.datapath import Datapath, StatefulUnit
+from streamhw.compiler.schedule.modulo import Schedule, Task, units_needed
+from streamhw.ir import nodes as g
+from streamhw.ir.graph import in_order
+from streamhw.ir.simplify import COMMUTATIVE
+from streamhw.operators import operator_for
+from streamhw.operators.base import Cost, Operator, Signature, Target
+from streamhw.operators.families import family_named
+from streamhw.operators.scalars import FloatType
+from streamhw.util.errors import KernelError
+
+# Rough prices in LUTs, only to compare two forms of one operator.
+_DSP_LUTS = 200
+_BRAM_LUTS = 400
+#: A clock slow enough for any adder or comparison to be combinational.
+_UNPIPELINED_MHZ = 1.0
+
+
+def needs_fixed_order(op: str, node: g.Node) -> bool:
+    return isinstance(node.type, FloatType) and op in ("add", "mul")
+
+
+@dataclass(frozen=True)
+class OperatorSelector:
+    target: Target
+    lanes: int
+    #: The bus address of each parameter.
+    addresses: Mapping[str, int]
+
+    def operator(self, signature: Signature, node: g.Node, mhz: float | None = None) -> Operator:
+        try:
+            return operator_for(signature, replace(self.target, mhz=mhz or self.target.mhz))
+        except NotImplementedError as error:
+            problem, _, instead = str(error).partition("; ")
+            instead = instead or "convert the values to another type with astype"
+            raise KernelError(problem, node.source, instead) from None
+
+    def combiner(self, op: str, node: g.Node) -> Operator:
+        """For a loop along the stream, which keeps its rate only if the operator takes no cycle."""
+        is_cheap = op != "mul" and not needs_fixed_order(op, node)
+        signature = Signature(op, (node.type, node.type), node.type)
+        return self.operator(signature, node, _UNPIPELINED_MHZ if is_cheap else None)
+
+    def tasks(self, outputs: Sequence[g.Node], ii: int) -> list[Task]:
+        """Operands first."""
+        nodes = in_order(outputs)
+        together: dict[g.Node, list[g.Node]] = defaultdict(list)
+        for node in nodes:
+            if isinstance(node, g.Delay | g.Lag):
+                together[node.operands[0]].append(node)
+        states = {
+            (node.operands[0], node.which): node for node in nodes if isinstance(node, g.State)
+        }
+        tasks = []
+        for node in nodes:
+            if isinstance(node, g.Elementwise):
+                tasks.append(self._operation(node, ii))
+            elif isinstance(node, g.Scan):
+                tasks.append(self._recurrence(node, states))
+            elif isinstance(node, g.Delay | g.Lag):
+                if node.operands[0] in together:
+                    tasks.append(_window(together.pop(node.operands[0])))
+            elif not isinstance(node, g.Constant | g.Input | g.Parameter | g.Argument | g.State):
+                operands = node.operands[isinstance(node, g.Gather) :]
+                tasks.append(Task(self._stateful_unit(node, operands), operands, (node,)))
+        return tasks
+
+    def datapath(
+        self, outputs: Sequence[g.Node], ii: int
+    ) -> tuple[Datapath, list[g.Input], list[g.Parameter]]:
+        """The datapath, and the leaves behind its items and its parameters."""
+        tasks = self.tasks(outputs, ii)
+        leaves = _read_by(tasks, outputs)
+        items = [leaf for leaf in leaves if isinstance(leaf, g.Input)]
+        parameters = [leaf for leaf in leaves if isinstance(leaf, g.Parameter)]
+        setup = None
+        if items and (hoisted := _hoisted(tasks, ii)):
+            tasks = [task for task in tasks if task.results[0] not in hoisted]
+            derived = [value for value in _read_by(tasks, outputs) if value in hoisted]
+            setup = Schedule([*hoisted.values()], derived, ii, self._logic_ns, least_latency=1)
+        schedule = Schedule(tasks, outputs, ii, self._logic_ns, least_latency=1)
+        return bind(schedule, items, parameters, setup), items, parameters
+
+    @property
+    def _logic_ns(self) -> float:
+        return 1000 / self.target.mhz - family_named(self.target.family).register_ns
+
+    def _operation(self, node: g.Elementwise, ii: int) -> Task:
+        operands = node.operands
+        if node.op in COMMUTATIVE:
+            # With fixed values on one side, shared units have fewer sources on each.
+            operands = tuple(sorted(operands, key=lambda operand: -operand.rate))
+        general = Signature(node.op, tuple(operand.type for operand in operands), node.type)
+        constants = tuple(
+            int(operand.bits) if isinstance(operand, g.Constant) else None for operand in operands
+        )
+        special = replace(
+            general,
+            constants=constants if any(bits is not None for bits in constants) else (),
+            square=node.op == "mul" and operands[0] is operands[1],
+        )
+        chosen = self.operator(special, node)
+        if ii > 1 and special != general and chosen.latency:
+            # A special form serves one use, and the general one `ii` uses.
+            shareable = self.operator(general, node)
+            if _price(shareable.cost) < _price(chosen.cost) * ii:
+                chosen = shareable
+        return Task(chosen, operands, (node,))
+
+    def _stateful_unit(self, node: g.Node, operands: tuple[g.Node, ...]) -> StatefulUnit:
+        widths = tuple(operand.type.width for operand in operands), (node.type.width,)
+        match node, node.operands:
+            case g.Span(), _:
+                return stateful.SpanMask(*widths, node.start, node.overhang, node.step)
+            case g.Position(), _:
+                return stateful.PositionCounter(*widths)
+            case g.Counter(), _:
+                return stateful.BeatCounter(*widths, node.every, node.count, node.lag)
+            case g.Buffer(), _:
+                return stateful.Scratchpad(*widths, node.depth)
+            case g.AssociativeScan(), _:
+                return stateful.PrefixNetwork(*widths, self.combiner(node.op, node), self.lanes)
+            case g.Gather(), (g.Constant() as table, _):
+                return stateful.Rom(*widths, tuple(table.bits.ravel().tolist()))
+            case g.Gather(), (g.Parameter() as table, _):
+                return stateful.Table(*widths, table.size, self.addresses[table.name])
+        raise TypeError(f"{node!r} has no hardware")
+
+    def _recurrence(self, scan: g.Scan, states: Mapping[tuple[g.Node, int], g.Node]) -> Task:
+        schedule = Schedule(self.tasks(scan.step, 1), scan.step, 1, self._logic_ns, least_latency=0)
+        results = tuple(
+            states.get((scan, which)) or g.State(type=value.type, which=which, source=scan.source)
+            for which, value in enumerate(scan.step)
+        )
+        stateful_unit = stateful.Recurrence(
+            tuple(operand.type.width for operand in scan.operands),
+            tuple(result.type.width for result in results),
+            bind(schedule, (), scan.arguments),
+            self.lanes,
+            scan.period,
+        )
+        return Task(stateful_unit, scan.operands, results)
+
+
+def _read_by(tasks: list[Task], outputs: Sequence[g.Node]) -> list[g.Node]:
+    return list(dict.fromkeys([*(each for task in tasks for each in task.operands), *outputs]))
+
+
+def _hoisted(tasks: list[Task], ii: int) -> dict[g.Node, Task]:
+    """Work on parameters alone. Pipelined work stays if it all fits in the FCA's spare phases."""
+
+    def on_parameters(allowed: list[Task]) -> dict[g.Node, Task]:
+        found: dict[g.Node, Task] = {}
+        for task in allowed:
+            if isinstance(task.part, Operator | stateful.Rom) and all(
+                each in found or isinstance(each, g.Constant | g.Parameter)
+                for each in task.operands
+            ):
+                found[task.results[0]] = task
+        return found
+
+    hoisted = on_parameters(tasks)
+    rest = [task for task in tasks if task.results[0] not in hoisted]
+    if units_needed(rest, ii) == units_needed(tasks, ii):
+        return on_parameters([task for task in tasks if task.is_chained])
+    return hoisted
+
+
+def _window(readers: list[g.Node]) -> Task:
+    changes = readers[0].operands[0].rate is g.Rate.STREAM
+    pasts = tuple(
+        stateful.Past(items=reader.items)
+        if isinstance(reader, g.Delay)
+        else stateful.Past(beats=reader.beats * changes, blank=reader.beats * reader.cleared)
+        for reader in readers
+        if isinstance(reader, g.Delay | g.Lag)
+    )
+    width = readers[0].type.width
+    window = stateful.Window((width,), (width,) * len(pasts), pasts)
+    return Task(window, readers[0].operands, tuple(readers))
+
+
+def _price(cost: Cost) -> float:
+    return cost.lut + _DSP_LUTS * cost.dsp + _BRAM_LUTS * cost.bram

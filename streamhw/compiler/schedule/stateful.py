@@ -1,0 +1,162 @@
+"""Stateful units: what the graph's nodes along the stream become."""
+
+from dataclasses import dataclass
+
+from streamhw.compiler.schedule.datapath import Datapath, StatefulUnit
+from streamhw.operators.base import Operator
+
+#: Longer histories go to memory.
+MOST_HISTORY_REGISTERS = 16
+
+
+def registered_latency(operator: Operator) -> int:
+    """Outside the FCA nothing is chained, so a combinational operator gets a register."""
+    return max(1, operator.latency)
+
+
+def tree_levels(leaves: int) -> int:
+    return (leaves - 1).bit_length()
+
+
+@dataclass(frozen=True)
+class SpanMask(StatefulUnit):
+    """Which lanes of a beat lie in a `Span`. It works from the input port, so always at time 0."""
+
+    start: int
+    overhang: int
+    step: int
+
+    @property
+    def latency(self) -> int:
+        return 1
+
+
+@dataclass(frozen=True)
+class PositionCounter(StatefulUnit):
+    @property
+    def latency(self) -> int:
+        return 0
+
+
+@dataclass(frozen=True)
+class BeatCounter(StatefulUnit):
+    every: int
+    count: int
+    lag: int
+
+    @property
+    def latency(self) -> int:
+        return 0
+
+
+@dataclass(frozen=True)
+class Past:
+    """An earlier value: so many positions back, and then so many beats."""
+
+    items: int = 0
+    beats: int = 0
+    #: For this many beats from the start of a call it is zero.
+    blank: int = 0
+
+    def origin(self, lane: int, lanes: int, trip_count: int) -> tuple[int, int]:
+        """The lane that had the value, and how many beats ago."""
+        groups, source = divmod(lane - self.items, lanes)
+        return source, self.beats - groups * trip_count
+
+
+@dataclass(frozen=True)
+class Window(StatefulUnit):
+    """All the earlier values of one stream that are needed, from one history."""
+
+    pasts: tuple[Past, ...]
+
+    @property
+    def latency(self) -> int:
+        return 1
+
+    def histories(self, lanes: int, trip_count: int) -> list[list[int]]:
+        """For each lane, the ages in beats at which its history is read, rising from 0."""
+        ages: list[set[int]] = [{0} for _ in range(lanes)]
+        for past in self.pasts:
+            for lane in range(lanes):
+                source, age = past.origin(lane, lanes, trip_count)
+                ages[source].add(age)
+        return [sorted(lane_ages) for lane_ages in ages]
+
+
+@dataclass(frozen=True)
+class Rom(StatefulUnit):
+    """A constant table. It needs nothing from outside, so it stands in the FCA."""
+
+    contents: tuple[int, ...]
+
+    is_outside = False
+
+    @property
+    def latency(self) -> int:
+        return 2
+
+
+@dataclass(frozen=True)
+class Table(StatefulUnit):
+    """One FCA's copy of a parameter, loaded from the bus at `address` on."""
+
+    entries: int
+    address: int
+
+    @property
+    def latency(self) -> int:
+        return 2
+
+
+@dataclass(frozen=True)
+class Scratchpad(StatefulUnit):
+    """One FCA's memory, for a `Buffer`."""
+
+    entries: int
+
+    @property
+    def latency(self) -> int:
+        return 2
+
+
+@dataclass(frozen=True)
+class PrefixNetwork(StatefulUnit):
+    """A Sklansky network over the lanes, then one more level for the total of earlier beats."""
+
+    operator: Operator
+    lanes: int
+
+    @property
+    def latency(self) -> int:
+        return (tree_levels(self.lanes) + 1) * registered_latency(self.operator)
+
+    @property
+    def least_ii(self) -> int:
+        return registered_latency(self.operator)
+
+
+@dataclass(frozen=True)
+class Recurrence(StatefulUnit):
+    """A `Scan`: one step datapath, which takes the lanes of a beat one after another.
+
+    The operands are a mask, the initial states and the step's other values. The step's parameters
+    are the states and those values.
+    """
+
+    step: Datapath
+    lanes: int
+    #: The beats after which the same states come round again.
+    period: int = 1
+
+    @property
+    def cycles_per_item(self) -> int:
+        return self.step.latency + 1
+
+    @property
+    def latency(self) -> int:
+        return self.least_ii + 1
+
+    @property
+    def least_ii(self) -> int:
+        return self.lanes * self.cycles_per_item

@@ -1,5 +1,0 @@
-"""A graph as a fast function of arrays: native code, or node by node in NumPy or CuPy."""
-
-from streamhw.cpu.function.native import NativeFunction
-
-__all__ = ["NativeFunction"]

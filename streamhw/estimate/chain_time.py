@@ -1,0 +1,188 @@
+"""A command list's cycles and bytes, modelled instruction by instruction, with no simulation."""
+
+import math
+from dataclasses import dataclass, fields
+from typing import NamedTuple
+
+from streamhw.compiler.chains.graph import CommandList
+from streamhw.compiler.chains.plan import QUEUE_DEPTH, ChainPlan, Op
+from streamhw.compiler.chains.program import Instruction, Program, programs_of
+from streamhw.compiler.schedule.plan import Plan
+from streamhw.compiler.schedule.timing import call_cycles
+
+
+@dataclass(frozen=True)
+class Usage:
+    lists: int = 0
+    calls: int = 0
+    #: Runs of the hardware. A list is one, unless the scratchpad cannot carry it through.
+    jobs: int = 0
+    cycles: int = 0
+    #: Those in which some kernel's FCAs were taking items at their full rate.
+    busy_cycles: int = 0
+    #: Between the FPGA and its memory, instructions included.
+    bytes_read: int = 0
+    bytes_written: int = 0
+    #: Between that memory and the host, both ways.
+    link_bytes: int = 0
+
+    @property
+    def bus_bytes(self) -> int:
+        return self.bytes_read + self.bytes_written
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(*(getattr(self, name) + getattr(other, name) for name in _NAMES))
+
+
+_NAMES = [field.name for field in fields(Usage)]
+
+
+#: Cycles that the RTL adds: through a reader, through a writer, from one transfer to the next,
+#: and from the scratchpad to a kernel and back.
+_READING, _WRITING = 14, 12
+_BETWEEN_LOADS, _BETWEEN_STORES = 2, 5
+_ROUND_TRIP = 5
+_MODELLED_TILES = 4
+#: A longer sum's tail grows only with its logarithm.
+_LONGEST_SUM = 4096
+
+
+@dataclass(frozen=True)
+class Memory:
+    """The board's, in cycles of the design's clock. By default it never holds up the bus."""
+
+    bytes_per_cycle: float = math.inf
+    latency: int = 1
+
+
+class Time(NamedTuple):
+    cycles: int
+    #: The cycles that the FCAs, and the bus or memory, would each need if they never waited.
+    computing: int
+    moving: int
+
+
+def counts(chain: ChainPlan, commands: CommandList) -> Usage:
+    """What follows from the list alone: all but the cycles and the bytes."""
+    items = commands.work(chain.kernel_set).items
+    busy = sum(count * chain.units[k].plan.main.ii for k, count in items.items())
+    jobs = len(programs_of(chain, commands))
+    return Usage(1, len(commands.steps), jobs, busy_cycles=busy // chain.lanes)
+
+
+def model(chain: ChainPlan, commands: CommandList, memory: Memory | None = None) -> Usage:
+    usage = counts(chain, commands)
+    for program in programs_of(chain, commands):
+        read, written = traffic(chain, program)
+        cycles = time_of(chain, program, memory or Memory()).cycles
+        usage += Usage(cycles=cycles, bytes_read=read, bytes_written=written)
+    return usage
+
+
+def program_bytes(chain: ChainPlan, program: Program) -> int:
+    held = chain.instructions.held_words
+    calls = (each.call.step.kernel for each in program.instructions if each.op is Op.CALL)
+    return chain.instructions.word_bytes * (len(program.instructions) + sum(held[k] for k in calls))
+
+
+def traffic(chain: ChainPlan, program: Program) -> tuple[int, int]:
+    """Bytes read and written, in whole words of the bus."""
+    word = chain.bus.word_bytes
+    words = dict.fromkeys(Op, 0)
+    words[Op.LOAD] = program.tiles * -(-program_bytes(chain, program) // word)
+    for each in program.instructions:
+        words[each.op] += -(-each.size // word) * (1 if each.once else program.tiles)
+    return word * words[Op.LOAD], word * words[Op.STORE]
+
+
+def time_of(chain: ChainPlan, program: Program, memory: Memory) -> Time:
+    """Follows the first tiles through the three queues, and takes the rest to be like the last."""
+    queues = _Queues(chain, program, memory)
+    ends = [queues.run_tile(tile) for tile in range(min(program.tiles, _MODELLED_TILES))]
+    pipelined = ends[-1]
+    if program.tiles > len(ends):
+        pipelined += (program.tiles - len(ends)) * (ends[-1] - ends[-3]) / 2
+    read, written = traffic(chain, program)
+    moving = max(
+        max(read, written) / chain.bus.word_bytes, (read + written) / memory.bytes_per_cycle
+    )
+    units = [chain.units[call.step.kernel] for call in program.job.calls]
+    computing = program.tiles * program.rows * sum(unit.cycles_per_row for unit in units)
+    # Final results come after the last tile, from a second array that runs once.
+    lengths = (len(call.positions) for call in program.job.calls)
+    ending = max(map(_epilogue, (unit.plan for unit in units), lengths)) + memory.latency + _WRITING
+    starting = 2 * (memory.latency + _READING)
+    return Time(round(max(pipelined, starting + moving) + ending), computing, round(moving))
+
+
+def _epilogue(plan: Plan, length: int) -> int:
+    if not plan.epilogue:
+        return 0
+    length = min(length, _LONGEST_SUM)
+    writes = sum(region.size for region in plan.parameters)
+    return call_cycles(plan, length) - writes - plan.main.beats(length) * plan.main.ii
+
+
+class _Queues:
+    """When each instruction starts and ends."""
+
+    def __init__(self, chain: ChainPlan, program: Program, memory: Memory) -> None:
+        self._chain = chain
+        self._program = program
+        self._word_cycles = max(1, chain.bus.word_bytes / memory.bytes_per_cycle)
+        self._latency = memory.latency + _READING
+        self._dispatched = float(self._latency)
+        self._starts: dict[Op, list[float]] = {op: [] for op in Op}
+        self._ends: dict[Op, list[float]] = {op: [] for op in Op}
+        #: When each call writes its first row, and when the last one had read all of its own.
+        self._first_rows: list[float] = []
+        self._issued = 0.0
+
+    def run_tile(self, tile: int) -> float:
+        for each in self._program.instructions:
+            self._dispatch(each)
+            start, end = self._call(each) if each.op is Op.CALL else self._transfer(each, tile)
+            self._starts[each.op].append(start)
+            self._ends[each.op].append(end)
+        return max(ends[-1] for ends in self._ends.values() if ends)
+
+    def _dispatch(self, each: Instruction) -> None:
+        instructions = self._chain.instructions
+        words = 1 + (instructions.held_words[each.call.step.kernel] if each.op is Op.CALL else 0)
+        cycles = max(1, instructions.word_bytes / self._chain.bus.word_bytes * self._word_cycles)
+        room = _before(self._starts[each.op], QUEUE_DEPTH)
+        self._dispatched = max(self._dispatched, room) + words * cycles
+
+    def _call(self, each: Instruction) -> tuple[float, float]:
+        unit, back = self._chain.units[each.call.step.kernel], each.back
+        start = max(
+            self._dispatched + 3,
+            self._issued,
+            _before(self._ends[Op.LOAD], back[Op.LOAD]),
+            _before(self._ends[Op.STORE], back[Op.STORE]),
+            _before(self._first_rows, back[Op.CALL]),
+        )
+        self._issued = max(
+            start + self._program.rows * unit.cycles_per_row,
+            _before(self._ends[Op.CALL], back[Op.CALL]),
+        )
+        # Results are written in the order of their calls, a row in each cycle.
+        latency = unit.plan.main.latency + _ROUND_TRIP
+        first = max(start + latency, _before(self._ends[Op.CALL], 0))
+        self._first_rows.append(first)
+        return start, max(self._issued + latency, first + self._program.rows)
+
+    def _transfer(self, each: Instruction, tile: int) -> tuple[float, float]:
+        ready = max(self._dispatched + 2, _before(self._ends[Op.CALL], each.back[Op.CALL]))
+        words = -(-each.size // self._chain.bus.word_bytes) * self._word_cycles
+        cycles = max(words, self._program.rows)
+        if each.once:
+            cycles = each.size // 8 if each.op is Op.LOAD and tile == 0 else 0
+        previous = _before(self._ends[each.op], 0)
+        if each.op is Op.LOAD:
+            return ready, max(ready + self._latency, previous) + cycles + _BETWEEN_LOADS
+        return max(ready, previous), max(ready, previous) + cycles + _BETWEEN_STORES
+
+
+def _before(times: list[float], back: int) -> float:
+    return times[-1 - back] if back < len(times) else 0

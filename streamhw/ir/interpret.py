@@ -1,0 +1,241 @@
+"""The interpreter: what a graph means, and so what its hardware must give, bit for bit.
+
+Every value has a first axis of beats, of length 1 for a node that is not a stream. A looped graph
+runs as it would on one FCA.
+"""
+
+from collections import Counter as Tally
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import singledispatchmethod
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamhw import operators
+from streamhw.ir import nodes as g
+from streamhw.ir.boundary import by_step, decode_result, encode_arguments, failure
+from streamhw.ir.graph import Graph, in_order
+from streamhw.operators.scalars import Bits, all_ones
+
+
+def interpret(graph: Graph, arrays: Sequence[Any]) -> list[NDArray[Any]]:
+    """The kernel's results for arguments in port order. Raises what the kernel would."""
+    bits, length = encode_arguments(graph, arrays)
+    values = _Call(graph, bits, length).run(keep_all=False)
+    for check in graph.checks:
+        if values[check.failed].any():
+            raise failure(check)
+    results = []
+    for result in graph.results:
+        value = values[result.value]
+        if result.mask is not None:
+            beats = _beats(graph, length)
+            mask = np.broadcast_to(values[result.mask], beats).astype(bool)
+            value = np.broadcast_to(value, (beats, *result.value.shape))[mask]
+        results.append(decode_result(result, value))
+    return results
+
+
+def evaluate(graph: Graph, bits: Mapping[str, Bits], length: int) -> dict[g.Node, Bits]:
+    """The value of every node. A `Scan` has none: see its `State`s."""
+    return _Call(graph, bits, length).run(keep_all=True)
+
+
+def _beats(graph: Graph, length: int) -> int:
+    return (length + graph.overhang) * graph.trip_count + graph.tail
+
+
+def _combine(op: str, node: g.Node, left: Bits, right: Bits) -> Bits:
+    return operators.evaluate(op, (node.type, node.type), node.type, left, right)
+
+
+def _pairwise(op: str, node: g.Node, terms: Bits) -> Bits:
+    while len(terms) > 1:
+        paired = len(terms) // 2 * 2
+        level = _combine(op, node, terms[0:paired:2], terms[1:paired:2])
+        terms = np.concatenate([level, terms[paired:]])
+    return terms
+
+
+@dataclass
+class _Call:
+    graph: Graph
+    arguments: Mapping[str, Bits]
+    length: int
+
+    def __post_init__(self) -> None:
+        self.beats = _beats(self.graph, self.length)
+        self.states: dict[g.Node, list[Bits]] = {}
+
+    def run(self, keep_all: bool) -> dict[g.Node, Bits]:
+        nodes = self.graph.nodes()
+        readers = Tally(operand for node in nodes for operand in node.operands)
+        readers.update(nodes if keep_all else self.graph.roots)
+        values: dict[g.Node, Bits] = {}
+        for node in nodes:
+            values[node] = self.value(node, *(values[operand] for operand in node.operands))
+            for operand in node.operands:
+                readers[operand] -= 1
+                if not readers[operand]:
+                    del values[operand]
+        return values
+
+    def arbitrary(self, node: g.Node, beats: int) -> Bits:
+        """Noise rather than zeros, so that a missing mask shows."""
+        random = np.random.default_rng(beats)
+        return random.integers(all_ones(node.type), size=(beats, *node.shape), dtype=np.uint64)
+
+    def every_beat(self, value: Bits) -> Bits:
+        return np.broadcast_to(value, (self.beats, *value.shape[1:]))
+
+    def positions(self) -> NDArray[np.intp]:
+        return np.arange(self.beats) // self.graph.trip_count
+
+    def shifted(self, node: g.Node, value: Bits, beats: int, cleared: bool = False) -> Bits:
+        before = self.arbitrary(node, min(beats, self.beats)) * np.uint64(not cleared)
+        return np.concatenate([before, self.every_beat(value)])[: self.beats]
+
+    @singledispatchmethod
+    def value(self, node: g.Node, *operands: Bits) -> Bits:
+        raise TypeError(f"{node!r} has no value here")
+
+    @value.register
+    def _constant(self, node: g.Constant) -> Bits:
+        return np.asarray(node.bits, np.uint64).reshape(1, *node.shape)
+
+    @value.register
+    def _parameter(self, node: g.Parameter) -> Bits:
+        return np.asarray(self.arguments[node.name]).reshape(1, *node.shape)
+
+    @value.register
+    def _bank(self, node: g.Bank) -> Bits:
+        return self.arguments[node.of].ravel()[None, node.index]
+
+    @value.register
+    def _input(self, node: g.Input) -> Bits:
+        steps = by_step(node, self.arguments[node.name], self.graph.trip_count)
+        beats = steps.reshape(self.length * self.graph.trip_count, *node.shape)
+        return np.concatenate([beats, self.arbitrary(node, self.beats - len(beats))])
+
+    @value.register
+    def _apply(self, node: g.Elementwise, *operands: Bits) -> Bits:
+        types = tuple(operand.type for operand in node.operands)
+        return operators.evaluate(node.op, types, node.type, *operands)
+
+    @value.register
+    def _shuffle(self, node: g.Shuffle, *operands: Bits) -> Bits:
+        (beats,) = np.broadcast_shapes(*(value.shape[:1] for value in operands))
+        rows = [
+            np.broadcast_to(value.reshape(len(value), operand.size), (beats, operand.size))
+            for value, operand in zip(operands, node.operands, strict=True)
+        ]
+        return np.concatenate(rows, axis=1)[:, node.index]
+
+    @value.register
+    def _reduce_axis(self, node: g.ReduceAxis, terms: Bits) -> Bits:
+        return _pairwise(node.op, node, np.moveaxis(terms, -1, 0))[0]
+
+    @value.register
+    def _gather(self, node: g.Gather, table: Bits, index: Bits) -> Bits:
+        entries = node.operands[0].size
+        rows = np.arange(len(table)).reshape(-1, *[1] * len(node.shape))
+        return table.reshape(len(table), entries)[rows, index % np.uint64(entries)]
+
+    @value.register
+    def _span(self, node: g.Span) -> Bits:
+        positions = self.positions()
+        inside = (positions >= node.start) & (positions < self.length + node.overhang)
+        return (inside & ((positions - node.start) % node.step == 0)).astype(np.uint64)
+
+    @value.register
+    def _position(self, node: g.Position) -> Bits:
+        return self.positions().astype(np.uint64) & np.uint64(all_ones(node.type))
+
+    @value.register
+    def _delay(self, node: g.Delay, value: Bits) -> Bits:
+        return self.shifted(node, value, node.items * self.graph.trip_count)
+
+    @value.register
+    def _prefix(self, node: g.AssociativeScan, value: Bits) -> Bits:
+        total = self.every_beat(value).copy()
+        reach = 1
+        while reach < self.beats:
+            total[reach:] = _combine(node.op, node, total[:-reach], total[reach:])
+            reach *= 2
+        return total
+
+    @value.register
+    def _scan(self, node: g.Scan, mask: Bits, *rest: Bits) -> Bits:
+        given = [self.every_beat(value) for value in rest]
+        history = [value.copy() for value in given[: len(node.step)]]
+        given[: len(history)] = history
+        body = [inner for inner in in_order(node.step) if not isinstance(inner, g.Argument)]
+        counts = self.every_beat(mask).astype(bool)
+        for start in range(0, self.beats - node.period, node.period):
+            now = np.arange(start, min(start + node.period, self.beats - node.period))
+            for past in history:
+                past[now + node.period] = past[now]
+            if len(now := now[counts[now]]):
+                values: dict[g.Node, Bits] = {
+                    argument: value[now]
+                    for argument, value in zip(node.arguments, given, strict=True)
+                }
+                for inner in body:
+                    values[inner] = self.value(inner, *(values[each] for each in inner.operands))
+                for past, result in zip(history, node.step, strict=True):
+                    past[now + node.period] = values[result]
+        self.states[node] = history
+        return np.empty(0, np.uint64)
+
+    @value.register
+    def _state(self, node: g.State, _scan: Bits) -> Bits:
+        return self.states[node.operands[0]][node.which]
+
+    @value.register
+    def _reduce(self, node: g.Reduce, value: Bits, mask: Bits, step: Bits | None = None) -> Bits:
+        identity = np.full((1, *node.shape), operators.identity(node.op, node.type), np.uint64)
+        counts = self.every_beat(mask).reshape(-1, *[1] * len(node.shape)).astype(bool)
+        terms = np.where(counts, self.every_beat(value), identity)
+        if step is not None:
+            terms = terms[self.every_beat(step).astype(bool)]
+        if not node.in_order:
+            return _pairwise(node.op, node, np.concatenate([terms, identity]))
+        total = identity
+        for term in terms:
+            total = _combine(node.op, node, total, term[None])
+        return total
+
+    @value.register
+    def _scatter(self, node: g.Scatter, *operands: Bits) -> Bits:
+        index, value, mask, seed = (self.every_beat(each).reshape(-1) for each in operands)
+        # The k-th updates of all bins are independent, so they go together.
+        updates = np.flatnonzero(mask)
+        updates = updates[np.argsort(index[updates], kind="stable")]
+        turn = np.arange(len(updates)) - np.searchsorted(index[updates], index[updates])
+        rounds = np.split(updates[np.argsort(turn, kind="stable")], np.cumsum(np.bincount(turn)))
+        bins = np.full(node.size, node.empty, np.uint64)
+        bins[index[rounds[0]]] = seed[rounds[0]]
+        for together in rounds[:-1]:
+            bins[index[together]] = _combine(node.op, node, bins[index[together]], value[together])
+        return bins.reshape(1, *node.shape)
+
+    @value.register
+    def _counter(self, node: g.Counter) -> Bits:
+        return ((np.arange(self.beats) - node.lag) // node.every % node.count).astype(np.uint64)
+
+    @value.register
+    def _lag(self, node: g.Lag, value: Bits) -> Bits:
+        return self.shifted(node, value, node.beats, node.cleared)
+
+    @value.register
+    def _buffer(self, node: g.Buffer, *operands: Bits) -> Bits:
+        columns = [self.every_beat(each).tolist() for each in operands]
+        memory = dict(enumerate(self.arbitrary(node, node.depth).tolist()))
+        read = []
+        for enable, write_address, data, read_address in zip(*columns, strict=True):
+            read.append(memory[read_address % node.depth])
+            if enable:
+                memory[write_address] = data
+        return np.array(read, np.uint64)

@@ -1,0 +1,99 @@
+"""A whole analysis: the run on the engine, stock MrBayes's time, and the projection from both."""
+
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TextIO
+
+from streamhw.phylo.engine.projection import Projection, project
+from streamhw.phylo.mrbayes import libraries
+from streamhw.phylo.mrbayes.hosting import host
+from streamhw.phylo.mrbayes.script import Script
+from streamhw.phylo.mrbayes.server import Server
+from streamhw.phylo.mrbayes.stock import Stock, measure
+from streamhw.util.errors import InputError, ToolError
+from streamhw.util.programs import find_program
+from streamhw.util.progress import working
+
+#: Two runs with one seed part ways when rounding flips an acceptance, but do about as much work.
+_LIKE_WORK = 0.2
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """The whole run on a board: MrBayes's own work, our driver and the engine, in turn."""
+
+    stock: Stock
+    #: Processor time, measured in this run.
+    driver_seconds: float
+    #: One for each engine, by its number of states.
+    projections: dict[int, Projection]
+
+    @property
+    def engine_seconds(self) -> float:
+        return sum(each.seconds for each in self.projections.values())
+
+    @property
+    def likelihood_seconds(self) -> float:
+        return self.driver_seconds + self.engine_seconds
+
+    @property
+    def seconds(self) -> float:
+        return self.stock.host_seconds + self.likelihood_seconds
+
+    @property
+    def amdahl_limit(self) -> float:
+        """The speedup if likelihoods took no time."""
+        return self.stock.seconds / self.stock.host_seconds
+
+
+def analyse(
+    script: Script,
+    server: Server,
+    screen: TextIO,
+    out: Path | None = None,
+    target: dict[str, Any] | None = None,
+    recording: AbstractContextManager[Any] | None = None,
+) -> Forecast | None:
+    """`target` holds the options of `project`. Without it, stock MrBayes is not run."""
+    find_program("mb")
+    if out:
+        try:
+            out.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"cannot write into {out}: {error.strerror}") from error
+    # A run that resumes replaces the files that both runs must start from.
+    is_stock_first = target is not None and script.resumes
+    stock = _timed(script, server, out) if is_stock_first else None
+    timer = None if target is None else server.time_driver()
+    with recording or nullcontext():
+        host(script, libraries.stand_in(), server, screen, out)
+    if not server.calls:
+        server.notice(
+            "MrBayes gave the engine no work. If the file has no `mcmc` command, add one with"
+            " --commands 'mcmc ngen=1000'."
+        )
+    if target is None or timer is None or not server.engines:
+        return None
+    if not is_stock_first:
+        stock = _timed(script, server, out)
+    if stock is None:
+        return None
+    if abs(stock.likelihoods - server.likelihoods) > _LIKE_WORK * server.likelihoods:
+        server.notice(
+            f"Stock MrBayes computed {stock.likelihoods:,} likelihoods and this run"
+            f" {server.likelihoods:,}, so their times are for unlike amounts of work."
+        )
+    with working("Modelling the run on the board"):
+        projections = {e.states: project(e.work, e.states, **target) for e in server.engines}
+    return Forecast(stock, timer.seconds, projections)
+
+
+def _timed(script: Script, server: Server, out: Path | None) -> Stock | None:
+    """The user's results stand even if this fails."""
+    try:
+        with working("Timing stock MrBayes on the same file (--no-projection skips this)"):
+            return measure(script, out)
+    except ToolError as error:
+        server.notice(f"There is no projection. In the run that times it, {error}.")
+        return None

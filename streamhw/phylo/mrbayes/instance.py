@@ -1,0 +1,142 @@
+"""A BEAGLE instance on the tree engine. Its methods have BEAGLE's names and arguments."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamhw.phylo.engine import Likelihood, TreeEngine
+from streamhw.phylo.mrbayes.wire import NOT_FINITE, SUCCESS, Answer
+from streamhw.util.errors import InputError
+
+Ints = NDArray[np.int32]
+Floats = NDArray[np.float64]
+
+#: The numbers of states that the engine has designs for.
+STATES = (4, 20)
+LIKELIHOODS = ("CalculateRootLogLikelihoods", "CalculateEdgeLogLikelihoods")
+#: The engine rescales every node and keeps the power with it, so these have nothing to do.
+SCALING = ("ResetScaleFactors", "AccumulateScaleFactors", "RemoveScaleFactors")
+OPERATION_FIELDS = 7
+
+
+class Sizes(NamedTuple):
+    """What beagleCreateInstance takes first."""
+
+    tips: int
+    partials: int
+    compact: int
+    states: int
+    patterns: int
+    eigens: int
+    matrices: int
+    categories: int
+    scales: int
+
+
+class Instance(Protocol):
+    def call(self, function: str, *arguments: Any) -> Answer | None:
+        """None for a function that MrBayes does not wait for."""
+
+
+class EngineInstance:
+    """The host makes the transition matrices, in float64, and the engine does all the rest."""
+
+    def __init__(self, engine: TreeEngine, sizes: Sizes) -> None:
+        self._states = sizes.states
+        self._partition = engine.partition(sizes.patterns, sizes.categories)
+        self._rates = np.ones(sizes.categories)
+        self._eigens: dict[int, tuple[Floats, Floats, Floats]] = {}
+        self._matrices: dict[int, Floats] = {}
+        self._frequencies: dict[int, Floats] = {}
+        self._weights: dict[int, Floats] = {}
+        self._evaluate: Callable[..., Likelihood]
+        self._sites: Floats | None = None
+        self._wants_sites = False
+
+    def call(self, function: str, *arguments: Any) -> Answer | None:
+        return None if function in SCALING else getattr(self, function)(*arguments)
+
+    def SetTipStates(self, tip: int, states: Ints) -> None:
+        any_state = (1 << self._states) - 1
+        self._partition.set_tip(tip, np.where(states < self._states, 1 << states, any_state))
+
+    def SetTipPartials(self, tip: int, partials: Floats) -> None:
+        """MrBayes's are 0 or 1."""
+        allowed = partials.reshape(-1, self._states) > 0
+        self._partition.set_tip(tip, allowed @ (1 << np.arange(self._states)))
+
+    def SetPatternWeights(self, weights: Floats) -> None:
+        self._partition.set_weights(weights)
+
+    def SetEigenDecomposition(
+        self, index: int, vectors: Floats, inverse: Floats, values: Floats
+    ) -> None:
+        square = self._states, self._states
+        self._eigens[index] = vectors.reshape(square), inverse.reshape(square), values
+
+    def SetStateFrequencies(self, index: int, frequencies: Floats) -> None:
+        self._frequencies[index] = frequencies
+
+    def SetCategoryWeights(self, index: int, weights: Floats) -> None:
+        self._weights[index] = weights
+
+    def SetCategoryRates(self, rates: Floats) -> None:
+        self._rates = rates
+
+    def UpdateTransitionMatrices(
+        self, eigen: int, indices: Ints, _first: None, _second: None, lengths: Floats, _count: int
+    ) -> None:
+        vectors, inverse, values = self._eigens[eigen]
+        decays = np.exp(np.outer(lengths, self._rates)[..., None, None] * values)
+        self._matrices.update(zip(indices.tolist(), (vectors * decays) @ inverse, strict=True))
+
+    def UpdatePartials(self, operations: Ints, _count: int, _scale: int) -> None:
+        matrices = self._matrices
+        for operation in operations.reshape(-1, OPERATION_FIELDS).tolist():
+            parent, _, _, left, p_left, right, p_right = operation
+            self._partition.join(parent, left, matrices[p_left], right, matrices[p_right])
+
+    def CalculateRootLogLikelihoods(
+        self, roots: Ints, weights: Ints, frequencies: Ints, _scales: Ints, _count: int
+    ) -> Answer:
+        return self._likelihood(roots, weights, frequencies)
+
+    def CalculateEdgeLogLikelihoods(
+        self,
+        parents: Ints,
+        children: Ints,
+        matrices: Ints,
+        _first: None,
+        _second: None,
+        weights: Ints,
+        frequencies: Ints,
+        _scales: Ints,
+        _count: int,
+    ) -> Answer:
+        edge = int(children[0]), self._matrices[matrices[0]]
+        return self._likelihood(parents, weights, frequencies, *edge)
+
+    def GetSiteLogLikelihoods(self) -> Answer:
+        """A model that asks once asks each time, so from now on they come with the total."""
+        if not self._wants_sites:
+            self._wants_sites = True
+            self._sites = self._evaluate(per_site=True).sites
+        assert self._sites is not None
+        return Answer(SUCCESS, self._sites)
+
+    def FinalizeInstance(self) -> Answer:
+        self._partition.close()
+        return Answer()
+
+    def _likelihood(self, nodes: Ints, weights: Ints, frequencies: Ints, *edge: Any) -> Answer:
+        if len(nodes) != 1:
+            raise InputError("the tree engine takes no mixture of several rate matrices")
+        prior = self._frequencies[frequencies[0]], self._weights[weights[0]]
+        evaluate: Callable[..., Likelihood] = self._partition.log_likelihood
+        self._evaluate = partial(evaluate, int(nodes[0]), *prior, *edge)
+        total, self._sites = self._evaluate(per_site=self._wants_sites)
+        return Answer(SUCCESS if math.isfinite(total) else NOT_FINITE, [total])

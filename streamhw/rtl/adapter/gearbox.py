@@ -1,0 +1,170 @@
+"""Regroups a packet's elements among beats, and converts their formats."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from amaranth.hdl import Cat, Const, EnableInserter, Module, Mux, Signal, Value
+from amaranth.lib import data
+
+from streamhw import operators
+from streamhw.operators.base import Operator, Signature, Target
+from streamhw.operators.scalars import BOOL, IntType, ScalarType
+from streamhw.rtl.blocks import delayed, increment_mod
+from streamhw.rtl.streams import Filter, fire, log2, wire
+
+
+def elements(width: int, count: int) -> data.StructLayout:
+    """Room for `count` elements of `width` bits, of which the lowest `size` are there."""
+    return data.StructLayout({"data": width * count, "size": range(count + 1), "last": 1})
+
+
+class Gearbox(Filter):
+    """Gives full beats up to the last, which is empty only if the whole packet is.
+
+    Every beat taken but the last must bring a multiple of `granule` elements, by default
+    `count_in`. With `record`, no beat given spans two records of that many elements, so each
+    record's final beat may be short. The narrower side moves a beat in every cycle. No path leads
+    from an input to an output but through a register.
+    """
+
+    def __init__(
+        self, width: int, count_in: int, count_out: int, granule: int = 0, record: int = 0
+    ) -> None:
+        self._width, self._record = width, record
+        self._count_in, self._count_out = count_in, count_out
+        # Elements move in cells, which are as large as the counts allow.
+        common = math.gcd(granule, count_in, count_out, record)
+        self._cell = common & -common
+        super().__init__(elements(width, count_in), elements(width, count_out))
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        taken, given, count_out = self.input, self.output, self._count_out
+        # With this much room, `ready` need not wait to see whether a beat leaves.
+        most_before = count_out + min(self._count_in, count_out)
+        capacity = most_before + self._count_in
+        cells = Signal(self._width * capacity, reset_less=True)
+        level = Signal(range(capacity + 1))
+        has_ended = Signal()
+        short = self._record % count_out
+        is_short = self._ends_record(m) if short else Const(0)
+        due = wire(m, Mux(is_short, short, count_out), "due") if short else Const(count_out)
+        # A beat waits for the element after it, which shows that it is not the last.
+        has_more = wire(m, level > due, "has_more")
+        m.d.comb += [
+            taken.ready.eq(~has_ended & (level <= most_before)),
+            given.valid.eq(has_more | has_ended),
+            given.p.data.eq(cells),
+            given.p.size.eq(Mux(has_more, due, level)),
+            given.p.last.eq(~has_more),
+        ]
+        raised = wire(m, level + Mux(fire(taken), taken.p.size, 0), "raised")
+        m.d.sync += level.eq(Mux(fire(given), Mux(has_more, raised - due, 0), raised))
+        with m.If(fire(taken) & taken.p.last | fire(given) & given.p.last):
+            m.d.sync += has_ended.eq(~has_ended)
+
+        filled = self._filled(m, cells, level[log2(self._cell) :], most_before // self._cell)
+        rest = self._without(filled, count_out)
+        if short:
+            rest = Mux(is_short, self._without(filled, short), rest)
+        m.d.sync += cells.eq(Mux(fire(given), rest, filled))
+        return m
+
+    def _ends_record(self, m: Module) -> Value:
+        beats = -(-self._record // self._count_out)
+        beat = Signal(range(beats))
+        with m.If(fire(self.output)):
+            m.d.sync += beat.eq(Mux(self.output.p.last, 0, increment_mod(beat, beats)))
+        return wire(m, beat == beats - 1, "ends_record")
+
+    def _filled(self, m: Module, cells: Value, used: Value, most_used: int) -> Value:
+        """The cells, with the beat on offer behind those in use, whether it is valid or not."""
+        bits, count = self._cell * self._width, self._count_in // self._cell
+        ring = 1 << (count - 1).bit_length()
+        rotated: Value = Cat(self.input.p.data, Const(0, (ring - count) * bits))
+        for power in range(min(log2(ring), most_used.bit_length())):
+            turned = Mux(used[power], rotated.rotate_left(bits << power), rotated)
+            rotated = wire(m, turned, "rotated")
+        is_taking = self.input.ready
+        filled = (
+            Mux(
+                is_taking & (used <= k) if k < most_used else is_taking,
+                rotated.word_select(k % ring, bits),
+                cells.word_select(k, bits),
+            )
+            for k in range(len(cells) // bits)
+        )
+        return wire(m, Cat(filled), "filled")
+
+    def _without(self, cells: Value, count: int) -> Value:
+        """After `count` elements have left. The cells that are now spare keep what they hold."""
+        bits = count * self._width
+        return Cat(cells[bits:], cells[-bits:])
+
+
+# Between the dtype that memory holds and the format that the core works in.
+
+
+@dataclass(frozen=True)
+class Conversion:
+    source: ScalarType
+    result: ScalarType
+    target: Target
+
+    @cached_property
+    def _operator(self) -> Operator | None:
+        if self.source == self.result or {type(self.source), type(self.result)} == {IntType}:
+            return None
+        # Portable, because a primitive's own registers would ignore an enable.
+        target = replace(self.target, primitives=False)
+        return operators.operator_for(Signature("convert", (self.source,), self.result), target)
+
+    @property
+    def latency(self) -> int:
+        return self._operator.latency if self._operator else 0
+
+    def __call__(self, m: Module, bits: Value) -> Value:
+        """The result, `latency` cycles later."""
+        if self._operator:
+            hardware = self._operator.create()
+            m.submodules += hardware
+            m.d.comb += hardware.a.eq(bits)
+            return hardware.y
+        if self.result == BOOL:
+            return bits.any()
+        is_signed = isinstance(self.source, IntType) and self.source.signed
+        resized = Signal(self.result.width)
+        m.d.comb += resized.eq(bits.as_signed() if is_signed else bits)
+        return resized
+
+
+class Converter(Filter):
+    """Converts the `count` elements of a beat. A beat takes `conversion.latency + 1` cycles."""
+
+    def __init__(self, conversion: Conversion, count: int) -> None:
+        self._conversion = conversion
+        self._count = count
+        super().__init__(
+            elements(conversion.source.width, count), elements(conversion.result.width, count)
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m, pipeline = Module(), Module()
+        m.submodules.pipeline = EnableInserter(self.input.ready)(pipeline)
+        convert, taken, given = self._conversion, self.input, self.output
+        m.d.comb += taken.ready.eq(given.ready | ~given.valid)
+
+        held = Signal(len(taken.p.data), reset_less=True)
+        with pipeline.If(taken.valid):
+            pipeline.d.sync += held.eq(taken.p.data)
+        sources = (held.word_select(k, convert.source.width) for k in range(self._count))
+        cycles = convert.latency + 1
+        m.d.comb += [
+            given.p.data.eq(Cat([convert(pipeline, bits) for bits in sources])),
+            given.p.size.eq(delayed(pipeline, taken.p.size, cycles)),
+            given.p.last.eq(delayed(pipeline, taken.p.last, cycles)),
+            given.valid.eq(delayed(pipeline, taken.valid, cycles, reset=True)),
+        ]
+        return m

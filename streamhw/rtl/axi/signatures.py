@@ -1,0 +1,149 @@
+"""The AXI interfaces, with the signal names of the specification, and an AXI4-Lite slave."""
+
+from typing import Any
+
+from amaranth.hdl import Cat, Module, Mux, Value
+from amaranth.lib import data, stream, wiring
+from amaranth.lib.wiring import In, Member, Out
+
+from streamhw.compiler.interface.bus import BusOptions
+from streamhw.rtl.streams import log2
+
+_INCREMENTING = 0b01
+#: Normal memory, bufferable and modifiable, so that an interconnect may change the width.
+_CACHE = 0b0011
+#: The bit that SLVERR and DECERR set in a response.
+ERROR_BIT = 1
+
+
+def _sent(channel: str, **fields: int) -> dict[str, Member]:
+    members = {name: Out(bits) for name, bits in fields.items()} | {"valid": Out(1), "ready": In(1)}
+    return {channel + name: member for name, member in members.items()}
+
+
+def _received(channel: str, **fields: int) -> dict[str, Member]:
+    return {name: member.flip() for name, member in _sent(channel, **fields).items()}
+
+
+def _address(channel: str, bus: BusOptions) -> dict[str, Member]:
+    return _sent(
+        channel, id=1, addr=bus.address_bits, len=8, size=3, burst=2, lock=1, cache=4, prot=3, qos=4
+    )
+
+
+def _reading(bus: BusOptions) -> dict[str, Member]:
+    return _address("ar", bus) | _received("r", id=1, data=8 * bus.word_bytes, resp=2, last=1)
+
+
+def _writing(bus: BusOptions) -> dict[str, Member]:
+    words = _sent("w", data=8 * bus.word_bytes, strb=bus.word_bytes, last=1)
+    return _address("aw", bus) | words | _received("b", id=1, resp=2)
+
+
+class AxiRead(wiring.Signature):
+    def __init__(self, bus: BusOptions) -> None:
+        super().__init__(_reading(bus))
+
+
+class AxiWrite(wiring.Signature):
+    def __init__(self, bus: BusOptions) -> None:
+        super().__init__(_writing(bus))
+
+
+class Axi(wiring.Signature):
+    def __init__(self, bus: BusOptions) -> None:
+        super().__init__(_writing(bus) | _reading(bus))
+
+
+class AxiLite(wiring.Signature):
+    def __init__(self, address_bits: int) -> None:
+        super().__init__(
+            _sent("aw", addr=address_bits)
+            | _sent("w", data=32, strb=4)
+            | _received("b", resp=2)
+            | _sent("ar", addr=address_bits)
+            | _received("r", data=32, resp=2)
+        )
+
+
+class AxiStream(wiring.Signature):
+    def __init__(self, bits: int) -> None:
+        super().__init__(_sent("t", data=bits, keep=bits // 8, last=1))
+
+
+def Commands(bus: BusOptions) -> stream.Signature:
+    """Each names a buffer, by its address and its size in bytes."""
+    return stream.Signature(data.StructLayout({"address": bus.address_bits, "size": bus.size_bits}))
+
+
+def describe_bursts(m: Module, axi: wiring.PureInterface, channel: str, bus: BusOptions) -> None:
+    """Drives what all our bursts have in common. With one ID, their answers come in order."""
+    fixed = {"size": log2(bus.word_bytes), "burst": _INCREMENTING, "cache": _CACHE}
+    m.d.comb += [getattr(axi, channel + name).eq(value) for name, value in fixed.items()]
+
+
+def join(m: Module, axi: wiring.PureInterface, *halves: wiring.PureInterface | None) -> None:
+    """Drives the component's own port `axi` from a reading and a writing master."""
+    for half in filter(None, halves):
+        for name, member in half.signature.members.items():
+            inner, outer = getattr(half, name), getattr(axi, name)
+            m.d.comb += outer.eq(inner) if member.flow == Out else inner.eq(outer)
+
+
+# An AXI4-Lite slave, reduced to strobes.
+
+
+class Writes(wiring.Signature):
+    """A word is written in each cycle of `valid`. `address` counts bytes, and is that of a word."""
+
+    def __init__(self, address_bits: int) -> None:
+        super().__init__(
+            {"valid": Out(1), "address": Out(address_bits), "data": Out(32), "strobes": Out(4)}
+        )
+
+
+def merged(write: wiring.PureInterface, old: Value) -> Value:
+    """A word of up to 32 bits, with the bytes that `write` brings."""
+    return Cat(
+        Mux(strobe, write.data.word_select(byte, 8), old.word_select(byte, 8))
+        for byte, strobe in enumerate(write.strobes[: -(-len(old) // 8)])
+    )
+
+
+class LiteSlave(wiring.Component):
+    """Every output is a register. A transfer takes three cycles, and is always answered OKAY.
+
+    `read_data` must be the word at `read_address` while `reading` pulses.
+    """
+
+    def __init__(self, address_bits: int) -> None:
+        super().__init__(
+            {
+                "bus": In(AxiLite(address_bits)),
+                "write": Out(Writes(address_bits)),
+                "reading": Out(1),
+                "read_address": Out(address_bits),
+                "read_data": In(32),
+            }
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        bus, write = self.bus, self.write
+        m.d.comb += [bus.awready.eq(write.valid), bus.wready.eq(write.valid)]
+        m.d.sync += [
+            write.valid.eq(bus.awvalid & bus.wvalid & ~write.valid & ~bus.bvalid),
+            write.address[2:].eq(bus.awaddr[2:]),
+            write.data.eq(bus.wdata),
+            write.strobes.eq(bus.wstrb),
+            bus.bvalid.eq(write.valid | bus.bvalid & ~bus.bready),
+        ]
+        m.d.comb += bus.arready.eq(self.reading)
+        m.d.sync += [
+            self.reading.eq(bus.arvalid & ~self.reading & ~bus.rvalid),
+            self.read_address[2:].eq(bus.araddr[2:]),
+            bus.rvalid.eq(self.reading | bus.rvalid & ~bus.rready),
+        ]
+        with m.If(self.reading):
+            m.d.sync += bus.rdata.eq(self.read_data)
+        return m

@@ -1,0 +1,140 @@
+"""Small circuits that many components use."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+
+from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
+from amaranth.lib import wiring
+from amaranth.lib.memory import Memory
+from amaranth.lib.wiring import Out
+
+from streamhw.compiler.schedule.stateful import MOST_HISTORY_REGISTERS
+
+
+class Bus(wiring.Signature):
+    """Writes of one element each. Nothing on it ever waits."""
+
+    def __init__(self, widths: tuple[int, int]) -> None:
+        address, data = widths
+        super().__init__({"valid": Out(1), "address": Out(address), "data": Out(data)})
+
+
+def delayed(m: Module, value: Value, cycles: int = 1, *, reset: bool = False) -> Value:
+    """`value`, some cycles later. Data is not reset, so that it can map to shift registers."""
+    for _ in range(cycles):
+        register = Signal(value.shape(), name="delayed", reset_less=not reset)
+        m.d.sync += register.eq(value)
+        value = register
+    return value
+
+
+def strobe_after(m: Module, strobe: Value, cycles: int = 1) -> Value:
+    return delayed(m, strobe, cycles, reset=True)
+
+
+def collision_free_memory(width: int, depth: int) -> Memory:
+    """Nothing uses a word that is read while it is written, so synthesis need add no bypass."""
+    return Memory(shape=width, depth=max(2, depth), init=[], attrs={"no_rw_check": 1})
+
+
+def shift_register(m: Module, value: Value, beats: int, valid: Value) -> Value:
+    """While `valid`, what `value` was so many valid cycles ago."""
+    if beats > MOST_HISTORY_REGISTERS:
+        # A block RAM's output is too slow for any logic to follow it.
+        value, beats = _through_memory(m, value, beats - 1, valid), 1
+    for _ in range(beats):
+        register = Signal(len(value), name="history", reset_less=True)
+        with m.If(valid):
+            m.d.sync += register.eq(value)
+        value = register
+    return value
+
+
+def _through_memory(m: Module, value: Value, beats: int, valid: Value) -> Value:
+    memory = collision_free_memory(len(value), beats)
+    m.submodules += memory
+    write, read = memory.write_port(), memory.read_port()
+    oldest = Signal(range(beats), init=1)
+    newest = Signal(range(beats))
+    with m.If(valid):
+        m.d.sync += [newest.eq(oldest), oldest.eq(increment_mod(oldest, beats))]
+    m.d.comb += [write.addr.eq(newest), write.data.eq(value), write.en.eq(valid)]
+    m.d.comb += [read.addr.eq(oldest), read.en.eq(valid)]
+    return read.data
+
+
+def increment_mod(count: Value, modulus: int) -> Value:
+    return Mux(count == modulus - 1, 0, count + 1)
+
+
+def mux_tree(select: Value, choices: Sequence[Value]) -> Value:
+    """`choices[select]` as a tree, which maps to fewer LUTs than a case statement."""
+    level = list(choices)
+    for bit in select:
+        pairs = [Mux(bit, high, low) for low, high in zip(level[::2], level[1::2], strict=False)]
+        level = [*pairs, *level[2 * len(pairs) :]]
+    return level[0]
+
+
+def tree(
+    m: Module, terms: Sequence[Value], combine: Callable[[Value, Value], Value], latency: int
+) -> Value:
+    """Pairs neighbours level by level. Each level takes `latency` cycles."""
+    level = list(terms)
+    while len(level) > 1:
+        pairs = [combine(*pair) for pair in zip(level[::2], level[1::2], strict=False)]
+        level = [*pairs, *(delayed(m, odd, latency) for odd in level[2 * len(pairs) :])]
+    return level[0]
+
+
+def serialised(m: Module, values: Sequence[Value], load: Value, shift: Value) -> Value:
+    """The front of a row of registers that takes all the values at once, and gives them in turn."""
+    row = [Signal(len(value), name="waiting", reset_less=True) for value in values]
+    with m.If(load):
+        m.d.sync += [register.eq(value) for register, value in zip(row, values, strict=True)]
+    with m.Elif(shift):
+        m.d.sync += [register.eq(behind) for register, behind in pairwise(row)]
+    return row[0]
+
+
+# A local copy of the control unit's phase, so that no enable or select has to cross the chip.
+
+
+#: Cycles from `sync` to phase 0.
+SYNC_LEAD = 3
+
+
+class Phases:
+    """Enables and selects, each decoded a cycle early into a register."""
+
+    def __init__(self, m: Module, ii: int, sync: Value) -> None:
+        self._m = m
+        self._ii = ii
+        self._sync = sync
+        self._coming: Signal | None = None
+        self._decoded: dict[tuple[tuple[int, int], ...], Value] = {}
+
+    def at(self, phase: int) -> Value:
+        return self._decode({phase: 1})
+
+    def select(self, by_time: dict[int, int]) -> Value:
+        return self._decode({time % self._ii: choice for time, choice in by_time.items()})
+
+    def _decode(self, by_phase: dict[int, int]) -> Value:
+        key = tuple(sorted((phase, value) for phase, value in by_phase.items() if value))
+        if key not in self._decoded:
+            phases_of_bit: dict[int, list[int]] = defaultdict(list)
+            for phase, value in key:
+                for bit in range(value.bit_length()):
+                    phases_of_bit[bit] += [phase] * (value >> bit & 1)
+            bits = [self._is_coming(phases_of_bit[bit]) for bit in range(len(phases_of_bit))]
+            self._decoded[key] = delayed(self._m, Cat(bits)) if bits else Cat()
+        return self._decoded[key]
+
+    def _is_coming(self, phases: list[int]) -> Value:
+        if self._coming is None:
+            self._coming = Signal(range(self._ii), name="coming_phase", reset_less=True)
+            restart = delayed(self._m, self._sync)
+            self._m.d.sync += self._coming.eq(Mux(restart, 0, self._coming + 1))
+        return Const(sum(1 << phase for phase in phases), self._ii).bit_select(self._coming, 1)

@@ -1,0 +1,190 @@
+"""The control unit of an array, and the queues that its credits stand for."""
+
+from typing import Any
+
+from amaranth.hdl import Cat, Module, Mux, Signal, Value
+from amaranth.lib import wiring
+from amaranth.lib.wiring import In, Out
+
+from streamhw.compiler.schedule.plan import Array
+from streamhw.rtl.blocks import SYNC_LEAD, Bus, collision_free_memory, delayed, increment_mod
+
+
+class Control(wiring.Component):
+    """Lets beats into the free-running FCAs, and only when their results have somewhere to go.
+
+    A beat is taken in phase 0 and spends one credit with each consumer: the output queues, and
+    any bins that can stall. After the beat marked last come the flush beats. The call ends when
+    every credit is back and, if there is a epilogue, that has `released` this one.
+    Parameters are taken between calls only, and ahead of a waiting first beat.
+    """
+
+    def __init__(self, array: Array, bus_widths: tuple[int, int], has_epilogue: bool) -> None:
+        self._array = array
+        self._has_epilogue = has_epilogue
+        super().__init__(
+            {
+                "param": In(Bus(bus_widths)),
+                "param_ready": Out(1),
+                "in_valid": In(1),
+                "in_ready": Out(1),
+                "in_last": In(1),
+                "out_valid": Out(1),
+                "out_ready": In(1),
+                "out_last": Out(1),
+                # To the FCAs, stateful units and queues. Bit t of `valid` says that a beat is at
+                # time t.
+                "bus": Out(Bus(bus_widths)),
+                "sync": Out(1),
+                "valid": Out(array.latency),
+                "flushing": Out(1),
+                "last_step": Out(1),
+                "fetch": Out(1),
+                "restart": Out(1, init=1),
+                # To and from the accumulators and the epilogue
+                "last_output": Out(1),
+                "accumulators_ready": In(max(1, len(array.accumulators))),
+                "credit_back": In(max(1, len(array.accumulators))),
+                "collect": Out(1),
+                "finished": Out(1),
+                "released": In(1),
+            }
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        array = self._array
+        active = Signal()
+        draining = Signal()
+        settling = Signal(array.settle, init=-1)
+        in_phase = self._count_phases(m)
+
+        issue = Signal()
+        # Accumulators are reset a cycle after this unit, and may return a credit in between.
+        returns = [
+            self.credit_back[number] & ~self.restart for number in array.stalling_accumulators
+        ]
+        delivered = [self.out_valid & self.out_ready][: array.queued]
+        accounts = [_Credits(m, array, issue, back) for back in delivered + returns]
+        has_room = Cat(1, *(account.has_room for account in accounts)).all()
+        is_slot = Signal()
+        m.d.comb += is_slot.eq(
+            in_phase & has_room & ~settling[0] & delayed(m, self.accumulators_ready.all())
+        )
+
+        writing = self.param.valid & self.param_ready
+        taking = self.in_valid & self.in_ready
+        m.d.comb += [
+            self.param_ready.eq(~active & ~self.restart),
+            self.in_ready.eq(is_slot & ~self.flushing & ~draining & ~writing),
+            issue.eq(taking | is_slot & self.flushing),
+            self.bus.address.eq(delayed(m, self.param.address)),
+            self.bus.data.eq(delayed(m, self.param.data)),
+        ]
+        m.d.sync += [
+            self.bus.valid.eq(writing),
+            settling.eq(Mux(writing | self.finished, -1, settling >> 1)),
+            self.restart.eq(self.finished),
+        ]
+
+        last = self._count_beats(m, issue, taking)
+        under_way = Signal(array.latency - 1)
+        last_under_way = Signal(array.fca.latency)
+        m.d.sync += [under_way.eq(self.valid), last_under_way.eq(Cat(last, last_under_way))]
+        m.d.comb += [self.valid.eq(Cat(issue, under_way)), self.last_output.eq(last_under_way[-1])]
+
+        all_back = Cat(1, *(account.spent == 0 for account in accounts)).all()
+        m.d.comb += self.finished.eq(draining & all_back & ~self.collect)
+        with m.If(taking):
+            m.d.sync += active.eq(1)
+        with m.If(last):
+            m.d.sync += [draining.eq(1), self.collect.eq(self._has_epilogue)]
+        with m.If(self.released):
+            m.d.sync += self.collect.eq(0)
+        with m.If(self.finished):
+            m.d.sync += [active.eq(0), draining.eq(0)]
+
+        if array.queued:
+            self._offer_results(m)
+            m.d.comb += self.out_last.eq(draining & (accounts[0].spent == 1))
+        return m
+
+    def _offer_results(self, m: Module) -> None:
+        """`fetch` crosses the chip to every queue, so it is one gate away from registers."""
+        stored = Signal(range(self._array.credits + 1))
+        has_stored = Signal()
+        arriving = self.valid[self._array.fca.latency]
+        is_held = self.out_valid & ~self.out_ready
+        m.d.comb += self.fetch.eq(has_stored & ~is_held)
+        _count_up_and_down(m, stored, arriving, self.fetch)
+        m.d.sync += [
+            has_stored.eq(arriving | stored[1:].any() | has_stored & is_held),
+            self.out_valid.eq(has_stored | is_held),
+        ]
+
+    def _count_phases(self, m: Module) -> Value:
+        ii = self._array.ii
+        if ii == 1:
+            return Value.cast(1)
+        sync_phase = -SYNC_LEAD % ii
+        phase = Signal(range(ii), init=sync_phase)
+        in_phase = Signal(init=sync_phase == 0)
+        m.d.sync += [phase.eq(increment_mod(phase, ii)), in_phase.eq(phase == ii - 1)]
+        m.d.comb += self.sync.eq(phase == sync_phase)
+        return in_phase
+
+    def _count_beats(self, m: Module, issue: Value, taking: Value) -> Value:
+        """Counts steps and flush beats, and says whether this cycle issues the call's last beat."""
+        array = self._array
+        step = Signal(range(array.trip_count))
+        m.d.comb += self.last_step.eq(step == array.trip_count - 1)
+        with m.If(self.finished):
+            m.d.sync += step.eq(0)
+        with m.Elif(issue):
+            m.d.sync += step.eq(increment_mod(step, array.trip_count))
+        last_taken = taking & self.in_last & self.last_step
+        if not array.flush_beats:
+            return last_taken
+        flushed = Signal(range(array.flush_beats))
+        last = issue & self.flushing & (flushed == array.flush_beats - 1)
+        with m.If(issue & self.flushing):
+            m.d.sync += flushed.eq(increment_mod(flushed, array.flush_beats))
+        with m.If(last_taken | last):
+            m.d.sync += self.flushing.eq(~self.flushing)
+        return last
+
+
+def _count_up_and_down(m: Module, count: Signal, up: Value, down: Value) -> None:
+    """Both sums are ready before `up` and `down`, which come late."""
+    m.d.sync += count.eq(Mux(up == down, count, Mux(up, count + 1, count - 1)))
+
+
+class _Credits:
+    def __init__(self, m: Module, array: Array, issue: Value, back: Value) -> None:
+        self.spent = Signal(range(array.credits + 1), name="spent")
+        self.has_room = Signal(name="has_room")
+        most = array.credits
+        _count_up_and_down(m, self.spent, issue, back)
+        m.d.sync += self.has_room.eq(Mux(issue, self.spent < most - 1, self.spent < most))
+
+
+class Queue(wiring.Component):
+    """Catches one FCA's results. The control unit's credits keep it from overflowing.
+
+    `push` comes a cycle before its data, which can be fetched a cycle after that. `head` holds
+    the oldest result from the cycle after a `fetch` until the next one.
+    """
+
+    def __init__(self, width: int, depth: int) -> None:
+        self._depth = depth
+        super().__init__({"push": In(1), "tail": In(width), "fetch": In(1), "head": Out(width)})
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        m.submodules.results = memory = collision_free_memory(len(self.tail), self._depth)
+        write, read = memory.write_port(), memory.read_port()
+        m.d.sync += [write.en.eq(self.push), write.addr.eq(write.addr + write.en)]
+        with m.If(self.fetch):
+            m.d.sync += read.addr.eq(read.addr + 1)
+        m.d.comb += [write.data.eq(self.tail), read.en.eq(self.fetch), self.head.eq(read.data)]
+        return m

@@ -1,0 +1,209 @@
+"""One compute unit, with its operators, multiplexers and delay lines, and its parameter bank."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from amaranth.hdl import Cat, Const, Module, Signal, Value
+from amaranth.lib import wiring
+from amaranth.lib.memory import Memory
+from amaranth.lib.wiring import In, Out
+
+from streamhw.compiler.schedule.datapath import (
+    CoefficientRam,
+    Datapath,
+    Line,
+    Literal,
+    Register,
+    Tap,
+    Unit,
+    Wire,
+    width_of,
+)
+from streamhw.compiler.schedule.stateful import Rom
+from streamhw.operators.base import Operator
+from streamhw.rtl.blocks import Bus, Phases, delayed, mux_tree
+from streamhw.rtl.core.netlist import Library
+
+
+def input_port(wire: Wire) -> str:
+    return f"in_{wire.name}"
+
+
+def operand_port(stateful_unit: Unit, operand: int) -> str:
+    return f"to_{stateful_unit.name}_{operand}"
+
+
+def output_port(number: int) -> str:
+    return f"out_{number}"
+
+
+class Fca(wiring.Component):
+    """Runs a datapath freely: it has no handshake, enable or reset.
+
+    Items offered in phase 0 give outputs `datapath.latency` cycles later, for that cycle alone.
+    A folded datapath keeps its own phase, from a `sync` pulse `SYNC_LEAD` cycles before each
+    phase 0. Stateful units that stand outside are reached through ports.
+    """
+
+    def __init__(self, datapath: Datapath, library: Library) -> None:
+        self._datapath = datapath
+        self._library = library
+        returned = [
+            wire for stateful_unit in datapath.stateful_units for wire in stateful_unit.results
+        ]
+        self._inputs = [*datapath.items, *datapath.from_bank, *returned]
+        members: dict[str, Any] = {input_port(wire): In(wire.width) for wire in self._inputs}
+        if datapath.has_phases:
+            members["sync"] = In(1)
+        for stateful_unit in datapath.stateful_units:
+            for place, tap in enumerate(stateful_unit.uses[0].operands):
+                members[operand_port(stateful_unit, place)] = Out(width_of(tap))
+        for number, tap in enumerate(datapath.outputs):
+            members[output_port(number)] = Out(width_of(tap))
+        super().__init__(members)
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        datapath = self._datapath
+        phases = Phases(m, datapath.ii, self.sync if datapath.has_phases else Const(0))
+        wires: dict[Wire, Value] = {wire: getattr(self, input_port(wire)) for wire in self._inputs}
+        for unit in datapath.units:
+            for wire in unit.results:
+                wires.setdefault(wire, Signal(wire.width, name=wire.name))
+        lines = {line: _registers(m, line, wires[line.wire], phases) for line in datapath.lines}
+
+        def read(tap: Tap) -> Value:
+            if isinstance(tap, Literal):
+                return Const(tap.bits, tap.width)
+            return lines[tap.line][tap.position - 1] if isinstance(tap, Register) else wires[tap]
+
+        for unit in datapath.units:
+            operands = [read(tap) for tap in unit.uses[0].operands]
+            if unit.shared:
+                for place in range(len(operands)):
+                    taps = unit.choices(place)
+                    select = phases.select(
+                        {use.time: taps.index(use.operands[place]) for use in unit.uses}
+                    )
+                    operands[place] = delayed(m, mux_tree(select, [read(tap) for tap in taps]))
+            if isinstance(unit.part, Operator):
+                result = self._library.operate(m, unit.part, operands, unit.name, _cited(unit))
+                m.d.comb += wires[unit.results[0]].eq(result)
+            elif isinstance(unit.part, Rom):
+                m.d.comb += wires[unit.results[0]].eq(_look_up(m, unit.name, unit.part, *operands))
+            else:
+                for place, operand in enumerate(operands):
+                    m.d.comb += getattr(self, operand_port(unit, place)).eq(operand)
+        for number, tap in enumerate(datapath.outputs):
+            m.d.comb += getattr(self, output_port(number)).eq(read(tap))
+        return m
+
+
+def _registers(m: Module, line: Line, value: Value, phases: Phases) -> list[Signal]:
+    kind = "d" if line.phase is None else f"p{line.phase}_"
+    registers = [
+        Signal(line.wire.width, name=f"{line.wire.name}_{kind}{position + 1}", reset_less=True)
+        for position in range(line.length)
+    ]
+    shifts = [
+        later.eq(earlier) for earlier, later in zip([value, *registers], registers, strict=False)
+    ]
+    with m.If(1 if line.phase is None else phases.at(line.phase)):
+        m.d.sync += shifts
+    return registers
+
+
+def _look_up(m: Module, name: str, rom: Rom, index: Value) -> Value:
+    m.submodules[name] = memory = Memory(
+        shape=rom.result_widths[0], depth=len(rom.contents), init=rom.contents
+    )
+    read = memory.read_port()
+    m.d.comb += read.addr.eq(index)
+    return delayed(m, read.data)
+
+
+def _cited(unit: Unit) -> str:
+    """The user's lines, in the form that Yosys and nextpnr carry into their reports."""
+    lines = (source.short for source in unit.sources)
+    return "|".join(re.sub(r"[^\w.:-]", "_", line, flags=re.ASCII) for line in lines)
+
+
+# The parameters of a few FCAs.
+
+
+class ParameterBank(wiring.Component):
+    """Drives the FCA ports of the same names.
+
+    A write shows three cycles after the bus has it, and in derived values within
+    `Array.settle` cycles.
+    """
+
+    def __init__(
+        self,
+        datapath: Datapath,
+        addresses: Mapping[Wire, int],
+        bus_widths: tuple[int, int],
+        library: Library,
+    ) -> None:
+        self._datapath = datapath
+        self._addresses = addresses
+        self._library = library
+        outputs = {input_port(wire): Out(wire.width) for wire in datapath.from_bank}
+        super().__init__({"bus": In(Bus(bus_widths)), "sync": In(1), **outputs})
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        datapath = self._datapath
+        data = delayed(m, self.bus.data)
+        phases = Phases(m, datapath.ii, self.sync)
+        values = {
+            wire: Signal(wire.width, name=wire.name, reset_less=True) for wire in datapath.stored
+        }
+        for wire, register in values.items():
+            with m.If(self._was_written(m, [wire])):
+                m.d.sync += register.eq(data)
+        if datapath.setup:
+            m.submodules.setup = setup = Fca(datapath.setup, self._library)
+            for wire, same in zip(datapath.parameters, datapath.setup.parameters, strict=True):
+                if same in datapath.setup.registers:
+                    m.d.comb += getattr(setup, input_port(same)).eq(values[wire])
+            for number, wire in enumerate(datapath.derived):
+                values[wire] = result = getattr(setup, output_port(number))
+                if datapath.setup.has_phases:
+                    values[wire] = Signal(wire.width, name=wire.name, reset_less=True)
+                    with m.If(phases.at(datapath.setup.latency % datapath.ii)):
+                        m.d.sync += values[wire].eq(result)
+            if datapath.setup.has_phases:
+                m.d.comb += setup.sync.eq(self.sync)
+        for wire in (*datapath.registers, *datapath.derived):
+            m.d.comb += getattr(self, input_port(wire)).eq(values[wire])
+        for coefficient_ram in self._datapath.coefficient_rams:
+            self._turn(m, coefficient_ram, data, phases)
+        return m
+
+    def _is_addressed(self, wires: list[Wire]) -> Value:
+        return self.bus.address.matches(*(self._addresses[wire] for wire in wires))
+
+    def _was_written(self, m: Module, wires: list[Wire]) -> Value:
+        return delayed(m, self.bus.valid & self._is_addressed(wires))
+
+    def _turn(
+        self, m: Module, coefficient_ram: CoefficientRam, data: Value, phases: Phases
+    ) -> None:
+        entries = coefficient_ram.entries
+        memory = Memory(shape=coefficient_ram.wire.width, depth=len(entries), init=[])
+        m.submodules[coefficient_ram.wire.name] = memory
+        write, read = memory.write_port(), memory.read_port(domain="comb")
+        entry = Cat(
+            self._is_addressed([wire for number, wire in enumerate(entries) if number >> bit & 1])
+            for bit in range(len(write.addr))
+        )
+        next_entry = {time - 1: entries.index(wire) for time, wire in coefficient_ram.shown}
+        m.d.comb += [
+            write.en.eq(self._was_written(m, entries)),
+            write.addr.eq(delayed(m, entry)),
+            write.data.eq(data),
+            read.addr.eq(phases.select(next_entry)),
+            getattr(self, input_port(coefficient_ram.wire)).eq(delayed(m, read.data)),
+        ]

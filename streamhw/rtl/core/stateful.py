@@ -1,0 +1,301 @@
+"""The hardware of each stateful unit: counters, windows, tables and scans."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, ClassVar, Generic, TypeVar
+
+from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
+from amaranth.lib import wiring
+from amaranth.lib.memory import Memory
+from amaranth.lib.wiring import In, Out
+
+from streamhw import operators
+from streamhw.compiler.schedule import stateful
+from streamhw.compiler.schedule.datapath import StatefulUnit
+from streamhw.rtl.blocks import (
+    Bus,
+    collision_free_memory,
+    delayed,
+    increment_mod,
+    serialised,
+    shift_register,
+    strobe_after,
+)
+from streamhw.rtl.core.fca import Fca, input_port, output_port
+from streamhw.rtl.core.netlist import Library
+
+S = TypeVar("S", bound=StatefulUnit)
+
+
+@dataclass(frozen=True)
+class Setting:
+    """The array around a stateful unit."""
+
+    lanes: int
+    steps: int
+    bus_widths: tuple[int, int]
+    library: Library
+
+
+def operand_port(place: int, lane: int) -> str:
+    return f"operand{place}_{lane}"
+
+
+def result_port(place: int, lane: int) -> str:
+    return f"result{place}_{lane}"
+
+
+class StatefulHardware(wiring.Component, Generic[S]):
+    """Takes a beat's operands while `valid`, and has its results after its `latency`.
+
+    It never stalls, and is reset between calls.
+    """
+
+    #: Each lane has a copy of its own, with the ports of lane 0.
+    is_private: ClassVar[bool] = False
+
+    def __init__(self, stateful_unit: S, setting: Setting) -> None:
+        self.stateful_unit = stateful_unit
+        self.setting = setting
+        self.lanes = 1 if self.is_private else setting.lanes
+        members = {"valid": In(1), **self.more_ports()}
+        for lane in range(self.lanes):
+            for place, width in enumerate(stateful_unit.operand_widths):
+                members[operand_port(place, lane)] = In(width)
+            for place, width in enumerate(stateful_unit.result_widths):
+                members[result_port(place, lane)] = Out(width)
+        super().__init__(members)
+
+    def more_ports(self) -> dict[str, Any]:
+        return {}
+
+    def operand(self, place: int = 0) -> list[Signal]:
+        return [getattr(self, operand_port(place, lane)) for lane in range(self.lanes)]
+
+    def result(self, place: int = 0) -> list[Signal]:
+        return [getattr(self, result_port(place, lane)) for lane in range(self.lanes)]
+
+
+# Stateful units that say where in the stream a beat is.
+
+
+class SpanMask(StatefulHardware[stateful.SpanMask]):
+    def more_ports(self) -> dict[str, Any]:
+        return {"keep": In(self.lanes), "flushing": In(1), "last_step": In(1)}
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        span, lanes = self.stateful_unit, self.lanes
+        alive = self._before_the_end(m)
+        first_groups = [max(0, -((lane - span.start) // lanes)) for lane in range(lanes)]
+        group = Signal(range(first_groups[0] + 1))
+        residue = Signal(range(span.step))
+        with m.If(self.valid & self.last_step):
+            moved = residue + lanes % span.step
+            m.d.sync += [
+                group.eq(group + (group != first_groups[0])),
+                residue.eq(Mux(moved >= span.step, moved - span.step, moved)),
+            ]
+        for lane, inside in enumerate(self.result()):
+            on_step = residue == (span.start - lane) % span.step
+            m.d.sync += inside.eq(alive[lane] & (group >= first_groups[lane]) & on_step)
+        return m
+
+    def _before_the_end(self, m: Module) -> Value:
+        """The keep mask, moved along by the overhang: so many whole beats, and so many lanes."""
+        lanes = self.lanes
+        groups, rest = divmod(self.stateful_unit.overhang, lanes)
+        ones = Const(1).replicate(lanes)
+        moved = Cat(ones[:rest], self.keep)
+        carried = Signal(rest + lanes * bool(groups))
+        full_groups = Signal(range(groups or 1), init=max(0, groups - 1))
+        with m.If(self.valid & self.last_step):
+            with m.If(~self.flushing):
+                m.d.sync += carried.eq(moved if groups else moved[lanes:])
+            with m.Elif(full_groups != 0):
+                m.d.sync += full_groups.eq(full_groups - 1)
+            with m.Else():
+                m.d.sync += carried.eq(carried >> lanes)
+        return Mux(self.flushing, Mux(full_groups != 0, ones, carried), ones if groups else moved)
+
+
+class PositionCounter(StatefulHardware[stateful.PositionCounter]):
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        steps = self.setting.steps
+        step = Signal(range(steps))
+        with m.If(self.valid):
+            m.d.sync += step.eq(increment_mod(step, steps))
+        for lane, result in enumerate(self.result()):
+            position = Signal(len(result), init=lane % (1 << len(result)))
+            with m.If(self.valid & (step == steps - 1)):
+                m.d.sync += position.eq(position + self.lanes)
+            m.d.comb += result.eq(position)
+        return m
+
+
+class BeatCounter(StatefulHardware[stateful.BeatCounter]):
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        every, count, lag = (
+            self.stateful_unit.every,
+            self.stateful_unit.count,
+            self.stateful_unit.lag,
+        )
+        beat = Signal(range(every), init=-lag % every)
+        digit = Signal(range(count), init=-lag // every % count)
+        with m.If(self.valid):
+            m.d.sync += beat.eq(increment_mod(beat, every))
+            with m.If(beat == every - 1):
+                m.d.sync += digit.eq(increment_mod(digit, count))
+        m.d.comb += [result.eq(digit) for result in self.result()]
+        return m
+
+
+# Stateful units that remember: windows over the stream, tables and scratchpads.
+
+
+class Window(StatefulHardware[stateful.Window]):
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        steps = self.setting.steps
+        valid = strobe_after(m, self.valid)
+        history: dict[tuple[int, int], Value] = {}
+        for lane, ages in enumerate(self.stateful_unit.histories(self.lanes, steps)):
+            history[lane, 0] = delayed(m, self.operand()[lane])
+            for younger, age in pairwise(ages):
+                history[lane, age] = shift_register(m, history[lane, younger], age - younger, valid)
+
+        longest = max(past.blank for past in self.stateful_unit.pasts)
+        seen = Signal(range(longest + 1))
+        with m.If(valid & (seen != longest)):
+            m.d.sync += seen.eq(seen + 1)
+        for place, past in enumerate(self.stateful_unit.pasts):
+            has_begun = Signal()
+            with m.If(valid & (seen == past.blank - 1)):
+                m.d.sync += has_begun.eq(1)
+            for lane, result in enumerate(self.result(place)):
+                value = history[past.origin(lane, self.lanes, steps)]
+                m.d.comb += result.eq(Mux(has_begun, value, 0) if past.blank else value)
+        return m
+
+
+class Table(StatefulHardware[stateful.Table]):
+    is_private = True
+
+    def more_ports(self) -> dict[str, Any]:
+        return {"bus": In(Bus(self.setting.bus_widths))}
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        (index,), (result,) = self.operand(), self.result()
+        is_mine = self.bus.address[len(index) :] == self.stateful_unit.address >> len(index)
+        write = (self.bus.valid & is_mine, self.bus.address, self.bus.data)
+        enable, address, data = (delayed(m, line) for line in write)
+        memory = collision_free_memory(len(result), self.stateful_unit.entries)
+        m.d.comb += result.eq(_access(m, memory, enable, address, data, index))
+        return m
+
+
+class Scratchpad(StatefulHardware[stateful.Scratchpad]):
+    is_private = True
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        enable, address, data, index = (self.operand(place)[0] for place in range(4))
+        (result,) = self.result()
+        memory = Memory(shape=len(result), depth=max(2, self.stateful_unit.entries), init=[])
+        m.d.comb += result.eq(_access(m, memory, enable & self.valid, address, data, index))
+        return m
+
+
+def _access(
+    m: Module, memory: Memory, enable: Value, address: Value, data: Value, index: Value
+) -> Value:
+    m.submodules.entries = memory
+    write, read = memory.write_port(), memory.read_port()
+    m.d.comb += [write.en.eq(enable), write.addr.eq(address), write.data.eq(data)]
+    m.d.comb += read.addr.eq(index)
+    return delayed(m, read.data)
+
+
+# Stateful units that carry a value along the stream.
+
+
+class PrefixNetwork(StatefulHardware[stateful.PrefixNetwork]):
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        operator, library = self.stateful_unit.operator, self.setting.library
+        latency = stateful.registered_latency(operator)
+        totals: list[Value] = self.operand()
+        for level in range(stateful.tree_levels(self.lanes)):
+            totals = [
+                library.combine(m, operator, totals[(lane >> level << level) - 1], total)
+                if lane >> level & 1
+                else delayed(m, total, latency)
+                for lane, total in enumerate(totals)
+            ]
+        results = self.result()
+        identity = operators.identity(operator.signature.name, operator.signature.result)
+        held = Signal(len(results[0]), init=identity)
+        before = Mux(strobe_after(m, self.valid, self.stateful_unit.latency), results[-1], held)
+        m.d.sync += held.eq(before)
+        for result, total in zip(results, totals, strict=True):
+            m.d.comb += result.eq(library.combine(m, operator, before, total))
+        return m
+
+
+class Recurrence(StatefulHardware[stateful.Recurrence]):
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        stateful_unit, datapath = self.stateful_unit, self.stateful_unit.step
+        m.submodules.step = step = Fca(datapath, self.setting.library)
+        count = len(stateful_unit.result_widths)
+
+        # Bit k of `progress` says that the item at the front has had k cycles.
+        progress = Signal(stateful_unit.cycles_per_item)
+        is_done = progress[-1]
+        waiting = Signal(range(self.lanes))
+        goes_on = is_done & (waiting != 0)
+        m.d.sync += progress.eq(Cat(self.valid | goes_on, progress))
+        with m.If(self.valid):
+            m.d.sync += waiting.eq(self.lanes - 1)
+        with m.Elif(goes_on):
+            m.d.sync += waiting.eq(waiting - 1)
+        counts, *values = (
+            serialised(m, self.operand(place), self.valid, is_done)
+            for place in (0, *range(1 + count, len(stateful_unit.operand_widths)))
+        )
+
+        beats = Signal(range(stateful_unit.period + 1))
+        has_begun = beats == stateful_unit.period
+        with m.If(self.valid & ~has_begun):
+            m.d.sync += beats.eq(beats + 1)
+        states = [
+            Signal(width, name="state", reset_less=True) for width in stateful_unit.result_widths
+        ]
+        for place, state in enumerate(states):
+            latest = Mux(is_done & counts, getattr(step, output_port(place)), state)
+            kept = shift_register(m, latest, stateful_unit.period - 1, self.valid)
+            starting = Mux(has_begun, kept, self.operand(1 + place)[0])
+            m.d.sync += state.eq(Mux(self.valid, starting, latest))
+            results = self.result(place)
+            with m.If(is_done):
+                shifted = zip(results, [*results[1:], state], strict=True)
+                m.d.sync += [result.eq(later) for result, later in shifted]
+        for wire, value in zip(datapath.parameters, [*states, *values], strict=True):
+            if wire in datapath.registers:
+                m.d.comb += getattr(step, input_port(wire)).eq(value)
+        return m
+
+
+HARDWARE: dict[type[StatefulUnit], type[StatefulHardware[Any]]] = {
+    stateful.SpanMask: SpanMask,
+    stateful.PositionCounter: PositionCounter,
+    stateful.BeatCounter: BeatCounter,
+    stateful.Window: Window,
+    stateful.Table: Table,
+    stateful.Scratchpad: Scratchpad,
+    stateful.PrefixNetwork: PrefixNetwork,
+    stateful.Recurrence: Recurrence,
+}

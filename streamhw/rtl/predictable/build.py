@@ -1,0 +1,93 @@
+"""A predictable system, and what can be said of its timing."""
+
+from dataclasses import asdict, dataclass
+from functools import partial
+from typing import Any
+
+from streamhw.compiler.interface.bus import BusOptions
+from streamhw.compiler.schedule.plan import Plan
+from streamhw.devices.dram import Dram
+from streamhw.frontend.arguments import ArgumentCheck
+from streamhw.rtl.core.top import Rtl
+from streamhw.rtl.predictable.mover import TileMover
+from streamhw.rtl.predictable.options import Split, TileOptions
+from streamhw.rtl.predictable.pace import Pace
+from streamhw.rtl.predictable.schedule import MemoryTime, Schedule, halo, tiling_for
+from streamhw.rtl.shell.system import System, build_system
+from streamhw.util.errors import InputError
+from streamhw.util.rendering import render
+
+
+@dataclass(frozen=True)
+class Predictable:
+    system: System
+    schedule: Schedule
+    #: What the registers hold after a reset.
+    split: Split
+    others: int
+
+    @property
+    def dram(self) -> Dram:
+        return self.schedule.memory.dram
+
+    @property
+    def halo(self) -> int:
+        """The items before a tile that it needs. They stay on chip, and are not loaded twice."""
+        return halo(self.system.plan.graph)
+
+    def bound(self, length: int, split: Split | None = None) -> int:
+        """The most cycles that a job of `length` items takes, under the `assumptions`."""
+        return self.schedule.bound(length, split or self.split)
+
+    @property
+    def assumptions(self) -> list[str]:
+        return self._paragraphs("assumptions.txt")
+
+    @property
+    def facts(self) -> list[tuple[str, str]]:
+        """Each is a label and a text."""
+        rows = (text.partition(": ") for text in self._paragraphs("facts.txt"))
+        return [(label, text) for label, _, text in rows]
+
+    def as_json(self) -> dict[str, Any]:
+        schedule = self.schedule
+        return {
+            "tile_items": schedule.tiling.items,
+            "halo_items": self.halo,
+            "scratchpad_bytes": schedule.tiling.scratchpad_bytes,
+            "compute_cycles": schedule.compute_cycles,
+            **self.split.registers,
+            "share": self.split.share,
+            "others": self.others,
+            "dram": asdict(self.dram),
+            "assumptions": self.assumptions,
+        }
+
+    def _paragraphs(self, template: str) -> list[str]:
+        text = render(
+            __package__, template, predictable=self, schedule=self.schedule, split=self.split
+        )
+        return [" ".join(paragraph.split()) for paragraph in text.split("\n\n")]
+
+
+def build_predictable(
+    plan: Plan,
+    rtl: Rtl,
+    bus: BusOptions,
+    options: TileOptions,
+    arguments: ArgumentCheck | None = None,
+) -> Predictable:
+    if bus.interface != "dma":
+        raise InputError("a predictable design reads memory itself: use the dma interface")
+    if bus.masters != 1:
+        raise InputError("a predictable design moves one buffer at a time: give it one master")
+    plain = build_system(plan, rtl, bus)
+    bus = plain.bus
+    dram = options.dram(bus.word_bytes, plan.target.mhz)
+    tiling = tiling_for(Pace(plan, plain.layout, bus.word_bytes), options.scratchpad_bytes)
+    schedule = Schedule(tiling, MemoryTime(dram, bus))
+    split = schedule.split(options.share)
+    mover = partial(TileMover, schedule=schedule, split=split, others=options.others)
+    return Predictable(
+        build_system(plan, rtl, bus, mover, arguments), schedule, split, options.others
+    )

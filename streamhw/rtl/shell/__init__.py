@@ -1,0 +1,1 @@
+"""A core behind AXI interfaces: control registers, data movers and the top level."""

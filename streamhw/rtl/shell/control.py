@@ -1,0 +1,183 @@
+"""The AXI4-Lite side of a system: its registers, its jobs and its interrupt."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
+from amaranth.lib import data, wiring
+from amaranth.lib.wiring import In, Out
+
+from streamhw.compiler.interface.registers import (
+    COMMON,
+    CONTROL,
+    ERRORS,
+    INTERRUPT_STATUS,
+    WORD_BYTES,
+    Register,
+    RegisterMap,
+)
+from streamhw.rtl.axi.signatures import AxiLite, LiteSlave, Writes, merged
+
+
+def flags_of(register: Register) -> data.StructLayout:
+    return data.StructLayout({flag.name: 1 for flag in register.flags})
+
+
+class Registers(wiring.Signature):
+    """As `Control` sees them: it gives the arguments, and takes the reports."""
+
+    def __init__(self, registers: Iterable[Register]) -> None:
+        own = {register.name for register in COMMON}
+        super().__init__(
+            {
+                each.name: Out(each.bits, init=each.reset)
+                if each.access == "argument"
+                else In(each.bits)
+                for each in registers
+                if each.access in ("argument", "report") and each.name not in own
+            }
+        )
+
+
+class Control(wiring.Component):
+    """Runs one job at a time, while the host prepares the next.
+
+    `begin` pulses when a job begins. `taken` says that the arguments and parameters have been
+    copied, and `finished` that the reports are final: both are levels, and must speak of the new
+    job from the cycle after `begin`. `errors` are gathered up to the first cycle of `finished`.
+    `abort` holds from the host's request to the next `begin`.
+    """
+
+    def __init__(self, register_map: RegisterMap) -> None:
+        self._map = register_map
+        super().__init__(
+            {
+                "bus": In(AxiLite(register_map.address_bits)),
+                "interrupt": Out(1),
+                "registers": Out(Registers(register_map)),
+                "write": Out(Writes(register_map.address_bits)),
+                "begin": Out(1),
+                "taken": In(1),
+                "finished": In(1),
+                "abort": Out(1),
+                "errors": In(flags_of(ERRORS)),
+            }
+        )
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        m.submodules.slave = slave = LiteSlave(self._map.address_bits)
+        wiring.connect(m, wiring.flipped(self.bus), slave.bus)
+        wiring.connect(m, wiring.flipped(self.write), slave.write)
+
+        state = Signal(flags_of(CONTROL))
+        events = Signal(flags_of(INTERRUPT_STATUS))
+        live = {"cycles": Signal(self._map["cycles"].bits), "errors": Signal(flags_of(ERRORS))}
+        is_read = slave.reading & (slave.read_address == self._map["control"].offset)
+        is_busy = self._run_jobs(m, state, events, is_read, live["cycles"])
+        self._gather_errors(m, live["errors"], state, events)
+        m.d.comb += events.error.eq(events.done & live["errors"].as_value().any())
+
+        idle = ~is_busy & ~state.start
+        shown = {"control": state.as_value() | idle.shift_left(CONTROL.bit("idle"))}
+        shown |= self._interrupts(m, events)
+        for register in self._map.with_access("argument"):
+            shown[register.name] = getattr(self.registers, register.name)
+            self._store(m, register, shown[register.name])
+        for register in self._map.with_access("report"):
+            name = register.name
+            shown[name] = Signal(register.bits, name=f"{name}_reported")
+            source = live[name] if name in live else getattr(self.registers, name)
+            with m.If(events.done):
+                m.d.sync += shown[name].eq(source)
+        for register in self._map.with_access("constant"):
+            shown[register.name] = Const(register.reset, register.bits)
+        self._read(m, slave, shown)
+        return m
+
+    def _is_written(self, offset: int) -> Value:
+        return self.write.valid & (self.write.address == offset)
+
+    def _ones_written(self, m: Module, register: Register) -> Any:
+        bits = Signal(flags_of(register), name=f"{register.name}_written")
+        with m.If(self._is_written(self._map[register.name].offset) & self.write.strobes[0]):
+            m.d.comb += bits.eq(self.write.data)
+        return bits
+
+    def _store(self, m: Module, register: Register, value: Signal) -> None:
+        for number in range(register.words):
+            word = value[32 * number :][:32]
+            with m.If(self._is_written(register.offset + WORD_BYTES * number)):
+                m.d.sync += word.eq(merged(self.write, word))
+
+    def _run_jobs(
+        self, m: Module, state: Any, events: Any, is_read: Value, cycles: Signal
+    ) -> Value:
+        asked = self._ones_written(m, CONTROL)
+        is_held = Signal()
+        with m.FSM() as job:
+            with m.State("idle"), m.If(state.start):
+                m.next = "beginning"
+            with m.State("beginning"):
+                m.d.comb += self.begin.eq(1)
+                m.d.sync += [cycles.eq(1), self.abort.eq(0)]
+                m.next = "taking"
+            with m.State("taking"):
+                m.d.sync += cycles.eq(cycles + 1)
+                with m.If(self.taken):
+                    m.d.comb += events.ready.eq(1)
+                    m.next = "running"
+            with m.State("running"):
+                m.d.sync += cycles.eq(cycles + 1)
+                with m.If(self.finished):
+                    m.next = "reporting"
+            with m.State("reporting"), m.If(~is_held):
+                m.d.comb += events.done.eq(1)
+                m.next = "idle"
+
+        with m.If(asked.abort & ~job.ongoing("idle") & ~job.ongoing("reporting")):
+            m.d.sync += self.abort.eq(1)
+        with m.If(self._is_written(self._map["control"].offset) & self.write.strobes[0]):
+            m.d.sync += [state.hold.eq(asked.hold), state.auto_restart.eq(asked.auto_restart)]
+        is_released = asked["continue"] | is_read & ~is_held
+        m.d.sync += [
+            state.start.eq(asked.start | state.start & (~events.ready | state.auto_restart)),
+            state.ready.eq(events.ready | state.ready & ~is_read),
+            state.done.eq(events.done | state.done & ~is_released),
+            is_held.eq(Mux(events.done, state.hold, is_held & ~asked["continue"])),
+        ]
+        return ~job.ongoing("idle")
+
+    def _gather_errors(self, m: Module, errors: Any, state: Any, events: Any) -> None:
+        address = self.write.address
+        written = (self._map.with_access("argument"), self._map.with_access("parameter"))
+        blocks = filter(None, written)
+        is_argument = Cat(
+            (address >= block[0].offset) & (address < block[-1].end) for block in blocks
+        ).any()
+        # Such a write spoils the queued job, not the one that is running.
+        is_late = self.write.valid & is_argument & state.start & ~state.auto_restart
+        was_late = Signal()
+        m.d.sync += was_late.eq((was_late | is_late) & ~events.ready)
+        own = Signal(flags_of(ERRORS))
+        m.d.comb += [own.aborted.eq(self.abort), own.late_write.eq(was_late & events.ready)]
+        gathered = errors.as_value() | self.errors.as_value() | own.as_value()
+        m.d.sync += errors.eq(Mux(self.begin, 0, gathered))
+
+    def _interrupts(self, m: Module, events: Any) -> dict[str, Value]:
+        names = ("global_interrupt_enable", "interrupt_enable", "interrupt_status")
+        is_on, enabled, status = lines = [Signal(self._map[name].bits, name=name) for name in names]
+        self._store(m, self._map["global_interrupt_enable"], is_on)
+        self._store(m, self._map["interrupt_enable"], enabled)
+        toggled = status ^ self._ones_written(m, INTERRUPT_STATUS).as_value()
+        following = toggled | events.as_value() & enabled
+        m.d.sync += [status.eq(following), self.interrupt.eq(is_on & following.any())]
+        return dict(zip(names, lines, strict=True))
+
+    def _read(self, m: Module, slave: LiteSlave, shown: dict[str, Value]) -> None:
+        with m.Switch(slave.read_address):
+            for name, value in shown.items():
+                register = self._map[name]
+                for number in range(register.words):
+                    with m.Case(register.offset + WORD_BYTES * number):
+                        m.d.comb += slave.read_data.eq(value[32 * number :][:32])

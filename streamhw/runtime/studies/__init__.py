@@ -1,1 +1,0 @@
-"""The talk's two case studies, at any size."""

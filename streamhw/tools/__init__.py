@@ -1,0 +1,1 @@
+"""Studies that stand on the API, each independent of the others."""

@@ -1,0 +1,354 @@
+"""An observed expression or loop as a kernel's body and arguments."""
+
+import ast
+import copy
+import keyword
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from streamhw.tools.advisor.recognition.catalog import (
+    ARRAY,
+    SCALAR,
+    SEQUENCE,
+    SPARSE,
+    UFUNCS,
+    Fact,
+    Role,
+)
+from streamhw.tools.advisor.recognition.idioms import Dataflow, is_fancy, is_view, shifted_views
+from streamhw.tools.advisor.recognition.loops import Access, LoopStatement, access_of
+from streamhw.tools.advisor.recognition.scopes import dotted, last_name
+from streamhw.tools.advisor.recognition.sites import Site
+from streamhw.tools.advisor.recognition.terms import Term
+
+_RESERVED = ("np", "streamhw", "Stream", "Param", "len", "abs", "result")
+
+
+class NoKernel(Exception):
+    """Why a region cannot be written as a kernel."""
+
+
+@dataclass
+class Argument:
+    name: str
+    #: What it stands for in the program.
+    code: str
+    fact: Fact
+    #: As `describing.sample_of` gives it.
+    sample: Any
+    #: It is indexed into, so must be whole.
+    is_table: bool = False
+
+
+@dataclass
+class Draft:
+    lines: list[str] = field(default_factory=list)
+    arguments: dict[str, Argument] = field(default_factory=dict)
+    #: Its arrays have one shape and no element needs another, so they can be one flat stream.
+    is_flat: bool = False
+
+    def argument(self, code: str, fact: Fact, sample: Any, is_table: bool = False) -> ast.Name:
+        if code not in self.arguments:
+            name = identifier(code, [each.name for each in self.arguments.values()])
+            self.arguments[code] = Argument(name, code, fact, sample)
+        self.arguments[code].is_table |= is_table
+        return ast.Name(self.arguments[code].name)
+
+
+def identifier(text: str, taken: Iterable[str]) -> str:
+    words = re.findall(r"[A-Za-z][A-Za-z0-9]*|(?<=_)\d+", text.removeprefix("self."))
+    name = "_".join(word for word in words[:3] if word != "None") or "value"
+    used = {*taken, *_RESERVED, *keyword.kwlist}
+    names = (name + f"_{number}" * (number > 1) for number in range(1, len(used) + 2))
+    return next(each for each in names if each not in used)
+
+
+def parsed(code: str) -> ast.expr:
+    return ast.parse(code, mode="eval").body
+
+
+# An array expression as a kernel's body. What it does not compute itself becomes an argument.
+
+
+_TAKE_SETTINGS = (Role.REDUCE, Role.VIEW, Role.TRANSPOSE, Role.COPY, Role.WINDOW, Role.PUT)
+
+
+def draft_of_site(site: Site, facts: list[Fact], samples: dict[int, Any]) -> Draft:
+    return _Writer(site, facts, samples).written()
+
+
+class _Writer:
+    def __init__(self, site: Site, facts: list[Fact], samples: dict[int, Any]) -> None:
+        self._site, self._facts, self._samples = site, facts, samples
+        self._flow = Dataflow(site.root, facts)
+        self._shifted = shifted_views(site.root, facts)
+        self._draft = Draft()
+
+    def written(self) -> Draft:
+        root, draft, flow = self._site.root, self._draft, self._flow
+        if root.role is Role.PUT and root.name.endswith(".at") and len(root.inputs) == 3:
+            bins = self._argument(root.inputs[0], is_table=True).id
+            index, value = (ast.unparse(self._expression(each)) for each in root.inputs[1:])
+            draft.lines = [f"result = {bins}.copy()", f"np.{root.name}(result, {index}, {value})"]
+            draft.lines.append("return result")
+            return draft
+        if root.destination and is_fancy(root.destination, self._facts):
+            raise NoKernel("it stores at chosen places, which hardware does only as np.add.at")
+        if isinstance(root.node, ast.AugAssign):
+            old, change = map(self._expression, root.inputs)
+            self._type_numbers(root)
+            value_: ast.expr = ast.BinOp(old, root.node.op, change)
+        else:
+            value_ = self._expression(root.inputs[1] if root.role is Role.STORE else root)
+        draft.lines = [f"return {ast.unparse(value_)}"]
+        shapes = {each.fact.shape for each in draft.arguments.values() if each.fact.is_array}
+        draft.is_flat = (
+            len(shapes) == 1
+            and not self._shifted
+            and all(map(self._ignores_shape, flow.steps))
+            and not any(term.role is Role.TRANSPOSE for term in root.walk())
+        )
+        return draft
+
+    def _ignores_shape(self, step: Term) -> bool:
+        is_total = step.role is Role.REDUCE and step.name != "trace" and not self._flow[step].shape
+        is_map = step.role is Role.MAP and not step.name.endswith(("outer", "cross"))
+        has_axis = "axis" in step.options or (is_total and len(step.inputs) > 1)
+        keeps_places = step.role in (Role.STORE, Role.UPDATE) or step.name in ("copy", "astype")
+        return (is_map or is_total or keeps_places) and not has_axis
+
+    def _expression(self, term: Term, is_setting: bool = False) -> ast.expr:
+        fact = self._flow[term]
+        assert isinstance(term.node, ast.expr)
+        if term.role is Role.CONSTANT:
+            return term.node
+        if term.role is Role.KEY:
+            parts = {each.node: self._expression(each, is_setting=True) for each in term.inputs}
+            key: ast.expr = _replaced(term.node, parts)
+            return key
+        if term.role is Role.FOREIGN:
+            raise NoKernel(f"it calls {term.name}, which is no part of the kernel language")
+        if term in self._shifted or (is_view(term, self._facts) and self._flow.is_computed(term)):
+            return self._view(term) if term.role is Role.INDEX else self._operation(term)
+        if is_fancy(term, self._facts):
+            return self._gather(term)
+        if term in self._flow.steps or (term.role is Role.TRANSPOSE and fact.is_array):
+            return self._operation(term)
+        if any(each in self._flow.steps for each in term.walk()):
+            return self._operation(term)
+        if fact.kind == ARRAY or (fact.kind == SCALAR and not is_setting):
+            return self._argument(term)
+        return _literal(term, fact)
+
+    def _argument(self, term: Term, is_table: bool = False) -> ast.Name:
+        sample = self._samples.get(term.number)
+        return self._draft.argument(ast.unparse(term.node), self._flow[term], sample, is_table)
+
+    def _gather(self, term: Term) -> ast.expr:
+        base, key = term.inputs
+        is_mask = any(self._flow[each].dtype == "bool" for each in key.inputs)
+        is_whole = not is_mask and not self._flow.is_computed(base)
+        table = self._argument(base, is_table=True) if is_whole else self._expression(base)
+        return ast.Subscript(table, self._expression(key))
+
+    def _view(self, term: Term) -> ast.expr:
+        """With bounds that count from the ends, so that they hold for any length."""
+        base, key = term.inputs
+        sizes, parts = list(self._flow[base].shape), []
+        for part in self._flow[key].value:
+            if isinstance(part, tuple):
+                parts.append(_slice(part[1:], sizes.pop(0)))
+                continue
+            parts.append(str(part))
+            if part == "...":
+                later = self._flow[key].value[len(parts) :]
+                del sizes[: len(sizes) - sum(each is not None for each in later)]
+            elif part is not None:
+                del sizes[:1]
+        return parsed(f"({ast.unparse(self._expression(base))})[{', '.join(parts)}]")
+
+    def _type_numbers(self, term: Term) -> None:
+        """A Python number takes the type that NumPy gives it beside the other operands."""
+        typed = [self._flow[each].dtype for each in term.inputs if self._flow[each].itemsize]
+        for part in term.inputs if typed else ():
+            argument = self._draft.arguments.get(ast.unparse(part.node))
+            if argument and not argument.fact.itemsize:
+                dtype = np.result_type(*typed, argument.fact.value)
+                argument.fact = argument.fact._replace(dtype=dtype.name, itemsize=dtype.itemsize)
+
+    def _operation(self, term: Term) -> ast.expr:
+        skipped = term.options.get("out")
+        if term.destination not in (None, skipped):
+            raise NoKernel(f"it writes its result through an argument of {term.name}")
+        parts = {}
+        for place, part in enumerate(term.parts):
+            is_exponent = term.name == "power" and place == 1
+            is_setting = place > 0 and (term.role in _TAKE_SETTINGS or is_exponent)
+            if part is not skipped:
+                parts[part.node] = self._expression(part, is_setting)
+        self._type_numbers(term)
+        node = _replaced(term.node, parts)
+        if isinstance(node, ast.Call) and isinstance(term.node, ast.Call):
+            node.keywords = [each for each in node.keywords if each.arg != "out"]
+            if full := self._site.scope.resolve(term.node.func):
+                if full.startswith(("numpy.", "builtins.")):
+                    node.func = parsed(f"np.{full.partition('.')[2]}")
+                elif full.startswith("scipy."):
+                    raise NoKernel(f"it calls {full}, and kernels are written in NumPy")
+        return node
+
+
+def _replaced(node: ast.AST, parts: dict[ast.AST, ast.expr]) -> Any:
+    """A copy, with new nodes in the places of those parts."""
+    return copy.deepcopy(node, {id(old): new for old, new in parts.items()})
+
+
+def _slice(bounds: tuple[Any, ...], size: int) -> str:
+    start, stop, step = slice(*bounds).indices(size)
+    if step < 0:
+        return ":".join("" if each is None else str(each) for each in bounds)
+    return f"{start or ''}:{stop - size or ''}" + f":{step}" * (step > 1)
+
+
+def _literal(term: Term, fact: Fact) -> ast.expr:
+    if fact.kind == SPARSE:
+        raise NoKernel(f"`{ast.unparse(term.node)}` is a sparse matrix: see designs/spmv.py")
+    if fact.kind == SEQUENCE and fact.value:
+        return parsed(fact.value)
+    if fact.value is not None and isinstance(fact.value, int | float | str):
+        return ast.Constant(fact.value)
+    if fact.dtype and fact.kind != SCALAR:
+        return parsed("None" if fact.dtype == "None" else f"np.{fact.dtype}")
+    raise NoKernel(f"`{ast.unparse(term.node)}` is neither a dense array nor a number")
+
+
+# A statement in a Python loop as a kernel's body, where whole arrays can say the same.
+
+
+_WAY_OUT = "write it as an expression of whole arrays, and run `advise` again"
+_REDUCTIONS = {"add": "sum", "multiply": "prod", "maximum": "max", "minimum": "min"}
+_FUNCTIONS = {"min": "minimum", "max": "maximum", "pow": "power"}
+
+
+def draft_of_loop(
+    statement: LoopStatement, names: list[str], facts: list[Fact], samples: dict[int, Any]
+) -> Draft:
+    """The kernel takes whole arrays, whatever the loop's bounds were."""
+    known = {name: (facts[at], samples.get(at)) for at, name in enumerate(names)}
+    return _contraction(statement, known) or _LoopWriter(statement, known).written()
+
+
+def _contraction(statement: LoopStatement, known: dict[str, tuple[Fact, Any]]) -> Draft | None:
+    """A nest that multiplies elements and adds them up, or only moves them, is an einsum."""
+    letters = dict(zip((loop.counter for loop in statement.used), "ijklmn", strict=False))
+    factors, pending = [], [statement.value]
+    for node in pending:
+        if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult):
+            pending += [node.left, node.right]
+        else:
+            factors.append(access_of(node, statement.counters))
+    target, accesses = statement.target, [each for each in factors if each]
+    indices = [index.text for each in (*accesses, target) for index in each.indices]
+    is_plain = len(accesses) == len(factors) and set(indices) <= letters.keys()
+    joins_rightly = statement.accumulates == ("add" if statement.reduced else "")
+    if len(letters) < 2 or not (is_plain and joins_rightly) or statement.is_conditional:
+        return None
+    if any(each.array == target.array or each.array not in known for each in accesses):
+        return None
+    draft = Draft()
+    names = [draft.argument(each.array, *known[each.array]).id for each in accesses]
+    *given, result = ("".join(letters[i.text] for i in a.indices) for a in (*accesses, target))
+    draft.lines = [f'return np.einsum("{",".join(given)}->{result}", {", ".join(names)})']
+    return draft
+
+
+class _LoopWriter(ast.NodeTransformer):
+    def __init__(self, statement: LoopStatement, known: dict[str, tuple[Fact, Any]]) -> None:
+        self._statement, self._known, self._draft = statement, known, Draft()
+        self._counters = [loop.counter for loop in statement.used]
+        direct = [each for each in statement.reads if not each.is_indirect]
+        #: For each counter, the least and the greatest offset at which it reads.
+        self._reach = [
+            (min(offsets), max(offsets))
+            for offsets in zip([0] * len(self._counters), *map(self._offsets, direct), strict=True)
+        ]
+
+    def written(self) -> Draft:
+        statement, target, draft = self._statement, self._statement.target, self._draft
+        if statement.is_conditional:
+            raise NoKernel(f"this loop's work depends on an `if`: {_WAY_OUT}")
+        if any(r.array == target.array and r.position != target.position for r in statement.reads):
+            raise NoKernel("each pass needs the one before: write it with streamhw.scan")
+        value, joined = self._code(statement.value), statement.accumulates
+        if target.is_indirect and joined and len(target.indices) == 1:
+            bins, index = self._named(target.array, True).id, self._code(target.indices[0].node)
+            draft.lines = [f"result = {bins}.copy()", f"np.{joined}.at(result, {index}, {value})"]
+            value = "result"
+        elif not target.counters and joined in _REDUCTIONS:
+            value = f"np.{_REDUCTIONS[joined]}({value})"
+        elif target.is_indirect or not target.counters:
+            raise NoKernel(f"this loop's target has no form in a kernel: {_WAY_OUT}")
+        elif joined:
+            value = f"np.{joined}({ast.unparse(self._view(target))}, {value})"
+        else:
+            self._offsets(target)
+        draft.lines.append(f"return {value}")
+        return draft
+
+    def visit_Subscript(self, node: ast.Subscript) -> ast.expr:
+        access = access_of(node, self._statement.counters)
+        if access and access.is_indirect and len(access.indices) == 1:
+            return ast.Subscript(self._named(access.array, True), self.visit(node.slice))
+        if not access:
+            raise NoKernel(f"`{ast.unparse(node)}` is no element of an array: {_WAY_OUT}")
+        return self._view(access)
+
+    def visit_Name(self, node: ast.Name | ast.Attribute) -> ast.expr:
+        name = dotted(node)
+        if self._known.get(name, (Fact(),))[0].kind != SCALAR or name in self._statement.counters:
+            raise NoKernel(f"`{ast.unparse(node)}` is no number that holds all along: {_WAY_OUT}")
+        return self._named(name)
+
+    visit_Attribute = visit_Name
+
+    def visit_Call(self, node: ast.Call) -> ast.expr:
+        name = _FUNCTIONS.get(last_name(node.func), last_name(node.func))
+        if name not in UFUNCS:
+            raise NoKernel(f"it calls {name} on single elements: {_WAY_OUT}")
+        return ast.Call(parsed(f"np.{name}"), list(map(self.visit, node.args)), [])
+
+    def _code(self, node: ast.expr) -> str:
+        return ast.unparse(self.visit(copy.deepcopy(node)))
+
+    def _named(self, name: str, is_table: bool = False) -> ast.Name:
+        fact, sample = self._known.get(name, (Fact(), None))
+        if not fact.dtype or fact.kind not in (SCALAR, "array"):
+            raise NoKernel(f"`{name}` is not a NumPy array")
+        return self._draft.argument(name, fact, sample, is_table)
+
+    def _view(self, access: Access) -> ast.expr:
+        name, pairs = (
+            self._named(access.array).id,
+            zip(self._offsets(access), self._reach, strict=True),
+        )
+        slices = [f"{offset - low or ''}:{offset - high or ''}" for offset, (low, high) in pairs]
+        return parsed(name if set(slices) == {":"} else f"{name}[{', '.join(slices)}]")
+
+    def _offsets(self, access: Access) -> list[int]:
+        """Of each index from its counter. The counters must come in the loops' order."""
+        offsets = []
+        for index, counter in zip(access.indices, self._counters, strict=False):
+            match index.node:
+                case ast.Name(id=name) if name == counter:
+                    offsets.append(0)
+                case ast.BinOp(
+                    ast.Name(id=name), ast.Add() | ast.Sub() as op, ast.Constant(int(n))
+                ):
+                    offsets += [n if isinstance(op, ast.Add) else -n] * (name == counter)
+        if not len(offsets) == len(access.indices) == len(self._counters):
+            raise NoKernel(f"`{access.array}` is not read in the order of the loops: {_WAY_OUT}")
+        return offsets

@@ -1,0 +1,176 @@
+"""Runs a program once, and makes its signature from what the probes noted."""
+
+import marshal
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from streamhw.ir.cpu.native import processor_name
+from streamhw.tools.advisor.extraction.regions import Seen, region_of
+from streamhw.tools.advisor.profiler.recorder import Accounts, read_accounts
+from streamhw.tools.advisor.program import Program, run
+from streamhw.tools.advisor.recognition.catalog import Fact
+from streamhw.tools.advisor.recognition.idioms import Dataflow
+from streamhw.tools.advisor.recognition.nests import arrays_of
+from streamhw.tools.advisor.recognition.scanning import Finding
+from streamhw.tools.advisor.recognition.sites import Module
+from streamhw.tools.advisor.signature import (
+    Flow,
+    Instance,
+    Signature,
+    Variant,
+    interpreted_work,
+    loop_step,
+    steps_of,
+)
+from streamhw.util.progress import working
+
+#: Instances are tried as kernels if they are among so many, and take this share of the run.
+_MOST_REGIONS, _LEAST_SHARE = 16, 0.005
+HOST = -1
+
+
+@dataclass
+class _Found:
+    """One variant of one place in the source."""
+
+    place: tuple[Any, ...]
+    finding: Finding
+    variant: Variant
+    seen: Seen
+
+
+def measure(
+    program: Program, *, samples: bool, to_stderr: bool
+) -> tuple[Signature, dict[str, list[Any]]]:
+    """With `samples`, also gives arguments for each region, by its name."""
+    program.check()
+    with tempfile.TemporaryDirectory(prefix="streamhw-") as folder:
+        ending = run(program, Path(folder), samples=samples, to_stderr=to_stderr)
+        ledgers = read_accounts(Path(folder))
+        texts = dict(note for each in ledgers for note in each.noted("module"))
+        modules = {file: Module(file, text, program.patterns) for file, text in texts.items()}
+        by_place: dict[tuple[Any, ...], list[_Found]] = defaultdict(list)
+        for found in (found for each in ledgers for found in _variants(each, modules)):
+            by_place[found.place].append(found)
+        groups = sorted(by_place.values(), key=lambda all_: -sum(f.variant.seconds for f in all_))
+        own = [each for each in ledgers if each.stem.name == str(ending.process)]
+        seconds = ending.seconds - sum(each.totals.get("overhead", 0) for each in own)
+        instances, arguments = _instances(groups, seconds)
+    notes = [f"{f} was not observed: {why}" for e in ledgers for f, why in e.noted("unobserved")]
+    if len(ledgers) > len(own):
+        notes.append("The program forked. Its processes' times are added up.")
+    signature = Signature(
+        program.command,
+        ending.status,
+        max(seconds, sum(each.seconds for each in instances), 1e-9),
+        processor_name(),
+        instances,
+        _flows(ledgers, {group[0].place: number for number, group in enumerate(groups)}),
+        {file: texts[file] for file in sorted({each.file for each in instances})},
+        notes,
+    )
+    return signature, arguments
+
+
+def _instances(
+    groups: list[list[_Found]], seconds: float
+) -> tuple[list[Instance], dict[str, list[Any]]]:
+    instances = []
+    arguments: dict[str, list[Any]] = {}
+    with working("Writing the largest instances as kernels"):
+        for rank, group in enumerate(groups):
+            main = max(group, key=lambda found: found.variant.seconds)
+            instance = Instance(**asdict(main.finding), variants=[f.variant for f in group])
+            instances.append(instance)
+            if rank < _MOST_REGIONS and instance.seconds >= _LEAST_SHARE * seconds:
+                instance.region, given = region_of(instance, main.seen, taken=arguments)
+                arguments[instance.region.name] = given
+    return instances, arguments
+
+
+def _variants(accounts: Accounts, modules: dict[str, Module]) -> Iterator[_Found]:
+    totals: dict[int, dict[Any, float]] = defaultdict(lambda: defaultdict(float))
+    for key, amount in accounts.totals.items():
+        if isinstance(key, tuple) and isinstance(key[1], int):
+            totals[key[1]][key[0] if len(key) == 2 else (key[0], key[2])] = amount
+    for number, kind, file, index, noted in accounts.noted("variant"):
+        if totals[number]["calls"]:
+            path, facts = accounts.sample_file(number), [Fact(*each) for each in noted]
+            samples = marshal.loads(path.read_bytes()) if path.exists() else {}
+            read = _of_site if kind == "site" else _of_nest
+            yield from read(modules[file], index, facts, totals[number], samples)
+
+
+def _of_site(
+    module: Module, index: int, facts: list[Fact], totals: dict[Any, float], samples: Any
+) -> Iterator[_Found]:
+    site, calls = module.sites[index], totals["calls"]
+    if not (idioms := module.idioms_at(site, facts)):
+        return
+    flow, observed = Dataflow(site.root, facts), max(1, totals["observed"])
+    # Views of one array are moved together, and so count as the largest of them.
+    arrays: dict[str, tuple[float, float]] = {}
+    for term in flow.sources:
+        name = module.code_of(term.node).partition("[")[0]
+        followed = totals["followed", term.number]
+        arrays[name] = max(arrays.get(name, (0, 0)), (flow[term].nbytes, followed))
+    if flow.result:
+        arrays[""] = flow[flow.result].nbytes, totals["followed", -1]
+    loose = [(size, 1 - followed / calls) for size, followed in arrays.values()]
+    reuse = {key[1]: n for key, n in totals.items() if isinstance(key, tuple) and key[0] == "reuse"}
+    variant = Variant(
+        calls,
+        totals["seconds"],
+        steps_of(flow),
+        sum(size for size, _ in loose),
+        sum(size * share for size, share in loose),
+        sum(share for _, share in loose),
+        [(2 ** (key / 2), size / sum(reuse.values())) for key, size in sorted(reuse.items())],
+        totals["small_pages"] / observed,
+        totals["huge_pages"] / observed,
+    )
+    finding = Finding.at(module, site.shown, site.scope, idioms, "numpy")
+    yield _Found((module.file, index), finding, variant, Seen(site, facts, samples))
+
+
+def _of_nest(
+    module: Module, index: int, facts: list[Fact], totals: dict[Any, float], samples: Any
+) -> Iterator[_Found]:
+    nest, calls = module.nests[index], totals["calls"]
+    known = dict(zip(nest.names, facts, strict=True))
+    passes = [totals["passes", place] / calls for place in range(len(nest.statements))]
+    works = [(1, *interpreted_work(each)) for each in nest.statements]
+    weights = [count * sum(work) for count, work in zip(passes, works, strict=True)]
+    for place, statement in enumerate(nest.statements):
+        accesses = [(each, known.get(each.array, Fact())) for each in arrays_of(statement)]
+        arrays = {access.array: fact for access, fact in accesses if fact.is_array}
+        # With fewer indices than axes a pass works on rows, which a site of its own has seen.
+        by_rows = any(a.has_slices or len(a.indices) < (f.ndim or 0) for a, f in accesses)
+        if not (arrays and passes[place]) or by_rows:
+            continue
+        idiom, count = module.loop_idiom(statement) or "stream", passes[place]
+        size = sum(min(fact.nbytes, count * fact.itemsize) for fact in arrays.values())
+        step = loop_step(idiom, next(iter(arrays.values())).dtype, count, size)
+        seconds = totals["seconds"] * weights[place] / sum(weights)
+        interpreted = count, count * works[place][1], count * works[place][2]
+        variant = Variant(calls, seconds, [step], size, size, len(arrays), interpreted=interpreted)
+        finding = Finding.at(module, statement.node, statement.scope, [idiom], "loop")
+        seen = Seen(statement, facts, samples, nest.names)
+        yield _Found((module.file, index, place), finding, variant, seen)
+
+
+def _flows(ledgers: list[Accounts], numbers: dict[tuple[Any, ...], int]) -> list[Flow]:
+    flows = []
+    for totals in (each.totals for each in ledgers):
+        for key, count in totals.items():
+            if isinstance(key, tuple) and key[0] == "values" and count > 0:
+                _, writer, readers = key
+                # What no instance reads is for the host.
+                known = sorted({numbers.get(reader, HOST) for reader in readers}) or [HOST]
+                size = max(0, totals.get(("moved", writer, readers), 0))
+                flows.append(Flow(numbers.get(writer, HOST), known, count, size))
+    return [flow for flow in flows if {flow.writer, *flow.readers} != {HOST}]

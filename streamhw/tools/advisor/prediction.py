@@ -1,0 +1,369 @@
+"""A signature times a machine's profile: each instance on each device, and the best mix."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from itertools import product
+from typing import Any
+
+from streamhw.api.design import Design
+from streamhw.compiler.schedule.timing import call_cycles
+from streamhw.estimate.time import Calls
+from streamhw.ir.nodes import MAX_POSITIONS
+from streamhw.ir.storing import graph_from_data
+from streamhw.tools.advisor.machines.fpga import Fpga
+from streamhw.tools.advisor.machines.profile import DeviceProfile
+from streamhw.tools.advisor.signature import Flow, Instance, Signature, Step, Variant
+from streamhw.util.errors import InputError
+
+_LIKE_DTYPES = {
+    **dict.fromkeys(["int8", "int16", "uint16"], "uint8"),
+    "uint32": "int32",
+    "uint64": "int64",
+    "complex64": "complex128",
+}
+#: For an operation that was not measured.
+_TYPICAL = {"reduction": "sum", "gather": "take", "scatter": "add.at", "matvec": "dot"}
+
+
+def on_cpu(cpu: DeviceProfile, variant: Variant, scale: float = 1) -> float:
+    if any(variant.interpreted):
+        prices = (cpu.costs.get(name, 0) for name in ("pass", "subscript", "operation"))
+        return scale * sum(n * price for n, price in zip(variant.interpreted, prices, strict=True))
+    return as_arrays(cpu, variant, scale)
+
+
+def as_arrays(cpu: DeviceProfile, variant: Variant, scale: float = 1) -> float:
+    """On the CPU, as NumPy operations on whole arrays."""
+    pages = variant.small_pages * cpu.costs.get("small page", 0)
+    pages += variant.huge_pages * cpu.costs.get("huge page", 0)
+    return scale * pages + sum(_cpu_step(cpu, variant, step, scale) for step in variant.steps)
+
+
+def on_accelerator(device: DeviceProfile, variant: Variant, scale: float = 1) -> float | None:
+    """One operation after the other. None if the device has no figures for one of them."""
+    seconds = 0.0
+    for step in variant.steps:
+        if step.idiom not in device.curves:
+            return None
+        work = step.elements if step.idiom == "matmul" else step.bytes
+        seconds += device.call_seconds + scale * work / device.rate(step.idiom, scale * step.bytes)
+    return seconds
+
+
+def _cpu_step(cpu: DeviceProfile, variant: Variant, step: Step, scale: float) -> float:
+    """The slower of its arithmetic and its memory traffic, and what starting its loops costs."""
+    idiom = step.idiom if step.idiom in cpu.curves else "stream"
+    distances = variant.reuse or [(step.bytes, 1.0)]
+    if step.table_bytes:
+        distances = [(3 * step.table_bytes, 1.0)]
+    moved_as = "stream" if idiom == "matmul" or step.operation == "mask" else idiom
+    moving = step.bytes * sum(share / cpu.rate(moved_as, scale * far) for far, share in distances)
+    if idiom == "matmul" and step.operation == "dot":
+        rate = cpu.rate(idiom, scale * step.bytes) * (2 if step.dtype == "float32" else 1)
+        computing = step.elements / rate
+    elif idiom == "matvec" and step.operation == "dot":
+        computing = 0.0  # Its curve is of the same threaded library call.
+    else:
+        computing = step.elements * _element_seconds(cpu, step)
+    row = {"reduction": "reduced row", "gather": "gathered row"}.get(idiom, "row")
+    call = cpu.costs.get(f"{idiom} call", cpu.call_seconds)
+    if row == "row" and step.rows > 1 and step.operation != "copy":
+        computing += step.elements * cpu.costs.get("buffered", 0)
+    return call + scale * max(moving, computing + step.rows * cpu.costs.get(row, 0))
+
+
+def _element_seconds(cpu: DeviceProfile, step: Step) -> float:
+    dtypes = (_LIKE_DTYPES.get(step.dtype, step.dtype), "float64")
+    operations = (step.operation, _TYPICAL.get(step.idiom, "add"))
+    keys = (f"{operation} {dtype}" for operation in operations for dtype in dtypes)
+    return next((cpu.costs[key] for key in keys if key in cpu.costs), 0.0)
+
+
+# One instance on every device.
+
+
+#: The sizes that are searched for a change of device, as multiples of the one that was seen.
+_SCALES = [2 ** (step / 2) for step in range(-24, 25)]
+#: Arrays that cross the link in a call that stands alone: its arguments together, and its result.
+_TRANSFERS = 2
+
+
+class Verdict:
+    """With `is_measured`, the CPU is the one that the signature was measured on."""
+
+    def __init__(
+        self,
+        instance: Instance,
+        devices: Mapping[str, DeviceProfile],
+        fpga: Fpga,
+        is_measured: bool,
+    ) -> None:
+        self.instance, self._devices, self._fpga = instance, devices, fpga
+        self._is_measured = is_measured
+        self.mapped_to = "cpu"
+
+    @cached_property
+    def predicted_cpu(self) -> float:
+        cpu = self._devices["cpu"]
+        return sum(each.calls * on_cpu(cpu, each) for each in self.instance.variants)
+
+    @cached_property
+    def cpu(self) -> float:
+        return self.instance.seconds if self._is_measured else self.predicted_cpu
+
+    @cached_property
+    def vectorised(self) -> float | None:
+        """A Python loop's time as NumPy operations, which is what a device must beat."""
+        if self.instance.form != "loop":
+            return None
+        cpu = self._devices["cpu"]
+        return sum(each.calls * as_arrays(cpu, each) for each in self.instance.variants)
+
+    @cached_property
+    def calls(self) -> Calls | None:
+        """Of its own kernel."""
+        region = self.instance.region
+        if not region or region.refusal:
+            return None
+        try:
+            graph = graph_from_data(region.graph)
+        except (LookupError, TypeError, ValueError) as error:
+            raise InputError(f"the signature's kernel {region.name} is damaged: {error}") from None
+        return self._fpga.calls_of(Design.of_graph(graph))
+
+    @property
+    def refusal(self) -> str:
+        """Why the FPGA cannot take it."""
+        if self.calls and not self.calls.point.fits:
+            return f"by the model, its kernel does not fit {self._fpga.device.name}"
+        return self.instance.region.refusal if self.instance.region else ""
+
+    @cached_property
+    def resident(self) -> dict[str, float]:
+        """By device: all its calls, moving only the arrays whose way is not known."""
+        found = self._totals(lambda each: (each.loose_arrays, each.loose_bytes))
+        return {name: s for name, s in found.items() if name == "cpu" or self._is_worth_trying(s)}
+
+    @cached_property
+    def alone(self) -> dict[str, float]:
+        """By device: all its calls, each moving all its data there and back."""
+        return self._totals(lambda each: (_TRANSFERS, each.bytes))
+
+    @property
+    def best_device(self) -> str:
+        return self._best(self.alone, self.vectorised or self.cpu)
+
+    @cached_property
+    def flip(self) -> dict[str, Any] | None:
+        """The size of a call, nearest to the one seen, at which another device becomes best."""
+        main, cpu = self.instance.main, self._devices["cpu"]
+        modelled = as_arrays(cpu, main) * main.calls
+        is_scaled = self._is_measured and not self.vectorised and modelled
+        correction = main.seconds / modelled if is_scaled else 1
+
+        def best_at(scale: float) -> str:
+            times = {
+                name: seconds + device.transfer_seconds(_TRANSFERS, scale * main.bytes)
+                for name, device in self._devices.items()
+                if (seconds := self._call(name, main, scale)) is not None
+            }
+            return self._best(times, correction * as_arrays(cpu, main, scale))
+
+        now = best_at(1)
+        for scale in sorted(_SCALES, key=lambda each: max(each, 1 / each)):
+            if (best := best_at(scale)) != now:
+                side = "above" if scale > 1 else "below"
+                return {"bytes": round(scale * main.bytes), "side": side, "device": best}
+        return None
+
+    def kernel_figures(self) -> dict[str, Any] | None:
+        region = self.instance.region
+        if not (region and self.calls):
+            return None
+        plan = self.calls.point.plan
+        cycles = call_cycles(plan, region.length)
+        return {"items": region.length, "fcas": plan.fcas, "fold": plan.fold, "cycles": cycles}
+
+    def _is_worth_trying(self, seconds: float) -> bool:
+        return self.vectorised is None or seconds < self.vectorised
+
+    @staticmethod
+    def _best(times: Mapping[str, float], on_cpu: float) -> str:
+        candidates = {**times, "cpu": on_cpu}
+        return min(candidates, key=lambda name: (candidates[name], name != "cpu"))
+
+    def _totals(self, moved: Any) -> dict[str, float]:
+        totals = {"cpu": self.cpu}
+        for name, device in self._devices.items():
+            calls = [(each, self._call(name, each, 1)) for each in self.instance.variants]
+            if all(seconds is not None for _, seconds in calls):
+                totals[name] = sum(
+                    each.calls * ((seconds or 0) + device.transfer_seconds(*moved(each)))
+                    for each, seconds in calls
+                )
+        return totals
+
+    def _call(self, name: str, variant: Variant, scale: float) -> float | None:
+        device, region = self._devices[name], self.instance.region
+        if name == "cpu" or not variant.steps or (name == "fpga" and self.refusal):
+            return None
+        if name == "fpga" and region and self.calls:
+            length = round(region.length * scale * variant.bytes / max(1, region.bytes))
+            return device.call_seconds + self.calls.phases(min(length, MAX_POSITIONS // 2))[1]
+        return on_accelerator(device, variant, scale)
+
+
+# The device for each instance that makes the whole program fastest, with data moved as needed.
+
+
+#: Up to this many mappings, all are tried.
+_MOST_TRIED = 4096
+
+
+class Mapper:
+    """`times` has each instance's seconds on the devices that can take it, but for its `flows`."""
+
+    def __init__(
+        self,
+        times: Sequence[Mapping[str, float]],
+        flows: Sequence[Flow],
+        devices: Mapping[str, DeviceProfile],
+    ) -> None:
+        self._times, self._flows, self._devices = times, flows, devices
+        self._touching: dict[int, list[Flow]] = defaultdict(list)
+        for flow in flows:
+            for number in {flow.writer, *flow.readers}:
+                self._touching[number].append(flow)
+
+    def seconds(self, mapping: Sequence[str]) -> float:
+        own = sum(times[device] for times, device in zip(self._times, mapping, strict=True))
+        return own + self.moving_seconds(mapping)
+
+    def moving_seconds(self, mapping: Sequence[str]) -> float:
+        return sum(self._moved(flow, mapping) for flow in self._flows)
+
+    def all_on(self, device: str) -> list[str]:
+        """Each instance that it can take."""
+        return [device if device in times else "cpu" for times in self._times]
+
+    def best(self) -> list[str]:
+        starts = [self.all_on(device) for device in self._devices]
+        count, choices = 1, []
+        # The longest instances come first, and are the ones worth trying every way.
+        for times in self._times:
+            count *= len(times)
+            choices.append(list(times) if count <= _MOST_TRIED else ["cpu"])
+        if len(self._flows) < _MOST_TRIED:
+            starts.append(list(min(product(*choices), key=self.seconds)))
+        return min(map(self._improved, starts), key=lambda each: self.seconds(each))
+
+    def _improved(self, mapping: list[str]) -> list[str]:
+        """Moves single instances for as long as that helps."""
+
+        def cost(number: int, device: str) -> float:
+            mapping[number] = device
+            flows = self._touching[number]
+            return self._times[number][device] + sum(self._moved(flow, mapping) for flow in flows)
+
+        while True:
+            before = list(mapping)
+            for number, times in enumerate(self._times):
+                mapping[number] = min([before[number], *times], key=lambda d: cost(number, d))
+            if mapping == before:
+                return mapping
+
+    def _moved(self, flow: Flow, mapping: Sequence[str]) -> float:
+        """From one accelerator to another, data goes through the host."""
+        source = mapping[flow.writer] if flow.writer >= 0 else "cpu"
+        others = {mapping[each] if each >= 0 else "cpu" for each in flow.readers} - {source}
+        links = (*others, source) if others else ()
+        return sum(self._devices[name].transfer_seconds(flow.arrays, flow.bytes) for name in links)
+
+
+# The whole program on each device, and on the best mix of them.
+
+
+#: A smaller gain is within the error of the prediction.
+_LEAST_SPEEDUP = 1.05
+
+
+class Advice:
+    fpga = "fpga"
+
+    def __init__(
+        self, signature: Signature, machine: str, devices: dict[str, DeviceProfile], fpga: Fpga
+    ) -> None:
+        numbers = (number for flow in signature.flows for number in (flow.writer, *flow.readers))
+        is_whole = all(each.variants for each in signature.instances) and signature.seconds
+        if not is_whole or max(numbers, default=-1) >= len(signature.instances):
+            raise InputError("the signature is damaged: measure the program again")
+        self.signature, self.devices = signature, devices
+        self.is_measured = machine == signature.machine
+        self.verdicts = [Verdict(i, devices, fpga, self.is_measured) for i in signature.instances]
+        self._mapper = Mapper([each.resident for each in self.verdicts], signature.flows, devices)
+        self._rest = max(0.0, signature.seconds - sum(i.seconds for i in signature.instances))
+        mapping = self._mapper.best()
+        if self._outcome(mapping)["speedup"] < _LEAST_SPEEDUP:
+            mapping = self._mapper.all_on("cpu")
+        for verdict, device in zip(self.verdicts, mapping, strict=True):
+            verdict.mapped_to = device
+
+    @cached_property
+    def data(self) -> dict[str, Any]:
+        signature, mapping = self.signature, [each.mapped_to for each in self.verdicts]
+        built = [v.calls.point.fill for v in self.verdicts if v.mapped_to == self.fpga and v.calls]
+        crowded = "The kernels on the FPGA do not fit it together: give each fewer FCAs."
+        return {
+            "command": signature.command,
+            "exit_status": signature.exit_status,
+            "seconds": signature.seconds,
+            "coverage": 1 - self._rest / signature.seconds,
+            "cpu_is_measured": self.is_measured,
+            "idioms": [self._entry(each) for each in self.verdicts],
+            "all_on": {name: self._outcome(self._mapper.all_on(name)) for name in self.devices},
+            "best_mix": self._outcome(mapping),
+            "devices": {name: device.source for name, device in self.devices.items()},
+            "notes": signature.notes + [crowded] * (sum(built) > 1),
+        }
+
+    def _outcome(self, mapping: list[str]) -> dict[str, Any]:
+        """The host draws its power throughout, and another device while it works."""
+        before = self._rest + sum(each.cpu for each in self.verdicts)
+        seconds = max(1e-12, self._rest + self._mapper.seconds(mapping))
+        moved = [(v, name) for v, name in zip(self.verdicts, mapping, strict=True) if name != "cpu"]
+        joules = sum(verdict.resident[name] * self.devices[name].watts for verdict, name in moved)
+        return {
+            "seconds": seconds,
+            "speedup": before / seconds,
+            "joules": joules + seconds * self.devices["cpu"].watts,
+            "moved_instances": len(moved),
+        }
+
+    def _entry(self, verdict: Verdict) -> dict[str, Any]:
+        instance = verdict.instance
+        names = (
+            "file",
+            "line",
+            "function",
+            "idiom",
+            "code",
+            "form",
+            "contains",
+            "calls",
+            "seconds",
+        )
+        return {
+            **{name: getattr(instance, name) for name in names},
+            "bytes": round(instance.main.bytes),
+            "total_bytes": round(sum(each.calls * each.bytes for each in instance.variants)),
+            "share": instance.seconds / self.signature.seconds,
+            "predicted_seconds": verdict.alone | {"cpu": verdict.predicted_cpu},
+            "joules": {name: s * self.devices[name].watts for name, s in verdict.alone.items()},
+            "vectorised_seconds": verdict.vectorised,
+            "best_device": verdict.best_device,
+            "mapped_to": verdict.mapped_to,
+            "flip": verdict.flip if instance.region else None,
+            "kernel": verdict.kernel_figures(),
+            "refusal": verdict.refusal,
+        }

@@ -1,0 +1,392 @@
+"""What the probes of one process share: their totals, and the arrays that they follow."""
+
+import marshal
+import mmap
+import os
+import sys
+from collections.abc import Callable, Hashable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
+from inspect import getattr_static
+from itertools import repeat
+from pathlib import Path
+from threading import RLock
+from time import perf_counter
+from types import MemberDescriptorType, ModuleType
+from typing import Any, NamedTuple
+
+from streamhw.tools.advisor.recognition.catalog import (
+    ARRAY,
+    FANCY,
+    KEY,
+    OTHER,
+    SCALAR,
+    SEQUENCE,
+    SPARSE,
+    Fact,
+)
+
+# Named totals that outlive the process, however it ends.
+#
+# The totals are in a mapped file and their names in a journal, so nothing waits to be written.
+
+
+_MOST_TOTALS = 1 << 20
+_TOTAL = "total"
+
+
+class Ledger:
+    """Of one process. Its files are made when there is something to put in them."""
+
+    def __init__(self, folder: str) -> None:
+        self.stem = f"{folder}{os.sep}{os.getpid()}"
+        self._places: dict[Hashable, int] = {}
+        self._totals: memoryview[float] | None = None
+
+    def add(self, name: Hashable, amount: float) -> None:
+        if self._totals is None:
+            self._totals = self._mapped()
+        if (place := self._places.get(name)) is None:
+            self.note(_TOTAL, name)
+            place = self._places[name] = len(self._places)
+        self._totals[place] += amount
+
+    def note(self, kind: str, content: Any) -> None:
+        _write(f"{self.stem}.journal", (kind, content), os.O_APPEND)
+
+    def keep_sample(self, variant: int, arrays: Any) -> None:
+        _write(f"{self.stem}.partial", arrays, os.O_TRUNC)
+        os.replace(f"{self.stem}.partial", f"{self.stem}.{variant}.sample")  # noqa: PTH105
+
+    def _mapped(self) -> "memoryview[float]":
+        descriptor = os.open(f"{self.stem}.totals", os.O_RDWR | os.O_CREAT, 0o600)
+        try:
+            os.ftruncate(descriptor, 8 * _MOST_TOTALS)
+            return memoryview(mmap.mmap(descriptor, 0)).cast("d")
+        finally:
+            os.close(descriptor)
+
+
+def _write(file: str, content: Any, mode: int) -> None:
+    """Through `os`, since a program may replace `open`."""
+    data = memoryview(marshal.dumps(content))
+    descriptor = os.open(file, os.O_WRONLY | os.O_CREAT | mode, 0o600)
+    try:
+        while data:
+            data = data[os.write(descriptor, data) :]
+    finally:
+        os.close(descriptor)
+
+
+@dataclass
+class Accounts:
+    """A ledger, read back."""
+
+    stem: Path
+    totals: dict[Any, float] = field(default_factory=dict)
+    notes: list[tuple[str, Any]] = field(default_factory=list)
+
+    def noted(self, kind: str) -> list[Any]:
+        return [content for each, content in self.notes if each == kind]
+
+    def sample_file(self, variant: int) -> Path:
+        return Path(f"{self.stem}.{variant}.sample")
+
+
+def read_accounts(folder: Path) -> list[Accounts]:
+    found = []
+    for journal in sorted(folder.glob("*.journal")):
+        found.append(accounts := Accounts(journal.with_suffix("")))
+        # A killed process may leave half a note.
+        with journal.open("rb") as file, suppress(EOFError, ValueError):
+            while True:
+                accounts.notes.append(marshal.load(file))
+        if names := accounts.noted(_TOTAL):
+            with journal.with_suffix(".totals").open("rb") as file:
+                totals = memoryview(file.read(8 * len(names))).cast("d")
+            accounts.totals = dict(zip(names, totals, strict=True))
+    return found
+
+
+# The facts about a live value, found without running any of the program's code.
+
+
+#: Stands for a value that only the program's own code could fetch.
+HIDDEN = object()
+
+_NUMBERS = (bool, int, float, complex)
+_LONGEST_LITERAL = 64
+_SAMPLED_ELEMENTS, _SAMPLED_ROWS, _LARGEST_TABLE = 1 << 16, 64, 1 << 20
+
+
+def numpy() -> Any:
+    return sys.modules.get("numpy")
+
+
+@lru_cache(maxsize=256)
+def _kind_of(type_: Any) -> str:
+    names = {f"{base.__module__}.{base.__name__}" for base in type_.__mro__}
+    if "numpy.ndarray" in names:
+        return ARRAY
+    if names & {"numpy.number", "numpy.bool"}:
+        return SCALAR
+    is_scipy = type_.__module__.startswith("scipy.sparse.")
+    return SPARSE if is_scipy and type_.__name__[:4] in ("csr_", "csc_", "coo_") else OTHER
+
+
+@lru_cache(maxsize=64)
+def _name_of(dtype: Any) -> str:
+    """Empty unless it is a number's."""
+    return dtype.name if dtype.kind in "biufc" else ""
+
+
+def describe(value: Any) -> Fact:
+    type_: Any = type(value)
+    if type_ in _NUMBERS:
+        return Fact(SCALAR, type_.__name__, 0, (), (), 0, value)
+    kind = _kind_of(type_)
+    if kind in (ARRAY, SCALAR):
+        return _array(numpy().asarray(value), type_)
+    if kind == SPARSE:
+        name, size = _name_of(value.dtype), value.dtype.itemsize
+        return Fact(
+            SPARSE, name, value.ndim, tuple(map(int, value.shape)), (), size, int(value.nnz)
+        )
+    if type_ in (list, tuple):
+        return _sequence(value)
+    return Fact() if value is HIDDEN else _setting(value)
+
+
+def _array(array: Any, type_: type) -> Fact:
+    if not (name := _name_of(array.dtype)):
+        return Fact(OTHER)
+    if not array.ndim:
+        item = array.item()
+        return Fact(
+            SCALAR, name, 0, (), (), array.itemsize, item if type(item) in _NUMBERS else None
+        )
+    subclass = None if type_.__name__ in ("ndarray", "memmap") else type_.__name__
+    return Fact(ARRAY, name, array.ndim, array.shape, array.strides, array.itemsize, subclass)
+
+
+def _sequence(items: Any) -> Fact:
+    is_literal = len(items) <= _LONGEST_LITERAL and all(type(each) in _NUMBERS for each in items)
+    return Fact(SEQUENCE, value=repr(items) if is_literal else None)
+
+
+def _setting(value: Any) -> Fact:
+    """An `axis`, `dtype` or `mode`. A dtype's name goes in `dtype`."""
+    if value is None:
+        return Fact(OTHER, "None")
+    if type(value) is str:
+        return Fact(OTHER, value=value if len(value) <= _LONGEST_LITERAL else None)
+    is_type = type(value) is type and (value in _NUMBERS or _kind_of(value) == SCALAR)
+    if numpy() and (is_type or type(value).__module__ == "numpy.dtypes"):
+        return Fact(OTHER, _name_of(numpy().dtype(value)))
+    return Fact(OTHER)
+
+
+def describe_key(key: Any) -> Fact:
+    parts = tuple(map(_key_part, key if type(key) is tuple else (key,)))
+    return Fact(KEY, FANCY if FANCY in parts else OTHER if OTHER in parts else "", value=parts)
+
+
+def _key_part(part: Any) -> Any:
+    if type(part) is slice:
+        bounds = [_key_part(bound) for bound in (part.start, part.stop, part.step)]
+        return ("", *bounds) if all(type(each) is not str for each in bounds) else OTHER
+    if part is None or part is ...:
+        return part and "..."
+    fact = describe(part)
+    if fact.kind in (ARRAY, SEQUENCE):
+        return FANCY
+    return fact.value if type(fact.value) is int else OTHER
+
+
+def item_of(container: Any, key: Any, key_fact: Fact) -> Any:
+    """`container[key]`, where looking costs nothing and changes nothing."""
+    kind: Any = type(container)
+    try:
+        if _kind_of(kind) == ARRAY and (not key_fact.dtype or type(key) is str):
+            return numpy().asarray(container)[key]
+        if type(container) is list and not key_fact.dtype:
+            return container[key]
+        if issubclass(type(container), dict) and type(key) in (str, int):
+            return dict.get(container, key, HIDDEN)
+    except (LookupError, TypeError, ValueError):
+        pass
+    return HIDDEN
+
+
+def attribute_of(owner: Any, name: str) -> Any:
+    found = getattr_static(owner, name, HIDDEN)
+    if type(found) is MemberDescriptorType:
+        return getattr(owner, name, HIDDEN)
+    is_computed = hasattr(type(found), "__get__") and type(owner) is not ModuleType
+    return HIDDEN if is_computed else found
+
+
+def sample_of(value: Any, may_be_table: bool) -> tuple[str, tuple[int, ...], int, bytes]:
+    """Dtype, shape, first row and data: of the whole array, or of rows from its middle."""
+    array, first = numpy().asarray(value), 0
+    if array.size > (_LARGEST_TABLE if may_be_table else _SAMPLED_ELEMENTS):
+        first = max(0, (len(array) - _SAMPLED_ROWS) // 2)
+        rows = max(_SAMPLED_ROWS, _SAMPLED_ELEMENTS * len(array) // array.size)
+        array = array[first : first + rows]
+        if array.size > 4 * _LARGEST_TABLE:
+            array = array[: 4 * _LARGEST_TABLE * len(array) // array.size]
+    return array.dtype.str, array.shape, first, array.tobytes()
+
+
+# Follows large arrays from one expression to the next, by their addresses.
+
+
+#: Smaller arrays stay in the first cache, and cost a device its latency however they move.
+SMALLEST = 1 << 14
+_MOST_RECENT, _MOST_VALUES = 48, 512
+#: A view of less than this share of its buffer is followed no further.
+_LEAST_SHARE = 1 / 4
+
+#: A file, and the number of a site in it.
+SiteName = tuple[str, int]
+
+
+class Place(NamedTuple):
+    address: int
+    size: int
+    #: A few of the buffer's elements, by which a change behind our back shows. None for a part.
+    mark: bytes | None
+
+
+def place_of(value: Any, size: int) -> Place:
+    owner = view = numpy().asarray(value)
+    while issubclass(type(owner.base), type(view)):
+        owner = owner.base
+    owner = numpy().asarray(owner)
+    if size < _LEAST_SHARE * owner.nbytes or owner.dtype.hasobject:
+        return Place(view.__array_interface__["data"][0], size, None)
+    mark = owner.flat[:: max(1, owner.size // 7)].tobytes()
+    return Place(owner.__array_interface__["data"][0], owner.nbytes, mark)
+
+
+@dataclass
+class _Value:
+    """A buffer's contents, from one write to the next."""
+
+    writer: SiteName | None
+    size: int
+    mark: bytes | None
+    readers: frozenset[SiteName] = frozenset()
+
+
+class Values:
+    """Counts, for each writer and set of readers, the values that went from one to the others."""
+
+    def __init__(self, add: Callable[[Hashable, float], None]) -> None:
+        self._add = add
+        self._live: dict[int, _Value] = {}
+
+    def read(self, site: SiteName, place: Place) -> None:
+        value = self._live.get(place.address)
+        if not value or value.size != place.size or value.mark not in (None, place.mark):
+            value = self._begin(None, place, place.mark)
+        value.mark = place.mark
+        if site not in value.readers:
+            self._count(value, -1)
+            value.readers |= {site}
+            self._count(value, 1)
+
+    def write(self, site: SiteName, place: Place, is_marked: bool) -> None:
+        """An array changed in place is seen only before the change, so has no mark yet."""
+        self._begin(site, place, place.mark if is_marked else None)
+
+    def _begin(self, writer: SiteName | None, place: Place, mark: bytes | None) -> _Value:
+        self._live.pop(place.address, None)
+        if len(self._live) >= _MOST_VALUES:
+            del self._live[next(iter(self._live))]
+        value = self._live[place.address] = _Value(writer, place.size, mark)
+        self._count(value, 1)
+        return value
+
+    def _count(self, value: _Value, sign: int) -> None:
+        self._add(("values", value.writer, value.readers), sign)
+        self._add(("moved", value.writer, value.readers), sign * value.size)
+
+
+class Recency:
+    """The reuse distance of each array: the bytes touched since it last was."""
+
+    def __init__(self) -> None:
+        self._recent: list[tuple[int, int]] = []
+
+    def touch(self, places: Iterable[Place]) -> dict[Place, int]:
+        """For the arrays of one operation, which go through the caches together."""
+        spans = {place: (place.address, place.address + place.size) for place in places}
+        together = sum(end - start for start, end in set(spans.values()))
+        distances = {place: max(together, self._distance(*span)) for place, span in spans.items()}
+        for start, end in spans.values():
+            others = (each for each in self._recent if each[1] <= start or end <= each[0])
+            self._recent = [(start, end), *others][:_MOST_RECENT]
+        return distances
+
+    def _distance(self, start: int, end: int) -> int:
+        distance = end - start
+        for other_start, other_end in self._recent:
+            if 2 * (min(end, other_end) - max(start, other_start)) > end - start:
+                break
+            distance += other_end - other_start
+        return distance
+
+
+# What the probes of one process share.
+
+
+#: Every call is observed for as long as that has cost less than these seconds and share of the run.
+_FREE_SECONDS, _FREE_SHARE = 0.04, 0.05
+_TRIALS = 500
+
+
+class Recorder:
+    def __init__(self, folder: str, wants_samples: bool) -> None:
+        self._folder, self.wants_samples = folder, wants_samples
+        #: Each is called when a forked process starts its own accounts.
+        self.resets: list[Callable[[], None]] = []
+        skipping = partial(next, repeat(True), False)
+        #: What a call costs that is not observed, and what a term's time holds of a probe's.
+        self.guard_seconds = _seconds_of(skipping)
+        self.stamp_seconds = _seconds_of(lambda: perf_counter())
+        self._start()
+        os.register_at_fork(after_in_child=self._start)
+
+    def _start(self) -> None:
+        self.ledger = Ledger(self._folder)
+        self.lock = RLock()
+        self.values, self.recency = Values(self.ledger.add), Recency()
+        self.variants = 0
+        #: Seconds that are already in some total, which a library call around them must not count.
+        self.counted = 0.0
+        self._started, self.observing = perf_counter(), 0.0
+        for reset in self.resets:
+            reset()
+
+    @property
+    def is_over_budget(self) -> bool:
+        return self.observing > _FREE_SECONDS + _FREE_SHARE * (perf_counter() - self._started)
+
+    def charge(self, seconds: float, is_observation: bool = False) -> None:
+        """Time that the plain program would not have taken."""
+        with self.lock:
+            self.observing += seconds * is_observation
+            self.counted += seconds
+            self.ledger.add("overhead", seconds)
+
+
+def _seconds_of(call: Callable[[], object]) -> float:
+    best = 1.0
+    for _ in range(3):
+        start = perf_counter()
+        for _ in repeat(None, _TRIALS):
+            call()
+        best = min(best, (perf_counter() - start) / _TRIALS)
+    return best

@@ -1,0 +1,76 @@
+"""A GPU through CuPy, with a CUDA stream each for uploads, computing and downloads."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib import import_module
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from streamhw.tools.distribute.devices.base import Device, Session
+from streamhw.tools.distribute.jobs import Stage, Unfit
+
+#: The rest is for the temporaries of the computation.
+_SHARE_OF_FREE_MEMORY = 0.25
+
+
+@dataclass(eq=False)
+class Gpu(Device):
+    cupy: ModuleType
+    number: int
+
+    kind, overlaps = "gpu", True
+
+    @property
+    def group(self) -> str:
+        return self.description
+
+    def open(self, stage: Stage) -> Session:
+        cupy = self.cupy
+        try:
+            with cupy.cuda.Device(self.number) as device:
+                method = stage.routine.on_gpu(cupy, self.number)
+                device.synchronize()
+                return Session(
+                    method.name,
+                    self._step(method.function),
+                    self._step(lambda host: [cupy.asarray(np.asarray(a, order="C")) for a in host]),
+                    self._step(lambda held: [cupy.asnumpy(array) for array in held]),
+                )
+        except Unfit:
+            raise
+        except Exception as error:
+            raise Unfit(f"CuPy raised {type(error).__name__}: {error}") from error
+
+    def _step(self, work: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        cuda = self.cupy.cuda
+        stream = cuda.Stream(non_blocking=True)
+
+        def step(arrays: Any) -> Any:
+            with cuda.Device(self.number), stream:
+                done = work(arrays)
+                stream.synchronize()
+            return done
+
+        return step
+
+
+def find_gpus() -> list[Gpu]:
+    """Raises Unfit, with the reason, if there is none."""
+    try:
+        cupy = import_module("cupy")
+        gpus = [_gpu(cupy, number) for number in range(cupy.cuda.runtime.getDeviceCount())]
+    except ModuleNotFoundError:
+        raise Unfit('CuPy is not installed: pip install "streamhw[gpu]"') from None
+    except Exception as error:
+        raise Unfit(f"CuPy finds no GPU: {' '.join(str(error).split())}") from None
+    if not gpus:
+        raise Unfit("CuPy finds no GPU")
+    return gpus
+
+
+def _gpu(cupy: ModuleType, number: int) -> Gpu:
+    name = cupy.cuda.runtime.getDeviceProperties(number)["name"].decode()
+    free, _ = cupy.cuda.Device(number).mem_info
+    return Gpu(f"gpu{number}", name, int(free * _SHARE_OF_FREE_MEMORY), cupy, number)

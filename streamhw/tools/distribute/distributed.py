@@ -1,0 +1,190 @@
+"""A workload on real devices and in virtual time, and a kernel whose calls are shared so."""
+
+import math
+import time
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, Literal
+
+from threadpoolctl import threadpool_limits
+
+from streamhw.api.verification.guard import within_bounds
+from streamhw.frontend import Kernel
+from streamhw.frontend.arguments import ArgumentCheck
+from streamhw.runtime.calls import same_numbers
+from streamhw.tools.distribute.clocks import RealClock, VirtualClock
+from streamhw.tools.distribute.devices.base import Device, Model, Session
+from streamhw.tools.distribute.devices.fpga import Fpga
+from streamhw.tools.distribute.devices.query import Wanted, query
+from streamhw.tools.distribute.history import History, history_path
+from streamhw.tools.distribute.jobs import Array, Sample, Stage, Unfit, Workload, fit
+from streamhw.tools.distribute.kernels.workload import KernelWorkload, Splitter
+from streamhw.tools.distribute.running import (
+    NoDeviceFits,
+    NoDeviceLeft,
+    Run,
+    check_choices,
+    run_stages,
+)
+from streamhw.util.errors import InputError
+
+#: A device with no history is timed on batches that double until one takes this long.
+_PROBE_SECONDS = 0.05
+
+
+def execute(
+    workload: Workload,
+    devices: Sequence[Device],
+    history: History,
+    scheduler: str = "tuning",
+    timeout: float | None = None,
+) -> tuple[list[Array], Run]:
+    """Raises what the work itself would, once every device has."""
+    clock = RealClock(devices)
+    try:
+        with _one_core_each():
+            run = run_stages(workload.stages, clock, history, scheduler, timeout)
+    except NoDeviceLeft:
+        for error in clock.failures.values():
+            if isinstance(error, workload.errors):
+                raise error from None
+        raise
+    finally:
+        history.save()
+    started = time.perf_counter()
+    results = workload.results()
+    run.seconds += time.perf_counter() - started
+    run.notes[:0] = workload.notes
+    return results, run
+
+
+@dataclass(frozen=True)
+class Projection:
+    run: Run
+    #: The seconds that each device would take by itself, if it can run every stage.
+    alone: dict[str, float]
+
+
+def project(
+    workload: Workload, devices: Sequence[Device], history: History, scheduler: str = "tuning"
+) -> Projection:
+    """On models: the estimator's of the FPGA, and timings of the others."""
+    by_name = {device.name: device for device in devices}
+
+    @cache
+    def model_of(name: str, stage: Stage) -> Model:
+        device = by_name[name]
+        return device.model(stage) if isinstance(device, Fpga) else _timed(device, stage, history)
+
+    def second_run(names: list[str], scheduler: str) -> Run:
+        learned = History()
+        for _ in range(1 if scheduler == "exhaustive" else 2):
+            clock = VirtualClock(names, model_of)
+            run = run_stages(workload.stages, clock, learned, scheduler, timeout=math.inf)
+        return run
+
+    with _one_core_each():
+        run, alone = second_run(list(by_name), scheduler), {}
+        for name in by_name:
+            with suppress(NoDeviceFits):
+                alone[name] = second_run([name], "tuning").seconds
+    return Projection(run, alone)
+
+
+def _one_core_each() -> AbstractContextManager[Any]:
+    """The workers are the parallelism, so BLAS must start no threads of its own."""
+    limits: AbstractContextManager[Any] = threadpool_limits(1)
+    return limits
+
+
+def _timed(device: Device, stage: Stage, history: History) -> Model:
+    limits, session = device.limits(stage), device.open(stage)
+    record = history.record(device.identity, stage, session.method)
+    try:
+        record.samples = record.samples or _probed(session, stage, limits.jobs)
+    except Exception as error:
+        raise Unfit(f"timing it raised {type(error).__name__}: {error}") from error
+    return Model(fit(record.samples).phases, limits, device.group, "its timings on this machine")
+
+
+def _probed(session: Session, stage: Stage, most: int) -> list[Sample]:
+    samples: list[Sample] = []
+    stage.begin()
+    jobs = 1
+    while True:
+        held, phases = [call.arguments for call in stage.calls(range(jobs))], []
+        for step in session.upload, session.compute, session.download:
+            started = time.perf_counter()
+            held = [step(each) for each in held]
+            phases.append(time.perf_counter() - started)
+        samples.append((jobs, tuple(phases)))
+        if jobs == most or sum(phases) > _PROBE_SECONDS:
+            return samples[-3:]
+        jobs = min(2 * jobs, most)
+
+
+# A kernel whose calls are shared among devices.
+
+
+class Distributed:
+    """Called like its kernel. `last_run` then has `seconds`, `jobs` by device, and `notes`."""
+
+    def __init__(self, kernel: Kernel, wanted: Wanted, scheduler: str, timeout: float | None):
+        self._splitter = Splitter(kernel, wanted.engine)
+        self._arguments = ArgumentCheck(kernel, self._splitter.traced, same_numbers)
+        self._wanted, self._scheduler, self._timeout = wanted, scheduler, timeout
+        self.last_run: Run | None = None
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        graph, given = self._splitter.graph, self._arguments.bound(args, kwargs, within_bounds)
+        workload = KernelWorkload(self._splitter, list(given.values()))
+        history = History(history_path())
+        with query(self._wanted) as found:
+            results, self.last_run = execute(
+                workload, found.devices, history, self._scheduler, self._timeout
+            )
+        returned = []
+        for result, array in zip(graph.results, results, strict=True):
+            if result.updates:
+                given[result.updates][...] = array
+            returned.append(given[result.updates] if result.updates else array[()])
+        return tuple(returned) if graph.returns_tuple else returned[0]
+
+    def __repr__(self) -> str:
+        return f"<distributed {self._splitter.kernel.name}>"
+
+
+def distribute(
+    kernel: Kernel,
+    *,
+    workers: int | None = None,
+    gpu: bool = True,
+    fpga: bool | dict[str, Any] = False,
+    dask: Any = None,
+    scheduler: Literal["tuning", "fcfs", "exhaustive"] = "tuning",
+    engine: Literal["auto", "numpy", "native"] = "auto",
+    memory: float | None = None,
+    timeout: float | None = None,
+) -> Distributed:
+    """The kernel, with each call split along its stream and shared among devices.
+
+    They are `workers` CPU cores (by default all), every GPU that CuPy finds, and the workers of
+    `dask`, a `Client` or a scheduler's address. With `fpga`, which may hold the keywords of
+    `build`, simulated hardware takes one job. `memory` is the most bytes that a device may hold,
+    and `timeout` the seconds after which one has hung.
+    """
+    if not isinstance(kernel, Kernel):
+        raise InputError(
+            f"{getattr(kernel, '__name__', kernel)!r} is not a kernel: declare its arguments "
+            "with @streamhw.kernel(x=Stream(np.float32), ...)"
+        )
+    check_choices(scheduler, timeout)
+    if not isinstance(fpga, bool | dict):
+        raise InputError(f"fpga is {fpga!r}, but must be True, False or a dict of build options")
+    options = None
+    if fpga is not False:
+        options = kernel.defaults | ({} if fpga is True else fpga)
+    wanted = Wanted(workers, engine, gpu, options, dask=dask, memory=memory)
+    return Distributed(kernel, wanted, scheduler, timeout)

@@ -1,0 +1,146 @@
+"""How long each device took for each kind of job, kept between runs."""
+
+import json
+import math
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from streamhw.ir.cpu.native import machine_key
+from streamhw.tools.distribute.jobs import Outline, Phases, Sample
+from streamhw.util.cache import cache_root, digest, locked, replace_file
+from streamhw.util.errors import InputError
+from streamhw.util.progress import log
+
+FORMAT, VERSION = "streamhw-history", 1
+_SAMPLES = 12
+_KINDS_OF_JOB = 100
+#: A device that was left out this often is timed afresh, in case it was only unlucky.
+_RUNS_LEFT_OUT = 16
+
+
+@dataclass(eq=False)
+class Record:
+    """One device on one kind of job."""
+
+    work: str
+    samples: list[Sample] = field(default_factory=list)
+    #: With no samples: the seconds in which it did not finish its first batch.
+    outrun: float = 0.0
+    runs_left_out: int = 0
+
+    def add(self, jobs: int, phases: Phases) -> None:
+        """Makes room at the cost of the commonest size, since a fit needs several sizes."""
+        self.samples.append((jobs, phases))
+        if len(self.samples) > _SAMPLES:
+            scales = [size.bit_length() for size, _ in self.samples]
+            del self.samples[scales.index(Counter(scales).most_common(1)[0][0])]
+
+    def note_run(self, took_part: bool) -> None:
+        self.runs_left_out = 0 if took_part else self.runs_left_out + 1
+        if self.runs_left_out >= _RUNS_LEFT_OUT:
+            self.samples, self.outrun, self.runs_left_out = [], 0.0, 0
+
+    @property
+    def jobs_per_second(self) -> float:
+        """Counts the phases one after another. Zero if it has finished nothing."""
+        seconds = sum(sum(phases) for _, phases in self.samples)
+        return sum(jobs for jobs, _ in self.samples) / seconds if seconds else 0.0
+
+
+Records = dict[str, dict[str, Record]]
+
+
+def history_path() -> Path:
+    """This machine's. It takes over a history from 0.1.0, which names no machine."""
+    path = cache_root() / "runtime" / f"history-{machine_key()}.json"
+    with suppress(OSError):
+        if not path.exists():
+            path.with_name("history.json").rename(path)
+    return path
+
+
+def forget(path: Path) -> None:
+    try:
+        path.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot erase {path}: {error.strerror}") from error
+
+
+class History:
+    """Records by device and key. With no path they last only as long as this object."""
+
+    def __init__(self, path: Path | None = None) -> None:
+        self._path = path
+        self._records = _read(path) if path else {}
+        self._used: Records = {}
+
+    def record(self, device: str, stage: Outline, method: str = "") -> Record:
+        key = f"{stage.key or stage.name} {method}"
+        work = f"{stage.name} ({method})" if method else stage.name
+        record = self._records.setdefault(device, {}).setdefault(key, Record(work))
+        self._used.setdefault(device, {})[key] = record
+        return record
+
+    def of(self, device: str) -> list[Record]:
+        """The latest first."""
+        records = self._records.get(device, {}).values()
+        return [record for record in reversed(records) if record.samples or record.outrun]
+
+    def save(self) -> None:
+        """Keeps what other processes have saved meanwhile. A run is worth more than its history."""
+        if not self._path:
+            return
+        try:
+            with locked(self._path):
+                records = _read(self._path, quietly=True)
+                for device, used in self._used.items():
+                    older = [
+                        pair for pair in records.get(device, {}).items() if pair[0] not in used
+                    ]
+                    records[device] = dict([*older, *used.items()][-_KINDS_OF_JOB:])
+                content = {"format": FORMAT, "version": VERSION, "devices": records}
+                content["checksum"] = _checksum(records)
+                replace_file(self._path, json.dumps(content, default=vars))
+        except (OSError, InputError) as error:
+            log.warning("The devices' history was not saved: %s", error)
+
+
+def _checksum(records: Any) -> str:
+    return digest(json.dumps(records, default=vars))
+
+
+def _read(path: Path, quietly: bool = False) -> Records:
+    try:
+        stored = json.loads(path.read_bytes())
+        if stored["format"] != FORMAT:
+            raise ValueError("it has another format")
+        if stored["version"] > VERSION:
+            raise InputError(
+                f"{path} has version {stored['version']}, and this streamhw reads {VERSION}: "
+                "upgrade streamhw, or run `streamhw devices --forget`"
+            )
+        if "checksum" in stored and stored["checksum"] != _checksum(stored["devices"]):
+            raise ValueError("it does not match its checksum")
+        return {
+            device: {key: _record(**values) for key, values in records.items()}
+            for device, records in stored["devices"].items()
+        }
+    except InputError:
+        raise
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    except (OSError, ValueError, TypeError, KeyError, AttributeError) as error:
+        if not quietly:
+            log.warning("The history in %s cannot be read, and starts afresh: %s", path, error)
+        return {}
+
+
+def _record(work: str, samples: list[Any], outrun: float, runs_left_out: int) -> Record:
+    parsed = [(int(jobs), tuple(map(float, phases))) for jobs, phases in samples]
+    for jobs, phases in parsed:
+        if jobs < 1 or len(phases) != 3 or not all(0 <= each < math.inf for each in phases):
+            raise ValueError(f"{jobs} jobs in {phases} seconds is no timing")
+    return Record(str(work), parsed, float(outrun), int(runs_left_out))

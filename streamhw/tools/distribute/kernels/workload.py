@@ -1,0 +1,341 @@
+"""A call of a kernel as stages of primitive jobs, whose totals are merged."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from streamhw import operators
+from streamhw.api.verification.guard import guard
+from streamhw.frontend import Kernel, trace
+from streamhw.ir import nodes as g
+from streamhw.ir.boundary import checked_arguments, decode_result
+from streamhw.ir.graph import Graph, Port, Result
+from streamhw.ir.interpret import interpret
+from streamhw.ir.nodes import constant
+from streamhw.ir.simplify import simplify
+from streamhw.operators.scalars import Bits, FloatType, all_ones, to_bits
+from streamhw.tools.distribute.jobs import Array, Call, Stage, Unfit, Workload
+from streamhw.tools.distribute.kernels import analysis
+from streamhw.tools.distribute.kernels.analysis import Pass, Split, Total, as_result
+from streamhw.tools.distribute.kernels.routine import KernelRoutine
+from streamhw.tools.distribute.kernels.windows import BOUND_DTYPE, by_windows, rebuilt
+from streamhw.util.wording import counted
+
+#: A job is as large as these allow: it stays in a core's cache, and is quick to simulate.
+JOB_BYTES, _JOB_OPERATIONS = 1 << 20, 1 << 22
+#: Hardware may take tens of cycles for each step of a scan.
+_MOST_ITEMS_OF_A_SCAN = 1 << 14
+#: A short stream is cut finer than that, so that every device can have a share.
+_FEWEST_JOBS = 16
+#: A job's own items outweigh its halo, and its totals, by this much.
+_OVERHEAD_RATIO = 8
+
+
+class Splitter:
+    """What is known of a kernel before any call. `engine` is that of the CPU workers."""
+
+    def __init__(self, kernel: Kernel, engine: str = "auto") -> None:
+        self.kernel, self._engine = kernel, engine
+        self.traced = trace(kernel)
+        guard(kernel, self.traced)
+        self.graph = simplify(self.traced)
+        self._routines: dict[Pass, KernelRoutine] = {}
+
+    @cached_property
+    def whole(self) -> Split:
+        return analysis.whole(self.graph)
+
+    @cached_property
+    def slices(self) -> Split | None:
+        return analysis.by_slices(self.graph)
+
+    @cached_property
+    def windows(self) -> Split | None:
+        """A CPU has only native code for a window of a scan."""
+        split = by_windows(self.graph)
+        if analysis.scan_in(self.graph):
+            try:
+                self.routine(split.passes[0]).on_cpu(self._engine)
+            except Unfit:
+                return None
+        return split
+
+    def routine(self, pass_: Pass) -> KernelRoutine:
+        """Kept, with whatever it has compiled, for the next call."""
+        if pass_ not in self._routines:
+            self._routines[pass_] = KernelRoutine(self.kernel, self.graph, pass_)
+        return self._routines[pass_]
+
+    def cut(self, length: int, items: int | None) -> tuple[Split, int]:
+        """The split of a stream of this length, and the items in a job."""
+        if split := self.slices:
+            size = _job_items(split, length, items)
+            if length >= 2 * size and _takes_every_slice(split, length, size):
+                return split, size
+        if split := self.windows:
+            size = _job_items(split, length, items)
+            if length >= 2 * size:
+                return split, size
+        return self.whole, max(1, length)
+
+
+def bytes_of(graph: Graph) -> tuple[int, int]:
+    """Of arguments and results: for each item, and once for a call."""
+
+    def size(array: Port | Result) -> int:
+        return array.dtype.itemsize * math.prod(array.shape)
+
+    per_item = sum(size(port) for port in graph.ports if port.is_stream)
+    per_item += sum(size(result) for result in graph.results if result.mask)
+    return per_item, sum(map(size, graph.ports)) + sum(map(size, graph.results)) - per_item
+
+
+def _job_items(split: Split, length: int, items: int | None) -> int:
+    graph, is_relay = split.passes[-1].graph, bool(split.passes[-1].handovers)
+    if items is None:
+        item_bytes, _ = bytes_of(graph)
+        operations = sum(node.size for node in graph.nodes() if node.rate is g.Rate.STREAM)
+        most = min(JOB_BYTES // item_bytes, _JOB_OPERATIONS // max(1, operations))
+        most = min(most, _MOST_ITEMS_OF_A_SCAN) if is_relay else most
+        total_bytes = sum(8 * total.node.size for each in split.passes for total in each.totals)
+        least = _OVERHEAD_RATIO * max(split.halo, total_bytes // item_bytes)
+        # A power of two, so that streams of like lengths share their history.
+        share = 1 << max(0, (length // _FEWEST_JOBS).bit_length() - 1)
+        items = max(min(most, share), min(least, length // 2))
+    # A relay's first job hands on a running total from one item before the next job's halo.
+    return analysis.rounded_up(max(1, items, split.halo + is_relay), split.period)
+
+
+def _takes_every_slice(split: Split, length: int, size: int) -> bool:
+    """The function may refuse some lengths, or treat them in another way."""
+    rules = split.graph.length_rules
+    multiples = range(size, length + 1, size) if rules else ()
+    return all(
+        rule.allows(items + halo + rest)
+        for items in multiples
+        for halo in {0, split.halo}
+        for rest in {0, length % size}
+        for rule in rules
+    )
+
+
+# Merges the jobs' totals, and does the kernel's epilogue.
+#
+# The interpreter's operators do both, in an order that depends on the jobs' numbers alone.
+
+
+def merged(total: Total, parts: Sequence[Array]) -> Bits:
+    """Neighbours are paired level by level, so a sum's error grows only with their logarithm."""
+    terms = _bits(total, parts)
+    while len(terms) > 1:
+        paired = len(terms) // 2 * 2
+        level = _combined(total, terms[0:paired:2], terms[1:paired:2])
+        terms = np.concatenate([level, terms[paired:]])
+    return terms[0]
+
+
+def carries(total: Total, parts: Sequence[Array], jobs: int) -> list[Array]:
+    """For each job, the total of those before it. Jobs past the parts count as empty."""
+    assert total.op
+    node = total.node
+    running = np.full((jobs + 1, *node.shape), operators.identity(total.op, node.type), np.uint64)
+    if parts:
+        running[1 : len(parts) + 1] = _bits(total, parts)
+    reach = 1
+    while reach < jobs:
+        running[reach:] = _combined(total, running[:-reach], running[reach:])
+        reach *= 2
+    return [decode_result(as_result(node), bits) for bits in running[:jobs]]
+
+
+def finished(
+    graph: Graph, known: Mapping[g.Node, Bits], arguments: Sequence[Array], length: int
+) -> list[Array]:
+    """The results that are not streams. Makes each check that the known nodes decide."""
+
+    def rule(old: g.Node, node: g.Node) -> g.Node:
+        if old in known:
+            return constant(known[old], node.type, node.shape)
+        is_length = isinstance(node, g.Parameter) and node.name == g.LENGTH
+        return constant(length, node.type) if is_length else node
+
+    finals = replace(graph, results=tuple(r for r in graph.results if r.mask is None))
+    finals = finals.with_nodes(rebuilt(finals.roots, rule).__getitem__)
+    checks = tuple(check for check in finals.checks if check.failed.rate < g.Rate.STREAM)
+    finals = replace(finals, checks=checks, length_rules=())
+    read = {node.name for node in finals.nodes() if isinstance(node, g.Parameter)}
+    given = [pair for pair in zip(graph.ports, arguments, strict=True) if pair[0].name in read]
+    finals = replace(finals, ports=tuple(port for port, _ in given))
+    return interpret(finals, [array for _, array in given])
+
+
+def _bits(total: Total, parts: Sequence[Array]) -> Bits:
+    return to_bits(np.stack(parts)) & np.uint64(all_ones(total.node.type))
+
+
+def _combined(total: Total, left: Bits, right: Bits) -> Bits:
+    assert total.op
+    type_ = total.node.type
+    return operators.evaluate(total.op, (type_, type_), type_, left, right)
+
+
+# A call of a kernel, as stages of primitive jobs.
+
+
+class KernelWorkload(Workload):
+    """`items` is the least number in a job. The last job also takes those that are left over."""
+
+    def __init__(self, splitter: Splitter, given: Sequence[Any], items: int | None = None) -> None:
+        graph = splitter.graph
+        self.name, self.errors = graph.name, graph.errors
+        self.arguments, self.length = checked_arguments(graph, given)
+        self.split, self.size = splitter.cut(self.length, items)
+        self.count = max(1, self.length // self.size)
+        self.stages: list[_Sweep] = [
+            _Sweep(self, number, splitter.routine(pass_))
+            for number, pass_ in enumerate(self.split.passes)
+        ]
+        self.notes = _notes(self)
+
+    def results(self) -> list[Array]:
+        graph, last = self.split.graph, self.stages[-1]
+        known = {
+            total.node: merged(total, last.parts(number))
+            for number, total in enumerate(last.pass_.totals)
+        }
+        finals = iter(finished(graph, known, self.arguments, self.length))
+        streams = iter(last.streams())
+        return [
+            next(finals) if result.mask is None else result.as_returned(next(streams))
+            for result in graph.results
+        ]
+
+    def bounds(self, jobs: range) -> tuple[int, int, int]:
+        """The first item that the jobs need, and the start and stop of their own positions."""
+        start, is_last = jobs.start * self.size, jobs.stop == self.count
+        stop = self.length + self.split.graph.overhang if is_last else jobs.stop * self.size
+        return max(0, start - self.split.halo), start, stop
+
+
+class _Sweep(Stage):
+    """One pass over the stream."""
+
+    routine: KernelRoutine
+
+    def __init__(self, workload: KernelWorkload, number: int, routine: KernelRoutine) -> None:
+        self._workload, self._number = workload, number
+        self.routine, self.pass_ = routine, workload.split.passes[number]
+        passes, graph = len(workload.split.passes), self.pass_.graph
+        name = f"{graph.name}, pass {number + 1}" if passes > 1 else graph.name
+        self._item_bytes, self._fixed_bytes = bytes_of(graph)
+        job_bytes = workload.size * self._item_bytes
+        cpu_batch = max(1, 4 * JOB_BYTES // max(1, job_bytes))
+        key = f"{routine.key} {workload.size}"
+        super().__init__(name, workload.count, key, cpu_batch=cpu_batch)
+        self.in_order, self.is_last = bool(self.pass_.handovers), number == passes - 1
+        # Totals are kept job by job, so that their bits do not depend on how jobs were batched.
+        self._fuses = self.pass_.picks is not None and not self.pass_.totals
+        self._results = [r for r in workload.split.graph.results if r.mask is not None]
+
+    def footprint(self, jobs: range) -> int:
+        workload, calls = self._workload, 1 if self._fuses else len(jobs)
+        # As if it held the longer last job, so that no batch is larger than the first.
+        items = workload.length - (self.count - len(jobs)) * workload.size
+        return (items + calls * workload.split.halo) * self._item_bytes + calls * self._fixed_bytes
+
+    def hardware_calls(self, jobs: int) -> list[tuple[int, int]]:
+        size, halo = self._workload.size, self._workload.split.halo
+        return [(1, jobs * size + halo)] if self._fuses else [(jobs, size + halo)]
+
+    def begin(self) -> None:
+        workload = self._workload
+        self._carries = [
+            carries(total, sweep.parts(n) if sweep._number < self._number else [], self.count)
+            for sweep in workload.stages[:-1]
+            for n, total in enumerate(sweep.pass_.totals)
+        ]
+        #: The states that the next job starts from. The first job makes no use of them.
+        self._handed: dict[int, list[Array]] = {}
+        self._totals: dict[int, list[Array]] = {}
+        #: The rows under a span have known places. A filter's are kept by job, and joined later.
+        self._rows: list[Array | dict[int, Array]] = [
+            np.empty((len(self._positions(result)), *result.shape), result.dtype)
+            if isinstance(result.mask, g.Span)
+            else {}
+            for result in self._results[: len(self.pass_.streams)]
+        ]
+
+    def parts(self, number: int) -> list[Array]:
+        done = getattr(self, "_totals", {})
+        return [done[job][number] for job in sorted(done)]
+
+    def streams(self) -> list[Array]:
+        return [
+            np.concatenate([rows[job] for job in sorted(rows)]) if isinstance(rows, dict) else rows
+            for rows in self._rows
+        ]
+
+    def calls(self, jobs: range) -> list[Call]:
+        runs = [jobs] if self._fuses else [range(job, job + 1) for job in jobs]
+        return [Call(self._arguments(run), partial(self._apply, run)) for run in runs]
+
+    def _arguments(self, jobs: range) -> list[Array]:
+        workload = self._workload
+        first, start, stop = workload.bounds(jobs)
+        pairs = zip(workload.split.graph.ports, workload.arguments, strict=True)
+        arguments = [array[first:stop] if port.is_stream else array for port, array in pairs]
+        if self.pass_.picks is None:
+            arguments += [np.asarray(n, BOUND_DTYPE) for n in (first, start, stop, workload.length)]
+            arguments += [by_job[jobs.start] for by_job in self._carries]
+            arguments += self._handed.get(jobs.start) or [
+                np.zeros(port.shape, port.dtype)
+                for port in self.pass_.graph.ports[len(arguments) :]
+            ]
+        return arguments
+
+    def _positions(self, result: Result) -> range:
+        span = result.mask
+        assert isinstance(span, g.Span)
+        return range(span.start, self._workload.length + span.overhang, span.step)
+
+    def _apply(self, jobs: range, results: list[Array]) -> None:
+        first, start, stop = self._workload.bounds(jobs)
+        for number, (rows, own) in enumerate(zip(self._rows, self.pass_.streams, strict=True)):
+            if isinstance(rows, dict):
+                rows[jobs.start] = results[number]
+                continue
+            assert isinstance(own.mask, g.Span)
+            positions = self._positions(self._results[number])
+            begin, end = (_count_below(bound, positions) for bound in (start, stop))
+            skipped = begin + (positions.start - first - own.mask.start) // positions.step
+            rows[begin:end] = results[number][skipped:][: end - begin]
+        handovers = len(results) - self.pass_.handovers
+        self._totals[jobs.start] = results[len(self._rows) : handovers]
+        if self.in_order and jobs.stop < self.count:
+            self._handed = {jobs.stop: [rows[0, ...] for rows in results[handovers:]]}
+
+
+def _count_below(bound: int, positions: range) -> int:
+    return len(range(positions.start, min(bound, positions.stop), positions.step))
+
+
+def _notes(workload: KernelWorkload) -> list[str]:
+    split = workload.split
+    scan = analysis.scan_in(split.graph)
+    if workload.count == 1:
+        why = scan or f"{counted(workload.length, 'item')} cannot be cut in two"
+        return [f"{workload.name} runs whole, on one device: {why}."]
+    halo = f", with a halo of {split.halo:,}" if split.halo else ""
+    notes = [f"A job is {counted(workload.size, 'item')}{halo}."]
+    if scan:
+        notes.append(f"Jobs run one after another, so more devices gain nothing: {scan}.")
+    if len(split.passes) > 1:
+        notes.append(f"Its running totals or extremes take {len(split.passes)} passes.")
+    totals = split.passes[-1].totals
+    if any(isinstance(t.node.type, FloatType) and t.op in ("add", "mul") for t in totals):
+        notes.append("Floating-point totals are made job by job, and so round unlike NumPy's.")
+    return notes

@@ -1,0 +1,500 @@
+"""The report's figures, drawn once with Matplotlib for both the page and a paper."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import compress
+from typing import Any
+
+import numpy as np
+from matplotlib.axis import Axis
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
+
+from streamhw.api.saving import unit_rows
+from streamhw.compiler.schedule.plan import Plan
+from streamhw.devices import Device
+from streamhw.estimate.point import RESOURCE_NAMES
+from streamhw.tools.sweeps.answer import best_by_platform
+from streamhw.tools.sweeps.points import Result, undominated
+from streamhw.tools.sweeps.study import Study
+from streamhw.util.charts import BLUE, GREY, INK, ORANGE, PALE, house_style, inline, svg_of
+from streamhw.util.wording import scaled
+
+MARKERS = "os^v<>*PXphHd"
+
+#: Past this many markers a layer becomes an image, which keeps the SVG quick to open.
+_MOST_VECTOR_MARKERS = 600
+#: Margins in inches: left, below (with the legend), right and above.
+_MARGINS = (0.58, 0.92, 0.1, 0.08)
+
+Coordinate = Callable[[Result], float]
+
+
+@dataclass(frozen=True)
+class Chart:
+    name: str
+    svg: str
+    #: Each marked point, with its place as shares of the width and height from the top left.
+    spots: list[tuple[Result, float, float]]
+
+    @property
+    def element(self) -> str:
+        return inline(self.svg, self.name)
+
+
+class Canvas:
+    """3.5 inches wide by default: one column of a paper."""
+
+    def __init__(self, name: str, width: float = 3.5, left: float = _MARGINS[0]) -> None:
+        _, below, right, above = _MARGINS
+        height = 3.1
+        self._name = name
+        self._figure = Figure(figsize=(width, height))
+        box = (left, below, width - left - right, height - below - above)
+        self.axes = self._figure.add_axes(tuple(np.divide(box, (width, height) * 2)))
+        #: Where, in the data's units, hovering shows a point.
+        self.spots: list[tuple[Result, float, float]] = []
+        self._logarithmic: list[Axis] = []
+        self._keys: list[tuple[Any, str]] = []
+
+    def label(self, x: str, y: str) -> None:
+        self.axes.set(xlabel=x, ylabel=y)
+
+    def logarithmic(self, which: str) -> None:
+        for letter in which:
+            self.axes.set(**{f"{letter}scale": "log"})
+            self._logarithmic.append(getattr(self.axes, f"{letter}axis"))
+
+    def fix_ticks(self, ticks: dict[Any, str], low: float, high: float) -> None:
+        """On the logarithmic x axis, in place of its decades."""
+        self._logarithmic.remove(self.axes.xaxis)
+        self.axes.set_xticks(list(ticks), list(ticks.values()))
+        self.axes.xaxis.set_minor_locator(NullLocator())
+        self.axes.set_xlim(low, high)
+
+    def line(self, xs: Any, ys: Any, key: str = "", **style: Any) -> None:
+        (artist,) = self.axes.plot(xs, ys, rasterized=len(xs) > _MOST_VECTOR_MARKERS, **style)
+        self.explain(artist, key)
+
+    def level(self, y: float, key: str, dashes: Any) -> None:
+        self.explain(self.axes.axhline(y, color=INK, linewidth=0.8, linestyle=dashes), key)
+
+    def explain(self, artist: Any, key: str) -> None:
+        if key and all(key != known for _, known in self._keys):
+            self._keys.append((artist, key))
+
+    def points(
+        self, results: Sequence[Result], x: Coordinate, y: Coordinate, key: str = "", **style: Any
+    ) -> None:
+        """Marks the points, and lets the page show their figures on hover."""
+        if results:
+            xs, ys = list(map(x, results)), list(map(y, results))
+            self.line(xs, ys, key, **{"linestyle": "none", "markerfacecolor": "white", **style})
+            self.spots += zip(results, xs, ys, strict=True)
+
+    def measured(self, results: Sequence[Result], x: Coordinate, y: Coordinate, key: str) -> None:
+        self.points(results, x, y, key, marker="D", color=INK, markerfacecolor=INK, zorder=5)
+
+    def recommended(self, results: Sequence[Result], x: Coordinate, y: Coordinate) -> None:
+        ring = {"marker": "o", "markersize": 10, "markeredgewidth": 1.8, "markerfacecolor": "none"}
+        best = [each for each in results if each.recommended]
+        self.points(best, x, y, "recommended", color=ORANGE, zorder=6, **ring)
+        self.points(best, x, y, marker=".", markersize=2, color=ORANGE, zorder=4.5)
+
+    def blank(self, why: str) -> Chart:
+        self.axes.set_axis_off()
+        self.axes.text(0.5, 0.5, why, ha="center", color=GREY, transform=self.axes.transAxes)
+        return self.finish()
+
+    def finish(self) -> Chart:
+        self.axes.autoscale_view()
+        for axis in self._logarithmic:
+            _decade_ticks(axis)
+        if self._keys:
+            artists, keys = zip(*self._keys, strict=True)
+            self._figure.legend(
+                artists, keys, loc="upper center", bbox_to_anchor=(0.5, 0.195), ncols=3
+            )
+        return Chart(self._name, svg_of(self._figure), self._places())
+
+    def _places(self) -> list[tuple[Result, float, float]]:
+        if not self.spots:
+            return []
+        to_shares = self.axes.transData + self._figure.transFigure.inverted()
+        places = to_shares.transform([(x, y) for _, x, y in self.spots]).tolist()
+        return [(spot[0], x, 1 - y) for spot, (x, y) in zip(self.spots, places, strict=True)]
+
+
+def shortened(label: str, most: int) -> str:
+    """Names that differ mostly do so at one end."""
+    half = (most - 1) // 2
+    return label if len(label) <= most else f"{label[:half]}…{label[-half:]}"
+
+
+def _decade_ticks(axis: Axis) -> None:
+    low, high = axis.get_view_interval()
+    decades = math.log10(high / low)
+    within = (1.0,) if decades > 2.6 else (1, 2, 5) if decades > 0.9 else (1, 1.5, 2, 3, 5, 7)
+    axis.set_major_locator(LogLocator(subs=within, numticks=8))
+    axis.set_minor_locator(NullLocator())
+    axis.set_major_formatter(FuncFormatter(_tick))
+
+
+def _tick(value: float, _: int) -> str:
+    return scaled(value, "").replace(" ", "") if value >= 1000 else f"{value:.3g}"
+
+
+# Pareto fronts: throughput against area, power and error.
+
+
+#: The legend's room.
+_NAMED_DEVICES = 4
+_NAMED_FORMATS = 8
+_DOWN_THE_LEFT_SIDE: dict[str, Any] = {
+    "textcoords": "offset points",
+    "rotation": 90,
+    "ha": "right",
+    "va": "top",
+    "color": GREY,
+    "fontsize": 7,
+}
+
+
+def _fronts(study: Study) -> Iterator[Chart]:
+    goal = study.request.goal
+    viable = [each for each in study.results if each.is_viable]
+    area = _Front(study, "pareto-area", viable, lambda each: max(each.figures.lut, 1))
+    yield area.finish("LUTs")
+    power = _Front(study, "pareto-power", viable, lambda each: each.figures.watts)
+    yield power.finish("Power (W, unvalidated)", goal.max_watts)
+    yield _against_error(study, viable)
+
+
+def _rate(result: Result) -> float:
+    return result.figures.items_per_second
+
+
+class _Front:
+    def __init__(self, study: Study, name: str, results: list[Result], x: Coordinate) -> None:
+        self.canvas = canvas = Canvas(name)
+        self._is_empty = not results
+        if not results:
+            return
+        canvas.logarithmic("xy")
+        allowed = [each for each in results if not each.exclusion] or results
+        kept = set(compress(allowed, undominated([(x(each), -_rate(each)) for each in allowed])))
+        front = sorted((each for each in allowed if each in kept), key=x)
+        rest = [each for each in results if each not in kept]
+        canvas.points(rest, x, _rate, marker=".", markersize=3, color=PALE, markerfacecolor=PALE)
+        xs, ys = list(map(x, front)), list(map(_rate, front))
+        canvas.line(xs, ys, drawstyle="steps-post", color=BLUE, linewidth=0.8)
+        self._mark_devices(study, front, x)
+        confirmed = [each for each in results if each.measured]
+        for each in confirmed:
+            before = replace(each, measured=None)
+            ends = [x(before), x(each)], [_rate(before), _rate(each)]
+            canvas.line(*ends, color=INK, linewidth=0.6, marker="x", markersize=3, markevery=[0])
+        canvas.measured(confirmed, x, _rate, "confirmed")
+        canvas.recommended(results, x, _rate)
+        if rates := study.cpu_rates:
+            canvas.level(rates[0], "one CPU core", "--")
+        if study.recommended and study.recommended.figures.bottleneck == "link":
+            link = study.estimate(study.recommended).calls.link_items_per_second
+            canvas.level(link, "its board's link", "-.")
+
+    def finish(self, label: str, limit: float | None = None) -> Chart:
+        canvas = self.canvas
+        if self._is_empty:
+            return canvas.blank("No point to show")
+        if limit:
+            line = canvas.axes.axvline(limit, color=INK, linewidth=0.9, linestyle=":")
+            canvas.explain(line, "your limit")
+        canvas.label(label, "Modelled kernel throughput (items/s)")
+        return canvas.finish()
+
+    def _mark_devices(self, study: Study, front: list[Result], x: Coordinate) -> None:
+        """A device keeps its marker from chart to chart."""
+        merit: Counter[Device] = Counter()
+        for each in study.results:
+            merit[each.choice.platform.device] += each.pareto
+        on_front = Counter(each.choice.platform.device for each in front)
+        named = dict(on_front.most_common(_NAMED_DEVICES - (len(on_front) > _NAMED_DEVICES)))
+        for number, (device, _) in enumerate(merit.most_common()):
+            if device in named:
+                own = [each for each in front if each.choice.platform.device == device]
+                marker, key = MARKERS[number % len(MARKERS)], shortened(device.name, 15)
+                self.canvas.points(own, x, _rate, key, marker=marker, color=BLUE)
+        others = [each for each in front if each.choice.platform.device not in named]
+        self.canvas.points(others, x, _rate, "other devices", marker="1", color=BLUE)
+
+
+def _against_error(study: Study, viable: list[Result]) -> Chart:
+    """No error has no place on a logarithmic axis, so it stands apart on the left."""
+    known = {e: e.error for e in viable if e.error is not None and e.error < math.inf}
+    limit = study.request.goal.max_error
+    decades = [math.log10(error) for error in (*known.values(), limit) if error] or [-6, -3]
+    low, high = math.floor(min(decades)), math.ceil(max(decades))
+    step = (high - low) // 5 + 1
+    exact = 10.0 ** (low - step)
+
+    def x(result: Result) -> float:
+        return result.error or exact
+
+    front = _Front(study, "pareto-error", list(known), x)
+    ticks = {10.0**power: f"1e{power}" for power in range(low, high + step, step)}
+    if 0 in known.values():
+        ticks[exact] = "none"
+    if known:
+        front.canvas.fix_ticks(ticks, min(ticks) / 3**step, max(ticks) * 3**step)
+    tops = {each.format_name: each for each in sorted(known, key=_rate)}
+    for name, top in list(tops.items())[:_NAMED_FORMATS]:
+        front.canvas.axes.annotate(name, (x(top), _rate(top)), (-6, -4), **_DOWN_THE_LEFT_SIDE)
+    return front.finish("Error, relative to the largest result", limit)
+
+
+# Resources, clock and speedup against the number of FCAs, around the recommended point.
+
+
+_DASHES = ["-", "--", "-.", ":"]
+_MOST_FOLDS = 4
+_MOST_TICKS = 7
+_MOST_MARKERS = 40
+#: Of a device. Points far past it would flatten the curves that matter.
+_MOST_FILL = 2
+
+
+def siblings(study: Study) -> dict[Any, list[Result]]:
+    """By fold, from the best point's own, the points that share its platform, format and clock."""
+    best = best_by_platform(study)[0].choice
+    folds: dict[Any, list[Result]] = defaultdict(list)
+    for result in sorted(
+        study.results, key=lambda each: (each.choice.fold != best.fold, _fcas(each))
+    ):
+        if result.modelled and replace(result.choice, fold=best.fold, fcas=best.fcas) == best:
+            folds[result.choice.fold].append(result)
+    return folds
+
+
+def _scaling(study: Study) -> Iterator[Chart]:
+    folds = siblings(study)
+    if not folds:
+        yield from (Canvas(name).blank("No point to show") for name in _CHARTS)
+        return
+    own, *others = folds
+    others = others[:: -(-len(others) // (_MOST_FOLDS - 1)) or 1]
+    for name, chart in _CHARTS.items():
+        canvas = Canvas(name)
+        yield chart(canvas, {fold: folds[fold] for fold in (own, *others)})
+
+
+def _resources(canvas: Canvas, folds: dict[Any, list[Result]]) -> Chart:
+    fold, series = next(iter(folds.items()))
+    series = [each for each in series if each.figures.fill <= _MOST_FILL] or series[:1]
+    device = series[0].choice.platform.device
+    used = [name for name in RESOURCE_NAMES if getattr(series[-1].figures, name)]
+    for number, name in enumerate(name for name in used if getattr(device, name)):
+
+        def percent(result: Result, name: str = name) -> float:
+            return float(100 * getattr(result.figures, name) / getattr(device, name))
+
+        _curve(canvas, series, percent, RESOURCE_NAMES[name], number, BLUE)
+        canvas.measured([each for each in series if each.measured], _fcas, percent, "synthesised")
+    if max(each.figures.fill for each in series) > 0.5:
+        canvas.level(100, "whole device", (0, (6, 2)))
+    if best := next((each for each in series if each.recommended), None):
+        canvas.recommended([best], _fcas, lambda each: 100 * each.figures.fill)
+    return _finish(canvas, series, f"Modelled use at fold {fold} (% of device)")
+
+
+def _clock(canvas: Canvas, folds: dict[Any, list[Result]]) -> Chart:
+    def mhz(result: Result) -> float:
+        return result.figures.fmax_mhz
+
+    shown = _by_fold(canvas, folds, mhz)
+    canvas.measured([each for each in shown if each.is_routed], _fcas, mhz, "routed")
+    return _finish(canvas, shown, "Modelled clock (MHz)")
+
+
+def _speedup(canvas: Canvas, folds: dict[Any, list[Result]]) -> Chart:
+    def speedup(result: Result) -> float:
+        return result.figures.speedup_with_overlap or 0
+
+    own = next(iter(folds.values()))
+    if not speedup(own[0]):
+        return canvas.blank("The CPU could not be timed")
+    shown = _by_fold(canvas, folds, speedup)
+    band = [
+        (_fcas(each), each.modelled.speedup_low, each.modelled.speedup_high)
+        for each in own
+        if each.modelled and each.modelled.fits and each.modelled.speedup_low
+    ]
+    if band:
+        counts, lows, highs = zip(*band, strict=True)
+        canvas.axes.fill_between(counts, lows, highs, color=BLUE, alpha=0.15, linewidth=0)
+    canvas.measured([each for each in shown if each.measured], _fcas, speedup, "confirmed")
+    canvas.level(1, "one CPU core", (0, (6, 2)))
+    transfers = "with transfers" if own[0].choice.platform.board else "no transfers"
+    return _finish(canvas, shown, f"Modelled speedup, {transfers}")
+
+
+def _by_fold(canvas: Canvas, folds: dict[Any, list[Result]], y: Coordinate) -> list[Result]:
+    """Draws the points that fit, and returns them."""
+    shown = []
+    for number, (fold, series) in enumerate(folds.items()):
+        fitting = [each for each in series if each.figures.fits]
+        _curve(canvas, fitting, y, f"fold {fold}", number, GREY if number else BLUE)
+        shown += fitting
+    canvas.recommended(shown, _fcas, y)
+    return shown
+
+
+def _curve(
+    canvas: Canvas, series: list[Result], y: Coordinate, key: str, number: int, colour: str
+) -> None:
+    """Through the modelled figures, so that a measured one shows as a step off the line."""
+    modelled = {each: y(replace(each, measured=None)) for each in series}
+    style = {"marker": MARKERS[number], "linestyle": _DASHES[number], "markersize": 3.6}
+    every = len(series) // _MOST_MARKERS + 1
+    canvas.points(
+        series,
+        _fcas,
+        modelled.__getitem__,
+        key,
+        color=colour,
+        markevery=every,
+        zorder=4 - number / 4,
+        **style,
+    )
+
+
+def _finish(canvas: Canvas, shown: list[Result], label: str) -> Chart:
+    if not shown:
+        return canvas.blank("No point fits")
+    counts = sorted(set(map(_fcas, shown)))
+    low, high = counts[0], counts[-1]
+    if high > 16 * low:
+        canvas.logarithmic("x")
+        doublings = [low << shift for shift in range((high // low).bit_length())]
+        ticks = doublings[:: len(doublings) // _MOST_TICKS + 1]
+        canvas.fix_ticks({tick: str(tick) for tick in ticks}, low / 1.3, high * 1.3)
+    else:
+        canvas.axes.locator_params("x", integer=True, min_n_ticks=1, steps=[1, 2, 4, 8, 10])
+    canvas.axes.set_ylim(0, 1.1 * canvas.axes.dataLim.ymax)
+    canvas.label("FCAs", label)
+    return canvas.finish()
+
+
+def _fcas(result: Result) -> int:
+    return result.choice.fcas
+
+
+_CHARTS: dict[str, Callable[[Canvas, dict[Any, list[Result]]], Chart]] = {
+    "resources": _resources,
+    "clock": _clock,
+    "speedup": _speedup,
+}
+
+
+# What holds a design back: the roofline, and where the time of a call goes.
+
+
+_WIDTH = 5.3
+_MOST_BARS = 8
+_PHASES: dict[str, dict[str, Any]] = {
+    "dispatch": {"facecolor": "white", "hatch": "/////"},
+    "execution": {"facecolor": BLUE},
+    "collection": {"facecolor": "#dfe3e9"},
+}
+
+
+def _limits(study: Study) -> Iterator[Chart]:
+    yield _roofline(study)
+    yield _time_split(study)
+
+
+def operations_per_item(plan: Plan) -> int:
+    """Each use of a unit that is more than wiring, and each update of a reduction."""
+    uses = sum(row.operations for row in unit_rows(plan.main.fca)) + len(plan.main.accumulators)
+    return max(1, uses * plan.main.trip_count)
+
+
+def _roofline(study: Study) -> Chart:
+    canvas = Canvas("roofline", _WIDTH)
+    folds = [[each for each in series if each.is_viable] for series in siblings(study).values()]
+    shown = [each for series in folds for each in series]
+    if not shown:
+        return canvas.blank("No point fits")
+    estimate = study.estimate(study.recommended or shown[0])
+    plan, calls, board = estimate.plan, estimate.calls, estimate.board
+    operations = operations_per_item(plan)
+    intensity = operations * plan.main.planes / calls.traffic.per_element
+    largest = (study.estimate(each) for series in folds for each in series[-1:])
+    fastest = max(each.figures.items_per_second for each in shown)
+    peak = operations * max(fastest, *(each.point.items_per_second for each in largest))
+    slopes = {}
+    if board:
+        link, memory = board.link_gb_per_second, board.memory_gb_per_second
+        slopes[f"link, {link:.3g} GB/s each way"] = calls.link_items_per_second, "-"
+        slopes[f"memory, {memory:.3g} GB/s"] = calls.memory_items_per_second, "-."
+    ridges = [intensity * peak / (operations * rate) for rate, _ in slopes.values()]
+    left, right = min([intensity, *ridges]) / 6, max([intensity, *ridges]) * 6
+    canvas.logarithmic("xy")
+    for (key, (rate, dashes)), ridge in zip(slopes.items(), ridges, strict=True):
+        start = operations * rate * left / intensity
+        canvas.line([left, ridge], [start, peak], key, color=BLUE, linestyle=dashes)
+    flat = [min(ridges, default=left), right], [peak, peak]
+    canvas.line(*flat, "most compute in the sweep", color=INK, linewidth=1.8)
+    if rates := study.cpu_rates:
+        canvas.level(operations * rates[0], "one CPU core", "--")
+
+    def x(_: Result) -> float:
+        return intensity
+
+    def y(result: Result) -> float:
+        return operations * result.figures.call_items_per_second
+
+    canvas.points(shown, x, y, "modelled points", marker="o", markersize=3.6, color=GREY)
+    canvas.measured([each for each in shown if each.measured], x, y, "confirmed")
+    canvas.recommended(shown, x, y)
+    canvas.axes.set_xlim(left, right)
+    canvas.label(
+        f"Operations per byte moved (this kernel: {intensity:.3g})", "Modelled operations/s"
+    )
+    return canvas.finish()
+
+
+def _time_split(study: Study) -> Chart:
+    canvas = Canvas("time-split", _WIDTH, left=1.55)
+    viable = [each for each in best_by_platform(study) if each.is_viable]
+    shown = ([each for each in viable if each.choice.platform.board] or viable)[:_MOST_BARS]
+    if not shown:
+        return canvas.blank("No point fits")
+    axes, rows = canvas.axes, range(len(shown))
+    seconds = np.array([[getattr(e.figures, f"{name}_seconds") for name in _PHASES] for e in shown])
+    totals = seconds.sum(axis=1)
+    shares = 100 * seconds / totals[:, None]
+    starts = shares.cumsum(axis=1) - shares
+    for column, (phase, style) in enumerate(_PHASES.items()):
+        bars = axes.barh(
+            rows, shares[:, column], 0.62, starts[:, column], edgecolor=INK, linewidth=0.5, **style
+        )
+        canvas.explain(bars, phase)
+    for row, total in zip(rows, totals, strict=True):
+        axes.text(102, row, scaled(total, "s"), va="center")
+        canvas.spots += [(shown[row], across, row) for across in range(0, 101, 4)]
+    axes.set_yticks(rows, [shortened(str(each.choice.platform), 27) for each in shown], color=INK)
+    axes.set_xticks(range(0, 101, 25), [f"{share}%" for share in range(0, 101, 25)])
+    room = max(len(shown), 3)
+    axes.set(xlim=(0, 118), ylim=((len(shown) + room - 1) / 2, (len(shown) - room - 1) / 2))
+    axes.grid(False)
+    canvas.label(f"Modelled time of a call of {study.request.size:,} elements, in turn", "")
+    return canvas.finish()
+
+
+def draw(study: Study) -> dict[str, Chart]:
+    """Always the same charts, so that none is left in a folder from an earlier sweep."""
+    with house_style():
+        charts = [*_fronts(study), *_scaling(study), *_limits(study)]
+    return {chart.name: chart for chart in charts}

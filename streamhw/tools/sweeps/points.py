@@ -1,0 +1,265 @@
+"""The points of a sweep, what is known of each, and which of them is best."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamhw.devices import Board, Device
+from streamhw.util.wording import scaled
+
+MODELLED = "modelled"
+
+
+@dataclass(frozen=True)
+class Platform:
+    """A device on a board. With no board, transfers are not counted."""
+
+    device: Device
+    board: Board | None
+    #: The device as a command line names it.
+    device_option: str
+
+    def __str__(self) -> str:
+        return self.device.name + (f" on {self.board.name}" if self.board else "")
+
+
+@dataclass(frozen=True)
+class Choice:
+    platform: Platform
+    #: None for the design's own format, and for the device's usual clock.
+    format: str | None
+    mhz: float | None
+    fold: int | Literal["auto"]
+    fcas: int
+
+    @property
+    def hardware(self) -> tuple[Any, ...]:
+        """What the Verilog and its synthesis depend on."""
+        return self.platform.device, self.format, self.mhz, self.fold, self.fcas
+
+
+@dataclass(frozen=True)
+class Figures:
+    """The estimator's, under its names. Speedups are over one core unless they say otherwise."""
+
+    fold: int
+    target_mhz: float
+    lut: int
+    ff: int
+    dsp: int
+    bram: float
+    #: The share of the scarcest resource.
+    fill: float
+    fits: bool
+    fmax_mhz: float
+    bottleneck: str
+    items_per_second: float
+    #: In a call whose transfers overlap its execution.
+    call_items_per_second: float
+    speedup: float | None
+    speedup_all_cores: float | None
+    speedup_with_transfers: float | None
+    speedup_with_overlap: float | None
+    #: The interval of `speedup_with_overlap` that follows from that of a modelled clock.
+    speedup_low: float | None
+    speedup_high: float | None
+    watts: float
+    joules_per_item: float
+    dispatch_seconds: float
+    execution_seconds: float
+    collection_seconds: float
+
+
+FIGURE_NAMES = tuple(figure.name for figure in fields(Figures))
+#: Shown a second time, as modelled, beside a confirmed point's own.
+COMPARED = ("lut", "ff", "dsp", "bram", "fmax_mhz", "items_per_second", "speedup_with_overlap")
+
+
+@dataclass(eq=False)
+class Result:
+    choice: Choice
+    format_name: str
+    #: Against NumPy, relative to the largest result. None where NumPy rejects the sample data.
+    error: float | None
+    modelled: Figures | None = None
+    #: The model's figures from the tools' resources and, if it was routed, their clock.
+    measured: Figures | None = None
+    is_routed: bool = False
+    #: None unless it was simulated.
+    verified: bool | None = None
+    #: Why it cannot be built, or what went wrong when it was confirmed.
+    failure: str = ""
+    #: The constraint that it breaks.
+    exclusion: str = ""
+    pareto: bool = False
+    recommended: bool = False
+
+    @property
+    def figures(self) -> Figures:
+        known = self.measured or self.modelled
+        assert known, "a point that cannot be built has no figures"
+        return known
+
+    @property
+    def is_viable(self) -> bool:
+        return not self.failure and self.figures.fits
+
+    @property
+    def status(self) -> str:
+        if not self.is_viable:
+            return "failed" if self.failure else "does not fit"
+        return "excluded" if self.exclusion else "ok"
+
+    @property
+    def reason(self) -> str:
+        if self.failure or self.figures.fits:
+            return self.failure or self.exclusion
+        name, device = self.figures.bottleneck, self.choice.platform.device
+        needed, available = getattr(self.figures, name), getattr(device, name)
+        return f"it needs {needed:,} {name.upper()}s, and {device.name} has {available:,}"
+
+    def as_row(self, design: str, model_version: str) -> dict[str, Any]:
+        """Flat, with the same keys for every point."""
+        choice, known = self.choice, self.measured or self.modelled
+        board = choice.platform.board
+        row = {
+            "design": design,
+            "device": choice.platform.device.name,
+            "board": board and board.name,
+            "fcas": choice.fcas,
+            "fold": None if choice.fold == "auto" else choice.fold,
+            "format": self.format_name,
+            "target_mhz": choice.mhz,
+            "status": self.status,
+            "reason": self.reason,
+            "pareto": self.pareto,
+            "recommended": self.recommended,
+            "streamhw_model": model_version,
+            "area_basis": "synthesised" if self.measured else MODELLED,
+            "clock_basis": "placed and routed" if self.is_routed else MODELLED,
+            "verified": self.verified,
+            "error": self.error,
+        }
+        for name in FIGURE_NAMES:
+            row[name] = getattr(known, name, row.get(name))
+        row["fits"] = bool(row["fits"])
+        return row | {f"modelled_{name}": getattr(self.modelled, name, None) for name in COMPARED}
+
+
+# Which points are worth having, and which of them is best.
+
+
+@dataclass(frozen=True)
+class Objective:
+    phrase: str
+    #: Positive, and lower is better.
+    cost: Callable[[Result], float]
+
+
+OBJECTIVES = {
+    "throughput": Objective("the fastest", lambda each: 1 / each.figures.call_items_per_second),
+    "area": Objective("the smallest", lambda each: each.figures.lut),
+    "power": Objective("the lowest in power", lambda each: each.figures.watts),
+    "energy": Objective(
+        "the lowest in energy for an item",
+        lambda each: each.figures.watts / each.figures.call_items_per_second,
+    ),
+}
+#: The model cannot tell points this close apart, so the more exact, then the smaller, wins.
+_TIE = 1.03
+
+
+@dataclass(frozen=True)
+class Goal:
+    objective: str = "throughput"
+    max_watts: float | None = None
+    max_error: float | None = None
+    #: Items a second in a call, transfers included.
+    min_throughput: float | None = None
+
+    def broken_by(self, result: Result) -> Iterator[str]:
+        figures = result.figures
+        if self.max_watts is not None and figures.watts > self.max_watts:
+            yield f"{figures.watts:.3g} W is above the limit of {self.max_watts:g} W"
+        if self.max_error is not None and _error(result) > self.max_error:
+            found = "an unknown error" if result.error is None else f"error {result.error:.2g}"
+            yield f"{found} is not within the limit of {self.max_error:g}"
+        if self.min_throughput and figures.call_items_per_second < self.min_throughput:
+            rate, least = scaled(figures.call_items_per_second, ""), scaled(self.min_throughput, "")
+            yield f"{rate} items/s is below the least of {least}"
+
+    def shortfall(self, result: Result) -> float:
+        """The factor by which it misses the constraint that it misses most."""
+        figures = result.figures
+        pairs = [
+            (figures.watts, self.max_watts),
+            (_error(result), self.max_error),
+            (self.min_throughput or 0, figures.call_items_per_second),
+        ]
+        missed = ((a, b) for a, b in pairs if b is not None and a > b)
+        return max((a / b if b else math.inf for a, b in missed), default=1)
+
+    def best_first(self, results: Sequence[Result]) -> Iterator[Result]:
+        cost = OBJECTIVES[self.objective].cost
+        left = sorted(results, key=cost)
+        while left:
+            bar = cost(left[0]) * _TIE
+            best = min((each for each in left if cost(each) <= bar), key=_preference)
+            left.remove(best)
+            yield best
+
+    def best(self, results: Sequence[Result]) -> Result | None:
+        return next(self.best_first(results), None)
+
+
+def rank(results: Sequence[Result], goal: Goal) -> None:
+    """Marks the excluded points, the Pareto points and the recommended one."""
+    for each in results:
+        each.exclusion = "; ".join(goal.broken_by(each)) if each.is_viable else ""
+        each.pareto = each.recommended = False
+    viable = [each for each in results if each.is_viable]
+    for each, is_kept in zip(viable, undominated([_costs(r) for r in viable]), strict=True):
+        each.pareto = bool(is_kept)
+    eligible = candidates(results)
+    confirmed = [each for each in eligible if each.measured and each.verified]
+    if best := goal.best(confirmed or eligible):
+        best.recommended = True
+
+
+def candidates(results: Sequence[Result]) -> list[Result]:
+    """A point with no board moves its data for free, so it never competes with one that pays."""
+    eligible = [each for each in results if each.status == "ok"]
+    return [each for each in eligible if each.choice.platform.board] or eligible
+
+
+def undominated(costs: Sequence[Sequence[float]]) -> NDArray[np.bool_]:
+    """The rows that no other equals or beats in every column, and beats in one."""
+    kept = np.zeros(len(costs), bool)
+    if not costs:
+        return kept
+    table = np.array(costs, float)
+    left = np.lexsort(table.T)
+    while len(left):
+        first, rest = table[left[0]], table[left]
+        kept[left[(rest == first).all(axis=1)]] = True
+        left = left[(rest < first).any(axis=1)]
+    return kept
+
+
+def _error(result: Result) -> float:
+    return math.inf if result.error is None else result.error
+
+
+def _costs(result: Result) -> tuple[float, ...]:
+    figures = result.figures
+    delivered = figures.call_items_per_second if result.choice.platform.board else 0
+    return -figures.items_per_second, -delivered, figures.lut, figures.watts, _error(result)
+
+
+def _preference(result: Result) -> tuple[float, ...]:
+    figures, device = result.figures, result.choice.platform.device
+    return not result.pareto, _error(result), device.lut, figures.lut, figures.watts

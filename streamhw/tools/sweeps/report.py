@@ -1,0 +1,186 @@
+"""A sweep's results as files, and as a few lines for the terminal."""
+
+import csv
+import io
+import json
+import math
+import textwrap
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from streamhw.tools.sweeps.answer import Answer, best_by_platform
+from streamhw.tools.sweeps.points import Result, candidates
+from streamhw.tools.sweeps.study import Study
+from streamhw.util.errors import InputError
+from streamhw.util.files import check_own_files, write_own_files
+from streamhw.util.progress import working
+from streamhw.util.rendering import render
+from streamhw.util.version import model_version
+from streamhw.util.wording import scaled, table, times
+
+if TYPE_CHECKING:
+    from streamhw.tools.sweeps.charts import Chart
+
+_JSON_VERSION = 1
+_FIGURES = (
+    *("clock", "pareto-area", "pareto-error", "pareto-power"),
+    *("resources", "roofline", "speedup", "time-split"),
+)
+_TERMINAL_ROWS = 8
+_TERMINAL_WIDTH = 100
+#: A spreadsheet runs a cell that starts with one of these.
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+class Report:
+    def __init__(self, study: Study) -> None:
+        self._study = study
+        self.answer = Answer.of(study)
+        self.rows = study.rows()
+
+    def summary(self) -> dict[str, Any]:
+        study = self._study
+        return {
+            "design": study.name,
+            "points": len(self.rows),
+            "pareto": sum(each.pareto for each in study.results),
+            "fitting": sum(each.is_viable for each in study.results),
+            "failed": sum(bool(each.failure) for each in study.results),
+            "confirmed": sum(bool(each.measured and each.verified) for each in study.results),
+            "answer": self.answer.headline,
+            "command": self.answer.command,
+            "recommended": next((row for row in self._finite_rows if row["recommended"]), None),
+        }
+
+    def write(self, folder: Path) -> None:
+        with working("Drawing the report"):
+            from streamhw.tools.sweeps import charts
+
+            drawn = charts.draw(self._study)
+            write_own_files(
+                {
+                    folder / "points.csv": self._csv(),
+                    folder / "points.json": self._json(),
+                    folder / "report.html": self._page(drawn),
+                    **{folder / "figures" / f"{name}.svg": drawn[name].svg for name in drawn},
+                }
+            )
+
+    def text(self) -> str:
+        answer = self.answer
+        width = max((len(label) for label, _ in answer.remarks), default=0) + 2
+        remarks = [
+            textwrap.fill(
+                f"{label:{width}}{text}",
+                _TERMINAL_WIDTH,
+                subsequent_indent=" " * width,
+                break_on_hyphens=False,
+            )
+            for label, text in answer.remarks
+        ]
+        counts = "{points:,} points: {fitting:,} fit, and {pareto:,} are on the Pareto front."
+        sections = [
+            [answer.headline],
+            remarks,
+            [f"    {answer.command}"] * bool(answer.command),
+            self._short_table(),
+            [counts.format(**self.summary())],
+        ]
+        return "\n\n".join("\n".join(lines) for lines in sections if lines)
+
+    def _short_table(self) -> list[str]:
+        study = self._study
+        front = [each for each in candidates(study.results) if each.pareto]
+        ranked = islice(study.request.goal.best_first(front), _TERMINAL_ROWS)
+        leaders = [each for each in best_by_platform(study) if each.status == "ok"]
+        shown = list(dict.fromkeys([*leaders, *ranked]))[:_TERMINAL_ROWS]
+        if not shown:
+            return []
+        names = "device board FCAs fold format LUT full MHz items/s speedup W error".split()
+        note = "Modelled, but * is measured. Items/s and speedup count the board's transfers."
+        return [*table([names, *map(_terminal_row, shown)]), note]
+
+    @cached_property
+    def _finite_rows(self) -> list[dict[str, Any]]:
+        """JSON has no infinity."""
+        return [{k: None if v == math.inf else v for k, v in row.items()} for row in self.rows]
+
+    def _csv(self) -> str:
+        text = io.StringIO()
+        writer = csv.writer(text, lineterminator="\n")
+        writer.writerow(self.rows[0])
+        writer.writerows(map(_cell, row.values()) for row in self.rows)
+        return text.getvalue()
+
+    def _json(self) -> str:
+        head = {"format": "streamhw sweep", "version": _JSON_VERSION}
+        return json.dumps(head | self.summary() | {"rows": self._finite_rows})
+
+    def _page(self, drawn: dict[str, "Chart"]) -> str:
+        study = self._study
+        numbers = {result: number for number, result in enumerate(study.results)}
+        spots = {
+            name: [[numbers[each], round(1000 * x), round(1000 * y)] for each, x, y in chart.spots]
+            for name, chart in drawn.items()
+        }
+        columns = {key: _column([row[key] for row in self.rows]) for key in self.rows[0]}
+        return render(
+            "streamhw.tools.sweeps",
+            "report.html",
+            study=study,
+            answer=self.answer,
+            summary=self.summary(),
+            leaders=best_by_platform(study),
+            cpu=study.cpu_rates,
+            charts=drawn,
+            model=model_version(),
+            tools=sorted({tool for found in study.synthesised.values() for tool in found["tools"]}),
+            data={"columns": columns, "spots": spots},
+        )
+
+
+def run_and_report(study: Study, folder: Path) -> Report:
+    if (folder / "ranking.json").exists() and not (folder / "points.json").exists():
+        raise InputError(f"{folder} holds a trace's sweep: choose another folder with --out")
+    figures = (f"figures/{name}.svg" for name in _FIGURES)
+    check_own_files(
+        folder / name for name in ("points.csv", "points.json", "report.html", *figures)
+    )
+    study.run(folder)
+    report = Report(study)
+    report.write(folder)
+    return report
+
+
+def _terminal_row(result: Result) -> list[str]:
+    choice, figures = result.choice, result.figures
+    board, speedup = choice.platform.board, figures.speedup_with_overlap
+    return [
+        choice.platform.device.name,
+        board.name if board else "none",
+        str(choice.fcas),
+        str(figures.fold),
+        result.format_name,
+        f"{figures.lut:,}{'*' * bool(result.measured)}",
+        f"{figures.fill:.0%}",
+        f"{figures.fmax_mhz:.0f}{'*' * result.is_routed}",
+        scaled(figures.call_items_per_second, ""),
+        times(speedup) if speedup else "",
+        f"{figures.watts:.2g}" if figures.watts < 10 else f"{figures.watts:.0f}",
+        "" if result.error is None else f"{result.error:.1g}",
+    ]
+
+
+def _cell(value: Any) -> Any:
+    is_formula = isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_STARTS)
+    return f"'{value}" if is_formula else value
+
+
+def _column(values: list[Any]) -> dict[str, list[Any]]:
+    """Each distinct value once, to the four digits that the page can use."""
+    codes: dict[Any, int] = {}
+    rounded = (float(f"{v:.4g}") if isinstance(v, float) else v for v in values)
+    coded = [codes.setdefault(value, len(codes)) for value in rounded]
+    return {"values": ["Infinity" if v == math.inf else v for v in codes], "codes": coded}

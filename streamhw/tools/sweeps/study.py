@@ -1,0 +1,328 @@
+"""A whole sweep, from a request to ranked results."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing
+from dataclasses import replace
+from importlib.util import find_spec
+from itertools import islice, product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamhw.api.design import Design
+from streamhw.api.loading import load_arguments, load_kernel
+from streamhw.api.verification.guard import guarded
+from streamhw.api.verification.verdict import outcome_of, relative_error, run_numpy
+from streamhw.compiler.options import parse_format
+from streamhw.compiler.schedule.planner import MOST_FCAS
+from streamhw.devices import Board, device_names, load_board, load_device
+from streamhw.estimate import Estimate
+from streamhw.estimate.baseline import measure_baseline
+from streamhw.estimate.search import Search
+from streamhw.frontend import Kernel
+from streamhw.ir.boundary import encode_arguments
+from streamhw.ir.bounds.tolerance import Tolerance
+from streamhw.ir.graph import Graph, every_node
+from streamhw.ir.interpret import interpret
+from streamhw.ir.samples import Sampler
+from streamhw.operators.scalars import FLOAT_FORMATS, FloatType, type_name
+from streamhw.tools.sweeps import points
+from streamhw.tools.sweeps.points import Choice, Figures, Platform, Result
+from streamhw.tools.sweeps.request import MOST_POINTS, Request
+from streamhw.tools.sweeps.tasks import FAILURE, Bench, Found, Subject
+from streamhw.tools.sweeps.work import Store, Work
+from streamhw.util.errors import InputError, KernelError, ToolError
+from streamhw.util.progress import working
+from streamhw.util.version import model_version
+
+_SAMPLE_LENGTHS = (8, 1000)
+_SAMPLE_VALUES = 1 << 15
+
+
+class Accuracy:
+    def __init__(self, design: Design, inputs: Path | Mapping[str, Any] | None) -> None:
+        self._kernel, self._traced = design.kernel, design.traced
+        self._sampler = Sampler(self._traced, np.random.default_rng(0))
+        self._errors = tuple(check.error for check in self._traced.checks)
+        item = sum(math.prod(port.shape) for port in self._traced.ports if port.is_stream)
+        wanted = self._traced.lead + int(np.clip(_SAMPLE_VALUES // item, *_SAMPLE_LENGTHS))
+        self._length = self._sampler.allowed_length(wanted)
+        if inputs is None:
+            self.data = f"{self._length:,} random elements"
+            self._arrays = self._sampler.ordinary(self._length)
+        else:
+            self.data = inputs.name if isinstance(inputs, Path) else "your inputs"
+            self._arrays = self._arrays_of(inputs)
+        self._expected = outcome_of(lambda: run_numpy(self._kernel, self._arrays), (Exception,))
+        if inputs is not None and isinstance(self._expected, Exception):
+            raise InputError(f"{self._kernel.name} raises {self._expected!r} on {self.data}")
+
+    def error_of(self, reference: Graph) -> float | None:
+        """As `verify` reports a format's error. The hardware gives the bits of `reference`."""
+        if isinstance(self._expected, Exception):
+            return None
+        results = outcome_of(lambda: interpret(reference, self._arrays), self._errors)
+        if isinstance(results, Exception):
+            return math.inf
+        return max(map(relative_error, results, self._expected))
+
+    def interpreter_matches_numpy(self) -> bool:
+        """The half of `verify` that workers cannot do. It is the same for every point."""
+        special = self._sampler.special(self._length, streams=0.08, parameters=0.02)
+        return self._matches(self._arrays, extreme=False) and self._matches(special, extreme=True)
+
+    def _matches(self, arrays: list[NDArray[Any]], extreme: bool) -> bool:
+        ours = outcome_of(lambda: interpret(self._traced, arrays), self._errors)
+        theirs = outcome_of(lambda: run_numpy(self._kernel, arrays), (Exception,))
+        if isinstance(ours, Exception) or isinstance(theirs, Exception):
+            return isinstance(theirs, type(ours))
+        tolerance = Tolerance(self._traced, arrays, extreme)
+        wrong = map(tolerance.exceeded, range(len(ours)), ours, theirs)
+        return not any(each.any() for each in wrong) and not tolerance.wrong_function()
+
+    def _arrays_of(self, inputs: Path | Mapping[str, Any]) -> list[NDArray[Any]]:
+        if isinstance(inputs, Path):
+            arrays = load_arguments(inputs, self._kernel)
+        elif missing := [name for name in self._kernel.arguments if name not in inputs]:
+            raise InputError(f"inputs has no {missing[0]}: give an array for each argument")
+        else:
+            arrays = [inputs[name] for name in self._kernel.arguments]
+        try:
+            _, length = encode_arguments(self._traced, arrays)
+        except tuple(rule.error for rule in self._traced.length_rules) as error:
+            raise InputError(f"{self.data}: {error}") from error
+        if not length:
+            raise InputError(f"{self.data} has empty streams, which would show no error")
+        ports = self._traced.ports
+        return [np.asarray(array, port.dtype) for array, port in zip(arrays, ports, strict=True)]
+
+
+# The points of a sweep: the user's ranges, and sensible ones where there are none.
+
+
+#: Tried under a limit on the error. With 18 significant bits a product takes one DSP block.
+_NARROWER_FORMATS = (*FLOAT_FORMATS.values(), FloatType(8, 17))
+#: 1, 2, 3, 4, 6, 8, 12 and so on.
+_LANE_COUNTS = sorted({base << shift for base in (1, 3) for shift in range(MOST_FCAS.bit_length())})
+_MOST_FOLDS = 6
+
+
+def choices(design: Design, subject: Subject, request: Request) -> list[Choice]:
+    """In an order that keeps together the points that share a schedule."""
+    axes = request.axes
+    outer: list[Any] = [
+        _formats(design, request),
+        axes.get("mhz", (design.options.mhz,)),
+        _platforms(design, request),
+    ]
+    folds = axes.get("fold", (design.options.fold,) if "fcas" in axes else ())
+    _check_size(
+        math.prod(map(len, outer))
+        * (len(folds) or _MOST_FOLDS)
+        * (len(axes.get("fcas", ())) or len(_LANE_COUNTS)),
+        is_exact="fcas" in axes,
+    )
+    found: list[Choice] = []
+    for format, mhz, platform in product(*outer):
+        first = Choice(platform, format, mhz, 1, subject.in_format(None).planner.planes)
+        if "fcas" in axes:
+            found += [replace(first, fold=k, fcas=n) for k, n in product(folds, axes["fcas"])]
+        else:
+            found += _explored(subject, first, folds)
+    return found
+
+
+def own_formats(design: Design) -> list[FloatType]:
+    """Of the floats in a design as it stands, from the narrowest."""
+    nodes = every_node(design.traced)
+    types = {design.options.format or n.type for n in nodes if isinstance(n.type, FloatType)}
+    return sorted(types, key=lambda type_: (type_.width, type_.fraction))
+
+
+def _check_size(count: int, is_exact: bool) -> None:
+    if count > MOST_POINTS:
+        raise InputError(
+            f"the grid has {'' if is_exact else 'up to '}{count:,} points, and the limit is "
+            f"{MOST_POINTS:,}: take larger steps, then sweep again around the best"
+        )
+
+
+def _formats(design: Design, request: Request) -> list[str | None]:
+    """Narrower formats give up NumPy's results, so only a limit on the error brings them in."""
+    own = own_formats(design)
+    if named := request.axes.get("format"):
+        return [None if [parse_format(name)] == own else name for name in named]
+    if request.goal.max_error is None or not own:
+        return [None]
+    narrower = (each for each in _NARROWER_FORMATS if each.width < own[-1].width)
+    return [None, *map(type_name, narrower)]
+
+
+def _platforms(design: Design, request: Request) -> list[Platform]:
+    axes = request.axes
+    options = axes.get("device") or ([str(design.options.device)] if axes else device_names())
+    devices = {load_device(option): option for option in options}
+    boards: list[Board | None] = list(dict.fromkeys(map(load_board, axes.get("board", ()))))
+    _check_names([*devices], "devices")
+    _check_names(boards, "boards")
+    return [
+        # A worker could not read the board's file, so the device no longer names it.
+        Platform(replace(device, board=""), board, option)
+        for device, option in devices.items()
+        for board in boards or [load_board(device.board) if device.board else None]
+    ]
+
+
+def _check_names(records: list[Any], kind: str) -> None:
+    names = [record.name for record in records]
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise InputError(f'two {kind} are called {repeated[0]}: give one another name = "..."')
+
+
+def _explored(subject: Subject, first: Choice, folds: tuple[Any, ...]) -> Iterator[Choice]:
+    """At each fold, FCA counts up to the most that fit, or the fewest if none does."""
+    try:
+        design = subject.design(first)
+        search = Search(design.planner, design.target_for(design.device), design.device)
+        largest = {
+            fold: search.most(search.folds[-1] if fold == "auto" else fold)
+            for fold in folds or _spread_out(search.folds)
+        }
+    except KernelError:
+        # Modelling it fails in the same way, and leaves the reason in the table.
+        yield first
+        return
+    for fold, point in largest.items():
+        most = point.plan.fcas if point else first.fcas
+        counts = [lanes * first.fcas for lanes in _LANE_COUNTS if lanes * first.fcas < most]
+        yield from (replace(first, fold=fold, fcas=fcas) for fcas in (*counts, most))
+
+
+def _spread_out(folds: list[int]) -> list[int]:
+    last = len(folds) - 1
+    return sorted({folds[round(last * step / (_MOST_FOLDS - 1))] for step in range(_MOST_FOLDS)})
+
+
+_EXTRAS = ("matplotlib", "distributed")
+
+
+class Study:
+    def __init__(self, kernel: Kernel | str, request: Request) -> None:
+        """Refuses bad input. The long work is in `run`."""
+        if missing := [name for name in _EXTRAS if not find_spec(name)]:
+            raise ToolError(f'a sweep needs {missing[0]}: install streamhw with ".[all]"')
+        design = Design(load_kernel(kernel) if isinstance(kernel, str) else kernel, **request.fixed)
+        guarded(design)
+        self.request = request
+        self.design = design
+        self.name = design.kernel.name
+        #: The kernel as a command line names it.
+        self.design_option = (
+            kernel if isinstance(kernel, str) else f"{kernel.source.file}:{self.name}"
+        )
+        subject = Subject(design)
+        self.accuracy = Accuracy(design, request.inputs)
+        with working("Choosing the points"):
+            self._choices = choices(design, subject, request)
+        self.bench = Bench(subject, measure_baseline(design.kernel), request.size, request.timeout)
+        self.results: list[Result] = []
+        #: What the synthesis tools found for each confirmed point.
+        self.synthesised: dict[Result, Found] = {}
+        self.computed = self.reused = 0
+
+    def run(self, folder: Path | None) -> None:
+        """Keeps each result in `folder` as it finishes, and does nothing again that is there."""
+        store = Store(folder and folder / "results.sqlite")
+        with closing(store), closing(Work(self.bench, store, self.request)) as work:
+            self._model(work)
+            points.rank(self.results, self.request.goal)
+            if self.request.confirm:
+                self._confirm(work)
+                points.rank(self.results, self.request.goal)
+        self.computed, self.reused = work.computed, work.reused
+
+    @property
+    def recommended(self) -> Result | None:
+        return next((each for each in self.results if each.recommended), None)
+
+    @property
+    def cpu_rates(self) -> tuple[float, float] | None:
+        """Items a second, on one core and on all."""
+        best, planes = self.bench.baseline.best, self.bench.subject.in_format(None).planner.planes
+        return (best.one_core * planes, best.all_cores * planes) if best else None
+
+    def estimate(self, result: Result) -> Estimate:
+        return self.bench.estimate(result.choice, self.synthesised.get(result))
+
+    def rows(self) -> list[dict[str, Any]]:
+        return [result.as_row(self.name, model_version()) for result in self.results]
+
+    def _model(self, work: Work) -> None:
+        with working("Finding each format's error"):
+            formats = dict.fromkeys(choice.format for choice in self._choices)
+            described = {each: (self._format_name(each), self._error(each)) for each in formats}
+        for choice, found in zip(self._choices, work.model(self._choices), strict=True):
+            result = Result(choice, *described[choice.format], failure=found.get(FAILURE, ""))
+            result.modelled = None if result.failure else Figures(**found)
+            self.results.append(result)
+        if all(result.failure for result in self.results):
+            raise InputError(self.results[0].failure)
+
+    def _format_name(self, format: str | None) -> str:
+        return format or "+".join(map(type_name, own_formats(self.design))) or "integer"
+
+    def _error(self, format: str | None) -> float | None:
+        try:
+            return self.accuracy.error_of(self.bench.subject.in_format(format).reference)
+        except KernelError:
+            return None
+
+    def _confirm(self, work: Work) -> None:
+        """Points that differ only in their board, or in how their fold was chosen, count as one."""
+        alike: dict[tuple[Any, ...], list[Result]] = {}
+        for result in self.results:
+            if result.modelled:
+                alike.setdefault(_hardware(result), []).append(result)
+        eligible = points.candidates(self.results)
+        front = [each for each in eligible if each.pareto or each.recommended]
+        promising = _unique(map(_hardware, self.request.goal.best_first(front)))
+        groups = [alike[hardware] for hardware in islice(promising, self.request.confirm)]
+        findings = work.confirm([group[0].choice for group in groups])
+        with working("Comparing the interpreter with NumPy"):
+            matches_numpy = self.accuracy.interpreter_matches_numpy()
+        for group, (synthesis, simulation) in zip(groups, findings, strict=True):
+            if not matches_numpy and not simulation.get("mismatch"):
+                simulation = {"mismatch": "the interpreter's results are not NumPy's"}
+            for result in group:
+                self._record(result, synthesis, simulation)
+
+    def _record(self, result: Result, synthesis: Found, simulation: Found) -> None:
+        problems = []
+        if FAILURE in simulation:
+            problems.append(f"its simulation failed: {simulation[FAILURE]}")
+        else:
+            result.verified = not simulation["mismatch"]
+            problems += [f"it fails verification: {simulation['mismatch']}"] * (not result.verified)
+        if FAILURE in synthesis:
+            problems.append(f"its synthesis failed: {synthesis[FAILURE]}")
+        else:
+            self.synthesised[result] = synthesis
+            result.measured = self.bench.figures(result.choice, synthesis)
+            result.is_routed = synthesis["fmax_mhz"] is not None
+        result.failure = "; ".join(problems)
+
+
+def _hardware(result: Result) -> tuple[Any, ...]:
+    choice = result.choice
+    return choice.platform.device, choice.format, choice.mhz, result.figures.fold, choice.fcas
+
+
+def _unique(values: Iterable[Any]) -> Iterable[Any]:
+    seen = set()
+    for value in values:
+        if value not in seen:
+            seen.add(value)
+            yield value

@@ -1,0 +1,355 @@
+"""Writes a program's kernel calls to a trace as they happen. It changes no call's outcome."""
+
+import json
+import multiprocessing
+import os
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from time import perf_counter
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from streamhw.api.verification.guard import guard
+from streamhw.compiler.loops import order_large_sums
+from streamhw.frontend import Kernel, trace
+from streamhw.tools.traces import layout
+from streamhw.tools.traces.capture import Allowance, Capture
+from streamhw.tools.traces.layout import BLOB, CALL, CALLED, SIMULATED, WHOLE, Writer, json_blob
+from streamhw.tools.traces.processes import Children
+from streamhw.tools.traces.reader import Pass, Reader
+from streamhw.tools.traces.units import TracedKernel, chain_as_data, kernel_as_data
+from streamhw.util import hooks
+from streamhw.util.cache import digest
+from streamhw.util.errors import InputError, StreamhwError
+from streamhw.util.files import check_own_files, numbered, write_own_files
+from streamhw.util.progress import log
+
+if TYPE_CHECKING:
+    from streamhw.compiler.chains.graph import CommandList, KernelSet
+
+#: Kernel objects remembered at once. A program may make a new one for every call.
+_MOST_REMEMBERED = 4096
+_MOST_NOTES = 64
+_BAD_ARGUMENTS = (TypeError, ValueError, OverflowError)
+_thread = hooks.thread
+_pack_call = CALL.pack
+
+
+@contextmanager
+def record(path: str | os.PathLike[str], *, all_data: bool = False) -> Iterator[None]:
+    """Records the kernel calls and chain runs of this process, from any thread, and of the Python
+    processes that it starts meanwhile, to a trace.
+
+    With `all_data`, arguments whose values can change a call's cycles are always kept whole. An
+    earlier trace is replaced only if the block ends without an exception.
+    """
+    recording = Recording(Path(path), all_data)
+    try:
+        yield
+    except BaseException as error:
+        has_succeeded = isinstance(error, SystemExit) and not error.code
+        try:
+            recording.end(has_succeeded)
+        except InputError as failure:
+            if has_succeeded:
+                raise
+            log.warning("%s", failure)
+        raise
+    recording.end(has_succeeded=True)
+
+
+class Recording:
+    """Begins when it is made. While an earlier trace has calls, it goes to a file beside that."""
+
+    def __init__(self, path: Path, all_data: bool) -> None:
+        if isinstance(hooks.current, Recorder) and not hooks.current.is_child:
+            raise InputError("a recording is under way already, and a process makes one at a time")
+        self.path, self._process = path.absolute(), os.getpid()
+        try:
+            self._file, writer = _begin(self.path)
+            self._children = Children.of(self._file)
+            self._children.create()
+        except OSError as error:
+            raise InputError(f"cannot write {path}: {error.strerror}") from None
+        self._outer = hooks.current, hooks.inheritance()
+        hooks.pass_on(hooks.Inheritance(str(self._children.folder), all_data))
+        self._recorder = hooks.current = Recorder(writer, all_data, self._children)
+        if multiprocessing.active_children():
+            self._recorder.note("Processes that started before the recording are not in it")
+
+    def end(self, has_succeeded: bool) -> Path | None:
+        """Where the calls are. None if they are not kept, or are a forked parent's to keep."""
+        if os.getpid() != self._process:
+            return None
+        recorder, children = self._recorder, self._children
+        hooks.current, inheritance = self._outer
+        hooks.pass_on(inheritance)
+        has_children = bool(children.traces())
+        seconds = recorder.close(has_ended=not has_children)
+        failure = recorder.failure or ("a child could not write" if children.has_failed else "")
+        if has_children:
+            try:
+                children.merge(self._file, children.folder / "merged", None if failure else seconds)
+                (children.folder / "merged").replace(self._file)
+            except OSError as error:
+                (children.folder / "merged").unlink(missing_ok=True)
+                raise InputError(f"cannot finish {self._file}: {error.strerror}") from None
+        children.remove()
+        kept = self._keep(has_succeeded and not failure)
+        if failure:
+            raise InputError(f"{kept or 'the trace'} lacks the program's last calls: {failure}")
+        return kept
+
+    def _keep(self, is_good: bool) -> Path | None:
+        if is_good or self._file == self.path:
+            write_own_files({self.path: self._file})
+            Children.of(self.path).remove()
+            return self.path
+        if not _has_calls(self._file):
+            self._file.unlink()
+            log.warning("The run did not finish, so %s is as it was.", self.path)
+            return None
+        log.warning(
+            "The run did not finish, so %s is as it was, and its calls are in %s.",
+            self.path,
+            self._file,
+        )
+        return self._file
+
+
+def _begin(path: Path) -> tuple[Path, Writer]:
+    if path.is_dir():
+        raise InputError(f"{path} is not a file: name one, such as {path / 'run.trace'}")
+    check_own_files([path])
+    if path.exists():
+        with path.open("rb") as existing:
+            if existing.read(len(layout.MAGIC)) not in (layout.MAGIC, b""):
+                raise InputError(f"{path} is not a trace, so it is kept: choose another name")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if not _has_calls(path):
+        write_own_files({}, obsolete=[path])
+    spares = numbered(path.with_stem(f"{path.stem}.unfinished"))
+    while True:
+        with suppress(FileExistsError):
+            return path, Writer(path)
+        path = next(spares)
+
+
+def _has_calls(path: Path) -> bool:
+    """Or may have: one that is damaged, or still being recorded."""
+    if not path.exists() or not path.stat().st_size:
+        return False
+    try:
+        return Children.of(path).folder.exists() or any(True for _ in Pass(Reader(path)))
+    except InputError:
+        return True
+
+
+def child_recorder(inheritance: hooks.Inheritance) -> "Recorder | None":
+    """None if the parent's recording has ended, or cannot be added to."""
+    children = Children(Path(inheritance.folder))
+    path, origin = children.new_trace()
+    try:
+        return Recorder(Writer(path), inheritance.all_data, children, origin)
+    except OSError:
+        children.fail()
+        return None
+
+
+class Recorder:
+    def __init__(
+        self, writer: Writer, all_data: bool, children: Children, origin: float | None = None
+    ) -> None:
+        """A child's has the `origin` of its times."""
+        self._writer: Writer | None = writer
+        self._children, self.is_child = children, origin is not None
+        self._allowance = Allowance(all_data)
+        self._lock = threading.RLock()
+        #: For a kernel, its capture and how many arguments can be taken by position.
+        self._known: dict[Kernel, tuple[Capture | None, int]] = {}
+        self._chains: dict[KernelSet, int | None] = {}
+        self._units: dict[str, int] = {}
+        self._captures: dict[int, Capture] = {}
+        self._kernel_count = 0
+        self._slots: dict[tuple[int, CommandList], int] = {}
+        self._notes: set[str] = set()
+        self._origin = self._last_end = origin or perf_counter()
+        if not self.is_child:
+            children.pause(0, self._origin)
+        self.failure = ""
+
+    def kernel_call(
+        self, kernel: Kernel, run: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        """Every call pays for this, so its usual path calls no method of ours but `_write`."""
+        if _thread.is_hidden:
+            return run(*args, **kwargs)
+        capture, positional = self._known.get(kernel) or self._meet(kernel)
+        _thread.is_hidden = True
+        try:
+            if capture is None:
+                return run(*args, **kwargs)
+            is_plain = len(args) == positional and not capture.updates
+            values = args if is_plain else _declared(kernel, args, kwargs, capture.updates)
+            start = perf_counter()
+            returned = run(*args, **kwargs)
+            end = perf_counter()
+        finally:
+            _thread.is_hidden = False
+        with self._lock:
+            try:
+                first, blobs = values[capture.first_stream], b""
+                if type(first) is not np.ndarray:
+                    first = np.asarray(first)
+                if first.size != (length := len(first)) * capture.item_elements:
+                    raise ValueError("a stream's items are not of the declared shape")
+                for at, keep in capture.keepers:
+                    blobs += keep(values[at])
+            except _BAD_ARGUMENTS as error:
+                capture.forget()
+                self.note(f"Some calls of {kernel.name} count as host time: {error}")
+                return returned
+            if capture.filters:
+                blobs += _result_blob(returned, capture)
+            tag = CALLED if run is kernel.function else SIMULATED
+            gap, self._last_end = start - self._last_end, end
+            self._write(blobs + _pack_call(tag, capture.unit, length, gap, end - start, WHOLE))
+        return returned
+
+    def chain_job(
+        self, chain: "KernelSet", job: "CommandList", run: Callable[[], Any], simulated: bool
+    ) -> Any:
+        if _thread.is_hidden or not job.steps:
+            return run()
+        with hooks.unwatched():
+            start = perf_counter()
+            returned = run()
+            end = perf_counter()
+        with self._lock:
+            gap, self._last_end = start - self._last_end, end
+            if chain not in self._chains:
+                with self._own_time():
+                    _remember(self._chains, chain, self._define(chain_as_data(chain)))
+            if (unit := self._chains[chain]) is not None:
+                slot, tag = self._slot_of(unit, job), SIMULATED if simulated else CALLED
+                self._write(_pack_call(tag, unit, slot, gap, end - start, WHOLE))
+        return returned
+
+    def synchronise(self) -> None:
+        if not _thread.is_hidden:
+            with self._lock:
+                self._write(bytes([layout.SYNCHRONISED]))
+
+    def close(self, has_ended: bool) -> float:
+        """Returns the seconds of the recording."""
+        with self._lock:
+            now = perf_counter()
+            if has_ended:
+                self._write(layout.ENDING.pack(layout.ENDED, now - self._last_end, WHOLE))
+            if self._writer:
+                self._writer.close()
+                self._writer = None
+        return now - self._origin
+
+    def _meet(self, kernel: Kernel) -> tuple[Capture | None, int]:
+        declared = list(kernel.arguments)
+        is_in_order = list(kernel.signature.parameters)[: len(declared)] == declared
+        with self._lock, self._own_time():
+            known = self._capture_for(kernel), len(declared) if is_in_order else -1
+            _remember(self._known, kernel, known)
+        return known
+
+    def _capture_for(self, kernel: Kernel) -> Capture | None:
+        try:
+            graph = order_large_sums(trace(kernel))
+            guard(kernel, graph)
+            unit = self._define(kernel_as_data(graph, kernel.defaults))
+        except StreamhwError as refusal:
+            reason = str(refusal).splitlines()[0]
+            self.note(f"{kernel.name} cannot be built, so its calls count as host time: {reason}")
+            return None
+        if unit is not None and unit not in self._captures:
+            self._captures[unit] = Capture(unit, TracedKernel(graph), self._allowance)
+        return None if unit is None else self._captures[unit]
+
+    def _define(self, data: dict[str, Any]) -> int | None:
+        """The unit's number. Kernels with the same graph share one."""
+        key = digest(json.dumps(data))
+        if key not in self._units:
+            if self._kernel_count + len(data["graphs"]) > layout.MOST_KERNELS:
+                self.note(f"Kernels after the first {layout.MOST_KERNELS:,} count as host time")
+                return None
+            self._kernel_count += len(data["graphs"])
+            self._write(json_blob(layout.UNIT, 0, data))
+            self._units[key] = len(self._units)
+        return self._units[key]
+
+    def _slot_of(self, unit: int, commands: "CommandList") -> int:
+        if (slot := self._slots.get((unit, commands))) is None:
+            if len(self._slots) == layout.COMMANDS_SLOTS:
+                self._slots.clear()
+            slot = len(self._slots)
+            self._write(json_blob(layout.COMMANDS, slot, [unit, commands]))
+            self._slots[unit, commands] = slot
+        return slot
+
+    @contextmanager
+    def _own_time(self) -> Iterator[None]:
+        """What we spend inside is not the program's. The parent does wait for a child's."""
+        started = perf_counter()
+        yield
+        if not self.is_child:
+            ended = perf_counter()
+            self._children.pause(started, ended)
+            self._origin += ended - started
+            self._last_end += ended - started
+
+    def note(self, text: str) -> None:
+        if text not in self._notes and len(self._notes) < _MOST_NOTES:
+            self._notes.add(text)
+            log.warning("%s", text)
+            self._write(json_blob(layout.NOTE, 0, text))
+
+    def _write(self, records: bytes) -> None:
+        if (writer := self._writer) is None:
+            return
+        try:
+            writer.window.write(records)
+        except ValueError:
+            try:
+                writer.overflow(records)
+                if self.is_child and not self._children.folder.exists():
+                    self.close(has_ended=False)
+            except OSError as error:
+                self.failure = error.strerror or str(error)
+                self._children.fail()
+                log.warning("Recording has stopped: %s", error.strerror)
+                writer.close()
+                self._writer = None
+
+
+def _declared(
+    kernel: Kernel, args: tuple[Any, ...], kwargs: dict[str, Any], copied: bool
+) -> tuple[Any, ...]:
+    """One value for each declared argument. A call that lacks one goes on to fail by itself."""
+    parameters = kernel.signature.parameters
+    given = dict(zip(parameters, args, strict=False)) | kwargs
+    values = (given.get(name, parameters[name].default) for name in kernel.arguments)
+    return tuple(map(np.array, values) if copied else values)
+
+
+def _result_blob(returned: Any, capture: Capture) -> bytes:
+    results = returned if isinstance(returned, tuple | list) else (returned,)
+    size = 0
+    for result, element_bytes in zip(results, capture.result_element_bytes, strict=False):
+        size += getattr(result, "size", 1) * element_bytes
+    return BLOB.pack(layout.RESULT_BYTES, 0, 8) + size.to_bytes(8, "little")
+
+
+def _remember(memory: dict[Any, Any], key: Any, value: Any) -> None:
+    if len(memory) >= _MOST_REMEMBERED:
+        memory.clear()
+    memory[key] = value

@@ -1,0 +1,250 @@
+"""An opened trace, read from its file in passes, and its profile."""
+
+import json
+import os
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import islice
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamhw.tools.traces.processes import reader_of
+from streamhw.tools.traces.reader import CallList, Job, Pass, restored
+from streamhw.tools.traces.tables import Table, tables_of
+from streamhw.tools.traces.units import Block, TracedKernel, Unit
+from streamhw.util.files import write_own_files
+from streamhw.util.progress import working
+from streamhw.util.rendering import render
+
+_SUMMED = ("items", "operations", "bytes_read", "bytes_written", "seconds")
+_MOST_EXAMPLES = 64
+
+
+@dataclass(frozen=True)
+class TracedCall:
+    kernel: str
+    items: int
+    operations: int
+    bytes_read: int
+    bytes_written: int
+    #: Measured, in seconds from the start of the recording.
+    start: float
+    seconds: float
+    #: The job that it is part of, and the synchronisation points before it.
+    job: int
+    sync: int
+    _kernel: TracedKernel = field(repr=False, compare=False)
+    _job: Job = field(repr=False, compare=False)
+
+    @property
+    def parameters(self) -> dict[str, NDArray[Any]]:
+        """By name. A chain's calls have none in the trace."""
+        kept = zip(self._kernel.graph.ports, self._job.kept, strict=False)
+        return {port.name: restored(port, data, 0) for port, data in kept if not port.is_stream}
+
+    @property
+    def blocks(self) -> list[tuple[Block, int]]:
+        """Each block of its kernel, and the times that it ran."""
+        return [(block, block.executions(1, self.items)) for block in self._kernel.blocks]
+
+
+class Trace:
+    """Iterate over it for its calls in order, or use `tables()`. Opening one runs no code from it.
+
+    `len` is the number of calls, and `kernels` their names. `is_complete` is false if the program
+    crashed or is still running: the trace then ends at the last whole call.
+    """
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path)
+        self._reader = reader_of(self.path)
+        self.job_count = 0
+        #: With at least one call under way. Those of threads and processes overlap.
+        self._busy_seconds = 0.0
+        #: Spent in calls that were simulated while they were recorded.
+        self.simulated_seconds = 0.0
+        #: By unit, some of a chain's lists from all over the trace.
+        self.examples: dict[int, list[CallList]] = {}
+        totals = np.zeros((0, 1 + len(_SUMMED)))
+        reading = Pass(self._reader)
+        with working(f"Reading {self.path}"):
+            for table in tables_of(self._noted(reading), False, with_collisions=False):
+                count = max(len(totals), table["kernel"].max() + 1)
+                totals = np.pad(totals, ((0, count - len(totals)), (0, 0)))
+                for at, weights in enumerate([None, *(table[name] for name in _SUMMED)]):
+                    totals[:, at] += np.bincount(table["kernel"], weights, count)
+        self.traced_kernels = [kernel for unit in self._reader.units for kernel in unit.kernels]
+        totals = np.pad(totals, ((0, len(self.traced_kernels) - len(totals)), (0, 0)))
+        #: For "calls" and each summed column, one total for each kernel.
+        self.totals = dict(zip(("calls", *_SUMMED), totals.T, strict=True))
+        self.is_complete, self.notes, self.marks = reading.has_ended, reading.notes, reading.marks
+        #: Measured: the whole recording, and the part of it outside the calls.
+        self.seconds = reading.seconds
+        self.host_seconds = max(0.0, self.seconds - self._busy_seconds)
+        self.digest = reading.hashed.hexdigest()[:24]
+
+    @property
+    def kernels(self) -> list[str]:
+        return [kernel.name for kernel in self.traced_kernels]
+
+    @property
+    def units(self) -> list[Unit]:
+        """Those that were called."""
+        calls = self.totals["calls"]
+        return [u for u in self._reader.units if calls[u.first_kernel :][: len(u.kernels)].any()]
+
+    @property
+    def remarks(self) -> list[str]:
+        cut = "The recording did not end: this is the program up to its last whole call"
+        return [cut] * (not self.is_complete) + self.notes
+
+    def __len__(self) -> int:
+        return int(self.totals["calls"].sum())
+
+    def __iter__(self) -> Iterator[TracedCall]:
+        jobs = enumerate(self.jobs())
+        current, job = -1, None
+        names = ["kernel", *_SUMMED[:-1], "start", "seconds", "job", "sync"]
+        for table in self.tables():
+            for number, *values in table[names].tolist():
+                if values[-2] != current:
+                    current, job = next(jobs)
+                assert job
+                kernel = self.traced_kernels[number]
+                yield TracedCall(kernel.name, *values, kernel, job)  # type: ignore[call-arg]
+
+    def tables(self, *, collisions: bool = False) -> Iterator[Table]:
+        """The calls as NumPy structured arrays of a few thousand rows, which pandas takes too.
+
+        `kernel` indexes `kernels`. The slow column `collisions` is 0 unless it is asked for.
+        """
+        return tables_of(self.jobs(), self.marks > 0, collisions)
+
+    def jobs(self) -> Iterator[Job]:
+        return islice(Pass(self._reader), self.job_count)
+
+    def profile(self) -> "Profile":
+        """What `streamhw profile` shows. Print it, or use its `as_json()` and `save(folder)`."""
+
+        return Profile(self)
+
+    def __repr__(self) -> str:
+        return f"<trace {self.path}: {len(self):,} calls of {', '.join(self.kernels) or 'nothing'}>"
+
+    def _noted(self, reading: Pass) -> Iterator[Job]:
+        seen: dict[int, int] = {}
+        random = np.random.default_rng(0)
+        first = last = 0.0
+        for job in reading:
+            self.job_count += 1
+            start, end = job.start, job.start + job.seconds
+            if start < last:
+                self._busy_seconds -= last - first
+                start, end = min(first, start), max(last, end)
+            first, last = start, end
+            self._busy_seconds += last - first
+            if job.was_simulated:
+                self.simulated_seconds += job.seconds
+            if job.call_list:
+                count = seen[job.unit.number] = seen.get(job.unit.number, 0) + 1
+                examples = self.examples.setdefault(job.unit.number, [])
+                if count <= _MOST_EXAMPLES:
+                    examples.append(job.call_list)
+                elif (place := random.integers(count)) < _MOST_EXAMPLES:
+                    examples[place] = job.call_list
+            yield job
+
+
+# What a trace's program did: calls, operations, bytes, lane use and phases.
+
+
+FORMAT, VERSION = "streamhw-profile", 1
+LANES = (4, 16, 64)
+_SLICES = 60
+_BARS = " .:-=+*#%@"
+
+
+class Profile:
+    def __init__(self, trace: "Trace") -> None:
+        self._trace = trace
+
+    def as_json(self) -> dict[str, Any]:
+        return self._data
+
+    def __str__(self) -> str:
+        return render(__package__, "profile.txt", profile=self._data, bars=_bars)
+
+    def save(self, directory: str | PathLike[str]) -> Path:
+        """Writes profile.html and profile.json, and returns the page's path."""
+        from streamhw.tools.traces.charts import profile_charts
+
+        page, charts = Path(directory, "profile.html"), profile_charts(self._data)
+        html = render(__package__, "profile.html", profile=self._data, charts=charts)
+        write_own_files({page: html, page.with_suffix(".json"): json.dumps(self._data) + "\n"})
+        return page
+
+    @cached_property
+    def _data(self) -> dict[str, Any]:
+        trace = self._trace
+        slots, phases, syncs = self._over_the_calls()
+        kernels, mix = [], Counter[str]()
+        for number, kernel in enumerate(trace.traced_kernels):
+            totals = {name: float(each[number]) for name, each in trace.totals.items()}
+            counts = {name: int(total) for name, total in totals.items() if name != "seconds"}
+            if not counts["calls"]:
+                continue
+            blocks = []
+            for block in kernel.blocks:
+                times = block.executions(counts["calls"], counts["items"])
+                operations = {kind: times * count for kind, count in block.operations.items()}
+                mix.update(operations)
+                blocks.append({"line": block.line, "phase": block.phase, "operations": operations})
+            used = counts["items"] / np.maximum(1, slots[:, number])
+            kernels.append(
+                {
+                    "name": kernel.name,
+                    **counts,
+                    "seconds": totals["seconds"],
+                    "lane_use": dict(zip(map(str, LANES), used.tolist(), strict=True)),
+                    "blocks": blocks,
+                    "phases": phases[number].tolist(),
+                }
+            )
+        return {
+            "format": FORMAT,
+            "version": VERSION,
+            "trace": trace.path.name,
+            "calls": len(trace),
+            "jobs": trace.job_count,
+            "synchronisation_points": syncs,
+            "seconds": trace.seconds,
+            "host_seconds": trace.host_seconds,
+            "simulated_seconds": trace.simulated_seconds,
+            "kernels": sorted(kernels, key=lambda each: -each["operations"]),
+            "operations": dict((+mix).most_common()),
+            "remarks": trace.remarks,
+        }
+
+    def _over_the_calls(self) -> tuple[np.ndarray, np.ndarray, int]:
+        """By kernel: the lane slots taken at each width, and its operations in each time slice."""
+        trace, count = self._trace, len(self._trace.traced_kernels)
+        slots, phases = np.zeros((len(LANES), count)), np.zeros((count, _SLICES))
+        syncs = trace.marks
+        for table in trace.tables():
+            for row, lanes in zip(slots, LANES, strict=True):
+                row += np.bincount(table["kernel"], -(-table["items"] // lanes) * lanes, count)
+            slices = (_SLICES * table["start"] / max(trace.seconds, 1e-9)).astype(int)
+            np.add.at(phases, (table["kernel"], slices.clip(0, _SLICES - 1)), table["operations"])
+            syncs = max(syncs, int(table["sync"][-1]))
+        return slots, phases, syncs
+
+
+def _bars(values: list[float]) -> str:
+    levels = np.ceil((len(_BARS) - 1) * np.array(values) / max(1, *values))
+    return "".join(_BARS[int(level)] for level in levels)

@@ -1,1 +1,0 @@
-"""Chooses a few intervals of a trace that stand for all of it. See docs/traces.md."""

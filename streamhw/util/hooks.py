@@ -1,0 +1,125 @@
+"""Lets a recorder see every kernel call and chain job. With none, a call pays for one test."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from typing import Any, NamedTuple, Protocol
+
+_VARIABLE = "STREAMHW_RECORDING"
+
+
+class Watcher(Protocol):
+    def kernel_call(
+        self, kernel: Any, run: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        """Returns `run(*args, **kwargs)`. `run` is the kernel's function, or a simulation of it."""
+
+    def chain_job(self, chain: Any, job: Any, run: Callable[[], Any], simulated: bool) -> Any:
+        """Returns `run()`, which does the job."""
+
+    def synchronise(self) -> None: ...
+
+
+class _Thread(threading.local):
+    #: True within a watched call, and while we run a kernel for our own ends.
+    is_hidden = False
+
+
+current: Watcher | None = None
+thread = _Thread()
+
+
+@contextmanager
+def unwatched() -> Iterator[None]:
+    """Calls that this thread makes inside are not the program's own."""
+    outer, thread.is_hidden = thread.is_hidden, True
+    try:
+        yield
+    finally:
+        thread.is_hidden = outer
+
+
+def synchronise() -> None:
+    """Marks a point where the program waits for the results of its calls, if it is recorded."""
+    if current is not None:
+        current.synchronise()
+
+
+class Inheritance(NamedTuple):
+    """What a child process needs to add its calls to a recording."""
+
+    folder: str
+    all_data: bool
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A child of `multiprocessing` joins the recording as it unpickles this."""
+        return _inherit, tuple(self)
+
+
+def inheritance() -> Inheritance | None:
+    value = os.environ.get(_VARIABLE)
+    return Inheritance(value[1:], value[0] == "1") if value else None
+
+
+def pass_on(given: Inheritance | None) -> None:
+    """To the processes that start from now on."""
+    from multiprocessing import current_process
+
+    # A fork server keeps the environment that it started with, but is sent this for each child.
+    sent = vars(current_process())["_config"]
+    if given:
+        os.environ[_VARIABLE], sent[_VARIABLE] = f"{given.all_data:d}{given.folder}", given
+    else:
+        os.environ.pop(_VARIABLE, None)
+        sent.pop(_VARIABLE, None)
+
+
+class _Heir:
+    """Stands for a child's recorder until its first call, so that other children pay nothing."""
+
+    def __init__(self, given: Inheritance) -> None:
+        self._given, self._lock = given, threading.Lock()
+
+    def kernel_call(
+        self, kernel: Any, run: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        recorder = self._recorder()
+        return recorder.kernel_call(kernel, run, args, kwargs) if recorder else run(*args, **kwargs)
+
+    def chain_job(self, chain: Any, job: Any, run: Callable[[], Any], simulated: bool) -> Any:
+        recorder = self._recorder()
+        return recorder.chain_job(chain, job, run, simulated) if recorder else run()
+
+    def synchronise(self) -> None:
+        if recorder := self._recorder():
+            recorder.synchronise()
+
+    def _recorder(self) -> Watcher | None:
+        global current
+        if thread.is_hidden:
+            return None
+        with self._lock:
+            if current is self:
+                current = import_module("streamhw.tools.traces.recording").child_recorder(
+                    self._given
+                )
+        return current
+
+
+def _inherit(folder: str, all_data: bool) -> Inheritance:
+    if (given := Inheritance(folder, all_data)) != inheritance():
+        pass_on(given)
+        _start_as_child()
+    return given
+
+
+def _start_as_child() -> None:
+    global current
+    given = inheritance()
+    current = _Heir(given) if given else None
+
+
+_start_as_child()
+os.register_at_fork(after_in_child=_start_as_child)

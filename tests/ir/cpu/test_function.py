@@ -1,0 +1,44 @@
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from streamhw.api.loading import load_kernel
+from streamhw.frontend import trace
+from streamhw.ir.cpu import NativeFunction
+from streamhw.ir.interpret import interpret
+from streamhw.ir.narrow import narrow
+from streamhw.ir.samples import ordinary
+from streamhw.ir.simplify import simplify
+from tests.frontend.harness import assert_same, is_exact, kernel_of
+
+pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler")
+
+DESIGNS = "saxpy fir histogram iir peaks plf_root crc32".split()
+EXPRESSIONS = ["np.convolve(x, h)", "x.sum() / len(x), x[x > a]", "z * z", "np.cumsum(k)[1::3]"]
+
+
+@pytest.mark.parametrize("name", DESIGNS + EXPRESSIONS)
+def test_calls_of_any_length_give_the_interpreters_results(name):
+    graph = narrow(simplify(trace(load_kernel(name) if name in DESIGNS else kernel_of(name))))
+    function, rng = NativeFunction(graph), np.random.default_rng(0)
+    # A shorter call finds the last one's values in the arrays.
+    for length in (70, 45, 131):
+        arguments = ordinary(graph, length + graph.lead, rng)
+        for got, expected in zip(function(arguments), interpret(graph, arguments), strict=True):
+            assert_same(got, expected, exact=is_exact(graph))
+
+
+def test_threads_do_not_disturb_each_other():
+    function = NativeFunction(trace(kernel_of("k * k")))
+    streams = [np.full(50_000, number, np.int32) for number in range(40)]
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(lambda k: function([k])[0], streams))
+    assert all((got == k * k).all() for got, k in zip(results, streams, strict=True))
+
+
+def test_a_bad_index_raises_as_numpy_does():
+    function = NativeFunction(trace(kernel_of("table[k]")))
+    with pytest.raises(IndexError):
+        function([np.array([1, 8], np.int32), np.zeros(8, np.float32)])

@@ -1,0 +1,73 @@
+"""Every stateful unit and accumulator, on Icarus, at odd and even numbers of lanes."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import streamhw
+from streamhw.api.design import Design
+from streamhw.api.verification.core import verify
+from streamhw.ir.interpret import interpret
+from streamhw.sim.compiled import CompiledSimulator
+from streamhw.sim.driver import Driver
+from tests.rtl.core import kernels
+
+CASES = [
+    ("products", 5, 3),
+    ("window", 1, 2),
+    ("window", 3, 1),
+    ("edges", 4, 1),
+    ("filtered", 5, 1),
+    ("totals", 1, 1),
+    ("totals", 3, 2),
+    ("float_sum", 3, 1),
+    ("running", 2, 1),
+    ("checksum", 1, 1),
+    ("checksum", 3, 1),
+    ("gather", 2, 3),
+    ("counts", 3, 1),
+    ("weights", 1, 1),
+    ("weights", 2, 1),
+    ("image", 3, 1),
+    ("planes", 6, 2),
+    ("idle", 1, 1),
+    ("derived", 2, 3),
+    ("padded", 1, 1),
+    ("padded", 4, 1),
+    ("many_parameters", 9, 5),
+]
+
+
+@pytest.mark.parametrize(("name", "fcas", "fold"), CASES)
+def test_hardware_passes_every_scenario(name, fcas, fold):
+    design = Design(getattr(kernels, name), fcas=fcas, fold=fold)
+    verdict = verify(design, simulator="icarus", items=40)
+    assert verdict.passed, str(verdict)
+
+
+def test_large_items_loop_through_memories():
+    design = Design(kernels.transposed, fcas=2)
+    assert design.plan.main.trip_count > 1
+    verdict = verify(design, items=100)
+    assert verdict.passed, str(verdict)
+
+
+@pytest.mark.parametrize("fcas", [1, 6])
+def test_a_float_sum_has_the_same_bits_for_any_lanes_at_every_length(fcas):
+    accelerator = streamhw.build(kernels.float_sum, fcas=fcas)
+    graph = Design(kernels.float_sum).traced
+    x = np.random.default_rng(1).lognormal(0, 3, 70_000).clip(max=6e4).astype(np.float16)
+    for length in [*range(140), 1023, 1024, 1025, 32767, 65535, 65536, len(x)]:
+        assert accelerator(x[:length]) == interpret(graph, [x[:length]])[0], length
+
+
+def test_a_reset_in_any_cycle_leaves_the_next_call_right():
+    design = Design(kernels.weights, fcas=2)
+    driver = Driver(design.plan)
+    arrays = [np.uint8([1, 1, 2, 5, 0, 1, 3]), np.arange(7, dtype=np.float16)]
+    call = driver.transfer(arrays)
+    simulator = CompiledSimulator(design.rtl)
+    for cycle in range(1, simulator.run([call])[0].cycles):
+        _, trace = simulator.run([replace(call, reset_after=cycle), call])
+        assert driver.results(trace)[0].tolist() == kernels.weights(*arrays).tolist(), cycle

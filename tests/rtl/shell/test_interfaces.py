@@ -1,0 +1,74 @@
+"""Designs behind their AXI interfaces, between cocotbext-axi's bus models."""
+
+import numpy as np
+import pytest
+
+from streamhw.api.deployment import predictable_of, system_of
+from streamhw.api.design import Design
+from streamhw.api.loading import bundled_names, load_kernel
+from streamhw.api.verification.interfaces import verify_system
+from streamhw.compiler.interface.bus import BusOptions
+from streamhw.rtl.predictable import TileOptions
+from tests.rtl.core import kernels
+from tests.rtl.core.test_arrays import CASES
+
+QUICK = [
+    ("products", 3, 1, BusOptions("dma", 128, masters=2)),
+    ("filtered", 3, 1, BusOptions("dma", 32, address_bits=32, burst=4, in_flight=2)),
+    # Its results are all in registers, so nothing is written.
+    ("totals", 1, 1, BusOptions("dma")),
+    ("window", 3, 2, BusOptions("stream", 8)),
+    ("gather", 2, 1, BusOptions("stream", 64)),
+    ("idle", 1, 1, BusOptions("stream")),
+]
+
+
+def assert_passes(design, system, simulator, items=12):
+    verdict = verify_system(design, system, simulator=simulator, items=items)
+    assert verdict.passed, str(verdict)
+    return verdict
+
+
+@pytest.mark.parametrize(("name", "fcas", "fold", "bus"), QUICK)
+def test_the_generated_driver_gets_numpys_results_under_pauses(name, fcas, fold, bus):
+    design = Design(getattr(kernels, name), fcas=fcas, fold=fold)
+    verdict = assert_passes(design, system_of(design, bus), "icarus")
+    assert (verdict.bus_errors > 0) == (bus.interface == "dma")
+
+
+def test_a_write_outside_a_result_is_caught():
+    design = Design(kernels.window)
+    system = system_of(design, BusOptions("dma", 32))
+    port = ".m_axi_gmem__wstrb(m_axi_gmem_wstrb)"
+    assert system.verilog.count(port) == 1
+    loose = system.verilog.replace(port, ".m_axi_gmem__wstrb()")
+    system.verilog = loose.replace("endmodule", "assign m_axi_gmem_wstrb = 4'hf;\nendmodule", 1)
+    verdict = verify_system(design, system, simulator="icarus", items=12)
+    assert "is in no result" in verdict.failure.problem
+
+
+def test_your_own_inputs_go_through_the_interfaces(command):
+    np.savez("in.npz", a=np.float32(2), x=np.popcount(5, np.float32), y=np.popcount(5, np.float32))
+    options = ["--interface", "stream", "--simulator", "icarus", "--inputs", "in.npz", "--json"]
+    found = command("verify", "saxpy", *options).json
+    assert (found["passed"], found["items"], found["interface"]) == (True, 5, "stream")
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("name", "fcas", "fold"), [*CASES, ("transposed", 2, 1)])
+@pytest.mark.parametrize("kind", ["dma", "stream", "predictable"])
+def test_every_stateful_unit_and_sink_works_behind_each_interface(name, fcas, fold, kind):
+    design = Design(getattr(kernels, name), fcas=fcas, fold=fold)
+    if kind == "predictable":
+        system = predictable_of(design, BusOptions(), TileOptions()).system
+    else:
+        system = system_of(design, BusOptions(kind))
+    assert_passes(design, system, "compiled", items=3000)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", bundled_names())
+def test_each_bundled_design_works_behind_dma(name):
+    design = Design(load_kernel(name), primitives=False)
+    design = design.varied(fold=1 if design.plan.main.trip_count > 1 else 12)
+    assert_passes(design, system_of(design), "compiled", items=20)

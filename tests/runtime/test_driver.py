@@ -1,0 +1,118 @@
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from amaranth.back import rtlil
+from amaranth.sim import Simulator
+
+import streamhw
+from streamhw.api.deployment import simulated, system_of
+from streamhw.api.design import Design
+from streamhw.runtime.driver import BusError, DeviceError, Driver
+from streamhw.runtime.pynq import PynqBackend
+from streamhw.sim.system import Ideal
+from streamhw.sim.systems import compiled_simulator
+from tests.rtl.shell.kernels import scaled
+
+X = np.arange(20_000, dtype=np.int32)
+
+
+@pytest.fixture(scope="module")
+def system():
+    return system_of(Design(scaled))
+
+
+def test_an_accelerator_gives_a_driver():
+    driver = streamhw.build(scaled).driver()
+    assert (driver(X[:9], gain=3) == 3 * X[:9]).all()
+    assert (driver.counters.bytes_in, driver.counters.bytes_out) == (36, 36)
+
+
+def test_the_next_jobs_parameters_do_not_reach_this_one(system):
+    driver = simulated(system)
+    first, second = driver.submit(X, 2), driver.submit(X[:7], 5)
+    assert driver.backend.cycles < len(X) // 10
+    assert (first.result() == 2 * X).all()
+    assert (second.result() == 5 * X[:7]).all()
+
+
+def test_dma_keeps_nine_tenths_of_the_datapaths_rate_on_a_slow_memory(system):
+    driver = simulated(system, memory=Ideal(latency=100))
+    driver(X, 2)
+    assert len(X) < driver.counters.cycles < len(X) / 0.9
+    assert driver.backend.traffic.most_in_flight > 4
+
+
+def test_a_bus_error_stops_the_job_and_the_next_one_is_right(system):
+    driver = simulated(system)
+    driver.backend.fail(0, 1 << 40)
+    with pytest.raises(BusError, match="refused a read"):
+        driver(X, 2)
+    assert driver.backend.traffic.bytes_read < X.nbytes / 10
+    driver.backend.mend()
+    assert (driver(X[:50], 2) == 2 * X[:50]).all()
+
+
+def test_arguments_are_not_cast_to_fit(system):
+    with pytest.raises(ValueError, match="x has dtype float64"):
+        simulated(system)(np.ones(3), 2)
+
+
+def test_a_driver_refuses_another_design(system):
+    other = system_of(Design(scaled, fcas=2)).description
+    with pytest.raises(DeviceError, match="signature"):
+        Driver(other, compiled_simulator(system))
+
+
+def test_the_pynq_back_end_flushes_and_invalidates_its_buffers(system, monkeypatch):
+    simulator = compiled_simulator(system)
+
+    class Cached(np.ndarray):
+        """The host sees the board's memory only through `flush` and `invalidate`."""
+
+        def flush(self):
+            self.memory.write(np.asarray(self))
+
+        def invalidate(self):
+            self[:] = self.memory.read(len(self))
+
+        def freebuffer(self):
+            self.memory.free()
+
+    def allocate(shape, dtype):
+        array = np.zeros(shape, dtype).view(Cached)
+        array.memory = simulator.allocate(len(array))
+        array.physical_address = array.memory.address
+        return array
+
+    monkeypatch.setitem(sys.modules, "pynq", SimpleNamespace(allocate=allocate))
+    ip = SimpleNamespace(read=simulator.read_register, write=simulator.write_register)
+    assert (Driver(system.description, PynqBackend(ip))(X[:30], 4) == 4 * X[:30]).all()
+
+
+def test_the_core_runs_in_amaranths_own_simulator():
+    core, found = streamhw.build(scaled, fcas=2, primitives=False).component(), []
+
+    async def feed(context):
+        for port, value in {"param_data": 3, "param_valid": 1, "out_ready": 1}.items():
+            context.set(getattr(core, port), value)
+        await context.tick().until(core.param_ready)
+        beat = {"in_data_x": 5 | 7 << 32, "in_keep": 3, "in_last": 1, "in_valid": 1}
+        for port, value in {"param_valid": 0, **beat}.items():
+            context.set(getattr(core, port), value)
+        await context.tick().until(core.in_ready)
+        context.set(core.in_valid, 0)
+        found.extend(await context.tick().sample(core.out_data_0).until(core.out_valid))
+
+    simulator = Simulator(core)
+    simulator.add_clock(1e-8)
+    simulator.add_testbench(feed)
+    simulator.run_until(1e-6)
+    assert found == [15 | 21 << 32]
+
+
+def test_the_component_with_its_interfaces_has_no_verilog_in_it():
+    text = rtlil.convert(streamhw.build(scaled, primitives=False).component("stream", width=64))
+    assert "s_axis__tdata" in text
+    assert "cell \\scaled_" not in text

@@ -1,0 +1,33 @@
+import json
+
+import pytest
+
+from streamhw.tools.advisor.recognition.catalog import IDIOMS
+
+
+def machine(rate, link):
+    """A CPU that moves `rate` bytes a second, and a GPU that moves a terabyte."""
+
+    def device(kind, rate, **more):
+        curves = {idiom: [[1e3, rate], [1e9, rate]] for idiom in IDIOMS}
+        return {"kind": kind, "source": "made up", "watts": 10, "curves": curves, **more}
+
+    devices = {
+        "cpu": device("cpu", rate),
+        "gpu": device("gpu", 1e12, link_bytes_per_second=link, link_seconds=1e-5),
+        "fpga": device("fpga", 1e3) | {"source": "xcu250 on alveo-u250: made up"},
+    }
+    devices["fpga"] |= {"link_bytes_per_second": 1e3}
+    return {"format": "streamhw-machine", "version": 1, "machine": "other", "devices": devices}
+
+
+@pytest.fixture
+def advise(command, tmp_path):
+    """On a made-up machine, so that no result depends on this one's timings."""
+
+    def run(text, *words, rate=1e7, link=1e10):
+        (tmp_path / "job.py").write_text(f"import sys\nimport numpy as np\n{text}")
+        (tmp_path / "machine.json").write_text(json.dumps(machine(rate, link)))
+        return command("advise", "job.py", "--profile", "machine.json", "--json", *words)
+
+    return run

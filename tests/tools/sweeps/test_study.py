@@ -1,0 +1,190 @@
+import pickle
+
+import cloudpickle
+import numpy as np
+import pandas as pd
+import pytest
+
+import streamhw
+from streamhw import InputError, Stream
+from streamhw.api.design import Design
+from streamhw.designs.plf import plf
+from streamhw.designs.saxpy import saxpy
+from streamhw.devices import load_board
+from streamhw.estimate import Estimate, Workload
+from streamhw.estimate.point import Point
+from streamhw.tools.sweeps.tasks import Subject
+from streamhw.tools.sweeps.work import Work
+from tests.rtl.core import kernels
+from tests.tools.sweeps.samples import user_device
+
+SHAPES = [each for each in vars(kernels).values() if isinstance(each, streamhw.Kernel)]
+SHARED = (
+    "fold lut ff dsp bram fits fmax_mhz items_per_second speedup speedup_all_cores watts "
+    "bottleneck speedup_with_transfers speedup_with_overlap joules_per_item"
+).split()
+
+
+@streamhw.kernel(x=Stream(np.float32))
+def square(x):
+    return x * x
+
+
+def test_each_row_has_exactly_the_figures_of_estimate(cpu, monkeypatch):
+    baseline = cpu(1e7)
+    monkeypatch.setattr(Estimate, "alternatives", [])
+    monkeypatch.setattr(Estimate, "most_fcas", 0)
+    ranges = {"fcas": "4,36", "fold": "2,auto", "format": "float32,bfloat16", "mhz": 120}
+    rows = streamhw.sweep(plf, device="lfe5u-85f,xc7z020", board="kv260", size=5000, **ranges)
+    assert len(rows) == 16
+    for row, fold in zip(rows[1::2], [2, "auto"] * 4, strict=True):
+        options = {name: row[name] for name in ("fcas", "format", "device")}
+        design = Design(plf, fold=fold, mhz=120, **options)
+        workload = Workload(5000, board=load_board("kv260"))
+        alone = Estimate(design.planner, design.plan, design.device, baseline, workload).as_json()
+        assert {name: row[name] for name in SHARED} == {name: alone[name] for name in SHARED}
+        assert row["dispatch_seconds"] == alone["seconds"]["dispatch"]
+
+
+@pytest.mark.parametrize("kernel", SHAPES, ids=lambda kernel: kernel.name)
+def test_a_plan_scaled_on_a_worker_is_the_plan_made_afresh(kernel):
+    design = Design(kernel)
+    scaling = pickle.loads(cloudpickle.dumps(Subject(design))).in_format(None).planner
+
+    def facts(planner, lanes):
+        plan = planner.plan(lanes * planner.planes, 2, design.target_for(design.device))
+        point, main = Point(plan, design.device), plan.main
+        timing = main.lanes, main.latency, main.ii, main.trip_count, main.flush_beats
+        return point.cost, point.mhz, timing, main.limit
+
+    for lanes in (1, 3, 20):
+        assert facts(scaling, lanes) == facts(design.planner, lanes)
+
+
+def test_a_long_chain_of_operations_can_be_sent_to_a_worker():
+    @streamhw.kernel(x=Stream(np.uint8))
+    def chain(x):
+        for _ in range(700):
+            x = x ^ (x >> 1)
+        return x
+
+    subject = Subject(Design(chain))
+    assert pickle.loads(cloudpickle.dumps(subject)).key == subject.key
+
+
+def test_pandas_takes_the_rows_with_those_that_do_not_fit_or_cannot_be_built(cpu):
+    frame = pd.DataFrame(streamhw.sweep("plf", fcas="4,6,400", fold=12)).set_index("fcas")
+    assert list(frame.status) == ["ok", "failed", "does not fit"]
+    assert "multiples of 4" in frame.reason[6]
+    assert "xc5vfx200t has" in frame.reason[400]
+    assert list(frame.recommended) == list(frame.pareto) == list(frame.fits) == [True, False, False]
+    assert frame.lut.dtype == float
+
+
+def test_a_sweep_with_nothing_to_build_is_refused(swept):
+    with pytest.raises(InputError, match="multiples of 4"):
+        swept(plf, fcas="1:3")
+
+
+def test_a_grid_past_the_limit_is_refused_before_anything_is_written(cpu, tmp_path):
+    with pytest.raises(InputError, match="60,000 points, and the limit is 50,000"):
+        streamhw.sweep(saxpy, fcas="1:3000", fold="1:20", out=tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_without_a_range_of_fcas_each_fold_runs_up_to_the_most_that_fit(swept):
+    study = swept("rotate", device="lfe5u-25f")
+    folds = {each.choice.fold for each in study.results}
+    assert len(folds) > 2
+    for fold in folds:
+        largest = [each for each in study.results if each.choice.fold == fold][-1]
+        assert study.estimate(largest).most_fcas == largest.choice.fcas * largest.figures.fits
+
+
+def test_a_limit_on_the_error_brings_in_narrower_formats_and_keeps_to_it(swept):
+    study = swept(square, fcas=1, max_error=1e-4, objective="area")
+    errors = {each.format_name: each.error for each in study.results}
+    assert errors["float32"] == 0
+    assert 2**-9 < errors["bfloat16"] < 2**-6
+    assert study.recommended.format_name == "e8m17"
+
+
+def test_the_error_is_that_on_the_users_data(swept, tmp_path):
+    np.savez(tmp_path / "x.npz", x=np.float32([257, 3]))
+    study = swept(square, fcas=1, format="bfloat16,float16", inputs=tmp_path / "x.npz")
+    assert [each.error for each in study.results] == [(257**2 - 256**2) / 257**2, np.inf]
+    with pytest.raises(InputError, match="float64"):
+        swept(square, fcas=1, inputs={"x": np.ones(3)})
+
+
+def test_a_format_that_the_kernel_cannot_take_stays_in_the_table(swept):
+    @streamhw.kernel(x=Stream(np.float32))
+    def bits(x):
+        return x.view(np.uint32) >> 1
+
+    own, narrow = swept(bits, fcas=1, format="float32,float16").results
+    assert own.status == "ok"
+    assert narrow.status == "failed" and "test_study.py" in narrow.reason
+
+
+def test_two_devices_of_one_name_are_refused(swept, tmp_path):
+    devices = [user_device(tmp_path / f"{lut}.toml", lut=lut) for lut in (100, 200)]
+    with pytest.raises(InputError, match="two devices are called mine"):
+        swept(square, fcas=1, device=devices)
+
+
+PASSED = {"items": 1000, "mismatch": None}
+ROUTED = {"cost": {"lut": 999, "ff": 9, "dsp": 1, "bram": 0}, "fmax_mhz": 50.0, "tools": ["tool"]}
+
+
+def findings(monkeypatch, *found):
+    """Stands in for the tools, and returns the FCA counts that they were asked for."""
+    asked = []
+
+    def confirm(self, choices):
+        asked.extend(choice.fcas for choice in choices)
+        return found
+
+    monkeypatch.setattr(Work, "confirm", confirm)
+    return asked
+
+
+def test_a_confirmed_point_has_measured_figures_beside_the_modelled(swept, monkeypatch):
+    asked = findings(monkeypatch, (ROUTED, PASSED))
+    study = swept(square, fcas="1:3", confirm=1)
+    *others, row = study.rows()
+    assert asked == [3]
+    assert (row["lut"], row["fmax_mhz"], row["items_per_second"]) == (999, 50, 3 * 50e6)
+    assert row["modelled_lut"] == swept(square, fcas=3).rows()[0]["lut"] != 999
+    assert (row["area_basis"], row["clock_basis"]) == ("synthesised", "placed and routed")
+    assert row["recommended"] and row["verified"] and row["speedup_low"] is None
+    assert {(each["area_basis"], each["verified"]) for each in others} == {("modelled", None)}
+
+
+def test_a_point_that_the_tools_reject_stays_with_the_reason_and_is_not_recommended(
+    swept, monkeypatch
+):
+    huge = ROUTED | {"cost": ROUTED["cost"] | {"lut": 10**6}, "fmax_mhz": None}
+    wrong = {"items": 10, "mismatch": "result 0 differs"}
+    findings(monkeypatch, ({"failure": "no route"}, PASSED), (ROUTED, wrong), (huge, PASSED))
+    first, too_large, mismatched, unrouted = swept(square, fcas="1:4", confirm=3).results
+    assert unrouted.reason == "its synthesis failed: no route"
+    assert mismatched.reason == "it fails verification: result 0 differs"
+    assert too_large.status == "does not fit" and "1,000,000 LUTs" in too_large.reason
+    assert first.recommended
+
+
+def test_confirming_notices_a_numpy_function_that_the_graph_does_not_match(swept, monkeypatch):
+    step = [1]
+
+    @streamhw.kernel(x=Stream(np.uint8))
+    def drifting(x):
+        return x + step[0]
+
+    def confirm(self, choices):
+        step[0] = 2
+        return [(ROUTED, PASSED)]
+
+    monkeypatch.setattr(Work, "confirm", confirm)
+    (result,) = swept(drifting, fcas=1, confirm=1).results
+    assert result.verified is False and "NumPy" in result.reason

@@ -1,0 +1,54 @@
+import csv
+
+import pytest
+
+import streamhw
+from tests.tools.traces.programs import phases
+
+
+@pytest.fixture
+def trace(tmp_path):
+    with streamhw.record(tmp_path / "run.trace"):
+        phases(600)
+    return tmp_path / "run.trace"
+
+
+def test_a_sample_gives_the_full_replays_cycles_and_is_reused(command, trace):
+    full, again = (command("replay", trace, "--json").json for _ in range(2))
+    assert full["cycles"] == full["simulated_cycles"] == again["cycles"]
+    assert abs(full["modelled_cycles"] / full["cycles"] - 1) > 0.1
+
+    sampled = command("replay", trace, "--sample", "--max-error", "3%", "--json").json
+    assert sampled["simulated_cycles"] < full["cycles"] / 15
+    assert sampled["interval"][0] <= full["cycles"] <= sampled["interval"][1]
+    assert sampled["error"] < 0.035
+    assert sum(sampled["selection"]["weights"]) == pytest.approx(1)
+    assert "reused from" in command("replay", trace, "--sample").out
+
+    rough = command("replay", trace, "--sample", "--max-error", 0.3, "--json").json
+    assert rough["simulated_cycles"] < sampled["simulated_cycles"]
+
+
+def test_a_sweep_ranks_points_by_the_whole_programs_time(command, trace, tmp_path):
+    ranges = ["--fcas", "1,4", "--fold", "1,8", "--device", "lfe5u-85f", "--confirm", 0]
+    found = command("sweep", "--trace", trace, *ranges, "--out", "out", "--json").json
+    with (tmp_path / "out/points.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    assert found["points"] == len(rows) == 4
+    assert (rows[-1]["fcas"], rows[-1]["fold"]) == ("1", "8")
+    assert all(float(row["seconds"]) > float(row["host_seconds"]) > 0 for row in rows)
+
+
+@pytest.mark.parametrize("text", ["{}", "[1]", '{"format": "streamhw-selection", "version": 1}'])
+def test_a_bad_selection_is_refused_and_kept(command, trace, tmp_path, text):
+    (tmp_path / "chosen").write_text(text)
+    finished = command("replay", trace, "--sample", "--selection", "chosen")
+    assert (finished.status, (tmp_path / "chosen").read_text()) == (2, text)
+    assert "cannot use" in finished.err
+
+
+def test_an_empty_trace_is_refused(command):
+    with streamhw.record("empty"):
+        pass
+    assert "no kernel calls" in command("replay", "empty").err
+    assert command("profile", "empty").status == 0
