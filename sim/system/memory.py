@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from streamhw.devices.dram import Dram
 from streamhw.util.errors import InputError
+from streamhw.util.integers import ceil_div
 
 _TIMES = ("rcd", "rp", "cl", "ras", "rrd", "wr", "wtr", "rtw", "rfc", "refi")
 
@@ -125,7 +126,7 @@ class Heap:
 
 
 def _after(buffer: Buffer) -> int:
-    return (-(-(buffer.address + len(buffer.array)) // _PAGE_BYTES) + 1) * _PAGE_BYTES
+    return (ceil_div(buffer.address + len(buffer.array), _PAGE_BYTES) + 1) * _PAGE_BYTES
 
 
 # Other masters of main memory. They have timing and addresses, but no data.

@@ -9,6 +9,7 @@ from streamhw.compiler.chains.plan import QUEUE_DEPTH, ChainPlan, Op
 from streamhw.compiler.chains.program import Instruction, Program, programs_of
 from streamhw.compiler.schedule.plan import Plan
 from streamhw.compiler.schedule.timing import call_cycles
+from streamhw.util.integers import ceil_div
 
 
 @dataclass(frozen=True)
@@ -89,9 +90,9 @@ def traffic(chain: ChainPlan, program: Program) -> tuple[int, int]:
     """Bytes read and written, in whole words of the bus."""
     word = chain.bus.word_bytes
     words = dict.fromkeys(Op, 0)
-    words[Op.LOAD] = program.tiles * -(-program_bytes(chain, program) // word)
+    words[Op.LOAD] = program.tiles * ceil_div(program_bytes(chain, program), word)
     for each in program.instructions:
-        words[each.op] += -(-each.size // word) * (1 if each.once else program.tiles)
+        words[each.op] += ceil_div(each.size, word) * (1 if each.once else program.tiles)
     return word * words[Op.LOAD], word * words[Op.STORE]
 
 
@@ -174,7 +175,7 @@ class _Queues:
 
     def _transfer(self, each: Instruction, tile: int) -> tuple[float, float]:
         ready = max(self._dispatched + 2, _before(self._ends[Op.CALL], each.back[Op.CALL]))
-        words = -(-each.size // self._chain.bus.word_bytes) * self._word_cycles
+        words = ceil_div(each.size, self._chain.bus.word_bytes) * self._word_cycles
         cycles = max(words, self._program.rows)
         if each.once:
             cycles = each.size // 8 if each.op is Op.LOAD and tile == 0 else 0

@@ -9,6 +9,7 @@ from streamhw.compiler.schedule.plan import Plan
 from streamhw.estimate.calibration import calibration_of
 from streamhw.operators.base import Cost, Operator
 from streamhw.operators.families import Family, family_named
+from streamhw.util.integers import ceil_div
 
 #: Levels of LUTs in the control unit's longest path.
 _CONTROL_LEVELS = 3
@@ -60,7 +61,7 @@ def _logic_ns(datapath: Datapath, family: Family) -> Iterator[float]:
         if unit.shared:
             choices = max(len(unit.choices(place)) for place in range(len(unit.uses[0].operands)))
             select_bits = (choices - 1).bit_length()
-            yield arrival + family.lut_ns * -(-select_bits // 2)
+            yield arrival + family.lut_ns * ceil_div(select_bits, 2)
         if isinstance(part, Operator) and not part.latency:
             arrivals[unit.results[0]] = arrival + part.delay_ns
             yield arrival + part.delay_ns

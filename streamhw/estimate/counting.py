@@ -15,6 +15,7 @@ from streamhw.compiler.schedule.stateful import (
 from streamhw.estimate.fabric import Fabric, bits_for, counter, flip_flops
 from streamhw.estimate.logic import Logic, logic_of, logic_of_operator
 from streamhw.operators.base import Cost, Operator
+from streamhw.util.integers import ceil_div
 
 #: The handshakes and flags of one control unit.
 _CONTROL = Cost(lut=25, ff=12)
@@ -142,7 +143,9 @@ def _stateful_unit_without_operators(
     lanes, width = array.lanes, stateful_unit.result_widths[0]
     match stateful_unit:
         case stateful.SpanMask():
-            counters = counter(-(-stateful_unit.start // lanes) + 1) + counter(stateful_unit.step)
+            counters = counter(ceil_div(stateful_unit.start, lanes) + 1) + counter(
+                stateful_unit.step
+            )
             beats, rest = divmod(stateful_unit.overhang, lanes)
             carried = rest + lanes * bool(beats)
             return counters + counter(beats + 1) + Cost(lut=1, ff=1) * (lanes + carried)

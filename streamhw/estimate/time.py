@@ -14,6 +14,7 @@ from streamhw.devices import Board
 from streamhw.estimate.point import Point
 from streamhw.ir.nodes import MAX_POSITIONS, Span
 from streamhw.util.errors import InputError
+from streamhw.util.integers import ceil_div
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,7 @@ class Calls:
         """With the stream cut into however many pieces is best, each paying the fixed times."""
         times = []
         for pieces in (1 << power for power in range(length.bit_length())):
-            phases = self.phases(-(-length // pieces))
+            phases = self.phases(ceil_div(length, pieces))
             times.append(sum(phases) + (pieces - 1) * max(phases))
         return self.reconfiguration + min(times)
 

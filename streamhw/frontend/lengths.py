@@ -19,6 +19,7 @@ from streamhw.ir.graph import LengthRule, LengthTest
 from streamhw.ir.nodes import Node
 from streamhw.operators.scalars import INT64
 from streamhw.util.errors import SourceLine
+from streamhw.util.integers import ceil_div
 
 
 @dataclass(frozen=True, eq=False)
@@ -175,7 +176,7 @@ def _extreme(op: str, a: Length, b: Length, sign: int) -> Length:
         return b
     # The table must run past the point where the steeper one overtakes for good.
     behind = int((-np.sign(lead.rise) * lead.table[lead.head :]).max())
-    laps = max(0, -(-behind // abs(lead.rise))) if lead.rise else 0
+    laps = max(0, ceil_div(behind, abs(lead.rise))) if lead.rise else 0
     period, (left, right), rises = _common(a, b, head=lead.head + laps * lead.period)
     table = sign * np.maximum(sign * left, sign * right)
     return _trimmed(table, period, rises[lead.rise < 0], (op, a, b))

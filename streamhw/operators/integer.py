@@ -18,6 +18,7 @@ from streamhw.operators.blocks import (
 from streamhw.operators.multiplier import multiply
 from streamhw.operators.pipelining import Datapath, Pipeline
 from streamhw.operators.scalars import IntType
+from streamhw.util.integers import ceil_div
 
 
 def true_value(bits: Value, type_: IntType) -> Value:
@@ -82,7 +83,7 @@ def _divide_by_constant(p: Pipeline, a: Value, divisor: int) -> tuple[Value, Val
     places = 0
     while (-(1 << places) % divisor) * ((1 << len(a)) - 1) >= 1 << places:
         places += 1
-    quotient = _shifted_down(multiply(p, a, Const(-(-(1 << places) // divisor))), places)
+    quotient = _shifted_down(multiply(p, a, Const(ceil_div(1 << places, divisor))), places)
     width = (divisor - 1).bit_length()
     taken = multiply(p, quotient[:width], Const(divisor), width)
     return quotient, subtract(p, a, taken, width)

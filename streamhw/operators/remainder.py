@@ -15,6 +15,7 @@ from streamhw.operators.models.rounding import unpack as unpack_bits
 from streamhw.operators.multiplier import multiply
 from streamhw.operators.pipelining import Datapath, Pipeline
 from streamhw.operators.scalars import FloatType
+from streamhw.util.integers import ceil_div
 
 #: A general divisor takes one row of long division for each binade; binary32 has 277.
 _MOST_ROWS = 300
@@ -53,7 +54,7 @@ def _by_constant(p: Pipeline, a: Value, b: int, exponent: Value, b_exponent: int
     width = len(a)
     places = 2 * width + 1
     powers = [pow(2, max(e - b_exponent, 0), b) for e in range(1 << len(exponent))]
-    ratio = table(p, exponent, [-(-(power << places) // b) for power in powers], places)
+    ratio = table(p, exponent, [ceil_div(power << places, b) for power in powers], places)
     fraction = multiply(p, a, ratio, places)[width:]
     return multiply(p, add(p, fraction, Const(1)), Const(b)).shift_right(width + 1)[:width]
 

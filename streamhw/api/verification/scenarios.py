@@ -13,6 +13,7 @@ from streamhw.ir.nodes import Rate
 from streamhw.ir.samples import Sampler
 from streamhw.sim.driver import Driver
 from streamhw.sim.transfer import Transfer
+from streamhw.util.integers import ceil_div
 
 _LONG_CALLS = 4
 #: In any one array of a call. Large items go in more calls, to bound the interpreter's memory.
@@ -41,8 +42,8 @@ def call_lengths(plan: Plan, sampler: Sampler, items: int) -> tuple[int, int, in
     """Of a short call and a long one, and how many long ones make `items` items."""
     array = plan.main
     # Past the longest window, so that there are results, and enough beats to use every credit.
-    least = plan.graph.lead + -(-2 * array.credits // array.trip_count) * array.lanes + 1
-    share = -(-items // (_LONG_CALLS * array.planes))
+    least = plan.graph.lead + ceil_div(2 * array.credits, array.trip_count) * array.lanes + 1
+    share = ceil_div(items, _LONG_CALLS * array.planes)
     largest = max(node.size if node.rate is Rate.STREAM else 1 for node in plan.graph.nodes())
     long = sampler.allowed_length(max(least, min(share, _MOST_ELEMENTS // largest)))
     return sampler.allowed_length(least), long, math.ceil(_LONG_CALLS * share / long)

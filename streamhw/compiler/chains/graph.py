@@ -18,6 +18,7 @@ from streamhw.ir.interpret import evaluate
 from streamhw.ir.simplify import simplify
 from streamhw.operators.scalars import IntType, ScalarType, scalar_type
 from streamhw.util.errors import InputError, KernelError
+from streamhw.util.integers import ceil_div
 
 #: Larger parameters do not travel with each call, but are loaded once for a job.
 MOST_HELD_BYTES = 4096
@@ -225,6 +226,6 @@ class CommandList(NamedTuple):
 
         def size(values: Sequence[int]) -> int:
             sized = (streams[value] for value in values if value in streams)
-            return sum(-(-kernel_set.item_bits(kind) * length // 8) for kind, length in sized)
+            return sum(ceil_div(kernel_set.item_bits(kind) * length, 8) for kind, length in sized)
 
         return Work(items, size(range(len(self.lengths))), size(self.keep))

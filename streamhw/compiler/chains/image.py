@@ -13,6 +13,7 @@ from streamhw.compiler.interface.ports import pack, ports_of, unpack
 from streamhw.ir.boundary import decode_result, failure
 from streamhw.ir.nodes import LENGTH
 from streamhw.operators.scalars import to_bits
+from streamhw.util.integers import ceil_div
 
 Bytes = NDArray[np.uint8]
 
@@ -33,7 +34,7 @@ class Tiling(NamedTuple):
         assert endpoint.bank
         item_bits, span = endpoint.row_bits // chain.lanes, program.rows * chain.lanes
         word = chain.bus.word_bytes
-        alone = -(-span * item_bits // (8 * word)) * word
+        alone = ceil_div(span * item_bits, 8 * word) * word
         stride = endpoint.stride if program.tiles > 1 else alone
         return Tiling(endpoint.bank.kind, item_bits, at, program.tiles, span, stride)
 

@@ -23,6 +23,7 @@ from streamhw.ir.simplify import simplify
 from streamhw.operators.base import Target
 from streamhw.operators.scalars import BOOL, scalar_type
 from streamhw.util.errors import InputError, KernelError
+from streamhw.util.integers import ceil_div
 
 #: What comes with each call of a kernel that is not itemwise: its first and last beat, and the
 #: lanes that the last one fills, in 32 bits each.
@@ -248,7 +249,7 @@ class InstructionSet:
         self, units: Sequence[Unit], scratchpad: Scratchpad, rows: int, bus_bytes: int
     ) -> None:
         def of_bank(bank: Bank) -> Endpoint:
-            words = -(-rows * bank.row_bits // (8 * bus_bytes))
+            words = ceil_div(rows * bank.row_bits, 8 * bus_bytes)
             return Endpoint(bank.row_bits, words * bus_bytes, bank)
 
         def of_channel(number: int, channel: Channel) -> Endpoint:
@@ -284,8 +285,10 @@ class InstructionSet:
         least = max(sum(self.transfer.values()), sum(self.call.values())) / 8
         # Wider words load large parameters sooner, and make every instruction larger.
         wanted = min(bus_bytes, max(unit.held_bytes for unit in units) // 8 + 1)
-        self.word_bytes = 1 << _bits(int(-(-max(least, wanted) // 1)))
-        self.held_words = tuple(max(1, -(-unit.held_bytes // self.word_bytes)) for unit in units)
+        self.word_bytes = 1 << _bits(int(ceil_div(max(least, wanted), 1)))
+        self.held_words = tuple(
+            max(1, ceil_div(unit.held_bytes, self.word_bytes)) for unit in units
+        )
 
     def encoded(self, layout: Mapping[str, int], fields: Mapping[str, int]) -> bytes:
         word = offset = 0

@@ -11,6 +11,7 @@ from streamhw.compiler.chains.graph import ZEROS, CommandList, Step
 from streamhw.compiler.chains.plan import NO_WAIT, Bank, ChainPlan, Op, endpoint_number
 from streamhw.ir.nodes import MAX_POSITIONS
 from streamhw.util.errors import InputError
+from streamhw.util.integers import ceil_div
 
 # Splits a command list where the scratchpad cannot carry it further, which most lists never need.
 #
@@ -146,11 +147,11 @@ def compile_job(chain: ChainPlan, job: Job) -> Program:
     reach = max(chain.units[call.step.kernel].reach(call.positions) for call in job.calls)
     if reach >= MAX_POSITIONS // 2:
         raise InputError(f"a call takes fewer than {MAX_POSITIONS // 2:,} items: split the stream")
-    needed = max(1, -(-reach // chain.lanes))
-    tiles = -(-needed // chain.rows)
+    needed = max(1, ceil_div(reach, chain.lanes))
+    tiles = ceil_div(needed, chain.rows)
     # Equal tiles, each of whole bytes.
     step = 8 // math.gcd(8, *(bank.row_bits for bank in chain.scratchpad.banks))
-    rows = -(-needed // (tiles * step)) * step
+    rows = ceil_div(needed, tiles * step) * step
     instructions = _Allocator(chain, job, rows).instructions()
     _find_waits(instructions, passes=min(tiles, 3))
     return Program(job, instructions, tiles, rows)

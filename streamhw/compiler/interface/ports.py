@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from streamhw.compiler.schedule.plan import Array, Plan, bus_widths
 from streamhw.operators.scalars import Bits
+from streamhw.util.integers import ceil_div
 from streamhw.util.names import identifier
 
 
@@ -84,7 +85,7 @@ Words: TypeAlias = NDArray[np.uint32]
 
 
 def words_of(field: Field) -> int:
-    return -(-field.bits // 32)
+    return ceil_div(field.bits, 32)
 
 
 def beat_words(channel: Channel) -> int:
@@ -120,6 +121,6 @@ def unpack(channel: Channel, beats: Words) -> list[Bits]:
             spread = np.unpackbits(packed, axis=1, count=each.bits, bitorder="little")
             spread = spread.reshape(len(beats), each.count, each.width)
             octets = np.zeros((len(beats), each.count, 8), np.uint8)
-            octets[..., : -(-each.width // 8)] = np.packbits(spread, axis=-1, bitorder="little")
+            octets[..., : ceil_div(each.width, 8)] = np.packbits(spread, axis=-1, bitorder="little")
             values.append(octets.view("<u8")[..., 0])
     return values

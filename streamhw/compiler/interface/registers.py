@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
 from streamhw.compiler.interface.bus import COUNT_BITS
+from streamhw.util.integers import ceil_div
 
 #: An argument is read when a job begins, and a report is written when it ends. A parameter is a
 #: write-only window that holds one whole array.
@@ -37,7 +38,7 @@ class Register:
 
     @property
     def words(self) -> int:
-        return -(-self.bits // 32)
+        return ceil_div(self.bits, 32)
 
     @property
     def end(self) -> int:

@@ -13,6 +13,7 @@ from streamhw.compiler.schedule.plan import Plan
 from streamhw.ir.nodes import LENGTH, Span
 from streamhw.operators.scalars import ScalarType
 from streamhw.util.errors import InputError
+from streamhw.util.integers import ceil_div
 
 #: Amaranth's signals have fewer than 65,536 bits, and a gearbox holds a little more than a beat.
 MOST_BEAT_BYTES = 4096
@@ -51,7 +52,7 @@ class Route:
 
     def chunk(self, word_bytes: int) -> int:
         """If interleaved, the pieces in a word of a lane's memory: enough for the lanes or bus."""
-        return min(self.lanes, self.pieces, -(-self.per_word(word_bytes) // self.piece))
+        return min(self.lanes, self.pieces, ceil_div(self.per_word(word_bytes), self.piece))
 
 
 @dataclass(frozen=True)
@@ -96,7 +97,7 @@ def exits(plan: Plan, layout: Layout) -> list[Exit]:
 
 
 def _checked(route: Route) -> Route:
-    lane_bytes = -(-route.piece * route.type.width // 8)
+    lane_bytes = ceil_div(route.piece * route.type.width, 8)
     if route.lanes * lane_bytes > MOST_BEAT_BYTES:
         raise InputError(
             f"{route.array.name} passes {route.lanes * lane_bytes:,} bytes in each beat, and an "

@@ -14,6 +14,7 @@ from streamhw.ir import nodes as g
 from streamhw.ir.graph import Graph, in_order
 from streamhw.ir.nodes import apply, constant, integer
 from streamhw.operators.scalars import BOOL, FloatType, IntType
+from streamhw.util.integers import ceil_div
 
 #: Up to these, a graph is built with an operator for each operation.
 MOST_UNROLLED_OPERATIONS = 2048
@@ -92,11 +93,11 @@ class Layout(NamedTuple):
 
     @property
     def length(self) -> int:
-        return self.size // self.row * -(-self.row // self.lanes)
+        return self.size // self.row * ceil_div(self.row, self.lanes)
 
     def beats(self) -> Ints:
         rows, columns = np.divmod(np.arange(self.size), self.row)
-        return rows * -(-self.row // self.lanes) + columns // self.lanes
+        return rows * ceil_div(self.row, self.lanes) + columns // self.lanes
 
 
 def layouts(shape: tuple[int, ...]) -> Iterator[Layout]:

@@ -12,6 +12,7 @@ from streamhw.compiler.loops.control import Clock, Ints
 from streamhw.ir import nodes as g
 from streamhw.ir.nodes import Node, apply, converted, integer
 from streamhw.operators.scalars import INT64, IntType
+from streamhw.util.integers import ceil_div
 
 #: A delay up to this long is never dearer than a memory with its counters.
 _SHORT_LAG = 32
@@ -181,7 +182,7 @@ class Wiring:
 
         No word waits more than `wait` beats. Each item that is under way by then has a page.
         """
-        words, pages = len(written), -(-wait // self.clock.trip_count)
+        words, pages = len(written), ceil_div(wait, self.clock.trip_count)
 
         def address(word: g.Node, first_beat: int) -> g.Node:
             page = apply("mul", INT64, self.clock.item(first_beat, pages), integer(words))

@@ -19,6 +19,7 @@ from streamhw.compiler.schedule.datapath import (
 from streamhw.compiler.schedule.modulo import Schedule, Task
 from streamhw.ir.nodes import Constant, Input, Node, Parameter
 from streamhw.operators.base import Operator
+from streamhw.util.integers import ceil_div
 from streamhw.util.names import identifier
 
 #: Fewer parameters than this are cheaper as registers and a multiplexer.
@@ -133,7 +134,7 @@ class _Binder:
             if reads and (cycles := self.wait(value, max(reads))):
                 waits[wire][value] = cycles
         for wire, values in waits.items():
-            held = {value: -(-cycles // schedule.ii) for value, cycles in values.items()}
+            held = {value: ceil_div(cycles, schedule.ii) for value, cycles in values.items()}
             if sum(held.values()) < max(values.values()):
                 for value, length in held.items():
                     phase = schedule.ready(value) % schedule.ii
@@ -148,4 +149,4 @@ class _Binder:
         if not cycles:
             return self.wires[value]
         line = self.line_of[value]
-        return Register(line, cycles if line.phase is None else -(-cycles // self.schedule.ii))
+        return Register(line, cycles if line.phase is None else ceil_div(cycles, self.schedule.ii))

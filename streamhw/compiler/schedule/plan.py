@@ -14,6 +14,7 @@ from streamhw.ir.nodes import MAX_POSITIONS, Bank, Input
 from streamhw.operators.base import Operator, Target
 from streamhw.operators.scalars import ScalarType
 from streamhw.util.errors import SourceLine
+from streamhw.util.integers import ceil_div
 
 #: FCAs that share one copy of the parameter registers.
 LANES_PER_BANK = 8
@@ -199,7 +200,7 @@ class Array:
     @property
     def banks(self) -> int:
         """Copies of the parameter registers, in each plane."""
-        return -(-self.lanes // LANES_PER_BANK)
+        return ceil_div(self.lanes, LANES_PER_BANK)
 
     @property
     def stalling_accumulators(self) -> list[int]:
@@ -212,7 +213,7 @@ class Array:
 
     def beats(self, length: int) -> int:
         """The beats that a call takes in. An empty stream is one beat with no lane kept."""
-        return max(1, -(-length // self.lanes)) * self.trip_count
+        return max(1, ceil_div(length, self.lanes)) * self.trip_count
 
 
 @dataclass(frozen=True)

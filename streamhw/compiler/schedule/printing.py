@@ -10,6 +10,7 @@ from streamhw.ir import printing as graphs
 from streamhw.ir.printing import quoted
 from streamhw.util.errors import InputError
 from streamhw.util.files import write_own_files
+from streamhw.util.integers import ceil_div
 from streamhw.util.names import design_name
 from streamhw.util.programs import run_program
 from streamhw.util.progress import working
@@ -59,7 +60,7 @@ def as_dot(datapath: Datapath) -> str:
 
 
 def _chart(title: str, datapath: Datapath) -> str:
-    scale = -(-(datapath.latency + 1) // _CHART_COLUMNS)
+    scale = ceil_div(datapath.latency + 1, _CHART_COLUMNS)
     lines = [
         f"{title}: a beat every {counted(datapath.ii, 'cycle')}, "
         f"outputs in cycle {datapath.latency}.",

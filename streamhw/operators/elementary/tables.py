@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 import mpmath
 
 from streamhw.operators.elementary.words import Word, lookup, total
+from streamhw.util.integers import ceil_div
 
 mp = mpmath.MPContext()
 mp.prec = 320
@@ -34,7 +35,7 @@ def _values(word: Word, start: int, stop: int) -> list[Real]:
 
 def line(x: Word, slope: Real, intercept: Real, point: int, top: int | None = None) -> Word:
     """`slope * x + intercept` within `2**-(point + 1)`, modulo `2**top`, with no multiplier."""
-    chunks = -(-x.width // _CHUNK_BITS)
+    chunks = ceil_div(x.width, _CHUNK_BITS)
     point += (chunks - 1).bit_length()
     terms = []
     for chunk in range(chunks):

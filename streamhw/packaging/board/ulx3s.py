@@ -8,6 +8,7 @@ from streamhw.devices import Device, load_device
 from streamhw.rtl.serial.uart import LEAST_CYCLES_PER_BIT
 from streamhw.runtime.serial import DEFAULT_BAUD
 from streamhw.util.errors import InputError, ToolError
+from streamhw.util.integers import ceil_div
 
 #: The PLL's own oscillator runs at 400 to 800 MHz.
 _VCO_MHZ = 600
@@ -85,7 +86,7 @@ class Board:
         if self.name not in NAMES:
             raise InputError(f"the board is {self.name!r}: use one of {', '.join(NAMES)}")
         hertz = round(self.pll.mhz * 1e6)
-        least = max(_BAUD_RATES[0], -(-hertz // _MOST_CYCLES_PER_BIT))
+        least = max(_BAUD_RATES[0], ceil_div(hertz, _MOST_CYCLES_PER_BIT))
         most = min(_BAUD_RATES[-1], hertz // LEAST_CYCLES_PER_BIT)
         if not least <= self.baud <= most:
             raise InputError(f"at {self.mhz:g} MHz, --baud must be from {least} to {most}")

@@ -13,6 +13,7 @@ from streamhw.operators.base import Operator, Signature, Target
 from streamhw.operators.scalars import BOOL, IntType, ScalarType
 from streamhw.rtl.blocks import delayed, increment_mod
 from streamhw.rtl.streams import Filter, fire, log2, wire
+from streamhw.util.integers import ceil_div
 
 
 def elements(width: int, count: int) -> data.StructLayout:
@@ -73,7 +74,7 @@ class Gearbox(Filter):
         return m
 
     def _ends_record(self, m: Module) -> Value:
-        beats = -(-self._record // self._count_out)
+        beats = ceil_div(self._record, self._count_out)
         beat = Signal(range(beats))
         with m.If(fire(self.output)):
             m.d.sync += beat.eq(Mux(self.output.p.last, 0, increment_mod(beat, beats)))

@@ -10,6 +10,7 @@ from streamhw.compiler.interface.routes import Route
 from streamhw.rtl.adapter.gearbox import elements
 from streamhw.rtl.blocks import collision_free_memory, increment_mod, mux_tree
 from streamhw.rtl.streams import Filter, Stage, fire, pipe, through, wire
+from streamhw.util.integers import ceil_div
 
 
 def beats_of(route: Route) -> data.StructLayout:
@@ -40,7 +41,7 @@ class _Rounds(Filter):
     def __init__(self, route: Route, per_chunk: int, is_input: bool) -> None:
         self._route = route
         self._per_chunk = per_chunk
-        self._chunks = -(-route.pieces // per_chunk)
+        self._chunks = ceil_div(route.pieces, per_chunk)
         self._piece_bits = route.piece * route.type.width
         shapes = elements(route.type.width, per_chunk * route.piece), beats_of(route)
         super().__init__(*(shapes if is_input else reversed(shapes)))

@@ -16,6 +16,7 @@ from streamhw.rtl.adapter.gearbox import Conversion
 from streamhw.rtl.axi.signatures import Writes
 from streamhw.rtl.blocks import collision_free_memory, delayed, increment_mod, mux_tree
 from streamhw.rtl.streams import log2, wire
+from streamhw.util.integers import ceil_div
 
 
 def conversions_of(plan: Plan, layout: Layout) -> dict[str, Conversion]:
@@ -148,7 +149,7 @@ class ParameterStore(wiring.Component):
         sizes = [convert.source.width // 8 for convert in self._conversions.values()]
         row_bytes = max(WORD_BYTES, *sizes)
         within = log2(row_bytes)
-        memory = collision_free_memory(8 * row_bytes, -(-self._size // row_bytes))
+        memory = collision_free_memory(8 * row_bytes, ceil_div(self._size, row_bytes))
         m.submodules.parameters = memory
         writing, reading = memory.write_port(granularity=8), memory.read_port()
         is_written = write.valid & (write.address >= self._base)

@@ -8,6 +8,7 @@ from amaranth.lib.wiring import In, Member, Out
 
 from streamhw.compiler.interface.bus import BusOptions
 from streamhw.rtl.streams import log2
+from streamhw.util.integers import ceil_div
 
 _INCREMENTING = 0b01
 #: Normal memory, bufferable and modifiable, so that an interconnect may change the width.
@@ -106,7 +107,7 @@ def merged(write: wiring.PureInterface, old: Value) -> Value:
     """A word of up to 32 bits, with the bytes that `write` brings."""
     return Cat(
         Mux(strobe, write.data.word_select(byte, 8), old.word_select(byte, 8))
-        for byte, strobe in enumerate(write.strobes[: -(-len(old) // 8)])
+        for byte, strobe in enumerate(write.strobes[: ceil_div(len(old), 8)])
     )
 
 

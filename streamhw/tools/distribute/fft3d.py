@@ -15,6 +15,7 @@ import scipy.fft
 from streamhw.frontend import Stream, kernel, trace
 from streamhw.ir.graph import Graph
 from streamhw.tools.distribute.jobs import Array, Call, Function, Method, Routine, Stage, Workload
+from streamhw.util.integers import ceil_div
 
 _POINTS = Stream(np.complex64)
 
@@ -118,7 +119,7 @@ class _Batches(Stage):
         self._entries = entries = min(entries, len(source))
         job_bytes = 2 * source[:entries].nbytes
         key = f"fft {source.shape[1:]} {entries}"
-        count = -(-len(source) // entries)
+        count = ceil_div(len(source), entries)
         super().__init__(name, count, key, job_bytes, cpu_batch=max(1, _CPU_BYTES // job_bytes))
         self.routine = _Transform(tuple(range(1, source.ndim)))
 

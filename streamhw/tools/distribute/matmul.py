@@ -12,6 +12,7 @@ import numpy as np
 from streamhw.frontend import Param, Stream, kernel, trace
 from streamhw.ir.graph import Graph
 from streamhw.tools.distribute.jobs import Array, Call, Function, Method, Routine, Stage, Workload
+from streamhw.util.integers import ceil_div
 
 #: The side of the matrix that the hardware holds, and by default of a block.
 TILE = 64
@@ -91,10 +92,10 @@ class MatrixProduct(Stage, Workload):
     def __init__(self, a: Array, b: Array, blocks: Sequence[int] | None = None) -> None:
         self._a, self._b = a, b
         self._sides = (len(a), b.shape[1], len(b))
-        blocks = blocks or [min(TILE, -(-side // 2)) for side in self._sides]
+        blocks = blocks or [min(TILE, ceil_div(side, 2)) for side in self._sides]
         self._blocks = tuple(map(min, blocks, self._sides))
         self._grid = tuple(
-            -(-s // block) for s, block in zip(self._sides, self._blocks, strict=True)
+            ceil_div(s, block) for s, block in zip(self._sides, self._blocks, strict=True)
         )
         key = f"matmul {self._sides[1:]} {self._blocks}"
         cpu_batch = max(1, _CPU_BATCH // math.prod(self._blocks))
@@ -140,7 +141,7 @@ class MatrixProduct(Stage, Workload):
         if inner.stop - inner.start == self._sides[2]:
             self._c[i, j] = results[0]  # No other job has a term of these sums.
             return
-        for band in range(i.start // _BAND, -(-i.stop // _BAND)):
+        for band in range(i.start // _BAND, ceil_div(i.stop, _BAND)):
             start, stop = max(i.start, band * _BAND), min(i.stop, (band + 1) * _BAND)
             with self._locks[band]:
                 self._c[start:stop, j] += results[0][start - i.start : stop - i.start]

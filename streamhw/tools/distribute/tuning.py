@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from streamhw.tools.distribute.jobs import Cost, JobQueue, Phases, fit
 from streamhw.tools.distribute.schedulers import Scheduler
 from streamhw.tools.distribute.slots import Batch, WorkerSlot
+from streamhw.util.integers import ceil_div
 
 _ROUNDS = 3
 #: Smaller batches must gain at least this share of the time.
@@ -47,15 +48,15 @@ class Forecast:
 
     def best(self, jobs: int) -> tuple[float, int]:
         """The soonest end of so many jobs, and the size of batch that gives it."""
-        batches = -(-jobs // self.largest_batch)
-        size = -(-jobs // batches)
+        batches = ceil_div(jobs, self.largest_batch)
+        size = ceil_div(jobs, batches)
         end = self.end(jobs, size)
         while size > 1 and len(self.free) > 1:
-            smaller = min(size - 1, -(-jobs // (batches + 1 + batches // 3)))
+            smaller = min(size - 1, ceil_div(jobs, batches + 1 + batches // 3))
             sooner = self.end(jobs, smaller)
             if sooner > end - _WORTHWHILE * (end - self.free[0]):
                 break
-            end, size, batches = sooner, smaller, -(-jobs // smaller)
+            end, size, batches = sooner, smaller, ceil_div(jobs, smaller)
         return end, size
 
 
@@ -247,7 +248,7 @@ class SelfTuning(Scheduler):
             size = min(forecast.best(share)[1], _GROWTH * timed)
             is_cheap = sum(cost.fixed) <= _HEDGE * sum(cost.phases(share))
             if cautious or (is_cheap and share > self._probe):
-                size = min(size, -(-share // 2))
+                size = min(size, ceil_div(share, 2))
             self._give(slot, share, size)
 
     def _give(self, slot: WorkerSlot, share: int, size: int) -> None:

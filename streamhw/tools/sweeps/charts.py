@@ -20,6 +20,7 @@ from streamhw.tools.sweeps.answer import best_by_platform
 from streamhw.tools.sweeps.points import Result, undominated
 from streamhw.tools.sweeps.study import Study
 from streamhw.util.charts import BLUE, GREY, INK, ORANGE, PALE, house_style, inline, svg_of
+from streamhw.util.integers import ceil_div
 from streamhw.util.wording import scaled
 
 MARKERS = "os^v<>*PXphHd"
@@ -283,7 +284,7 @@ def _scaling(study: Study) -> Iterator[Chart]:
         yield from (Canvas(name).blank("No point to show") for name in _CHARTS)
         return
     own, *others = folds
-    others = others[:: -(-len(others) // (_MOST_FOLDS - 1)) or 1]
+    others = others[:: ceil_div(len(others), _MOST_FOLDS - 1) or 1]
     for name, chart in _CHARTS.items():
         canvas = Canvas(name)
         yield chart(canvas, {fold: folds[fold] for fold in (own, *others)})

@@ -8,6 +8,7 @@ import zlib
 from pathlib import Path
 from typing import Any
 
+from streamhw.util.integers import ceil_div
 from streamhw.util.unrecorded import TRACE_MAGIC
 
 # The bytes of a trace file. See docs/traces.md.
@@ -45,7 +46,7 @@ PROBE_ELEMENTS = 64
 
 
 def probe_step(elements: int) -> int:
-    return -(-elements // PROBE_ELEMENTS)
+    return ceil_div(elements, PROBE_ELEMENTS)
 
 
 # Appends records to a trace through a mapped window, which outlives a killed process.

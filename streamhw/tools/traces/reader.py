@@ -30,6 +30,7 @@ from streamhw.tools.traces.layout import (
 )
 from streamhw.tools.traces.units import Unit, bytes_of
 from streamhw.util.errors import InputError
+from streamhw.util.integers import ceil_div
 
 if TYPE_CHECKING:
     from streamhw.compiler.chains.graph import CommandList
@@ -56,7 +57,9 @@ class CallList:
         commands, kernel_set = self.commands, self.unit.kernel_set
         assert kernel_set
         streams = commands.streams(kernel_set)
-        sizes = {at: -(-kernel_set.item_bits(kind) * n // 8) for at, (kind, n) in streams.items()}
+        sizes = {
+            at: ceil_div(kernel_set.item_bits(kind) * n, 8) for at, (kind, n) in streams.items()
+        }
         unread, steps = set(range(len(commands.lengths))), []
         for step in commands.steps:
             kernel, items = self.unit.kernels[step.kernel], streams[max(step.streams)][1]

@@ -13,6 +13,7 @@ from streamhw.ir.boundary import encode_arguments
 from streamhw.ir.interpret import evaluate
 from streamhw.tools.traces.reader import Job, restored
 from streamhw.tools.traces.units import TracedKernel, bytes_of
+from streamhw.util.integers import ceil_div
 
 #: Updates this far apart or further are taken not to meet.
 _REACH = 8
@@ -25,7 +26,7 @@ def collisions(jobs: Sequence[Job]) -> NDArray[np.float64]:
     """For calls of one kernel, the updates that wait. One right after its like counts as 1."""
     kernel = jobs[0].unit.kernels[0]
     by_parameters = any(port.name in kernel.deciding for port in kernel.params)
-    size = -(-len(jobs) // _MOST_BATCHES) if by_parameters else len(jobs)
+    size = ceil_div(len(jobs), _MOST_BATCHES) if by_parameters else len(jobs)
     return np.concatenate([_batch(jobs[at : at + size]) for at in range(0, len(jobs), size)])
 
 
@@ -169,7 +170,7 @@ class _KernelState:
             if new == old:
                 continue
             if not old or len(new) <= _WORD_BYTES:
-                changed += -(-bytes_of(port) // _WORD_BYTES)
+                changed += ceil_div(bytes_of(port), _WORD_BYTES)
                 continue
             if not len(old) == len(new) == bytes_of(port):
                 old, new = (restored(port, data, 0).tobytes() for data in (old, new))

@@ -19,6 +19,7 @@ from streamhw.tools.traces.reader import CallList, Job, Pass, restored
 from streamhw.tools.traces.tables import Table, tables_of
 from streamhw.tools.traces.units import Block, TracedKernel, Unit
 from streamhw.util.files import write_own_files
+from streamhw.util.integers import ceil_div
 from streamhw.util.progress import working
 from streamhw.util.rendering import render
 
@@ -238,7 +239,7 @@ class Profile:
         syncs = trace.marks
         for table in trace.tables():
             for row, lanes in zip(slots, LANES, strict=True):
-                row += np.bincount(table["kernel"], -(-table["items"] // lanes) * lanes, count)
+                row += np.bincount(table["kernel"], ceil_div(table["items"], lanes) * lanes, count)
             slices = (_SLICES * table["start"] / max(trace.seconds, 1e-9)).astype(int)
             np.add.at(phases, (table["kernel"], slices.clip(0, _SLICES - 1)), table["operations"])
             syncs = max(syncs, int(table["sync"][-1]))

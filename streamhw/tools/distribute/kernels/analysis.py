@@ -8,6 +8,7 @@ from streamhw.ir.cpu.evaluator import dtype_holding
 from streamhw.ir.graph import Graph, Result
 from streamhw.ir.nodes import Node, uniform_bits
 from streamhw.operators import identity
+from streamhw.util.integers import ceil_div
 
 # How a kernel is cut into jobs.
 #
@@ -89,7 +90,7 @@ def period_of(graph: Graph) -> int:
 
 
 def rounded_up(count: int, period: int) -> int:
-    return -(-count // period) * period
+    return ceil_div(count, period) * period
 
 
 def whole(graph: Graph) -> Split:
