@@ -169,7 +169,7 @@ def test_an_edited_alignment_is_kept(command):
 
 
 def test_what_release_0_1_0_wrote_is_known_unless_it_was_added_to(tmp_path):
-    stored = shutil.copytree(Path(__file__).parent / "released" / "0.1.0", tmp_path / "stored")
+    stored = shutil.copytree(Path(__file__).parents[1] / "released" / "0.1.0", tmp_path / "stored")
     folders = ["advice", "build", "dma", "interference", "machine", "profile", "ranking", "run"]
     paths = [path for name in folders for path in (stored / name).iterdir() if path.is_file()]
     paths += [*stored.glob("sweep/points.*"), *stored.glob("sweep/*/*"), *stored.glob("*.trace")]
@@ -186,7 +186,7 @@ def test_what_release_0_1_0_wrote_is_known_unless_it_was_added_to(tmp_path):
 
 @pytest.mark.long
 def test_advise_writes_nothing_over_an_edited_kernel(command):
-    shutil.copy(Path(__file__).parent / "released" / "0.1.0" / "plain.py", "plain.py")
+    shutil.copy(Path(__file__).parents[1] / "released" / "0.1.0" / "plain.py", "plain.py")
     words = ["advise", "plain.py", "--extract", "kernels", "--out", "kernels"]
     assert command(*words).status == command(*words).status == 0
     for pattern in ("*.py", "*.npz"):

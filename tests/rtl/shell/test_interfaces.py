@@ -48,7 +48,7 @@ def test_a_write_outside_a_result_is_caught():
 
 
 def test_your_own_inputs_go_through_the_interfaces(command):
-    np.savez("in.npz", a=np.float32(2), x=np.popcount(5, np.float32), y=np.popcount(5, np.float32))
+    np.savez("in.npz", a=np.float32(2), x=np.ones(5, np.float32), y=np.ones(5, np.float32))
     options = ["--interface", "stream", "--simulator", "icarus", "--inputs", "in.npz", "--json"]
     found = command("verify", "saxpy", *options).json
     assert (found["passed"], found["items"], found["interface"]) == (True, 5, "stream")
