@@ -46,11 +46,11 @@ def check(case, simulator=None):
             name: getattr(case, name) for name in ("fcas", "fold", "flush_subnormals", "mhz")
         }
         design = Design(runpy.run_path(str(path))["kernel"], **options)
-        guarded(design)
         if simulator and resources(design.plan).lut > MOST_SIMULATED_LUTS:
             raise TooLarge
         arrays = arguments(design.traced, case)
         verdict = compare_with_numpy(design.kernel, design.traced, arrays)
+        guarded(design)
 
         reference = outcome(lambda: interpret(design.reference, arrays))
         optimised = narrow(simplify(design.reference))
