@@ -77,7 +77,7 @@ class Chain:
             for number, (link, member) in enumerate(zip(links, kernel_set.members, strict=True))
         }
         options |= {"fcas": fcas, "fold": fold, "device": device}
-        self._design = design = ChainDesign(kernel_set, tile, bus_bits, **options)
+        self._design = design = ChainDesign(kernel_set, tile, bus_bits, [*self._kernels], **options)
         if backend == "simulation" and not design.fits:
             log.warning("By the model, this chain does not fit %s.", design.device.name)
 

@@ -1,13 +1,16 @@
 """A kernel or a chain on its way to hardware. Each stage is made when it is first asked for."""
 
 import inspect
+from abc import ABC, abstractmethod
 from bisect import bisect_left
-from dataclasses import replace
+from collections.abc import Sequence
 from functools import cache, cached_property, partial
-from typing import TYPE_CHECKING, Any
+from os import PathLike
+from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, Unpack
 
 from streamhw.compiler.chains.graph import KernelSet
 from streamhw.compiler.chains.plan import ChainPlan, ChainPlanner
+from streamhw.compiler.interface.bus import BusOptions
 from streamhw.compiler.loops import order_large_sums
 from streamhw.compiler.options import Options
 from streamhw.compiler.schedule.plan import Plan
@@ -30,21 +33,61 @@ from streamhw.util.errors import InputError, SourceLine
 if TYPE_CHECKING:
     from streamhw.rtl.chains.top import ChainRtl
     from streamhw.rtl.core.top import Rtl
+    from streamhw.rtl.shell.system import System
+
+_FOLDS = (1, 2, 3, 4, 6, 8, 10, 12, 16, 20, 24, 32, 40, 50, 64, 80, 100, 200, 400)
+_NUMERIC_OPTIONS = ("format", "flush_subnormals")
+_DEFAULT_BUS = BusOptions()
 
 
-class Design:
-    def __init__(self, kernel: Kernel, **options: Any) -> None:
+class GivenOptions(TypedDict, total=False):
+    """The fields of `Options` as a caller gives them. None leaves one to its default."""
+
+    fcas: int | None
+    fold: int | Literal["auto"] | None
+    device: str | PathLike[str] | None
+    mhz: float | None
+    format: Any
+    flush_subnormals: bool | None
+    primitives: bool | None
+    dsps_per_multiplier: int | None
+    stages: int | None
+
+
+class BaseDesign(ABC):
+    """What every command may ask of a kernel's `Design` and of a `ChainDesign`."""
+
+    def __init__(self, name: str, options: Options) -> None:
+        self.name, self.options = name, options
+        self.device = load_device(options.device)
+
+    @property
+    @abstractmethod
+    def plan(self) -> Plan | ChainPlan: ...
+
+    @property
+    @abstractmethod
+    def rtl(self) -> "Rtl | ChainRtl": ...
+
+    @abstractmethod
+    def varied(self, **changes: Unpack[GivenOptions]) -> Self:
+        """The same traced kernels under other options."""
+
+
+class Design(BaseDesign):
+    """One kernel."""
+
+    def __init__(self, kernel: Kernel, **options: Unpack[GivenOptions]) -> None:
         if not isinstance(kernel, Kernel):
             raise InputError(
                 f"{getattr(kernel, '__name__', kernel)!r} is not a kernel: declare its arguments "
                 "with @streamhw.kernel(x=Stream(np.float32), ...)"
             )
+        super().__init__(kernel.name, Options.of(kernel.defaults, {**options}))
         self.kernel = kernel
-        self.options = Options.of(kernel.defaults, options)
-        self.device = load_device(self.options.device)
 
     @staticmethod
-    def of_graph(graph: Graph, **options: Any) -> "Design":
+    def of_graph(graph: Graph, **options: Unpack[GivenOptions]) -> "Design":
         """From another design's `traced`, with none of the user's code."""
         design = Design(_interpreted(graph), **options)
         design.traced = graph
@@ -78,6 +121,12 @@ class Design:
 
         return generate(self.plan)
 
+    def system(self, bus: BusOptions = _DEFAULT_BUS) -> "System":
+        """The core behind AXI interfaces."""
+        from streamhw.rtl.shell.system import build_system
+
+        return build_system(self.plan, self.rtl, bus, None, self.arguments)
+
     def target_for(self, device: Device) -> Target:
         return self.options.target_for(device)
 
@@ -88,9 +137,8 @@ class Design:
             return choose_fold(self.planner, fcas, self.target_for(device), device)
         return self.planner.plan(fcas, self.options.fold, self.target_for(device))
 
-    def varied(self, **changes: Any) -> "Design":
-        """The same traced kernel under other options."""
-        other = Design(self.kernel, **vars(replace(self.options, **changes)))
+    def varied(self, **changes: Unpack[GivenOptions]) -> Self:
+        other = type(self)(self.kernel, **(vars(self.options) | changes))
         other.traced = self.traced
         return other
 
@@ -114,30 +162,30 @@ def _interpreted(graph: Graph) -> Kernel:
     return Kernel(function, declared, graph.source or SourceLine(graph.name, 1))
 
 
-# A chain at one design point. Each stage is made when it is first asked for.
+class ChainDesign(BaseDesign):
+    """Several kernels around one scratchpad.
 
+    Without `kernels`, as when it comes from a trace, the interpreter stands for their functions.
+    """
 
-_FOLDS = (1, 2, 3, 4, 6, 8, 10, 12, 16, 20, 24, 32, 40, 50, 64, 80, 100, 200, 400)
-_NUMERIC_OPTIONS = ("format", "flush_subnormals")
-
-
-class ChainDesign:
     def __init__(
         self,
         kernel_set: KernelSet,
         tile: int | None = None,
         bus_bits: int | None = None,
-        **options: Any,
+        kernels: Sequence[Kernel] | None = None,
+        **options: Unpack[GivenOptions],
     ) -> None:
+        super().__init__(kernel_set.name, Options.of({}, {**options}))
         self.kernel_set = kernel_set
-        self.options = Options.of({}, options)
-        self.device = load_device(self.options.device)
+        self.kernels = tuple(kernels or map(_interpreted, kernel_set.graphs))
+        self._tile, self._bus_bits, self._given = tile, bus_bits, options
         self.lanes = self.options.fcas or 1
         if self.lanes > MOST_FCAS:
             raise InputError(f"fcas is {self.lanes}, but must be from 1 to {MOST_FCAS}")
         #: Of its own defaults, a kernel keeps those that change its results.
         self.kernel_options = [
-            Options.of({name: own[name] for name in _NUMERIC_OPTIONS if name in own}, options)
+            Options.of({name: own[name] for name in _NUMERIC_OPTIONS if name in own}, {**options})
             for own in kernel_set.defaults
         ]
         room = partial(has_room, self.device)
@@ -182,3 +230,7 @@ class ChainDesign:
         from streamhw.rtl.chains.top import generate
 
         return generate(self.plan)
+
+    def varied(self, **changes: Unpack[GivenOptions]) -> Self:
+        options = self._given | changes
+        return type(self)(self.kernel_set, self._tile, self._bus_bits, self.kernels, **options)

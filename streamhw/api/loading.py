@@ -1,4 +1,4 @@
-"""Finds the kernel that a command names, and a user's own arrays for it."""
+"""Finds the kernel or chain that a command names, and a user's own arrays for it."""
 
 import difflib
 import pkgutil
@@ -8,11 +8,14 @@ import zipfile
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
 
+from streamhw.api.chain import Chain
+from streamhw.api.design import ChainDesign, Design, GivenOptions
+from streamhw.api.verification.guard import guarded
 from streamhw.frontend import Kernel
 from streamhw.util.cache import digest
 from streamhw.util.errors import InputError, StreamhwError
@@ -24,8 +27,25 @@ def bundled_names() -> list[str]:
     return sorted(name for name in names if not name.startswith("_"))
 
 
+def load_design(design: str, **options: Unpack[GivenOptions]) -> Design | ChainDesign:
+    """A bundled name, `file.py:name`, or a file that holds one kernel or one chain.
+
+    The options take the place of the kernel's defaults, or of those that the chain was given.
+    """
+    found = _load(design)
+    if isinstance(found, Chain):
+        return found._design.varied(**options)
+    return guarded(Design(found, **options))
+
+
 def load_kernel(design: str) -> Kernel:
-    """A bundled name, `file.py:function`, or a file that holds one kernel."""
+    found = _load(design)
+    if isinstance(found, Chain):
+        raise InputError(f"{design} is a chain, and this takes one kernel: name it after a colon")
+    return found
+
+
+def _load(design: str) -> Kernel | Chain:
     if design.lower() in bundled_names():
         return _pick(import_module(f"streamhw.designs.{design.lower()}"), design.lower(), design)
     file, name = design, ""
@@ -67,19 +87,22 @@ def _run_file(path: Path) -> ModuleType:
     return module
 
 
-def _pick(module: ModuleType, name: str, where: str) -> Kernel:
+def _pick(module: ModuleType, name: str, where: str) -> Kernel | Chain:
     kernels = {key: value for key, value in vars(module).items() if isinstance(value, Kernel)}
-    if name in kernels:
-        return kernels[name]
-    if not name and len(kernels) == 1:
-        return next(iter(kernels.values()))
+    chains = {key: value for key, value in vars(module).items() if isinstance(value, Chain)}
+    both: dict[str, Kernel | Chain] = {**kernels, **chains}
+    if name in both:
+        return both[name]
+    for found in (kernels, chains):
+        if not name and len(found) == 1:
+            return both[next(iter(found))]
     declare = "declare its arguments with @streamhw.kernel(x=Stream(np.float32), ...)"
     if hasattr(module, name):
         raise InputError(f"{name} in {where} is not a kernel: {declare}")
-    if not kernels:
+    if not both:
         raise InputError(f"{where} holds no kernel: choose a function, and {declare}")
     problem = f"has no kernel {name}" if name else "holds several kernels"
-    raise InputError(f"{where} {problem}: name one of {', '.join(kernels)} after a colon")
+    raise InputError(f"{where} {problem}: name one of {', '.join(both)} after a colon")
 
 
 def load_arguments(path: Path, kernel: Kernel) -> list[NDArray[Any]]:

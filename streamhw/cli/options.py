@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from streamhw.util.errors import InputError
 
 if TYPE_CHECKING:
-    from streamhw.api.design import Design
+    from streamhw.api.design import BaseDesign, ChainDesign, Design
     from streamhw.rtl.predictable import TileOptions
 
 
@@ -105,8 +105,15 @@ def build_options(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def add_design(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("design", metavar="DESIGN", help="a bundled name, or file.py:function")
+    parser.add_argument("design", metavar="DESIGN", help="a bundled name, or file.py:name")
     add_build_options(parser)
+
+
+def any_design_of(args: argparse.Namespace) -> "Design | ChainDesign":
+    """For a command that takes a chain as it takes a kernel."""
+    from streamhw.api.loading import load_design
+
+    return load_design(args.design, **build_options(args))
 
 
 def design_of(args: argparse.Namespace) -> "Design":
@@ -123,8 +130,8 @@ def add_out(parser: argparse.ArgumentParser, what: str) -> None:
     )
 
 
-def out_of(args: argparse.Namespace, design: "Design") -> Path:
-    return args.out or Path("build", design.kernel.name)
+def out_of(args: argparse.Namespace, design: "BaseDesign") -> Path:
+    return args.out or Path("build", design.name)
 
 
 # The arguments of a design's buses, which commands share.
