@@ -55,6 +55,7 @@ def run(args: argparse.Namespace) -> Outcome:
     from streamhw.devices import load_board
     from streamhw.estimate import Estimate, Workload
     from streamhw.estimate.baseline import measure_baseline
+    from streamhw.estimate.report import estimate_text
     from streamhw.estimate.time import with_fitted_link
     from streamhw.util.progress import working
 
@@ -70,4 +71,5 @@ def run(args: argparse.Namespace) -> Outcome:
     baseline = measure_baseline(design.kernel, again=args.remeasure)
     estimate = Estimate(design.planner, plan, design.device, baseline, workload)
     with working("Trying other folds and FCA counts"):
-        return Outcome(estimate.as_json(), estimate.report())
+        data = estimate.as_json()
+    return Outcome(data, estimate_text(data))

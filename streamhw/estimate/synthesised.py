@@ -15,20 +15,13 @@ from streamhw.devices.synthesis import Hop, Report, can_route
 from streamhw.estimate.point import Point
 from streamhw.operators.base import Cost, counts
 from streamhw.util.errors import SourceLine
-from streamhw.util.wording import fca_count, scaled, table
-
-
-@dataclass(frozen=True)
-class _Stretch:
-    """The part of a path that lies in one unit, or in one instance beside the FCAs."""
-
-    place: str
-    ns: float
-    sources: tuple[SourceLine, ...]
+from streamhw.util.rendering import render
 
 
 @dataclass(frozen=True)
 class Synthesised:
+    """A plan's synthesis report, beside the model's figures."""
+
     plan: Plan
     device: Device
     found: Report
@@ -44,75 +37,46 @@ class Synthesised:
 
     def as_json(self) -> dict[str, Any]:
         found = self.found
-        path = [
-            {"place": each.place, "ns": each.ns, "sources": list(map(str, each.sources))}
-            for each in _stretches(self.plan, found.critical_path)
-        ]
+        used = counts(Cost(found.lut, found.ff, found.dsp, found.bram))
         return {
             "basis": self.basis,
+            "design": self.plan.graph.name,
             "device": self.device.name,
             "fcas": self.plan.fcas,
             "fold": self.plan.fold,
-            **self._counts,
+            **used,
+            "available": {name: getattr(self.device, name) for name in used},
             "fits": found.fits(self.device),
+            "can_route": can_route(self.device),
             "fmax_mhz": found.fmax_mhz,
             "dsp_untimed": found.dsp_untimed,
             "items_per_second": self.items_per_second,
             "items_per_second_basis": self.basis if found.fmax_mhz else "modelled",
-            "critical_path": path,
+            "rate_depends_on_data": self.plan.rate_depends_on_data,
+            "critical_path": _segments(self.plan, found.critical_path),
             "tools": list(found.tools),
             "modelled": {**counts(self._modelled.cost), "fmax_mhz": round(self._modelled.mhz, 1)},
         }
 
     def report(self) -> str:
-        plan, device, found = self.plan, self.device, self.found
-        clock = f"{found.fmax_mhz:.0f}" if found.fmax_mhz else ""
-        modelled = counts(self._modelled.cost).values()
-        rows = [
-            ["", "LUT", "FF", "DSP", "BRAM", "MHz"],
-            [self.basis, *(f"{count:,}" for count in self._counts.values()), clock],
-            ["modelled", *(f"{count:,}" for count in modelled), f"{self._modelled.mhz:.0f}"],
-            [device.name, *(f"{getattr(device, name):,}" for name in self._counts), ""],
-        ]
-        rate = f"{'At most ' * plan.rate_depends_on_data}{scaled(self.items_per_second, '')}"
-        lines = [
-            f"{plan.graph.name}: {fca_count(plan.fcas)} at fold {plan.fold} on {device.name}",
-            f"By {' and '.join(found.tools)}, out of context.",
-            "",
-            *table(rows),
-            "",
-            f"{rate} items/s without stalls, at the {'routed' if clock else 'modelled'} clock.",
-        ]
-        if not found.fits(device):
-            lines.append("It does not fit.")
-        elif not clock and not can_route(device):
-            lines.append(f"There is no open place and route for {device.name}.")
-        if found.dsp_untimed:
-            lines.append("nextpnr did not time the inside of the DSP blocks.")
-        if path := _stretches(plan, found.critical_path):
-            lines += ["", "Critical path:", *map(_described, path)]
-        return "\n".join(lines)
+        return render(__package__, "synthesised.txt", **self.as_json())
 
     @cached_property
     def _modelled(self) -> Point:
         return Point(self.plan, self.device)
 
-    @property
-    def _counts(self) -> dict[str, float]:
-        return counts(Cost(self.found.lut, self.found.ff, self.found.dsp, self.found.bram))
 
-
-def _described(stretch: _Stretch) -> str:
-    lines = [f"  {stretch.ns:5.2f} ns  {stretch.place}"]
-    lines += [f"              {source.short}  {source.text}" for source in stretch.sources]
-    return "\n".join(lines)
-
-
-def _stretches(plan: Plan, path: Iterable[Hop]) -> list[_Stretch]:
-    found = []
-    for (place, sources), hops in groupby(path, lambda hop: _owner(plan, hop.name)):
-        found.append(_Stretch(place, round(sum(hop.ns for hop in hops), 2), sources))
-    return found
+def _segments(plan: Plan, path: Iterable[Hop]) -> list[dict[str, Any]]:
+    """The parts of a path that lie in one unit, or in one instance beside the FCAs."""
+    return [
+        {
+            "place": place,
+            "ns": round(sum(hop.ns for hop in hops), 2),
+            "sources": list(map(str, sources)),
+            "lines": [{"source": source.short, "text": source.text} for source in sources],
+        }
+        for (place, sources), hops in groupby(path, lambda hop: _owner(plan, hop.name))
+    ]
 
 
 def _owner(plan: Plan, name: str) -> tuple[str, tuple[SourceLine, ...]]:

@@ -1,11 +1,12 @@
 """Text, HTML and Verilog from templates. An HTML report's template extends "page.html"."""
 
+from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
 import jinja2
 
-from streamhw.util.wording import counted, fca_count, scaled, times
+from streamhw.util.wording import counted, fca_count, labelled, scaled, table, times
 
 
 def render(package: str, template: str, /, **values: Any) -> str:
@@ -23,11 +24,31 @@ def _environment(package: str) -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.filters |= {
+        "cells": _cells,
+        "columns": _columns,
         "counted": counted,
         "fca_count": fca_count,
+        "labelled": _labelled,
         "number": format,
         "scaled": scaled,
         "times": times,
     }
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     return environment
+
+
+def _cells(numbers: Iterable[float], style: str = ",") -> str:
+    return " | ".join(format(number, style) for number in numbers)
+
+
+def _columns(block: str) -> str:
+    """Aligns lines of `name | cell | cell`. The first line says how many cells there are."""
+    lines = block.splitlines()
+    rows = [[cell.strip() for cell in line.rsplit("|", lines[0].count("|"))] for line in lines]
+    return "\n".join(table(rows)) + "\n"
+
+
+def _labelled(block: str) -> str:
+    """Aligns lines of `label | text`."""
+    rows = [line.partition("|") for line in block.splitlines()]
+    return "\n".join(labelled([(label.rstrip(), text.strip()) for label, _, text in rows])) + "\n"

@@ -16,7 +16,7 @@ def times(ratio: float) -> str:
     return f"{ratio:.2g}x" if ratio < 0.995 else f"{ratio:,.{int(ratio < 100)}f}x"
 
 
-def scaled(value: float, unit: str) -> str:
+def scaled(value: float, unit: str = "") -> str:
     value = float(f"{value:.3g}")
     power = max(-4, min(4, math.floor(math.log10(value) / 3))) if value else 0
     return f"{value / 1000.0**power:.3g} {'pnum kMGT'[power + 4].strip()}{unit}".strip()
