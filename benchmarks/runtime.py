@@ -10,7 +10,7 @@ import scipy.fft
 from threadpoolctl import threadpool_limits
 
 from streamhw.tools.distribute.devices.base import CpuWorker, Session
-from streamhw.tools.distribute.devices.query import Wanted, query
+from streamhw.tools.distribute.devices.query import DeviceRequest, query
 from streamhw.tools.distribute.distributed import execute
 from streamhw.tools.distribute.fft3d import Fft3d
 from streamhw.tools.distribute.history import History
@@ -31,7 +31,7 @@ def best_of(call):
 
 def shared(make, workers):
     history = History()
-    with query(Wanted(workers, gpu=False)) as found:
+    with query(DeviceRequest(workers, gpu=False)) as found:
         return best_of(lambda: execute(make(), found.devices, history))
 
 

@@ -16,7 +16,7 @@ from benchmarks.advisor.sample import located
 from streamhw.tools.advisor.machines.calibration import measure_cpu
 from streamhw.tools.advisor.measuring import measure
 from streamhw.tools.advisor.prediction import on_cpu
-from streamhw.tools.advisor.program import Program, run
+from streamhw.tools.advisor.program import UserProgram, run
 from streamhw.tools.advisor.recognition.scanning import files_under, scan
 
 SCALES, REPEATS = (0.6, 1.7), 7
@@ -31,7 +31,7 @@ def wall(call):
 
 def compared(cpu, name, scale):
     """Predicted and measured seconds of all instances in the quickest run, and the slowest's."""
-    program = Program(programs.__file__, arguments=(name, str(scale)))
+    program = UserProgram(programs.__file__, arguments=(name, str(scale)))
     runs = [measure(program, samples=False, to_stderr=True)[0] for _ in range(REPEATS)]
     variants = [[v for each in found.instances for v in each.variants] for found in runs]
     seconds = [sum(v.seconds for v in each) for each in variants]
@@ -40,7 +40,7 @@ def compared(cpu, name, scale):
 
 
 def slowdown(name, folder):
-    program, words = Program(programs.__file__, arguments=(name,)), [programs.__file__, name]
+    program, words = UserProgram(programs.__file__, arguments=(name,)), [programs.__file__, name]
     plain = min(
         wall(lambda: subprocess.run([sys.executable, *words], stdout=sys.stderr, check=True))
         for _ in range(REPEATS)

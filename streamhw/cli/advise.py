@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from streamhw.cli.options import Outcome, add_out, refuse_flags
 
 if TYPE_CHECKING:
-    from streamhw.tools.advisor.program import Program
+    from streamhw.tools.advisor.program import UserProgram
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -47,18 +47,18 @@ def add_fpga(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Outcome:
-    from streamhw.tools.advisor.program import Program
+    from streamhw.tools.advisor.program import UserProgram
 
     if args.signature:
         refuse_flags(args, ["static", "patterns", "include", "extract"], "needs the program itself")
     own = tuple(args.include or ())
-    program = Program(
+    program = UserProgram(
         args.script or "", args.module or "", tuple(args.passed_on), own, args.patterns
     )
     return _scan(args, program) if args.static else _advise(args, program)
 
 
-def _scan(args: argparse.Namespace, program: "Program") -> Outcome:
+def _scan(args: argparse.Namespace, program: "UserProgram") -> Outcome:
     from streamhw.tools.advisor.report import as_text
 
     refuse_flags(
@@ -74,14 +74,14 @@ def _scan(args: argparse.Namespace, program: "Program") -> Outcome:
     return Outcome(data, as_text("static.txt", data))
 
 
-def _advise(args: argparse.Namespace, program: "Program") -> Outcome:
+def _advise(args: argparse.Namespace, program: "UserProgram") -> Outcome:
     from streamhw.tools.advisor import files, report
     from streamhw.tools.advisor.extraction.writing import hand_over
     from streamhw.tools.advisor.machines.calibration import devices_for
     from streamhw.tools.advisor.machines.fpga import Fpga
     from streamhw.tools.advisor.measuring import measure
     from streamhw.tools.advisor.prediction import Advice
-    from streamhw.tools.advisor.signature import Signature
+    from streamhw.tools.advisor.signature import ProgramSignature
     from streamhw.util.files import Content, check_own_files, write_own_files
     from streamhw.util.progress import working
 
@@ -90,7 +90,7 @@ def _advise(args: argparse.Namespace, program: "Program") -> Outcome:
     folder = args.out or Path("build", name or Path(args.script).stem)
     samples: dict[str, list[Any]] = {}
     if args.signature:
-        signature = files.load(Signature, args.signature)
+        signature = files.load(ProgramSignature, args.signature)
     else:
         program.check()
     page = (folder / "advice.html").absolute()

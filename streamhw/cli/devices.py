@@ -7,7 +7,7 @@ from streamhw.cli.options import Outcome, whole_number
 from streamhw.util.errors import InputError
 
 if TYPE_CHECKING:
-    from streamhw.tools.distribute.devices.query import Wanted
+    from streamhw.tools.distribute.devices.query import DeviceRequest
 
 
 def add_device_options(parser: argparse.ArgumentParser) -> Any:
@@ -24,12 +24,12 @@ def add_device_options(parser: argparse.ArgumentParser) -> Any:
     return group
 
 
-def wanted_of(args: argparse.Namespace, hardware: dict[str, Any], **more: Any) -> "Wanted":
-    from streamhw.tools.distribute.devices.query import Wanted
+def wanted_of(args: argparse.Namespace, hardware: dict[str, Any], **more: Any) -> "DeviceRequest":
+    from streamhw.tools.distribute.devices.query import DeviceRequest
 
     if args.memory is not None and not args.memory > 0:
         raise InputError(f"--memory is {args.memory:g}, but must be above 0")
-    return Wanted(
+    return DeviceRequest(
         workers=args.workers,
         gpu=args.gpu,
         fpga=hardware if args.fpga else None,

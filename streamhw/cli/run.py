@@ -18,8 +18,8 @@ from streamhw.tools.distribute.schedulers import NAMES
 from streamhw.util.errors import InputError
 
 if TYPE_CHECKING:
-    from streamhw.tools.distribute.problems import Problem
-    from streamhw.tools.distribute.running import Run
+    from streamhw.tools.distribute.problems import Experiment
+    from streamhw.tools.distribute.running import RunLog
 
 _DEFAULT_SIDES = {"matmul": 1024, "fft3d": 128}
 
@@ -120,7 +120,7 @@ def run(args: argparse.Namespace) -> Outcome:
     return Outcome(report.as_json(), str(report), CHECK_FAILED if failed else DONE)
 
 
-def _problem(args: argparse.Namespace) -> tuple["Problem", dict[str, Any]]:
+def _problem(args: argparse.Namespace) -> tuple["Experiment", dict[str, Any]]:
     """With the options for its hardware."""
     from dataclasses import replace
 
@@ -149,7 +149,7 @@ def _problem(args: argparse.Namespace) -> tuple["Problem", dict[str, Any]]:
     return problem, options
 
 
-def _draw(path: Path, title: str, runs: list["Run"]) -> Path | None:
+def _draw(path: Path, title: str, runs: list["RunLog"]) -> Path | None:
     from streamhw.util.files import write_own_files
     from streamhw.util.progress import log
 

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from streamhw.ir.cpu.native import processor_name
-from streamhw.tools.advisor.extraction.regions import Seen, region_of
-from streamhw.tools.advisor.profiler.recorder import Accounts, read_accounts
-from streamhw.tools.advisor.program import Program, run
+from streamhw.tools.advisor.extraction.regions import Observed, region_of
+from streamhw.tools.advisor.profiler.recorder import Counters, read_counters
+from streamhw.tools.advisor.program import UserProgram, run
 from streamhw.tools.advisor.recognition.catalog import Fact
 from streamhw.tools.advisor.recognition.idioms import Dataflow
 from streamhw.tools.advisor.recognition.nests import arrays_of
@@ -19,8 +19,8 @@ from streamhw.tools.advisor.recognition.scanning import Finding
 from streamhw.tools.advisor.recognition.sites import Module
 from streamhw.tools.advisor.signature import (
     Flow,
-    Instance,
-    Signature,
+    IdiomInstance,
+    ProgramSignature,
     Variant,
     interpreted_work,
     loop_step,
@@ -40,36 +40,36 @@ class _Found:
     place: tuple[Any, ...]
     finding: Finding
     variant: Variant
-    seen: Seen
+    seen: Observed
 
 
 def measure(
-    program: Program, *, samples: bool, to_stderr: bool
-) -> tuple[Signature, dict[str, list[Any]]]:
+    program: UserProgram, *, samples: bool, to_stderr: bool
+) -> tuple[ProgramSignature, dict[str, list[Any]]]:
     """With `samples`, also gives arguments for each region, by its name."""
     program.check()
     with tempfile.TemporaryDirectory(prefix="streamhw-") as folder:
         ending = run(program, Path(folder), samples=samples, to_stderr=to_stderr)
-        ledgers = read_accounts(Path(folder))
-        texts = dict(note for each in ledgers for note in each.noted("module"))
+        processes = read_counters(Path(folder))
+        texts = dict(note for each in processes for note in each.noted("module"))
         modules = {file: Module(file, text, program.patterns) for file, text in texts.items()}
         by_place: dict[tuple[Any, ...], list[_Found]] = defaultdict(list)
-        for found in (found for each in ledgers for found in _variants(each, modules)):
+        for found in (found for each in processes for found in _variants(each, modules)):
             by_place[found.place].append(found)
         groups = sorted(by_place.values(), key=lambda all_: -sum(f.variant.seconds for f in all_))
-        own = [each for each in ledgers if each.stem.name == str(ending.process)]
+        own = [each for each in processes if each.stem.name == str(ending.process)]
         seconds = ending.seconds - sum(each.totals.get("overhead", 0) for each in own)
         instances, arguments = _instances(groups, seconds)
-    notes = [f"{f} was not observed: {why}" for e in ledgers for f, why in e.noted("unobserved")]
-    if len(ledgers) > len(own):
+    notes = [f"{f} was not observed: {why}" for e in processes for f, why in e.noted("unobserved")]
+    if len(processes) > len(own):
         notes.append("The program forked. Its processes' times are added up.")
-    signature = Signature(
+    signature = ProgramSignature(
         program.command,
         ending.status,
         max(seconds, sum(each.seconds for each in instances), 1e-9),
         processor_name(),
         instances,
-        _flows(ledgers, {group[0].place: number for number, group in enumerate(groups)}),
+        _flows(processes, {group[0].place: number for number, group in enumerate(groups)}),
         {file: texts[file] for file in sorted({each.file for each in instances})},
         notes,
     )
@@ -78,13 +78,13 @@ def measure(
 
 def _instances(
     groups: list[list[_Found]], seconds: float
-) -> tuple[list[Instance], dict[str, list[Any]]]:
+) -> tuple[list[IdiomInstance], dict[str, list[Any]]]:
     instances = []
     arguments: dict[str, list[Any]] = {}
     with working("Writing the largest instances as kernels"):
         for rank, group in enumerate(groups):
             main = max(group, key=lambda found: found.variant.seconds)
-            instance = Instance(**asdict(main.finding), variants=[f.variant for f in group])
+            instance = IdiomInstance(**asdict(main.finding), variants=[f.variant for f in group])
             instances.append(instance)
             if rank < _MOST_REGIONS and instance.seconds >= _LEAST_SHARE * seconds:
                 instance.region, given = region_of(instance, main.seen, taken=arguments)
@@ -92,14 +92,14 @@ def _instances(
     return instances, arguments
 
 
-def _variants(accounts: Accounts, modules: dict[str, Module]) -> Iterator[_Found]:
+def _variants(counters: Counters, modules: dict[str, Module]) -> Iterator[_Found]:
     totals: dict[int, dict[Any, float]] = defaultdict(lambda: defaultdict(float))
-    for key, amount in accounts.totals.items():
+    for key, amount in counters.totals.items():
         if isinstance(key, tuple) and isinstance(key[1], int):
             totals[key[1]][key[0] if len(key) == 2 else (key[0], key[2])] = amount
-    for number, kind, file, index, noted in accounts.noted("variant"):
+    for number, kind, file, index, noted in counters.noted("variant"):
         if totals[number]["calls"]:
-            path, facts = accounts.sample_file(number), [Fact(*each) for each in noted]
+            path, facts = counters.sample_file(number), [Fact(*each) for each in noted]
             samples = marshal.loads(path.read_bytes()) if path.exists() else {}
             read = _of_site if kind == "site" else _of_nest
             yield from read(modules[file], index, facts, totals[number], samples)
@@ -134,7 +134,7 @@ def _of_site(
         totals["huge_pages"] / observed,
     )
     finding = Finding.at(module, site.shown, site.scope, idioms, "numpy")
-    yield _Found((module.file, index), finding, variant, Seen(site, facts, samples))
+    yield _Found((module.file, index), finding, variant, Observed(site, facts, samples))
 
 
 def _of_nest(
@@ -159,13 +159,13 @@ def _of_nest(
         interpreted = count, count * works[place][1], count * works[place][2]
         variant = Variant(calls, seconds, [step], size, size, len(arrays), interpreted=interpreted)
         finding = Finding.at(module, statement.node, statement.scope, [idiom], "loop")
-        seen = Seen(statement, facts, samples, nest.names)
+        seen = Observed(statement, facts, samples, nest.names)
         yield _Found((module.file, index, place), finding, variant, seen)
 
 
-def _flows(ledgers: list[Accounts], numbers: dict[tuple[Any, ...], int]) -> list[Flow]:
+def _flows(processes: list[Counters], numbers: dict[tuple[Any, ...], int]) -> list[Flow]:
     flows = []
-    for totals in (each.totals for each in ledgers):
+    for totals in (each.totals for each in processes):
         for key, count in totals.items():
             if isinstance(key, tuple) and key[0] == "values" and count > 0:
                 _, writer, readers = key

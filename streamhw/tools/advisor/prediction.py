@@ -13,7 +13,13 @@ from streamhw.ir.nodes import MAX_POSITIONS
 from streamhw.ir.storing import graph_from_data
 from streamhw.tools.advisor.machines.fpga import Fpga
 from streamhw.tools.advisor.machines.profile import DeviceProfile
-from streamhw.tools.advisor.signature import Flow, Instance, Signature, Step, Variant
+from streamhw.tools.advisor.signature import (
+    ArrayOperation,
+    Flow,
+    IdiomInstance,
+    ProgramSignature,
+    Variant,
+)
 from streamhw.util.errors import InputError
 
 _LIKE_DTYPES = {
@@ -24,6 +30,14 @@ _LIKE_DTYPES = {
 }
 #: For an operation that was not measured.
 _TYPICAL = {"reduction": "sum", "gather": "take", "scatter": "add.at", "matvec": "dot"}
+#: The sizes that are searched for a change of device, as multiples of the one that was seen.
+_SCALES = [2 ** (step / 2) for step in range(-24, 25)]
+#: Arrays that cross the link in a call that stands alone: its arguments together, and its result.
+_TRANSFERS = 2
+#: Up to this many mappings, all are tried.
+_MOST_TRIED = 4096
+#: A smaller gain is within the error of the prediction.
+_LEAST_SPEEDUP = 1.05
 
 
 def on_cpu(cpu: DeviceProfile, variant: Variant, scale: float = 1) -> float:
@@ -51,7 +65,7 @@ def on_accelerator(device: DeviceProfile, variant: Variant, scale: float = 1) ->
     return seconds
 
 
-def _cpu_step(cpu: DeviceProfile, variant: Variant, step: Step, scale: float) -> float:
+def _cpu_step(cpu: DeviceProfile, variant: Variant, step: ArrayOperation, scale: float) -> float:
     """The slower of its arithmetic and its memory traffic, and what starting its loops costs."""
     idiom = step.idiom if step.idiom in cpu.curves else "stream"
     distances = variant.reuse or [(step.bytes, 1.0)]
@@ -73,28 +87,19 @@ def _cpu_step(cpu: DeviceProfile, variant: Variant, step: Step, scale: float) ->
     return call + scale * max(moving, computing + step.rows * cpu.costs.get(row, 0))
 
 
-def _element_seconds(cpu: DeviceProfile, step: Step) -> float:
+def _element_seconds(cpu: DeviceProfile, step: ArrayOperation) -> float:
     dtypes = (_LIKE_DTYPES.get(step.dtype, step.dtype), "float64")
     operations = (step.operation, _TYPICAL.get(step.idiom, "add"))
     keys = (f"{operation} {dtype}" for operation in operations for dtype in dtypes)
     return next((cpu.costs[key] for key in keys if key in cpu.costs), 0.0)
 
 
-# One instance on every device.
-
-
-#: The sizes that are searched for a change of device, as multiples of the one that was seen.
-_SCALES = [2 ** (step / 2) for step in range(-24, 25)]
-#: Arrays that cross the link in a call that stands alone: its arguments together, and its result.
-_TRANSFERS = 2
-
-
-class Verdict:
+class Prediction:
     """With `is_measured`, the CPU is the one that the signature was measured on."""
 
     def __init__(
         self,
-        instance: Instance,
+        instance: IdiomInstance,
         devices: Mapping[str, DeviceProfile],
         fpga: Fpga,
         is_measured: bool,
@@ -214,14 +219,7 @@ class Verdict:
         return on_accelerator(device, variant, scale)
 
 
-# The device for each instance that makes the whole program fastest, with data moved as needed.
-
-
-#: Up to this many mappings, all are tried.
-_MOST_TRIED = 4096
-
-
-class Mapper:
+class DeviceMapper:
     """`times` has each instance's seconds on the devices that can take it, but for its `flows`."""
 
     def __init__(
@@ -281,18 +279,15 @@ class Mapper:
         return sum(self._devices[name].transfer_seconds(flow.arrays, flow.bytes) for name in links)
 
 
-# The whole program on each device, and on the best mix of them.
-
-
-#: A smaller gain is within the error of the prediction.
-_LEAST_SPEEDUP = 1.05
-
-
 class Advice:
     fpga = "fpga"
 
     def __init__(
-        self, signature: Signature, machine: str, devices: dict[str, DeviceProfile], fpga: Fpga
+        self,
+        signature: ProgramSignature,
+        machine: str,
+        devices: dict[str, DeviceProfile],
+        fpga: Fpga,
     ) -> None:
         numbers = (number for flow in signature.flows for number in (flow.writer, *flow.readers))
         is_whole = all(each.variants for each in signature.instances) and signature.seconds
@@ -300,19 +295,25 @@ class Advice:
             raise InputError("the signature is damaged: measure the program again")
         self.signature, self.devices = signature, devices
         self.is_measured = machine == signature.machine
-        self.verdicts = [Verdict(i, devices, fpga, self.is_measured) for i in signature.instances]
-        self._mapper = Mapper([each.resident for each in self.verdicts], signature.flows, devices)
+        self.predictions = [
+            Prediction(i, devices, fpga, self.is_measured) for i in signature.instances
+        ]
+        self._mapper = DeviceMapper(
+            [each.resident for each in self.predictions], signature.flows, devices
+        )
         self._rest = max(0.0, signature.seconds - sum(i.seconds for i in signature.instances))
         mapping = self._mapper.best()
         if self._outcome(mapping)["speedup"] < _LEAST_SPEEDUP:
             mapping = self._mapper.all_on("cpu")
-        for verdict, device in zip(self.verdicts, mapping, strict=True):
-            verdict.mapped_to = device
+        for prediction, device in zip(self.predictions, mapping, strict=True):
+            prediction.mapped_to = device
 
     @cached_property
     def data(self) -> dict[str, Any]:
-        signature, mapping = self.signature, [each.mapped_to for each in self.verdicts]
-        built = [v.calls.point.fill for v in self.verdicts if v.mapped_to == self.fpga and v.calls]
+        signature, mapping = self.signature, [each.mapped_to for each in self.predictions]
+        built = [
+            v.calls.point.fill for v in self.predictions if v.mapped_to == self.fpga and v.calls
+        ]
         crowded = "The kernels on the FPGA do not fit it together: give each fewer FCAs."
         return {
             "command": signature.command,
@@ -320,7 +321,7 @@ class Advice:
             "seconds": signature.seconds,
             "coverage": 1 - self._rest / signature.seconds,
             "cpu_is_measured": self.is_measured,
-            "idioms": [self._entry(each) for each in self.verdicts],
+            "idioms": [self._entry(each) for each in self.predictions],
             "all_on": {name: self._outcome(self._mapper.all_on(name)) for name in self.devices},
             "best_mix": self._outcome(mapping),
             "devices": {name: device.source for name, device in self.devices.items()},
@@ -329,10 +330,14 @@ class Advice:
 
     def _outcome(self, mapping: list[str]) -> dict[str, Any]:
         """The host draws its power throughout, and another device while it works."""
-        before = self._rest + sum(each.cpu for each in self.verdicts)
+        before = self._rest + sum(each.cpu for each in self.predictions)
         seconds = max(1e-12, self._rest + self._mapper.seconds(mapping))
-        moved = [(v, name) for v, name in zip(self.verdicts, mapping, strict=True) if name != "cpu"]
-        joules = sum(verdict.resident[name] * self.devices[name].watts for verdict, name in moved)
+        moved = [
+            (v, name) for v, name in zip(self.predictions, mapping, strict=True) if name != "cpu"
+        ]
+        joules = sum(
+            prediction.resident[name] * self.devices[name].watts for prediction, name in moved
+        )
         return {
             "seconds": seconds,
             "speedup": before / seconds,
@@ -340,8 +345,8 @@ class Advice:
             "moved_instances": len(moved),
         }
 
-    def _entry(self, verdict: Verdict) -> dict[str, Any]:
-        instance = verdict.instance
+    def _entry(self, prediction: Prediction) -> dict[str, Any]:
+        instance = prediction.instance
         names = (
             "file",
             "line",
@@ -358,12 +363,12 @@ class Advice:
             "bytes": round(instance.main.bytes),
             "total_bytes": round(sum(each.calls * each.bytes for each in instance.variants)),
             "share": instance.seconds / self.signature.seconds,
-            "predicted_seconds": verdict.alone | {"cpu": verdict.predicted_cpu},
-            "joules": {name: s * self.devices[name].watts for name, s in verdict.alone.items()},
-            "vectorised_seconds": verdict.vectorised,
-            "best_device": verdict.best_device,
-            "mapped_to": verdict.mapped_to,
-            "flip": verdict.flip if instance.region else None,
-            "kernel": verdict.kernel_figures(),
-            "refusal": verdict.refusal,
+            "predicted_seconds": prediction.alone | {"cpu": prediction.predicted_cpu},
+            "joules": {name: s * self.devices[name].watts for name, s in prediction.alone.items()},
+            "vectorised_seconds": prediction.vectorised,
+            "best_device": prediction.best_device,
+            "mapped_to": prediction.mapped_to,
+            "flip": prediction.flip if instance.region else None,
+            "kernel": prediction.kernel_figures(),
+            "refusal": prediction.refusal,
         }

@@ -15,9 +15,9 @@ from functools import cached_property
 from pathlib import Path
 
 from streamhw.tools.advisor.profiler.launch import ORDERS
-from streamhw.tools.advisor.recognition.patterns import Pattern, parse_patterns
+from streamhw.tools.advisor.recognition.patterns import IdiomPattern, parse_patterns
 from streamhw.tools.advisor.recognition.scanning import (
-    Scan,
+    StaticScan,
     files_under,
     find_module,
     read_module,
@@ -28,10 +28,21 @@ from streamhw.util.formats import read_text
 from streamhw.util.version import PACKAGE
 
 _LARGEST_PATTERN_FILE = 1 << 20
+#: Binds no name in `__main__`, which the program goes on to use.
+_START = (
+    "(lambda sys, started, preloaded: ("
+    "sys.path.__setitem__(slice(0, not sys.flags.safe_path), [sys.argv[2]]),"
+    "__import__('streamhw.tools.advisor.profiler.launch', fromlist=['main'])"
+    ".main(started, preloaded)"
+    "))(__import__('sys'), __import__('time').perf_counter(), set(__import__('sys').modules))"
+)
+#: A terminal sends Ctrl-C to the program as well, which then has this long to end by itself.
+_GRACE_SECONDS = 0.5
+_STANDARD_ERROR = 2
 
 
 @dataclass(frozen=True)
-class Program:
+class UserProgram:
     #: One of these two is empty. For a scan, the script may be a folder.
     script: str = ""
     module: str = ""
@@ -54,7 +65,7 @@ class Program:
         return read_text(self.pattern_file, _LARGEST_PATTERN_FILE) if self.pattern_file else ""
 
     @cached_property
-    def patterns(self) -> list[Pattern]:
+    def patterns(self) -> list[IdiomPattern]:
         return parse_patterns(self.pattern_text, str(self.pattern_file))
 
     def check(self) -> None:
@@ -67,7 +78,7 @@ class Program:
         if self.script or self._files_of(self.module):
             read_module(self.script or self._files_of(self.module)[-1], patterns)
 
-    def scanned(self) -> Scan:
+    def scanned(self) -> StaticScan:
         if self.script and Path(self.script).is_dir():
             if not (files := list(files_under(Path(self.script).absolute()))):
                 raise InputError(f"{self.script} holds no Python files")
@@ -87,32 +98,16 @@ class Program:
         ]
 
 
-# Starts the observed program in a process of its own, and waits for it.
-
-
-#: Binds no name in `__main__`, which the program goes on to use.
-_START = (
-    "(lambda sys, started, preloaded: ("
-    "sys.path.__setitem__(slice(0, not sys.flags.safe_path), [sys.argv[2]]),"
-    "__import__('streamhw.tools.advisor.profiler.launch', fromlist=['main'])"
-    ".main(started, preloaded)"
-    "))(__import__('sys'), __import__('time').perf_counter(), set(__import__('sys').modules))"
-)
-#: A terminal sends Ctrl-C to the program as well, which then has this long to end by itself.
-_GRACE_SECONDS = 0.5
-_STANDARD_ERROR = 2
-
-
 @dataclass(frozen=True)
-class Ending:
+class ProcessExit:
     #: As a shell gives it: 128 and the number of a fatal signal.
     status: int
     seconds: float
     process: int
 
 
-def run(program: Program, folder: Path, *, samples: bool, to_stderr: bool) -> Ending:
-    """Leaves the ledgers in `folder`. With `to_stderr`, the program's output goes there."""
+def run(program: UserProgram, folder: Path, *, samples: bool, to_stderr: bool) -> ProcessExit:
+    """Leaves the counters in `folder`. With `to_stderr`, the program's output goes there."""
     orders = {
         "script": program.script,
         "module": program.module,
@@ -129,7 +124,7 @@ def run(program: Program, folder: Path, *, samples: bool, to_stderr: bool) -> En
     )
     with _passing_signals_to(process):
         status = process.wait()
-    return Ending(
+    return ProcessExit(
         128 - status if status < 0 else status, time.perf_counter() - started, process.pid
     )
 

@@ -24,7 +24,7 @@ _INDEX_BYTES = 8
 
 
 @dataclass(frozen=True)
-class Step:
+class ArrayOperation:
     """One operation on arrays."""
 
     idiom: str
@@ -39,15 +39,15 @@ class Step:
     table_bytes: float = 0
 
 
-def steps_of(flow: Dataflow) -> list[Step]:
+def steps_of(flow: Dataflow) -> list[ArrayOperation]:
     found = ((term, idiom_of(term, flow.facts)) for term in flow.steps)
     return [_step(flow, term, idiom) for term, idiom in found if idiom]
 
 
-def loop_step(idiom: str, dtype: str, passes: float, size: float) -> Step:
+def loop_step(idiom: str, dtype: str, passes: float, size: float) -> ArrayOperation:
     """The loop's work as one operation on arrays would do it."""
     operation = {"reduction": "sum", "gather": "take", "scatter": "add.at"}.get(idiom, "add")
-    return Step(idiom, operation, dtype, passes, size, table_bytes=size / 3)
+    return ArrayOperation(idiom, operation, dtype, passes, size, table_bytes=size / 3)
 
 
 def interpreted_work(statement: LoopStatement) -> tuple[int, int]:
@@ -59,7 +59,7 @@ def interpreted_work(statement: LoopStatement) -> tuple[int, int]:
     return subscripts + updates * bool(statement.target.indices), operations + updates
 
 
-def _step(flow: Dataflow, term: Term, idiom: str) -> Step:
+def _step(flow: Dataflow, term: Term, idiom: str) -> ArrayOperation:
     reads, written = [flow[each] for each in flow.read_by(term)], flow[flow.written_by(term)]
     arrays = [*reads, *[written] * written.is_array]
     widest = max(arrays or [written], key=lambda fact: (fact.itemsize, "float" in fact.dtype))
@@ -67,19 +67,21 @@ def _step(flow: Dataflow, term: Term, idiom: str) -> Step:
     if term.role is Role.PRODUCT and idiom != "stream":
         sparse = any(fact.kind == SPARSE for fact in reads)
         name = "sparse" if sparse else "einsum" if name == "einsum" else "dot"
-        return Step(idiom, name, widest.dtype, _multiply_adds(flow, term, reads, written), size)
+        return ArrayOperation(
+            idiom, name, widest.dtype, _multiply_adds(flow, term, reads, written), size
+        )
     if idiom in ("gather", "scatter"):
         return _indexed(term, idiom, reads, written)
     elements = max((fact.size for fact in arrays), default=0)
     if term.role is Role.REDUCE:
-        return Step(idiom, name, widest.dtype, elements, size, _reduced_rows(flow, term))
+        return ArrayOperation(idiom, name, widest.dtype, elements, size, _reduced_rows(flow, term))
     if name == "power" and len(term.inputs) == 2:
         name = _POWERS.get(flow[term.inputs[1]].value, name)
     if term.role is Role.WINDOW and len(reads) == 2:
         elements *= min(fact.size for fact in reads)
     if term.role is Role.UPDATE:
         size -= written.nbytes // 2  # Its lines are in the cache from being read.
-    return Step(idiom, name, widest.dtype, elements, size, elements / _run_length(arrays))
+    return ArrayOperation(idiom, name, widest.dtype, elements, size, elements / _run_length(arrays))
 
 
 def _multiply_adds(flow: Dataflow, term: Term, reads: list[Fact], written: Fact) -> float:
@@ -92,18 +94,20 @@ def _multiply_adds(flow: Dataflow, term: Term, reads: list[Fact], written: Fact)
     return written.size * reads[0].shape[-1]
 
 
-def _indexed(term: Term, idiom: str, reads: list[Fact], written: Fact) -> Step:
+def _indexed(term: Term, idiom: str, reads: list[Fact], written: Fact) -> ArrayOperation:
     is_counting = term.name.startswith(("bincount", "histogram"))
     table = written if is_counting or not reads else reads[0]
     others = reads if is_counting else reads[1:]
     count = max((fact.size for fact in others[:1]), default=written.size)
     if others and others[0].dtype == "bool":
-        return Step(idiom, "mask", table.dtype, count, sum(f.nbytes for f in (*reads, written)))
+        return ArrayOperation(
+            idiom, "mask", table.dtype, count, sum(f.nbytes for f in (*reads, written))
+        )
     name = "take" if idiom == "gather" else "add.at" if term.name.endswith(".at") else "put"
     moved = written.nbytes if idiom == "gather" else count * table.itemsize
     rows = count if idiom == "gather" and written.size > count else 0
     size = count * _INDEX_BYTES + 2 * moved
-    return Step(
+    return ArrayOperation(
         idiom, term.name if is_counting else name, table.dtype, count, size, rows, table.nbytes
     )
 
@@ -135,9 +139,6 @@ def _run_length(arrays: list[Fact], most: float = math.inf) -> float:
     return min(run, most)
 
 
-# An application's signature: its idiom instances, their sizes and times, and their data flow.
-
-
 @dataclass
 class Variant:
     """The calls of an instance that have the same shapes. Sizes are for one call."""
@@ -145,7 +146,7 @@ class Variant:
     calls: float
     #: Measured, in all calls.
     seconds: float
-    steps: list[Step]
+    steps: list[ArrayOperation]
     #: Of the arguments and the result, and those of them whose way is not known from `flows`.
     bytes: float
     loose_bytes: float
@@ -159,7 +160,7 @@ class Variant:
 
 
 @dataclass
-class Region:
+class ExtractedRegion:
     """An instance as a kernel, or why it is none."""
 
     refusal: str = ""
@@ -173,7 +174,7 @@ class Region:
 
 
 @dataclass
-class Instance:
+class IdiomInstance:
     file: str
     line: int
     column: int
@@ -184,7 +185,7 @@ class Instance:
     contains: tuple[str, ...]
     variants: list[Variant]
     #: None where too little time is spent to try.
-    region: Region | None = None
+    region: ExtractedRegion | None = None
 
     @property
     def calls(self) -> int:
@@ -210,13 +211,15 @@ class Flow:
 
 
 @dataclass
-class Signature:
+class ProgramSignature:
+    FORMAT = "signature"
+
     command: str
     exit_status: int
     #: Measured, less what observing cost.
     seconds: float
     machine: str
-    instances: list[Instance]
+    instances: list[IdiomInstance]
     flows: list[Flow]
     sources: dict[str, str]
     notes: list[str]

@@ -11,11 +11,15 @@ from functools import partial
 from itertools import count
 from typing import Any
 
-from streamhw.tools.distribute.devices.base import Device, Model, Session
+from streamhw.tools.distribute.devices.base import Session, Worker, WorkerModel
 from streamhw.tools.distribute.dispatcher import Dispatcher
 from streamhw.tools.distribute.history import History
 from streamhw.tools.distribute.jobs import Stage
 from streamhw.tools.distribute.slots import Batch, WorkerSlot
+
+_WATCH_SECONDS, _RETRY_SECONDS = 0.05, 1e-4
+#: After Ctrl-C, the time that devices get to finish their calls.
+_WINDING_DOWN_SECONDS = 5.0
 
 
 class Clock(ABC):
@@ -39,18 +43,10 @@ class Clock(ABC):
         """Runs until the stage is done or stuck, and gives the seconds. A trial changes nothing."""
 
 
-# Wall time: threads that ask the dispatcher for batches, and run them on devices.
-
-
-_WATCH_SECONDS, _RETRY_SECONDS = 0.05, 1e-4
-#: After Ctrl-C, the time that devices get to finish their calls.
-_WINDING_DOWN_SECONDS = 5.0
-
-
 class RealClock(Clock):
     name, jitter, most_trials = "real", 0.1, 24
 
-    def __init__(self, devices: Sequence[Device]) -> None:
+    def __init__(self, devices: Sequence[Worker]) -> None:
         self._devices = {device.name: device for device in devices}
         super().__init__(self._devices)
         self._sessions: dict[str, Session] = {}
@@ -204,18 +200,15 @@ class _Drive:
         return done
 
 
-# Virtual time: the dispatcher driven by events, on models of devices. Nothing is computed.
-
-
 class VirtualClock(Clock):
     """`model_of` takes a device's name and a stage, and may raise Unfit."""
 
     name, jitter, most_trials = "virtual", 0.0, 2000
 
-    def __init__(self, devices: Sequence[str], model_of: Callable[[str, Any], Model]) -> None:
+    def __init__(self, devices: Sequence[str], model_of: Callable[[str, Any], WorkerModel]) -> None:
         super().__init__(devices)
         self._model_of = model_of
-        self._models: dict[str, Model] = {}
+        self._models: dict[str, WorkerModel] = {}
         #: How far into the next stage an overtaken device is still at work.
         self._busy = dict.fromkeys(devices, 0.0)
 

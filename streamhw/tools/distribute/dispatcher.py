@@ -6,9 +6,9 @@ It never waits and reads no clock: a clock calls it, one call at a time, and say
 import math
 from collections.abc import Sequence
 
-from streamhw.tools.distribute.jobs import JobQueue, Outline
+from streamhw.tools.distribute.jobs import JobQueue, StageSpec
 from streamhw.tools.distribute.schedulers import Scheduler
-from streamhw.tools.distribute.slots import Batch, Fate, WorkerSlot
+from streamhw.tools.distribute.slots import Batch, BatchState, WorkerSlot
 
 #: With no timeout, a device has hung after so many seconds, or so many times what its jobs should
 #: take, whichever is more. Where no batch has ever ended, there is less to go by.
@@ -20,7 +20,7 @@ _SHARE_OF_TIMEOUT = 0.2
 class Dispatcher:
     def __init__(
         self,
-        stage: Outline,
+        stage: StageSpec,
         slots: Sequence[WorkerSlot],
         scheduler: Scheduler,
         timeout: float | None = None,
@@ -68,14 +68,14 @@ class Dispatcher:
 
     def claim(self, slot: WorkerSlot, batch: Batch) -> bool:
         """Whether to apply the batch's results, and then `finish` it. If not, they came late."""
-        if batch.fate is Fate.RUNNING:
-            batch.fate = Fate.CLAIMED
+        if batch.state is BatchState.RUNNING:
+            batch.state = BatchState.CLAIMED
             return True
         slot.batches.remove(batch)
         return False
 
     def finish(self, slot: WorkerSlot, batch: Batch, now: float) -> None:
-        batch.fate, batch.ended = Fate.APPLIED, now
+        batch.state, batch.ended = BatchState.APPLIED, now
         slot.batches.remove(batch)
         slot.since = now
         slot.record.add(len(batch.jobs), batch.phases)
@@ -100,7 +100,7 @@ class Dispatcher:
             return math.inf
         alarm = math.inf
         for slot in self.slots:
-            if slot.is_in and any(batch.fate is not Fate.CLAIMED for batch in slot.batches):
+            if slot.is_in and any(batch.state is not BatchState.CLAIMED for batch in slot.batches):
                 deadline = self._timeout or self._deadline(slot)
                 if now >= slot.since + deadline:
                     self.lose(slot, f"hung: no result in {deadline:.3g} s", now)
@@ -128,6 +128,6 @@ class Dispatcher:
 
     def _take_back(self, slot: WorkerSlot, now: float) -> None:
         for batch in reversed(slot.running):
-            batch.fate, batch.ended = Fate.GIVEN_BACK, now
+            batch.state, batch.ended = BatchState.GIVEN_BACK, now
             self._queue.give_back(batch.jobs)
         self._scheduler.changed(now)

@@ -15,16 +15,16 @@ from streamhw.frontend import Kernel
 from streamhw.frontend.arguments import ArgumentCheck
 from streamhw.runtime.calls import same_numbers
 from streamhw.tools.distribute.clocks import RealClock, VirtualClock
-from streamhw.tools.distribute.devices.base import Device, Model, Session
+from streamhw.tools.distribute.devices.base import Session, Worker, WorkerModel
 from streamhw.tools.distribute.devices.fpga import Fpga
-from streamhw.tools.distribute.devices.query import Wanted, query
+from streamhw.tools.distribute.devices.query import DeviceRequest, query
 from streamhw.tools.distribute.history import History, history_path
 from streamhw.tools.distribute.jobs import Array, Sample, Stage, Unfit, Workload, fit
 from streamhw.tools.distribute.kernels.workload import KernelWorkload, Splitter
 from streamhw.tools.distribute.running import (
     NoDeviceFits,
     NoDeviceLeft,
-    Run,
+    RunLog,
     check_choices,
     run_stages,
 )
@@ -36,11 +36,11 @@ _PROBE_SECONDS = 0.05
 
 def execute(
     workload: Workload,
-    devices: Sequence[Device],
+    devices: Sequence[Worker],
     history: History,
     scheduler: str = "tuning",
     timeout: float | None = None,
-) -> tuple[list[Array], Run]:
+) -> tuple[list[Array], RunLog]:
     """Raises what the work itself would, once every device has."""
     clock = RealClock(devices)
     try:
@@ -61,24 +61,24 @@ def execute(
 
 
 @dataclass(frozen=True)
-class Projection:
-    run: Run
+class ProjectedRun:
+    run: RunLog
     #: The seconds that each device would take by itself, if it can run every stage.
     alone: dict[str, float]
 
 
 def project(
-    workload: Workload, devices: Sequence[Device], history: History, scheduler: str = "tuning"
-) -> Projection:
+    workload: Workload, devices: Sequence[Worker], history: History, scheduler: str = "tuning"
+) -> ProjectedRun:
     """On models: the estimator's of the FPGA, and timings of the others."""
     by_name = {device.name: device for device in devices}
 
     @cache
-    def model_of(name: str, stage: Stage) -> Model:
+    def model_of(name: str, stage: Stage) -> WorkerModel:
         device = by_name[name]
         return device.model(stage) if isinstance(device, Fpga) else _timed(device, stage, history)
 
-    def second_run(names: list[str], scheduler: str) -> Run:
+    def second_run(names: list[str], scheduler: str) -> RunLog:
         learned = History()
         for _ in range(1 if scheduler == "exhaustive" else 2):
             clock = VirtualClock(names, model_of)
@@ -90,7 +90,7 @@ def project(
         for name in by_name:
             with suppress(NoDeviceFits):
                 alone[name] = second_run([name], "tuning").seconds
-    return Projection(run, alone)
+    return ProjectedRun(run, alone)
 
 
 def _one_core_each() -> AbstractContextManager[Any]:
@@ -99,14 +99,16 @@ def _one_core_each() -> AbstractContextManager[Any]:
     return limits
 
 
-def _timed(device: Device, stage: Stage, history: History) -> Model:
+def _timed(device: Worker, stage: Stage, history: History) -> WorkerModel:
     limits, session = device.limits(stage), device.open(stage)
     record = history.record(device.identity, stage, session.method)
     try:
         record.samples = record.samples or _probed(session, stage, limits.jobs)
     except Exception as error:
         raise Unfit(f"timing it raised {type(error).__name__}: {error}") from error
-    return Model(fit(record.samples).phases, limits, device.group, "its timings on this machine")
+    return WorkerModel(
+        fit(record.samples).phases, limits, device.group, "its timings on this machine"
+    )
 
 
 def _probed(session: Session, stage: Stage, most: int) -> list[Sample]:
@@ -125,17 +127,16 @@ def _probed(session: Session, stage: Stage, most: int) -> list[Sample]:
         jobs = min(2 * jobs, most)
 
 
-# A kernel whose calls are shared among devices.
-
-
 class Distributed:
     """Called like its kernel. `last_run` then has `seconds`, `jobs` by device, and `notes`."""
 
-    def __init__(self, kernel: Kernel, wanted: Wanted, scheduler: str, timeout: float | None):
+    def __init__(
+        self, kernel: Kernel, wanted: DeviceRequest, scheduler: str, timeout: float | None
+    ):
         self._splitter = Splitter(kernel, wanted.engine)
         self._arguments = ArgumentCheck(kernel, self._splitter.traced, same_numbers)
         self._wanted, self._scheduler, self._timeout = wanted, scheduler, timeout
-        self.last_run: Run | None = None
+        self.last_run: RunLog | None = None
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         graph, given = self._splitter.graph, self._arguments.bound(args, kwargs, within_bounds)
@@ -186,5 +187,5 @@ def distribute(
     options = None
     if fpga is not False:
         options = kernel.defaults | ({} if fpga is True else fpga)
-    wanted = Wanted(workers, engine, gpu, options, dask=dask, memory=memory)
+    wanted = DeviceRequest(workers, engine, gpu, options, dask=dask, memory=memory)
     return Distributed(kernel, wanted, scheduler, timeout)

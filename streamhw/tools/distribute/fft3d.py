@@ -14,10 +14,13 @@ import scipy.fft
 
 from streamhw.frontend import Stream, kernel, trace
 from streamhw.ir.graph import Graph
-from streamhw.tools.distribute.jobs import Array, Call, Function, Method, Routine, Stage, Workload
+from streamhw.tools.distribute.jobs import Array, Function, Method, Routine, Stage, Task, Workload
 from streamhw.util.integers import ceil_div
 
 _POINTS = Stream(np.complex64)
+_LINES = 16
+#: Of arguments and results, in a batch that stays in a core's cache.
+_CPU_BYTES = 4 << 20
 
 
 @kernel(even=_POINTS, odd=_POINTS, twiddle=_POINTS)
@@ -78,11 +81,6 @@ def _butterflies(hardware: Function, *arguments: Array) -> list[Array]:
     return [each.reshape(arrays[0].shape) for each in hardware([a.ravel() for a in arrays])]
 
 
-_LINES = 16
-#: Of arguments and results, in a batch that stays in a core's cache.
-_CPU_BYTES = 4 << 20
-
-
 @dataclass(frozen=True)
 class _Transform(Routine):
     axes: tuple[int, ...]
@@ -123,9 +121,9 @@ class _Batches(Stage):
         super().__init__(name, count, key, job_bytes, cpu_batch=max(1, _CPU_BYTES // job_bytes))
         self.routine = _Transform(tuple(range(1, source.ndim)))
 
-    def calls(self, jobs: range) -> list[Call]:
+    def calls(self, jobs: range) -> list[Task]:
         part = slice(jobs.start * self._entries, jobs.stop * self._entries)
-        return [Call([self._source[part]], lambda done: np.copyto(self._target[part], done[0]))]
+        return [Task([self._source[part]], lambda done: np.copyto(self._target[part], done[0]))]
 
     def hardware_calls(self, jobs: int) -> list[tuple[int, int]]:
         points = jobs * self._entries * self._source[0].size

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from streamhw.ir.cpu.native import machine_key
-from streamhw.tools.distribute.jobs import Outline, Phases, Sample
+from streamhw.tools.distribute.jobs import Phases, Sample, StageSpec
 from streamhw.util.cache import cache_root, digest, locked, replace_file
 from streamhw.util.errors import InputError
 from streamhw.util.progress import log
@@ -77,7 +77,7 @@ class History:
         self._records = _read(path) if path else {}
         self._used: Records = {}
 
-    def record(self, device: str, stage: Outline, method: str = "") -> Record:
+    def record(self, device: str, stage: StageSpec, method: str = "") -> Record:
         key = f"{stage.key or stage.name} {method}"
         work = f"{stage.name} ({method})" if method else stage.name
         record = self._records.setdefault(device, {}).setdefault(key, Record(work))

@@ -12,6 +12,12 @@ from streamhw.ir.graph import Graph
 
 #: From arguments to results. It leaves the arguments as they are, so a job can be run again.
 Function: TypeAlias = Callable[[Sequence[Array]], list[Array]]
+#: Seconds to upload, to compute and to download.
+Phases: TypeAlias = tuple[float, ...]
+#: A batch's number of jobs, and its time.
+Sample: TypeAlias = tuple[int, Phases]
+#: A timing's weight beside the one after it.
+_FADING = 0.75
 
 
 class Unfit(Exception):
@@ -46,14 +52,14 @@ class Routine(ABC):
 
 
 @dataclass(frozen=True)
-class Call:
+class Task:
     arguments: list[Array]
     #: Puts the results in their place. Calls of other jobs may be applied at the same time.
     apply: Callable[[list[Array]], None]
 
 
 @dataclass(eq=False)
-class Outline:
+class StageSpec:
     """All that scheduling needs to know of a stage."""
 
     name: str
@@ -74,7 +80,7 @@ class Outline:
         return self.batch_bytes + len(jobs) * self.job_bytes
 
 
-class Stage(Outline, ABC):
+class Stage(StageSpec, ABC):
     """Primitive jobs, numbered from 0."""
 
     routine: Routine
@@ -83,7 +89,7 @@ class Stage(Outline, ABC):
         """Called once the stage before has ended."""
 
     @abstractmethod
-    def calls(self, jobs: range) -> list[Call]:
+    def calls(self, jobs: range) -> list[Task]:
         """The routine's calls for a batch, with as many jobs in each as can go together."""
 
     @abstractmethod
@@ -104,10 +110,7 @@ class Workload(ABC):
         """Once every stage has ended."""
 
 
-# The job queue, which batches neighbouring primitive jobs.
-
-
-def fitting(stage: Outline, jobs: range, memory: float) -> range:
+def fitting(stage: StageSpec, jobs: range, memory: float) -> range:
     """As many of the first jobs as fit into so many bytes."""
     if stage.footprint(jobs) <= memory:
         return jobs
@@ -124,7 +127,7 @@ def fitting(stage: Outline, jobs: range, memory: float) -> range:
 class JobQueue:
     """Holds runs of job numbers, so that its work does not grow with the number of jobs."""
 
-    def __init__(self, stage: Outline, jobs: range) -> None:
+    def __init__(self, stage: StageSpec, jobs: range) -> None:
         self.stage = stage
         self._runs = deque([jobs] if jobs else [])
         self._length = len(jobs)
@@ -153,38 +156,26 @@ class JobQueue:
         self._runs.appendleft(jobs)
 
 
-# The time of a batch on a device, and its fit to timings.
-
-
-#: Seconds to upload, to compute and to download.
-Phases: TypeAlias = tuple[float, ...]
-#: A batch's number of jobs, and its time.
-Sample: TypeAlias = tuple[int, Phases]
-
-#: A timing's weight beside the one after it.
-_FADING = 0.75
-
-
 @dataclass(frozen=True)
-class Cost:
+class BatchCost:
     fixed: Phases
     per_job: Phases
 
     def phases(self, jobs: float) -> Phases:
         return tuple(f + p * jobs for f, p in zip(self.fixed, self.per_job, strict=True))
 
-    def in_series(self) -> "Cost":
+    def in_series(self) -> "BatchCost":
         """As one phase, for a device that does not overlap them."""
-        return Cost((sum(self.fixed),), (sum(self.per_job),))
+        return BatchCost((sum(self.fixed),), (sum(self.per_job),))
 
 
-def fit(samples: Sequence[Sample]) -> Cost:
+def fit(samples: Sequence[Sample]) -> BatchCost:
     """Least squares on timings, oldest first. One size alone is taken to have no fixed time."""
     weights = [_FADING**age for age in range(len(samples))][::-1]
     sizes = [jobs for jobs, _ in samples]
     lines = [_line(sizes, times, weights) for times in zip(*(p for _, p in samples), strict=True)]
     fixed, per_job = zip(*lines, strict=True)
-    return Cost(fixed, per_job)
+    return BatchCost(fixed, per_job)
 
 
 def _line(

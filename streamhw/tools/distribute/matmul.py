@@ -11,7 +11,7 @@ import numpy as np
 
 from streamhw.frontend import Param, Stream, kernel, trace
 from streamhw.ir.graph import Graph
-from streamhw.tools.distribute.jobs import Array, Call, Function, Method, Routine, Stage, Workload
+from streamhw.tools.distribute.jobs import Array, Function, Method, Routine, Stage, Task, Workload
 from streamhw.util.integers import ceil_div
 
 #: The side of the matrix that the hardware holds, and by default of a block.
@@ -116,9 +116,9 @@ class MatrixProduct(Stage, Workload):
         sides = [[part.stop - part.start for part in box] for box in self._slices(jobs)]
         return 4 * sum(m * k + k * n + m * n for m, n, k in sides)
 
-    def calls(self, jobs: range) -> list[Call]:
+    def calls(self, jobs: range) -> list[Task]:
         return [
-            Call([self._a[i, inner], self._b[inner, j]], partial(self._update, i, j, inner))
+            Task([self._a[i, inner], self._b[inner, j]], partial(self._update, i, j, inner))
             for i, j, inner in self._slices(jobs)
         ]
 

@@ -31,7 +31,7 @@ _DEFAULT_BYTES, _DEFAULT_ITEMS = 16 << 20, 1_000_000
 
 
 @dataclass(frozen=True)
-class Problem:
+class Experiment:
     title: str
     workload: Workload
     #: Of the arguments.
@@ -42,7 +42,7 @@ class Problem:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Accuracy:
     #: Relative to the largest result.
     max_error: float
     numpy_seconds: float
@@ -50,17 +50,17 @@ class Comparison:
     passed: bool | None
 
 
-def matmul(sides: Sequence[int], blocks: Sequence[int] | None, seed: int) -> Problem:
+def matmul(sides: Sequence[int], blocks: Sequence[int] | None, seed: int) -> Experiment:
     m, n, k = _three(sides, "M,N,K")
     _check_memory(4 * (m * k + k * n + m * n))
     random = np.random.default_rng(seed)
     a, b = (random.standard_normal(shape, np.float32) for shape in ((m, k), (k, n)))
     workload = MatrixProduct(a, b, blocks and _three(blocks, "P,Q,R", "--blocks"))
     title = f"matmul of {m:,} x {k:,} by {k:,} x {n:,}, float32"
-    return Problem(title, workload, a.nbytes + b.nbytes, lambda: [a @ b], _STUDY_TOLERANCE)
+    return Experiment(title, workload, a.nbytes + b.nbytes, lambda: [a @ b], _STUDY_TOLERANCE)
 
 
-def fft3d(sides: Sequence[int], blocks: Sequence[int] | None, seed: int) -> Problem:
+def fft3d(sides: Sequence[int], blocks: Sequence[int] | None, seed: int) -> Experiment:
     shape = _three(sides, "N1,N2,N3")
     if blocks and len(blocks) != 2:
         raise InputError("for fft3d, --blocks is PLANES,LINES: two numbers")
@@ -69,7 +69,9 @@ def fft3d(sides: Sequence[int], blocks: Sequence[int] | None, seed: int) -> Prob
     values = pairs.view(np.complex64)[..., 0]
     title = "fft3d of {:,} x {:,} x {:,}, complex64".format(*shape)
     workload = Fft3d(values, blocks)
-    return Problem(title, workload, values.nbytes, lambda: [np.fft.fftn(values)], _STUDY_TOLERANCE)
+    return Experiment(
+        title, workload, values.nbytes, lambda: [np.fft.fftn(values)], _STUDY_TOLERANCE
+    )
 
 
 def of_kernel(
@@ -79,14 +81,14 @@ def of_kernel(
     seed: int,
     engine: str = "auto",
     inputs: Sequence[Array] | None = None,
-) -> Problem:
+) -> Experiment:
     if any(numbers and len(numbers) > 1 for numbers in (size, blocks)):
         raise InputError("for a kernel, --size and --blocks are each one number of items")
     splitter = Splitter(kernel, engine)
     arguments = inputs or _sampled(splitter.graph, size[0] if size else None, seed)
     with as_bad_input(kernel.name, splitter.graph.errors):
         workload = KernelWorkload(splitter, arguments, blocks[0] if blocks else None)
-    return Problem(
+    return Experiment(
         f"{kernel.name} on {workload.length:,} items",
         workload,
         sum(array.nbytes for array in workload.arguments),
@@ -109,14 +111,14 @@ def as_bad_input(name: str, errors: tuple[type[Exception], ...]) -> Iterator[Non
         ) from None
 
 
-def compared(problem: Problem, results: Sequence[Array]) -> Comparison:
+def compared(problem: Experiment, results: Sequence[Array]) -> Accuracy:
     with working("Computing NumPy's answer"):
         started = time.perf_counter()
         expected = problem.with_numpy()
         seconds = time.perf_counter() - started
         error = max(_error(*pair) for pair in zip(results, expected, strict=True))
     passed = None if problem.tolerance is None else error <= problem.tolerance
-    return Comparison(error, seconds, passed)
+    return Accuracy(error, seconds, passed)
 
 
 def _error(ours: Array, theirs: Array) -> float:

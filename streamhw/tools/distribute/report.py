@@ -4,21 +4,21 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from streamhw.tools.distribute.devices.query import Found, status_of
-from streamhw.tools.distribute.distributed import Projection
+from streamhw.tools.distribute.devices.query import Inventory, status_of
+from streamhw.tools.distribute.distributed import ProjectedRun
 from streamhw.tools.distribute.history import History, Record, history_path
 from streamhw.tools.distribute.jobs import fit
-from streamhw.tools.distribute.problems import Comparison, Problem
-from streamhw.tools.distribute.running import Run
+from streamhw.tools.distribute.problems import Accuracy, Experiment
+from streamhw.tools.distribute.running import RunLog
 from streamhw.util.rendering import render
 
 
 @dataclass(frozen=True)
 class RunReport:
-    problem: Problem
-    real: Run | None
-    comparison: Comparison | None
-    projection: Projection | None
+    problem: Experiment
+    real: RunLog | None
+    comparison: Accuracy | None
+    projection: ProjectedRun | None
     timeline: Path | None
 
     def as_json(self) -> dict[str, Any]:
@@ -42,7 +42,7 @@ class RunReport:
 
 @dataclass(frozen=True)
 class DeviceReport:
-    found: Found
+    found: Inventory
     history: History
 
     def as_json(self) -> dict[str, Any]:

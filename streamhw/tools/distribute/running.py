@@ -10,9 +10,9 @@ from streamhw.tools.distribute import schedulers
 from streamhw.tools.distribute.clocks import Clock
 from streamhw.tools.distribute.dispatcher import Dispatcher
 from streamhw.tools.distribute.history import History
-from streamhw.tools.distribute.jobs import Outline, Unfit
-from streamhw.tools.distribute.schedulers import FirstComeFirstServed, Scheduler, Search, search
-from streamhw.tools.distribute.slots import Batch, Fate, WorkerSlot
+from streamhw.tools.distribute.jobs import StageSpec, Unfit
+from streamhw.tools.distribute.schedulers import BestSizes, FirstComeFirstServed, Scheduler, search
+from streamhw.tools.distribute.slots import Batch, BatchState, WorkerSlot
 from streamhw.tools.distribute.tuning import SelfTuning
 from streamhw.util.errors import InputError, StreamhwError
 from streamhw.util.progress import working
@@ -37,11 +37,11 @@ class StageLog:
     batches: list[Batch]
     #: The bytes of the largest batch.
     footprint: int
-    search: Search | None = None
+    search: BestSizes | None = None
 
 
 @dataclass
-class Run:
+class RunLog:
     """What each device did. `seconds` leaves out compiling, and the trials of a search."""
 
     clock: str
@@ -55,7 +55,7 @@ class Run:
 
     @property
     def applied(self) -> list[Batch]:
-        return [b for stage in self.stages for b in stage.batches if b.fate is Fate.APPLIED]
+        return [b for stage in self.stages for b in stage.batches if b.state is BatchState.APPLIED]
 
     @property
     def jobs(self) -> dict[str, int]:
@@ -98,14 +98,14 @@ def check_choices(scheduler: str, timeout: float | None) -> None:
 
 
 def run_stages(
-    stages: Sequence[Outline],
+    stages: Sequence[StageSpec],
     clock: Clock,
     history: History,
     scheduler: str = "tuning",
     timeout: float | None = None,
-) -> Run:
+) -> RunLog:
     runner = _Runner(
-        clock, history, timeout, Run(clock.name, scheduler, clock.devices, clock.methods)
+        clock, history, timeout, RunLog(clock.name, scheduler, clock.devices, clock.methods)
     )
     for stage in stages:
         runner.run_stage(stage, f" in {stage.name}" if len(stages) > 1 else "")
@@ -117,10 +117,10 @@ class _Runner:
     clock: Clock
     history: History
     timeout: float | None
-    run: Run
+    run: RunLog
     lost: dict[str, str] = field(default_factory=dict)
 
-    def run_stage(self, stage: Outline, where: str) -> None:
+    def run_stage(self, stage: StageSpec, where: str) -> None:
         makers = self._prepare(stage, where)
         scheduler, found = self._scheduler(stage, makers)
         with working(f"Running {stage.name}"):
@@ -131,7 +131,7 @@ class _Runner:
         self.run.stages.append(log)
         self.run.seconds += seconds
 
-    def _prepare(self, stage: Outline, where: str) -> dict[str, Callable[[], WorkerSlot]]:
+    def _prepare(self, stage: StageSpec, where: str) -> dict[str, Callable[[], WorkerSlot]]:
         makers, reasons = {}, []
         for device in self.clock.devices:
             try:
@@ -147,8 +147,8 @@ class _Runner:
         return makers
 
     def _scheduler(
-        self, stage: Outline, makers: dict[str, Callable[[], WorkerSlot]]
-    ) -> tuple[Scheduler, Search | None]:
+        self, stage: StageSpec, makers: dict[str, Callable[[], WorkerSlot]]
+    ) -> tuple[Scheduler, BestSizes | None]:
         if self.run.scheduler == "tuning":
             return SelfTuning(self.clock.jitter), None
         if self.run.scheduler == "fcfs":
@@ -163,7 +163,7 @@ class _Runner:
 
     def _attempt(
         self,
-        stage: Outline,
+        stage: StageSpec,
         makers: dict[str, Callable[[], WorkerSlot]],
         scheduler: Scheduler,
         is_trial: bool,
@@ -183,7 +183,7 @@ class _Runner:
             raise NoDeviceLeft("\n".join([f"{problem} of {stage.name}", *reasons]))
         return dispatcher, seconds
 
-    def _remark(self, stage: Outline, dispatcher: Dispatcher, where: str) -> None:
+    def _remark(self, stage: StageSpec, dispatcher: Dispatcher, where: str) -> None:
         notes, slots = self.run.notes, [slot for slot in dispatcher.slots if not slot.lost]
         late = [slot.name for slot in slots if slot.overtaken]
         notes += [f"{name} was late{where}, so the others took its jobs." for name in late]

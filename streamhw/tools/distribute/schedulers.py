@@ -10,6 +10,7 @@ from streamhw.tools.distribute.jobs import JobQueue
 from streamhw.tools.distribute.slots import Batch, WorkerSlot
 
 NAMES = ("tuning", "fcfs", "exhaustive")
+_BATCHES_EACH = 8
 
 
 class Scheduler(ABC):
@@ -40,9 +41,6 @@ class Scheduler(ABC):
         return
 
 
-_BATCHES_EACH = 8
-
-
 class FirstComeFirstServed(Scheduler):
     """`sizes` gives a batch's jobs for each group of devices, and 0 leaves the group out.
 
@@ -66,11 +64,8 @@ class FirstComeFirstServed(Scheduler):
         return self._sizes[slot]
 
 
-# The talk's search: run the whole stage with every batch size for each kind of device.
-
-
 @dataclass(frozen=True)
-class Search:
+class BestSizes:
     #: The best batch for each group of devices. With 0 the group is better left out.
     sizes: dict[str, int]
     trials: int
@@ -80,7 +75,7 @@ class Search:
 
 def search(
     slots: Sequence[WorkerSlot], trial: Callable[[FirstComeFirstServed], float], most_trials: int
-) -> Search:
+) -> BestSizes:
     """Where there are more combinations than trials, sizes are spaced evenly in their logarithm."""
     largest = {slot.group: slot.limits.jobs for slot in slots if not slot.limits.reserved}
     rungs = max(largest.values(), default=1)
@@ -93,7 +88,7 @@ def search(
         if any(sizes)
     ]
     best = min(candidates, key=lambda sizes: trial(FirstComeFirstServed(sizes)), default={})
-    return Search(best, len(candidates), rungs >= max(largest.values(), default=1))
+    return BestSizes(best, len(candidates), rungs >= max(largest.values(), default=1))
 
 
 def _ladder(largest: int, rungs: int) -> Sequence[int]:

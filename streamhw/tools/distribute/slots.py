@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 
 from streamhw.tools.distribute.history import Record
-from streamhw.tools.distribute.jobs import Outline, Phases, Unfit, fitting
+from streamhw.tools.distribute.jobs import Phases, StageSpec, Unfit, fitting
 
 #: One batch going up, one being computed and one coming down.
 OVERLAPPED_BATCHES = 3
@@ -25,7 +25,7 @@ class Limits:
 
     @staticmethod
     def of(
-        stage: Outline, memory: float, overlaps: bool, most: int | None = None, reserved: int = 0
+        stage: StageSpec, memory: float, overlaps: bool, most: int | None = None, reserved: int = 0
     ) -> "Limits":
         """Job 0 is the largest. Transfers overlap only where there is room for that."""
         needed = stage.footprint(range(1))
@@ -38,7 +38,7 @@ class Limits:
         return Limits(len(jobs), memory / depth, depth, reserved)
 
 
-class Fate(Enum):
+class BatchState(Enum):
     RUNNING = "running"
     #: Its results are being applied, so it can no longer be taken back.
     CLAIMED = "claimed"
@@ -52,7 +52,7 @@ class Batch:
     jobs: range
     issued: float
     ended: float = math.inf
-    fate: Fate = Fate.RUNNING
+    state: BatchState = BatchState.RUNNING
     #: When each of its phases began and ended.
     spans: list[tuple[float, float]] = field(default_factory=list)
 
@@ -83,4 +83,4 @@ class WorkerSlot:
 
     @property
     def running(self) -> list[Batch]:
-        return [batch for batch in self.batches if batch.fate is Fate.RUNNING]
+        return [batch for batch in self.batches if batch.state is BatchState.RUNNING]

@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from streamhw.tools.distribute.running import Run
-from streamhw.tools.distribute.slots import Fate
+from streamhw.tools.distribute.running import RunLog
+from streamhw.tools.distribute.slots import BatchState
 from streamhw.util.charts import BLUE, GREY, ORANGE, PALE, SERIES, house_style, svg_of
 
 _COLOURS = {"upload": SERIES[1], "compute": BLUE, "download, apply": SERIES[2]}
@@ -22,12 +22,12 @@ _CLOCKS = {
 _MOST_OUTLINED = 150
 
 
-def timeline_svg(title: str, runs: Sequence[Run]) -> str:
+def timeline_svg(title: str, runs: Sequence[RunLog]) -> str:
     with house_style():
         return svg_of(timeline(title, runs))
 
 
-def timeline(title: str, runs: Sequence[Run]) -> Figure:
+def timeline(title: str, runs: Sequence[RunLog]) -> Figure:
     heights = [0.8 + 0.42 * len(run.devices) for run in runs]
     figure = Figure(figsize=(8, 0.7 + sum(heights)), layout="constrained")
     figure.suptitle(title, x=0.01, ha="left", fontweight="bold")
@@ -39,14 +39,14 @@ def timeline(title: str, runs: Sequence[Run]) -> Figure:
     return figure
 
 
-def _draw(axes: Axes, run: Run) -> None:
+def _draw(axes: Axes, run: RunLog) -> None:
     scale, unit = (1, "s") if run.seconds >= 1 else (1e3, "ms")
     bars: dict[tuple[str, str], list[tuple[float, float]]] = defaultdict(list)
     offset = 0.0
     for stage in run.stages:
         for batch in stage.batches:
             spans = dict(zip(_COLOURS, batch.spans, strict=False))
-            if batch.fate is not Fate.APPLIED:
+            if batch.state is not BatchState.APPLIED:
                 spans = {"given back": (batch.issued, batch.ended)}
             for phase, (start, end) in spans.items():
                 bars[batch.device, phase].append(((offset + start) * scale, (end - start) * scale))

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from streamhw.tools.distribute.jobs import Cost, JobQueue, Phases, fit
+from streamhw.tools.distribute.jobs import BatchCost, JobQueue, Phases, fit
 from streamhw.tools.distribute.schedulers import Scheduler
 from streamhw.tools.distribute.slots import Batch, WorkerSlot
 from streamhw.util.integers import ceil_div
@@ -12,6 +12,12 @@ from streamhw.util.integers import ceil_div
 _ROUNDS = 3
 #: Smaller batches must gain at least this share of the time.
 _WORTHWHILE = 1e-3
+#: A first batch is an equal share over this.
+_PROBES_IN_A_SHARE = 64
+#: A batch is at most so many times the largest that the device has been timed on.
+_GROWTH = 8
+#: Half a share is held back against error where one more batch costs at most this part of it.
+_HEDGE = 0.005
 
 
 def after_batches(free: Phases, times: Phases, batches: int) -> Phases:
@@ -30,10 +36,10 @@ def after_batches(free: Phases, times: Phases, batches: int) -> Phases:
 
 
 @dataclass(frozen=True)
-class Forecast:
+class FinishTime:
     """For one device. The phases of its cost overlap from batch to batch."""
 
-    cost: Cost
+    cost: BatchCost
     largest_batch: int
     free: Phases
 
@@ -60,7 +66,7 @@ class Forecast:
         return end, size
 
 
-def best_shares(forecasts: Sequence[Forecast], jobs: int) -> list[int]:
+def best_shares(forecasts: Sequence[FinishTime], jobs: int) -> list[int]:
     """A device gets no job that the others would finish sooner."""
     slopes = [forecast.seconds_per_job for forecast in forecasts]
     shares = _level([0.0] * len(slopes), slopes, jobs)
@@ -88,7 +94,7 @@ def _level(starts: Sequence[float], slopes: Sequence[float], jobs: int) -> list[
     return shares
 
 
-def _settled(forecasts: Sequence[Forecast], shares: list[int], jobs: int) -> list[int]:
+def _settled(forecasts: Sequence[FinishTime], shares: list[int], jobs: int) -> list[int]:
     """Deals out what rounding left, then moves single jobs from the last device to end."""
     devices = range(len(shares))
 
@@ -120,19 +126,11 @@ def _settled(forecasts: Sequence[Forecast], shares: list[int], jobs: int) -> lis
 # small batch, and idle devices take over from one that is late.
 
 
-#: A first batch is an equal share over this.
-_PROBES_IN_A_SHARE = 64
-#: A batch is at most so many times the largest that the device has been timed on.
-_GROWTH = 8
-#: Half a share is held back against error where one more batch costs at most this part of it.
-_HEDGE = 0.005
-
-
 @dataclass
-class _Plan:
+class _Allocation:
     """For one device."""
 
-    cost: Cost | None = None
+    cost: BatchCost | None = None
     #: When its engines will be free of the batches that it holds, and when each of those ends.
     free: Phases = ()
     due: dict[Batch, float] = field(default_factory=dict)
@@ -154,7 +152,7 @@ class SelfTuning(Scheduler):
         self._jitter = jitter
 
     def start(self, queue: JobQueue, slots: Sequence[WorkerSlot]) -> None:
-        self._plans = {slot: _Plan() for slot in slots}
+        self._plans = {slot: _Allocation() for slot in slots}
         self._probe = max(1, len(queue) // (_PROBES_IN_A_SHARE * max(1, len(slots))))
         super().start(queue, slots)
 
@@ -229,13 +227,13 @@ class SelfTuning(Scheduler):
             slot.record.outrun = waited
         plan.due, plan.free = {}, ()
 
-    def _forecast(self, slot: WorkerSlot, now: float) -> Forecast:
+    def _forecast(self, slot: WorkerSlot, now: float) -> FinishTime:
         plan = self._plans[slot]
         assert plan.cost
-        return Forecast(plan.cost, slot.limits.jobs, _from(now, plan.free, plan.cost))
+        return FinishTime(plan.cost, slot.limits.jobs, _from(now, plan.free, plan.cost))
 
     def _plan(
-        self, slot: WorkerSlot, forecast: Forecast, share: int, time_left: float, cautious: bool
+        self, slot: WorkerSlot, forecast: FinishTime, share: int, time_left: float, cautious: bool
     ) -> None:
         sizes = {jobs for jobs, _ in slot.record.samples}
         timed, cost = max(sizes), forecast.cost
@@ -256,12 +254,12 @@ class SelfTuning(Scheduler):
         plan.share, plan.left, plan.size = share, share, size
 
 
-def _cost(slot: WorkerSlot) -> Cost | None:
+def _cost(slot: WorkerSlot) -> BatchCost | None:
     if not slot.record.samples:
         return None
     cost = fit(slot.record.samples)
     return cost if slot.limits.depth > 1 else cost.in_series()
 
 
-def _from(now: float, free: Phases, cost: Cost) -> Phases:
+def _from(now: float, free: Phases, cost: BatchCost) -> Phases:
     return tuple(max(now, each) for each in free or [now] * len(cost.fixed))

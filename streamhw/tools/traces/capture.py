@@ -24,7 +24,7 @@ _MOST_RUNS = 64
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
 
-class Allowance:
+class ByteBudget:
     """The bytes that may still be kept whole."""
 
     def __init__(self, keeps_all: bool) -> None:
@@ -41,9 +41,9 @@ class Allowance:
 class Capture:
     """For one unit. It is used under the recorder's lock, in the order of the file."""
 
-    def __init__(self, unit: int, kernel: TracedKernel, allowance: Allowance) -> None:
+    def __init__(self, unit: int, kernel: TracedKernel, budget: ByteBudget) -> None:
         self.unit = unit
-        self._kernel, self._allowance = kernel, allowance
+        self._kernel, self._budget = kernel, budget
         self.filters = kernel.filters
         self.result_element_bytes = [result.dtype.itemsize for result in kernel.graph.results]
         #: Its arguments must be copied before it runs.
@@ -59,17 +59,17 @@ class Capture:
         for at, port in enumerate(self._kernel.graph.ports):
             decides = port.name in self._kernel.deciding
             if not port.is_stream:
-                self.keepers.append((at, _parameter_keeper(at, port, decides, self._allowance)))
+                self.keepers.append((at, _parameter_keeper(at, port, decides, self._budget)))
             elif decides:
-                self.keepers.append((at, _stream_keeper(at, port, self._allowance)))
+                self.keepers.append((at, _stream_keeper(at, port, self._budget)))
 
 
 def _parameter_keeper(
-    number: int, port: Port, decides: bool, allowance: Allowance
+    number: int, port: Port, decides: bool, budget: ByteBudget
 ) -> Callable[[Any], bytes]:
     dtype, size, step = port.dtype, bytes_of(port), probe_step(math.prod(port.shape))
     header, asarray = BLOB.pack(ARGUMENT, number, size), np.asarray
-    is_always_whole = size <= _ALWAYS_WHOLE_BYTES or decides or allowance.keeps_all
+    is_always_whole = size <= _ALWAYS_WHOLE_BYTES or decides or budget.keeps_all
     is_compared = is_always_whole or size <= _MOST_COMPARED_BYTES
     last = b""
 
@@ -84,7 +84,7 @@ def _parameter_keeper(
         last = seen
         if is_always_whole:
             return header + seen
-        if allowance.grants(size):
+        if budget.grants(size):
             return header + array.tobytes()
         probe = array.flat[::step].tobytes()
         return BLOB.pack(ARGUMENT, number, len(probe)) + probe
@@ -92,7 +92,7 @@ def _parameter_keeper(
     return keep
 
 
-def _stream_keeper(number: int, port: Port, allowance: Allowance) -> Callable[[Any], bytes]:
+def _stream_keeper(number: int, port: Port, budget: ByteBudget) -> Callable[[Any], bytes]:
     dtype, item_bytes = port.dtype, bytes_of(port)
     run = max(_LEAST_RUN_ITEMS, _RUN_ELEMENTS // math.prod(port.shape))
     place = 0.0
@@ -102,7 +102,7 @@ def _stream_keeper(number: int, port: Port, allowance: Allowance) -> Callable[[A
         # Each call's runs lie elsewhere, but in the same places for all of its streams.
         place = (place + _GOLDEN) % 1
         length = len(value)
-        if length > run and not allowance.grants(length * item_bytes):
+        if length > run and not budget.grants(length * item_bytes):
             value = _excerpt(np.asarray(value), run, place)
         data = np.asarray(value, dtype).tobytes()
         return BLOB.pack(ARGUMENT, number, len(data)) + data

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from streamhw.tools.traces.machine import Machine
-from streamhw.tools.traces.reader import Job
+from streamhw.tools.traces.reader import TracedJob
 from streamhw.tools.traces.tables import Table, tables_of
 from streamhw.tools.traces.trace import Trace
 from streamhw.tools.traces.units import TracedKernel
@@ -24,6 +24,15 @@ DIMENSIONS = 15
 #: sizes are in items of the kernel's work.
 _ENTRY_ITEMS, _LOAD_ITEMS, _WAIT_ITEMS = 256, 4, 4
 _KERNEL, _ARGUMENTS, _SIZE, _BOTH, _READ, _WRITTEN, _BYTES, _ENTRY, _LOAD, _WAIT, _BLOCK = range(11)
+DIVISIONS = ("sync", "work", "call")
+#: The talk's 100 million instructions were about this share of an average program.
+_WORK_SHARE = 1 / 3000
+# Assumed: how many cycles the model may miss for each job, call of a list, bus word, loaded
+# parameter word and waiting update; and which share of a unit's cycles.
+_JOB, _CALL, _WORD, _PARAMETER_WORD, _WAIT_COLUMN, _UNIT = 60, 10, 0.15, 3, 4, 0.1
+_GENERAL_TERMS = 6
+_MOST_UNIT_TERMS = 32
+_MODELLED, _JOBS, _ERROR_TERMS = range(3)
 
 
 class Features:
@@ -89,26 +98,11 @@ def _mixed(state: NDArray[np.uint64]) -> NDArray[np.uint64]:
     return state ^ state >> np.uint64(31)
 
 
-# A trace divided into intervals of whole jobs, a bounded number at a time.
-
-
-DIVISIONS = ("sync", "work", "call")
-#: The talk's 100 million instructions were about this share of an average program.
-_WORK_SHARE = 1 / 3000
-
-# Assumed: how many cycles the model may miss for each job, call of a list, bus word, loaded
-# parameter word and waiting update; and which share of a unit's cycles.
-_JOB, _CALL, _WORD, _PARAMETER_WORD, _WAIT_COLUMN, _UNIT = 60, 10, 0.15, 3, 4, 0.1
-_GENERAL_DOUBTS = 6
-_MOST_UNIT_DOUBTS = 32
-_MODELLED, _JOBS, _DOUBTS = range(3)
-
-
 class Intervals(NamedTuple):
     first_jobs: Floats
     #: For each interval: modelled cycles, jobs, doubts, and the sums of each feature vector.
     sums: Floats
-    doubt_count: int
+    error_term_count: int
 
     @property
     def modelled(self) -> Floats:
@@ -119,20 +113,20 @@ class Intervals(NamedTuple):
         return self.sums[:, _JOBS]
 
     @property
-    def doubts(self) -> Floats:
+    def error_terms(self) -> Floats:
         """By cause, the cycles that the model may miss."""
-        return self.sums[:, _DOUBTS:][:, : self.doubt_count]
+        return self.sums[:, _ERROR_TERMS:][:, : self.error_term_count]
 
     def vectors(self, feature: int) -> Floats:
-        first = _DOUBTS + self.doubt_count + feature * (DIMENSIONS + 1)
+        first = _ERROR_TERMS + self.error_term_count + feature * (DIMENSIONS + 1)
         return normalised(self.sums[:, first : first + DIMENSIONS + 1])
 
     def taken(self, places: np.ndarray) -> "Intervals":
-        return Intervals(self.first_jobs[places], self.sums[places], self.doubt_count)
+        return Intervals(self.first_jobs[places], self.sums[places], self.error_term_count)
 
     def joined(self, other: "Intervals") -> "Intervals":
         first_jobs = np.concatenate([self.first_jobs, other.first_jobs])
-        return Intervals(first_jobs, np.concatenate([self.sums, other.sums]), self.doubt_count)
+        return Intervals(first_jobs, np.concatenate([self.sums, other.sums]), self.error_term_count)
 
 
 def intervals_of(
@@ -155,7 +149,7 @@ def intervals_of(
                 keys, parts = np.concatenate([key, keys]), part.joined(parts)
             edges = np.flatnonzero(np.diff(keys, prepend=-1))
             sums = np.add.reduceat(parts.sums, edges)
-            found = Intervals(parts.first_jobs[edges], sums, jobs.doubt_count)
+            found = Intervals(parts.first_jobs[edges], sums, jobs.error_term_count)
             waiting[division] = keys[-1:], found.taken(np.array([-1]))
             if len(edges) > 1:
                 yield division, found.taken(np.arange(len(edges) - 1))
@@ -168,11 +162,11 @@ def _jobs(
 ) -> Iterator[tuple[Table, np.ndarray, Intervals]]:
     """A table of calls, the first row of each job in it, and each job as an interval."""
     features = Features(trace.traced_kernels)
-    places = {number: at % _MOST_UNIT_DOUBTS for at, number in enumerate(machine.replayers)}
-    unit_doubts = np.eye(min(len(places), _MOST_UNIT_DOUBTS))
+    places = {number: at % _MOST_UNIT_TERMS for at, number in enumerate(machine.replayers)}
+    unit_terms = np.eye(min(len(places), _MOST_UNIT_TERMS))
     noted: list[tuple[float, int, int]] = []
 
-    def noting() -> Iterator[Job]:
+    def noting() -> Iterator[TracedJob]:
         for job in trace.jobs():
             replayer = machine.replayers[job.unit.number]
             noted.append((replayer.modelled(job), replayer.word_bytes, places[job.unit.number]))
@@ -187,8 +181,8 @@ def _jobs(
         ones, calls = np.ones(len(starts)), np.diff(starts, append=len(table))
         general = [_JOB * ones, _CALL * calls, _WORD * read / word_bytes]
         general += [_WORD * written / word_bytes, _PARAMETER_WORD * loaded, _WAIT_COLUMN * waits]
-        by_unit = _UNIT * modelled[:, None] * unit_doubts[place.astype(int)]
+        by_unit = _UNIT * modelled[:, None] * unit_terms[place.astype(int)]
         vectors = (np.add.reduceat(each, starts) for each in features.of(table, names))
         sums = np.column_stack([modelled, ones, *general, by_unit, *vectors])
         first_jobs = table["job"][starts].astype(np.float64)
-        yield table, starts, Intervals(first_jobs, sums, _GENERAL_DOUBTS + len(unit_doubts))
+        yield table, starts, Intervals(first_jobs, sums, _GENERAL_TERMS + len(unit_terms))

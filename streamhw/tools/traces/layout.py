@@ -43,20 +43,15 @@ COMMANDS_SLOTS = 4096
 MOST_BLOB_BYTES = 1 << 30
 #: Of a large parameter, this many evenly spaced elements may stand for the whole.
 PROBE_ELEMENTS = 64
+#: Segments start small, since a program may have thousands of short processes.
+_FIRST_SEGMENT_BYTES, _MOST_SEGMENT_BYTES = 1 << 12, 1 << 18
 
 
 def probe_step(elements: int) -> int:
     return ceil_div(elements, PROBE_ELEMENTS)
 
 
-# Appends records to a trace through a mapped window, which outlives a killed process.
-
-
-#: Segments start small, since a program may have thousands of short processes.
-_FIRST_SEGMENT_BYTES, _MOST_SEGMENT_BYTES = 1 << 12, 1 << 18
-
-
-class Writer:
+class TraceWriter:
     """Call `write` with whole records. Or, in haste, `window.write` and then `overflow`."""
 
     def __init__(self, path: Path) -> None:

@@ -17,8 +17,8 @@ from streamhw.estimate import area, chain_time, resources
 from streamhw.estimate.clock import clock_mhz
 from streamhw.operators.base import Cost
 from streamhw.rtl.shell.system import needed_width
-from streamhw.tools.traces.reader import Job
-from streamhw.tools.traces.units import Unit
+from streamhw.tools.traces.reader import TracedJob
+from streamhw.tools.traces.units import TracedUnit
 from streamhw.util.errors import InputError, KernelError
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ _WARM_UP_ITEMS = 4
 class KernelReplayer:
     """One kernel behind the DMA shell. A job's cycles include the driver's register accesses."""
 
-    def __init__(self, unit: Unit, options: dict[str, Any]) -> None:
+    def __init__(self, unit: TracedUnit, options: dict[str, Any]) -> None:
         self._kernel = unit.kernels[0]
         self._design = Design.of_graph(self._kernel.graph, **{**unit.defaults, **options})
         self._plan = plan = self._design.plan
@@ -50,13 +50,13 @@ class KernelReplayer:
     def cost(self) -> Cost:
         return resources(self._plan)
 
-    def link_bytes(self, job: Job) -> int:
+    def link_bytes(self, job: TracedJob) -> int:
         written = job.result_bytes
         if written is None:
             written = self._kernel.result_bytes(job.length)
         return self._kernel.item_bytes * job.length + written
 
-    def modelled(self, job: Job) -> float:
+    def modelled(self, job: TracedJob) -> float:
         """With its parameters loaded, and no stall but for the bus's peak rate."""
         main = self._plan.main
         short = min(job.length, _MODELLED_BEATS * main.lanes)
@@ -66,7 +66,7 @@ class KernelReplayer:
         waiting = _DRIVER_CYCLES + 2 * self._dram.cycles(self._dram.t_latency)
         return waiting + max(computing, self.link_bytes(job) / self.word_bytes)
 
-    def simulated(self, job: Job) -> int:
+    def simulated(self, job: TracedJob) -> int:
         simulator: Any = self._driver.backend
         before = simulator.cycles
         # A job whose check fails has still taken its time.
@@ -74,7 +74,7 @@ class KernelReplayer:
         self._loaded = self._parameters(job)
         return int(simulator.cycles - before)
 
-    def warm_up(self, previous: Job) -> int:
+    def warm_up(self, previous: TracedJob) -> int:
         """Leaves the parameters of the job before in the hardware. Gives the cycles spent."""
         if self._loaded == self._parameters(previous):
             return 0
@@ -82,7 +82,7 @@ class KernelReplayer:
             return self.simulated(previous._replace(length=min(previous.length, _WARM_UP_ITEMS)))
         return self.simulated(previous)
 
-    def _parameters(self, job: Job) -> list[bytes]:
+    def _parameters(self, job: TracedJob) -> list[bytes]:
         kept = zip(self._kernel.graph.ports, job.kept, strict=True)
         return [data for port, data in kept if not port.is_stream]
 
@@ -96,7 +96,7 @@ class KernelReplayer:
 class ChainReplayer:
     """A chain, whose buffers stay in the board's memory and whose lists carry their parameters."""
 
-    def __init__(self, unit: Unit, options: dict[str, Any]) -> None:
+    def __init__(self, unit: TracedUnit, options: dict[str, Any]) -> None:
         assert unit.kernel_set
         self._design = design = ChainDesign(unit.kernel_set, **options)
         self.plans = [each.plan for each in design.plan.units]
@@ -112,20 +112,20 @@ class ChainReplayer:
     def cost(self) -> Cost:
         return self._design.cost
 
-    def link_bytes(self, job: Job) -> int:
+    def link_bytes(self, job: TracedJob) -> int:
         assert job.call_list
         programs = programs_of(self._design.plan, job.call_list.commands)
         return sum(chain_time.program_bytes(self._design.plan, each) for each in programs)
 
-    def modelled(self, job: Job) -> float:
+    def modelled(self, job: TracedJob) -> float:
         assert job.call_list
         return float(self._modelled(job.call_list.commands).cycles)
 
-    def simulated(self, job: Job) -> int:
+    def simulated(self, job: TracedJob) -> int:
         assert job.call_list
         return self._board.dry_run(job.call_list.commands).cycles
 
-    def warm_up(self, previous: Job) -> int:
+    def warm_up(self, previous: TracedJob) -> int:
         """A list leaves nothing on the chip."""
         return 0
 
@@ -142,7 +142,7 @@ Replayer = KernelReplayer | ChainReplayer
 class Machine:
     """`options` are those of `streamhw.build`, and hold for every unit."""
 
-    def __init__(self, units: list[Unit], board: str | None = None, **options: Any) -> None:
+    def __init__(self, units: list[TracedUnit], board: str | None = None, **options: Any) -> None:
         if not units:
             raise InputError("the trace has no kernel calls")
         wanted = [options.get("device"), *(unit.defaults.get("device") for unit in units)]
@@ -176,7 +176,7 @@ class Machine:
         plans = (plan for replayer in self.replayers.values() for plan in replayer.plans)
         return min(clock_mhz(plan, self.cost, self.shares["lut"]) for plan in plans)
 
-    def link_seconds(self, job: Job) -> float:
+    def link_seconds(self, job: TracedJob) -> float:
         """There and back. With no board, data moves for free."""
         if not self.board:
             return 0.0

@@ -17,8 +17,8 @@ from pathlib import Path
 from time import perf_counter_ns
 
 from streamhw.tools.traces import layout
-from streamhw.tools.traces.layout import CALL, ENDING, WHOLE, Writer, blob, json_blob
-from streamhw.tools.traces.reader import Job, Pass, Reader
+from streamhw.tools.traces.layout import CALL, ENDING, WHOLE, TraceWriter, blob, json_blob
+from streamhw.tools.traces.reader import Cursor, TracedJob, TraceReader
 from streamhw.util.errors import InputError
 
 _PAUSE = struct.Struct("<dd")
@@ -67,45 +67,47 @@ class Children:
 
     def merge(self, parent: Path, merged: Path, seconds: float | None) -> None:
         """`seconds` is the length of a recording that has ended."""
-        with closing(Writer(merged)) as writer:
+        with closing(TraceWriter(merged)) as writer:
             output = _Output(writer)
             for start, job, source in self._in_order(parent, output):
                 output.add(job, start, source)
             if seconds is not None:
                 writer.write(ENDING.pack(layout.ENDED, max(0, seconds - output.seconds), WHOLE))
 
-    def _in_order(self, parent: Path, output: "_Output") -> Iterator[tuple[float, Job, "_Source"]]:
+    def _in_order(
+        self, parent: Path, output: "_Output"
+    ) -> Iterator[tuple[float, TracedJob, "_Input"]]:
         """A child's file is opened only when its time comes."""
         clock = _Clock(self._pauses.read_bytes())
         waiting = self.traces()[::-1]
-        heads: list[tuple[float, int, Job, _Source]] = []
+        heads: list[tuple[float, int, TracedJob, _Input]] = []
 
-        def advance(source: _Source) -> None:
+        def advance(source: _Input) -> None:
             if job := next(source.jobs, None):
                 start = job.start if source.origin is None else clock(source.origin + job.start)
                 heapq.heappush(heads, (start, source.number, job, source))
             else:
                 output.finish(source)
 
-        advance(_Source(parent, len(waiting), None))
+        advance(_Input(parent, len(waiting), None))
         while heads or waiting:
             if waiting and (not heads or clock(waiting[-1][0]) <= heads[0][0]):
                 origin, path = waiting.pop()
                 # A child that was killed as it made its file has no calls in it.
                 if path.exists() and path.stat().st_size > len(layout.MAGIC):
-                    advance(_Source(path, len(waiting), origin))
+                    advance(_Input(path, len(waiting), origin))
             else:
                 start, _, job, source = heapq.heappop(heads)
                 yield start, job, source
                 advance(source)
 
 
-def reader_of(path: Path) -> Reader:
+def reader_of(path: Path) -> TraceReader:
     """With the children's calls, also where the recording did not end."""
-    reader, children = Reader(path), Children.of(path.absolute())
+    reader, children = TraceReader(path), Children.of(path.absolute())
     if not children.traces():
         return reader
-    reading = Pass(reader)
+    reading = Cursor(reader)
     for _ in reading:
         pass
     if reading.has_ended:
@@ -113,7 +115,7 @@ def reader_of(path: Path) -> Reader:
     try:
         with tempfile.TemporaryDirectory() as scratch:
             children.merge(path, Path(scratch, path.name), None)
-            return Reader(Path(scratch, path.name))
+            return TraceReader(Path(scratch, path.name))
     except OSError as error:
         raise InputError(f"cannot read the calls in {children.folder}: {error.strerror}") from None
 
@@ -133,11 +135,11 @@ class _Clock:
         return time - self._before[begun - 1] - (min(time, end) - start)
 
 
-class _Source:
+class _Input:
     def __init__(self, path: Path, number: int, origin: float | None) -> None:
         self.number, self.origin = number, origin
-        self.reader = Reader(path)
-        self.reading = Pass(self.reader)
+        self.reader = TraceReader(path)
+        self.reading = Cursor(self.reader)
         self.jobs = iter(self.reading)
         #: Those that have been passed on.
         self.marks = 0
@@ -146,7 +148,7 @@ class _Source:
 class _Output:
     """Writes jobs again, with one number for each kernel whichever processes called it."""
 
-    def __init__(self, writer: Writer) -> None:
+    def __init__(self, writer: TraceWriter) -> None:
         self._write = writer.write
         self._units: dict[bytes, int] = {}
         self._kernel_count = 0
@@ -155,7 +157,7 @@ class _Output:
         self._notes: set[str] = set()
         self.seconds = 0.0
 
-    def add(self, job: Job, start: float, source: _Source) -> None:
+    def add(self, job: TracedJob, start: float, source: _Input) -> None:
         self._mark(source, job.marks)
         if (unit := self._unit_of(job, source.reader.definitions[job.unit.number])) is None:
             return
@@ -174,12 +176,12 @@ class _Output:
         # As the reader will have it, so that rounding does not add up.
         self.seconds += sum(CALL.unpack(call)[3:5])
 
-    def finish(self, source: _Source) -> None:
+    def finish(self, source: _Input) -> None:
         self._mark(source, source.reading.marks)
         for note in source.reading.notes:
             self._note(note)
 
-    def _mark(self, source: _Source, marks: int) -> None:
+    def _mark(self, source: _Input, marks: int) -> None:
         self._write(bytes([layout.SYNCHRONISED]) * (marks - source.marks))
         source.marks = marks
 
@@ -188,7 +190,7 @@ class _Output:
             self._notes.add(text)
             self._write(json_blob(layout.NOTE, 0, text))
 
-    def _unit_of(self, job: Job, definition: bytes) -> int | None:
+    def _unit_of(self, job: TracedJob, definition: bytes) -> int | None:
         if definition not in self._units:
             if self._kernel_count + len(job.unit.kernels) > layout.MOST_KERNELS:
                 self._note(f"Kernels after the first {layout.MOST_KERNELS:,} count as host time")

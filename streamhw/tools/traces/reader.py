@@ -28,15 +28,17 @@ from streamhw.tools.traces.layout import (
     WHOLE,
     probe_step,
 )
-from streamhw.tools.traces.units import Unit, bytes_of
+from streamhw.tools.traces.units import TracedUnit, bytes_of
 from streamhw.util.errors import InputError
 from streamhw.util.integers import ceil_div
 
 if TYPE_CHECKING:
     from streamhw.compiler.chains.graph import CommandList
+_MOST_JSON_BYTES = 1 << 28
+_MALFORMED = (LookupError, TypeError, ValueError, AttributeError, RecursionError, zlib.error)
 
 
-class Step(NamedTuple):
+class ListedCall(NamedTuple):
     """One call of a chain's list. Only what enters or leaves the chip counts as read or written."""
 
     kernel: int
@@ -49,11 +51,11 @@ class Step(NamedTuple):
 
 
 class CallList:
-    def __init__(self, unit: Unit, commands: "CommandList") -> None:
+    def __init__(self, unit: TracedUnit, commands: "CommandList") -> None:
         self.unit, self.commands = unit, commands
 
     @cached_property
-    def steps(self) -> list[Step]:
+    def steps(self) -> list[ListedCall]:
         commands, kernel_set = self.commands, self.unit.kernel_set
         assert kernel_set
         streams = commands.streams(kernel_set)
@@ -71,13 +73,13 @@ class CallList:
             wiring = bytes((at >= 0) + (at >= len(commands.lengths)) for at in step.streams)
             number = self.unit.first_kernel + step.kernel
             steps.append(
-                Step(number, items, once + each * items, read, written, zlib.crc32(wiring))
+                ListedCall(number, items, once + each * items, read, written, zlib.crc32(wiring))
             )
         return steps
 
 
-class Job(NamedTuple):
-    unit: Unit
+class TracedJob(NamedTuple):
+    unit: TracedUnit
     #: A kernel's: the stream's length, what was kept of each argument, and its results' size.
     length: int
     kept: tuple[bytes, ...]
@@ -119,14 +121,7 @@ def restored(port: Port, data: bytes, length: int) -> NDArray[Any]:
     return np.resize(values, shape)
 
 
-# Reads a trace file as data, a segment at a time, up to its last whole call.
-
-
-_MOST_JSON_BYTES = 1 << 28
-_MALFORMED = (LookupError, TypeError, ValueError, AttributeError, RecursionError, zlib.error)
-
-
-class Reader:
+class TraceReader:
     """Holds the file open, so that every pass reads the same recording."""
 
     def __init__(self, path: Path) -> None:
@@ -139,7 +134,7 @@ class Reader:
             raise InputError(f"cannot read {path}: {error.strerror}") from None
         weakref.finalize(self, os.close, self._file)
         self._check_version(os.pread(self._file, len(MAGIC) + 1, 0))
-        self.units: list[Unit] = []
+        self.units: list[TracedUnit] = []
         #: The payload that defined each.
         self.definitions: list[bytes] = []
 
@@ -170,10 +165,10 @@ class Reader:
             at += size
 
 
-class Pass:
+class Cursor:
     """Iterates over the jobs once. The attributes tell of what has been read so far."""
 
-    def __init__(self, reader: Reader) -> None:
+    def __init__(self, reader: TraceReader) -> None:
         self._reader = reader
         self._kept: list[tuple[bytes, ...]] = []
         self._lists: dict[int, CallList] = {}
@@ -184,7 +179,7 @@ class Pass:
         self.seconds = 0.0
         self.has_ended = False
 
-    def __iter__(self) -> Iterator[Job]:
+    def __iter__(self) -> Iterator[TracedJob]:
         for records, is_sealed in self._reader.segments():
             self.hashed.update(records)
             try:
@@ -195,7 +190,7 @@ class Pass:
             if self.has_ended:
                 return
 
-    def _jobs(self, records: bytes) -> Iterator[Job]:
+    def _jobs(self, records: bytes) -> Iterator[TracedJob]:
         """Raises at the first record that is not whole."""
         at, units, kept, unpack = 0, self._reader.units, self._kept, CALL.unpack_from
         arguments: list[tuple[int, bytes]] = []
@@ -215,7 +210,9 @@ class Pass:
                 call_list = self._lists[length] if unit.kernel_set else None
                 size, self._result_bytes = self._result_bytes, None
                 timing = start, seconds, tag == layout.SIMULATED, self.marks
-                yield Job(unit, 0 if call_list else length, kept[number], size, call_list, *timing)
+                yield TracedJob(
+                    unit, 0 if call_list else length, kept[number], size, call_list, *timing
+                )
             elif tag == layout.SYNCHRONISED:
                 self.marks += 1
                 at += 1
@@ -241,7 +238,7 @@ class Pass:
                 (self._result_bytes,) = struct.unpack("<q", payload)
             case layout.UNIT:
                 if len(self._kept) == len(units):
-                    units.append(Unit.from_data(_json(payload), units))
+                    units.append(TracedUnit.from_data(_json(payload), units))
                     self._reader.definitions.append(payload)
                 unit = units[len(self._kept)]
                 self._kept.append(

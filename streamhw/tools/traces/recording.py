@@ -16,10 +16,18 @@ from streamhw.api.verification.guard import guard
 from streamhw.compiler.loops import order_large_sums
 from streamhw.frontend import Kernel, trace
 from streamhw.tools.traces import layout
-from streamhw.tools.traces.capture import Allowance, Capture
-from streamhw.tools.traces.layout import BLOB, CALL, CALLED, SIMULATED, WHOLE, Writer, json_blob
+from streamhw.tools.traces.capture import ByteBudget, Capture
+from streamhw.tools.traces.layout import (
+    BLOB,
+    CALL,
+    CALLED,
+    SIMULATED,
+    WHOLE,
+    TraceWriter,
+    json_blob,
+)
 from streamhw.tools.traces.processes import Children
-from streamhw.tools.traces.reader import Pass, Reader
+from streamhw.tools.traces.reader import Cursor, TraceReader
 from streamhw.tools.traces.units import TracedKernel, chain_as_data, kernel_as_data
 from streamhw.util import hooks
 from streamhw.util.cache import digest
@@ -46,7 +54,7 @@ def record(path: str | os.PathLike[str], *, all_data: bool = False) -> Iterator[
     With `all_data`, arguments whose values can change a call's cycles are always kept whole. An
     earlier trace is replaced only if the block ends without an exception.
     """
-    recording = Recording(Path(path), all_data)
+    recording = RecordingSession(Path(path), all_data)
     try:
         yield
     except BaseException as error:
@@ -61,7 +69,7 @@ def record(path: str | os.PathLike[str], *, all_data: bool = False) -> Iterator[
     recording.end(has_succeeded=True)
 
 
-class Recording:
+class RecordingSession:
     """Begins when it is made. While an earlier trace has calls, it goes to a file beside that."""
 
     def __init__(self, path: Path, all_data: bool) -> None:
@@ -120,7 +128,7 @@ class Recording:
         return self._file
 
 
-def _begin(path: Path) -> tuple[Path, Writer]:
+def _begin(path: Path) -> tuple[Path, TraceWriter]:
     if path.is_dir():
         raise InputError(f"{path} is not a file: name one, such as {path / 'run.trace'}")
     check_own_files([path])
@@ -134,7 +142,7 @@ def _begin(path: Path) -> tuple[Path, Writer]:
     spares = numbered(path.with_stem(f"{path.stem}.unfinished"))
     while True:
         with suppress(FileExistsError):
-            return path, Writer(path)
+            return path, TraceWriter(path)
         path = next(spares)
 
 
@@ -143,7 +151,7 @@ def _has_calls(path: Path) -> bool:
     if not path.exists() or not path.stat().st_size:
         return False
     try:
-        return Children.of(path).folder.exists() or any(True for _ in Pass(Reader(path)))
+        return Children.of(path).folder.exists() or any(True for _ in Cursor(TraceReader(path)))
     except InputError:
         return True
 
@@ -153,7 +161,7 @@ def child_recorder(inheritance: hooks.Inheritance) -> "Recorder | None":
     children = Children(Path(inheritance.folder))
     path, origin = children.new_trace()
     try:
-        return Recorder(Writer(path), inheritance.all_data, children, origin)
+        return Recorder(TraceWriter(path), inheritance.all_data, children, origin)
     except OSError:
         children.fail()
         return None
@@ -161,12 +169,12 @@ def child_recorder(inheritance: hooks.Inheritance) -> "Recorder | None":
 
 class Recorder:
     def __init__(
-        self, writer: Writer, all_data: bool, children: Children, origin: float | None = None
+        self, writer: TraceWriter, all_data: bool, children: Children, origin: float | None = None
     ) -> None:
         """A child's has the `origin` of its times."""
-        self._writer: Writer | None = writer
+        self._writer: TraceWriter | None = writer
         self._children, self.is_child = children, origin is not None
-        self._allowance = Allowance(all_data)
+        self._budget = ByteBudget(all_data)
         self._lock = threading.RLock()
         #: For a kernel, its capture and how many arguments can be taken by position.
         self._known: dict[Kernel, tuple[Capture | None, int]] = {}
@@ -272,7 +280,7 @@ class Recorder:
             self.note(f"{kernel.name} cannot be built, so its calls count as host time: {reason}")
             return None
         if unit is not None and unit not in self._captures:
-            self._captures[unit] = Capture(unit, TracedKernel(graph), self._allowance)
+            self._captures[unit] = Capture(unit, TracedKernel(graph), self._budget)
         return None if unit is None else self._captures[unit]
 
     def _define(self, data: dict[str, Any]) -> int | None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from streamhw.tools.traces.intervals import intervals_of
 from streamhw.tools.traces.machine import Machine
-from streamhw.tools.traces.reader import Job
+from streamhw.tools.traces.reader import TracedJob
 from streamhw.tools.traces.sampling import Selection, Totals, relative_error
 from streamhw.tools.traces.trace import Trace
 from streamhw.util.errors import InputError
@@ -36,7 +36,7 @@ class Replay:
     intervals: int = 0
 
 
-def job_cycles(trace: Trace, machine: Machine) -> Iterator[tuple[Job, int]]:
+def job_cycles(trace: Trace, machine: Machine) -> Iterator[tuple[TracedJob, int]]:
     noticed = time.monotonic()
     for number, job in enumerate(trace.jobs()):
         yield job, machine.replayers[job.unit.number].simulated(job)
@@ -68,7 +68,7 @@ def replay_sample(trace: Trace, machine: Machine, selection: Selection) -> Repla
         for number in range(each.first_job, each.first_job + each.jobs)
     }
     simulated, warm_up = np.zeros(len(selection.centres)), 0
-    previous: dict[int, Job] = {}
+    previous: dict[int, TracedJob] = {}
     with working(f"Simulating {len(clusters):,} jobs"):
         for number, job in zip(range(max(clusters) + 1), trace.jobs(), strict=False):
             unit = job.unit.number
@@ -96,7 +96,7 @@ def _totals(trace: Trace, machine: Machine, selection: Selection) -> tuple[Total
     rows: dict[int, np.ndarray] = {}
     firsts = [each.first_job for each in ranked]
     for _, found in intervals_of(trace, machine, [selection.division], [selection.features]):
-        columns = np.column_stack([found.modelled, found.jobs, found.doubts])
+        columns = np.column_stack([found.modelled, found.jobs, found.error_terms])
         whole = whole + identity[selection.clusters_of(found.vectors(0))].T @ columns
         places = np.flatnonzero(np.isin(found.first_jobs, firsts))
         rows |= {int(found.first_jobs[at]): columns[at] for at in places}
@@ -117,7 +117,7 @@ _BUCKETS_IN_AN_OCTAVE = 8
 
 @dataclass
 class _Bucket:
-    example: Job
+    example: TracedJob
     jobs: int = 0
     work: int = 0
 
@@ -160,5 +160,5 @@ class Application:
         return {"seconds": seconds, **parts, "recorded_seconds": trace.seconds, "speedup": speedup}
 
 
-def _work_of(job: Job) -> int:
+def _work_of(job: TracedJob) -> int:
     return 1 + (sum(step.items for step in job.call_list.steps) if job.call_list else job.length)

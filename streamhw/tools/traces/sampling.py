@@ -28,6 +28,15 @@ from streamhw.util.progress import log, working
 _JOB_SCATTER = 30
 #: The interval reaches this many standard deviations either way.
 _DEVIATIONS = 2
+FORMAT, VERSION = "streamhw-selection", 1
+_MOST_BYTES = 16 << 20
+DEFAULT_MAX_ERROR = 0.02
+_CLUSTER_COUNTS = (1, 2, 3, 4, 6, 9, 14, 20, 30)
+#: Of each division, the intervals that are clustered. Memory does not grow beyond them.
+_MOST_INTERVALS = 3000
+_MOST_REPRESENTATIVES = 400
+#: A faster design has shorter jobs with the same scatter. There are spares for so many times.
+_SPARES_FOR = 5
 
 
 class Totals(NamedTuple):
@@ -35,7 +44,7 @@ class Totals(NamedTuple):
 
     modelled: Floats
     jobs: Floats
-    doubts: Floats
+    error_terms: Floats
 
 
 def variances(whole: Totals, chosen: Totals) -> Floats:
@@ -46,16 +55,9 @@ def variances(whole: Totals, chosen: Totals) -> Floats:
 def relative_error(whole: Totals, chosen: Totals, scatter_times: float = 1) -> float:
     """Each doubt is extrapolated as the cycles will be, and compared with its known total."""
     scales = whole.modelled / chosen.modelled
-    biases = (scales[:, None] * chosen.doubts - whole.doubts).sum(axis=0)
+    biases = (scales[:, None] * chosen.error_terms - whole.error_terms).sum(axis=0)
     scatter = np.where(chosen.jobs < whole.jobs, scatter_times**2 * variances(whole, chosen), 0)
     return float(_DEVIATIONS * np.sqrt((biases**2).sum() + scatter.sum()) / whole.modelled.sum())
-
-
-# The intervals to simulate, and their file.
-
-
-FORMAT, VERSION = "streamhw-selection", 1
-_MOST_BYTES = 16 << 20
 
 
 class Representative(NamedTuple):
@@ -113,19 +115,7 @@ def nearest(vectors: Floats, centres: Floats) -> np.ndarray:
     return np.asarray(distances.argmin(axis=1))
 
 
-# Tries every division and feature vector, and keeps the cheapest selection that is good enough.
-
-
-DEFAULT_MAX_ERROR = 0.02
-_CLUSTER_COUNTS = (1, 2, 3, 4, 6, 9, 14, 20, 30)
-#: Of each division, the intervals that are clustered. Memory does not grow beyond them.
-_MOST_INTERVALS = 3000
-_MOST_REPRESENTATIVES = 400
-#: A faster design has shorter jobs with the same scatter. There are spares for so many times.
-_SPARES_FOR = 5
-
-
-class _Way(NamedTuple):
+class _Clustering(NamedTuple):
     division: str
     feature: int
     centres: Floats
@@ -133,14 +123,14 @@ class _Way(NamedTuple):
 
 @dataclass(frozen=True)
 class _Candidate:
-    way: _Way
+    clustering: _Clustering
     representatives: list[Representative]
     error: float
     #: Modelled cycles to simulate.
     cost: float
 
 
-class _Pool:
+class _PrioritySample:
     """A priority sample: long intervals are sure to be in it, and short ones stand for others."""
 
     def __init__(self, first: Intervals) -> None:
@@ -166,24 +156,30 @@ class _Pool:
 def choose(trace: Trace, machine: Machine, max_error: float = DEFAULT_MAX_ERROR) -> Selection:
     if not 0 < max_error < 1:
         raise InputError(f"--max-error is {max_error:g}, but must be a share such as 0.01 or 1%")
-    pools: dict[str, _Pool] = {}
+    pools: dict[str, _PrioritySample] = {}
     with working("Dividing the trace"):
         for division, intervals in intervals_of(trace, machine, DIVISIONS, FEATURES):
-            (pools.get(division) or pools.setdefault(division, _Pool(intervals))).add(intervals)
+            (pools.get(division) or pools.setdefault(division, _PrioritySample(intervals))).add(
+                intervals
+            )
     with working(f"Clustering {len(DIVISIONS) * len(FEATURES)} ways"):
         candidates = [
-            _candidate(_Way(division, feature, centres), pool, max_error)
+            _candidate(_Clustering(division, feature, centres), pool, max_error)
             for division, pool in pools.items()
             for feature in range(len(FEATURES))
             for centres in _clusterings(pool, feature)
         ]
-    way = min(candidates, key=lambda each: (max(each.error, max_error), each.cost)).way
-    ranked = _candidate(way, pools[way.division], max_error, _SPARES_FOR).representatives
-    features, centres = FEATURES[way.feature], way.centres.tolist()
-    return Selection(trace.digest, max_error, way.division, features, centres, ranked)
+    clustering = min(
+        candidates, key=lambda each: (max(each.error, max_error), each.cost)
+    ).clustering
+    ranked = _candidate(
+        clustering, pools[clustering.division], max_error, _SPARES_FOR
+    ).representatives
+    features, centres = FEATURES[clustering.feature], clustering.centres.tolist()
+    return Selection(trace.digest, max_error, clustering.division, features, centres, ranked)
 
 
-def _clusterings(pool: _Pool, feature: int) -> Iterator[Floats]:
+def _clusterings(pool: _PrioritySample, feature: int) -> Iterator[Floats]:
     """The centres, for each number of clusters."""
     try:
         from sklearn.cluster import KMeans
@@ -202,15 +198,17 @@ def _clusterings(pool: _Pool, feature: int) -> Iterator[Floats]:
             yield centres[np.unique(nearest(every, centres))]
 
 
-def _candidate(way: _Way, pool: _Pool, max_error: float, scatter_times: float = 1) -> _Candidate:
-    intervals, (_, feature, centres) = pool.intervals, way
+def _candidate(
+    clustering: _Clustering, pool: _PrioritySample, max_error: float, scatter_times: float = 1
+) -> _Candidate:
+    intervals, (_, feature, centres) = pool.intervals, clustering
     vectors = intervals.vectors(feature)
     clusters = nearest(vectors, centres)
     members = np.eye(len(centres))[clusters].T * pool.multiples
     whole = Totals(*(members @ each for each in _parts(intervals)))
     # Nearest the centre, and among those the most like their cluster in what the model may miss.
-    unlikeness = intervals.doubts / intervals.modelled[:, None]
-    unlikeness -= (whole.doubts / whole.modelled[:, None])[clusters]
+    unlikeness = intervals.error_terms / intervals.modelled[:, None]
+    unlikeness -= (whole.error_terms / whole.modelled[:, None])[clusters]
     distances = ((vectors - centres[clusters]) ** 2).mean(axis=1) + (unlikeness**2).sum(axis=1)
     order = np.argsort(distances.round(9), kind="stable")
     queues = [list(order[clusters[order] == number][::-1]) for number in range(len(centres))]
@@ -231,11 +229,11 @@ def _candidate(way: _Way, pool: _Pool, max_error: float, scatter_times: float = 
         for at in places
     ]
     cost = float(chosen.modelled.sum())
-    return _Candidate(way, representatives, relative_error(whole, chosen), cost)
+    return _Candidate(clustering, representatives, relative_error(whole, chosen), cost)
 
 
 def _parts(intervals: Intervals) -> Totals:
-    return Totals(intervals.modelled, intervals.jobs, intervals.doubts)
+    return Totals(intervals.modelled, intervals.jobs, intervals.error_terms)
 
 
 def default_path(trace: Trace) -> Path:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from types import CodeType, ModuleType
 
-from streamhw.tools.traces.recording import Recording
+from streamhw.tools.traces.recording import RecordingSession
 from streamhw.util.errors import InputError
 
 _INTERRUPTED = 130
@@ -27,7 +27,7 @@ def run_recorded(
     vars(main).update(__file__=code.co_filename, __cached__=None)
     before = sys.argv, sys.path[:], sys.modules["__main__"], Path.cwd()
     process, status = os.getpid(), 1
-    recording = Recording(trace, all_data)
+    recording = RecordingSession(trace, all_data)
     try:
         sys.argv, sys.modules["__main__"] = [str(script), *arguments], main
         sys.path.insert(0, str(script.resolve().parent))

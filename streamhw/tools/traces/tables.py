@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from streamhw.ir.boundary import encode_arguments
 from streamhw.ir.interpret import evaluate
-from streamhw.tools.traces.reader import Job, restored
+from streamhw.tools.traces.reader import TracedJob, restored
 from streamhw.tools.traces.units import TracedKernel, bytes_of
 from streamhw.util.integers import ceil_div
 
@@ -20,9 +20,21 @@ _REACH = 8
 #: Calls are worked out together, each batch under the parameters of its first.
 _MOST_BATCHES = 32
 _MOST_UPDATES = 1 << 12
+Table: TypeAlias = NDArray[Any]
+COLUMNS = np.dtype(
+    [
+        *((name, np.int64) for name in ("job", "sync", "kernel", "items", "operations")),
+        *((name, np.int64) for name in ("bytes_read", "bytes_written", "arguments")),
+        ("changed_words", np.int64),
+        *((name, np.float64) for name in ("start", "seconds", "collisions")),
+    ]
+)
+_MOST_ROWS = 4096
+_MOST_HELD_BYTES = 1 << 20
+_WORD_BYTES = 4
 
 
-def collisions(jobs: Sequence[Job]) -> NDArray[np.float64]:
+def collisions(jobs: Sequence[TracedJob]) -> NDArray[np.float64]:
     """For calls of one kernel, the updates that wait. One right after its like counts as 1."""
     kernel = jobs[0].unit.kernels[0]
     by_parameters = any(port.name in kernel.deciding for port in kernel.params)
@@ -30,7 +42,7 @@ def collisions(jobs: Sequence[Job]) -> NDArray[np.float64]:
     return np.concatenate([_batch(jobs[at : at + size]) for at in range(0, len(jobs), size)])
 
 
-def _batch(jobs: Sequence[Job]) -> NDArray[np.float64]:
+def _batch(jobs: Sequence[TracedJob]) -> NDArray[np.float64]:
     kernel = jobs[0].unit.kernels[0]
     ports = list(enumerate(kernel.graph.ports))
     most = max(2, _MOST_UPDATES // max(each.operands[0].size for each in kernel.scatters))
@@ -73,25 +85,10 @@ def _waits(index: NDArray[np.uint64], mask: NDArray[np.bool_]) -> NDArray[np.flo
     return waits
 
 
-Table: TypeAlias = NDArray[Any]
-
-COLUMNS = np.dtype(
-    [
-        *((name, np.int64) for name in ("job", "sync", "kernel", "items", "operations")),
-        *((name, np.int64) for name in ("bytes_read", "bytes_written", "arguments")),
-        ("changed_words", np.int64),
-        *((name, np.float64) for name in ("start", "seconds", "collisions")),
-    ]
-)
-_MOST_ROWS = 4096
-_MOST_HELD_BYTES = 1 << 20
-_WORD_BYTES = 4
-
-
-def tables_of(jobs: Iterable[Job], is_marked: bool, with_collisions: bool) -> Iterator[Table]:
+def tables_of(jobs: Iterable[TracedJob], is_marked: bool, with_collisions: bool) -> Iterator[Table]:
     """No job is split between two. Unless `is_marked`, a job that reports to the host is a sync."""
     rows: list[tuple[Any, ...]] = []
-    scattering: list[tuple[int, Job]] = []
+    scattering: list[tuple[int, TracedJob]] = []
     held = reports = 0
     states: dict[int, _KernelState] = {}
     for number, job in enumerate(jobs):
@@ -117,7 +114,7 @@ def tables_of(jobs: Iterable[Job], is_marked: bool, with_collisions: bool) -> It
         yield _table(rows, scattering)
 
 
-def _table(rows: list[tuple[Any, ...]], scattering: list[tuple[int, Job]]) -> Table:
+def _table(rows: list[tuple[Any, ...]], scattering: list[tuple[int, TracedJob]]) -> Table:
     table = np.array(rows, COLUMNS)
     for number in {job.unit.number for _, job in scattering}:
         places, jobs = zip(
@@ -127,7 +124,7 @@ def _table(rows: list[tuple[Any, ...]], scattering: list[tuple[int, Job]]) -> Ta
     return table
 
 
-def _chain_rows(number: int, sync: int, job: Job) -> Iterator[tuple[Any, ...]]:
+def _chain_rows(number: int, sync: int, job: TracedJob) -> Iterator[tuple[Any, ...]]:
     """A list is timed as a whole, so its calls share that time by their operations."""
     assert job.call_list
     steps, start = job.call_list.steps, job.start
@@ -148,7 +145,7 @@ class _KernelState:
         self._kept: tuple[bytes, ...] = ()
         self._key = 0
 
-    def row(self, job: Job) -> tuple[int, ...]:
+    def row(self, job: TracedJob) -> tuple[int, ...]:
         kernel, length, written = self._kernel, job.length, job.result_bytes
         once, each = kernel.operations
         changed = 0 if job.kept is self._kept else self._load(job.kept)

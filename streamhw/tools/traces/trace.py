@@ -15,9 +15,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamhw.tools.traces.processes import reader_of
-from streamhw.tools.traces.reader import CallList, Job, Pass, restored
+from streamhw.tools.traces.reader import CallList, Cursor, TracedJob, restored
 from streamhw.tools.traces.tables import Table, tables_of
-from streamhw.tools.traces.units import Block, TracedKernel, Unit
+from streamhw.tools.traces.units import Block, TracedKernel, TracedUnit
 from streamhw.util.files import write_own_files
 from streamhw.util.integers import ceil_div
 from streamhw.util.progress import working
@@ -25,6 +25,10 @@ from streamhw.util.rendering import render
 
 _SUMMED = ("items", "operations", "bytes_read", "bytes_written", "seconds")
 _MOST_EXAMPLES = 64
+FORMAT, VERSION = "streamhw-profile", 1
+LANES = (4, 16, 64)
+_SLICES = 60
+_BARS = " .:-=+*#%@"
 
 
 @dataclass(frozen=True)
@@ -41,7 +45,7 @@ class TracedCall:
     job: int
     sync: int
     _kernel: TracedKernel = field(repr=False, compare=False)
-    _job: Job = field(repr=False, compare=False)
+    _job: TracedJob = field(repr=False, compare=False)
 
     @property
     def parameters(self) -> dict[str, NDArray[Any]]:
@@ -73,7 +77,7 @@ class Trace:
         #: By unit, some of a chain's lists from all over the trace.
         self.examples: dict[int, list[CallList]] = {}
         totals = np.zeros((0, 1 + len(_SUMMED)))
-        reading = Pass(self._reader)
+        reading = Cursor(self._reader)
         with working(f"Reading {self.path}"):
             for table in tables_of(self._noted(reading), False, with_collisions=False):
                 count = max(len(totals), table["kernel"].max() + 1)
@@ -95,7 +99,7 @@ class Trace:
         return [kernel.name for kernel in self.traced_kernels]
 
     @property
-    def units(self) -> list[Unit]:
+    def units(self) -> list[TracedUnit]:
         """Those that were called."""
         calls = self.totals["calls"]
         return [u for u in self._reader.units if calls[u.first_kernel :][: len(u.kernels)].any()]
@@ -127,8 +131,8 @@ class Trace:
         """
         return tables_of(self.jobs(), self.marks > 0, collisions)
 
-    def jobs(self) -> Iterator[Job]:
-        return islice(Pass(self._reader), self.job_count)
+    def jobs(self) -> Iterator[TracedJob]:
+        return islice(Cursor(self._reader), self.job_count)
 
     def profile(self) -> "Profile":
         """What `streamhw profile` shows. Print it, or use its `as_json()` and `save(folder)`."""
@@ -138,7 +142,7 @@ class Trace:
     def __repr__(self) -> str:
         return f"<trace {self.path}: {len(self):,} calls of {', '.join(self.kernels) or 'nothing'}>"
 
-    def _noted(self, reading: Pass) -> Iterator[Job]:
+    def _noted(self, reading: Cursor) -> Iterator[TracedJob]:
         seen: dict[int, int] = {}
         random = np.random.default_rng(0)
         first = last = 0.0
@@ -160,15 +164,6 @@ class Trace:
                 elif (place := random.integers(count)) < _MOST_EXAMPLES:
                     examples[place] = job.call_list
             yield job
-
-
-# What a trace's program did: calls, operations, bytes, lane use and phases.
-
-
-FORMAT, VERSION = "streamhw-profile", 1
-LANES = (4, 16, 64)
-_SLICES = 60
-_BARS = " .:-=+*#%@"
 
 
 class Profile:

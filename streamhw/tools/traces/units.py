@@ -121,7 +121,7 @@ class TracedKernel:
 
 
 @dataclass(frozen=True, eq=False)
-class Unit:
+class TracedUnit:
     number: int
     kernels: tuple[TracedKernel, ...]
     #: The number, in the trace, of the first of them.
@@ -135,7 +135,7 @@ class Unit:
         return "+".join(kernel.name for kernel in self.kernels)
 
     @staticmethod
-    def from_data(data: dict[str, Any], earlier: list["Unit"]) -> "Unit":
+    def from_data(data: dict[str, Any], earlier: list["TracedUnit"]) -> "TracedUnit":
         graphs = tuple(map(graph_from_data, data["graphs"]))
         kernels = tuple(map(TracedKernel, graphs))
         taken = [kernel.name for unit in earlier for kernel in unit.kernels]
@@ -145,13 +145,15 @@ class Unit:
                 kernel.name += f"#{same + 1}"
             taken.append(kernel.name)
         if "chain" not in data:
-            return Unit(len(earlier), kernels, first_kernel, _portable(data["defaults"]), None)
+            return TracedUnit(
+                len(earlier), kernels, first_kernel, _portable(data["defaults"]), None
+            )
         from streamhw.compiler.chains.graph import KernelSet
 
         chain = data["chain"]
         own = tuple(map(dict, chain["defaults"]))
         kernel_set = KernelSet(graphs, own, chain["slots"], dict(chain["packed"]))
-        return Unit(len(earlier), kernels, first_kernel, {}, kernel_set)
+        return TracedUnit(len(earlier), kernels, first_kernel, {}, kernel_set)
 
 
 def kernel_as_data(graph: Graph, defaults: dict[str, Any]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ import pytest
 import streamhw
 from streamhw.api.loading import load_arguments, load_kernel
 from streamhw.tools.advisor.machines.profile import DeviceProfile
-from streamhw.tools.advisor.prediction import Mapper
+from streamhw.tools.advisor.prediction import DeviceMapper
 from streamhw.tools.advisor.signature import Flow
 
 CHAIN = """
@@ -60,7 +60,7 @@ def test_the_mapping_is_the_best_of_all_on_random_programs():
     for _ in range(20):
         times = [{"cpu": cpu, "gpu": other} for cpu, other in random.random((6, 2))]
         flows = [Flow(a, [b], 1, random.random()) for a, b in random.integers(-1, 6, (8, 2))]
-        mapper = Mapper(times, flows, devices)
+        mapper = DeviceMapper(times, flows, devices)
         every = (["gpu" if code >> at & 1 else "cpu" for at in range(6)] for code in range(64))
         assert mapper.seconds(mapper.best()) == min(map(mapper.seconds, every))
 

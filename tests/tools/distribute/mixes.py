@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from streamhw.tools.distribute.clocks import VirtualClock
-from streamhw.tools.distribute.devices.base import Model
+from streamhw.tools.distribute.devices.base import WorkerModel
 from streamhw.tools.distribute.history import History
-from streamhw.tools.distribute.jobs import Cost, Outline
+from streamhw.tools.distribute.jobs import BatchCost, StageSpec
 from streamhw.tools.distribute.running import run_stages
 from streamhw.tools.distribute.slots import Limits
 
@@ -24,8 +24,8 @@ class Outcome(NamedTuple):
 
 def device(compute, transfer=0.0, fixed=0.0, most=1 << 30, group=""):
     """One with transfers overlaps them."""
-    cost = Cost((fixed, 0.0, fixed), (transfer, compute, transfer))
-    return Model(cost.phases, Limits(most, math.inf, 3 if transfer else 1), group)
+    cost = BatchCost((fixed, 0.0, fixed), (transfer, compute, transfer))
+    return WorkerModel(cost.phases, Limits(most, math.inf, 3 if transfer else 1), group)
 
 
 def random_mix(seed):
@@ -43,7 +43,7 @@ def seconds(mix, jobs, scheduler="tuning", runs=2, most_trials=VirtualClock.most
     for _ in range(runs):
         clock = VirtualClock(list(mix), lambda name, stage: mix[name])
         clock.most_trials = most_trials
-        found = run_stages([Outline("jobs", jobs)], clock, history, scheduler, math.inf)
+        found = run_stages([StageSpec("jobs", jobs)], clock, history, scheduler, math.inf)
     return found.seconds
 
 

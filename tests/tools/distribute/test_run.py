@@ -5,8 +5,8 @@ import pytest
 
 import streamhw
 from streamhw.designs.fir import fir
-from streamhw.tools.distribute.devices.gpu import find_gpus
-from streamhw.tools.distribute.jobs import Unfit
+from streamhw.devices.gpus import find_gpus
+from streamhw.util.errors import ToolError
 from tests.rtl.shell import kernels
 
 X, TAPS = np.arange(50_000, dtype=np.float32) % 17, np.arange(8, dtype=np.float32)
@@ -69,7 +69,7 @@ def test_dask_workers_take_jobs():
 def test_a_gpu_runs_the_same_source(command, name):
     try:
         find_gpus()
-    except Unfit as why:
+    except ToolError as why:
         pytest.skip(f"there is no GPU: {why}")
     found = command("run", name, "--workers", 0, "--no-fpga", "--json").json
     assert found["jobs"]["gpu0"] > 0

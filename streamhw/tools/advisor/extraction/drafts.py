@@ -26,6 +26,10 @@ from streamhw.tools.advisor.recognition.sites import Site
 from streamhw.tools.advisor.recognition.terms import Term
 
 _RESERVED = ("np", "streamhw", "Stream", "Param", "len", "abs", "result")
+_TAKE_SETTINGS = (Role.REDUCE, Role.VIEW, Role.TRANSPOSE, Role.COPY, Role.WINDOW, Role.PUT)
+_WAY_OUT = "write it as an expression of whole arrays, and run `advise` again"
+_REDUCTIONS = {"add": "sum", "multiply": "prod", "maximum": "max", "minimum": "min"}
+_FUNCTIONS = {"min": "minimum", "max": "maximum", "pow": "power"}
 
 
 class NoKernel(Exception):
@@ -33,7 +37,7 @@ class NoKernel(Exception):
 
 
 @dataclass
-class Argument:
+class KernelArgument:
     name: str
     #: What it stands for in the program.
     code: str
@@ -47,14 +51,14 @@ class Argument:
 @dataclass
 class Draft:
     lines: list[str] = field(default_factory=list)
-    arguments: dict[str, Argument] = field(default_factory=dict)
+    arguments: dict[str, KernelArgument] = field(default_factory=dict)
     #: Its arrays have one shape and no element needs another, so they can be one flat stream.
     is_flat: bool = False
 
     def argument(self, code: str, fact: Fact, sample: Any, is_table: bool = False) -> ast.Name:
         if code not in self.arguments:
             name = identifier(code, [each.name for each in self.arguments.values()])
-            self.arguments[code] = Argument(name, code, fact, sample)
+            self.arguments[code] = KernelArgument(name, code, fact, sample)
         self.arguments[code].is_table |= is_table
         return ast.Name(self.arguments[code].name)
 
@@ -69,12 +73,6 @@ def identifier(text: str, taken: Iterable[str]) -> str:
 
 def parsed(code: str) -> ast.expr:
     return ast.parse(code, mode="eval").body
-
-
-# An array expression as a kernel's body. What it does not compute itself becomes an argument.
-
-
-_TAKE_SETTINGS = (Role.REDUCE, Role.VIEW, Role.TRANSPOSE, Role.COPY, Role.WINDOW, Role.PUT)
 
 
 def draft_of_site(site: Site, facts: list[Fact], samples: dict[int, Any]) -> Draft:
@@ -224,14 +222,6 @@ def _literal(term: Term, fact: Fact) -> ast.expr:
     if fact.dtype and fact.kind != SCALAR:
         return parsed("None" if fact.dtype == "None" else f"np.{fact.dtype}")
     raise NoKernel(f"`{ast.unparse(term.node)}` is neither a dense array nor a number")
-
-
-# A statement in a Python loop as a kernel's body, where whole arrays can say the same.
-
-
-_WAY_OUT = "write it as an expression of whole arrays, and run `advise` again"
-_REDUCTIONS = {"add": "sum", "multiply": "prod", "maximum": "max", "minimum": "min"}
-_FUNCTIONS = {"min": "minimum", "max": "maximum", "pow": "power"}
 
 
 def draft_of_loop(

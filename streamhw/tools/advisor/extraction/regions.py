@@ -15,8 +15,8 @@ from streamhw.api.loading import load_kernel
 from streamhw.api.verification.guard import guarded
 from streamhw.ir.storing import graph_as_data
 from streamhw.tools.advisor.extraction.drafts import (
-    Argument,
     Draft,
+    KernelArgument,
     NoKernel,
     draft_of_loop,
     draft_of_site,
@@ -25,7 +25,7 @@ from streamhw.tools.advisor.extraction.drafts import (
 from streamhw.tools.advisor.recognition.catalog import Fact
 from streamhw.tools.advisor.recognition.loops import LoopStatement
 from streamhw.tools.advisor.recognition.sites import Site
-from streamhw.tools.advisor.signature import Instance, Region
+from streamhw.tools.advisor.signature import ExtractedRegion, IdiomInstance
 from streamhw.util.errors import KernelError, StreamhwError
 
 _MOST_TRIES = 6
@@ -35,7 +35,7 @@ _PYTHON_NUMBERS = ("bool", "int", "float", "complex")
 
 
 @dataclass(frozen=True)
-class Seen:
+class Observed:
     """A place in the source, and what one run showed of its values."""
 
     place: Site | LoopStatement
@@ -47,7 +47,7 @@ class Seen:
 
 @dataclass(frozen=True)
 class _Declared:
-    argument: Argument
+    argument: KernelArgument
     is_stream: bool
     dtype: str
     shape: tuple[int, ...]
@@ -57,20 +57,26 @@ class _Declared:
         return f"{self.argument.name}={'Stream' if self.is_stream else 'Param'}({', '.join(words)})"
 
 
-def region_of(instance: Instance, seen: Seen, taken: Collection[str]) -> tuple[Region, list[Any]]:
+def region_of(
+    instance: IdiomInstance, seen: Observed, taken: Collection[str]
+) -> tuple[ExtractedRegion, list[Any]]:
     """With sample arguments, if the run kept any."""
     where = instance.function.strip("<>").replace("module", Path(instance.file).stem)
     name = identifier(f"{identifier(where.rpartition('.')[2], ())}_line{instance.line}", taken)
     try:
         return _region(name, instance, seen)
     except NoKernel as why:
-        return Region(str(why), name), []
+        return ExtractedRegion(str(why), name), []
     except (LookupError, TypeError, ValueError, SyntaxError, OverflowError) as error:
         # A program can hold any Python, and one odd expression must not cost the whole run.
-        return Region(f"the advisor cannot write this form as a kernel ({error})", name), []
+        return ExtractedRegion(
+            f"the advisor cannot write this form as a kernel ({error})", name
+        ), []
 
 
-def _region(name: str, instance: Instance, seen: Seen) -> tuple[Region, list[Any]]:
+def _region(
+    name: str, instance: IdiomInstance, seen: Observed
+) -> tuple[ExtractedRegion, list[Any]]:
     if isinstance(seen.place, Site):
         draft = draft_of_site(seen.place, seen.facts, seen.samples)
     else:
@@ -85,15 +91,17 @@ def _region(name: str, instance: Instance, seen: Seen) -> tuple[Region, list[Any
         except (StreamhwError, NoKernel) as error:
             refusals.append(str(error))
         else:
-            return Region("", name, source, graph, length, instance.main.bytes), _samples(declared)
-    return Region(next(iter(refusals), "it has no array to stream"), name), []
+            return ExtractedRegion("", name, source, graph, length, instance.main.bytes), _samples(
+                declared
+            )
+    return ExtractedRegion(next(iter(refusals), "it has no array to stream"), name), []
 
 
 def _declarations(draft: Draft) -> Iterator[tuple[int, list[_Declared]]]:
     """A length, and arrays of that length as the streams: first those that stream the most."""
     arguments = list(draft.arguments.values())
     arrays = [each for each in arguments if each.fact.is_array and each.fact.size]
-    choices: list[tuple[Argument, ...]] = []
+    choices: list[tuple[KernelArgument, ...]] = []
     for length in dict.fromkeys(each.fact.shape[0] for each in arrays):
         alike = [each for each in arrays if each.fact.shape[0] == length and not each.is_table]
         sizes = range(len(alike), max(0, len(alike) - 3), -1)
@@ -107,14 +115,14 @@ def _declarations(draft: Draft) -> Iterator[tuple[int, list[_Declared]]]:
         yield first.size if draft.is_flat else first.shape[0], declared
 
 
-def _dtype(fact: Fact, arrays: list[Argument]) -> str:
+def _dtype(fact: Fact, arrays: list[KernelArgument]) -> str:
     """A Python number whose type is still open takes that of the arrays."""
     if fact.itemsize or fact.dtype not in _PYTHON_NUMBERS:
         return fact.dtype
     return np.result_type(*(each.fact.dtype for each in arrays), fact.value).name
 
 
-def _source(name: str, instance: Instance, draft: Draft, declared: list[_Declared]) -> str:
+def _source(name: str, instance: IdiomInstance, draft: Draft, declared: list[_Declared]) -> str:
     origin = " ".join(f"{Path(instance.file).name}:{instance.line}: {instance.code}".split())
     renamed = (each for each in draft.arguments.values() if each.name != each.code)
     return "\n".join(

@@ -11,7 +11,7 @@ import numpy as np
 from streamhw.api.loading import load_kernel
 from streamhw.api.verification.verdict import relative_error, run_numpy
 from streamhw.tools.advisor.prediction import Advice
-from streamhw.tools.advisor.signature import Region
+from streamhw.tools.advisor.signature import ExtractedRegion
 from streamhw.util.errors import StreamhwError
 from streamhw.util.files import Content
 
@@ -26,10 +26,10 @@ def hand_over(
     """Every region that builds, since a loser is worth a sweep too, and the files to write."""
     handed = []
     contents: dict[Path, Content] = {}
-    for instance, verdict in zip(advice.signature.instances, advice.verdicts, strict=True):
+    for instance, prediction in zip(advice.signature.instances, advice.predictions, strict=True):
         if region := instance.region:
             entry = {"file": instance.file, "line": instance.line, "refusal": region.refusal}
-            entry["wins"] = verdict.mapped_to == advice.fpga
+            entry["wins"] = prediction.mapped_to == advice.fpga
             if not region.refusal:
                 entry |= _kernels(region, samples.get(region.name, []), directory, contents)
             handed.append(entry)
@@ -37,7 +37,7 @@ def hand_over(
 
 
 def _kernels(
-    region: Region, arrays: list[Any], directory: Path, contents: dict[Path, Content]
+    region: ExtractedRegion, arrays: list[Any], directory: Path, contents: dict[Path, Content]
 ) -> dict[str, Any]:
     path, kernel = directory / f"{region.name}.py", _loaded(region.source)
     streams = [port["is_stream"] for port in region.graph["ports"]]

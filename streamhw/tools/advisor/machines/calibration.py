@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from streamhw.devices.gpus import find_gpus
 from streamhw.estimate.point import CPU_WATTS_PER_CORE
 from streamhw.ir.cpu.native import machine_key, processor_name
 from streamhw.tools.advisor import files
@@ -22,10 +23,8 @@ from streamhw.tools.advisor.machines.profile import (
     seconds_of,
 )
 from streamhw.tools.advisor.recognition.catalog import UFUNCS
-from streamhw.tools.distribute.devices.gpu import find_gpus
-from streamhw.tools.distribute.jobs import Unfit
 from streamhw.util.cache import digest, load_record, store_record
-from streamhw.util.errors import InputError
+from streamhw.util.errors import InputError, ToolError
 from streamhw.util.programs import package_versions
 from streamhw.util.progress import working
 
@@ -34,6 +33,9 @@ DTYPES = ("bool", "uint8", "int32", "int64", "float32", "float64", "complex128")
 _ELEMENTS = 8192
 _BRIEF_SECONDS = 1e-4
 _HUGE_PAGE = 2 << 20
+#: Assumed, since CuPy cannot read a card's power.
+_WATTS = 250.0
+_LINK_BYTES = 64 << 20
 
 
 def measure_cpu(sizes: tuple[int, ...] = SIZES) -> DeviceProfile:
@@ -140,16 +142,11 @@ def _python_costs() -> dict[str, float]:
     }
 
 
-#: Assumed, since CuPy cannot read a card's power.
-_WATTS = 250.0
-_LINK_BYTES = 64 << 20
-
-
 def measure_gpu(sizes: tuple[int, ...] = SIZES) -> DeviceProfile | None:
     """The first, if there is one."""
     try:
         gpu = find_gpus()[0]
-    except Unfit:
+    except ToolError:
         return None
     cupy = gpu.cupy
     wait, few = cupy.cuda.Device(gpu.number).synchronize, cupy.ones(4)
@@ -159,12 +156,9 @@ def measure_gpu(sizes: tuple[int, ...] = SIZES) -> DeviceProfile | None:
         array = np.ones(size, np.uint8)
         return seconds_of(lambda: cupy.asnumpy(cupy.asarray(array)), wait) / 2
 
-    source = f"measured on {gpu.description} with CuPy {cupy.__version__}; its watts are assumed"
+    source = f"measured on {gpu.name} with CuPy {cupy.__version__}; its watts are assumed"
     curves, rate = curves_of(cupy, call, sizes, wait), _LINK_BYTES / one_way(_LINK_BYTES)
     return DeviceProfile("gpu", source, _WATTS, curves, call, rate, one_way(8))
-
-
-# This machine's profile, which is measured once, and others from files.
 
 
 def _own_key() -> str:

@@ -11,6 +11,11 @@ import numpy as np
 from streamhw.tools.advisor.recognition.catalog import IDIOMS
 
 KINDS = ("cpu", "gpu", "fpga")
+#: Of all of an operation's arrays together.
+SIZES = tuple(round(2**power) for power in (14, 16, 17.5, 19, 20, 21, 22, 23, 24, 25, 26.5, 28))
+_MOST_MATMUL_BYTES = 1 << 25
+_LEAST_SECONDS, _REPEATS = 0.002, 5
+Wait = Callable[[], object]
 
 
 @dataclass
@@ -59,17 +64,6 @@ class MachineProfile:
 
     machine: str
     devices: dict[str, DeviceProfile]
-
-
-# Times each idiom from cache-sized to memory-sized arrays, with NumPy or with CuPy.
-
-
-#: Of all of an operation's arrays together.
-SIZES = tuple(round(2**power) for power in (14, 16, 17.5, 19, 20, 21, 22, 23, 24, 25, 26.5, 28))
-_MOST_MATMUL_BYTES = 1 << 25
-_LEAST_SECONDS, _REPEATS = 0.002, 5
-
-Wait = Callable[[], object]
 
 
 def seconds_of(

@@ -18,7 +18,7 @@ from types import CodeType, TracebackType
 from typing import Any, TypeVar
 
 from streamhw.tools.advisor.profiler.probes import NestProbe, Probe, SiteProbe
-from streamhw.tools.advisor.profiler.recorder import Recorder
+from streamhw.tools.advisor.profiler.recorder import Profiler
 from streamhw.tools.advisor.recognition.catalog import Role
 from streamhw.tools.advisor.recognition.patterns import parse_patterns
 from streamhw.tools.advisor.recognition.scopes import is_own
@@ -35,10 +35,13 @@ Node = TypeVar("Node", bound=ast.AST)
 
 #: Each site is compiled twice, so sites within sites double the code.
 _DEEPEST_NESTING = 6
+ORDERS = "orders"
+_OUR_FOLDER = str(Path(__file__).parent)
+_INTERRUPTED = 130
 
 
 class Rewriter:
-    def __init__(self, module: Module, recorder: Recorder) -> None:
+    def __init__(self, module: Module, profiler: Profiler) -> None:
         self._module = module
         #: By the string that stands for each in the tree, until the code is compiled.
         self.probes: dict[str, Probe] = {}
@@ -48,12 +51,12 @@ class Rewriter:
         self._depth = 0
         for number, site in enumerate(module.sites):
             if not module.is_compiled(site.scope):
-                probe = SiteProbe(recorder, (module.file, number), site)
+                probe = SiteProbe(profiler, (module.file, number), site)
                 self._sites[site.root.node] = site, self._placeholder(probe)
         for number, nest in enumerate(module.nests):
             if not module.is_compiled(nest.scope):
                 within = sum(node in self._sites for node in ast.walk(nest.node))
-                name = self._placeholder(NestProbe(recorder, (module.file, number), nest, within))
+                name = self._placeholder(NestProbe(profiler, (module.file, number), nest, within))
                 self._nests[nest.node] = nest.names, name
                 self._ticks |= {s.node: (place, name) for place, s in enumerate(nest.statements)}
 
@@ -183,17 +186,9 @@ def _counted(node: ast.stmt | ast.expr, place: int, probe: str) -> Any:
     return [_at(ast.Expr(tick), node), node]
 
 
-# Runs the program as Python itself would, with the user's own modules rewritten as they load.
-
-
-ORDERS = "orders"
-_OUR_FOLDER = str(Path(__file__).parent)
-_INTERRUPTED = 130
-
-
 class _Observer:
     def __init__(self, folder: str, orders: dict[str, Any]) -> None:
-        self.recorder = Recorder(folder, orders["samples"])
+        self.profiler = Profiler(folder, orders["samples"])
         self._patterns = parse_patterns(orders["patterns"], "")
         self._included = orders["included"]
         self._probes: list[Probe] = []
@@ -214,18 +209,18 @@ class _Observer:
 
     def rewritten(self, code: CodeType, file: str) -> CodeType:
         """If anything goes wrong, the module runs as it is, and the report says so."""
-        started, recorder = perf_counter(), self.recorder
+        started, profiler = perf_counter(), self.profiler
         try:
             text = decode_source(Path(file).read_bytes())
-            rewriter = Rewriter(Module(file, text, self._patterns), recorder)
+            rewriter = Rewriter(Module(file, text, self._patterns), profiler)
             code = rewriter.compiled()
             self._probes += rewriter.probes.values()
             note = "module", (file, text)
         except Exception as error:
             note = "unobserved", (file, f"{type(error).__name__}: {error}")
-        with suppress(OSError), recorder.lock:
-            recorder.ledger.note(*note)
-            recorder.charge(perf_counter() - started)
+        with suppress(OSError), profiler.lock:
+            profiler.log.note(*note)
+            profiler.charge(perf_counter() - started)
         return code
 
     def _finish(self) -> None:
@@ -234,7 +229,7 @@ class _Observer:
 
 
 def main(started: float, preloaded: Collection[str]) -> None:
-    """`sys.path[0]` is where streamhw was found, and `sys.argv[1]` the folder for the ledger."""
+    """`sys.path[0]` is where streamhw was found, and `sys.argv[1]` the folder for the counters."""
     folder = sys.argv[1]
     orders = marshal.loads(Path(folder, ORDERS).read_bytes())
     observer = _Observer(folder, orders)
@@ -244,7 +239,7 @@ def main(started: float, preloaded: Collection[str]) -> None:
     sys.orig_argv[1:] = [*([script] if script else ["-m", module]), *orders["arguments"]]
     _forget_shadowed(preloaded)
     observer.watch_imports()
-    observer.recorder.charge(perf_counter() - started)
+    observer.profiler.charge(perf_counter() - started)
     try:
         if script:
             _run_script(observer, script)

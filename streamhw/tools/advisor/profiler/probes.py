@@ -19,7 +19,7 @@ from typing import Any
 from streamhw.tools.advisor.profiler.recorder import (
     SMALLEST,
     Place,
-    Recorder,
+    Profiler,
     SiteName,
     attribute_of,
     describe,
@@ -41,10 +41,13 @@ _MOST_EXACT_VARIANTS, _STEPS_AN_OCTAVE = 24, 7
 _PAGE, _HUGE_PAGE = resource.getpagesize(), 2 << 20
 _THIS_THREAD = getattr(resource, "RUSAGE_THREAD", resource.RUSAGE_SELF)
 _UNSEEN = Fact()
+_MAY_BE_ARGUMENTS = (Role.OPERAND, Role.INDEX, Role.VIEW, Role.TRANSPOSE)
+_TAKE_TABLES = (Role.INDEX, Role.TAKE, Role.PUT, Role.PRODUCT, Role.WINDOW)
+_ENDLESS = 1 << 62
 
 
 @dataclass
-class Variant:
+class _ShapeClass:
     """The calls of one site with the same types and shapes."""
 
     number: int
@@ -53,17 +56,17 @@ class Variant:
     seconds: float = math.inf
 
 
-class Watch:
+class Observation:
     """One observed call."""
 
-    def __init__(self, terms: int, is_sampled: bool, recorder: Recorder) -> None:
+    def __init__(self, terms: int, is_sampled: bool, profiler: Profiler) -> None:
         self.facts = [_UNSEEN] * terms
         self.seconds = [0.0] * terms
         self.places: dict[int, Place] = {}
         self.samples: dict[int, Any] | None = {} if is_sampled else None
         #: The array that is about to be assigned into, until its key is known.
         self.target: Any = None
-        self.counted_before, self.observing_before = recorder.counted, recorder.observing
+        self.counted_before, self.observing_before = profiler.counted, profiler.observing
         self.overhead = 0.0
         self.small_pages = self.huge_pages = 0.0
         self._faults = resource.getrusage(_THIS_THREAD).ru_minflt
@@ -95,90 +98,90 @@ class Watch:
 class Probe:
     """Counts every call, and chooses which to observe."""
 
-    def __init__(self, recorder: Recorder, name: SiteName, kind: str) -> None:
-        self._recorder, self._name, self._kind = recorder, name, kind
-        self._watches: dict[int, Watch] = {}
+    def __init__(self, profiler: Profiler, name: SiteName, kind: str) -> None:
+        self._profiler, self._name, self._kind = profiler, name, kind
+        self._open_calls: dict[int, Observation] = {}
         self._reset()
-        recorder.resets.append(self._reset)
+        profiler.resets.append(self._reset)
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         """A function that is sent to another process, code and all, runs there unobserved."""
         return Idle, ()
 
     def _reset(self) -> None:
-        self._variants: dict[object, Variant] = {}
-        self._last: Variant | None = None
+        self._variants: dict[object, _ShapeClass] = {}
+        self._last: _ShapeClass | None = None
         self._observed = self._calls = self._largest = 0
-        self._wants_sample, self._ended = self._recorder.wants_samples, 0.0
+        self._wants_sample, self._ended = self._profiler.wants_samples, 0.0
         self._grant(0)
 
     def _grant(self, calls: int) -> None:
         self._granted, self._skips = calls, repeat(True, calls)
         self.skipping: Callable[[], bool] = partial(next, self._skips, False)
 
-    def _open(self, terms: int) -> Watch:
-        return Watch(terms, self._wants_sample, self._recorder)
+    def _open(self, terms: int) -> Observation:
+        return Observation(terms, self._wants_sample, self._profiler)
 
-    def _variant(self, watch: Watch, plan: Callable[[Sequence[Fact]], Any]) -> Variant:
-        size = sum(fact.nbytes for fact in watch.facts if fact.kind == ARRAY)
-        key: object = tuple(fact[:5] for fact in watch.facts)
+    def _variant(self, seen: Observation, plan: Callable[[Sequence[Fact]], Any]) -> _ShapeClass:
+        size = sum(fact.nbytes for fact in seen.facts if fact.kind == ARRAY)
+        key: object = tuple(fact[:5] for fact in seen.facts)
         if key not in self._variants and len(self._variants) >= _MOST_EXACT_VARIANTS:
-            key = round(_STEPS_AN_OCTAVE * math.log2(size + 1)), *(f[:3] for f in watch.facts)
+            key = round(_STEPS_AN_OCTAVE * math.log2(size + 1)), *(f[:3] for f in seen.facts)
         if key not in self._variants:
-            recorder = self._recorder
-            recorder.variants += 1
-            facts = [tuple(fact) for fact in watch.facts]
-            recorder.ledger.note("variant", (recorder.variants, self._kind, *self._name, facts))
-            self._variants[key] = Variant(recorder.variants, plan(watch.facts), size)
+            profiler = self._profiler
+            profiler.variants += 1
+            facts = [tuple(fact) for fact in seen.facts]
+            profiler.log.note("variant", (profiler.variants, self._kind, *self._name, facts))
+            self._variants[key] = _ShapeClass(profiler.variants, plan(seen.facts), size)
         variant = self._variants[key]
         if size != variant.size:
-            self._recorder.ledger.add(("excess", variant.number), size / max(variant.size, 1) - 1)
+            self._profiler.log.add(("excess", variant.number), size / max(variant.size, 1) - 1)
         return variant
 
-    def _book(self, watch: Watch, variant: Variant, seconds: float, paused: float) -> None:
+    def _book(self, seen: Observation, variant: _ShapeClass, seconds: float, paused: float) -> None:
         """Skipped calls count as the faster of two, so that one stall is not multiplied."""
-        recorder, is_new = self._recorder, variant.seconds == math.inf
+        profiler, is_new = self._profiler, variant.seconds == math.inf
         like = self._last if is_new else variant
         if like:
             self._book_skipped(like, like.seconds if is_new else min(seconds, like.seconds), paused)
         variant.seconds, self._last = seconds, variant
         self._observed += 1
         self._calls += 1
-        recorder.counted += seconds
+        profiler.counted += seconds
         for name, amount in (("calls", 1), ("observed", 1), ("seconds", seconds)):
-            recorder.ledger.add((name, variant.number), amount)
-        if recorder.wants_samples:
-            self._keep_sample(watch, variant)
+            profiler.log.add((name, variant.number), amount)
+        if profiler.wants_samples:
+            self._keep_sample(seen, variant)
         self._ended = perf_counter()
-        cost = watch.overhead + self._ended - paused
-        recorder.charge(cost, is_observation=watch.samples is None)
-        if self._observed >= _ALWAYS_OBSERVED and recorder.is_over_budget:
+        cost = seen.overhead + self._ended - paused
+        profiler.charge(cost, is_observation=seen.samples is None)
+        if self._observed >= _ALWAYS_OBSERVED and profiler.is_over_budget:
             wanted = min(_THRIFT * cost / max(seconds, 1e-8), self._calls / 4, _LONGEST_SKIP)
             # Uneven steps, or calls that take turns would always be met at the same turn.
             self._grant(int(wanted * (0.5 + self._observed * 0.618 % 1)))
 
-    def _book_skipped(self, variant: Variant, seconds: float, now: float) -> None:
+    def _book_skipped(self, variant: _ShapeClass, seconds: float, now: float) -> None:
         if skipped := self._granted - length_hint(self._skips):
-            recorder = self._recorder
+            profiler = self._profiler
             self._calls += skipped
             seconds = min(skipped * seconds, now - self._ended)
-            recorder.counted += seconds
-            recorder.ledger.add(("calls", variant.number), skipped)
-            recorder.ledger.add(("seconds", variant.number), seconds)
-            recorder.charge(skipped * recorder.guard_seconds)
+            profiler.counted += seconds
+            profiler.log.add(("calls", variant.number), skipped)
+            profiler.log.add(("seconds", variant.number), seconds)
+            profiler.charge(skipped * profiler.guard_seconds)
         if self._granted:
             self._grant(0)
 
-    def _keep_sample(self, watch: Watch, variant: Variant) -> None:
+    def _keep_sample(self, seen: Observation, variant: _ShapeClass) -> None:
         """Later calls replace the first, whose arrays are often still zero."""
-        if watch.samples:
-            self._recorder.ledger.keep_sample(variant.number, watch.samples)
+        if seen.samples:
+            self._profiler.log.keep_sample(variant.number, seen.samples)
             self._largest = max(self._largest, variant.size)
         is_due = math.log(self._observed, 4).is_integer()
         self._wants_sample = variant.size > 0 and (is_due or variant.size > 1.5 * self._largest)
 
     def finish(self) -> None:
-        with suppress(Exception), self._recorder.lock:
+        with suppress(Exception), self._profiler.lock:
             if self._last:
                 self._book_skipped(self._last, self._last.seconds, perf_counter())
 
@@ -210,17 +213,13 @@ class Idle:
 # y = f(x) * 2 if P.skipping() else P.end(P.begin(), P.see(2, P.see(0, f(x)) * P.see(1, 2)))
 
 
-_MAY_BE_ARGUMENTS = (Role.OPERAND, Role.INDEX, Role.VIEW, Role.TRANSPOSE)
-_TAKE_TABLES = (Role.INDEX, Role.TAKE, Role.PUT, Role.PRODUCT, Role.WINDOW)
-
-
 class _Keys:
     def __getitem__(self, key: Any) -> Any:
         return key
 
 
 @dataclass(frozen=True)
-class _Plan:
+class _TermNumbers:
     """A dataflow, by the numbers of its terms."""
 
     timed: list[int]
@@ -235,8 +234,8 @@ class SiteProbe(Probe):
     #: `P.keys[1:-1, i]` gives the key itself, since a slice can be written only in brackets.
     keys = _Keys()
 
-    def __init__(self, recorder: Recorder, name: SiteName, site: Site) -> None:
-        super().__init__(recorder, name, "site")
+    def __init__(self, profiler: Profiler, name: SiteName, site: Site) -> None:
+        super().__init__(profiler, name, "site")
         self._root, self._size = site.root, len(site.terms)
         self._is_operand = [term.role is Role.OPERAND for term in site.terms]
         self._sampling: list[bool | None] = [None] * self._size
@@ -246,21 +245,21 @@ class SiteProbe(Probe):
                     self._sampling[part.number] = term.role in _TAKE_TABLES
 
     def begin(self) -> None:
-        self._watches[caller()] = self._open(self._size)
+        self._open_calls[caller()] = self._open(self._size)
 
     def see(self, number: int, value: Any, is_target: bool = False) -> Any:
         now = perf_counter()
         try:
-            watch = self._watches[caller()]
-            watch.seconds[number] = now - watch.since
-            watch.note(number, value, self._sampling[number])
-            if number in watch.places:
-                watch.count_pages(0 if self._is_operand[number] else watch.facts[number].nbytes)
+            seen = self._open_calls[caller()]
+            seen.seconds[number] = now - seen.since
+            seen.note(number, value, self._sampling[number])
+            if number in seen.places:
+                seen.count_pages(0 if self._is_operand[number] else seen.facts[number].nbytes)
             if is_target:
-                watch.target = value
+                seen.target = value
             if self._is_operand[number]:
-                watch.counted_before = self._recorder.counted
-            watch.resume(now)
+                seen.counted_before = self._profiler.counted
+            seen.resume(now)
         except Exception:
             pass
         return value
@@ -269,12 +268,12 @@ class SiteProbe(Probe):
         """With `target`, also looks at what is about to be assigned into."""
         now = perf_counter()
         try:
-            watch = self._watches[caller()]
-            fact = watch.facts[number] = describe_key(key)
+            seen = self._open_calls[caller()]
+            fact = seen.facts[number] = describe_key(key)
             if target is not None:
-                container, watch.target = watch.target, None
-                watch.note(target, item_of(container, key, fact), False)
-            watch.resume(now)
+                container, seen.target = seen.target, None
+                seen.note(target, item_of(container, key, fact), False)
+            seen.resume(now)
         except Exception:
             pass
         return key
@@ -283,9 +282,9 @@ class SiteProbe(Probe):
         """Looks at the target of `owner.name += ...`."""
         now = perf_counter()
         try:
-            watch = self._watches[caller()]
-            watch.note(number, attribute_of(owner, name), False)
-            watch.resume(now)
+            seen = self._open_calls[caller()]
+            seen.note(number, attribute_of(owner, name), False)
+            seen.resume(now)
         except Exception:
             pass
         return owner
@@ -293,32 +292,32 @@ class SiteProbe(Probe):
     def end(self, begun: None, value: Any) -> Any:
         now = perf_counter()
         try:
-            watch = self._watches.pop(caller())
-            with self._recorder.lock:
-                self._close(watch, now)
+            seen = self._open_calls.pop(caller())
+            with self._profiler.lock:
+                self._close(seen, now)
         except Exception:
             pass
         return value
 
-    def _close(self, watch: Watch, now: float) -> None:
-        recorder = self._recorder
-        variant = self._variant(watch, self._plan)
+    def _close(self, seen: Observation, now: float) -> None:
+        profiler = self._profiler
+        variant = self._variant(seen, self._plan)
         plan = variant.plan
         if self._root.role in (Role.STORE, Role.UPDATE):
-            watch.seconds[-1] = now - watch.since
-            if plan.result in watch.places:
-                watch.count_pages(watch.facts[plan.result].nbytes)
-        seconds = sum(watch.seconds[number] - recorder.stamp_seconds for number in plan.timed)
+            seen.seconds[-1] = now - seen.since
+            if plan.result in seen.places:
+                seen.count_pages(seen.facts[plan.result].nbytes)
+        seconds = sum(seen.seconds[number] - profiler.stamp_seconds for number in plan.timed)
         if self._root.role is Role.FOREIGN:
-            seconds -= recorder.counted - watch.counted_before
-        if watch.places and plan.steps:
-            self._follow_values(watch, variant)
-            self._count_memory(watch, variant)
-        self._book(watch, variant, max(seconds, 0.0), now)
+            seconds -= profiler.counted - seen.counted_before
+        if seen.places and plan.steps:
+            self._follow_values(seen, variant)
+            self._count_memory(seen, variant)
+        self._book(seen, variant, max(seconds, 0.0), now)
 
-    def _plan(self, facts: Sequence[Fact]) -> _Plan:
+    def _plan(self, facts: Sequence[Fact]) -> _TermNumbers:
         flow = Dataflow(self._root, facts)
-        return _Plan(
+        return _TermNumbers(
             flow.timed,
             [[t.number for t in (*flow.read_by(s), flow.written_by(s))] for s in flow.steps],
             [term.number for term in flow.sources],
@@ -326,40 +325,34 @@ class SiteProbe(Probe):
             bool(flow.steps and flow.result is not flow.steps[-1]),
         )
 
-    def _follow_values(self, watch: Watch, variant: Variant) -> None:
+    def _follow_values(self, seen: Observation, variant: _ShapeClass) -> None:
         """And counts the operands that were followed: the others must move at every call."""
-        plan, values, add = variant.plan, self._recorder.values, self._recorder.ledger.add
+        plan, values, add = variant.plan, self._profiler.values, self._profiler.log.add
         for number in plan.sources:
-            if (place := watch.places.get(number)) and place.mark is not None:
+            if (place := seen.places.get(number)) and place.mark is not None:
                 values.read(self._name, place)
                 add(("followed", variant.number, number), 1)
-        if (place := watch.places.get(plan.result)) and place.mark is not None:
+        if (place := seen.places.get(plan.result)) and place.mark is not None:
             values.write(self._name, place, is_marked=not plan.is_in_place)
             add(("followed", variant.number, -1), 1)
 
-    def _count_memory(self, watch: Watch, variant: Variant) -> None:
-        add = self._recorder.ledger.add
-        add(("small_pages", variant.number), watch.small_pages)
-        add(("huge_pages", variant.number), watch.huge_pages)
+    def _count_memory(self, seen: Observation, variant: _ShapeClass) -> None:
+        add = self._profiler.log.add
+        add(("small_pages", variant.number), seen.small_pages)
+        add(("huge_pages", variant.number), seen.huge_pages)
         for step in variant.plan.steps:
-            places = [watch.places[number] for number in step if number in watch.places]
-            for place, distance in self._recorder.recency.touch(places).items():
+            places = [seen.places[number] for number in step if number in seen.places]
+            for place, distance in self._profiler.reuse_distances.touch(places).items():
                 add(("reuse", variant.number, round(2 * math.log2(distance))), place.size)
 
 
-# Times a nest of Python loops, and counts the passes through each of its statements.
-
-
-_ENDLESS = 1 << 62
-
-
 class NestProbe(Probe):
-    def __init__(self, recorder: Recorder, name: SiteName, nest: Nest, sites: int) -> None:
+    def __init__(self, profiler: Profiler, name: SiteName, nest: Nest, sites: int) -> None:
         """`sites` is the number of other probes within it."""
         self._sites = sites
         self._attributes = [variable.split(".")[1:] for variable in nest.names]
         self._statements = len(nest.statements)
-        super().__init__(recorder, name, "nest")
+        super().__init__(profiler, name, "nest")
 
     def _reset(self) -> None:
         super()._reset()
@@ -371,41 +364,41 @@ class NestProbe(Probe):
         """Each of `variables` fetches one, which may well be unbound."""
         now = perf_counter()
         with suppress(Exception):
-            watch = self._watches[caller()] = self._open(len(variables))
+            seen = self._open_calls[caller()] = self._open(len(variables))
             for number, (fetch, path) in enumerate(zip(variables, self._attributes, strict=True)):
                 with suppress(NameError):
-                    watch.note(number, reduce(attribute_of, path, fetch()), True)
-            watch.resume(now)
+                    seen.note(number, reduce(attribute_of, path, fetch()), True)
+            seen.resume(now)
 
     def leave(self, entered: object, value: Any) -> Any:
-        if self._watches:
+        if self._open_calls:
             now = perf_counter()
             with suppress(Exception):
-                watch = self._watches.pop(caller())
-                with self._recorder.lock:
-                    self._close(watch, now)
+                seen = self._open_calls.pop(caller())
+                with self._profiler.lock:
+                    self._close(seen, now)
         return value
 
     def finish(self) -> None:
         super().finish()
-        with suppress(Exception), self._recorder.lock:
+        with suppress(Exception), self._profiler.lock:
             if self._last:
                 self._book_passes(self._last)
 
-    def _close(self, watch: Watch, now: float) -> None:
+    def _close(self, seen: Observation, now: float) -> None:
         """The probes within the nest are no part of its time."""
-        recorder, variant = self._recorder, self._variant(watch, lambda facts: None)
+        profiler, variant = self._profiler, self._variant(seen, lambda facts: None)
         passes = self._book_passes(variant)
-        guards = passes * (1 + self._sites / self._statements) * recorder.guard_seconds
-        seconds = now - watch.since - guards - (recorder.observing - watch.observing_before)
-        self._book(watch, variant, max(seconds, 0.0), now)
+        guards = passes * (1 + self._sites / self._statements) * profiler.guard_seconds
+        seconds = now - seen.since - guards - (profiler.observing - seen.observing_before)
+        self._book(seen, variant, max(seconds, 0.0), now)
 
-    def _book_passes(self, variant: Variant) -> float:
+    def _book_passes(self, variant: _ShapeClass) -> float:
         """Returns those of one call: the count also holds the calls that were skipped."""
         left = [length_hint(counter) for counter in self._counters]
         passes = [before - after for before, after in zip(self._left, left, strict=True)]
         self._left = left
         for number, count in enumerate(passes):
-            self._recorder.ledger.add(("passes", variant.number, number), count)
-        self._recorder.charge(sum(passes) * self._recorder.guard_seconds)
+            self._profiler.log.add(("passes", variant.number, number), count)
+        self._profiler.charge(sum(passes) * self._profiler.guard_seconds)
         return sum(passes) / (1 + self._granted)

@@ -34,9 +34,24 @@ from streamhw.tools.advisor.recognition.catalog import (
 
 _MOST_TOTALS = 1 << 20
 _TOTAL = "total"
+#: Stands for a value that only the program's own code could fetch.
+HIDDEN = object()
+_NUMBERS = (bool, int, float, complex)
+_LONGEST_LITERAL = 64
+_SAMPLED_ELEMENTS, _SAMPLED_ROWS, _LARGEST_TABLE = 1 << 16, 64, 1 << 20
+#: Smaller arrays stay in the first cache, and cost a device its latency however they move.
+SMALLEST = 1 << 14
+_MOST_RECENT, _MOST_VALUES = 48, 512
+#: A view of less than this share of its buffer is followed no further.
+_LEAST_SHARE = 1 / 4
+#: A file, and the number of a site in it.
+SiteName = tuple[str, int]
+#: Every call is observed for as long as that has cost less than these seconds and share of the run.
+_FREE_SECONDS, _FREE_SHARE = 0.04, 0.05
+_TRIALS = 500
 
 
-class Ledger:
+class CounterLog:
     """Of one process. Its files are made when there is something to put in them."""
 
     def __init__(self, folder: str) -> None:
@@ -80,8 +95,8 @@ def _write(file: str, content: Any, mode: int) -> None:
 
 
 @dataclass
-class Accounts:
-    """A ledger, read back."""
+class Counters:
+    """A `CounterLog`, read back."""
 
     stem: Path
     totals: dict[Any, float] = field(default_factory=dict)
@@ -94,30 +109,19 @@ class Accounts:
         return Path(f"{self.stem}.{variant}.sample")
 
 
-def read_accounts(folder: Path) -> list[Accounts]:
+def read_counters(folder: Path) -> list[Counters]:
     found = []
     for journal in sorted(folder.glob("*.journal")):
-        found.append(accounts := Accounts(journal.with_suffix("")))
+        found.append(counters := Counters(journal.with_suffix("")))
         # A killed process may leave half a note.
         with journal.open("rb") as file, suppress(EOFError, ValueError):
             while True:
-                accounts.notes.append(marshal.load(file))
-        if names := accounts.noted(_TOTAL):
+                counters.notes.append(marshal.load(file))
+        if names := counters.noted(_TOTAL):
             with journal.with_suffix(".totals").open("rb") as file:
                 totals = memoryview(file.read(8 * len(names))).cast("d")
-            accounts.totals = dict(zip(names, totals, strict=True))
+            counters.totals = dict(zip(names, totals, strict=True))
     return found
-
-
-# The facts about a live value, found without running any of the program's code.
-
-
-#: Stands for a value that only the program's own code could fetch.
-HIDDEN = object()
-
-_NUMBERS = (bool, int, float, complex)
-_LONGEST_LITERAL = 64
-_SAMPLED_ELEMENTS, _SAMPLED_ROWS, _LARGEST_TABLE = 1 << 16, 64, 1 << 20
 
 
 def numpy() -> Any:
@@ -239,19 +243,6 @@ def sample_of(value: Any, may_be_table: bool) -> tuple[str, tuple[int, ...], int
     return array.dtype.str, array.shape, first, array.tobytes()
 
 
-# Follows large arrays from one expression to the next, by their addresses.
-
-
-#: Smaller arrays stay in the first cache, and cost a device its latency however they move.
-SMALLEST = 1 << 14
-_MOST_RECENT, _MOST_VALUES = 48, 512
-#: A view of less than this share of its buffer is followed no further.
-_LEAST_SHARE = 1 / 4
-
-#: A file, and the number of a site in it.
-SiteName = tuple[str, int]
-
-
 class Place(NamedTuple):
     address: int
     size: int
@@ -271,7 +262,7 @@ def place_of(value: Any, size: int) -> Place:
 
 
 @dataclass
-class _Value:
+class _Contents:
     """A buffer's contents, from one write to the next."""
 
     writer: SiteName | None
@@ -280,12 +271,12 @@ class _Value:
     readers: frozenset[SiteName] = frozenset()
 
 
-class Values:
+class DefUseChains:
     """Counts, for each writer and set of readers, the values that went from one to the others."""
 
     def __init__(self, add: Callable[[Hashable, float], None]) -> None:
         self._add = add
-        self._live: dict[int, _Value] = {}
+        self._live: dict[int, _Contents] = {}
 
     def read(self, site: SiteName, place: Place) -> None:
         value = self._live.get(place.address)
@@ -301,20 +292,20 @@ class Values:
         """An array changed in place is seen only before the change, so has no mark yet."""
         self._begin(site, place, place.mark if is_marked else None)
 
-    def _begin(self, writer: SiteName | None, place: Place, mark: bytes | None) -> _Value:
+    def _begin(self, writer: SiteName | None, place: Place, mark: bytes | None) -> _Contents:
         self._live.pop(place.address, None)
         if len(self._live) >= _MOST_VALUES:
             del self._live[next(iter(self._live))]
-        value = self._live[place.address] = _Value(writer, place.size, mark)
+        value = self._live[place.address] = _Contents(writer, place.size, mark)
         self._count(value, 1)
         return value
 
-    def _count(self, value: _Value, sign: int) -> None:
+    def _count(self, value: _Contents, sign: int) -> None:
         self._add(("values", value.writer, value.readers), sign)
         self._add(("moved", value.writer, value.readers), sign * value.size)
 
 
-class Recency:
+class ReuseDistances:
     """The reuse distance of each array: the bytes touched since it last was."""
 
     def __init__(self) -> None:
@@ -339,15 +330,7 @@ class Recency:
         return distance
 
 
-# What the probes of one process share.
-
-
-#: Every call is observed for as long as that has cost less than these seconds and share of the run.
-_FREE_SECONDS, _FREE_SHARE = 0.04, 0.05
-_TRIALS = 500
-
-
-class Recorder:
+class Profiler:
     def __init__(self, folder: str, wants_samples: bool) -> None:
         self._folder, self.wants_samples = folder, wants_samples
         #: Each is called when a forked process starts its own accounts.
@@ -360,9 +343,9 @@ class Recorder:
         os.register_at_fork(after_in_child=self._start)
 
     def _start(self) -> None:
-        self.ledger = Ledger(self._folder)
+        self.log = CounterLog(self._folder)
         self.lock = RLock()
-        self.values, self.recency = Values(self.ledger.add), Recency()
+        self.values, self.reuse_distances = DefUseChains(self.log.add), ReuseDistances()
         self.variants = 0
         #: Seconds that are already in some total, which a library call around them must not count.
         self.counted = 0.0
@@ -379,7 +362,7 @@ class Recorder:
         with self.lock:
             self.observing += seconds * is_observation
             self.counted += seconds
-            self.ledger.add("overhead", seconds)
+            self.log.add("overhead", seconds)
 
 
 def _seconds_of(call: Callable[[], object]) -> float:

@@ -70,9 +70,6 @@ def of_literal(value: object) -> Fact:
     return Fact(SEQUENCE if isinstance(value, tuple | list) else OTHER, value=value)
 
 
-# What each NumPy operator, function and method does to its arrays.
-
-
 #: Where a statement holds several idioms, it goes by the first of these.
 IDIOMS = ("matmul", "matvec", "stencil", "scatter", "gather", "reduction", "transpose", "stream")
 

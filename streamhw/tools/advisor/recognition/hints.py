@@ -48,7 +48,7 @@ _INDEX_NAME = re.compile(r"(\w+_)?(mask|indices|inds|idxs|ids|perm|permutation|l
 _VECTOR_NAME = re.compile(r"[a-z]\d?|\w*(vec|vector|coef|grad|residual|weight)s?_?|beta|theta")
 
 
-class Usage:
+class NameUses:
     """The evidence in one scope's own code, by dotted name."""
 
     def __init__(self, scope: Scope) -> None:

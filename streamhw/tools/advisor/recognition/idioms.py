@@ -202,9 +202,6 @@ def _are_neighbours(one: tuple[object, ...] | None, other: tuple[object, ...] | 
     return is_shifted
 
 
-# Which arrays an expression reads and writes, given the facts about its values.
-
-
 class Dataflow:
     def __init__(self, root: Term, facts: Facts) -> None:
         self.root, self.facts = root, facts

@@ -39,7 +39,7 @@ class Inference:
         self._globals: dict[str, list[Binding]] = defaultdict(list)
         self._known: dict[Binding, Fact] = {}
         self._depth = 0
-        self._usage = cache(hints.Usage)
+        self._usage = cache(hints.NameUses)
         self._documented = cache(hints.documented)
         for module in modules:
             for scope in module.scopes.values():

@@ -11,6 +11,15 @@ from streamhw.tools.advisor.recognition import catalog
 from streamhw.tools.advisor.recognition.scopes import Scope, children, dotted, last_name
 from streamhw.tools.advisor.recognition.terms import key_parts
 
+#: Past this many nodes, a temporary is left as a name.
+_LARGEST_TEMPORARY = 200
+_ACCUMULATING = catalog.words("add subtract multiply bitwise_or bitwise_and bitwise_xor")
+_REDUCERS = {"sum": "add", "fsum": "add", "mean": "add", "prod": "multiply"}
+_REDUCERS |= {"max": "maximum", "min": "minimum", "any": "bitwise_or", "all": "bitwise_and"}
+_COLLECTORS = ("list", "tuple", "fromiter")
+_EXTREMES = {"max": "maximum", "maximum": "maximum", "min": "minimum", "minimum": "minimum"}
+_SCALAR_FUNCTIONS = catalog.words("abs min max int float round len pow range enumerate zip")
+
 
 @dataclass(frozen=True)
 class Index:
@@ -113,16 +122,6 @@ def linear(node: ast.expr | None) -> tuple[str, int]:
 # The statements of Python loops, each put in one form: `target[...] (+)= value`.
 #
 # Loop variables that hold elements become subscripts, and temporaries are replaced by their values.
-
-
-#: Past this many nodes, a temporary is left as a name.
-_LARGEST_TEMPORARY = 200
-_ACCUMULATING = catalog.words("add subtract multiply bitwise_or bitwise_and bitwise_xor")
-_REDUCERS = {"sum": "add", "fsum": "add", "mean": "add", "prod": "multiply"}
-_REDUCERS |= {"max": "maximum", "min": "minimum", "any": "bitwise_or", "all": "bitwise_and"}
-_COLLECTORS = ("list", "tuple", "fromiter")
-_EXTREMES = {"max": "maximum", "maximum": "maximum", "min": "minimum", "minimum": "minimum"}
-_SCALAR_FUNCTIONS = catalog.words("abs min max int float round len pow range enumerate zip")
 
 
 @dataclass(frozen=True)

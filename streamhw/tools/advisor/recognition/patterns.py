@@ -30,7 +30,7 @@ Holes = dict[str, ast.AST]
 
 
 @dataclass(frozen=True)
-class Pattern:
+class IdiomPattern:
     name: str
     tree: ast.AST
     conditions: tuple[tuple[str, str], ...]
@@ -44,7 +44,7 @@ class Pattern:
         return all(fact.kind == UNKNOWN or _KINDS[kind](fact) for fact, kind in facts)
 
 
-def parse_patterns(text: str, file: str) -> list[Pattern]:
+def parse_patterns(text: str, file: str) -> list[IdiomPattern]:
     patterns = []
     for number, line in enumerate(text.split("\n"), 1):
         if line := re.sub(r"(^|\s)#.*", "", line).strip():
@@ -55,7 +55,7 @@ def parse_patterns(text: str, file: str) -> list[Pattern]:
     return patterns
 
 
-def _parse(line: str) -> Pattern:
+def _parse(line: str) -> IdiomPattern:
     if not (parts := _LINE.fullmatch(line)):
         raise InputError("write a name, a colon and the code, as in `axpy: $a * $x + $y`")
     try:
@@ -67,7 +67,9 @@ def _parse(line: str) -> Pattern:
         raise InputError("the pattern must be an operation, a call or an assignment")
     holes = {_hole(node) for node in ast.walk(tree)}
     written = parts["where"].split(",") if parts["where"] else []
-    return Pattern(parts["name"], tree, tuple(_condition(each.strip(), holes) for each in written))
+    return IdiomPattern(
+        parts["name"], tree, tuple(_condition(each.strip(), holes) for each in written)
+    )
 
 
 def _condition(text: str, holes: set[str]) -> tuple[str, str]:

@@ -13,7 +13,7 @@ from streamhw.tools.advisor.recognition.catalog import UNKNOWN, Fact, array
 from streamhw.tools.advisor.recognition.inference import Inference
 from streamhw.tools.advisor.recognition.loops import LoopStatement
 from streamhw.tools.advisor.recognition.nests import arrays_of
-from streamhw.tools.advisor.recognition.patterns import Pattern
+from streamhw.tools.advisor.recognition.patterns import IdiomPattern
 from streamhw.tools.advisor.recognition.scopes import Scope, is_own
 from streamhw.tools.advisor.recognition.sites import Module, Site
 from streamhw.util.errors import InputError
@@ -43,7 +43,7 @@ class Finding:
 
 
 @dataclass
-class Scan:
+class StaticScan:
     findings: list[Finding]
     #: Idioms only if some value is an array, which the source does not say.
     undecided: list[Finding]
@@ -52,7 +52,7 @@ class Scan:
     skipped: list[str]
 
 
-def read_module(file: str, patterns: Sequence[Pattern] = ()) -> Module:
+def read_module(file: str, patterns: Sequence[IdiomPattern] = ()) -> Module:
     try:
         with Path(file).open("rb") as source:
             data = source.read(LARGEST_SOURCE + 1)
@@ -98,9 +98,9 @@ def files_under(folder: Path) -> Iterator[str]:
 def scan(
     files: Sequence[str],
     root: str | None = None,
-    patterns: Sequence[Pattern] = (),
+    patterns: Sequence[IdiomPattern] = (),
     included: Sequence[str] = (),
-) -> Scan:
+) -> StaticScan:
     """The files, and with `root` the user's own modules that they import from there."""
     modules, skipped, pending, seen = [], [], list(files), set(files)
     for file in pending:
@@ -114,7 +114,7 @@ def scan(
         imported = [] if root is None else sorted(set(_imported(module, root, included)) - seen)
         seen.update(imported)
         pending += imported
-    result = Scan([], [], {module.file: module.text for module in modules}, skipped)
+    result = StaticScan([], [], {module.file: module.text for module in modules}, skipped)
     inference = Inference(modules)
     for module in modules:
         try:
@@ -141,7 +141,7 @@ def _imported(module: Module, root: str, included: Sequence[str]) -> Iterator[st
                     yield file
 
 
-def _recognise(module: Module, inference: Inference, result: Scan) -> None:
+def _recognise(module: Module, inference: Inference, result: StaticScan) -> None:
     on_arrays, undecided = set(), []
     for site in module.sites:
         facts = inference.facts(site)

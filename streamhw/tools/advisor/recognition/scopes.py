@@ -14,6 +14,11 @@ from streamhw.tools.advisor.recognition import catalog
 _LIBRARY_FOLDERS = ("site-packages", "dist-packages")
 _OUR_FOLDER = __file__.rpartition(f"{os.sep}tools{os.sep}advisor{os.sep}")[0]
 _STANDARD_FOLDER = os.__file__.rpartition(os.sep)[0]
+#: These mean NumPy by convention, however they were bound.
+_NUMPY_NAMES = ("np", "numpy", "xp")
+_STAR_MODULES = ("numpy", "numpy.linalg", "math", "pylab")
+_MOST_ALIASES = 4
+Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
 
 def is_own(module: str, file: str, included: Sequence[str]) -> bool:
@@ -28,17 +33,6 @@ def is_own(module: str, file: str, included: Sequence[str]) -> bool:
     return not is_standard and not any(
         f"{os.sep}{name}{os.sep}" in file for name in _LIBRARY_FOLDERS
     )
-
-
-# Where each name of a module is bound, and which library function a name stands for.
-
-
-#: These mean NumPy by convention, however they were bound.
-_NUMPY_NAMES = ("np", "numpy", "xp")
-_STAR_MODULES = ("numpy", "numpy.linalg", "math", "pylab")
-_MOST_ALIASES = 4
-
-Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
 
 class How(Enum):

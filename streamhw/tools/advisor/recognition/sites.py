@@ -17,7 +17,7 @@ from streamhw.tools.advisor.recognition.nests import (
     nests_in,
     pass_idiom,
 )
-from streamhw.tools.advisor.recognition.patterns import Pattern
+from streamhw.tools.advisor.recognition.patterns import IdiomPattern
 from streamhw.tools.advisor.recognition.scopes import (
     Function,
     How,
@@ -63,7 +63,7 @@ class Site:
 class Module:
     """Raises what `ast.parse` raises."""
 
-    def __init__(self, file: str, text: str, patterns: Sequence[Pattern] = ()) -> None:
+    def __init__(self, file: str, text: str, patterns: Sequence[IdiomPattern] = ()) -> None:
         self.file, self.text, self.patterns = file, text, patterns
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")

@@ -9,6 +9,8 @@ from typing import Any
 from streamhw.tools.distribute.jobs import Array, Phases, Stage
 from streamhw.tools.distribute.slots import Limits
 
+ENGINES = ("auto", "numpy", "native")
+
 
 def _as_it_is(arrays: Any) -> Any:
     return arrays
@@ -28,7 +30,7 @@ class Session:
 
 
 @dataclass(eq=False)
-class Device(ABC):
+class Worker(ABC):
     name: str
     description: str
     #: The most bytes of arguments and results that it holds at once.
@@ -56,7 +58,7 @@ class Device(ABC):
 
 
 @dataclass(frozen=True)
-class Model:
+class WorkerModel:
     """A device at one stage."""
 
     #: The time of a batch of so many jobs.
@@ -67,15 +69,12 @@ class Model:
     origin: str = ""
 
 
-ENGINES = ("auto", "numpy", "native")
-
-
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @dataclass(eq=False)
-class CpuWorker(Device):
+class CpuWorker(Worker):
     engine: str = "auto"
 
     kind = "cpu"

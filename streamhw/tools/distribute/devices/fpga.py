@@ -15,7 +15,7 @@ from streamhw.devices import Board, load_board
 from streamhw.estimate.point import Point
 from streamhw.estimate.time import Calls
 from streamhw.ir.graph import Graph
-from streamhw.tools.distribute.devices.base import Device, Model, Session
+from streamhw.tools.distribute.devices.base import Session, Worker, WorkerModel
 from streamhw.tools.distribute.jobs import Array, Phases, Stage, Unfit
 from streamhw.tools.distribute.slots import Limits
 from streamhw.util.errors import KernelError, StreamhwError
@@ -30,7 +30,7 @@ _DESIGNS_KEPT = 8
 
 
 @dataclass(eq=False)
-class Fpga(Device):
+class Fpga(Worker):
     """Simulation is slow, so in a real run it is dealt a fixed number of jobs."""
 
     #: The keywords of `streamhw.build`.
@@ -79,7 +79,7 @@ class Fpga(Device):
 
         return Session("the generated driver, in simulation", stage.routine.on_fpga(hardware))
 
-    def model(self, stage: Stage) -> Model:
+    def model(self, stage: Stage) -> WorkerModel:
         """By the estimator, with the driver's calls one after another in each phase."""
         design = self.design(stage)
         point = Point(design.plan, design.device)
@@ -100,7 +100,7 @@ class Fpga(Device):
             ]
             return tuple(np.sum(each, axis=0).tolist())
 
-        return Model(phases, Limits.of(stage, self.memory, overlaps=True), origin=origin)
+        return WorkerModel(phases, Limits.of(stage, self.memory, overlaps=True), origin=origin)
 
 
 @lru_cache(_DESIGNS_KEPT)

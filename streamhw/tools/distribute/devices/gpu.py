@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from importlib import import_module
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from streamhw.tools.distribute.devices.base import Device, Session
+from streamhw.devices.gpus import Gpu
+from streamhw.tools.distribute.devices.base import Session, Worker
 from streamhw.tools.distribute.jobs import Stage, Unfit
 
 #: The rest is for the temporaries of the computation.
@@ -16,11 +16,16 @@ _SHARE_OF_FREE_MEMORY = 0.25
 
 
 @dataclass(eq=False)
-class Gpu(Device):
+class GpuWorker(Worker):
     cupy: ModuleType
     number: int
 
     kind, overlaps = "gpu", True
+
+    @staticmethod
+    def on(gpu: Gpu) -> "GpuWorker":
+        memory = int(gpu.free_bytes * _SHARE_OF_FREE_MEMORY)
+        return GpuWorker(f"gpu{gpu.number}", gpu.name, memory, gpu.cupy, gpu.number)
 
     @property
     def group(self) -> str:
@@ -54,23 +59,3 @@ class Gpu(Device):
             return done
 
         return step
-
-
-def find_gpus() -> list[Gpu]:
-    """Raises Unfit, with the reason, if there is none."""
-    try:
-        cupy = import_module("cupy")
-        gpus = [_gpu(cupy, number) for number in range(cupy.cuda.runtime.getDeviceCount())]
-    except ModuleNotFoundError:
-        raise Unfit('CuPy is not installed: pip install "streamhw[gpu]"') from None
-    except Exception as error:
-        raise Unfit(f"CuPy finds no GPU: {' '.join(str(error).split())}") from None
-    if not gpus:
-        raise Unfit("CuPy finds no GPU")
-    return gpus
-
-
-def _gpu(cupy: ModuleType, number: int) -> Gpu:
-    name = cupy.cuda.runtime.getDeviceProperties(number)["name"].decode()
-    free, _ = cupy.cuda.Device(number).mem_info
-    return Gpu(f"gpu{number}", name, int(free * _SHARE_OF_FREE_MEMORY), cupy, number)

@@ -12,12 +12,12 @@ from typing import Any
 
 from streamhw.compiler.options import Options
 from streamhw.devices import Board, load_device
+from streamhw.devices.gpus import find_gpus
 from streamhw.ir.cpu.native import processor_name
-from streamhw.tools.distribute.devices.base import ENGINES, CpuWorker, Device, cores
+from streamhw.tools.distribute.devices.base import ENGINES, CpuWorker, Worker, cores
 from streamhw.tools.distribute.devices.fpga import Fpga
-from streamhw.tools.distribute.devices.gpu import find_gpus
+from streamhw.tools.distribute.devices.gpu import GpuWorker
 from streamhw.tools.distribute.devices.remote import dask_workers
-from streamhw.tools.distribute.jobs import Unfit
 from streamhw.util.errors import InputError, ToolError
 from streamhw.util.programs import find_program
 
@@ -29,7 +29,7 @@ _SHARE_OF_HOST_MEMORY = 0.25
 
 
 @dataclass(frozen=True)
-class Wanted:
+class DeviceRequest:
     #: By default, one for each core.
     workers: int | None = None
     engine: str = "auto"
@@ -55,8 +55,8 @@ class Wanted:
 
 
 @dataclass
-class Found:
-    devices: list[Device] = field(default_factory=list)
+class Inventory:
+    devices: list[Worker] = field(default_factory=list)
     #: For each kind that was wanted, why there is none.
     absent: dict[str, str] = field(default_factory=dict)
 
@@ -71,16 +71,16 @@ def host_memory() -> int:
 
 
 @contextmanager
-def query(wanted: Wanted) -> Iterator[Found]:
-    found = Found()
+def query(wanted: DeviceRequest) -> Iterator[Inventory]:
+    found = Inventory()
     workers = cores() if wanted.workers is None else wanted.workers
     for number in range(workers):
         memory = int(host_memory() * _SHARE_OF_HOST_MEMORY / workers)
         found.devices.append(CpuWorker(f"cpu{number}", processor_name(), memory, wanted.engine))
     if wanted.gpu:
         try:
-            found.devices += find_gpus()
-        except Unfit as why:
+            found.devices += map(GpuWorker.on, find_gpus())
+        except ToolError as why:
             found.absent["gpu"] = str(why)
     with ExitStack() as stack:
         if wanted.dask is not None:
@@ -94,7 +94,7 @@ def query(wanted: Wanted) -> Iterator[Found]:
         yield found
 
 
-def status_of(device: Device) -> str:
+def status_of(device: Worker) -> str:
     if not isinstance(device, Fpga):
         return "ready"
     try:
@@ -105,7 +105,7 @@ def status_of(device: Device) -> str:
     return "ready"
 
 
-def _fpga(wanted: Wanted, options: dict[str, Any], is_alone: bool) -> Fpga:
+def _fpga(wanted: DeviceRequest, options: dict[str, Any], is_alone: bool) -> Fpga:
     part = load_device(Options.of({}, options).device)
     jobs = sys.maxsize if is_alone and wanted.fpga_jobs is None else wanted.fpga_jobs
     return Fpga("fpga", f"simulated {part.name}", _FPGA_MEMORY, options, jobs, wanted.board)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from streamhw.tools.distribute.devices.base import Device, Session
+from streamhw.tools.distribute.devices.base import Session, Worker
 from streamhw.tools.distribute.jobs import Array, Method, Routine, Stage, Unfit
 from streamhw.util.errors import ToolError
 from streamhw.util.version import model_version
@@ -20,7 +20,7 @@ _MEMORY_IF_UNLIMITED = 4 << 30
 
 
 @dataclass(eq=False)
-class DaskWorker(Device):
+class DaskWorker(Worker):
     client: Any
     address: str
     engine: str

@@ -18,7 +18,7 @@ from streamhw.ir.interpret import interpret
 from streamhw.ir.nodes import constant
 from streamhw.ir.simplify import simplify
 from streamhw.operators.scalars import Bits, FloatType, all_ones, to_bits
-from streamhw.tools.distribute.jobs import Array, Call, Stage, Unfit, Workload
+from streamhw.tools.distribute.jobs import Array, Stage, Task, Unfit, Workload
 from streamhw.tools.distribute.kernels import analysis
 from streamhw.tools.distribute.kernels.analysis import Pass, Split, Total, as_result
 from streamhw.tools.distribute.kernels.routine import KernelRoutine
@@ -279,9 +279,9 @@ class _Sweep(Stage):
             for rows in self._rows
         ]
 
-    def calls(self, jobs: range) -> list[Call]:
+    def calls(self, jobs: range) -> list[Task]:
         runs = [jobs] if self._fuses else [range(job, job + 1) for job in jobs]
-        return [Call(self._arguments(run), partial(self._apply, run)) for run in runs]
+        return [Task(self._arguments(run), partial(self._apply, run)) for run in runs]
 
     def _arguments(self, jobs: range) -> list[Array]:
         workload = self._workload

@@ -1,0 +1,31 @@
+"""The GPUs that CuPy finds on this machine."""
+
+from importlib import import_module
+from types import ModuleType
+from typing import NamedTuple
+
+from streamhw.util.errors import ToolError
+
+
+class Gpu(NamedTuple):
+    cupy: ModuleType
+    number: int
+    name: str
+    free_bytes: int
+
+
+def find_gpus() -> list[Gpu]:
+    """Raises `ToolError`, with the reason, if there is none."""
+    gpus = []
+    try:
+        cupy = import_module("cupy")
+        for number in range(cupy.cuda.runtime.getDeviceCount()):
+            name = cupy.cuda.runtime.getDeviceProperties(number)["name"].decode()
+            gpus.append(Gpu(cupy, number, name, cupy.cuda.Device(number).mem_info[0]))
+    except ModuleNotFoundError:
+        raise ToolError('CuPy is not installed: pip install "streamhw[gpu]"') from None
+    except Exception as error:
+        raise ToolError(f"CuPy finds no GPU: {' '.join(str(error).split())}") from None
+    if not gpus:
+        raise ToolError("CuPy finds no GPU")
+    return gpus
