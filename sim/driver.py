@@ -11,7 +11,7 @@ from streamhw.compiler.schedule.plan import Array, Output, Plan
 from streamhw.ir.boundary import by_step, decode_result, encode_arguments, failure
 from streamhw.ir.graph import Result
 from streamhw.operators.scalars import Bits
-from streamhw.sim.transfer import Ending, Trace, Transfer
+from streamhw.sim.core import Ending, Trace, Transfer
 from streamhw.util.errors import StreamhwError
 
 

@@ -6,12 +6,16 @@ import shutil
 import tempfile
 from collections.abc import Mapping, Sequence
 from functools import partial
+from importlib.resources import files
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from streamhw.rtl.core.top import Rtl
 from streamhw.util.cache import cache_root, cached_directory, digest, is_intact
 from streamhw.util.programs import compiler_version, find_program, program_version, run_program
 from streamhw.util.progress import working
+
+if TYPE_CHECKING:
+    from streamhw.rtl.core.top import Rtl
 
 #: Above this many operators in all, the FCA is compiled once for all its instances. That is
 #: slower for each instance, but compiling no longer grows with their number.
@@ -24,18 +28,16 @@ _MAKE_VARIABLES = ("VERILATOR_ROOT", "CPPFLAGS", "CXXFLAGS", "LDFLAGS", "LDLIBS"
 _PORT = re.compile(r"VL_(?:IN|OUT)\w*\(&(\w+),(\d+),(\d+)")
 
 
-def is_hierarchical(rtl: Rtl) -> bool:
-    return rtl.fcas > 1 and rtl.fcas * rtl.operators_per_fca > _MOST_FLAT_OPERATORS
-
-
-def blocks_of(rtl: Rtl) -> tuple[str, ...]:
+def blocks_of(rtl: "Rtl") -> tuple[str, ...]:
     """The modules that are worth compiling once for all their instances."""
-    return (rtl.fca_module,) if is_hierarchical(rtl) else ()
+    is_large = rtl.fcas > 1 and rtl.fcas * rtl.operators_per_fca > _MOST_FLAT_OPERATORS
+    return (rtl.fca_module,) if is_large else ()
 
 
-def compiled(rtl: Rtl, sources: Mapping[str, str], options: Sequence[str], trace: bool) -> Path:
-    """The program or library made of the design, as the class `Vdesign`, and these files."""
-    return verilated(rtl.for_simulation, rtl.top, blocks_of(rtl), sources, options, trace)
+def cpp_sources(*names: str) -> dict[str, str]:
+    """The text of these files of cpp/."""
+    folder = files(__package__) / "cpp"
+    return {name: (folder / name).read_text(encoding="utf-8") for name in names}
 
 
 def verilated(
@@ -46,30 +48,33 @@ def verilated(
     options: Sequence[str],
     trace: bool,
 ) -> Path:
-    """As `compiled`, for any Verilog. The sources may include `ports.h`, which `_ports` makes."""
-    files = {"design.v": verilog, **sources}
+    """The program or library made of module `top`, as the class `Vdesign`, and of `sources`.
+
+    They may include `ports.h`, which `_ports` makes.
+    """
+    texts = {"design.v": verilog, **sources}
     common = ["-CFLAGS", "-fPIC -w", *options, *(["--trace"] if trace else [])]
     command = ["verilator", "--cc", "--exe", "-Wno-fatal", "--x-assign", "0", "--x-initial", "0"]
     command += ["--expand-limit", "2"]  # Wide tables compile three times as fast.
     command += ["--top-module", top, "--prefix", "Vdesign", "-o", _BINARY, *common]
     if blocks:
         marks = "".join(f'hier_block -module "{block}"\n' for block in blocks)
-        files["blocks.vlt"] = f"`verilator_config\n{marks}"
+        texts["blocks.vlt"] = f"`verilator_config\n{marks}"
         command += ["--hierarchical", *(["--trace-depth", "1"] if trace else [])]
-    command += sorted((name for name in files if not name.endswith(".h")), key=_configuration_first)
+    command += sorted((name for name in texts if not name.endswith(".h")), key=_configuration_first)
 
     def build(entry: Path) -> None:
         # Not in the cache, whose path may hold spaces, which Verilator's makefiles refuse.
         with tempfile.TemporaryDirectory() as scratch, working("Compiling the simulator"):
             directory = Path(scratch)
-            for name, text in files.items():
+            for name, text in texts.items():
                 (directory / name).write_text(text, encoding="utf-8")
             run_program(command, directory)
             (directory / "ports.h").write_text(_ports(directory / "obj_dir" / "Vdesign.h"))
             _make(directory / "obj_dir", runtime_key=digest(tool_versions(), *common))
             shutil.move(directory / "obj_dir" / _BINARY, entry / _BINARY)
 
-    key = digest(tool_versions(), *command, *files.values())
+    key = digest(tool_versions(), *command, *texts.values())
     return cached_directory("simulators", key, build) / _BINARY
 
 

@@ -2,7 +2,7 @@
 
 from streamhw.devices.dram import Dram
 from streamhw.sim.system.memory import Buffer, Competitor, Ideal, Pattern
-from streamhw.sim.system.simulator import Progress, SimulationError, SystemSimulator, Traffic
+from streamhw.sim.system.simulator import Progress, SystemSimulator, Traffic
 
 __all__ = [
     "Buffer",
@@ -11,7 +11,6 @@ __all__ = [
     "Ideal",
     "Pattern",
     "Progress",
-    "SimulationError",
     "SystemSimulator",
     "Traffic",
 ]

@@ -3,7 +3,7 @@
 import ctypes
 import re
 
-from streamhw.sim.system.libraries import COUNT, POINTER, Model
+from streamhw.sim.native import COUNT, POINTER, VerilatedModel
 from streamhw.util.errors import InputError
 
 _ADDRESS = ("valid", "ready", "addr", "len", "size", "burst", "id")
@@ -52,7 +52,7 @@ class Design(ctypes.Structure):
 class Wires:
     """A model's ports, and spare storage for the wires that it leaves out."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: VerilatedModel) -> None:
         self._model = model
         self._ports = model.ports
         self._spares: list[ctypes.Array[ctypes.c_char]] = []

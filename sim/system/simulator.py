@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamhw.devices.dram import Dram
+from streamhw.sim.native import COUNT, POINTER, VerilatedModel, testbench_library
 from streamhw.sim.system.buses import Wires
-from streamhw.sim.system.libraries import COUNT, POINTER, Model, system_library
 from streamhw.sim.system.memory import (
     FIRST_ADDRESS,
     MOST_COMPETITORS,
@@ -24,7 +24,7 @@ from streamhw.sim.system.memory import (
     habits_of,
     timing_of,
 )
-from streamhw.util.errors import InputError, StreamhwError
+from streamhw.util.errors import InputError, SimulationError
 from streamhw.util.progress import working
 
 #: Cycles between two returns to Python, where Ctrl-C is heard.
@@ -37,10 +37,6 @@ class _Goal(IntEnum):
     TIME = 0
     INTERRUPT = 1
     PACKETS = 2
-
-
-class SimulationError(StreamhwError):
-    """The design hung, or broke a rule of its bus."""
 
 
 @dataclass(frozen=True)
@@ -99,8 +95,10 @@ class SystemSimulator:
         waveform: Path | None = None,
     ) -> None:
         self._top, self._timeout_cycles = top, timeout_cycles
-        self._library = library = system_library()
-        model = Model(verilog, top, tuple(blocks), waveform)
+        self._library = library = testbench_library("system")
+        model = VerilatedModel(verilog, top, blocks, trace=waveform is not None)
+        if waveform:
+            model.record(waveform)
         self._wires = wires = Wires(model)
         self._timing = timing_of(memory)
         design, timing = ctypes.byref(wires.design()), ctypes.byref(self._timing)
@@ -228,15 +226,15 @@ class SystemSimulator:
                 f"up to cycle {self.cycles:,}"
             )
         if status == _VIOLATED:
-            rule = self._library.system_violation(self._system).decode()
+            rule = ctypes.string_at(self._library.system_violation(self._system)).decode()
             message = f"{self._top} broke a rule of AXI in cycle {self.cycles:,}: {rule}"
             self.close()
             raise SimulationError(message)
         return status
 
 
-def _close(system: ctypes.c_void_p, model: Model) -> None:
-    system_library().system_close(system)
+def _close(system: ctypes.c_void_p, model: VerilatedModel) -> None:
+    testbench_library("system").system_close(system)
     system.value = None
     model.close()
 
@@ -246,6 +244,6 @@ def _mapper(system: ctypes.c_void_p) -> Mapper:
 
     def map_(address: int, data: int | None, size: int) -> None:
         if system:
-            system_library().system_map(system, address, data, size)
+            testbench_library("system").system_map(system, address, data, size)
 
     return map_

@@ -9,7 +9,7 @@ from streamhw.api.design import Design
 from streamhw.api.verification.guard import guarded, within_bounds
 from streamhw.estimate import fits, resources
 from streamhw.frontend import Kernel
-from streamhw.sim.compiled import CompiledSimulator
+from streamhw.sim.core import CompiledSimulator
 from streamhw.sim.driver import Driver as CoreDriver
 from streamhw.util import hooks
 from streamhw.util.errors import InputError

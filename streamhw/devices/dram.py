@@ -2,7 +2,7 @@
 
 One controller serves all ports. It takes the oldest burst, but lets a few others overtake it if
 they need neither a new row nor a turn of the data bus. Rows stay open, and consecutive rows lie in
-consecutive banks. sim/system/dram.h is the same model in motion.
+consecutive banks. sim/cpp/dram.h is the same model in motion.
 """
 
 import math

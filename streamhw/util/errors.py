@@ -45,6 +45,10 @@ class ResourceError(ToolError):
     """Memory or disk ran out, or the cache cannot be written. The same work may succeed later."""
 
 
+class SimulationError(StreamhwError):
+    """A simulated design hung or broke a rule of its bus, or its simulator stopped."""
+
+
 class KernelError(StreamhwError):
     """A kernel that cannot be built right: what is wrong, where, and what to write instead."""
 

@@ -18,9 +18,17 @@ from streamhw.devices.synthesis.netlist import simulation_netlist
 from streamhw.ir.bounds.propagation import inexact_lines
 from streamhw.ir.samples import Sampler
 from streamhw.rtl.core.top import Rtl
-from streamhw.sim.compiled import CompiledSimulator
+from streamhw.sim.core import (
+    BEAT,
+    CYCLE,
+    MOVED,
+    CompiledSimulator,
+    Ending,
+    Simulator,
+    Trace,
+    Transfer,
+)
 from streamhw.sim.driver import Driver, ProtocolError
-from streamhw.sim.transfer import BEAT, CYCLE, MOVED, Ending, Simulator, Trace, Transfer
 from streamhw.util.errors import InputError
 from streamhw.util.files import free_path, write_own_files
 from streamhw.util.progress import working
@@ -103,7 +111,7 @@ DEFAULT_ITEMS = {"compiled": 1000, "icarus": 100, "verilator": 100}
 def simulator_for(rtl: Rtl, name: str) -> Simulator:
     if name == "compiled":
         return CompiledSimulator(rtl)
-    from streamhw.sim.cocotb_runner import CocotbSimulator
+    from streamhw.sim.cocotb.core import CocotbSimulator
 
     return CocotbSimulator(rtl, name)
 

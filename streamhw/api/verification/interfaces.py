@@ -19,9 +19,9 @@ from streamhw.api.verification.verdict import Failure, Outcome, Verdict
 from streamhw.compiler.interface.bus import PAGE_BYTES
 from streamhw.ir.samples import Sampler
 from streamhw.rtl.shell.system import System
-from streamhw.sim.system import Ideal, SimulationError
+from streamhw.sim.system import Ideal
 from streamhw.sim.systems import compiled_simulator, timeout_cycles_of
-from streamhw.util.errors import LimitError, StreamhwError
+from streamhw.util.errors import LimitError, SimulationError, StreamhwError
 from streamhw.util.files import free_path, write_own_files
 from streamhw.util.progress import working
 
@@ -152,7 +152,7 @@ def _simulator(system: System, name: str, seed: int, waveform: Path | None) -> A
         return compiled_simulator(
             system, memory=memory, seed=seed, timeout_cycles=timeout_cycles, waveform=waveform
         )
-    from streamhw.sim.bus_models.simulator import BusModelSimulator
+    from streamhw.sim.cocotb.axi import BusModelSimulator
 
     return BusModelSimulator(
         system, name, pauses=_PAUSES, seed=seed, timeout_cycles=timeout_cycles, waveform=waveform

@@ -4,8 +4,8 @@ import threading
 import numpy as np
 import pytest
 
-from streamhw.sim.system import Competitor, Dram, Ideal, SimulationError
-from streamhw.util.errors import InputError
+from streamhw.sim.system import Competitor, Dram, Ideal
+from streamhw.util.errors import InputError, SimulationError
 
 NO_LAST, RESTLESS, SILENT = 1, 2, 3
 SLVERR, DECERR = 2, 3

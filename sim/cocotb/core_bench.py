@@ -1,8 +1,5 @@
-"""The cocotb bench: it runs the transfers of a job file, as harness.cpp does, and saves traces."""
+"""The cocotb testbench of a bare core. It runs transfers cycle for cycle as core.cpp does."""
 
-import os
-import pickle
-from pathlib import Path
 from typing import Any
 
 import cocotb
@@ -10,8 +7,8 @@ import numpy as np
 from cocotb.triggers import Timer
 
 from streamhw.compiler.interface.ports import Channel, Ports, Words, beat_words, words_of
-from streamhw.sim.cocotb_runner import JOB_VARIABLE
-from streamhw.sim.transfer import BEAT, Ending, Trace, Transfer
+from streamhw.sim.cocotb.link import serve
+from streamhw.sim.core import BEAT, Ending, Trace, Transfer
 
 _UNKNOWN_AS_ONE = str.maketrans("XZxz", "1111")
 
@@ -41,15 +38,18 @@ def _read(handle: Any) -> int:
 
 
 class _Bench:
-    def __init__(self, dut: Any, ports: Ports) -> None:
+    def __init__(self, dut: Any) -> None:
         self._dut = dut
-        self._ports = ports
+
+    async def connect(self, ports: Ports) -> None:
+        dut, self._ports = self._dut, ports
         self._inputs = [_Pins(dut, ports.param), _Pins(dut, ports.input)]
         self._outputs = [_Pins(dut, channel) for channel in ports.outputs]
         for pins, channel in zip(self._inputs, ports.channels, strict=False):
             pins.drive(np.zeros(beat_words(channel), np.uint32))
         for pins in self._outputs:
             pins.ready.value = 0
+        await self.reset()
 
     async def _set_clock(self, level: int) -> None:
         self._dut.clk.value = level
@@ -128,14 +128,5 @@ class _Bench:
 
 
 @cocotb.test()
-async def run_job(dut: Any) -> None:
-    directory = Path(os.environ[JOB_VARIABLE])
-    ports, transfers = pickle.loads((directory / "job.pickle").read_bytes())
-    bench = _Bench(dut, ports)
-    await bench.reset()
-    traces = []
-    for transfer in transfers:
-        traces.append(await bench.run(transfer))
-        if traces[-1].ending in (Ending.HUNG, Ending.RAN_ON):
-            break
-    (directory / "traces.pickle").write_bytes(pickle.dumps(traces))
+async def run(dut: Any) -> None:
+    await serve(_Bench(dut))

@@ -1,14 +1,10 @@
-// Runs transfers (see transfer.py) on a Verilated design. Python loads it as a shared library.
+// The testbench of a bare core: it runs the transfers of core.py on any model.cpp.
 
 #include <cstdint>
 #include <cstring>
 #include <vector>
 
-#include "Vdesign.h"
-#include "verilated.h"
-#if VM_TRACE
-#include "verilated_vcd_c.h"
-#endif
+#include "export.h"
 
 namespace {
 
@@ -19,20 +15,15 @@ struct Field {
 };
 
 struct Channel {
-  CData* valid;
-  CData* ready;
-  std::vector<Field> fields;
+  uint8_t* valid;
+  uint8_t* ready;
+  std::vector<Field> fields = {};
+  size_t words = 0;  // Of a beat
   std::vector<uint32_t> record = {};
   const uint32_t* beats = nullptr;
   uint64_t count = 0;
   uint64_t moved = 0;
   bool ended = false;
-
-  size_t words() const {
-    size_t total = 0;
-    for (const Field& field : fields) total += field.words;
-    return total;
-  }
 
   void drive(const uint32_t* beat) const {
     for (const Field& field : fields) {
@@ -44,17 +35,16 @@ struct Channel {
   void note(uint32_t cycle) {
     record.push_back(cycle);
     record.push_back(*ready);
+    record.resize(record.size() + words);
+    uint32_t* beat = record.data() + record.size() - words;
     for (const Field& field : fields) {
-      record.resize(record.size() + field.words);
-      std::memcpy(&*(record.end() - field.words), field.port, field.bytes);
+      std::memcpy(beat, field.port, field.bytes);
+      beat += field.words;
     }
   }
 
-  bool is_last() const { return *static_cast<CData*>(fields[0].port); }
+  bool is_last() const { return *static_cast<uint8_t*>(fields[0].port); }
 };
-
-// Defines channels_of(Vdesign&): the parameters, the input, and then the outputs.
-#include "channels.h"
 
 enum Ending { RUNNING, COMPLETE, RESET, HUNG, RAN_ON };
 constexpr size_t PARAMETERS = 0, INPUT = 1, OUTPUTS = 2;
@@ -73,9 +63,15 @@ struct Transfer {
   uint64_t reset_after;
 };
 
-class Harness {
+struct Design {
+  int64_t (*evaluate)(void*);
+  void* model;
+  uint8_t *clock, *reset;
+};
+
+class Testbench {
  public:
-  Harness() : design(&prepared_context()), channels(channels_of(design)) { reset(); }
+  explicit Testbench(const Design& design) : design(design) { reset(); }
 
   void start(const Transfer& next) {
     transfer = next;
@@ -92,7 +88,6 @@ class Harness {
   }
 
   Ending run(uint64_t cycles) {
-    Verilated::threadContextp(&context);
     for (; cycles; --cycles) {
       const std::vector<uint32_t>& taken = channels[INPUT].record;
       if (transfer.reset_after && !taken.empty() && cycle == taken[0] + transfer.reset_after)
@@ -106,44 +101,25 @@ class Harness {
     return RUNNING;
   }
 
-#if VM_TRACE
-  void record_waveform(const char* path) {
-    design.trace(&waveform, 99);
-    waveform.open(path);
-  }
-  VerilatedVcdC waveform;
-#endif
-
-  VerilatedContext context;
-  Vdesign design;
-  std::vector<Channel> channels;
+  std::vector<Channel> channels;  // The parameters, the input, and then the outputs
   uint64_t cycle = 0;
 
  private:
+  const Design design;
   Transfer transfer = {};
   uint64_t quiet = 0, lingered = 0;
 
-  VerilatedContext& prepared_context() {
-    context.threads(1);
-    context.traceEverOn(VM_TRACE);
-    return context;
-  }
-
   void set_clock(bool level) {
-    design.clk = level;
-    design.eval();
-#if VM_TRACE
-    if (waveform.isOpen()) waveform.dump(context.time());
-#endif
-    context.timeInc(5000);
+    *design.clock = level;
+    design.evaluate(design.model);
   }
 
   void reset() {
-    for (size_t k = 0; k < OUTPUTS; ++k) *channels[k].valid = 0;
-    design.rst = 1;
+    for (size_t k = 0; k < OUTPUTS && k < channels.size(); ++k) *channels[k].valid = 0;
+    *design.reset = 1;
     set_clock(0);
     set_clock(1);
-    design.rst = 0;
+    *design.reset = 0;
   }
 
   bool is_complete() const {
@@ -162,7 +138,7 @@ class Harness {
         *channel.ready = !stalled;
       } else if (!*channel.valid) {
         *channel.valid = !stalled && channel.moved < channel.count && (k != INPUT || is_loaded);
-        if (*channel.valid) channel.drive(channel.beats + channel.moved * channel.words());
+        if (*channel.valid) channel.drive(channel.beats + channel.moved * channel.words);
         else if (k == INPUT) channel.drive(transfer.idle);
       }
     }
@@ -190,33 +166,33 @@ class Harness {
 
 }  // namespace
 
-#define EXPORT extern "C" __attribute__((visibility("default")))
+EXPORT core_open(int64_t (*evaluate)(void*), void* model, uint8_t* clock, uint8_t* reset) try {
+  return address_of(new Testbench({evaluate, model, clock, reset}));
+} CATCH_NO_MEMORY
 
-EXPORT void* harness_open() { return new Harness; }
+EXPORT core_close(Testbench* bench) { return delete bench, 0; }
 
-EXPORT void harness_close(Harness* harness) {
-  Verilated::threadContextp(&harness->context);
-#if VM_TRACE
-  harness->waveform.close();
-#endif
-  delete harness;
-}
+EXPORT core_add_channel(Testbench* bench, uint8_t* valid, uint8_t* ready) try {
+  return bench->channels.push_back({valid, ready}), 0;
+} CATCH_NO_MEMORY
 
-#if VM_TRACE
-EXPORT void harness_record_waveform(Harness* harness, const char* path) {
-  harness->record_waveform(path);
-}
-#endif
+// To the channel that was added last.
+EXPORT core_add_field(Testbench* bench, void* port, uint64_t bytes, uint64_t words) try {
+  bench->channels.back().fields.push_back({port, bytes, words});
+  return bench->channels.back().words += words;
+} CATCH_NO_MEMORY
 
-EXPORT void harness_start(Harness* harness, const Transfer* transfer) { harness->start(*transfer); }
+EXPORT core_start(Testbench* bench, const Transfer* transfer) { return bench->start(*transfer), 0; }
 
-EXPORT int harness_run(Harness* harness, uint64_t cycles) { return harness->run(cycles); }
+EXPORT core_run(Testbench* bench, uint64_t cycles) try {
+  return bench->run(cycles);
+} CATCH_NO_MEMORY
 
-EXPORT uint64_t harness_cycles(Harness* harness) { return harness->cycle; }
+EXPORT core_cycles(Testbench* bench) { return bench->cycle; }
 
 // Copies a channel's record to `words` unless that is null, and returns its length.
-EXPORT uint64_t harness_record(Harness* harness, uint64_t channel, uint32_t* words) {
-  const std::vector<uint32_t>& record = harness->channels[channel].record;
+EXPORT core_record(Testbench* bench, uint64_t channel, uint32_t* words) {
+  const std::vector<uint32_t>& record = bench->channels[channel].record;
   if (words) std::memcpy(words, record.data(), record.size() * sizeof(uint32_t));
   return record.size();
 }

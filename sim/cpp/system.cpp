@@ -6,6 +6,7 @@
 
 #include "competitor.h"
 #include "dram.h"
+#include "export.h"
 #include "port.h"
 #include "store.h"
 #include "streams.h"
@@ -13,7 +14,7 @@
 namespace {
 
 struct Design {
-  void (*evaluate)(void*);
+  int64_t (*evaluate)(void*);
   void* model;
   Pin clock, reset, interrupt;
   uint64_t reset_level;
@@ -102,6 +103,7 @@ class System {
   std::deque<Competitor> competitors;
   uint64_t cycle = 0;
   std::string violation;
+  bool is_out_of_memory = false;
 
  private:
   bool is_reached(Goal goal) const {
@@ -148,80 +150,87 @@ class System {
   uint64_t quiet = 0;  // Cycles since the design last moved any data
 };
 
+// For what lets time pass. A cycle that ran out of memory is half done, so no other may follow.
 template <typename Action>
 int64_t guarded(System* system, Action action) {
+  if (system->is_out_of_memory) return NO_MEMORY;
   try {
     return action();
   } catch (const Violation& violation) {
     system->violation = violation.what();
     return VIOLATED;
+  } catch (const std::bad_alloc&) {
+    system->is_out_of_memory = true;
+    return NO_MEMORY;
   }
 }
 
 }  // namespace
 
-#define EXPORT extern "C" __attribute__((visibility("default")))
+EXPORT system_open(const Design* design, const Timing* timing, uint64_t timeout_cycles,
+                   uint64_t seed) try {
+  return address_of(new System(*design, *timing, timeout_cycles, seed));
+} CATCH_NO_MEMORY
 
-EXPORT System* system_open(const Design* design, const Timing* timing, uint64_t timeout_cycles,
-                           uint64_t seed) {
-  return new System(*design, *timing, timeout_cycles, seed);
-}
+EXPORT system_close(System* system) { return delete system, DONE; }
 
-EXPORT void system_close(System* system) { delete system; }
-
-EXPORT void system_add_master(System* system, const Bus* bus) { system->add_port(*bus, true); }
+EXPORT system_add_master(System* system, const Bus* bus) try {
+  return system->add_port(*bus, true), DONE;
+} CATCH_NO_MEMORY
 
 // The two buses are one, unless the competitor's traffic passes through the design.
-EXPORT void system_add_competitor(System* system, const Bus* driven, const Bus* served,
-                                  const Habits* habits) {
+EXPORT system_add_competitor(System* system, const Bus* driven, const Bus* served,
+                             const Habits* habits) try {
   system->add_port(*served, false);
   system->competitors.emplace_back(*driven, *habits, system->random.next());
+  return DONE;
+} CATCH_NO_MEMORY
+
+EXPORT system_add_stream(System* system, const StreamBus* bus) try {
+  return system->add_stream(*bus), DONE;
+} CATCH_NO_MEMORY
+
+EXPORT system_begin_packet(System* system, uint64_t stream, uint8_t* data, uint64_t bytes) {
+  return system->streams[stream].begin(data, bytes), DONE;
 }
 
-EXPORT void system_add_stream(System* system, const StreamBus* bus) { system->add_stream(*bus); }
-
-EXPORT void system_begin_packet(System* system, uint64_t stream, uint8_t* data, uint64_t bytes) {
-  system->streams[stream].begin(data, bytes);
-}
-
-EXPORT uint64_t system_packet_bytes(System* system, uint64_t stream) {
+EXPORT system_packet_bytes(System* system, uint64_t stream) {
   return system->streams[stream].moved;
 }
 
-EXPORT void system_map(System* system, uint64_t address, uint8_t* data, uint64_t bytes) {
-  system->store.map(address, data, bytes);
-}
+EXPORT system_map(System* system, uint64_t address, uint8_t* data, uint64_t bytes) try {
+  return system->store.map(address, data, bytes), DONE;
+} CATCH_NO_MEMORY
 
-EXPORT void system_fail(System* system, uint64_t address, uint64_t bytes) {
-  system->store.fail(address, bytes);
-}
+EXPORT system_fail(System* system, uint64_t address, uint64_t bytes) try {
+  return system->store.fail(address, bytes), DONE;
+} CATCH_NO_MEMORY
 
-EXPORT int64_t system_read(System* system, uint64_t offset) {
+EXPORT system_read(System* system, uint64_t offset) {
   return guarded(system, [=] { return system->read(offset); });
 }
 
-EXPORT int64_t system_write(System* system, uint64_t offset, uint64_t value) {
+EXPORT system_write(System* system, uint64_t offset, uint64_t value) {
   return guarded(system, [=] { return system->write(offset, value); });
 }
 
-EXPORT int64_t system_write_words(System* system, uint64_t offset, const uint32_t* words,
-                                  uint64_t count) {
+EXPORT system_write_words(System* system, uint64_t offset, const uint32_t* words, uint64_t count) {
   int64_t status = DONE;
   for (uint64_t k = 0; k < count && status == DONE; ++k)
     status = system_write(system, offset + 4 * k, words[k]);
   return status;
 }
 
-EXPORT int64_t system_run(System* system, uint64_t cycles, Goal goal) {
+EXPORT system_run(System* system, uint64_t cycles, Goal goal) {
   return guarded(system, [=] { return system->run(cycles, goal); });
 }
 
-EXPORT uint64_t system_cycles(System* system) { return system->cycle; }
+EXPORT system_cycles(System* system) { return system->cycle; }
 
-EXPORT const char* system_violation(System* system) { return system->violation.c_str(); }
+EXPORT system_violation(System* system) { return address_of(system->violation.c_str()); }
 
 // Fills in the fields of `Traffic`, and then those of a `Progress` for each competitor.
-EXPORT void system_count(System* system, uint64_t* counts) {
+EXPORT system_count(System* system, uint64_t* counts) {
   uint64_t read = 0, written = 0, bursts = 0, in_flight = 0, most_in_flight = 0;
   for (const Port& port : system->ports) {
     if (!port.is_design()) continue;
@@ -237,4 +246,5 @@ EXPORT void system_count(System* system, uint64_t* counts) {
   for (const Competitor& other : system->competitors)
     for (uint64_t count : {other.bytes, other.bursts, other.waited, other.longest_wait})
       *counts++ = count;
+  return DONE;
 }

@@ -1,10 +1,7 @@
-"""The cocotb bench: it answers the requests of `BusModelSimulator`. Time stands still between."""
+"""The cocotb testbench of a system: cocotbext-axi's bus models, and a memory behind them."""
 
-import inspect
-import os
 import random
 from collections.abc import Callable, Iterable
-from multiprocessing.connection import Connection
 from typing import Any
 
 import cocotb
@@ -12,22 +9,27 @@ from cocotb.clock import Clock
 from cocotb.triggers import ClockCycles, RisingEdge
 from cocotbext import axi
 
-from streamhw.sim.bus_models import LINK_VARIABLE
+from streamhw.sim.cocotb.link import serve
+from streamhw.util.errors import SimulationError
 
 _PAGE_BYTES = 4096
+_CONTROL = "s_axi_control"
+#: Pauses come in runs, of about one of these lengths.
+_RUNS = (1, 1, 1, 3, 12)
+#: Bursts and words that the slave takes ahead. By default it takes two.
+_QUEUED = 64
 
 
-class Memory:
+class _Memory:
     """Buffers with an unmapped page between any two. Only their own bytes may be written."""
 
-    def __init__(self, address_bits: int) -> None:
-        # High, so that every bit of an address counts.
-        self._start = 1 << address_bits - 1
+    def __init__(self) -> None:
+        self.lowest_address = 0
         self._buffers: dict[int, bytearray] = {}
         self._failing: list[range] = []
 
     def allocate(self, size: int, offset: int) -> int:
-        page = self._start
+        page = self.lowest_address
         for address, octets in sorted(self._buffers.items()):
             if page + offset + size + 2 * _PAGE_BYTES <= address:
                 break
@@ -70,22 +72,12 @@ class Memory:
         raise LookupError(f"{address:#x} is in no working buffer")
 
 
-_CONTROL = "s_axi_control"
-#: Pauses come in runs, of about one of these lengths.
-_RUNS = (1, 1, 1, 3, 12)
-#: Bursts and words that the slave takes ahead. By default it takes two.
-_QUEUED = 64
-
-
-class _Hung(Exception):
-    pass
-
-
 class _Bench:
     def __init__(self, dut: Any) -> None:
         self._dut = dut
         self._edge = RisingEdge(dut.aclk)
         self._cycles = 0
+        self.memory = _Memory()
 
     async def connect(
         self,
@@ -98,9 +90,9 @@ class _Bench:
         """`ports` says of each whether it is an output."""
         dut, clock = self._dut, self._dut.aclk
         self._timeout_cycles = timeout_cycles
-        self.memory = Memory(address_bits)
-        # By name, before the models list them: command list finds Verilator's inner copies of the
-        # ports.
+        # High, so that every bit of an address counts.
+        self.memory.lowest_address = 1 << address_bits - 1
+        # By name, before the models list them: a listing finds Verilator's inner copies instead.
         lines = {name: dut[name] for name in ports}
         for name, is_output in ports.items():
             if not is_output:
@@ -184,9 +176,8 @@ class _Bench:
             lines = self._data_lines if quiet >= self._timeout_cycles else ()
             quiet = 0 if any(valid.value & ready.value for valid, ready in lines) else quiet + 1
             if quiet > 2 * self._timeout_cycles:
-                raise _Hung(
-                    f"nothing moved in {self._timeout_cycles:,} cycles, up to {self._cycles:,}"
-                )
+                still = f"nothing moved in {self._timeout_cycles:,} cycles"
+                raise SimulationError(f"hung: {still}, up to {self._cycles:,}")
 
 
 def _prefixes(ports: Iterable[str], start: str, end: str) -> list[str]:
@@ -208,17 +199,6 @@ def _packed(frame: Any) -> bytes:
 
 
 @cocotb.test()
-async def serve(dut: Any) -> None:
-    link, bench = Connection(int(os.environ[LINK_VARIABLE])), _Bench(dut)
-    while True:
-        try:
-            request, arguments = link.recv()
-        except EOFError:
-            return
-        try:
-            answer = getattr(bench if hasattr(bench, request) else bench.memory, request)(
-                *arguments
-            )
-            link.send((False, await answer if inspect.isawaitable(answer) else answer))
-        except _Hung as reason:
-            link.send((True, str(reason)))
+async def run(dut: Any) -> None:
+    bench = _Bench(dut)
+    await serve(bench, bench.memory)

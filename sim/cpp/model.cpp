@@ -1,10 +1,11 @@
 // Any Verilated top level as a shared library: its ports by name, and a way to evaluate it.
-// The system around it is a library of its own, compiled once for all designs.
+// The testbench around it is a library of its own, compiled once for all designs.
 
 #include <cstdint>
 #include <vector>
 
 #include "Vdesign.h"
+#include "export.h"
 #include "verilated.h"
 #if VM_TRACE
 #include "verilated_vcd_c.h"
@@ -41,33 +42,36 @@ struct Model {
 
 }  // namespace
 
-#define EXPORT extern "C" __attribute__((visibility("default")))
+EXPORT model_open() try { return address_of(new Model); } CATCH_NO_MEMORY
 
-EXPORT Model* model_open(const char* waveform) {
-  Model* model = new Model;
+// The list ends with a port that has no name.
+EXPORT model_ports(Model* model) { return address_of(model->ports.data()); }
+
+EXPORT model_record(Model* model, const char* waveform) try {
 #if VM_TRACE
+  Verilated::threadContextp(&model->context);
   model->design.trace(&model->waveform, 99);
   model->waveform.open(waveform);
 #endif
-  return model;
-}
+  return 0;
+} CATCH_NO_MEMORY
 
-// The list ends with a port that has no name.
-EXPORT const Port* model_ports(Model* model) { return model->ports.data(); }
-
-EXPORT void model_evaluate(Model* model) {
+// Half a clock period. Only a testbench calls it.
+EXPORT model_evaluate(Model* model) {
   Verilated::threadContextp(&model->context);
   model->design.eval();
 #if VM_TRACE
-  model->waveform.dump(model->context.time());
+  if (model->waveform.isOpen()) model->waveform.dump(model->context.time());
   model->context.timeInc(5000);
 #endif
+  return 0;
 }
 
-EXPORT void model_close(Model* model) {
+EXPORT model_close(Model* model) {
   Verilated::threadContextp(&model->context);
 #if VM_TRACE
   model->waveform.close();
 #endif
   delete model;
+  return 0;
 }

@@ -1,0 +1,97 @@
+"""A system between cocotbext-axi's bus models, which share no code with the design or with us."""
+
+import importlib.util
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamhw.rtl.shell.system import System
+from streamhw.sim.cocotb.link import Dut, Link
+from streamhw.sim.verilator import blocks_of
+from streamhw.util.errors import ToolError
+
+
+class BusModelSimulator:
+    """Has the methods of `SystemSimulator` that a driver needs, and `run`, `fail` and `mend`.
+
+    Every channel holds back in about the share `pauses` of the cycles. A design that keeps its host
+    waiting, and moves no data in `timeout_cycles` cycles, has hung. `waveform` is whole after
+    `close`.
+    """
+
+    def __init__(
+        self,
+        system: System,
+        simulator: str = "icarus",
+        *,
+        pauses: float = 0.0,
+        seed: int = 0,
+        timeout_cycles: int = 1 << 16,
+        waveform: Path | None = None,
+    ) -> None:
+        if not importlib.util.find_spec("cocotbext"):
+            raise ToolError("the bus models are not installed: pip install cocotbext-axi")
+        ports = {port.name: port.is_output for port in system.ports}
+        dut = Dut(system.for_simulation, system.top, list(ports), blocks_of(system.rtl))
+        self._link = Link(simulator, dut, f"{__package__}.axi_bench", waveform)
+        self.close = self._link.close
+        self._link.ask("connect", ports, system.bus.address_bits, pauses, seed, timeout_cycles)
+
+    def read_register(self, offset: int) -> int:
+        return int(self._link.ask("read_register", offset))
+
+    def write_register(self, offset: int, value: int) -> None:
+        self.write_registers(offset, np.array([value], np.uint32))
+
+    def write_registers(self, offset: int, words: NDArray[np.uint32]) -> None:
+        self._link.ask("write_registers", offset, words.astype("<u4").tobytes())
+
+    def wait(self) -> None:
+        self._link.ask("wait")
+
+    def allocate(self, size: int, offset: int = 0) -> "RemoteBuffer":
+        return RemoteBuffer(self._link.ask("allocate", size, offset), self._link)
+
+    def exchange(
+        self, send: Mapping[str, NDArray[np.uint8]], receive: Mapping[str, int]
+    ) -> dict[str, NDArray[np.uint8]]:
+        packets = {port: octets.tobytes() for port, octets in send.items()}
+        received = self._link.ask("exchange", packets, list(receive))
+        return {port: _octets(packet) for port, packet in received.items()}
+
+    def run(self, cycles: int) -> None:
+        self._link.ask("run", cycles)
+
+    def fail(self, address: int, size: int = 1) -> None:
+        self._link.ask("fail", address, size)
+
+    def mend(self) -> None:
+        self._link.ask("mend")
+
+    @property
+    def cycles(self) -> int:
+        return int(self._link.ask("cycles"))
+
+
+@dataclass(frozen=True)
+class RemoteBuffer:
+    """A buffer in the testbench's memory."""
+
+    address: int
+    _link: Link
+
+    def write(self, octets: NDArray[np.uint8]) -> None:
+        self._link.ask("store", self.address, octets.tobytes())
+
+    def read(self, size: int) -> NDArray[np.uint8]:
+        return _octets(self._link.ask("load", self.address, size))
+
+    def free(self) -> None:
+        self._link.ask("free", self.address)
+
+
+def _octets(data: bytes) -> NDArray[np.uint8]:
+    return np.frombuffer(bytearray(data), np.uint8)
