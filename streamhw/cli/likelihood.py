@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 from streamhw.cli.options import Outcome, add_build_options, build_options
 from streamhw.util.errors import InputError
 from streamhw.util.progress import log, working
-from streamhw.util.wording import counted
 
 if TYPE_CHECKING:
     from streamhw.api.accelerator import Accelerator
@@ -51,6 +50,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> Outcome:
     from streamhw.phylo.likelihood import evaluate
     from streamhw.phylo.problem import load_problem
+    from streamhw.util.rendering import render
 
     if args.min_branch is not None and not 0 <= args.min_branch < math.inf:
         raise InputError("--min-branch must be 0 or more")
@@ -60,18 +60,12 @@ def run(args: argparse.Namespace) -> Outcome:
     taxa, sites, patterns = len(problem.patterns), int(problem.counts.sum()), len(problem.counts)
     with working(f"Computing {taxa - 1} nodes of {patterns} site patterns"):
         found = evaluate(problem, hardware, args.per_site)
-    figures, lines = _figures(hardware)
     data = {"log_likelihood": found.total, "taxa": taxa, "sites": sites, "patterns": patterns}
-    lines[:0] = [
-        f"log-likelihood  {found.total:.4f}",
-        f"alignment       {taxa:,} taxa, {counted(sites, 'site')}, {counted(patterns, 'pattern')}",
-    ]
+    figures = _figures(hardware)
     if args.per_site and found.sites is not None:
         figures["site_log_likelihoods"] = found.sites.tolist()
-        figures["site_numbers"] = numbers = [problem.site_number(site) for site in range(sites)]
-        lines += ["", "site\tlog-likelihood"]
-        lines += [f"{n}\t{value:.5f}" for n, value in zip(numbers, found.sites, strict=True)]
-    return Outcome(data | figures, "\n".join(lines))
+        figures["site_numbers"] = [problem.site_number(site) for site in range(sites)]
+    return Outcome(data | figures, render(__package__, "likelihood.txt", **data, **figures))
 
 
 def _hardware(args: argparse.Namespace, states: int) -> "Accelerator | TreeEngine":
@@ -86,20 +80,12 @@ def _hardware(args: argparse.Namespace, states: int) -> "Accelerator | TreeEngin
     return TreeEngine(states, args.backend, **options)
 
 
-def _figures(hardware: "Accelerator | TreeEngine") -> tuple[dict[str, Any], list[str]]:
+def _figures(hardware: "Accelerator | TreeEngine") -> dict[str, Any]:
     from streamhw.phylo import TreeEngine
 
     if not isinstance(hardware, TreeEngine):
-        cycles, fcas, fold = hardware.cycles, hardware.fcas, hardware.fold
-        line = f"hardware        plf, {fcas} FCAs, fold {fold}: {cycles:,} cycles, simulated"
-        return {"cycles": cycles, "fcas": fcas, "fold": fold}, [line]
+        return {"cycles": hardware.cycles, "fcas": hardware.fcas, "fold": hardware.fold}
     usage, chain = hardware.usage, hardware.chain
-    data: dict[str, Any] = {"cycles": usage.cycles, "fcas": chain.fcas, "fold": chain.fold}
-    lines = [f"computed by     {hardware.describe()}"]
-    if usage.cycles:
-        data |= {"busy_cycles": usage.busy_cycles, "bus_bytes": usage.bus_bytes}
-        lines.append(
-            f"simulated       {usage.cycles:,} cycles, FCAs busy in "
-            f"{usage.busy_cycles / usage.cycles:.0%}; {usage.bus_bytes:,} bytes over the bus"
-        )
-    return data, lines
+    data = {"cycles": usage.cycles, "fcas": chain.fcas, "fold": chain.fold}
+    bus = {"busy_cycles": usage.busy_cycles, "bus_bytes": usage.bus_bytes} if usage.cycles else {}
+    return {**data, **bus, "computed_by": hardware.describe()}

@@ -68,7 +68,8 @@ def run(args: argparse.Namespace) -> Outcome:
     recording = streamhw.record(args.record) if args.record else None
     forecast = analyse(script, server, sys.stdout, args.out, target, recording)
     status = CHECK_FAILED if server.comparison and server.comparison.mismatches else DONE
-    return Outcome(as_data(server, forecast), as_text(server, forecast), status)
+    data = as_data(server, forecast)
+    return Outcome(data, as_text(data), status)
 
 
 def _target(args: argparse.Namespace) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """Simulate an alignment of any taxa and sites, and write it with its tree."""
 
 import argparse
-import shlex
 from pathlib import Path
 
 from streamhw.cli.options import Outcome, whole_number
@@ -44,6 +43,7 @@ def run(args: argparse.Namespace) -> Outcome:
     from streamhw.phylo.simulation import random_tree, simulate
     from streamhw.phylo.tree import read_tree
     from streamhw.phylo.writing import newick_of, nexus_of
+    from streamhw.util.rendering import render
 
     if args.tree and args.mean_branch is not None:
         raise InputError("--mean-branch is for a random tree, and --tree has its own lengths")
@@ -70,8 +70,5 @@ def run(args: argparse.Namespace) -> Outcome:
         files[tree_file] = newick_of(tree, remark)
     write_own_files(files)
     found = {"alignment": str(data), "tree": str(tree_file), "model": args.model}
-    text = (
-        f"Wrote {data}, with {taxa:,} taxa and {args.sites:,} sites, simulated on {found['tree']}."
-        f"\nNext: streamhw mrbayes {shlex.quote(str(data))} --commands 'mcmc ngen=100 nchains=1'"
-    )
-    return Outcome({**found, "taxa": taxa, "sites": args.sites, "seed": args.seed}, text)
+    found |= {"taxa": taxa, "sites": args.sites, "seed": args.seed}
+    return Outcome(found, render(__package__, "sequences.txt", **found))

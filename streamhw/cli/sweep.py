@@ -92,6 +92,7 @@ def run(args: argparse.Namespace) -> Outcome:
     from streamhw.tools.sweeps.report import run_and_report
     from streamhw.tools.sweeps.request import SETTINGS, Request
     from streamhw.tools.sweeps.study import Study
+    from streamhw.util.rendering import render
 
     settings = {name: getattr(args, name) for name in SETTINGS}
     request = Request.of(settings, args.config)
@@ -103,12 +104,8 @@ def run(args: argparse.Namespace) -> Outcome:
     folder = out_of(args, study.design)
     report = run_and_report(study, folder)
     page = folder / "report.html"
-    data = report.summary() | {
-        "computed": study.computed,
-        "reused": study.reused,
-        "report": str(page.absolute()),
-    }
-    text = f"{report.text()}\nWrote {page}, and beside it points.csv, points.json and figures/"
+    data = report.as_json() | {"report": str(page.absolute())}
+    text = render("streamhw.tools.sweeps", "summary.txt", page=page, **data)
     is_wrong = any(result.verified is False for result in study.results)
     return Outcome(data, text, CHECK_FAILED if is_wrong else DONE)
 

@@ -34,6 +34,7 @@ def run(args: argparse.Namespace) -> Outcome:
     from streamhw.devices.synthesis import vivado
     from streamhw.estimate.synthesised import Synthesised
     from streamhw.rtl.core.top import top_name
+    from streamhw.util.rendering import render
 
     if not 0 < args.timeout < math.inf:
         raise InputError("--timeout must be a number of seconds above 0")
@@ -46,15 +47,10 @@ def run(args: argparse.Namespace) -> Outcome:
         if design.device.family in vivado.FAMILIES and design.device.part:
             script = _write_vivado_files(design, out_of(args, design) / "vivado")
         report = _synthesise(design, args)
-    result = Synthesised(design.plan, design.device, report)
-    lines = [result.report()]
-    if script:
-        lines.append(
-            f"For Vivado's figures (not tried against Vivado itself), run {script} in it,\n"
-            f"then this command with --vivado-reports {script.parent}"
-        )
-    data = result.as_json() | {"vivado_script": script and str(script)}
-    return Outcome(data, "\n\n".join(lines))
+    data = Synthesised(design.plan, design.device, report).as_json()
+    data["vivado_script"] = script and str(script)
+    folder = script and script.parent
+    return Outcome(data, render(__package__, "synth.txt", vivado_folder=folder, **data))
 
 
 def _synthesise(design: "Design", args: argparse.Namespace) -> "Report":

@@ -15,7 +15,6 @@ from streamhw.devices.synthesis import Hop, Report, can_route
 from streamhw.estimate.point import Point
 from streamhw.operators.base import Cost, counts
 from streamhw.util.errors import SourceLine
-from streamhw.util.rendering import render
 
 
 @dataclass(frozen=True)
@@ -57,9 +56,6 @@ class Synthesised:
             "tools": list(found.tools),
             "modelled": {**counts(self._modelled.cost), "fmax_mhz": round(self._modelled.mhz, 1)},
         }
-
-    def report(self) -> str:
-        return render(__package__, "synthesised.txt", **self.as_json())
 
     @cached_property
     def _modelled(self) -> Point:

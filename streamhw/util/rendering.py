@@ -1,12 +1,13 @@
 """Text, HTML and Verilog from templates. An HTML report's template extends "page.html"."""
 
+import shlex
 from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
 import jinja2
 
-from streamhw.util.wording import counted, fca_count, labelled, scaled, table, times
+from streamhw.util.wording import counted, fca_count, scaled, times
 
 
 def render(package: str, template: str, /, **values: Any) -> str:
@@ -30,6 +31,7 @@ def _environment(package: str) -> jinja2.Environment:
         "fca_count": fca_count,
         "labelled": _labelled,
         "number": format,
+        "quoted": lambda word: shlex.quote(str(word)),
         "scaled": scaled,
         "times": times,
     }
@@ -44,11 +46,15 @@ def _cells(numbers: Iterable[float], style: str = ",") -> str:
 def _columns(block: str) -> str:
     """Aligns lines of `name | cell | cell`. The first line says how many cells there are."""
     lines = block.splitlines()
-    rows = [[cell.strip() for cell in line.rsplit("|", lines[0].count("|"))] for line in lines]
-    return "\n".join(table(rows)) + "\n"
+    split = (line.rsplit("|", lines[0].count("|")) for line in lines)
+    rows = [[name.rstrip(), *map(str.strip, cells)] for name, *cells in split]
+    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    aligned = ([name.ljust(first), *map(str.rjust, cells, widths)] for name, *cells in rows)
+    return "".join("  ".join(row).rstrip() + "\n" for row in aligned)
 
 
 def _labelled(block: str) -> str:
     """Aligns lines of `label | text`."""
     rows = [line.partition("|") for line in block.splitlines()]
-    return "\n".join(labelled([(label.rstrip(), text.strip()) for label, _, text in rows])) + "\n"
+    width = max(len(label.rstrip()) for label, _, _ in rows)
+    return "".join(f"{label.rstrip():{width}}  {text.strip()}\n" for label, _, text in rows)

@@ -1,4 +1,4 @@
-"""Words, numbers and tables, as messages and reports show them."""
+"""Counts and quantities, as messages and reports show them."""
 
 import math
 
@@ -20,16 +20,3 @@ def scaled(value: float, unit: str = "") -> str:
     value = float(f"{value:.3g}")
     power = max(-4, min(4, math.floor(math.log10(value) / 3))) if value else 0
     return f"{value / 1000.0**power:.3g} {'pnum kMGT'[power + 4].strip()}{unit}".strip()
-
-
-def table(rows: list[list[str]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return [
-        "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]).rstrip()
-        for name, *cells in rows
-    ]
-
-
-def labelled(rows: list[tuple[str, str]]) -> list[str]:
-    width = max(len(label) for label, _ in rows)
-    return [f"{label:{width}}  {value}" for label, value in rows]

@@ -1,24 +1,22 @@
-"""A sweep's results as files, and as a few lines for the terminal."""
+"""A sweep's results as data and as files."""
 
 import csv
 import io
 import json
 import math
-import textwrap
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from streamhw.tools.sweeps.answer import Answer, best_by_platform
-from streamhw.tools.sweeps.points import Result, candidates
+from streamhw.tools.sweeps.answer import Answer, best_by_platform, row_of
+from streamhw.tools.sweeps.points import candidates
 from streamhw.tools.sweeps.study import Study
 from streamhw.util.errors import InputError
 from streamhw.util.files import check_own_files, write_own_files
 from streamhw.util.progress import working
 from streamhw.util.rendering import render
 from streamhw.util.version import model_version
-from streamhw.util.wording import scaled, table, times
 
 if TYPE_CHECKING:
     from streamhw.tools.sweeps.charts import Chart
@@ -29,12 +27,13 @@ _FIGURES = (
     *("resources", "roofline", "speedup", "time-split"),
 )
 _TERMINAL_ROWS = 8
-_TERMINAL_WIDTH = 100
 #: A spreadsheet runs a cell that starts with one of these.
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
-class Report:
+class SweepReport:
+    """A finished study, as the command's data and as points.csv, points.json and a page."""
+
     def __init__(self, study: Study) -> None:
         self._study = study
         self.answer = Answer.of(study)
@@ -68,39 +67,20 @@ class Report:
                 }
             )
 
-    def text(self) -> str:
-        answer = self.answer
-        width = max((len(label) for label, _ in answer.remarks), default=0) + 2
-        remarks = [
-            textwrap.fill(
-                f"{label:{width}}{text}",
-                _TERMINAL_WIDTH,
-                subsequent_indent=" " * width,
-                break_on_hyphens=False,
-            )
-            for label, text in answer.remarks
-        ]
-        counts = "{points:,} points: {fitting:,} fit, and {pareto:,} are on the Pareto front."
-        sections = [
-            [answer.headline],
-            remarks,
-            [f"    {answer.command}"] * bool(answer.command),
-            self._short_table(),
-            [counts.format(**self.summary())],
-        ]
-        return "\n\n".join("\n".join(lines) for lines in sections if lines)
-
-    def _short_table(self) -> list[str]:
+    def as_json(self) -> dict[str, Any]:
+        """What the command prints."""
         study = self._study
         front = [each for each in candidates(study.results) if each.pareto]
         ranked = islice(study.request.goal.best_first(front), _TERMINAL_ROWS)
         leaders = [each for each in best_by_platform(study) if each.status == "ok"]
         shown = list(dict.fromkeys([*leaders, *ranked]))[:_TERMINAL_ROWS]
-        if not shown:
-            return []
-        names = "device board FCAs fold format LUT full MHz items/s speedup W error".split()
-        note = "Modelled, but * is measured. Items/s and speedup count the board's transfers."
-        return [*table([names, *map(_terminal_row, shown)]), note]
+        return self.summary() | {
+            "findings": self.answer.findings,
+            "remarks": self.answer.remarks,
+            "leaders": [row_of(study, each) for each in shown],
+            "computed": study.computed,
+            "reused": study.reused,
+        }
 
     @cached_property
     def _finite_rows(self) -> list[dict[str, Any]]:
@@ -141,7 +121,7 @@ class Report:
         )
 
 
-def run_and_report(study: Study, folder: Path) -> Report:
+def run_and_report(study: Study, folder: Path) -> SweepReport:
     if (folder / "ranking.json").exists() and not (folder / "points.json").exists():
         raise InputError(f"{folder} holds a trace's sweep: choose another folder with --out")
     figures = (f"figures/{name}.svg" for name in _FIGURES)
@@ -149,28 +129,9 @@ def run_and_report(study: Study, folder: Path) -> Report:
         folder / name for name in ("points.csv", "points.json", "report.html", *figures)
     )
     study.run(folder)
-    report = Report(study)
+    report = SweepReport(study)
     report.write(folder)
     return report
-
-
-def _terminal_row(result: Result) -> list[str]:
-    choice, figures = result.choice, result.figures
-    board, speedup = choice.platform.board, figures.speedup_with_overlap
-    return [
-        choice.platform.device.name,
-        board.name if board else "none",
-        str(choice.fcas),
-        str(figures.fold),
-        result.format_name,
-        f"{figures.lut:,}{'*' * bool(result.measured)}",
-        f"{figures.fill:.0%}",
-        f"{figures.fmax_mhz:.0f}{'*' * result.is_routed}",
-        scaled(figures.call_items_per_second, ""),
-        times(speedup) if speedup else "",
-        f"{figures.watts:.2g}" if figures.watts < 10 else f"{figures.watts:.0f}",
-        "" if result.error is None else f"{result.error:.1g}",
-    ]
 
 
 def _cell(value: Any) -> Any:
