@@ -1,12 +1,11 @@
 """`build`, and the `Accelerator` that it returns."""
 
-from functools import cached_property, partial
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from streamhw.api.design import Design
-from streamhw.api.verification.guard import guarded, within_bounds
 from streamhw.estimate import fits, resources
 from streamhw.frontend import Kernel
 from streamhw.sim.core import CompiledSimulator
@@ -68,7 +67,7 @@ class Accelerator:
         return hooks.current.kernel_call(self._design.kernel, self._simulate, args, kwargs)
 
     def _simulate(self, /, *args: Any, **kwargs: Any) -> Any:
-        given = self._design.arguments.bound(args, kwargs, within_bounds)
+        given = self._design.arguments.bound(args, kwargs)
         transfer = self._driver.transfer(list(given.values()))
         (trace,) = self._simulator.run([transfer])
         self.cycles += trace.cycles
@@ -94,7 +93,7 @@ class Accelerator:
         from streamhw.compiler.interface.bus import BusOptions
 
         driver = simulated(self._design, BusOptions(interface, **bus))
-        driver.check = partial(self._design.arguments.bound, agrees=within_bounds)
+        driver.check = self._design.arguments.bound
         return driver
 
     def component(self, interface: str | None = None, **bus: int) -> "Component":
@@ -138,7 +137,7 @@ def build(
     them: "auto" is the smallest that fits `device`. The other options are `mhz`, `format`,
     `flush_subnormals`, `primitives`, `dsps_per_multiplier` and `stages`.
     """
-    design = guarded(Design(kernel, fcas=fcas, fold=fold, device=device, **options))
+    design = Design(kernel, fcas=fcas, fold=fold, device=device, **options)
     if not fits(resources(design.plan), design.device):
         log.warning("By the model, %s does not fit %s.", kernel.name, design.device.name)
     return Accelerator(design)

@@ -12,12 +12,10 @@ from numpy.typing import DTypeLike, NDArray
 
 from streamhw.api.chain_calls import Buffer, Call, Lister, missing
 from streamhw.api.design import ChainDesign, Design
-from streamhw.api.verification.guard import guarded
 from streamhw.compiler.chains.graph import KernelSet
 from streamhw.estimate.chain_time import Usage
 from streamhw.frontend import Kernel
 from streamhw.frontend.arguments import ArgumentCheck
-from streamhw.runtime.calls import same_numbers
 from streamhw.util import hooks
 from streamhw.util.errors import InputError
 from streamhw.util.files import write_own_files
@@ -73,7 +71,7 @@ class Chain:
         self._buffers: dict[str, Buffer] = {}
         kernel_set = kernel_set_of(links, slots, packed or {})
         self._kernels = {
-            link.kernel: (number, ArgumentCheck(link.kernel, member.graph, same_numbers))
+            link.kernel: (number, ArgumentCheck(link.kernel, member.graph))
             for number, (link, member) in enumerate(zip(links, kernel_set.members, strict=True))
         }
         options |= {"fcas": fcas, "fold": fold, "device": device}
@@ -188,7 +186,7 @@ def as_links(kernels: Sequence[Kernel | Link]) -> list[Link]:
 
 
 def kernel_set_of(links: Sequence[Link], slots: int, packed: Mapping[DTypeLike, int]) -> KernelSet:
-    graphs = tuple(guarded(Design(link.kernel)).traced for link in links)
+    graphs = tuple(Design(link.kernel).traced for link in links)
     defaults = []
     for link in links:
         if type(link.narrowing) is not int or link.narrowing < 1:

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from streamhw.api.verification.guard import within_bounds
 from streamhw.api.verification.verdict import run_numpy
 from streamhw.compiler.chains.graph import ZEROS, CommandList, KernelSet, Kind, Member, Step
 from streamhw.frontend import Kernel
@@ -140,9 +139,7 @@ class Lister:
         ]
         length = _common_length(member, streams)
         params = [self._param(port, arguments[port.name]) for port in member.params]
-        check.check_named(
-            arguments, lambda: self._with_data(call, arguments, length), within_bounds
-        )
+        check.check_named(arguments, lambda: self._with_data(call, arguments, length))
         self._behind.append((call, arguments, length))
         results = range(self._made, self._made + len(call.results))
         self._made = results.stop

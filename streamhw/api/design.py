@@ -27,7 +27,6 @@ from streamhw.ir.narrow import narrow
 from streamhw.ir.reformat import reformat
 from streamhw.ir.simplify import simplify
 from streamhw.operators.base import Cost, Target
-from streamhw.runtime.calls import same_numbers
 from streamhw.util.errors import InputError, SourceLine
 
 if TYPE_CHECKING:
@@ -100,7 +99,7 @@ class Design(BaseDesign):
 
     @cached_property
     def arguments(self) -> ArgumentCheck:
-        return ArgumentCheck(self.kernel, self.traced, same_numbers)
+        return ArgumentCheck(self.kernel, self.traced)
 
     @cached_property
     def reference(self) -> Graph:

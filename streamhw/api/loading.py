@@ -15,7 +15,6 @@ from numpy.typing import NDArray
 
 from streamhw.api.chain import Chain
 from streamhw.api.design import ChainDesign, Design, GivenOptions
-from streamhw.api.verification.guard import guarded
 from streamhw.frontend import Kernel
 from streamhw.util.cache import digest
 from streamhw.util.errors import InputError, StreamhwError
@@ -35,7 +34,7 @@ def load_design(design: str, **options: Unpack[GivenOptions]) -> Design | ChainD
     found = _load(design)
     if isinstance(found, Chain):
         return found._design.varied(**options)
-    return guarded(Design(found, **options))
+    return Design(found, **options)
 
 
 def load_kernel(design: str) -> Kernel:

@@ -119,9 +119,8 @@ def any_design_of(args: argparse.Namespace) -> "Design | ChainDesign":
 def design_of(args: argparse.Namespace) -> "Design":
     from streamhw.api.design import Design
     from streamhw.api.loading import load_kernel
-    from streamhw.api.verification.guard import guarded
 
-    return guarded(Design(load_kernel(args.design), **build_options(args)))
+    return Design(load_kernel(args.design), **build_options(args))
 
 
 def add_out(parser: argparse.ArgumentParser, what: str) -> None:

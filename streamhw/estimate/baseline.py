@@ -137,7 +137,7 @@ class Baseline:
 
 def measure_baseline(kernel: Kernel, *, again: bool = False) -> Baseline:
     """Cached for the kernel's content and this machine, unless measured `again`."""
-    traced = trace(kernel)
+    traced = trace(kernel, compare_values=False)
     key = _key(kernel, traced)
     if not again and (stored := load_record("baseline", key)):
         timings = {name: stored[name] and Timing(**stored[name]) for name in ("numpy", "native")}

@@ -1,64 +1,66 @@
 """Whether one call means to the kernel's function what it means to the graph.
 
 The graph stands for calls with separate arrays of the declared dtypes. A Python number has
-arithmetic and promotion of its own, and an update in place shows through an overlapping argument.
-Such a call is taken only where that provably changes nothing.
+arithmetic and promotion of its own, one object passed twice answers `is`, and an update in place
+shows through an overlapping argument. Such a call is taken only where that changes nothing.
+Traces decide wherever they can. The function runs, on copies, only where the data decide.
 """
 
-import contextlib
 import functools
+import itertools
 import warnings
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import fields, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 from streamhw.frontend.arrays import Array
 from streamhw.frontend.declarations import Kernel
+from streamhw.frontend.exceptions import arithmetic_signals
 from streamhw.frontend.recording import ANY_NUMBER, Recording, Step, current
 from streamhw.frontend.tracing import variant
 from streamhw.frontend.values import Value, any_number, cast
 from streamhw.ir import nodes
 from streamhw.ir.boundary import as_declared, checked_arguments
+from streamhw.ir.bounds.propagation import inexact_lines
+from streamhw.ir.bounds.tolerance import agrees
 from streamhw.ir.graph import Graph, every_node
 from streamhw.ir.narrow import narrow
 from streamhw.ir.simplify import simplify
+from streamhw.runtime.calls import overlap, same_numbers
 from streamhw.util.errors import InputError, KernelError, SourceLine
 
 #: Each Python type, and the kinds of dtype that it stands for whatever its value.
 _NUMBERS: dict[type, str] = {bool: "b", complex: "c", float: "fVc", int: "iufVc"}
-#: Up to this many elements, running the function costs less than tracing it.
-_FEW_ELEMENTS = 1 << 16
-_MOST_REMEMBERED = 4096
-#: For `np.shares_memory`, whose exact answer can take exponential time.
-_OVERLAP_WORK: Any = 1 << 20
 
-#: Arguments by name, each a Python number, or a Python type that stands for all its values.
-Numbers = Mapping[str, Any]
+Arguments = Mapping[str, Any]
 Change = Callable[[dict[str, Array]], dict[str, Any]]
-#: Whether a graph's results for some arguments lie within its error bounds of other results.
-Agrees = Callable[[Graph, list[np.ndarray], list[np.ndarray]], bool]
-#: Whether steps give the same for the arguments as given, and as declared.
-SameNumbers = Callable[[list[Step], Mapping[str, Any], Mapping[str, Any]], bool]
+
+
+@dataclass(frozen=True)
+class _Comparison:
+    """A trace with the arguments as they were given, against one with them as declared."""
+
+    #: A line that does other work.
+    differs_at: SourceLine | None
+    #: With no such line, the work is the same for the numbers on which these agree.
+    steps: tuple[Step, ...] = ()
+    first_step: SourceLine | None = None
 
 
 class ArgumentCheck:
-    """For one kernel and its graph. It remembers what it has proved."""
+    """Judges the calls of one kernel. It keeps a comparison of traces for each kind of call."""
 
-    def __init__(self, kernel: Kernel, graph: Graph, same_numbers: SameNumbers) -> None:
-        self.kernel, self._graph, self._same_numbers = kernel, graph, same_numbers
+    def __init__(self, kernel: Kernel, graph: Graph) -> None:
+        self.kernel, self._graph = kernel, graph
         self._ports = {port.name: port for port in graph.ports}
         self._updated = [result.updates for result in graph.results if result.updates]
-        self._differences: dict[Hashable, tuple[SourceLine | None, list[Step]]] = {}
+        self._comparisons: dict[Hashable, _Comparison] = {}
 
-    def bound(
-        self, args: tuple[Any, ...], kwargs: dict[str, Any], agrees: Agrees | None = None
-    ) -> dict[str, Any]:
-        """The declared arguments of a call, checked, in order.
-
-        With `agrees`, an inexact kernel may differ from the plain call as far as it always may.
-        """
+    def bound(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        """The declared arguments of a call, checked, in order."""
         call = self.kernel.signature.bind(*args, **kwargs)
         if fixed := [name for name in call.arguments if name not in self._ports]:
             raise InputError(
@@ -66,62 +68,15 @@ class ArgumentCheck:
             )
         call.apply_defaults()
         given = {name: call.arguments[name] for name in self._ports}
-        self._check(given, agrees)
+        checked_arguments(self._graph, list(given.values()))
+        self._check(given, lambda: given, self._about_memory(given))
         return given
 
-    def _check(self, given: Mapping[str, Any], agrees: Agrees | None) -> None:
-        """Raises unless the graph gives what the plain call would."""
-        arrays, _ = checked_arguments(self._graph, [given[name] for name in self._ports])
-        declared = dict(zip(self._ports, arrays, strict=True))
-        for name in self._updated:
-            if any(_overlap(declared[name], array) for array in self._captured):
-                raise InputError(
-                    f"{self.kernel.source}: {self.kernel.name} changes {name} in place, and also "
-                    f"reads that memory as a global or captured array: pass {name}.copy()"
-                )
-        self._require_scalars(given)
-        overlap = self._about_overlap(declared)
-        doubt = bool(overlap) or not self._numbers_are_safe(given)
-        if doubt and not overlap and sum(array.size for array in arrays) > _FEW_ELEMENTS:
-            doubt = bool(self._about_numbers(given))
-        signals = not {"raise", "call", "log"}.isdisjoint(np.geterr().values())
-        if not (doubt or signals):
-            return
-        plain = self._plain_call(given)
-        if isinstance(plain, FloatingPointError):
-            raise plain
-        if not doubt:
-            return
-        apart = {n: np.copy(a) if n in self._updated else a for n, a in declared.items()}
-        with np.errstate(all="ignore"):
-            expected = self._plain_call({name: array[()] for name, array in apart.items()})
-        if _outline(plain) == _outline(expected):
-            return
-        if not (agrees and isinstance(plain, list) and agrees(self._graph, arrays, plain)):
-            if refusal := overlap or self._about_numbers(given):
-                raise InputError(refusal)
-
     def check_named(
-        self,
-        given: Mapping[str, Any],
-        with_data: Callable[[], Mapping[str, Any]] | None = None,
-        agrees: Agrees | None = None,
+        self, given: Arguments, with_data: Callable[[], Arguments] | None = None
     ) -> None:
         """For a call in which a string names an array. `with_data` is a costly last resort."""
-        for name in self._updated:
-            others = [n for n in self._ports if isinstance(given[n], str) and n != name]
-            own = given[name]
-            if isinstance(own, str) and (same := [n for n in others if given[n] == own]):
-                if source := self._difference_when_shared(name, *same):
-                    raise InputError(
-                        f"{source}: {self.kernel.name} changes {name} in place, and reads the same "
-                        f"buffer as {same[0]}: give one of them a copy under another name"
-                    )
-        self._require_scalars(given)
-        if not self._numbers_are_safe(given) and (doubt := self._about_numbers(given)):
-            if with_data is None:
-                raise InputError(doubt)
-            self._check(with_data(), agrees)
+        self._check(given, with_data)
 
     @functools.cached_property
     def python_types(self) -> dict[str, dict[type, list[Step]]]:
@@ -134,46 +89,72 @@ class ArgumentCheck:
                     continue
                 cases = (False, True) if kind is bool else (kind,)
                 compared = [self._with_numbers(taken | {name: case}) for case in cases]
-                if not any(source for source, _ in compared):
-                    found[name][kind] = compared[-1][1]
+                if not any(each.differs_at for each in compared):
+                    found[name][kind] = list(compared[-1].steps)
                     taken.setdefault(name, cases[-1])
         return found
 
     def takes_default(self, name: str) -> bool:
         """Whether an argument's default means the same in the declared dtype."""
-        defaults = {n: self.kernel.signature.parameters[n].default for n in self._ports}
-        if type(defaults[name]) not in _NUMBERS:
+        defaults = _numbers({n: self.kernel.signature.parameters[n].default for n in self._ports})
+        if name not in defaults:
             return True
         firsts = {n: next(iter(kinds), bool) for n, kinds in self.python_types.items()}
         others = {n: kind for n, kind in firsts.items() if kind is not bool}
         try:
-            beside_any = self._with_numbers(others | {name: defaults[name]})
-            return not self._difference(self._numbers_of(defaults)) and beside_any == (None, [])
+            cases = (defaults, others | {name: defaults[name]})
+            return all(self._with_numbers(case) == _Comparison(None) for case in cases)
         except InputError:  # Another default does not fit its dtype.
             return False
 
-    def _numbers_of(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        return {name: given[name] for name in self._ports if type(given[name]) in _NUMBERS}
+    def _check(
+        self, given: Arguments, with_data: Callable[[], Arguments] | None, doubt: str = ""
+    ) -> None:
+        """Raises unless the graph gives what the plain call would."""
+        self._require_scalars(given)
+        self._require_harmless_repeats(given)
+        about_numbers = self._about_numbers(given)
+        if (doubt := doubt or about_numbers) and not (with_data and self._same_on(with_data())):
+            raise InputError(doubt)
+        if with_data and arithmetic_signals():
+            # The hardware has no floating-point flags, so NumPy raises what the caller asked for.
+            self._run(with_data())
 
-    def _numbers_are_safe(self, given: Mapping[str, Any]) -> bool:
-        """The quick proof, which needs no new trace for a new value."""
-        if not (numbers := self._numbers_of(given)):
-            return True
-        types = {name: n if type(n) is bool else type(n) for name, n in numbers.items()}
-        source, steps = self._with_numbers(types)
-        if source or not steps:
-            return not source
+    def _about_numbers(self, given: Arguments) -> str:
+        """The refusal, if it takes the data to avoid it. Raises where the numbers decide."""
+        numbers = _numbers({name: given[name] for name in self._ports})
+        if not (source := self._numbers_differ_at(numbers)):
+            return ""
+        names = [n for n in numbers if self._numbers_differ_at({n: numbers[n]})] or [*numbers]
+        found = " and ".join(f"{name}={numbers[name]!r}" for name in names)
+        wanted = " and ".join(f"{_scalar_name(self._ports[n].dtype)}({n})" for n in names)
+        instead = f"pass {wanted} if you mean that dtype's arithmetic, or declare a wider dtype"
+        if all(self._ports[name].dtype == bool for name in names):
+            instead = "use it in np.where and np.logical_not, and not with `is`, ~ or arithmetic"
+        refusal = (
+            f"{source}: with {found} as a Python number, {self.kernel.name} computes something "
+            f"other than with the declared dtype, which the hardware holds: {instead}"
+        )
+        if self._is_exact and not self._with_numbers(_types(numbers)).differs_at:
+            raise InputError(refusal)  # The same operators meet other bits.
+        return refusal
+
+    @functools.cached_property
+    def _is_exact(self) -> bool:
+        return not inexact_lines(self._graph)
+
+    def _numbers_differ_at(self, numbers: Arguments) -> SourceLine | None:
+        if not numbers:
+            return None
+        compared = self._with_numbers(_types(numbers))
+        if not compared.steps:
+            return compared.differs_at
         declared = {name: as_declared(self._ports[name], n) for name, n in numbers.items()}
-        return self._same_numbers(steps, numbers, declared)
+        is_same = same_numbers(list(compared.steps), numbers, declared)
+        return None if is_same else compared.first_step
 
-    def _difference(self, numbers: Numbers) -> SourceLine | None:
-        return self._with_numbers(numbers)[0]
-
-    def _with_numbers(self, numbers: Numbers) -> tuple[SourceLine | None, list[Step]]:
-        """A line that does other work with these Python numbers than with the declared dtypes.
-
-        Where there is none, the work is the same for the values on which the steps agree.
-        """
+    def _with_numbers(self, numbers: Arguments) -> _Comparison:
+        """Each is a Python number, or a Python type that stands for all its values."""
 
         def as_given(arguments: dict[str, Array]) -> dict[str, Any]:
             return {
@@ -189,45 +170,7 @@ class ArgumentCheck:
 
         return self._compared(repr(numbers), as_given, converted)
 
-    def _difference_when_shared(self, updated: str, *others: str) -> SourceLine | None:
-        def shared(arguments: dict[str, Array]) -> dict[str, Any]:
-            return dict.fromkeys(others, arguments[updated])
-
-        def copied(arguments: dict[str, Array]) -> dict[str, Any]:
-            return {name: arguments[updated].__copy__() for name in others}
-
-        return self._compared((updated, *others), shared, copied)[0]
-
-    def _compared(
-        self, key: Hashable, given: Change, declared: Change
-    ) -> tuple[SourceLine | None, list[Step]]:
-        if key not in self._differences:
-            if len(self._differences) > _MOST_REMEMBERED:
-                self._differences.clear()
-            try:
-                traces = variant(self.kernel, given), variant(self.kernel, declared)
-                self._differences[key] = _first_difference(*traces), traces[0][1].steps
-            except KernelError as error:
-                self._differences[key] = error.source or self.kernel.source, []
-        return self._differences[key]
-
-    def _about_numbers(self, given: Mapping[str, Any]) -> str:
-        numbers = self._numbers_of(given)
-        source = numbers and self._difference(numbers)
-        if not source:
-            return ""
-        names = [name for name in numbers if self._difference({name: numbers[name]})] or [*numbers]
-        found = " and ".join(f"{name}={numbers[name]!r}" for name in names)
-        wanted = " and ".join(f"{_scalar_name(self._ports[n].dtype)}({n})" for n in names)
-        instead = f"pass {wanted} if you mean that dtype's arithmetic, or declare a wider dtype"
-        if all(self._ports[name].dtype == bool for name in names):
-            instead = "use it in np.where and np.logical_not, and not with `is`, ~ or arithmetic"
-        return (
-            f"{source}: with {found} as a Python number, {self.kernel.name} computes something "
-            f"other than with the declared dtype, which the hardware holds: {instead}"
-        )
-
-    def _require_scalars(self, given: Mapping[str, Any]) -> None:
+    def _require_scalars(self, given: Arguments) -> None:
         """An array with no axes is not quite a scalar: `a *= 2` changes it, for one."""
         names = [n for n in self._ports if isinstance(given[n], np.ndarray) and not given[n].ndim]
 
@@ -236,39 +179,125 @@ class ArgumentCheck:
                 arguments[name].scalar = False
             return {}
 
-        if names and (source := self._compared(frozenset(names), as_arrays, lambda _: {})[0]):
+        if names and (source := self._compared(frozenset(names), as_arrays, _unchanged).differs_at):
             raise InputError(
                 f"{source}: {self.kernel.name} treats an array with no axes otherwise than a "
                 f"scalar: pass {' and '.join(f'{name}[()]' for name in names)}"
             )
 
-    def _about_overlap(self, arrays: Mapping[str, np.ndarray]) -> str:
-        for name in self._updated:
-            for other, array in arrays.items():
-                if other != name and _overlap(arrays[name], array):
-                    return (
-                        f"{self.kernel.source}: {self.kernel.name} changes {name} in place, and "
-                        f"{other} shares its memory: pass {other}.copy()"
-                    )
+    def _require_harmless_repeats(self, given: Arguments) -> None:
+        """One object, or one buffer's name, may be passed twice if a copy would do as well."""
+        objects: dict[str, Hashable] = {name: name for name in self._ports}
+        for name, each in given.items():
+            if isinstance(each, str | np.ndarray | np.generic):
+                objects[name] = ("buffer", each) if isinstance(each, str) else id(each)
+        repeats = self._repeats(objects)
+        if source := self._repeats_differ_at(repeats):
+            name, first = next(iter(repeats.items()))
+            raise InputError(
+                f"{source}: {self.kernel.name} computes something else where {name} is the same "
+                f"buffer as {first} and shares its memory, unlike the hardware: pass {name}.copy()"
+            )
+
+    @functools.cached_property
+    def allows_repeats(self) -> bool:
+        """Whether one object may be passed for all the arguments of a kind that are only read."""
+        everywhere = {name: name if name in self._updated else "" for name in self._ports}
+        return not self._repeats_differ_at(self._repeats(everywhere))
+
+    def _repeats(self, objects: Mapping[str, Hashable]) -> dict[str, str]:
+        """For each argument that repeats another of its kind, that other. Updated ones go first."""
+        firsts: dict[Hashable, str] = {}
+        found = {
+            name: firsts.setdefault((objects[name], port.is_stream, port.dtype, port.shape), name)
+            for name, port in sorted(self._ports.items(), key=lambda x: x[0] not in self._updated)
+        }
+        return {name: first for name, first in found.items() if name != first}
+
+    def _repeats_differ_at(self, repeats: Mapping[str, str]) -> SourceLine | None:
+        def shared(arguments: dict[str, Array]) -> dict[str, Any]:
+            return {name: arguments[first] for name, first in repeats.items()}
+
+        def copied(arguments: dict[str, Array]) -> dict[str, Any]:
+            return {name: arguments[first].__copy__() for name, first in repeats.items()}
+
+        return (
+            self._compared(tuple(repeats.items()), shared, copied).differs_at if repeats else None
+        )
+
+    def _about_memory(self, given: Arguments) -> str:
+        """The refusal, if arrays overlap in a way that no trace can show."""
+        name, source = self.kernel.name, self.kernel.source
+        arrays = {n: x for n, x in given.items() if isinstance(x, np.ndarray)}
+        for own in self._updated:
+            if any(overlap(given[own], array) for array in self._captured):
+                raise InputError(
+                    f"{source}: {name} changes {own} in place, and also reads that memory as a "
+                    f"global or captured array: pass {own}.copy()"
+                )
+        for (own, ours), (other, theirs) in itertools.permutations(arrays.items(), 2):
+            if ours is theirs and self._ports[own].is_stream > self._ports[other].is_stream:
+                return f"{source}: {name} tells that {own} is {other}: pass {other}.copy()"
+            if ours is not theirs and own in self._updated and overlap(ours, theirs):
+                return (
+                    f"{source}: {name} changes {own} in place, and {other} shares its memory: "
+                    f"pass {other}.copy()"
+                )
         return ""
 
     @functools.cached_property
     def _captured(self) -> list[np.ndarray]:
-        _, record = variant(self.kernel, lambda _: {})
-        return list(record.captured.values())
+        return list(variant(self.kernel, _unchanged)[1].captured.values())
 
-    def _plain_call(self, given: Mapping[str, Any]) -> list[np.ndarray] | Exception:
-        """Leaves the arguments as they were."""
-        changed = [given[name] for name in self._updated if given[name].flags.writeable]
-        before = list(map(np.copy, changed))
+    def _compared(self, key: Hashable, given: Change, declared: Change) -> _Comparison:
+        if key not in self._comparisons:
+            try:
+                traces = variant(self.kernel, given), variant(self.kernel, declared)
+                source, record = _first_difference(*traces), traces[0][1]
+            except KernelError as error:
+                source = error.source or self.kernel.source
+            self._comparisons[key] = (
+                _Comparison(source)
+                if source
+                else _Comparison(None, tuple(record.steps), next(iter(record.step_lines), None))
+            )
+        return self._comparisons[key]
+
+    def _same_on(self, given: Arguments) -> bool:
+        """Whether the plain call gives the declared call's results, or is within their bounds."""
+        declared, _ = checked_arguments(self._graph, [given[name] for name in self._ports])
+        apart = {name: array.copy()[()] for name, array in zip(self._ports, declared, strict=True)}
+        plain = self._outcome(given)
+        if _outline(plain) == _outline(self._outcome(apart)):
+            return True
+        if self._is_exact or isinstance(plain, Exception):
+            return False
         try:
-            with warnings.catch_warnings(action="ignore"):
-                return list(map(np.copy, self.kernel.results_for([given[n] for n in self._ports])))
+            return agrees(self._graph, declared, plain)
+        except self._graph.errors:
+            return False
+
+    def _outcome(self, given: Arguments) -> list[np.ndarray] | Exception:
+        try:
+            with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+                return self._run(given)
         except Exception as error:
             return error
-        finally:
-            for array, values in zip(changed, before, strict=True):
-                array[...] = values
+
+    def _run(self, given: Arguments) -> list[np.ndarray]:
+        return self.kernel.results_for(_copies([given[name] for name in self._ports]))
+
+
+def _unchanged(_: dict[str, Array]) -> dict[str, Any]:
+    return {}
+
+
+def _numbers(given: Arguments) -> dict[str, Any]:
+    return {name: each for name, each in given.items() if type(each) in _NUMBERS}
+
+
+def _types(numbers: Arguments) -> dict[str, Any]:
+    return {name: n if type(n) is bool else type(n) for name, n in numbers.items()}
 
 
 def _scalar_name(dtype: np.dtype[Any]) -> str:
@@ -281,10 +310,25 @@ def _outline(outcome: list[np.ndarray] | Exception) -> Any:
     return [(array.dtype, array.shape, array.tobytes()) for array in outcome]
 
 
-def _overlap(a: np.ndarray, b: np.ndarray) -> bool:
-    with contextlib.suppress(np.exceptions.TooHardError):
-        return np.shares_memory(a, b, max_work=_OVERLAP_WORK)
-    return True
+def _copies(given: list[Any]) -> list[Any]:
+    """New arrays that overlap each other as these do."""
+    arrays = {id(each): each for each in given if isinstance(each, np.ndarray) and each.size}
+    groups: list[list[np.ndarray]] = []
+    end, copies = 0, {}
+    for array in sorted(arrays.values(), key=byte_bounds):
+        low, high = byte_bounds(array)
+        if low >= end:
+            groups.append([])
+        groups[-1].append(array)
+        end = max(end, high)
+    for group in groups:
+        start = byte_bounds(group[0])[0]
+        memory = np.empty(max(byte_bounds(array)[1] for array in group) - start, np.uint8)
+        for array in group:
+            offset = array.ctypes.data - start
+            copies[id(array)] = np.ndarray(array.shape, array.dtype, memory, offset, array.strides)
+            copies[id(array)][...] = array
+    return [copies.get(id(each), each) for each in given]
 
 
 def _any_number(name: str, kind: type, declared: Value) -> Array:

@@ -1,31 +1,35 @@
-"""The function, run as plain NumPy on a few items, must take the path and shapes of its trace.
+"""The dry run: as plain NumPy on a few items, the function must behave as its trace does.
 
-`verification.guard` compares the values, which takes error bounds.
+It finds code that tells a tracer from a real array by a way that the front end cannot see.
 """
 
+import copy
 import functools
 import math
 import warnings
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streamhw.frontend import exceptions, lengths
 from streamhw.frontend.declarations import Kernel, Stream
 from streamhw.frontend.recording import MAX_ELEMENTS, MAX_REACH, current, recording_into, refuse
 from streamhw.frontend.sizes import LENGTH_BRANCH
 from streamhw.frontend.values import Value
-from streamhw.ir.graph import Graph
-from streamhw.util.errors import KernelError
+from streamhw.ir.bounds.tolerance import agrees, as_if_weighted, may_end_otherwise
+from streamhw.ir.graph import Graph, Port
+from streamhw.ir.interpret import interpret
+from streamhw.util.errors import KernelError, LimitError
 
 _FEW = 5
 _MOST = 2048
 
 
-def dry_run(kernel: Kernel, graph: Graph, results: list[Value]) -> None:
+def compare_paths(kernel: Kernel, graph: Graph, results: list[Value]) -> None:
+    """The function must meet the trace's exceptions, give its shapes, and be repeatable."""
     _require_long_streams(graph)
-    n = trial_length(graph)
-    if n * max(math.prod(port.shape) for port in graph.ports if port.is_stream) > MAX_ELEMENTS:
+    if not (n := _trial_length(graph)):
         return
     try:
         with exceptions.raising_as_traced():
@@ -55,7 +59,56 @@ def dry_run(kernel: Kernel, graph: Graph, results: list[Value]) -> None:
         )
 
 
-def trial_arguments(kernel: Kernel, n: int) -> list[Any]:
+def compare_values(kernel: Kernel, graph: Graph) -> None:
+    """The last guard: the graph must give NumPy's values, within its bounds, or NumPy's error."""
+    if not (n := _trial_length(graph)):
+        return
+    random = np.random.default_rng(0)
+    varied = [_varied(port, n, random, is_index=bool(graph.checks)) for port in graph.ports]
+    for arguments in (_trial_arguments(kernel, n), varied):
+        if problem := _disagreement(kernel, graph, arguments):
+            raise KernelError(
+                f"on {n} trial items, the traced kernel {problem}",
+                graph.results[0].source or kernel.source,
+                "look for code that inspects its arrays' identity, type or memory, and remove it",
+            )
+
+
+def _disagreement(kernel: Kernel, graph: Graph, arguments: list[Any]) -> str:
+    theirs: list[Any] | Exception
+    try:
+        with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+            theirs = kernel.results_for([copy.copy(each)[()] for each in arguments])
+    except Exception as error:
+        theirs = error
+    try:
+        if not isinstance(theirs, Exception):
+            return "" if agrees(graph, arguments, theirs) else "does not give NumPy's result"
+        interpret(graph, arguments)
+        problem = f"gives a result, but NumPy raises {type(theirs).__name__}: {theirs}"
+    except graph.errors as error:
+        if isinstance(theirs, Exception) or isinstance(error, LimitError):
+            return ""
+        problem = f"raises {type(error).__name__}, but NumPy gives a result"
+    return "" if may_end_otherwise(graph, arguments, theirs) else problem
+
+
+def _varied(port: Port, n: int, random: np.random.Generator, is_index: bool) -> NDArray[Any]:
+    """Zeros, both signs and larger numbers."""
+    shape = (n, *port.shape) if port.is_stream else port.shape
+    if port.dtype.kind == "b":
+        return np.asarray(random.random(shape) < 0.5 if shape else False)
+    numbers: NDArray[Any] = random.standard_normal(shape) * 10 ** random.uniform(-1, 2, shape)
+    if port.dtype.kind in "iu" and is_index:
+        numbers = random.integers(2, size=shape)
+    elif port.dtype.kind in "iu":
+        numbers = np.clip(abs(numbers) if port.dtype.kind == "u" else numbers, -127, 127)
+    if port.is_stream:
+        numbers.flat[1] = 0
+    return np.asarray(np.clip(numbers, *port.sample) if port.sample else numbers).astype(port.dtype)
+
+
+def _trial_arguments(kernel: Kernel, n: int) -> list[Any]:
     """Small positive numbers, which are valid as indices, divisors and logarithms alike."""
     arrays = []
     for declared in kernel.arguments.values():
@@ -68,13 +121,7 @@ def trial_arguments(kernel: Kernel, n: int) -> list[Any]:
 
 def _run(kernel: Kernel, n: int) -> list[Any]:
     with recording_into(None), np.errstate(), warnings.catch_warnings():
-        return kernel.results_for(trial_arguments(kernel, n))
-
-
-def as_if_weighted(array: Any, traced: np.dtype[Any]) -> Any:
-    """With weights but no items, np.bincount gives integer zeros. Ours are always floats."""
-    is_quirk = array.dtype == np.int64 and traced == np.float64 and not array.any()
-    return array.astype(traced) if is_quirk else array
+        return kernel.results_for(_trial_arguments(kernel, n))
 
 
 def _same_layout(array: Any, value: Value, n: int) -> bool:
@@ -95,11 +142,16 @@ def _require_long_streams(graph: Graph) -> None:
         )
 
 
-def trial_length(graph: Graph) -> int:
-    """A length that the kernel accepts and, if a short one does, that leaves no result empty."""
+def _trial_length(graph: Graph) -> int:
+    """A length that the kernel accepts and, if a short one does, that leaves no result empty.
+
+    It is 0 where so many items would be too large to try.
+    """
     start = min(max(_FEW, graph.lead + 3), _MOST)
     candidates = range(start, start + MAX_REACH)
-    return next((n for n in candidates if all(r.allows(n) for r in graph.length_rules)), start)
+    n = next((n for n in candidates if all(r.allows(n) for r in graph.length_rules)), start)
+    item = max(math.prod(port.shape) for port in graph.ports if port.is_stream)
+    return n if n * item <= MAX_ELEMENTS else 0
 
 
 def settle_branches(kernel: Kernel, results: list[Value]) -> None:

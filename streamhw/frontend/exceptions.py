@@ -14,6 +14,7 @@ from streamhw.util.errors import KernelError, LimitError, SourceLine
 
 #: Ends of loops and misses of the user's own caches, which say nothing about arrays.
 _ROUTINE = (StopIteration, GeneratorExit, KeyError, ImportError)
+_SIGNALLING = ("raise", "call", "log")
 _TEST_THE_DATA = "test the data and choose with np.where, as in np.where(x == 0, 0, 1 / x)"
 
 
@@ -30,22 +31,32 @@ def require_quiet_arithmetic() -> None:
     if not current().caller:
         return
     for kind, mode in np.geterr().items():
-        if mode in ("raise", "call", "log"):
+        if mode in _SIGNALLING:
             refuse(
                 f"this runs under NumPy's error setting {kind}={mode!r}, "
                 "but the hardware does not signal floating-point errors",
                 f"leave out np.errstate or np.seterr; {_TEST_THE_DATA}",
             )
+    if _warnings_raise() or _warning_hook() != current().warning_hook:
+        refuse(
+            "this runs with NumPy's warnings raised or recorded, but the hardware gives none",
+            f"leave the warnings alone; {_TEST_THE_DATA}",
+        )
+
+
+def arithmetic_signals() -> bool:
+    """Whether a floating-point error would now raise, or run code of the caller's."""
+    modes = set(np.geterr().values())
+    return not modes.isdisjoint(_SIGNALLING) or ("warn" in modes and _warnings_raise())
+
+
+def _warnings_raise() -> bool:
     actions = (
         action
         for action, message, category, module, _ in warnings.filters
         if issubclass(RuntimeWarning, category) and (action == "error" or not (message or module))
     )
-    if next(actions, "") == "error" or _warning_hook() != current().warning_hook:
-        refuse(
-            "this runs with NumPy's warnings raised or recorded, but the hardware gives none",
-            f"leave the warnings alone; {_TEST_THE_DATA}",
-        )
+    return next(actions, "") == "error"
 
 
 def _warning_hook() -> Any:

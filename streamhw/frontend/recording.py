@@ -34,7 +34,7 @@ USER_CODE = "__streamhw_user_code__"
 Site = tuple[type[Exception], tuple[tuple[CodeType, int], ...]]
 #: For each function with a `try` or `with` that ran, the exceptions that it met, by line.
 Raised = dict[CodeType, dict[int, type]]
-#: An operator on Python numbers, or a conversion of one. See `system.host.calls.same_numbers`.
+#: An operator on Python numbers, or a conversion of one. See `runtime.calls.same_numbers`.
 Step = dict[str, Any]
 #: Begins the name of a node for a Python number that is known only at the call.
 ANY_NUMBER = "any Python number"
@@ -81,6 +81,7 @@ class Recording:
     numbers: dict[Hashable, tuple[Any, "Value"]] = field(default_factory=dict)
     #: The trace holds for those Python numbers on which these agree with the declared dtypes.
     steps: list[Step] = field(default_factory=list)
+    step_lines: list[SourceLine] = field(default_factory=list)
     #: Integer arithmetic and powers between Python numbers, which can outgrow any dtype.
     python_operations: list[SourceLine] = field(default_factory=list)
 
@@ -118,6 +119,11 @@ def user_line() -> SourceLine:
             return SourceLine(frame.f_code.co_filename, frame.f_lineno)
         frame = frame.f_back
     return current().kernel_source
+
+
+def add_step(step: Step) -> None:
+    current().steps.append(step)
+    current().step_lines.append(user_line())
 
 
 def is_library(frame: FrameType) -> bool:

@@ -12,7 +12,7 @@ from streamhw.frontend import lengths, wires
 from streamhw.frontend.arrays import Array, Operand, value_of
 from streamhw.frontend.domains import Domain
 from streamhw.frontend.lengths import Length, length, positive
-from streamhw.frontend.recording import MAX_REACH, current, refuse, user_line
+from streamhw.frontend.recording import MAX_REACH, add_step, current, refuse, user_line
 from streamhw.frontend.values import Value, any_number, cast
 from streamhw.ir.nodes import Node
 
@@ -160,10 +160,10 @@ def _on_arguments(ufunc: np.ufunc, values: list[Value]) -> Array | None:
     if ufunc in (np.divmod, np.matmul):
         return None
     twin, place = value_of(ufunc(*declared)), len(record.steps)
-    record.steps.append({"operator": ufunc.__name__, "operands": named})
+    add_step({"operator": ufunc.__name__, "operands": named})
     kind = _python_type(ufunc, {value.dtype.kind for value in values})
     if kind is bool:
-        record.steps.append({"convert": [place], "dtype": "bool"})
+        add_step({"convert": [place], "dtype": "bool"})
     result = replace(twin) if kind is bool else any_number(kind, f"step {place}")
     record.numbers[result.identity] = [place], twin
     return Array(result, scalar=True)

@@ -75,11 +75,11 @@ def labelled(graph: Graph) -> Graph:
     return graph.with_nodes(new.__getitem__)
 
 
-# Runs a kernel's function on traced arrays, and collects the graph.
+def trace(kernel: Kernel, *, compare_values: bool = True) -> Graph:
+    """The kernel's graph. Raises `KernelError` for a kernel that cannot be built right.
 
-
-def trace(kernel: Kernel) -> Graph:
-    """The kernel's graph. Raises `KernelError` for a kernel that cannot be built right."""
+    Leave out the comparison of values with NumPy's only for a graph whose results nobody uses.
+    """
     if not isinstance(kernel, Kernel):
         code = getattr(kernel, "__code__", None)
         raise KernelError(
@@ -94,8 +94,11 @@ def trace(kernel: Kernel) -> Graph:
                 raise exceptions.catches(site[0], source)
         dry_run.settle_branches(kernel, values)
         graph = replace(graph, length_rules=tuple(record.rules))
-        dry_run.dry_run(kernel, graph, values)
-        return labelled(graph)
+        dry_run.compare_paths(kernel, graph, values)
+        graph = labelled(graph)
+    if compare_values:
+        dry_run.compare_values(kernel, graph)
+    return graph
 
 
 def variant(

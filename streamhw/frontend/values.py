@@ -12,7 +12,14 @@ from numpy.typing import DTypeLike, NDArray
 from streamhw.frontend import lengths, wires
 from streamhw.frontend.domains import Domain, check
 from streamhw.frontend.exceptions import may_raise
-from streamhw.frontend.recording import ANY_NUMBER, current, limit_elements, refuse, user_line
+from streamhw.frontend.recording import (
+    ANY_NUMBER,
+    add_step,
+    current,
+    limit_elements,
+    refuse,
+    user_line,
+)
 from streamhw.frontend.wires import Shape
 from streamhw.ir.graph import LengthRule
 from streamhw.ir.nodes import MAX_POSITIONS, Node, Parameter, Rate
@@ -197,7 +204,7 @@ def cast(value: Value, dtype: DTypeLike) -> Value:
     if value.weak and value.known is None and value.identity in current().numbers:
         operand, declared = current().numbers[value.identity]
         if not (isinstance(operand, str) and declared.dtype == dtype):
-            current().steps.append({"convert": operand, "dtype": dtype.name})
+            add_step({"convert": operand, "dtype": dtype.name})
         return cast(declared, dtype)
     if value.dtype == dtype:
         return replace(value, weak=False) if value.weak else value
@@ -213,18 +220,18 @@ def cast(value: Value, dtype: DTypeLike) -> Value:
     parts = list(value.parts if dtype.kind == "c" else value.parts[:1])
     if BFLOAT16 in (target, value.type):
         parts = [wires.convert(part, FLOAT32) for part in parts]  # as ml_dtypes does
-        if isinstance(target, IntType) and _zeroes_misfits(value.dtype):
-            parts = [wires.select(_fits(parts[0], target), parts[0], wires.literal(0, FLOAT32))]
+        if isinstance(target, IntType):
+            parts = [_zero_unless_fits(parts[0], target)]
     parts = [wires.convert(part, target) for part in parts]
     if dtype.kind == "c" and not value.is_complex:
         parts.append(wires.broadcast(wires.literal(0, target), value.shape))
     return value.holding(*parts, dtype=dtype)
 
 
-def _zeroes_misfits(bfloat16: DType) -> bool:
+def _zero_unless_fits(number: Node, target: IntType) -> Node:
     """From 0.7, ml_dtypes casts to 0 what the integer cannot hold. Before, it wraps."""
-    with np.errstate(all="ignore"):
-        return not np.array(300, bfloat16).astype(np.int8)
+    choice = _fits(number, target), number, wires.literal(0, FLOAT32)
+    return wires.apply("select", *choice, inexact="a cast on which versions of ml_dtypes differ")
 
 
 def _fits(number: Node, target: IntType) -> Node:

@@ -173,7 +173,7 @@ def _spread(node: Node, shape: Shape) -> Node:
     return shuffle([node], np.broadcast_to(numbering(node.shape), shape).squeeze())
 
 
-def apply(op: str, *operands: Node, to: ScalarType | None = None) -> Node:
+def apply(op: str, *operands: Node, to: ScalarType | None = None, inexact: str = "") -> Node:
     """An operator on operands that broadcast. The result has the last one's type, unless `to`."""
     type_ = to or (BOOL if op in _PREDICATES else operands[-1].type)
     types = tuple(operand.type for operand in operands)
@@ -186,7 +186,10 @@ def apply(op: str, *operands: Node, to: ScalarType | None = None) -> Node:
     if 0 in shape:
         return constant(np.zeros(shape), type_)
     spread = tuple(_spread(operand, shape) for operand in operands)
-    return reshape(make(nodes.Elementwise, spread, type=type_, shape=squeezed(shape), op=op), shape)
+    node = make(
+        nodes.Elementwise, spread, type=type_, shape=squeezed(shape), op=op, inexact=inexact
+    )
+    return reshape(node, shape)
 
 
 def convert(node: Node, type_: ScalarType) -> Node:

@@ -8,7 +8,7 @@ types, and wrap the exact result to the result's type.
 from functools import cache, partial
 
 from streamhw.operators import elementary
-from streamhw.operators.base import Operator, Signature, Target
+from streamhw.operators.base import NoHardware, Operator, Signature, Target
 from streamhw.operators.models import describe, evaluate, supports
 from streamhw.operators.models.arithmetic import ARITHMETIC
 from streamhw.operators.models.rounding import decode, encode
@@ -43,7 +43,7 @@ def error_ulps(name: str, type_: ScalarType) -> float:
 
 @cache
 def operator_for(signature: Signature, target: Target) -> Operator:
-    """The cheapest hardware that gives the model's bits. NotImplementedError if there is none."""
+    """The cheapest hardware that gives the model's bits. `NoHardware` if there is none."""
     # Imported here so that the models can be used without loading Amaranth.
     from streamhw.operators import arithmetic, exact, integer, remainder
     from streamhw.operators.elementary import hardware
@@ -54,4 +54,7 @@ def operator_for(signature: Signature, target: Target) -> Operator:
         for group in (integer, exact, arithmetic, remainder, hardware):
             if datapath := group.datapath_for(signature):
                 return PipelinedOperator(signature, target, datapath, partial(evaluate, *kind))
-    raise NotImplementedError(f"there is no hardware for {describe(*kind)}")
+    raise NoHardware(
+        f"there is no hardware for {describe(*kind)}",
+        "convert the values to another type with astype",
+    )

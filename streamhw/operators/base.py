@@ -11,6 +11,14 @@ if TYPE_CHECKING:
     from amaranth.lib.wiring import Component
 
 
+class NoHardware(NotImplementedError):
+    """An operator that cannot be built: why not, and what to write instead."""
+
+    def __init__(self, problem: str, instead: str) -> None:
+        super().__init__(problem, instead)
+        self.problem, self.instead = problem, instead
+
+
 @dataclass(frozen=True)
 class Signature:
     """What an operator computes, and what the compiler knows about its operands."""

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 from amaranth.hdl import Cat, Const, Mux, Value
 
-from streamhw.operators.base import Signature
+from streamhw.operators.base import NoHardware, Signature
 from streamhw.operators.blocks import add, normalise, resize, shift_left, subtract, table
 from streamhw.operators.floating import result_format, round_and_pack, unpack, unpack_normalised
 from streamhw.operators.models.rounding import unpack as unpack_bits
@@ -91,8 +91,9 @@ def datapath_for(signature: Signature) -> Datapath | None:
     if signature.name != "fmod" or not isinstance(type_, FloatType):
         return None
     if _binades(type_) > _MOST_ROWS and signature.constants[1:] in ((), (None,)):
-        raise NotImplementedError(
+        raise NoHardware(
             f"an exact remainder of {type_.width}-bit floats needs {_binades(type_)} rows of long "
-            "division; make the divisor a constant, use float32, or write x - y * np.floor(x / y)"
+            "division",
+            "make the divisor a constant, use float32, or write x - y * np.floor(x / y)",
         )
     return _fmod

@@ -106,7 +106,7 @@ class Call:
                 )
         for name in filter(None, (result["updates"] for result in self._description["results"])):
             for other, array in given.items():
-                if other != name and _overlap(given[name], array):
+                if other != name and overlap(given[name], array):
                     raise ValueError(
                         f"the kernel changes {name} in place, and {other} shares its memory: "
                         f"pass {other}.copy()"
@@ -232,7 +232,7 @@ def _from_number(name: str, number: complex, dtype: np.dtype) -> np.ndarray:
     return np.asarray(number, dtype)
 
 
-def _overlap(a: Any, b: Any) -> bool:
+def overlap(a: Any, b: Any) -> bool:
     try:
         return np.shares_memory(a, b, max_work=_OVERLAP_WORK)
     except np.exceptions.TooHardError:

@@ -9,7 +9,6 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import streamhw
 from streamhw import KernelError, Param, Stream
-from streamhw.api.verification.guard import guard
 from streamhw.frontend import trace
 from streamhw.ir import nodes
 from streamhw.ir.graph import in_order
@@ -61,12 +60,6 @@ def kernel_of(code):
     return streamhw.kernel(**{name: ARGUMENTS[name] for name in names})(scope["example"])
 
 
-def guarded_trace(kernel):
-    graph = trace(kernel)
-    guard(kernel, graph)
-    return graph
-
-
 def draw(declared, n, rng, special=False):
     shape = (n, *declared.shape) if isinstance(declared, Stream) else declared.shape
     dtype = declared.dtype
@@ -116,7 +109,7 @@ def assert_same(got, expected, *, exact=True, signed_zeros=True, ulp=0):
 def assert_matches_numpy(kernel, *, lengths=LENGTHS, exact=None, unsupported=()):
     """Same results and same errors. At the `unsupported` lengths, the call may raise instead."""
     kernel = kernel_of(kernel) if isinstance(kernel, str) else kernel
-    graph = guarded_trace(kernel)
+    graph = trace(kernel)
     assert exact in (None, is_exact(graph))
     assert_well_formed(graph)
     ops = {getattr(node, "op", "") for node in graph.nodes()}
@@ -170,7 +163,7 @@ def assert_well_formed(graph):
 
 def refusal_of(kernel):
     with pytest.raises(KernelError) as caught:
-        guarded_trace(kernel_of(kernel) if isinstance(kernel, str) else kernel)
+        trace(kernel_of(kernel) if isinstance(kernel, str) else kernel)
     assert caught.value.source
     assert caught.value.instead
     return caught.value

@@ -1,6 +1,7 @@
 """Calls with Python numbers or overlapping arrays give the plain call's result, or are refused."""
 
 import json
+import warnings
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ import streamhw
 from streamhw import Call, Chain, InputError, Param, Stream
 from streamhw.api.deployment import system_of
 from streamhw.api.design import Design
+from streamhw.designs.black_scholes import black_scholes
 from streamhw.frontend import arguments
 from streamhw.ir.interpret import interpret
 from streamhw.runtime import calls
@@ -135,12 +137,86 @@ def test_an_argument_to_update_may_not_be_a_captured_array():
         Design(add).arguments.bound((table[:3],), {})
 
 
-def test_the_callers_error_settings_raise_as_in_the_plain_call():
-    check = Design(kernel_of("1 / x")).arguments
-    with np.errstate(divide="raise"):
+def raiser(kind, flag):
+    raise ZeroDivisionError(kind)
+
+
+@pytest.mark.parametrize(
+    ("setting", "error"),
+    [
+        (lambda: np.errstate(divide="raise"), FloatingPointError),
+        (lambda: np.errstate(all="call", call=raiser), ZeroDivisionError),
+        (lambda: warnings.catch_warnings(action="error"), RuntimeWarning),
+    ],
+)
+def test_the_callers_error_settings_raise_as_in_the_plain_call(setting, error):
+    kernel = kernel_of("1 / x")
+    check, chain = Design(kernel).arguments, Chain([kernel], backend="cpu")
+    chain["a"] = ONES - 1
+    with np.errstate(all="warn"), setting():
         check.bound((ONES,), {})
-        with pytest.raises(FloatingPointError):
+        with pytest.raises(error):
             check.bound((ONES - 1,), {})
+        with pytest.raises(error):
+            chain.run([Call(kernel, "b", x="a")])
+
+
+def test_one_object_passed_twice_is_refused_where_the_kernel_tells():
+    check = Design(kernel_of("x * 0 if x is y else np.where(x > 1000, x + y, x * 0)")).arguments
+    check.bound((ONES, ONES[:]), {})
+    with pytest.raises(InputError, match=r"pass y.copy\(\)"):
+        check.bound((ONES, ONES), {})
+    with pytest.raises(InputError, match="same buffer"):
+        check.check_named({"x": "a", "y": "a"})
+    Design(kernel_of("x * x if x is y else x * y")).arguments.bound((ONES, ONES), {})
+    Design(kernel_of("x * w[0]")).arguments.bound((ONES, ONES), {})
+    with pytest.raises(InputError, match=r"pass w.copy\(\)"):
+        Design(kernel_of("-x if x is w else x * w[0]")).arguments.bound((ONES, ONES), {})
+
+
+def test_the_check_never_hands_the_function_the_callers_memory():
+    seen = []
+
+    @streamhw.kernel(x=Stream(np.float32), y=Stream(np.float32))
+    def add(x, y):
+        seen.extend((x, y))
+        x += y
+        return x
+
+    check, a = Design(add).arguments, np.arange(8, dtype=np.float32)
+    seen.clear()
+    with np.errstate(all="raise"):
+        check.bound((a[::-1][1:], a[:-1]), {})
+    assert np.shares_memory(seen[0], seen[1])
+    assert not any(np.shares_memory(each, a) for each in seen)
+
+
+@pytest.mark.parametrize("x", [[0, 0], [1, 2]])
+def test_the_number_alone_decides_for_an_exact_kernel(x, monkeypatch):
+    check = Design(kernel_of("x * (1 - a)")).arguments
+    monkeypatch.delattr(streamhw.Kernel, "results_for")
+    check.bound((np.float32(x), 0.5), {})
+    for number in np.linspace(0.9, 0.99, 10).tolist():
+        with pytest.raises(InputError, match="Python number"):
+            check.bound((np.float32(x), number), {})
+    assert len(check._comparisons) == 1
+
+
+def test_an_unsure_filter_does_not_excuse_a_python_number():
+    check = Design(kernel_of("(x * (1 - a))[np.cos(x) <= 1]")).arguments
+    with pytest.raises(InputError, match="Python number"):
+        check.bound((np.float32([0, 1e8, 2e8]), 0.99999999), {})
+
+
+def test_a_python_number_may_move_an_inexact_result_within_its_bound_and_no_further():
+    random, check = np.random.default_rng(0), Design(black_scholes).arguments
+    prices = random.uniform(20, 200, (2, 50)).astype(np.float32)
+    for rate, volatility in random.uniform((0, 0.1), (0.1, 0.6), (4, 2)).tolist():
+        given = check.bound((*prices, prices[0] / 40, rate, volatility), {})
+        assert given["rate"] == rate
+    check = Design(kernel_of("np.log(x * (1 - a))")).arguments
+    with pytest.raises(InputError, match="Python number"):
+        check.bound((prices[0], 0.9999), {})
 
 
 @pytest.mark.parametrize("x", [np.ones(3, ">f4"), [1.0], np.ma.ones(3, np.float32)])

@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 
 from streamhw.api.design import Design
-from streamhw.api.verification.guard import guarded
-from streamhw.api.verification.results import may_end_otherwise
+from streamhw.compiler.loops import order_large_sums
 from streamhw.estimate import resources
+from streamhw.frontend import trace
 from streamhw.ir.bounds.propagation import error_bounds, exceeds, inexact_lines
-from streamhw.ir.bounds.tolerance import Tolerance
+from streamhw.ir.bounds.tolerance import Tolerance, may_end_otherwise
 from streamhw.ir.interpret import interpret
 from streamhw.ir.narrow import narrow
 from streamhw.ir.simplify import simplify
@@ -46,11 +46,12 @@ def check(case, simulator=None):
             name: getattr(case, name) for name in ("fcas", "fold", "flush_subnormals", "mhz")
         }
         design = Design(runpy.run_path(str(path))["kernel"], **options)
+        design.traced = order_large_sums(trace(design.kernel, compare_values=False))
         if simulator and resources(design.plan).lut > MOST_SIMULATED_LUTS:
             raise TooLarge
         arrays = arguments(design.traced, case)
         verdict = compare_with_numpy(design.kernel, design.traced, arrays)
-        guarded(design)
+        trace(design.kernel)
 
         reference = outcome(lambda: interpret(design.reference, arrays))
         optimised = narrow(simplify(design.reference))
@@ -102,7 +103,7 @@ def compare_with_numpy(kernel, graph, arrays):
     for number, pair in enumerate(zip(ours, expected, strict=True)):
         if tolerance.exceeded(number, *pair).any():
             raise Fault(f"the interpreter: result {number} is outside verify's finite bound")
-    if problem := tolerance.wrong_function():
+    if problem := tolerance.wrong_operator():
         raise Fault(problem)
     if any(bound.size for bound in bounds) and all(np.isinf(bound).all() for bound in bounds):
         return "left open by NumPy"

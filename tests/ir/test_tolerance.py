@@ -96,16 +96,16 @@ def test_an_unsure_index_opens_only_its_own_item():
 
 
 @pytest.mark.parametrize("wrong", [np.nan, 0.25])
-def test_a_wrong_function_is_found_even_where_no_bound_could_show_it(monkeypatch, wrong):
+def test_a_wrong_operator_is_found_even_where_no_bound_could_show_it(monkeypatch, wrong):
     code, evaluate = "np.sin(1 / (v.sum(1) + 1e-8))", operators.evaluate
-    assert not judged(code, CANCELLING)[0].wrong_function()
+    assert not judged(code, CANCELLING)[0].wrong_operator()
 
     def broken(name, types, result, *bits):
         right = evaluate(name, types, result, *bits)
         return np.full_like(right, operators.encode(wrong, result)) if name == "sin" else right
 
     monkeypatch.setattr(operators, "evaluate", broken)
-    assert judged(code, CANCELLING)[0].wrong_function().startswith("sin(")
+    assert judged(code, CANCELLING)[0].wrong_operator().startswith("sin(")
 
 
 @cases("""
@@ -127,7 +127,7 @@ def test_numpy_passes_on_extreme_values_with_a_finite_bound(code):
             assert np.isfinite(tolerance.bound(number)).all()
             wrong = tolerance.exceeded(number, ours, theirs)
             assert not wrong.any(), (number, ours[wrong], theirs[wrong])
-        assert not tolerance.wrong_function()
+        assert not tolerance.wrong_operator()
 
 
 def test_verify_fails_a_function_that_gives_nan_for_large_arguments(monkeypatch):

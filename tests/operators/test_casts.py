@@ -15,6 +15,7 @@ from streamhw.api.verification.results import ResultJudge
 from streamhw.api.verification.verdict import Verdict, outcome_of, run_numpy
 from streamhw.estimate.baseline import agrees
 from streamhw.ir.boundary import encode_arguments
+from streamhw.ir.bounds import tolerance
 from streamhw.ir.cpu.evaluator import operate
 from streamhw.ir.cpu.native import Native
 from streamhw.ir.interpret import interpret
@@ -42,7 +43,11 @@ def awkward(dtype):
 
 
 def scalar_loop(x, dtype):
-    return np.repeat(x, 2)[::2].astype(dtype)
+    cast = np.repeat(x, 2)[::2].astype(dtype)
+    if x.dtype == ml_dtypes.bfloat16:  # As from ml_dtypes 0.7.
+        wide, limits = x.astype(np.float64), np.iinfo(dtype)
+        cast[~((wide >= limits.min) & (wide < limits.max + 1.0))] = 0
+    return cast
 
 
 def to_every_integer(dtype):
@@ -177,11 +182,42 @@ def test_verify_accepts_an_index_that_only_one_loop_puts_out_of_range(value):
 @pytest.mark.parametrize("dtype", INTEGERS)
 def test_verify_catches_a_cast_that_is_wrong_only_out_of_range(dtype, monkeypatch):
     kernel = streamhw.kernel(x=Stream(np.float32))(lambda x: x.astype(dtype))
-    right = exact._truncate
+    design, right = Design(kernel), exact._truncate
+    assert judged(design, awkward(np.float32)).passed
 
     def wrong(source, result, a):
         x = exact.decode(a, source)
         return right(source, result, a) ^ ((x < result.min) | (x > result.max))
 
     monkeypatch.setattr(exact, "_truncate", wrong)
-    assert not judged(Design(kernel), awkward(np.float32)).passed
+    assert not judged(design, awkward(np.float32)).passed
+
+
+@pytest.mark.parametrize("items", [2, 64])
+@pytest.mark.parametrize("in_scan", [False, True])
+def test_verify_catches_a_uint32_cast_that_saturates(items, in_scan, monkeypatch):
+    def cast(x):
+        if in_scan:
+            return streamhw.scan(lambda s, item: (s ^ item.astype(np.uint32), s), np.uint32(0), x)
+        return x.astype(np.uint32)
+
+    design, right = Design(streamhw.kernel(x=Stream(np.float32))(cast)), exact._truncate
+    x = np.resize(np.float32([5e9, 7e9]), items)
+    assert judged(design, x).passed
+
+    def saturating(source, result, a):
+        is_above = exact.decode(a, source) > result.max
+        return np.where(is_above, np.uint64(result.max), right(source, result, a))
+
+    monkeypatch.setattr(exact, "_truncate", saturating)
+    assert not judged(design, x).passed
+    assert "convert(" in tolerance.Tolerance(design.traced, [x]).wrong_operator()
+
+
+@pytest.mark.parametrize("wraps", [False, True])
+def test_a_bfloat16_out_of_range_is_zero_and_verify_accepts_either_ml_dtypes(wraps):
+    graph = Design(streamhw.kernel(x=Stream(ml_dtypes.bfloat16))(lambda x: np.uint8(x))).traced
+    x = np.array([300, -3, 7], ml_dtypes.bfloat16)
+    assert interpret(graph, [x])[0].tolist() == [0, 0, 7]
+    assert tolerance.agrees(graph, [x], [np.uint8([44 * wraps, 253 * wraps, 7])])
+    assert not tolerance.agrees(graph, [x], [np.uint8([0, 0, 8])])

@@ -1,7 +1,6 @@
 """Judges the results of one call, against the interpreter and NumPy."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,10 +18,7 @@ from streamhw.api.verification.verdict import (
     run_numpy,
     shown,
 )
-from streamhw.frontend.dry_run import as_if_weighted
-from streamhw.ir.bounds.propagation import error_bounds
-from streamhw.ir.bounds.tolerance import Tolerance
-from streamhw.ir.graph import Graph, Result
+from streamhw.ir.bounds.tolerance import Tolerance, as_if_weighted, may_end_otherwise
 from streamhw.ir.interpret import interpret
 from streamhw.ir.samples import finite_share
 from streamhw.util.errors import LimitError
@@ -91,7 +87,7 @@ class ResultJudge:
             return tolerance.exceeded(number, ours, theirs)
 
         self._compare(("the interpreter", exact), ("NumPy", numpy), beyond_bound)
-        if tolerance and verdict.passed and (problem := tolerance.wrong_function()):
+        if tolerance and verdict.passed and (problem := tolerance.wrong_operator()):
             self.fail(problem)
         is_wanted = verdict.concessions and self._is_typical
         if is_wanted and isinstance(model, list) and isinstance(numpy, list):
@@ -147,21 +143,6 @@ class ResultJudge:
 
     def fail(self, problem: str, mismatches: int = 1, inputs: dict[str, str] | None = None) -> None:
         self._verdict.fail(Failure(self._name, problem, inputs or {}), mismatches)
-
-
-def may_end_otherwise(graph: Graph, arrays: Sequence[Any], numpy: Outcome) -> bool:
-    """Whether values that NumPy leaves open, in an index say, can explain how its call ended."""
-    flags = tuple(Result(check.failed, None, np.dtype(bool), ()) for check in graph.checks)
-    checks = replace(graph, results=flags, checks=())
-    failed = outcome_of(lambda: interpret(checks, arrays), graph.errors)
-    if isinstance(failed, Exception):
-        return False
-    is_open = [bool(bound.any()) for bound in error_bounds(checks, arrays)]
-    found = list(zip(graph.checks, failed, is_open, strict=True))
-    if isinstance(numpy, Exception):
-        suspects = [(ours, open_) for check, ours, open_ in found if isinstance(numpy, check.error)]
-        return any(is_open) and any(ours or open_ for ours, open_ in suspects)
-    return any(is_open) and all(open_ for _, ours, open_ in found if ours)
 
 
 def _layout(array: NDArray[Any]) -> str:

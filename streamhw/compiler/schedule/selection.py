@@ -12,7 +12,7 @@ from streamhw.ir import nodes as g
 from streamhw.ir.graph import in_order
 from streamhw.ir.simplify import COMMUTATIVE
 from streamhw.operators import operator_for
-from streamhw.operators.base import Cost, Operator, Signature, Target
+from streamhw.operators.base import Cost, NoHardware, Operator, Signature, Target
 from streamhw.operators.families import family_named
 from streamhw.operators.scalars import FloatType
 from streamhw.util.errors import KernelError
@@ -38,10 +38,8 @@ class OperatorSelector:
     def operator(self, signature: Signature, node: g.Node, mhz: float | None = None) -> Operator:
         try:
             return operator_for(signature, replace(self.target, mhz=mhz or self.target.mhz))
-        except NotImplementedError as error:
-            problem, _, instead = str(error).partition("; ")
-            instead = instead or "convert the values to another type with astype"
-            raise KernelError(problem, node.source, instead) from None
+        except NoHardware as error:
+            raise KernelError(error.problem, node.source, error.instead) from None
 
     def combiner(self, op: str, node: g.Node) -> Operator:
         """For a loop along the stream, which keeps its rate only if the operator takes no cycle."""

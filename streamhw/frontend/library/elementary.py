@@ -12,13 +12,12 @@ from streamhw.frontend.recording import inexact
 from streamhw.frontend.registry import implements
 from streamhw.frontend.scope import numpys_own
 from streamhw.frontend.values import is_float
+from streamhw.ir.bounds.balls import POWER_OF_A_HALF
 
 POWER = "a floating-point power"
 
 #: Each product's rounding adds up to a place, so other whole exponents go to the power operator.
 _MULTIPLIED_OUT = (-2, -1, 3, 4)
-#: The one float32 whose cube is finite, but overflows if its square is rounded first.
-_LAST_CUBED = float(np.cbrt(np.float64(np.finfo(np.float32).max)).astype(np.float32))
 #: Beside this 1 is nothing. In a narrow format it is infinite, and an overflow must tell instead.
 _HUGE = 2.0**60
 LN2 = math.log(2)
@@ -49,15 +48,10 @@ def _integer_power(x: Any, y: Any) -> Any:
 def power(x: Any, y: Any) -> Any:
     if not is_float(x.dtype):
         return _integer_power(x, y)
-    if x.ndim and not y.ndim and uniform(y) == 0.5 and _takes_square_roots(x.dtype):
-        with inexact(POWER):
+    if x.ndim and not y.ndim and uniform(y) == 0.5 and x.dtype in (np.float32, np.float64):
+        with inexact(POWER_OF_A_HALF):
             return np.sqrt(x)
     return float_power(x, y)
-
-
-def _takes_square_roots(dtype: np.dtype[Any]) -> bool:
-    """Whether this NumPy does, for an array to the power 0.5. It shows at -0 and -inf."""
-    return bool(np.signbit(np.power(np.full(2, -0.0, dtype), dtype.type(0.5)))[0])
 
 
 @ufunc(np.float_power)
@@ -70,10 +64,6 @@ def float_power(x: Any, y: Any) -> Any:
     with inexact(POWER):
         if exponent == 0.5:
             return np.where(x == -np.inf, np.inf, abs(np.sqrt(x)))
-        if exponent == 3 and x.dtype == np.float32:
-            return np.where(
-                abs(x) == _LAST_CUBED, np.copysign(np.float32(_LAST_CUBED**3), x), x * x * x
-            )
         if exponent in _MULTIPLIED_OUT:
             return whole_power(x if exponent > 0 else 1 / x, abs(int(exponent)))
         return np.exp2(y) if base == 2 else operate("power", x, y)

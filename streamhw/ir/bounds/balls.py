@@ -30,6 +30,9 @@ _REFORMULATED_ULPS = 1.5
 #: Covers the rounding of the radii themselves.
 _PAD = 1 + 2.0**-20
 
+#: Marks a square root that some versions of NumPy take with `pow`, which differs at -inf.
+POWER_OF_A_HALF = "a floating-point power of a half"
+
 _ROUNDED = frozenset({"add", "sub", "mul", "div", "fma", "sqrt"})
 _EXTREMES = frozenset({"min", "max", "fmin", "fmax"})
 
@@ -86,6 +89,10 @@ class Ball:
 def after_operator(node: Elementwise, bits: Bits, operands: list[Ball]) -> Reals:
     ours, op, first = Ball(node.type, bits, np.zeros(())), node.op, operands[0]
     if op == "select":
+        if node.inexact:
+            # Some versions of the library make this choice, and others always take the first.
+            doubt = np.maximum(first.radius, first.bits == 0)
+            operands = [Ball(BOOL, first.bits, doubt), *operands[1:]]
         return after_choice(bits, *operands)
     radius = np.zeros(bits.shape)
     if op == "frexp_exponent" and node.inexact:
@@ -102,6 +109,8 @@ def after_operator(node: Elementwise, bits: Bits, operands: list[Ball]) -> Reals
             tie = (first.value == 0) & (second.value == 0) & (first.bits != second.bits)
             radius = np.maximum(radius, TINY * tie)
             radius = _open(radius, _signals(op, first) | _signals(op, second))
+        if node.inexact == POWER_OF_A_HALF:
+            radius = _open(radius, first.value == -np.inf)
         if op == "power":
             # For one exponent of 0.5 NumPy takes a square root, which differs at -inf.
             root = (first.value == -np.inf) & (operands[1].value == 0.5)

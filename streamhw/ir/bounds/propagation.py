@@ -41,7 +41,7 @@ def error_bounds(graph: Graph, arrays: Sequence[Any]) -> list[Reals]:
 
     0 means the same bits, and infinity that NumPy may give a NaN or anything else. A filter whose
     condition could go either way gets one infinity with no axes, since even its length is open.
-    These ask whether a difference can be explained; `Tolerance` narrows them to judge a design.
+    So these are no judge of a result: `Tolerance` is.
     """
     with np.errstate(all="ignore"):
         walk = Walk(graph, arrays)
@@ -87,6 +87,7 @@ class Walk:
         self.balls: dict[g.Node, Ball] = {}
         self.ranges: dict[g.Node, Interval] = {}
         self.histories: dict[g.Node, list[Reals]] = {}
+        self.steps: list[_Step] = []
         for node in graph.nodes():
             if isinstance(node, g.Scan):
                 self.histories[node] = self._scan(node)
@@ -225,6 +226,7 @@ class Walk:
         mask, *given = (self.stream(operand) for operand in scan.operands)
         given[:count] = [_ball(state, self.bits[state], 0.0) for state in states]
         step = _Step(scan, given, self.positions)
+        self.steps.append(step)
         now = [self.balls[initial].radius for initial in scan.operands[1 : 1 + count]]
         history = [np.zeros(ball.bits.shape) for ball in given[:count]]
 

@@ -2,26 +2,78 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from streamhw import operators
 from streamhw.ir import nodes as g
 from streamhw.ir.boundary import decode_result
 from streamhw.ir.bounds.balls import Reals, allowed_ulps, largest, quantum
-from streamhw.ir.bounds.propagation import Walk, exceeds
+from streamhw.ir.bounds.propagation import Walk, error_bounds, exceeds
 from streamhw.ir.graph import Graph, Result
+from streamhw.ir.interpret import interpret
 from streamhw.operators.elementary import OPERANDS
-from streamhw.operators.scalars import FloatType, scalar_type
+from streamhw.operators.scalars import (
+    BOOL,
+    Bits,
+    FloatType,
+    IntType,
+    from_bits,
+    scalar_type,
+    to_bits,
+)
 
 Flags = NDArray[np.bool_]
 
 _MOST = float(np.finfo(np.float64).max)
 
 
+def agrees(graph: Graph, arrays: Sequence[Any], theirs: Sequence[NDArray[Any]]) -> bool:
+    """Whether rounding can explain how NumPy's results differ from the interpreter's.
+
+    Raises what the interpreter raises.
+    """
+    ours = interpret(graph, arrays)
+    if len(ours) != len(theirs):
+        return False
+    pairs = [(a, as_if_weighted(b, a.dtype)) for a, b in zip(ours, theirs, strict=True)]
+    if any((a.dtype, a.ndim) != (b.dtype, b.ndim) for a, b in pairs):
+        return False
+    if not any(exceeds(a, b, np.zeros(a.shape)).any() for a, b in pairs):
+        return True
+    tolerance = Tolerance(graph, arrays, extreme=True)
+    return not any(tolerance.exceeded(number, *pair).any() for number, pair in enumerate(pairs))
+
+
+def may_end_otherwise(graph: Graph, arrays: Sequence[Any], numpy: object) -> bool:
+    """Whether values that NumPy leaves open, in an index say, explain its results or its error."""
+    flags = tuple(Result(check.failed, None, np.dtype(bool), ()) for check in graph.checks)
+    checks = replace(graph, results=flags, checks=())
+    try:
+        failed = interpret(checks, arrays)
+    except graph.errors:
+        return False
+    is_open = [bool(bound.any()) for bound in error_bounds(checks, arrays)]
+    found = list(zip(graph.checks, failed, is_open, strict=True))
+    if isinstance(numpy, Exception):
+        suspects = [(ours, open_) for check, ours, open_ in found if isinstance(numpy, check.error)]
+        return any(is_open) and any(ours or open_ for ours, open_ in suspects)
+    return any(is_open) and all(open_ for _, ours, open_ in found if ours)
+
+
+def as_if_weighted(array: Any, traced: np.dtype[Any]) -> Any:
+    """With weights but no items, np.bincount gives integer zeros. Ours are always floats."""
+    is_quirk = array.dtype == np.int64 and traced == np.float64 and not array.any()
+    return array.astype(traced) if is_quirk else array
+
+
 class Tolerance:
-    """Every result but a NaN has a finite bound, and a NaN does not agree with a finite number.
+    """The judge of one call's results. A NaN does not agree with a finite number.
+
+    At a pole the bound is the whole range of the result's type, and only `wrong_operator` can fail.
 
     Arguments that are `extreme` are made to overflow and cancel. For those alone, NaN against a
     number passes where another order or rounding can cause it.
@@ -107,38 +159,52 @@ class Tolerance:
             places = places[count - places <= len(ours) - start]
         return count in after(places, start, len(ours))
 
-    def wrong_function(self) -> str:
-        """A transcendental function that is not NumPy's on our own operands, if there is one.
+    def wrong_operator(self) -> str:
+        """A function or a cast to an integer that is not NumPy's on our own operands, if any.
 
         The other operators are IEEE 754's. So with none, even a result that has no useful bound
         comes from a valid evaluation.
         """
-        balls = self._any.balls
-        for node, ball in balls.items():
-            if isinstance(node, g.Elementwise) and node.op in OPERANDS:
-                given = np.broadcast_arrays(*(balls[operand].value for operand in node.operands))
+        for bits in (self._any.bits, *(step.bits for step in self._any.steps)):
+            for node in bits:
+                if not isinstance(node, g.Elementwise):
+                    continue
+                ours, *given = np.broadcast_arrays(*(bits[x] for x in (node, *node.operands)))
                 with np.errstate(all="ignore"):
-                    if problem := _unlike_numpy(node, given, ball.value):
-                        return problem
+                    wrong, theirs = _by_numpy(node, given, ours)
+                if wrong.any():
+                    pairs = zip(given, node.operands, strict=True)
+                    shown = (str(operators.decode(x[wrong][0], each.type)) for x, each in pairs)
+                    return (
+                        f"{node.op}({', '.join(shown)}) at {node.source} is "
+                        f"{operators.decode(ours[wrong][0], node.type)} from the interpreter, "
+                        f"but {theirs[wrong][0]} from NumPy"
+                    )
         return ""
 
 
-def _unlike_numpy(node: g.Elementwise, operands: Sequence[Reals], ours: Reals) -> str:
-    type_ = node.type
-    assert isinstance(type_, FloatType)
-    # np.power has short cuts, and a signalling NaN special cases, that C's pow does not.
-    function = np.float_power if node.op == "power" else getattr(np, node.op)
-    theirs = function(*(operand * 1 for operand in operands))
-    a, b = (np.clip(each, -largest(type_), largest(type_)) for each in (ours, theirs))
-    place = np.maximum(np.abs(b) * 2.0**-type_.fraction, quantum(type_))
-    wrong = (np.abs(a - b) > allowed_ulps(node.op, type_) * place) | (np.isnan(a) != np.isnan(b))
-    if not wrong.any():
-        return ""
-    call = f"{node.op}({', '.join(str(operand[wrong][0]) for operand in operands)})"
-    return (
-        f"{call} at {node.source} is {ours[wrong][0]} from the interpreter, "
-        f"but {theirs[wrong][0]} from NumPy"
-    )
+def _by_numpy(node: g.Elementwise, given: Sequence[Bits], ours: Bits) -> tuple[Flags, NDArray[Any]]:
+    """Where one operator is wrong, and NumPy's values for it."""
+    source, type_ = node.operands[0].type, node.type
+    if node.op in OPERANDS and isinstance(type_, FloatType):
+        # np.power has short cuts, and a signalling NaN special cases, that C's pow does not.
+        function = np.float_power if node.op == "power" else getattr(np, node.op)
+        theirs = function(*(operators.decode(bits, type_) * 1 for bits in given))
+        top = largest(type_)
+        a, b = (np.clip(each, -top, top) for each in (operators.decode(ours, type_), theirs))
+        place = np.maximum(np.abs(b) * 2.0**-type_.fraction, quantum(type_))
+        is_far = np.abs(a - b) > allowed_ulps(node.op, type_) * place
+        return is_far | (np.isnan(a) != np.isnan(b)), theirs
+    is_cast = node.op == "convert" and isinstance(source, FloatType) and type_ != BOOL
+    if not (is_cast and isinstance(type_, IntType)):
+        return np.zeros((), bool), ours
+    floats = from_bits(given[0], np.dtype(f"float{source.width}"))
+    theirs = floats.astype(f"{'int' if type_.signed else 'uint'}{type_.width}")
+    # Out of range, NumPy's vector loops differ from its scalar ones.
+    outside = ~(np.abs(floats.astype(np.float64)) < 2.0**31)
+    distinct, places = np.unique(floats[outside], return_inverse=True)
+    theirs[outside] = np.array([x.astype(theirs.dtype) for x in distinct], theirs.dtype)[places]
+    return to_bits(theirs) != ours, theirs
 
 
 def _within_range(radius: Reals, result: Result) -> Reals:

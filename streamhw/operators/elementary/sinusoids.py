@@ -6,6 +6,7 @@ modulo 2: those before it add whole turns, and those after it add too little.
 
 from functools import cache
 
+from streamhw.operators.base import NoHardware
 from streamhw.operators.elementary.numbers import NEVER, Number, is_below, pack, unpack
 from streamhw.operators.elementary.tables import Real, curve, mp
 from streamhw.operators.elementary.words import Word, constant, lookup, normalised, select
@@ -79,9 +80,9 @@ def _slope(quarter_turns: Real) -> Real:
 def sinusoid(a: Word, type_: FloatType, cosine: bool) -> Word:
     """The distance to the nearest zero, found to full relative accuracy, times a smooth factor."""
     if type_.exponent > _MOST_EXPONENT_BITS:
-        raise NotImplementedError(
-            f"sin and cos of {type_} would need too large a table; "
-            f"choose a format with at most {_MOST_EXPONENT_BITS} exponent bits"
+        raise NoHardware(
+            f"sin and cos of {type_} would need too large a table",
+            f"choose a format with at most {_MOST_EXPONENT_BITS} exponent bits",
         )
     x, point = unpack(a, type_), type_.fraction + 5
     # Below 2 to this power, sin(x) rounds to x.

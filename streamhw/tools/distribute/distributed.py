@@ -10,10 +10,8 @@ from typing import Any, Literal
 
 from threadpoolctl import threadpool_limits
 
-from streamhw.api.verification.guard import within_bounds
 from streamhw.frontend import Kernel
 from streamhw.frontend.arguments import ArgumentCheck
-from streamhw.runtime.calls import same_numbers
 from streamhw.tools.distribute.clocks import RealClock, VirtualClock
 from streamhw.tools.distribute.devices.base import Session, Worker, WorkerModel
 from streamhw.tools.distribute.devices.fpga import Fpga
@@ -134,12 +132,12 @@ class Distributed:
         self, kernel: Kernel, wanted: DeviceRequest, scheduler: str, timeout: float | None
     ):
         self._splitter = Splitter(kernel, wanted.engine)
-        self._arguments = ArgumentCheck(kernel, self._splitter.traced, same_numbers)
+        self._arguments = ArgumentCheck(kernel, self._splitter.traced)
         self._wanted, self._scheduler, self._timeout = wanted, scheduler, timeout
         self.last_run: RunLog | None = None
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        graph, given = self._splitter.graph, self._arguments.bound(args, kwargs, within_bounds)
+        graph, given = self._splitter.graph, self._arguments.bound(args, kwargs)
         workload = KernelWorkload(self._splitter, list(given.values()))
         history = History(history_path())
         with query(self._wanted) as found:

@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 
 from streamhw.api.design import Design
 from streamhw.api.loading import load_arguments, load_kernel
-from streamhw.api.verification.guard import guarded
 from streamhw.api.verification.verdict import outcome_of, relative_error, run_numpy
 from streamhw.compiler.options import parse_format
 from streamhw.compiler.schedule.planner import MOST_FCAS
@@ -81,7 +80,7 @@ class Accuracy:
             return isinstance(theirs, type(ours))
         tolerance = Tolerance(self._traced, arrays, extreme)
         wrong = map(tolerance.exceeded, range(len(ours)), ours, theirs)
-        return not any(each.any() for each in wrong) and not tolerance.wrong_function()
+        return not any(each.any() for each in wrong) and not tolerance.wrong_operator()
 
     def _arrays_of(self, inputs: Path | Mapping[str, Any]) -> list[NDArray[Any]]:
         if isinstance(inputs, Path):
@@ -215,7 +214,6 @@ class Study:
         if missing := [name for name in _EXTRAS if not find_spec(name)]:
             raise ToolError(f'a sweep needs {missing[0]}: install streamhw with ".[all]"')
         design = Design(load_kernel(kernel) if isinstance(kernel, str) else kernel, **request.fixed)
-        guarded(design)
         self.request = request
         self.design = design
         self.name = design.kernel.name

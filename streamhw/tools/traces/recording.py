@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from streamhw.api.verification.guard import guard
 from streamhw.compiler.loops import order_large_sums
 from streamhw.frontend import Kernel, trace
 from streamhw.tools.traces import layout
@@ -273,7 +272,6 @@ class Recorder:
     def _capture_for(self, kernel: Kernel) -> Capture | None:
         try:
             graph = order_large_sums(trace(kernel))
-            guard(kernel, graph)
             unit = self._define(kernel_as_data(graph, kernel.defaults))
         except StreamhwError as refusal:
             reason = str(refusal).splitlines()[0]

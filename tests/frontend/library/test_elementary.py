@@ -4,6 +4,7 @@ import pytest
 import streamhw
 from streamhw import Param, Stream
 from streamhw.frontend import trace
+from streamhw.ir.bounds.tolerance import agrees
 from streamhw.ir.interpret import interpret
 from streamhw.ir.reformat import reformat
 from streamhw.operators.scalars import FLOAT16
@@ -74,7 +75,15 @@ def test_a_constant_exponent_holds_next_to_overflow_and_underflow(y, dtype):
     with np.errstate(all="ignore"):
         inside = np.geomspace(ends[2], ends[0], 300) ** (1 / exponent)
         x = np.concatenate([around(ends ** (1 / exponent), dtype), inside, SPECIAL]).astype(dtype)
-        assert_within(interpret(graph, [x])[0], x.astype(np.longdouble) ** exponent, 3)
+        (got,), true = interpret(graph, [x]), x.astype(np.longdouble) ** exponent
+        if (y, dtype) == (3, np.float32):
+            # As documented: the square is rounded up, and the last finite cube overflows.
+            early = np.isinf(got) & np.isfinite(true.astype(dtype))
+            assert len(set(abs(x[early]))) == 1
+            assert (abs(true[early]) > info.max * (1 - info.eps)).all()
+            assert agrees(graph, [x], [true.astype(dtype)])
+            got, true = got[~early], true[~early]
+        assert_within(got, true, 3)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -127,12 +136,17 @@ def test_powers_and_compositions_are_marked_inexact(code):
 
 
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
-def test_a_power_of_a_half_is_a_square_root_just_where_numpys_is(dtype):
+def test_a_power_of_a_half_is_a_square_root_whatever_numpy_is_installed(dtype):
     @streamhw.kernel(x=Stream(dtype), a=Param(dtype))
     def roots(x, a):
         return x**0.5, np.power(x, 0.5), np.float_power(x, 0.5), a**0.5
 
     arrays = [np.array([-np.inf, -0.0, 4, -1], dtype), dtype(-np.inf)]
+    graph, root, power = trace(roots), [np.nan, -0.0, 2, np.nan], [np.inf, 0, 2, np.nan]
+    wanted = [root, power if dtype == np.float16 else root, power, [np.inf]]
+    for got, expected in zip(interpret(graph, arrays), wanted, strict=True):
+        assert_within(np.ravel(got), np.array(expected, got.dtype), 0)
     with np.errstate(all="ignore"):
-        for got, expected in zip(interpret(trace(roots), arrays), roots(*arrays), strict=True):
-            assert_within(np.ravel(got), np.ravel(expected), 0)
+        theirs = roots.results_for(arrays)
+    assert agrees(graph, arrays, theirs)
+    assert agrees(graph, arrays, [theirs[0], np.array(power, dtype), *theirs[2:]])

@@ -12,7 +12,6 @@ import numpy as np
 
 from streamhw.api.design import Design
 from streamhw.api.loading import load_kernel
-from streamhw.api.verification.guard import guarded
 from streamhw.ir.storing import graph_as_data
 from streamhw.tools.advisor.extraction.drafts import (
     Draft,
@@ -151,7 +150,7 @@ def _design_of(name: str, source: str, declared: list[_Declared]) -> Design:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, f"{name}.py")
         path.write_text(source, encoding="utf-8")
-        design = guarded(Design(load_kernel(str(path))))
+        design = Design(load_kernel(str(path)))
         design.plan  # noqa: B018
     return design
 

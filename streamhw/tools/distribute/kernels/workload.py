@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from streamhw import operators
-from streamhw.api.verification.guard import guard
 from streamhw.frontend import Kernel, trace
 from streamhw.ir import nodes as g
 from streamhw.ir.boundary import checked_arguments, decode_result
@@ -41,7 +40,6 @@ class Splitter:
     def __init__(self, kernel: Kernel, engine: str = "auto") -> None:
         self.kernel, self._engine = kernel, engine
         self.traced = trace(kernel)
-        guard(kernel, self.traced)
         self.graph = simplify(self.traced)
         self._routines: dict[Pass, KernelRoutine] = {}
 

@@ -1,12 +1,13 @@
+"""The last guard: every trace is compared with NumPy on a few items."""
+
 import numpy as np
 import pytest
 
 import streamhw
-from streamhw import InputError, KernelError, Param, Stream
+from streamhw import KernelError, Param, Stream
 from streamhw.api.design import Design
-from streamhw.api.verification.guard import within_bounds
-from streamhw.designs.black_scholes import black_scholes
-from tests.frontend.harness import cases, guarded_trace, kernel_of, refusal_of
+from streamhw.frontend import trace
+from tests.frontend.harness import cases, kernel_of, refusal_of
 
 #: True for NumPy's array and false for a traced one, by a way that the front end cannot see.
 REAL = "(object.__repr__(x)[1:6] == 'numpy')"
@@ -23,7 +24,8 @@ REAL = "(object.__repr__(x)[1:6] == 'numpy')"
     x.view(np.int32) + REAL
     np.tanh(abs(x) if REAL else x)
     np.cumsum(np.exp(-x * x)) + REAL
-    np.exp(x) if x is y else np.exp(x - y)
+    (x * (2 + REAL))[np.exp(x) * np.exp(-x) >= 1]
+    (x * (2 + REAL))[np.sin(x) ** 2 + np.cos(x) ** 2 >= 1]
 """)
 def test_a_graph_with_other_values_is_refused_whatever_is_inexact(code):
     assert "NumPy's result" in refusal_of(code.replace("REAL", REAL)).problem
@@ -38,11 +40,18 @@ def test_a_graph_with_other_values_is_refused_whatever_is_inexact(code):
     (np.exp(x) * 1e9).astype(np.int8)
 """)
 def test_an_ill_conditioned_kernel_is_not(code):
-    assert guarded_trace(kernel_of(code)).results
+    assert trace(kernel_of(code)).results
 
 
 @pytest.mark.parametrize(
-    "make", [streamhw.build, streamhw.distribute, lambda kernel: streamhw.Chain([kernel])]
+    "make",
+    [
+        trace,
+        lambda kernel: Design(kernel).plan,
+        streamhw.build,
+        streamhw.distribute,
+        lambda kernel: streamhw.Chain([kernel]),
+    ],
 )
 def test_every_way_to_build_is_guarded(make):
     @streamhw.kernel(x=Stream(np.float32), flip=Param(bool))
@@ -53,12 +62,9 @@ def test_every_way_to_build_is_guarded(make):
         make(flipped)
 
 
-def test_a_python_number_may_move_an_inexact_result_within_its_bound_and_no_further():
-    random, check = np.random.default_rng(0), Design(black_scholes).arguments
-    prices = random.uniform(20, 200, (2, 50)).astype(np.float32)
-    for rate, volatility in random.uniform((0, 0.1), (0.1, 0.6), (4, 2)).tolist():
-        given = check.bound((*prices, prices[0] / 40, rate, volatility), {}, within_bounds)
-        assert given["rate"] == rate
-    check = Design(kernel_of("np.log(x * (1 - a))")).arguments
-    with pytest.raises(InputError, match="Python number"):
-        check.bound((prices[0], 0.9999), {}, within_bounds)
+@cases("""
+    table[np.where(x < 0, 0 if REAL else 99, 1)]
+    table[np.where(x < 0, 99 if REAL else 0, 1)]
+""")
+def test_a_graph_is_refused_where_only_one_side_raises(code):
+    assert "raises IndexError" in refusal_of(code.replace("REAL", REAL)).problem
