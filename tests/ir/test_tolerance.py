@@ -18,7 +18,7 @@ CANCELLING = np.float32([[1, -1, 0], [1, 1e-9, -1], [1e-9, 1, -1], [1, -1, 1e-9]
 
 def judged(code, *arrays, extreme=False):
     kernel = kernel_of(code)
-    graph = trace(kernel)
+    graph = trace(kernel, compare_values=False)
     tolerance = Tolerance(graph, arrays, extreme)
     return tolerance, interpret(graph, arrays)[0], run_numpy(kernel, arrays)[0]
 
