@@ -1,6 +1,5 @@
 """Fits the coefficients to one set of designs, and reports the errors on the other."""
 
-import json
 import math
 from dataclasses import asdict, dataclass, replace
 
@@ -15,6 +14,7 @@ from streamhw.estimate.point import Point
 from streamhw.operators.base import counts
 from streamhw.operators.families import family_named
 from streamhw.util.cache import replace_file
+from streamhw.util.formats import CALIBRATION
 
 GROUPS = ("ecp5", "ice40", "xilinx")
 #: Holds a part's scale near 1 where few designs say much about it.
@@ -73,8 +73,8 @@ def fit_stretch(cases):
 
 
 def store(groups):
-    stored = {"version": calibration.VERSION, **{k: asdict(v) for k, v in groups.items()}}
-    replace_file(calibration.PATH, json.dumps(stored, indent=1) + "\n")
+    stored = {name: asdict(each) for name, each in groups.items()}
+    replace_file(calibration.PATH, CALIBRATION.dumps(stored, indent=1))
     calibration.calibration_of.cache_clear()
 
 

@@ -18,12 +18,10 @@ from streamhw.ir.nodes import LENGTH
 from streamhw.operators.base import Operator
 from streamhw.operators.scalars import FLOAT64, type_name
 from streamhw.util.files import check_own_files, write_own_files
+from streamhw.util.formats import BUILD
 from streamhw.util.names import design_name
 from streamhw.util.rendering import render
 from streamhw.util.version import own_version
-
-FORMAT = "streamhw-build"
-VERSION = 1
 
 
 def manifest(design: Design, verilog_files: list[str]) -> dict[str, Any]:
@@ -31,8 +29,7 @@ def manifest(design: Design, verilog_files: list[str]) -> dict[str, Any]:
     plan, options = design.plan, design.options
     main = plan.main
     return {
-        "format": FORMAT,
-        "version": VERSION,
+        **BUILD.header,
         "generator": f"streamhw {own_version()}",
         "kernel": plan.graph.name,
         "source": design.kernel.source.short,

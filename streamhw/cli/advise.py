@@ -75,7 +75,7 @@ def _scan(args: argparse.Namespace, program: "UserProgram") -> Outcome:
 
 
 def _advise(args: argparse.Namespace, program: "UserProgram") -> Outcome:
-    from streamhw.tools.advisor import files, report
+    from streamhw.tools.advisor import report
     from streamhw.tools.advisor.extraction.writing import hand_over
     from streamhw.tools.advisor.machines.calibration import devices_for
     from streamhw.tools.advisor.machines.fpga import Fpga
@@ -83,6 +83,7 @@ def _advise(args: argparse.Namespace, program: "UserProgram") -> Outcome:
     from streamhw.tools.advisor.prediction import Advice
     from streamhw.tools.advisor.signature import ProgramSignature
     from streamhw.util.files import Content, check_own_files, write_own_files
+    from streamhw.util.formats import SIGNATURE
     from streamhw.util.progress import working
 
     fpga = Fpga(args.device, args.board)
@@ -90,7 +91,7 @@ def _advise(args: argparse.Namespace, program: "UserProgram") -> Outcome:
     folder = args.out or Path("build", name or Path(args.script).stem)
     samples: dict[str, list[Any]] = {}
     if args.signature:
-        signature = files.load(ProgramSignature, args.signature)
+        signature = SIGNATURE.load(ProgramSignature, args.signature)
     else:
         program.check()
     page = (folder / "advice.html").absolute()
@@ -100,7 +101,7 @@ def _advise(args: argparse.Namespace, program: "UserProgram") -> Outcome:
     contents: dict[Path, Content] = {}
     if saved:
         signature, samples = measure(program, samples=bool(args.extract), to_stderr=args.json)
-        contents[saved] = files.as_text(signature)
+        contents[saved] = SIGNATURE.dumps(signature)
     with working("Predicting"):
         advice = Advice(signature, machine, devices, fpga)
         data = advice.data | {"signature": saved and str(saved)}

@@ -19,16 +19,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Outcome:
-    from streamhw.tools.advisor import files
     from streamhw.tools.advisor.machines.calibration import calibrate
     from streamhw.tools.advisor.machines.fpga import Fpga
     from streamhw.tools.advisor.machines.profile import SIZES
     from streamhw.tools.advisor.report import as_text
     from streamhw.util.files import check_own_files, write_own_files
+    from streamhw.util.formats import MACHINE
 
     check_own_files([path := (args.out / "machine.json").absolute()])
     sizes = SIZES[::2] if args.quick else SIZES
     profile = calibrate(Fpga(args.device, args.board), not args.quick, sizes)
-    write_own_files({path: files.as_text(profile)})
+    write_own_files({path: MACHINE.dumps(profile)})
     data = asdict(profile) | {"profile": str(path)}
     return Outcome(data, as_text("calibration.txt", data))

@@ -27,6 +27,7 @@ from streamhw.ir.storing import graph_key
 from streamhw.operators.scalars import Bits, FloatType
 from streamhw.util.cache import digest, load_record, store_record
 from streamhw.util.errors import ResourceError, ToolError
+from streamhw.util.formats import BASELINE, convert
 from streamhw.util.progress import working
 from streamhw.util.version import own_version
 
@@ -84,7 +85,6 @@ def agrees(native: Native, bits: dict[str, Bits], length: int) -> bool:
 # with each core on a stream of its own.
 
 
-_VERSION = 2
 #: Input sizes in bytes: for the first two levels of cache, and past NumPy's cost for a call.
 _SIZES = (8 << 10, 128 << 10, 2 << 20)
 _RUN_SECONDS = 0.004
@@ -140,8 +140,7 @@ def measure_baseline(kernel: Kernel, *, again: bool = False) -> Baseline:
     traced = trace(kernel, compare_values=False)
     key = _key(kernel, traced)
     if not again and (stored := load_record("baseline", key)):
-        timings = {name: stored[name] and Timing(**stored[name]) for name in ("numpy", "native")}
-        return Baseline(**stored | timings)
+        return convert(Baseline, stored)
     with working(f"Timing {kernel.name} on the CPU"), warnings.catch_warnings(action="ignore"):
         baseline = _measure(kernel, simplify(traced))
     store_record("baseline", key, asdict(baseline))
@@ -163,7 +162,8 @@ def _key(kernel: Kernel, graph: Graph) -> str:
     except ToolError:
         compiler = "none"
     return digest(
-        f"{_VERSION} {own_version()} {kernel.name} {kernel.source.line} {kernel.arguments}",
+        f"{BASELINE.version} {own_version()} {kernel.name} {kernel.source.line}",
+        str(kernel.arguments),
         f"{machine_key()} {_cores()} {compiler}",
         graph_key(graph),
         *("".join(linecache.getlines(file)) for file in files),

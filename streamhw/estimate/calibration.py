@@ -1,11 +1,11 @@
 """The model's fitted coefficients and measured errors. `benchmarks/calibration` writes them."""
 
-import json
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-VERSION = 1
+from streamhw.util.formats import CALIBRATION
+
 PATH = Path(__file__).with_name("calibration.json")
 
 
@@ -29,6 +29,4 @@ def group_of(family: str) -> str:
 
 @cache
 def calibration_of(family: str) -> Calibration:
-    stored = json.loads(PATH.read_text(encoding="utf-8"))
-    assert stored["version"] == VERSION
-    return Calibration(**stored[group_of(family)])
+    return CALIBRATION.load(dict[str, Calibration], PATH)[group_of(family)]

@@ -7,10 +7,8 @@ content, so wherever a process dies, each file is whole and is still ours.
 
 import fcntl
 import hashlib
-import json
 import os
 import shutil
-import stat
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
@@ -20,12 +18,11 @@ from typing import TypeAlias
 
 from streamhw.util import unrecorded
 from streamhw.util.errors import InputError
+from streamhw.util.formats import HASHES, convert
 from streamhw.util.progress import log
 
 RECORD = ".streamhw-files.json"
-_FORMAT, _VERSION = "streamhw-files", 1
 _STAGING = ".streamhw-partial-"
-_MOST_RECORD_BYTES = 64 << 20
 
 #: A path is a finished file on the same file system, which is moved into place.
 Content: TypeAlias = str | bytes | Path
@@ -197,8 +194,7 @@ class _Folder:
         }
         if not entries and not self._stored:
             return
-        data = {"format": _FORMAT, "version": _VERSION, "sha256": entries}
-        staged = self._staged(f"{json.dumps(data, indent=1)}\n".encode())
+        staged = self._staged(HASHES.dumps({"sha256": entries}, indent=1).encode())
         # In a shared folder the record may be another user's. Our files then go unrecorded.
         with suppress(PermissionError):
             if self._stored is None and os.path.lexists(path):
@@ -216,13 +212,9 @@ class _Folder:
 
 def _read_record(path: Path) -> _Entries | None:
     """None if it is missing or damaged."""
-    with suppress(OSError, ValueError, RecursionError):
-        status = path.stat()
-        if stat.S_ISREG(status.st_mode) and status.st_size <= _MOST_RECORD_BYTES:
-            match json.loads(path.read_bytes()):
-                case {"format": name, "version": version, "sha256": dict(entries)}:
-                    if (name, version) == (_FORMAT, _VERSION):
-                        return {n: each for n, each in entries.items() if isinstance(each, list)}
+    with suppress(OSError, InputError):
+        if path.is_file():
+            return convert(_Entries, HASHES.load(dict, path).get("sha256"))
     return None
 
 

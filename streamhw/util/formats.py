@@ -1,35 +1,138 @@
-"""Reads the text, TOML and JSON that users write. A refusal names its cause."""
+"""Every file format's name and version, and the typed reading of JSON and TOML.
 
-import difflib
-import gzip
+A refusal names the file, the field, what was found and what is wanted. The system description and
+the serial link have their versions in `runtime`, which ships as one file that needs only NumPy.
+"""
+
 import json
 import logging
 import math
 import re
-import tomllib
 import unicodedata
-import zlib
-from collections.abc import Iterable, Mapping
-from dataclasses import MISSING, fields, is_dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import MISSING, asdict, dataclass, field, fields, is_dataclass
 from datetime import date, time
 from pathlib import Path
-from types import NoneType, UnionType
-from typing import Any, TypeVar, get_args, get_origin, get_type_hints
+from typing import Any, TypeAlias, TypeVar
 
 from streamhw.util.errors import InputError
+
+Table: TypeAlias = dict[str, Any]
+_Record = TypeVar("_Record")
 
 _GZIP = b"\x1f\x8b"
 #: For a file with no byte order mark. Latin-1 takes any bytes, so nothing is left to statistics,
 #: which misjudge short files, and no byte is replaced, which could make two names one.
 _ENCODINGS = ["utf-8", "cp1252", "latin-1"]
+_LONGEST_SHOWN = 60
+#: msgspec's names for types, in a user's words.
+_WANTED = {
+    "str": "text in quotes",
+    "int": "a whole number",
+    "float": "a number",
+    "bool": "true or false",
+    "array": "a list",
+    "object": "an object",
+}
 
 # It warns of replaced characters in an empty file.
 logging.getLogger("bs4.dammit").setLevel(logging.ERROR)
 
 
+class NewerVersionError(InputError):
+    """A file from a later streamhw, which must not be taken for a damaged one."""
+
+
+@dataclass(frozen=True)
+class Format:
+    """A kind of file. As JSON it begins with its `header`; as TOML it has only a version."""
+
+    name: str
+    version: int = 1
+    #: By an older version, what turns its data into the next version's.
+    migrations: Mapping[int, Callable[[Table], Table]] = field(default_factory=dict)
+    is_toml: bool = False
+    most_megabytes: int = 64
+
+    @property
+    def header(self) -> Table:
+        return {"format": self.name, "version": self.version}
+
+    def dumps(self, record: Any, indent: int | None = None) -> str:
+        """A dataclass or a dictionary, as the text of a JSON file."""
+        data = record if isinstance(record, dict) else asdict(record)
+        return json.dumps(self.header | data, indent=indent) + "\n"
+
+    def load(self, kind: type[_Record], path: Path, least: float = 0) -> _Record:
+        """A JSON file, checked and converted as by `convert`."""
+        with self.parsed(path) as data:
+            require("it", data, isinstance(data, dict), f'an object with "format": "{self.name}"')
+            for key, wanted in self.header.items():
+                if key not in data:
+                    raise InputError(f'it lacks "{key}": {json.dumps(wanted)}')
+            require("format", data["format"], data.pop("format") == self.name, repr(self.name))
+            return convert(kind, self.migrated(data), least)
+
+    @contextmanager
+    def parsed(self, path: Path) -> Iterator[Table]:
+        """The file's data, unchecked. A refusal from within the block is given the file's name."""
+        text = read_text(path, self.most_megabytes << 20)
+        where = f"{self.name} file {path}" if self.is_toml else f"cannot use {path}"
+        try:
+            yield _parse_toml(text) if self.is_toml else _parse_json(text)
+        except RecursionError:
+            raise InputError(f"{where}: its lists or tables are nested too deeply") from None
+        except InputError as error:
+            raise type(error)(f"{where}: {error}") from None
+
+    def migrated(self, data: Table) -> Table:
+        """As this version has it, without "version". Data that names none is taken for current."""
+        found = data.pop("version", self.version)
+        while type(found) is int and found in self.migrations:
+            data, found = self.migrations[found](data), found + 1
+        self.require_version(found)
+        return data
+
+    def require_version(self, found: Any) -> None:
+        if type(found) is int and found > self.version:
+            raise NewerVersionError(
+                f"version is {found}, but must be {self.version}, "
+                "the newest that this streamhw reads"
+            )
+        wanted = "the number {}, without quotes" if isinstance(found, str) else "{}"
+        require("version", found, found == self.version, wanted.format(self.version))
+
+
+# What users write.
+DEVICE = Format("device", is_toml=True, most_megabytes=1)
+BOARD = Format("board", is_toml=True, most_megabytes=1)
+SWEEP_REQUEST = Format("sweep", is_toml=True, most_megabytes=1)
+# What commands leave in users' folders.
+BUILD = Format("streamhw-build")
+PACKAGE = Format("streamhw-package")
+HASHES = Format("streamhw-files")
+SWEEP_POINTS = Format("streamhw sweep")
+#: SQLite, with the version as its `user_version`.
+SWEEP_STORE = Format("streamhw-sweep-store")
+#: Binary: the name, and then the version as one byte.
+TRACE = Format("streamhw trace\n")
+SELECTION = Format("streamhw-selection", most_megabytes=16)
+PROFILE = Format("streamhw-profile")
+RANKING = Format("streamhw-ranking")
+INTERFERENCE = Format("streamhw-interference")
+SIGNATURE = Format("streamhw-signature", most_megabytes=256)
+MACHINE = Format("streamhw-machine", most_megabytes=256)
+# What lies in the cache, or in the package.
+HISTORY = Format("streamhw-history")
+BASELINE = Format("streamhw-baseline", 2)
+CALIBRATION = Format("streamhw-calibration")
+
+
 def read_text(path: Path, limit: int) -> str:
     """A file of at most `limit` bytes, gzipped or not, with every line ending made a newline."""
-    from bs4.dammit import UnicodeDammit  # slow to import, and most commands read no user's file
+    import gzip
+    import zlib
 
     try:
         with path.open("rb") as file:
@@ -40,46 +143,65 @@ def read_text(path: Path, limit: int) -> str:
         raise InputError(f"cannot read {path}: {reason}") from error
     if len(data) > limit:
         raise InputError(f"{path} is larger than the limit of {limit >> 20} MB")
-    text = UnicodeDammit(data, user_encodings=_ENCODINGS).unicode_markup or ""
+    if data.isascii():
+        text = data.decode()
+    else:
+        from bs4.dammit import UnicodeDammit  # slow to import
+
+        text = UnicodeDammit(data, user_encodings=_ENCODINGS).unicode_markup or ""
     if "\0" in text:
         raise InputError(f"{path} is not a text file: it holds zero bytes. Save it as UTF-8.")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-# TOML and JSON that users write. A refusal says what was found, and what is wanted.
+def convert(kind: type[_Record], data: Any, least: float = 0) -> _Record:
+    """Plain data as the annotated type. A float field must be finite, and `least` or more."""
+    import msgspec
 
-
-Record = TypeVar("Record")
-
-_LONGEST_SHOWN = 60
-_WANTED = {str: "text in quotes", int: "a whole number", bool: "true or false"}
+    if is_dataclass(kind):
+        _check_keys(kind, data, "")
+    try:
+        record = msgspec.convert(data, kind)
+    except msgspec.ValidationError as error:
+        raise _refusal(kind, data, str(error)) from None
+    if is_dataclass(kind):
+        _check_nested(record, data, "", least)
+    return record
 
 
 def require(name: str, value: Any, holds: bool, wanted: str) -> None:
     if not holds:
-        raise InputError(f"{name} is {_shown(value)}, but must be {wanted}")
-
-
-def require_version(found: Any, version: int) -> None:
-    is_text = isinstance(found, str)
-    wanted = f"the number {version}, without quotes" if is_text else str(version)
-    if type(found) is int and found > version:
-        wanted += ", the newest that this streamhw reads"
-    require("version", found, found == version, wanted)
+        raise _mismatch(name, value, wanted)
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
     """For a name that is not known: the nearest that is, or else all of them."""
     names = list(known)
-    near = difflib.get_close_matches(word.lower(), names, n=1)
-    return f"Did you mean {near[0]}?" if near else f"They are {', '.join(names)}."
+    near = nearest_name(word, names)
+    return f"Did you mean {near}?" if near else f"They are {', '.join(names)}."
 
 
-def parse_toml(text: str) -> dict[str, Any]:
+def nearest_name(word: str, known: Iterable[str]) -> str | None:
+    from difflib import get_close_matches
+
+    return next(iter(get_close_matches(word.lower(), list(known), n=1)), None)
+
+
+def _parse_json(text: str) -> Any:
+    """Not by msgspec, which gives no line, and refuses the Infinity that Python writes."""
+    try:
+        return json.loads(text)
+    except ValueError as error:
+        rest = text[getattr(error, "pos", 0) :]
+        found = repr(rest[:20]) if rest.strip() else "the file's end"
+        raise InputError(f"it is not JSON: {error}, at {found}") from None
+
+
+def _parse_toml(text: str) -> Table:
+    import tomllib
+
     try:
         return tomllib.loads(text)
-    except RecursionError:
-        raise InputError("its lists or tables are nested too deeply") from None
     except ValueError as error:
         lines = text.rstrip().split("\n")
         place = re.search(r"at line (\d+), column (\d+)", str(error))
@@ -94,72 +216,71 @@ def parse_toml(text: str) -> dict[str, Any]:
         ) from error
 
 
-def load_json(
-    kind: type[Record], path: Path, form: str, version: int, limit: int, least: float = 0
-) -> Record:
-    """A dataclass, checked against its annotations. No float may be below `least`."""
-    text = read_text(path, limit)
-    try:
-        data = json.loads(text)
-        require("it", data, isinstance(data, dict), f'an object with "format": "{form}"')
-        for key, wanted in (("format", f'"{form}"'), ("version", version)):
-            if key not in data:
-                raise InputError(f'it lacks "{key}": {wanted}')
-        require("format", data["format"], data.pop("format") == form, repr(form))
-        require_version(data.pop("version"), version)
-        record: Record = _value(kind, data, "", least)
-    except json.JSONDecodeError as error:
-        found = repr(text[error.pos :][:20]) if text[error.pos :].strip() else "the file's end"
-        raise InputError(f"cannot use {path}: it is not JSON: {error}, at {found}") from None
-    except (InputError, ValueError, RecursionError) as error:
-        raise InputError(f"cannot use {path}: {error}") from None
-    return record
-
-
-def _value(hint: Any, data: Any, where: str, least: float) -> Any:
-    origin, inner = get_origin(hint), get_args(hint)
-    if hint is Any:
-        return data
-    if origin is UnionType and NoneType in inner:
-        return None if data is None else _value(inner[0], data, where, least)
-    if is_dataclass(hint) or origin is dict:
-        require(where, data, isinstance(data, dict), "an object")
-        if origin is not dict:
-            return _record(hint, data, where, least)
-        return {key: _value(inner[1], each, f"{where}.{key}", least) for key, each in data.items()}
-    if origin in (list, tuple) or hasattr(hint, "_fields"):
-        inner = inner or tuple(get_type_hints(hint).values())
-        is_fixed = origin is not list and inner[-1] is not ...
-        fits = isinstance(data, list) and (not is_fixed or len(data) == len(inner))
-        require(where, data, fits, f"a list of {len(inner)} values" if is_fixed else "a list")
-        values = [
-            _value(inner[index if is_fixed else 0], each, f"{where}[{index}]", least)
-            for index, each in enumerate(data)
-        ]
-        return origin(values) if origin else hint(*values)
-    if hint is float:
-        fits = type(data) in (int, float) and least <= data and abs(data) < math.inf
-        require(
-            where, data, fits, f"a number, {least} or more" if least > -math.inf else "a number"
-        )
-    else:
-        require(where, data, type(data) is hint, _WANTED.get(hint, str(hint)))
-    return data
-
-
-def _record(kind: Any, data: dict[str, Any], where: str, least: float) -> Any:
-    hints, known = get_type_hints(kind), {each.name: each for each in fields(kind)}
+def _check_keys(kind: Any, data: Table, where: str) -> None:
+    """msgspec passes over a dataclass's unknown keys, so a misspelt one would take its default."""
+    known = {each.name: each.default is each.default_factory is MISSING for each in fields(kind)}
     for name in data:
         if name not in known:
-            raise InputError(
-                f"{where or 'it'} has {name!r}, which is none of its keys."
-                f" {suggestion(name, known)}"
-            )
-    for name, each in known.items():
-        if name not in data and each.default is MISSING and each.default_factory is MISSING:
-            raise InputError(f"{where or 'it'} lacks {name!r}")
-    prefix = f"{where}." if where else ""
-    return kind(**{n: _value(hints[n], each, prefix + n, least) for n, each in data.items()})
+            hint = suggestion(name, known if where else ["version", *known])
+            raise InputError(f"{name!r} is not a field of {where or 'this file'}. {hint}")
+    if missing := [name for name, is_needed in known.items() if is_needed and name not in data]:
+        raise InputError(f"{where or 'it'} lacks {', '.join(missing)}")
+
+
+def _check_nested(value: Any, data: Any, where: str, least: float) -> None:
+    """Walks the converted value beside its data. Where the type is `Any`, they are one object."""
+    if isinstance(value, float):
+        wanted = f"a number, {least} or more" if least > -math.inf else "a number"
+        require(where, data, math.isfinite(value) and value >= least, wanted)
+    elif is_dataclass(value):
+        _check_keys(value, data, where)
+        _check_nested(vars(value), data, where, least)
+    elif isinstance(value, dict | list | tuple) and value is not data:
+        for key in data if isinstance(value, dict) else range(len(data)):
+            _check_nested(value[key], data[key], _inside(where, key), least)
+
+
+def _refusal(kind: Any, data: Any, message: str) -> InputError:
+    """msgspec's message, with the value that it is about, and in a user's words."""
+    problem, _, path = message.partition(" - at `$")
+    where, value = "", data
+    for name, index in re.findall(r"\.(\w+)|\[(\d+|\.\.\.)\]", path):
+        key = name or (_key_at_fault(kind, data, value, message) if index == "..." else int(index))
+        where, value = _inside(where, key), value[key]
+    if match := re.match(r"Expected `(\w+)[^`]*`(?: of (?:at least )?length (\d+))?", problem):
+        wanted = f"a list of {match[2]} values" if match[2] else _WANTED.get(match[1], match[1])
+        if match[1] in ("int", "float") and isinstance(value, str):
+            wanted += ", without quotes or a unit"
+        elif match[1] == "int" and isinstance(value, float):
+            wanted += ", without a decimal point"
+        return _mismatch(where or "it", value, wanted)
+    if match := re.match(r"Object missing required field `(\w+)`", problem):
+        near = nearest_name(match[1], value)
+        return InputError(f"{where} lacks {match[1]}" + (f", but has {near!r}" if near else ""))
+    return InputError(f"{where}: {problem}" if where else problem)
+
+
+def _key_at_fault(kind: Any, data: Any, table: Table, message: str) -> str:
+    """msgspec names no key of a dictionary. It is the last without which the message changes."""
+    import msgspec
+
+    while True:
+        key, value = table.popitem()
+        try:
+            msgspec.convert(data, kind)
+        except msgspec.ValidationError as error:
+            if table and str(error) == message:
+                continue
+        table[key] = value
+        return key
+
+
+def _inside(where: str, key: str | int) -> str:
+    return f"{where}[{key}]" if isinstance(key, int) else f"{where}.{key}".removeprefix(".")
+
+
+def _mismatch(name: str, value: Any, wanted: str) -> InputError:
+    return InputError(f"{name} is {_shown(value)}, but must be {wanted}")
 
 
 def _shown(value: Any) -> str:

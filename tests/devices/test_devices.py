@@ -83,7 +83,7 @@ def test_a_devices_board_file_is_found_beside_it(tmp_path):
         ("dsp = 0", "dsp = 2.0", "dsp is 2.0, but must be.*without a decimal point"),
         ("lut = 1000", "", "lacks lut"),
         ("lut = 1000", "LUTs = 1000", "Did you mean lut"),
-        ("lut = 1000", "lut = 0", "lut is 0, but must be above 0"),
+        ("lut = 1000", "lut = 0", "lut is 0, but must be a number above 0"),
         ("lut = 1000", 'lut = "many"', "lut is the text 'many', but must be a whole number"),
         ("lut = 1000", "lut = 1,000", "line 3.*'lut = 1,000'"),
         ("dsp = 0", "dsp = -1", "dsp is -1, but must be a whole number, 0 or more"),

@@ -212,8 +212,6 @@ class Flow:
 
 @dataclass
 class ProgramSignature:
-    FORMAT = "signature"
-
     command: str
     exit_status: int
     #: Measured, less what observing cost.

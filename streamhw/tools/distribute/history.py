@@ -1,20 +1,19 @@
 """How long each device took for each kind of job, kept between runs."""
 
 import json
-import math
+import os
 from collections import Counter
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
 
 from streamhw.ir.cpu.native import machine_key
 from streamhw.tools.distribute.jobs import Phases, Sample, StageSpec
 from streamhw.util.cache import cache_root, digest, locked, replace_file
 from streamhw.util.errors import InputError
+from streamhw.util.formats import HISTORY, NewerVersionError, convert, require
 from streamhw.util.progress import log
 
-FORMAT, VERSION = "streamhw-history", 1
 _SAMPLES = 12
 _KINDS_OF_JOB = 100
 #: A device that was left out this often is timed afresh, in case it was only unlucky.
@@ -30,6 +29,10 @@ class Record:
     #: With no samples: the seconds in which it did not finish its first batch.
     outrun: float = 0.0
     runs_left_out: int = 0
+
+    def __post_init__(self) -> None:
+        for jobs, phases in self.samples:
+            require("a sample", [jobs, phases], jobs > 0 and len(phases) == 3, "jobs and 3 times")
 
     def add(self, jobs: int, phases: Phases) -> None:
         """Makes room at the cost of the commonest size, since a fit needs several sizes."""
@@ -101,46 +104,30 @@ class History:
                         pair for pair in records.get(device, {}).items() if pair[0] not in used
                     ]
                     records[device] = dict([*older, *used.items()][-_KINDS_OF_JOB:])
-                content = {"format": FORMAT, "version": VERSION, "devices": records}
-                content["checksum"] = _checksum(records)
-                replace_file(self._path, json.dumps(content, default=vars))
+                devices = asdict(_Stored(records))["devices"]
+                content = {"devices": devices, "checksum": digest(json.dumps(devices))}
+                replace_file(self._path, HISTORY.dumps(content))
         except (OSError, InputError) as error:
             log.warning("The devices' history was not saved: %s", error)
 
 
-def _checksum(records: Any) -> str:
-    return digest(json.dumps(records, default=vars))
+@dataclass
+class _Stored:
+    devices: Records
+    #: 0.1.0 wrote none.
+    checksum: str = ""
 
 
 def _read(path: Path, quietly: bool = False) -> Records:
     try:
-        stored = json.loads(path.read_bytes())
-        if stored["format"] != FORMAT:
-            raise ValueError("it has another format")
-        if stored["version"] > VERSION:
-            raise InputError(
-                f"{path} has version {stored['version']}, and this streamhw reads {VERSION}: "
-                "upgrade streamhw, or run `streamhw devices --forget`"
-            )
-        if "checksum" in stored and stored["checksum"] != _checksum(stored["devices"]):
-            raise ValueError("it does not match its checksum")
-        return {
-            device: {key: _record(**values) for key, values in records.items()}
-            for device, records in stored["devices"].items()
-        }
-    except InputError:
-        raise
-    except (FileNotFoundError, NotADirectoryError):
-        return {}
-    except (OSError, ValueError, TypeError, KeyError, AttributeError) as error:
+        data = HISTORY.load(dict, path) if os.path.exists(path) else {"devices": {}}  # noqa: PTH110
+        stored = convert(_Stored, data)
+        if stored.checksum and stored.checksum != digest(json.dumps(data["devices"])):
+            raise InputError("it does not match its checksum")
+        return stored.devices
+    except NewerVersionError as error:
+        raise InputError(f"{error}: upgrade streamhw, or run `streamhw devices --forget`") from None
+    except InputError as error:
         if not quietly:
             log.warning("The history in %s cannot be read, and starts afresh: %s", path, error)
         return {}
-
-
-def _record(work: str, samples: list[Any], outrun: float, runs_left_out: int) -> Record:
-    parsed = [(int(jobs), tuple(map(float, phases))) for jobs, phases in samples]
-    for jobs, phases in parsed:
-        if jobs < 1 or len(phases) != 3 or not all(0 <= each < math.inf for each in phases):
-            raise ValueError(f"{jobs} jobs in {phases} seconds is no timing")
-    return Record(str(work), parsed, float(outrun), int(runs_left_out))

@@ -27,6 +27,7 @@ from streamhw.runtime.driver import Driver
 from streamhw.sim.system import Competitor, Ideal, Pattern
 from streamhw.sim.systems import compiled_simulator
 from streamhw.util.errors import InputError
+from streamhw.util.formats import INTERFERENCE
 from streamhw.util.progress import log
 
 #: Every other master behaves alike in a scenario. Roughly from the mildest to the harshest.
@@ -206,15 +207,11 @@ class Study:
 # A study's runs, summed up. This is the JSON, and both reports are made from it.
 
 
-FORMAT, VERSION = "streamhw-interference", 1
-
-
 def findings_of(study: Study, synthesises: bool) -> dict[str, Any]:
     design, plain = study.design, study.alone["plain"]
     kinds = {kind: _of_kind(study, kind) for kind in KINDS}
     return {
-        "format": FORMAT,
-        "version": VERSION,
+        **INTERFERENCE.header,
         "design": design.kernel.name,
         "fcas": design.plan.fcas,
         "fold": design.plan.fold,

@@ -2,7 +2,6 @@
 
 import csv
 import io
-import json
 import math
 from functools import cached_property
 from itertools import islice
@@ -14,6 +13,7 @@ from streamhw.tools.sweeps.points import candidates
 from streamhw.tools.sweeps.study import Study
 from streamhw.util.errors import InputError
 from streamhw.util.files import check_own_files, write_own_files
+from streamhw.util.formats import SWEEP_POINTS
 from streamhw.util.progress import working
 from streamhw.util.rendering import render
 from streamhw.util.version import model_version
@@ -21,7 +21,6 @@ from streamhw.util.version import model_version
 if TYPE_CHECKING:
     from streamhw.tools.sweeps.charts import Chart
 
-_JSON_VERSION = 1
 _FIGURES = (
     *("clock", "pareto-area", "pareto-error", "pareto-power"),
     *("resources", "roofline", "speedup", "time-split"),
@@ -95,8 +94,7 @@ class SweepReport:
         return text.getvalue()
 
     def _json(self) -> str:
-        head = {"format": "streamhw sweep", "version": _JSON_VERSION}
-        return json.dumps(head | self.summary() | {"rows": self._finite_rows})
+        return SWEEP_POINTS.dumps(self.summary() | {"rows": self._finite_rows})
 
     def _page(self, drawn: dict[str, "Chart"]) -> str:
         study = self._study

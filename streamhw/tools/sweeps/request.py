@@ -15,7 +15,7 @@ from streamhw.estimate import Workload
 from streamhw.operators.scalars import type_name
 from streamhw.tools.sweeps.points import OBJECTIVES, Goal
 from streamhw.util.errors import InputError
-from streamhw.util.formats import parse_toml, read_text, require, require_version, suggestion
+from streamhw.util.formats import SWEEP_REQUEST, require, suggestion
 
 #: The largest grid. Its report is about 10 MB.
 MOST_POINTS = 50_000
@@ -81,8 +81,6 @@ def _span(axis: str, text: str) -> Iterator[Any]:
         yield int(value) if value.denominator == 1 else float(value)
 
 
-_VERSION = 1
-_SIZE_LIMIT = 1 << 20
 _MOST_WORKERS = 256
 AXES = ("fcas", "fold", "format", "mhz", "device", "board")
 _LIMITS = ("max_watts", "max_error", "min_throughput")
@@ -128,17 +126,12 @@ class Request:
 
 
 def _read_config(path: Path) -> dict[str, Any]:
-    text = read_text(path, _SIZE_LIMIT)
-    try:
-        table = parse_toml(text)
+    with SWEEP_REQUEST.parsed(path) as table:
         settings = {_spelt(name): value for name, value in table.items()}
         for name in table:
             if len(same := [each for each in table if _spelt(each) == _spelt(name)]) > 1:
                 raise InputError(f"it gives one setting twice, as {' and '.join(same)}")
-        require_version(settings.pop("version", _VERSION), _VERSION)
-        settings = _checked(settings)
-    except InputError as error:
-        raise InputError(f"sweep file {path}: {error}") from error
+        settings = _checked(SWEEP_REQUEST.migrated(settings))
     for axis in {"device", "board"} & set(settings):
         settings[axis] = tuple(
             str(path.parent / name) if name.lower().endswith(".toml") else name

@@ -15,6 +15,7 @@ from streamhw.tools.sweeps.request import Request
 from streamhw.tools.sweeps.tasks import FAILURE, Bench, Found, Job, perform, tools_key
 from streamhw.util.cache import digest
 from streamhw.util.errors import InputError
+from streamhw.util.formats import SWEEP_STORE
 from streamhw.util.progress import Progress, working
 
 if TYPE_CHECKING:
@@ -22,12 +23,11 @@ if TYPE_CHECKING:
 
 
 _APPLICATION_ID = int.from_bytes(b"sthw")
-_VERSION = 1
 _SCHEMA = f"""
     BEGIN IMMEDIATE;
     CREATE TABLE IF NOT EXISTS results (key TEXT PRIMARY KEY, kind TEXT, json TEXT);
     PRAGMA application_id = {_APPLICATION_ID};
-    PRAGMA user_version = {_VERSION};
+    PRAGMA user_version = {SWEEP_STORE.version};
     COMMIT;
 """
 _WAIT_FOR_LOCK_SECONDS = 60
@@ -71,8 +71,9 @@ class Store:
             self._database.executescript(_SCHEMA)
         elif application != _APPLICATION_ID:
             raise self._unusable("was not written by streamhw")
-        elif version != _VERSION:
-            raise self._unusable(f"is in format {version}, and this streamhw reads {_VERSION}")
+        elif version != SWEEP_STORE.version:
+            ours = SWEEP_STORE.version
+            raise self._unusable(f"is in format {version}, and this streamhw reads {ours}")
 
     def _unusable(self, why: str) -> InputError:
         return InputError(f"{self._path} {why}: move it, or choose another folder with --out")

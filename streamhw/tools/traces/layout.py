@@ -8,8 +8,8 @@ import zlib
 from pathlib import Path
 from typing import Any
 
+from streamhw.util.formats import TRACE
 from streamhw.util.integers import ceil_div
-from streamhw.util.unrecorded import TRACE_MAGIC
 
 # The bytes of a trace file. See docs/traces.md.
 #
@@ -18,8 +18,7 @@ from streamhw.util.unrecorded import TRACE_MAGIC
 # before it count only once it is there.
 
 
-MAGIC = TRACE_MAGIC
-VERSION = 1
+MAGIC = TRACE.name.encode()
 
 #: CRC-32 and size of the records.
 SEGMENT = struct.Struct("<II")
@@ -58,7 +57,7 @@ class TraceWriter:
         """Makes a new file."""
         self._file = path.open("x+b", buffering=0)
         try:
-            self._file.write(MAGIC + bytes([VERSION]))
+            self._file.write(MAGIC + bytes([TRACE.version]))
             self._open_segment(len(MAGIC) + 1, 0)
         except OSError:
             self._file.close()

@@ -15,10 +15,10 @@ from streamhw.tools.traces.sampling import selection_for
 from streamhw.tools.traces.trace import Trace
 from streamhw.util.errors import InputError
 from streamhw.util.files import check_own_files, write_own_files
+from streamhw.util.formats import RANKING
 from streamhw.util.progress import log, working
 from streamhw.util.rendering import render
 
-FORMAT, VERSION = "streamhw-ranking", 1
 MOST_POINTS = 2000
 
 
@@ -50,8 +50,7 @@ def rank(trace: Trace, axes: Mapping[str, Sequence[Any]], confirm: int) -> dict[
     ranked = sorted((point for point, _ in points), key=_order)
     _mark_the_front(ranked)
     return {
-        "format": FORMAT,
-        "version": VERSION,
+        **RANKING.header,
         "trace": trace.path.name,
         "points": len(ranked),
         "pareto": sum(point["pareto"] for point in ranked),

@@ -24,12 +24,12 @@ from streamhw.tools.traces.layout import (
     ENDING,
     MAGIC,
     SEGMENT,
-    VERSION,
     WHOLE,
     probe_step,
 )
 from streamhw.tools.traces.units import TracedUnit, bytes_of
 from streamhw.util.errors import InputError
+from streamhw.util.formats import TRACE
 from streamhw.util.integers import ceil_div
 
 if TYPE_CHECKING:
@@ -143,10 +143,10 @@ class TraceReader:
             raise InputError(
                 f"{self.path} is not a trace: make one with `streamhw record SCRIPT.py`"
             )
-        if head[-1] != VERSION:
+        if head[-1] != TRACE.version:
             raise InputError(
                 f"{self.path} is a trace of version {head[-1]}, and this streamhw reads "
-                f"version {VERSION}: open it with the streamhw that recorded it"
+                f"version {TRACE.version}: open it with the streamhw that recorded it"
             )
 
     def segments(self) -> Iterator[tuple[bytes, bool]]:

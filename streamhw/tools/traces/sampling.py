@@ -1,9 +1,8 @@
 """Chooses a few intervals of a trace that stand for all of it, and keeps them in a file."""
 
-import json
 import warnings
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,15 +20,13 @@ from streamhw.tools.traces.machine import Machine
 from streamhw.tools.traces.trace import Trace
 from streamhw.util.errors import InputError, ToolError
 from streamhw.util.files import write_own_files
-from streamhw.util.formats import load_json, require
+from streamhw.util.formats import SELECTION, require
 from streamhw.util.progress import log, working
 
 #: A job's usual scatter in cycles, from where refreshes and DRAM's rows happen to fall.
 _JOB_SCATTER = 30
 #: The interval reaches this many standard deviations either way.
 _DEVIATIONS = 2
-FORMAT, VERSION = "streamhw-selection", 1
-_MOST_BYTES = 16 << 20
 DEFAULT_MAX_ERROR = 0.02
 _CLUSTER_COUNTS = (1, 2, 3, 4, 6, 9, 14, 20, 30)
 #: Of each division, the intervals that are clustered. Memory does not grow beyond them.
@@ -81,19 +78,13 @@ class Selection:
         return nearest(vectors, np.array(self.centres))
 
     def save(self, path: Path) -> None:
-        data = {"format": FORMAT, "version": VERSION, **asdict(self)}
-        write_own_files({path: json.dumps(data) + "\n"})
+        write_own_files({path: SELECTION.dumps(self)})
 
     @staticmethod
     def load(path: Path) -> "Selection":
-        found = load_json(Selection, path, FORMAT, VERSION, _MOST_BYTES, least=-np.inf)
-        try:
-            found._check()
-        except InputError as error:
-            raise InputError(f"cannot use {path}: {error}") from None
-        return found
+        return SELECTION.load(Selection, path, least=-np.inf)
 
-    def _check(self) -> None:
+    def __post_init__(self) -> None:
         require("max_error", self.max_error, 0 < self.max_error < 1, "between 0 and 1")
         require("division", self.division, self.division in DIVISIONS, " or ".join(DIVISIONS))
         require("features", self.features, self.features in FEATURES, " or ".join(FEATURES))

@@ -19,13 +19,13 @@ from streamhw.tools.traces.reader import CallList, Cursor, TracedJob, restored
 from streamhw.tools.traces.tables import Table, tables_of
 from streamhw.tools.traces.units import Block, TracedKernel, TracedUnit
 from streamhw.util.files import write_own_files
+from streamhw.util.formats import PROFILE
 from streamhw.util.integers import ceil_div
 from streamhw.util.progress import working
 from streamhw.util.rendering import render
 
 _SUMMED = ("items", "operations", "bytes_read", "bytes_written", "seconds")
 _MOST_EXAMPLES = 64
-FORMAT, VERSION = "streamhw-profile", 1
 LANES = (4, 16, 64)
 _SLICES = 60
 _BARS = " .:-=+*#%@"
@@ -213,8 +213,7 @@ class Profile:
                 }
             )
         return {
-            "format": FORMAT,
-            "version": VERSION,
+            **PROFILE.header,
             "trace": trace.path.name,
             "calls": len(trace),
             "jobs": trace.job_count,

@@ -1,5 +1,6 @@
 """Measures this machine's profile, once, and reads others from files."""
 
+import math
 import mmap
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -13,7 +14,6 @@ import numpy as np
 from streamhw.devices.gpus import find_gpus
 from streamhw.estimate.point import CPU_WATTS_PER_CORE
 from streamhw.ir.cpu.native import machine_key, processor_name
-from streamhw.tools.advisor import files
 from streamhw.tools.advisor.machines.fpga import Fpga
 from streamhw.tools.advisor.machines.profile import (
     SIZES,
@@ -25,6 +25,7 @@ from streamhw.tools.advisor.machines.profile import (
 from streamhw.tools.advisor.recognition.catalog import UFUNCS
 from streamhw.util.cache import digest, load_record, store_record
 from streamhw.util.errors import InputError, ToolError
+from streamhw.util.formats import MACHINE, convert
 from streamhw.util.programs import package_versions
 from streamhw.util.progress import working
 
@@ -163,7 +164,7 @@ def measure_gpu(sizes: tuple[int, ...] = SIZES) -> DeviceProfile | None:
 
 def _own_key() -> str:
     software = package_versions("streamhw", "cupy", "cupy-cuda12x", "cupy-cuda13x")
-    return digest(str(files.VERSION), machine_key(), software)
+    return digest(str(MACHINE.version), machine_key(), software)
 
 
 def calibrate(fpga: Fpga | None, simulates: bool, sizes: tuple[int, ...] = SIZES) -> MachineProfile:
@@ -181,7 +182,7 @@ def calibrate(fpga: Fpga | None, simulates: bool, sizes: tuple[int, ...] = SIZES
 
 def devices_for(fpga: Fpga, paths: Sequence[Path]) -> tuple[str, dict[str, DeviceProfile]]:
     """The name of the CPU's machine, and each device. A file's take the place of this machine's."""
-    profiles = [files.load(MachineProfile, path) for path in paths]
+    profiles = [MACHINE.load(MachineProfile, path) for path in paths]
     if not any(each.kind == "cpu" for profile in profiles for each in profile.devices.values()):
         profiles.insert(0, _own())
     machine, devices = "", {}
@@ -200,6 +201,5 @@ def devices_for(fpga: Fpga, paths: Sequence[Path]) -> tuple[str, dict[str, Devic
 
 def _own() -> MachineProfile:
     if stored := load_record("advisor", _own_key()):
-        devices = {name: DeviceProfile(**device) for name, device in stored["devices"].items()}
-        return MachineProfile(stored["machine"], devices)
+        return convert(MachineProfile, stored, least=-math.inf)
     return calibrate(Fpga(), simulates=False)

@@ -60,8 +60,6 @@ class DeviceProfile:
 
 @dataclass
 class MachineProfile:
-    FORMAT = "machine"
-
     machine: str
     devices: dict[str, DeviceProfile]
 
