@@ -45,8 +45,7 @@ def cached_directory(kind: str, key: str, fill: Callable[[Path], None]) -> Path:
             stack.enter_context(locked(entry))
             if is_intact(entry):
                 return entry
-            scratch = tempfile.TemporaryDirectory(dir=entry.parent, prefix="partial-")
-            partial = Path(stack.enter_context(scratch), "entry")
+            partial = stack.enter_context(_replacing(entry))
             partial.mkdir()
         try:
             fill(partial)
@@ -60,11 +59,7 @@ def cached_directory(kind: str, key: str, fill: Callable[[Path], None]) -> Path:
             files = (path for path in partial.rglob("*") if path.is_file())
             checksums = {str(path.relative_to(partial)): _checksum(path) for path in files}
             (partial / _MANIFEST).write_text(_sealed(key, checksums))
-            # Where locks do not reach across machines, another process may have been quicker.
-            if not is_intact(entry):
-                with suppress(FileNotFoundError):
-                    entry.rename(partial.with_name("damaged"))
-                partial.rename(entry)
+            stack.close()
     return entry
 
 
@@ -109,11 +104,22 @@ def locked(entry: Path) -> FileLock:
 
 def replace_file(path: Path, text: str) -> None:
     """Atomic, for a file of the cache whose lock is held."""
+    with _replacing(path) as partial:
+        partial.write_text(text, encoding="utf-8")
+
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[Path]:
+    """A place to make a file or a folder, which takes that of `path` if the block succeeds."""
     with tempfile.TemporaryDirectory(dir=path.parent, prefix="partial-") as scratch:
-        Path(scratch, "entry").write_text(text, encoding="utf-8")
-        if path.is_dir():
-            path.rename(Path(scratch, "damaged"))
-        Path(scratch, "entry").replace(path)
+        yield (partial := Path(scratch, "entry"))
+        # Where locks do not reach across machines, another process may have been quicker.
+        if partial.is_dir() and is_intact(path):
+            return
+        if partial.is_dir() or path.is_dir():
+            with suppress(FileNotFoundError):
+                path.rename(Path(scratch, "damaged"))
+        partial.replace(path)
 
 
 def _checksum(path: Path) -> str:

@@ -136,15 +136,17 @@ class _Folder:
             problem = "is a folder" if path.is_dir() else "is not a plain file"
         elif not found:
             problem = "cannot be read, and may be yours"
-        elif known and found in known:
+        elif found in (known or ()) or not path.stat().st_size:
             return found
-        elif unrecorded.is_intact(path, found):
+        elif found == (packaged := unrecorded.hash_in_package(path)):
+            return found
+        elif unrecorded.is_trace(path) or (
+            not (known or packaged) and unrecorded.has_our_form(path)
+        ):
+            self._doubtful.add(name)
             return found
         elif known:
             problem = "was edited, or replaced by a file not written by streamhw"
-        elif unrecorded.has_our_form(path):
-            self._doubtful.add(name)
-            return found
         else:
             problem = "was not written by streamhw, or has been edited"
         raise _Refusal(

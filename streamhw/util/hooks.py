@@ -4,6 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from importlib import import_module
 from typing import Any, NamedTuple, Protocol
 
@@ -70,6 +71,7 @@ def pass_on(given: Inheritance | None) -> None:
     # A fork server keeps the environment that it started with, but is sent this for each child.
     sent = vars(current_process())["_config"]
     if given:
+        _follow_forks()
         os.environ[_VARIABLE], sent[_VARIABLE] = f"{given.all_data:d}{given.folder}", given
     else:
         os.environ.pop(_VARIABLE, None)
@@ -121,5 +123,12 @@ def _start_as_child() -> None:
     current = _Heir(given) if given else None
 
 
-_start_as_child()
-os.register_at_fork(after_in_child=_start_as_child)
+@cache
+def _follow_forks() -> None:
+    """Once, since a fork hook cannot be taken away."""
+    os.register_at_fork(after_in_child=_start_as_child)
+
+
+if inheritance():
+    _follow_forks()
+    _start_as_child()
