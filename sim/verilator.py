@@ -28,10 +28,13 @@ _MAKE_VARIABLES = ("VERILATOR_ROOT", "CPPFLAGS", "CXXFLAGS", "LDFLAGS", "LDLIBS"
 _PORT = re.compile(r"VL_(?:IN|OUT)\w*\(&(\w+),(\d+),(\d+)")
 
 
-def blocks_of(rtl: "Rtl") -> tuple[str, ...]:
+def blocks_of(*cores: "Rtl") -> tuple[str, ...]:
     """The modules that are worth compiling once for all their instances."""
-    is_large = rtl.fcas > 1 and rtl.fcas * rtl.operators_per_fca > _MOST_FLAT_OPERATORS
-    return (rtl.fca_module,) if is_large else ()
+    return tuple(
+        rtl.fca_module
+        for rtl in cores
+        if rtl.fcas > 1 and rtl.fcas * rtl.operators_per_fca > _MOST_FLAT_OPERATORS
+    )
 
 
 def cpp_sources(*names: str) -> dict[str, str]:

@@ -34,11 +34,11 @@ class BusModelSimulator:
     ) -> None:
         if not importlib.util.find_spec("cocotbext"):
             raise ToolError("the bus models are not installed: pip install cocotbext-axi")
-        ports = {port.name: port.is_output for port in system.ports}
-        dut = Dut(system.for_simulation, system.top, list(ports), blocks_of(system.rtl))
+        ports = [port.name for port in system.interface.ports]
+        dut = Dut(system.for_simulation, system.top, ports, blocks_of(*system.cores))
         self._link = Link(simulator, dut, f"{__package__}.axi_bench", waveform)
         self.close = self._link.close
-        self._link.ask("connect", ports, system.bus.address_bits, pauses, seed, timeout_cycles)
+        self._link.ask("connect", system.interface, pauses, seed, timeout_cycles)
 
     def read_register(self, offset: int) -> int:
         return int(self._link.ask("read_register", offset))

@@ -1,7 +1,7 @@
 """The cocotb testbench of a system: cocotbext-axi's bus models, and a memory behind them."""
 
 import random
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import cocotb
@@ -9,11 +9,11 @@ from cocotb.clock import Clock
 from cocotb.triggers import ClockCycles, RisingEdge
 from cocotbext import axi
 
+from streamhw.compiler.interface.top import Interface
 from streamhw.sim.cocotb.link import serve
 from streamhw.util.errors import SimulationError
 
 _PAGE_BYTES = 4096
-_CONTROL = "s_axi_control"
 #: Pauses come in runs, of about one of these lengths.
 _RUNS = (1, 1, 1, 3, 12)
 #: Bursts and words that the slave takes ahead. By default it takes two.
@@ -75,48 +75,45 @@ class _Memory:
 class _Bench:
     def __init__(self, dut: Any) -> None:
         self._dut = dut
-        self._edge = RisingEdge(dut.aclk)
         self._cycles = 0
         self.memory = _Memory()
 
     async def connect(
-        self,
-        ports: dict[str, bool],
-        address_bits: int,
-        pauses: float,
-        seed: int,
-        timeout_cycles: int,
+        self, interface: Interface, pauses: float, seed: int, timeout_cycles: int
     ) -> None:
-        """`ports` says of each whether it is an output."""
-        dut, clock = self._dut, self._dut.aclk
+        dut = self._dut
+        # By name, before the models list them: a listing finds Verilator's inner copies instead.
+        lines = {port.name: dut[port.name] for port in interface.ports}
+        self._clock = clock = lines[interface.clock]
+        self._edge, self._interrupt = RisingEdge(clock), lines[interface.interrupt]
         self._timeout_cycles = timeout_cycles
         # High, so that every bit of an address counts.
-        self.memory.lowest_address = 1 << address_bits - 1
-        # By name, before the models list them: a listing finds Verilator's inner copies instead.
-        lines = {name: dut[name] for name in ports}
-        for name, is_output in ports.items():
-            if not is_output:
-                lines[name].value = 0
+        self.memory.lowest_address = 1 << interface.options.address_bits - 1
+        for port in interface.ports:
+            if not port.is_output:
+                lines[port.name].value = 0
         Clock(clock, 10, "ns").start(start_high=False)
         await ClockCycles(clock, 2)
-        dut.aresetn.value = 1
+        lines[interface.reset].value = 1
 
-        self._control = axi.AxiLiteMaster(axi.AxiLiteBus.from_prefix(dut, _CONTROL), clock)
+        control = axi.AxiLiteBus.from_prefix(dut, interface.control.name)
+        self._control = axi.AxiLiteMaster(control, clock)
         channels = _channels(self._control)
-        for name in _prefixes(lines, "m_axi_", "_araddr"):
-            slave = axi.AxiSlave(axi.AxiBus.from_prefix(dut, name), clock, target=self.memory)
+        for bus in (*interface.masters, *(exit_ for _, exit_ in interface.passages)):
+            slave = axi.AxiSlave(axi.AxiBus.from_prefix(dut, bus.name), clock, target=self.memory)
             for channel in _channels(slave):
                 channel.queue_occupancy_limit = _QUEUED
             channels += _channels(slave)
+        models = {"slave": axi.AxiStreamSource, "master": axi.AxiStreamSink}
         self._streams = {
-            name: model(axi.AxiStreamBus.from_prefix(dut, name), clock)
-            for prefix, model in (("s_axis", axi.AxiStreamSource), ("m_axis", axi.AxiStreamSink))
-            for name in _prefixes(lines, prefix, "_tdata")
+            bus.name: models[bus.role](axi.AxiStreamBus.from_prefix(dut, bus.name), clock)
+            for bus in interface.streams
         }
         self._data_lines = [
-            (line, lines[name.removesuffix("valid") + "ready"])
-            for name, line in lines.items()
-            if name.endswith("valid") and not name.startswith(_CONTROL)
+            (lines[port.name], lines[bus.signals[signal.replace("valid", "ready")].name])
+            for bus in interface.data_buses
+            for signal, port in bus.signals.items()
+            if signal.endswith("valid")
         ]
         cocotb.start_soon(self._tick([*channels, *self._streams.values()], pauses, seed))
 
@@ -129,7 +126,7 @@ class _Bench:
             await self._answered(self._control.write(offset + start, data[start:][: 4 * _QUEUED]))
 
     async def wait(self) -> None:
-        await self._until(lambda: self._dut.interrupt.value == 1)
+        await self._until(lambda: self._interrupt.value == 1)
 
     async def exchange(self, send: dict[str, bytes], receive: list[str]) -> dict[str, bytes]:
         streams = self._streams
@@ -145,7 +142,7 @@ class _Bench:
         return {name: _packed(streams[name].recv_nowait(compact=False)) for name in receive}
 
     async def run(self, cycles: int) -> None:
-        await ClockCycles(self._dut.aclk, cycles)
+        await ClockCycles(self._clock, cycles)
 
     def cycles(self) -> int:
         return self._cycles
@@ -165,7 +162,7 @@ class _Bench:
     async def _answered(self, transfer: Any) -> Any:
         task = cocotb.start_soon(transfer)
         await self._until(task.done)
-        assert task.result().resp == axi.AxiResp.OKAY, f"{_CONTROL} answered {task.result()}"
+        assert task.result().resp == axi.AxiResp.OKAY, f"the control bus answered {task.result()}"
         return task.result()
 
     async def _until(self, has_come: Callable[[], bool]) -> None:
@@ -178,10 +175,6 @@ class _Bench:
             if quiet > 2 * self._timeout_cycles:
                 still = f"nothing moved in {self._timeout_cycles:,} cycles"
                 raise SimulationError(f"hung: {still}, up to {self._cycles:,}")
-
-
-def _prefixes(ports: Iterable[str], start: str, end: str) -> list[str]:
-    return [name.removesuffix(end) for name in ports if name.startswith(start) & name.endswith(end)]
 
 
 def _channels(model: Any) -> list[Any]:

@@ -1,8 +1,10 @@
-"""Finds a design's buses by the names of its ports, and describes them as bus.h does."""
+"""Binds the buses of an `Interface` to the ports of a compiled model, as bus.h takes them."""
 
 import ctypes
-import re
+from collections.abc import Mapping
 
+from streamhw.compiler.interface.axi import Bus, TopPort
+from streamhw.compiler.interface.top import Interface
 from streamhw.sim.native import COUNT, POINTER, VerilatedModel
 from streamhw.util.errors import InputError
 
@@ -16,111 +18,78 @@ _CHANNELS = {
     "r": ("valid", "ready", "resp", "id", "data", "last"),
 }
 _WIRES = tuple(channel + wire for channel, wires in _CHANNELS.items() for wire in wires)
-_NEEDED_TO_READ = ("arvalid", "arready", "araddr", "rvalid", "rready", "rdata")
-_NEEDED_TO_WRITE = ("awvalid", "awready", "awaddr", "wvalid", "wready", "wdata", "bvalid", "bready")
 _STREAM_WIRES = ("tvalid", "tready", "tdata", "tkeep", "tlast")
-_WORD_BYTES = (1, 2, 4, 8, 16, 32, 64, 128)
 _INCR = 1
-_CONTROL = "s_axi_control"
-_BUS_PORT = re.compile(r"([ms]_axi(?:_\w+)?)_a[rw]valid")
-_STREAM_PORT = re.compile(r"([ms]_axis(?:_\w+)?)_tvalid")
 
 
-class Pin(ctypes.Structure):
+class _Pin(ctypes.Structure):
     _fields_ = (("value", POINTER), ("bytes", COUNT))
 
 
-class Bus(ctypes.Structure):
-    _fields_ = (("name", POINTER), ("word_bytes", COUNT), ("pins", Pin * len(_WIRES)))
+class _BusPins(ctypes.Structure):
+    _fields_ = (("name", POINTER), ("word_bytes", COUNT), ("pins", _Pin * len(_WIRES)))
 
 
-class StreamBus(ctypes.Structure):
+class _StreamPins(ctypes.Structure):
     _fields_ = (
-        ("pins", Pin * len(_STREAM_WIRES)),
+        ("pins", _Pin * len(_STREAM_WIRES)),
         *(("name", POINTER), ("word_bytes", COUNT), ("is_source", COUNT)),
     )
 
 
-class Design(ctypes.Structure):
+class _DesignPins(ctypes.Structure):
     _fields_ = (
         *(("evaluate", POINTER), ("model", POINTER)),
-        *(("clock", Pin), ("reset", Pin), ("interrupt", Pin)),
-        *(("reset_level", COUNT), ("control", Bus)),
+        *(("clock", _Pin), ("reset", _Pin), ("interrupt", _Pin)),
+        *(("reset_level", COUNT), ("control", _BusPins)),
     )
 
 
 class Wires:
-    """A model's ports, and spare storage for the wires that it leaves out."""
+    """A model's ports, and spare storage for the signals that its buses leave out."""
 
-    def __init__(self, model: VerilatedModel) -> None:
-        self._model = model
-        self._ports = model.ports
+    def __init__(self, model: VerilatedModel, interface: Interface) -> None:
+        self._model, self._interface = model, interface
         self._spares: list[ctypes.Array[ctypes.c_char]] = []
-        prefixes = {found[1] for name in self._ports if (found := _BUS_PORT.fullmatch(name))}
-        outgoing = sorted(prefix for prefix in prefixes if prefix.startswith("m_axi"))
-        #: Other masters' buses, which enter as `s_axi_NAME` and leave as `m_axi_NAME`.
-        self.passages = [(f"s{name[1:]}", name) for name in outgoing if f"s{name[1:]}" in prefixes]
-        self.masters = [name for name in outgoing if f"s{name[1:]}" not in prefixes]
-        self.streams = [found[1] for name in self._ports if (found := _STREAM_PORT.fullmatch(name))]
+        for port in interface.ports:
+            if port.name not in model.ports or model.ports[port.name].bits != port.bits:
+                raise InputError(f"{interface.top} has no {port.bits}-bit port {port.name}")
 
-    def design(self) -> Design:
-        reset = self._one_of("aresetn", "rst")
-        return Design(
-            self._model.evaluate,
-            self._model.handle,
-            *map(self._pin, (self._one_of("aclk", "clk"), reset, self._one_of("interrupt"))),
-            reset == "rst",
-            self.bus(_CONTROL),
+    def design(self) -> _DesignPins:
+        model, interface = self._model, self._interface
+        pins = map(self._pin, (interface.clock, interface.reset, interface.interrupt))
+        return _DesignPins(model.evaluate, model.handle, *pins, 0, self.bus(interface.control))
+
+    def bus(self, bus: Bus) -> _BusPins:
+        return self.spare_bus(bus.name, bus.data_bits // 8, bus.signals)
+
+    def stream(self, bus: Bus) -> _StreamPins:
+        pins = tuple(self._pin(bus.signals[wire].name) for wire in _STREAM_WIRES)
+        return _StreamPins(
+            pins, self._kept(bus.name.encode()), bus.data_bits // 8, bus.role == "slave"
         )
 
-    def address_bits(self, bus: str) -> int:
-        return min(port.bits for port in self._present(bus, "araddr", "awaddr"))
-
-    def bus(self, name: str) -> Bus:
-        for needed in (_NEEDED_TO_READ, _NEEDED_TO_WRITE):
-            if name == _CONTROL or self._present(name, *needed):
-                for wire in needed:
-                    self._one_of(f"{name}_{wire}")
-        widths = {port.bits / 8 for port in self._present(name, "rdata", "wdata")}
-        if len(widths) > 1 or not widths <= {*((4,) if name == _CONTROL else _WORD_BYTES)}:
-            raise InputError(f"{name} cannot carry data of {max(widths) * 8:g} bits")
-        return self.spare_bus(name, int(widths.pop()))
-
-    def stream(self, name: str) -> StreamBus:
-        pins = tuple(self._pin(self._one_of(f"{name}_{wire}")) for wire in _STREAM_WIRES)
-        bits = self._ports[f"{name}_tdata"].bits
-        if bits % 8 or bits > 8 * _WORD_BYTES[-1]:
-            raise InputError(f"{name} cannot carry data of {bits} bits")
-        return StreamBus(pins, self._kept(name), bits // 8, name.startswith("s"))
-
-    def spare_bus(self, name: str, word_bytes: int) -> Bus:
-        """Wires that the design lacks hold what AXI says they default to."""
+    def spare_bus(
+        self, name: str, word_bytes: int, ports: Mapping[str, TopPort] | None = None
+    ) -> _BusPins:
+        """Signals that are not among the `ports` hold what AXI says they default to."""
         defaults = {"size": word_bytes.bit_length() - 1, "burst": _INCR, "last": 1}
         defaults["strb"] = (1 << word_bytes) - 1
-        pins = (
-            self._pin(f"{name}_{channel}{wire}", defaults.get(wire, 0), word_bytes)
-            for channel, wires in _CHANNELS.items()
-            for wire in wires
-        )
-        return Bus(self._kept(name), word_bytes, tuple(pins))
 
-    def _kept(self, name: str) -> int:
+        def pin(channel: str, wire: str) -> _Pin:
+            if ports and channel + wire in ports:
+                return self._pin(ports[channel + wire].name)
+            size = max(8, word_bytes) if wire in ("data", "strb") else 8
+            return _Pin(self._kept(defaults.get(wire, 0).to_bytes(size, "little")), size)
+
+        pins = tuple(pin(channel, wire) for channel, wires in _CHANNELS.items() for wire in wires)
+        return _BusPins(self._kept(name.encode()), word_bytes, pins)
+
+    def _kept(self, content: bytes) -> int:
         """The address of a C string that lasts as long as these wires."""
-        self._spares.append(ctypes.create_string_buffer(name.encode()))
+        self._spares.append(ctypes.create_string_buffer(content))
         return ctypes.addressof(self._spares[-1])
 
-    def _present(self, bus: str, *wires: str) -> list[ctypes.Structure]:
-        return [self._ports[name] for wire in wires if (name := f"{bus}_{wire}") in self._ports]
-
-    def _one_of(self, *names: str) -> str:
-        for name in names:
-            if name in self._ports:
-                return name
-        raise InputError(f"the top level has no port {' or '.join(names)}")
-
-    def _pin(self, name: str, default: int = 0, word_bytes: int = 0) -> Pin:
-        if port := self._ports.get(name):
-            return Pin(port.value, port.bytes)
-        size = max(8, word_bytes) if name.endswith(("data", "strb")) else 8
-        self._spares.append(ctypes.create_string_buffer(default.to_bytes(size, "little")))
-        return Pin(ctypes.addressof(self._spares[-1]), size)
+    def _pin(self, name: str) -> _Pin:
+        port = self._model.ports[name]
+        return _Pin(port.value, port.bytes)

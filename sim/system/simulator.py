@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from streamhw.compiler.interface.top import Interface
 from streamhw.devices.dram import Dram
 from streamhw.sim.native import COUNT, POINTER, VerilatedModel, testbench_library
 from streamhw.sim.system.buses import Wires
@@ -69,12 +70,10 @@ class Progress:
 
 
 class SystemSimulator:
-    """Runs the Verilog module `top`, from reset, and keeps its state between calls.
+    """Runs Verilog that has this `interface`, from reset, and keeps its state between calls.
 
-    Its ports are found by name: `aclk` and `aresetn` (or `clk` and `rst`), `interrupt`, the
-    AXI4-Lite slave `s_axi_control_*`, any AXI4 masters `m_axi_NAME_*`, and any streams
-    `s_axis*_*` and `m_axis*_*`. If it has both `s_axi_NAME_*` and `m_axi_NAME_*`, a competitor's
-    traffic passes through it there. Time passes only in calls that use the ports.
+    Competitors use the interface's passages, if it has any. Time passes only in calls that use
+    the ports.
 
     `blocks` are modules to compile once for all their instances. The same `seed` gives the same
     run; it sets pauses, competitors, the phase of refresh and where buffers lie. A design that
@@ -85,7 +84,7 @@ class SystemSimulator:
     def __init__(
         self,
         verilog: str,
-        top: str,
+        interface: Interface,
         *,
         blocks: Sequence[str] = (),
         memory: Ideal | Dram = _IDEAL,
@@ -94,23 +93,23 @@ class SystemSimulator:
         timeout_cycles: int = 1 << 22,
         waveform: Path | None = None,
     ) -> None:
-        self._top, self._timeout_cycles = top, timeout_cycles
+        self._interface, self._top, self._timeout_cycles = interface, interface.top, timeout_cycles
         self._library = library = testbench_library("system")
-        model = VerilatedModel(verilog, top, blocks, trace=waveform is not None)
+        model = VerilatedModel(verilog, interface.top, blocks, trace=waveform is not None)
         if waveform:
             model.record(waveform)
-        self._wires = wires = Wires(model)
+        self._wires = wires = Wires(model, interface)
         self._timing = timing_of(memory)
         design, timing = ctypes.byref(wires.design()), ctypes.byref(self._timing)
         self._running = POINTER(library.system_open(design, timing, timeout_cycles, seed))
         self._finalizer = weakref.finalize(self, _close, self._running, model)
         self._packets: dict[str, NDArray[np.uint8]] = {}
-        for name in wires.masters:
-            library.system_add_master(self._system, ctypes.byref(wires.bus(name)))
-        for name in wires.streams:
-            library.system_add_stream(self._system, ctypes.byref(wires.stream(name)))
+        for bus in interface.masters:
+            library.system_add_master(self._system, ctypes.byref(wires.bus(bus)))
+        for bus in interface.streams:
+            library.system_add_stream(self._system, ctypes.byref(wires.stream(bus)))
         self._add_competitors(competitors)
-        reach = min([FIRST_ADDRESS, *(1 << wires.address_bits(name) for name in wires.masters)])
+        reach = min([FIRST_ADDRESS, *(1 << bus.address_bits for bus in interface.masters)])
         self._heap = Heap(range(1 << reach.bit_length() - 5, reach), seed, _mapper(self._running))
 
     def read_register(self, offset: int) -> int:
@@ -137,11 +136,12 @@ class SystemSimulator:
         self, send: Mapping[str, NDArray[np.uint8]], receive: Mapping[str, int]
     ) -> dict[str, NDArray[np.uint8]]:
         """Moves a packet on each of these stream ports, all at once. `receive` gives its room."""
-        streams = self._wires.streams
+        roles = {bus.name: bus.role for bus in self._interface.streams}
+        streams = list(roles)
         packets = {name: np.ascontiguousarray(data, np.uint8) for name, data in send.items()}
         packets |= {name: np.empty(size, np.uint8) for name, size in receive.items()}
         for name in packets:
-            if name not in streams or name.startswith("s") != (name in send):
+            if roles.get(name) != ("slave" if name in send else "master"):
                 raise InputError(f"{self._top} has no such stream {name}, only {streams}")
         self._packets |= packets  # They must outlive an interrupted call.
         for name, data in packets.items():
@@ -191,16 +191,16 @@ class SystemSimulator:
         return self._running
 
     def _add_competitors(self, competitors: Sequence[Competitor]) -> None:
-        wires = self._wires
+        wires, passages = self._wires, self._interface.passages
         self._competitor_count = len(competitors)
-        room = len(wires.passages) or MOST_COMPETITORS
+        room = len(passages) or MOST_COMPETITORS
         if len(competitors) > room:
             raise InputError(f"{self._top} has room for {room} competitors, not {len(competitors)}")
         for number, competitor in enumerate(competitors):
-            if wires.passages:
-                driven, served = map(wires.bus, wires.passages[number])
+            if passages:
+                driven, served = map(wires.bus, passages[number])
             else:
-                width = max((wires.bus(name).word_bytes for name in wires.masters), default=8)
+                width = max((bus.data_bits // 8 for bus in self._interface.masters), default=8)
                 driven = served = wires.spare_bus(f"competitor {number}", width)
             habits = habits_of(competitor, number, driven.word_bytes, self._timing)
             parts = map(ctypes.byref, (driven, served, habits))

@@ -25,13 +25,10 @@ from streamhw.ir.interpret import interpret
 from streamhw.ir.narrow import narrow
 from streamhw.ir.reformat import reformat
 from streamhw.ir.simplify import simplify
-from streamhw.rtl.chains.top import REGISTERS
 from streamhw.sim.system import Dram, Ideal, SystemSimulator
 from streamhw.sim.verilator import blocks_of
 from streamhw.util.errors import StreamhwError, ToolError
 from streamhw.util.progress import log
-
-_OFFSETS = {register.name: register.offset for register in REGISTERS}
 
 
 class JobError(StreamhwError):
@@ -61,6 +58,7 @@ class SimulatedBoard:
 
     def __init__(self, design: ChainDesign, memory: Ideal | Dram | None = None, seed: int = 0):
         self._design, self._plan = design, design.plan
+        self._registers = design.rtl.interface.registers
         self.system = self._connect(memory, seed)
         self.usage = Usage()
         self._pools: dict[int, list[Any]] = defaultdict(list)
@@ -100,7 +98,7 @@ class SimulatedBoard:
         design, rtl = self._design, self._design.rtl
         return SystemSimulator(
             rtl.verilog + rtl.models,
-            rtl.top,
+            rtl.interface,
             blocks=[block for core in rtl.cores for block in blocks_of(core)],
             memory=memory or Dram.matching(design.plan.bus.word_bytes, design.mhz),
             seed=seed,
@@ -179,14 +177,18 @@ class SimulatedBoard:
 
     def _execute(self, program: Program, text: _Space, size: int, used: object) -> None:
         before = self.system.traffic
-        self.system.write_register(_OFFSETS["program_address"] + 4, text.address >> 32)
+        self.system.write_register(
+            self._registers["program_address"].offset + 4, text.address >> 32
+        )
         self._write(program_address=text.address & 0xFFFF_FFFF, program_size=size)
         # The hardware may write to these until it has stopped, even if we are interrupted.
         self._in_use = text, used
         self._write(tiles=program.tiles, last_row=program.rows - 1, control=1)
         errors = self._wait()
         after = self.system.traffic
-        low, high = (self.system.read_register(_OFFSETS["cycles"] + at) for at in (0, 4))
+        low, high = (
+            self.system.read_register(self._registers["cycles"].offset + at) for at in (0, 4)
+        )
         self.usage += Usage(
             cycles=high << 32 | low,
             bytes_read=after.bytes_read - before.bytes_read,
@@ -199,17 +201,17 @@ class SimulatedBoard:
         self.system.wait()
         self._write(interrupt_status=1)
         self._in_use = None
-        return self.system.read_register(_OFFSETS["errors"])
+        return self.system.read_register(self._registers["errors"].offset)
 
     def _come_to_rest(self) -> None:
         """After Ctrl-C, the job that was running is still there."""
         if self._in_use:
-            self._write(control=1 << REGISTERS["control"].bit("abort"))
+            self._write(control=1 << self._registers["control"].bit("abort"))
             self._wait()
 
     def _write(self, **values: int) -> None:
         for name, value in values.items():
-            self.system.write_register(_OFFSETS[name], value)
+            self.system.write_register(self._registers[name].offset, value)
 
     def _allocated(self, size: int) -> _Space:
         """In powers of two, so that blocks are used again."""

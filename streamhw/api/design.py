@@ -4,6 +4,7 @@ import inspect
 from abc import ABC, abstractmethod
 from bisect import bisect_left
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache, cached_property, partial
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, Unpack
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, Unpack
 from streamhw.compiler.chains.graph import KernelSet
 from streamhw.compiler.chains.plan import ChainPlan, ChainPlanner
 from streamhw.compiler.interface.bus import BusOptions
+from streamhw.compiler.interface.top import kernel_interface
 from streamhw.compiler.loops import order_large_sums
 from streamhw.compiler.options import Options
 from streamhw.compiler.schedule.plan import Plan
@@ -30,9 +32,10 @@ from streamhw.operators.base import Cost, Target
 from streamhw.util.errors import InputError, SourceLine
 
 if TYPE_CHECKING:
-    from streamhw.rtl.chains.top import ChainRtl
+    from streamhw.rtl.chains.top import ChainSystem
     from streamhw.rtl.core.top import Rtl
     from streamhw.rtl.shell.system import System
+    from streamhw.rtl.shell.top import KernelSystem
 
 _FOLDS = (1, 2, 3, 4, 6, 8, 10, 12, 16, 20, 24, 32, 40, 50, 64, 80, 100, 200, 400)
 _NUMERIC_OPTIONS = ("format", "flush_subnormals")
@@ -66,7 +69,11 @@ class BaseDesign(ABC):
 
     @property
     @abstractmethod
-    def rtl(self) -> "Rtl | ChainRtl": ...
+    def rtl(self) -> "Rtl | ChainSystem": ...
+
+    @abstractmethod
+    def system(self, bus: BusOptions = _DEFAULT_BUS) -> "System":
+        """The hardware behind its AXI interfaces."""
 
     @abstractmethod
     def varied(self, **changes: Unpack[GivenOptions]) -> Self:
@@ -120,11 +127,10 @@ class Design(BaseDesign):
 
         return generate(self.plan)
 
-    def system(self, bus: BusOptions = _DEFAULT_BUS) -> "System":
-        """The core behind AXI interfaces."""
-        from streamhw.rtl.shell.system import build_system
+    def system(self, bus: BusOptions = _DEFAULT_BUS) -> "KernelSystem":
+        from streamhw.rtl.shell.top import KernelSystem
 
-        return build_system(self.plan, self.rtl, bus, None, self.arguments)
+        return KernelSystem(self.plan, self.rtl, kernel_interface(self.plan, bus), self.arguments)
 
     def target_for(self, device: Device) -> Target:
         return self.options.target_for(device)
@@ -225,10 +231,16 @@ class ChainDesign(BaseDesign):
         return min(clock_mhz(unit.plan, self.cost, self.shares["lut"]) for unit in self.plan.units)
 
     @cached_property
-    def rtl(self) -> "ChainRtl":
-        from streamhw.rtl.chains.top import generate
+    def rtl(self) -> "ChainSystem":
+        from streamhw.rtl.chains.top import ChainSystem
 
-        return generate(self.plan)
+        return ChainSystem(self.plan)
+
+    def system(self, bus: BusOptions = _DEFAULT_BUS) -> "ChainSystem":
+        from streamhw.rtl.chains.top import ChainSystem
+
+        bus = replace(bus, width=bus.width or self.plan.bus.width)
+        return self.rtl if bus == self.plan.bus else ChainSystem(replace(self.plan, bus=bus))
 
     def varied(self, **changes: Unpack[GivenOptions]) -> Self:
         options = self._given | changes

@@ -8,9 +8,8 @@ from numpy.typing import NDArray
 
 from streamhw.compiler.interface.bus import PAGE_BYTES
 from streamhw.compiler.interface.layout import Array
-from streamhw.packaging.buses import buses_of, carriers
 from streamhw.packaging.examples import Example, as_bytes, settled_bits
-from streamhw.rtl.shell.system import System
+from streamhw.rtl.shell.top import KernelSystem
 from streamhw.util.errors import InputError
 from streamhw.util.rendering import render
 
@@ -71,29 +70,33 @@ class Image:
         self.size += len(columns[0])
 
 
-def bench_files(system: System, examples: list[Example], timeout_cycles: int) -> tuple[str, str]:
+def bench_files(
+    system: KernelSystem, examples: list[Example], timeout_cycles: int
+) -> tuple[str, str]:
     """The bench and its vectors. It fails a design that is not done in `timeout_cycles` cycles."""
     image = Image()
     jobs = [_job(system, example, image) for example in examples]
     image.pad(_MARGIN)
     # The first buffer then crosses a page, and the address needs both its words.
-    base = (system.bus.address_bits > 32) << 32 | PAGE_BYTES - 2 * _MARGIN
-    if system.bus.interface == "dma" and (base + image.size) >> system.bus.address_bits:
+    bus = system.interface.options
+    base = (bus.address_bits > 32) << 32 | PAGE_BYTES - 2 * _MARGIN
+    if bus.interface == "dma" and (base + image.size) >> bus.address_bits:
         raise InputError(
-            f"{system.bus.address_bits} address bits cannot reach the {image.size:,} bytes of "
+            f"{bus.address_bits} address bits cannot reach the {image.size:,} bytes of "
             "a few items: use more --address-bits"
         )
-    used = {"s_axi_control", *carriers(system).values()}
+    interface = system.interface
+    used = [interface.control, *interface.carriers.values()]
     values = {
         "system": system,
-        "buses": [bus for bus in buses_of(system) if bus.name in used],
+        "buses": [bus for bus in interface.buses if bus in used],
         "idle": {
             port.name
-            for bus in buses_of(system)
+            for bus in interface.buses
             for port in bus.signals.values()
-            if bus.name not in used and not port.is_output
+            if bus not in used and not port.is_output
         },
-        "carriers": carriers(system),
+        "carriers": {label: bus.name for label, bus in interface.carriers.items()},
         "jobs": jobs,
         "size": image.size,
         "base": base,
@@ -103,8 +106,8 @@ def bench_files(system: System, examples: list[Example], timeout_cycles: int) ->
     return render(__package__, "bench.v", **values), vectors
 
 
-def _job(system: System, example: Example, image: Image) -> Job:
-    layout = system.layout
+def _job(system: KernelSystem, example: Example, image: Image) -> Job:
+    layout = system.interface.layout
     inputs, parameters = (
         [image.given(array, example.arguments[array.name]) for array in arrays]
         for arrays in (layout.inputs, layout.parameters)

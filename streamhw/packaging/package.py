@@ -15,10 +15,9 @@ from streamhw.estimate.point import Point
 from streamhw.packaging.bench import bench_files
 from streamhw.packaging.board.bitstream import Bitstream, check_fit, make_bitstream
 from streamhw.packaging.board.top import BoardTop, PinRun
-from streamhw.packaging.buses import buses_of, carriers
 from streamhw.packaging.examples import Example, examples, most_cycles
 from streamhw.packaging.manifest import listed_files, manifest_name, manifest_text
-from streamhw.rtl.shell.system import System
+from streamhw.rtl.shell.top import KernelSystem
 from streamhw.sim.verilator import blocks_of
 from streamhw.util.files import check_own_files, write_own_files
 from streamhw.util.rendering import render
@@ -39,7 +38,7 @@ class Package:
     """Each part is made when it is first asked for."""
 
     design: Design
-    system: System
+    system: KernelSystem
     predictable: "Predictable | None" = None
     board_top: BoardTop | None = None
     #: For the data sheet's figures, and on a board for its bitstream.
@@ -59,7 +58,7 @@ class Package:
             "bench": (f"{top}_bench.v", "A self-checking bench"),
             "vectors": (f"{top}_vectors.hex", "The bench's inputs and right results"),
         }
-        if not self.system.rtl.models:
+        if not self.system.models:
             del listed["models"]
         if self.board_top:
             name = self.board_top.name
@@ -140,7 +139,7 @@ class Package:
         ending = render(__package__, "driver_ending.py.txt", top=system.top, board=board)
         texts = {
             "verilog": system.verilog,
-            "models": system.rtl.models,
+            "models": system.models,
             "datasheet": data_sheet(self),
             "core": render(__package__, "fusesoc.core", system=system),
             "header": render(__package__, "header.h", system=system),
@@ -170,10 +169,10 @@ class Package:
             "fcas": design.plan.fcas,
             "fold": design.plan.fold,
             "gives_up": design.options.concessions,
-            "bus": asdict(system.bus),
-            "ports": list(map(asdict, system.ports)),
+            "bus": asdict(system.interface.options),
+            "ports": list(map(asdict, system.interface.ports)),
             "system": system.description,
-            "repeated_modules": blocks_of(system.rtl),
+            "repeated_modules": blocks_of(*system.cores),
             **self.figures(),
             "files": {role: file.name for role, file in self.files.items()},
         }
@@ -199,8 +198,8 @@ def data_sheet(package: "Package") -> str:
         system=system,
         design=design,
         summary=(inspect.getdoc(design.kernel) or "").partition("\n\n")[0],
-        buses=buses_of(system),
-        carriers=carriers(system),
+        buses=system.interface.buses,
+        carriers={label: bus.name for label, bus in system.interface.carriers.items()},
         limits=limits(system),
         point=package.point,
         mhz=package.board_top.board.mhz if package.board_top else design.plan.target.mhz,
@@ -208,16 +207,20 @@ def data_sheet(package: "Package") -> str:
     )
 
 
-def limits(system: System) -> list[Limit]:
+def limits(system: KernelSystem) -> list[Limit]:
     """The datapath, and each way of each port, if every result has an item for each that came."""
-    plan, layout, ports = system.plan, system.layout, carriers(system)
+    plan, layout, ports = system.plan, system.interface.layout, system.interface.carriers
     item_bytes: Counter[str] = Counter()
     for way, arrays in (("into", layout.inputs), ("out of", layout.outputs)):
         for array in arrays:
-            item_bytes[f"{way} `{ports[array.label]}`"] += array.is_stream * array.item_bytes
+            item_bytes[f"{way} `{ports[array.label].name}`"] += array.is_stream * array.item_bytes
     return [
         Limit("through the datapath", plan.main.lanes / plan.cycles_per_item),
-        *(Limit(name, system.bus.word_bytes / size) for name, size in item_bytes.items() if size),
+        *(
+            Limit(name, system.interface.options.word_bytes / size)
+            for name, size in item_bytes.items()
+            if size
+        ),
     ]
 
 

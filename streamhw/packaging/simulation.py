@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from streamhw.packaging.board.pins import SimulatedPort
-from streamhw.packaging.manifest import manifest_name, read_manifest
+from streamhw.packaging.manifest import interface_of, manifest_name, read_manifest
 from streamhw.runtime.serial import SerialBackend
 from streamhw.sim.system import SystemSimulator
 from streamhw.util.formats import read_text
@@ -15,7 +15,9 @@ _MOST_VERILOG_BYTES = 1 << 30
 def bus_backend(driver: str, top: str, **options: Any) -> SystemSimulator:
     """The design beside the file `driver`. The options are those of `SystemSimulator`."""
     manifest, verilog = _load(driver, top, "verilog", "models")
-    return SystemSimulator(verilog, top, blocks=manifest["repeated_modules"], **options)
+    return SystemSimulator(
+        verilog, interface_of(manifest), blocks=manifest["repeated_modules"], **options
+    )
 
 
 def pin_backend(driver: str, top: str) -> SerialBackend:

@@ -3,7 +3,6 @@
 import re
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 
@@ -11,6 +10,8 @@ from amaranth.back import rtlil
 from amaranth.hdl import ClockDomain, Module, Signal, Value
 from amaranth.lib.wiring import Component, Out
 
+from streamhw.compiler.interface.axi import TopPort
+from streamhw.compiler.interface.top import Interface
 from streamhw.util.cache import cached_directory, digest
 from streamhw.util.programs import run_program
 from streamhw.util.progress import working
@@ -56,26 +57,25 @@ def rtlil_to_verilog(text: str) -> str:
     return _FUNCTION.sub(r"\\\1", verilog)
 
 
-@dataclass(frozen=True)
-class Port:
-    name: str
-    bits: int
-    is_output: bool
-
-
-def _lines(component: Component) -> dict[Port, Value]:
+def _lines(component: Component) -> dict[TopPort, Value]:
     return {
-        Port("_".join(map(str, path)), len(Value.cast(line)), member.flow == Out): Value.cast(line)
+        TopPort("_".join(map(str, path)), len(Value.cast(line)), member.flow == Out): Value.cast(
+            line
+        )
         for path, member, line in component.signature.flatten(component)
     }
 
 
-def flat_ports(component: Component) -> tuple[Port, ...]:
-    return (Port("aclk", 1, False), Port("aresetn", 1, False), *_lines(component))
+def flat_ports(component: Component) -> tuple[TopPort, ...]:
+    return (
+        TopPort(Interface.clock, 1, False),
+        TopPort(Interface.reset, 1, False),
+        *_lines(component),
+    )
 
 
 def flat_verilog(name: str, component: Component) -> str:
-    """`aresetn` is synchronous and active low. The modules within are called `name` and more."""
+    """With the clock and reset of an `Interface`. The modules within begin with `name`."""
     m = Module()
     m.domains.sync = domain = ClockDomain(local=True)
     m.submodules.system = component

@@ -18,7 +18,7 @@ from streamhw.api.verification.scenarios import call_lengths, odd_lengths
 from streamhw.api.verification.verdict import Failure, Outcome, Verdict
 from streamhw.compiler.interface.bus import PAGE_BYTES
 from streamhw.ir.samples import Sampler
-from streamhw.rtl.shell.system import System
+from streamhw.rtl.shell.top import KernelSystem
 from streamhw.sim.system import Ideal
 from streamhw.sim.systems import compiled_simulator, timeout_cycles_of
 from streamhw.util.errors import LimitError, SimulationError, StreamhwError
@@ -111,7 +111,7 @@ class _Call:
 
 def verify_system(
     design: Design,
-    system: System,
+    system: KernelSystem,
     *,
     seed: int = 0,
     simulator: str = "compiled",
@@ -123,7 +123,10 @@ def verify_system(
 
     def run(waveform: Path | None) -> Verdict:
         verdict = new_verdict(design, simulator, seed)
-        verdict.interface, verdict.bus_width = system.bus.interface, system.bus.width
+        verdict.interface, verdict.bus_width = (
+            system.interface.options.interface,
+            system.interface.options.width,
+        )
         random = np.random.default_rng(seed)
         if inputs is None:
             calls = list(_standard_calls(design, items or DEFAULT_ITEMS[simulator], random))
@@ -145,7 +148,7 @@ def verify_system(
     return verdict
 
 
-def _simulator(system: System, name: str, seed: int, waveform: Path | None) -> Any:
+def _simulator(system: KernelSystem, name: str, seed: int, waveform: Path | None) -> Any:
     timeout_cycles = timeout_cycles_of(system)
     if name == "compiled":
         memory = Ideal(_LATENCY, _PAUSES)
@@ -179,13 +182,13 @@ class _Session:
     def __init__(
         self,
         design: Design,
-        system: System,
+        system: KernelSystem,
         verdict: Verdict,
         simulator: Any,
         random: np.random.Generator,
     ) -> None:
-        self._design, self._layout, self._verdict = design, system.layout, verdict
-        arrays = (*system.layout.inputs, *system.layout.outputs)
+        self._design, self._layout, self._verdict = design, system.interface.layout, verdict
+        arrays = (*system.interface.layout.inputs, *system.interface.layout.outputs)
         alignment = max((each.element_bytes for each in arrays), default=1)
         self._backend = FencedBackend(simulator, alignment, random)
         self._module: Any = ModuleType(system.top)

@@ -31,6 +31,18 @@ class Array:
         return f"param_{self.label}"
 
     @property
+    def address_register(self) -> str:
+        return f"{self.label}_address"
+
+    @property
+    def capacity_register(self) -> str:
+        return f"{self.label}_capacity"
+
+    @property
+    def bytes_register(self) -> str:
+        return f"{self.label}_bytes"
+
+    @property
     def item_bytes(self) -> int:
         return self.dtype.itemsize * math.prod(self.shape)
 
@@ -60,17 +72,22 @@ class Result(Array):
 class Layout:
     """Arguments that the kernel never reads have no place in it."""
 
-    inputs: tuple[Array, ...]
-    parameters: tuple[Array, ...]
-    results: tuple[Result, ...]
+    inputs: tuple[Array, ...] = ()
+    parameters: tuple[Array, ...] = ()
+    results: tuple[Result, ...] = ()
     #: A result has at most this many items more than the job.
-    overhang: int
+    overhang: int = 0
     #: The core must be told the number of items before it sees them.
-    needs_length: bool
+    needs_length: bool = False
 
     @property
     def outputs(self) -> tuple[Result, ...]:
         return tuple(result for result in self.results if not result.in_registers)
+
+    @property
+    def moved(self) -> tuple[Array, ...]:
+        """The arrays that travel on a data bus."""
+        return (*self.inputs, *self.outputs)
 
     @staticmethod
     def of(plan: Plan) -> "Layout":

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from streamhw.compiler.interface.bus import COUNT_BITS
 from streamhw.util.integers import ceil_div
@@ -104,7 +104,7 @@ _ORDER = ("control", "argument", "report", "constant", "parameter")
 
 @dataclass(frozen=True)
 class RegisterMap:
-    registers: tuple[Register, ...]
+    registers: tuple[Register, ...] = ()
 
     @staticmethod
     def of(registers: Iterable[Register]) -> "RegisterMap":
@@ -127,6 +127,17 @@ class RegisterMap:
 
     def with_access(self, *kinds: Access) -> tuple[Register, ...]:
         return tuple(register for register in self if register.access in kinds)
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            each.name: {
+                "offset": each.offset,
+                "bits": each.bits,
+                "reset": each.reset,
+                "flags": {flag.name: flag.bit for flag in each.flags},
+            }
+            for each in self
+        }
 
     @property
     def size(self) -> int:

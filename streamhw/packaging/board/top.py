@@ -13,7 +13,7 @@ from streamhw.packaging.board.pins import SimulatedPort
 from streamhw.packaging.board.ulx3s import Board
 from streamhw.packaging.examples import Example, agree, most_cycles
 from streamhw.rtl.serial.bridge import SerialHost
-from streamhw.rtl.shell.system import System
+from streamhw.rtl.shell.top import KernelSystem
 from streamhw.rtl.verilog import flat_verilog
 from streamhw.runtime.driver import DeviceError, Driver
 from streamhw.runtime.serial import LinkError, SerialBackend
@@ -36,7 +36,7 @@ class PinRun:
 @dataclass(frozen=True)
 class BoardTop:
     design: Design
-    system: System
+    system: KernelSystem
     board: Board
 
     @classmethod
@@ -62,9 +62,12 @@ class BoardTop:
         system, board = self.system, self.board
         cycles_per_bit = board.mhz * 1e6 / board.baud
         host = SerialHost(
-            cycles_per_bit, board.memory_bytes, system.registers.address_bits, system.bus
+            cycles_per_bit,
+            board.memory_bytes,
+            system.interface.registers.address_bits,
+            system.interface.options,
         )
-        links = [port for port in system.ports if port.name not in ("aclk", "aresetn")]
+        links = [port for port in system.interface.ports if port.name not in ("aclk", "aresetn")]
         top = render(__package__, "board.v", top=self.name, system=system, board=board, links=links)
         return f"{top}\n\n{flat_verilog(f'{self.name}_host', host)}"
 

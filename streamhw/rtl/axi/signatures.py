@@ -6,6 +6,7 @@ from amaranth.hdl import Cat, Module, Mux, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Member, Out
 
+from streamhw.compiler.interface.axi import Bus, axi, axi_lite
 from streamhw.compiler.interface.bus import BusOptions
 from streamhw.rtl.streams import log2
 from streamhw.util.integers import ceil_div
@@ -17,59 +18,36 @@ _CACHE = 0b0011
 ERROR_BIT = 1
 
 
-def _sent(channel: str, **fields: int) -> dict[str, Member]:
-    members = {name: Out(bits) for name, bits in fields.items()} | {"valid": Out(1), "ready": In(1)}
-    return {channel + name: member for name, member in members.items()}
-
-
-def _received(channel: str, **fields: int) -> dict[str, Member]:
-    return {name: member.flip() for name, member in _sent(channel, **fields).items()}
-
-
-def _address(channel: str, bus: BusOptions) -> dict[str, Member]:
-    return _sent(
-        channel, id=1, addr=bus.address_bits, len=8, size=3, burst=2, lock=1, cache=4, prot=3, qos=4
+def signature_of(bus: Bus, *channels: str) -> wiring.Signature:
+    """As the master sees it: every signal, or those of these channels."""
+    return wiring.Signature(
+        {
+            signal: (Out if port.is_output == (bus.role == "master") else In)(port.bits)
+            for signal, port in bus.signals.items()
+            if signal.startswith(channels or "")
+        }
     )
 
 
-def _reading(bus: BusOptions) -> dict[str, Member]:
-    return _address("ar", bus) | _received("r", id=1, data=8 * bus.word_bytes, resp=2, last=1)
+def members_of(*buses: Bus) -> dict[str, Member]:
+    """For the signature of a component that has these buses."""
+    return {bus.name: (Out if bus.role == "master" else In)(signature_of(bus)) for bus in buses}
 
 
-def _writing(bus: BusOptions) -> dict[str, Member]:
-    words = _sent("w", data=8 * bus.word_bytes, strb=bus.word_bytes, last=1)
-    return _address("aw", bus) | words | _received("b", id=1, resp=2)
+def Axi(bus: BusOptions, id_bits: int = 1) -> wiring.Signature:
+    return signature_of(axi("", "master", bus, id_bits))
 
 
-class AxiRead(wiring.Signature):
-    def __init__(self, bus: BusOptions) -> None:
-        super().__init__(_reading(bus))
+def AxiRead(bus: BusOptions) -> wiring.Signature:
+    return signature_of(axi("", "master", bus), "ar", "r")
 
 
-class AxiWrite(wiring.Signature):
-    def __init__(self, bus: BusOptions) -> None:
-        super().__init__(_writing(bus))
+def AxiWrite(bus: BusOptions) -> wiring.Signature:
+    return signature_of(axi("", "master", bus), "aw", "w", "b")
 
 
-class Axi(wiring.Signature):
-    def __init__(self, bus: BusOptions) -> None:
-        super().__init__(_writing(bus) | _reading(bus))
-
-
-class AxiLite(wiring.Signature):
-    def __init__(self, address_bits: int) -> None:
-        super().__init__(
-            _sent("aw", addr=address_bits)
-            | _sent("w", data=32, strb=4)
-            | _received("b", resp=2)
-            | _sent("ar", addr=address_bits)
-            | _received("r", data=32, resp=2)
-        )
-
-
-class AxiStream(wiring.Signature):
-    def __init__(self, bits: int) -> None:
-        super().__init__(_sent("t", data=bits, keep=bits // 8, last=1))
+def AxiLite(address_bits: int) -> wiring.Signature:
+    return signature_of(axi_lite("", "master", address_bits))
 
 
 def Commands(bus: BusOptions) -> stream.Signature:

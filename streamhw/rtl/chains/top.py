@@ -1,6 +1,7 @@
 """A chain's top level: AXI4-Lite control, one AXI4 master, and the machine between them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 from amaranth.hdl import (
@@ -13,58 +14,54 @@ from amaranth.hdl import (
     Signal,
 )
 from amaranth.lib import wiring
-from amaranth.lib.wiring import In, Out
 
 from streamhw.compiler.chains.plan import QUEUE_DEPTH, ChainPlan, most_lanes
-from streamhw.compiler.interface.registers import COMMON, Register, RegisterMap
+from streamhw.compiler.interface.top import Interface, chain_interface
 from streamhw.estimate.area import held_queue_depth
-from streamhw.operators.primitives import simulation_models
 from streamhw.rtl.axi.masters import Reader, Writer
 from streamhw.rtl.axi.sharing import ReadSharing
-from streamhw.rtl.axi.signatures import Axi, AxiLite, join
+from streamhw.rtl.axi.signatures import join
 from streamhw.rtl.chains.pipeline import Issuer, KernelAdapter, Retirer
 from streamhw.rtl.chains.state import Job, bank_verilog
 from streamhw.rtl.chains.transfers import Dispatcher, Loader, Storer
 from streamhw.rtl.core import top as kernels
-from streamhw.rtl.shell.control import Control
+from streamhw.rtl.shell.control import add_control, top_members
+from streamhw.rtl.shell.system import System
 from streamhw.rtl.streams import Queue, pipe, through
-from streamhw.rtl.verilog import flat_verilog
 from streamhw.util.errors import InputError
-from streamhw.util.names import design_name
-
-REGISTERS = RegisterMap.of(
-    (
-        *COMMON,
-        Register("program_address", "argument", "Aligned to the bus's words.", 64),
-        Register("program_size", "argument", "In bytes."),
-        Register("tiles", "argument", "How often the program runs."),
-        Register("last_row", "argument", "One less than the rows in a tile."),
-    )
-)
 
 
-@dataclass(frozen=True)
-class ChainRtl:
-    top: str
-    verilog: str
-    cores: tuple[kernels.Rtl, ...]
+class ChainSystem(System):
+    """A chain's cores around their scratchpad, with the sequencer that runs its programs."""
+
+    def __init__(self, plan: ChainPlan) -> None:
+        if plan.lanes > (most := most_lanes(plan.kernel_set)):
+            raise InputError(f"the RTL of this chain can have at most {most} FCAs")
+        self.plan = plan
+        interface = chain_interface(plan.kernel_set.name, plan.bus)
+        self._bank = f"{interface.top}_bank"
+        self.cores = tuple(
+            kernels.generate(
+                replace(core, graph=replace(core.graph, name=f"{interface.top}_core{at}"))
+            )
+            for at, core in enumerate(unit.plan for unit in plan.units)
+        )
+        banks = [(bank.row_bits, bank.slots) for bank in plan.scratchpad.banks]
+        self.interface = interface.signed(*self.submodules, repr((plan.lanes, plan.rows, banks)))
 
     @property
-    def models(self) -> str:
-        return simulation_models(self.verilog)
+    def submodules(self) -> list[str]:
+        return [*super().submodules, bank_verilog(self._bank)]
 
+    def component(self) -> wiring.Component:
+        return _Top(self.interface, Job(self.plan, self._bank), self.cores)
 
-def generate(chain: ChainPlan) -> ChainRtl:
-    if chain.lanes > (most := most_lanes(chain.kernel_set)):
-        raise InputError(f"the RTL of this chain can have at most {most} FCAs")
-    top = f"{design_name(chain.kernel_set.name)}_chain"
-    cores = tuple(
-        kernels.generate(replace(plan, graph=replace(plan.graph, name=f"{top}_core{at}")))
-        for at, plan in enumerate(unit.plan for unit in chain.units)
-    )
-    shell = flat_verilog(top, _Top(Job(chain, f"{top}_bank"), cores))
-    texts = [*(core.verilog for core in cores), bank_verilog(f"{top}_bank"), shell]
-    return ChainRtl(top, "\n".join(texts), cores)
+    @cached_property
+    def description(self) -> dict[str, Any]:
+        return {
+            "kernel": self.plan.kernel_set.name,
+            "registers": self.interface.registers.as_json(),
+        }
 
 
 class _Top(wiring.Component):
@@ -73,29 +70,21 @@ class _Top(wiring.Component):
     A bus error or an abort resets it at once. The job ends when the bus has come to rest.
     """
 
-    def __init__(self, job: Job, cores: tuple[kernels.Rtl, ...]) -> None:
-        self._job = job
-        self._cores = cores
-        super().__init__(
-            {
-                "interrupt": Out(1),
-                "s_axi_control": In(AxiLite(REGISTERS.address_bits)),
-                "m_axi_gmem": Out(Axi(job.chain.bus)),
-            }
-        )
+    def __init__(self, interface: Interface, job: Job, cores: tuple[kernels.Rtl, ...]) -> None:
+        self._interface, self._job, self._cores = interface, job, cores
+        super().__init__(top_members(interface))
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        job, bus = self._job, self._job.chain.bus
-        m.submodules.control = control = Control(REGISTERS)
+        job, interface, bus = self._job, self._interface, self._interface.options
+        control = add_control(m, self, interface)
         m.submodules.fetcher = fetcher = Reader(bus, bus.word_bytes)
         m.submodules.reader = reader = Reader(bus, bus.word_bytes)
         m.submodules.writer = writer = Writer(bus, bus.word_bytes)
         m.submodules.sharing = sharing = ReadSharing(bus, 2)
-        wiring.connect(m, wiring.flipped(self.s_axi_control), control.bus)
         wiring.connect(m, fetcher.axi, sharing.ports[0])
         wiring.connect(m, reader.axi, sharing.ports[1])
-        join(m, self.m_axi_gmem, sharing.axi, writer.axi)
+        join(m, getattr(self, interface.masters[0].name), sharing.axi, writer.axi)
 
         is_running = Signal()
         machine = _Machine(job, self._cores)
@@ -115,7 +104,6 @@ class _Top(wiring.Component):
 
         errors = control.errors
         m.d.comb += [
-            self.interrupt.eq(control.interrupt),
             control.taken.eq(1),
             control.finished.eq(~is_running & fetcher.idle & reader.idle & writer.idle),
             errors.read.eq(fetcher.error | reader.error),
@@ -126,7 +114,7 @@ class _Top(wiring.Component):
             m.d.sync += is_running.eq(0)
         with m.If(control.begin):
             m.d.sync += is_running.eq(1)
-            for register in REGISTERS.with_access("argument"):
+            for register in interface.registers.with_access("argument"):
                 m.d.sync += getattr(job, register.name).eq(
                     getattr(control.registers, register.name)
                 )

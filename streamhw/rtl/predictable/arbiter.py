@@ -8,6 +8,7 @@ from amaranth.lib import wiring
 from amaranth.lib.fifo import SyncFIFO
 from amaranth.lib.wiring import In, Out
 
+from streamhw.compiler.interface.axi import OTHER_ID_BITS
 from streamhw.compiler.interface.bus import COUNT_BITS, BusOptions
 from streamhw.rtl.axi.signatures import Axi
 from streamhw.rtl.predictable.options import TIME_BITS
@@ -93,16 +94,9 @@ class Windows(wiring.Component):
         return m
 
 
-#: Of another master: the bits of its IDs, and its most bursts under way in each direction.
-ID_BITS, MOST_IN_FLIGHT = 16, 16
+#: Of another master: its most bursts under way in each direction.
+MOST_IN_FLIGHT = 16
 _GATED = ("arvalid", "arready", "awvalid", "awready")
-
-
-class OtherAxi(wiring.Signature):
-    def __init__(self, bus: BusOptions) -> None:
-        members = dict(Axi(bus).members)
-        ids = {name: members[name].flow(ID_BITS) for name in ("arid", "awid", "rid", "bid")}
-        super().__init__(members | ids)
 
 
 class Arbiter(wiring.Component):
@@ -119,8 +113,8 @@ class Arbiter(wiring.Component):
         super().__init__(
             {
                 "phases": Out(Phases()),
-                "masters": In(OtherAxi(bus)).array(others),
-                "memory": Out(OtherAxi(bus)).array(others),
+                "masters": In(Axi(bus, OTHER_ID_BITS)).array(others),
+                "memory": Out(Axi(bus, OTHER_ID_BITS)).array(others),
             }
         )
 

@@ -5,22 +5,23 @@ from functools import partial
 from typing import Any
 
 from streamhw.compiler.interface.bus import BusOptions
+from streamhw.compiler.interface.top import kernel_interface, predictable_interface
 from streamhw.compiler.schedule.plan import Plan
 from streamhw.devices.dram import Dram
 from streamhw.frontend.arguments import ArgumentCheck
 from streamhw.rtl.core.top import Rtl
 from streamhw.rtl.predictable.mover import TileMover
-from streamhw.rtl.predictable.options import Split, TileOptions
+from streamhw.rtl.predictable.options import Split, TileOptions, window_registers
 from streamhw.rtl.predictable.pace import Pace
 from streamhw.rtl.predictable.schedule import MemoryTime, Schedule, halo, tiling_for
-from streamhw.rtl.shell.system import System, build_system
+from streamhw.rtl.shell.top import KernelSystem
 from streamhw.util.errors import InputError
 from streamhw.util.rendering import render
 
 
 @dataclass(frozen=True)
 class Predictable:
-    system: System
+    system: KernelSystem
     schedule: Schedule
     #: What the registers hold after a reset.
     split: Split
@@ -81,13 +82,12 @@ def build_predictable(
         raise InputError("a predictable design reads memory itself: use the dma interface")
     if bus.masters != 1:
         raise InputError("a predictable design moves one buffer at a time: give it one master")
-    plain = build_system(plan, rtl, bus)
-    bus = plain.bus
+    plain = kernel_interface(plan, bus)
+    bus = plain.options
     dram = options.dram(bus.word_bytes, plan.target.mhz)
     tiling = tiling_for(Pace(plan, plain.layout, bus.word_bytes), options.scratchpad_bytes)
     schedule = Schedule(tiling, MemoryTime(dram, bus))
     split = schedule.split(options.share)
-    mover = partial(TileMover, schedule=schedule, split=split, others=options.others)
-    return Predictable(
-        build_system(plan, rtl, bus, mover, arguments), schedule, split, options.others
-    )
+    interface = predictable_interface(plan, bus, options.others, window_registers(split))
+    system = KernelSystem(plan, rtl, interface, arguments, partial(TileMover, schedule=schedule))
+    return Predictable(system, schedule, split, options.others)

@@ -8,14 +8,14 @@ from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Member, Out
 
 from streamhw.compiler.interface.bus import BusOptions
-from streamhw.compiler.interface.layout import Array, Layout
+from streamhw.compiler.interface.layout import Array
+from streamhw.compiler.interface.top import Interface
 from streamhw.rtl.axi.masters import Reader, Writer
-from streamhw.rtl.axi.signatures import Axi, Commands, join
+from streamhw.rtl.axi.signatures import Commands, join
 from streamhw.rtl.blocks import collision_free_memory, delayed, increment_mod, strobe_after
-from streamhw.rtl.predictable.arbiter import Arbiter, OtherAxi
-from streamhw.rtl.predictable.options import Split, window_registers
+from streamhw.rtl.predictable.arbiter import Arbiter
 from streamhw.rtl.predictable.schedule import PLANNING_CYCLES, Ring, Schedule
-from streamhw.rtl.shell.movers import Mover, address_register, buffer_registers, capacity_register
+from streamhw.rtl.shell.movers import Mover
 from streamhw.rtl.streams import Words, fire, log2, pipe, scaled
 
 
@@ -201,18 +201,9 @@ class TileMover(Mover):
     one `Writer` serve all buffers in turn. After an error, windows go on but move no more bursts.
     """
 
-    suffix = "predictable"
-
-    def __init__(
-        self, layout: Layout, bus: BusOptions, schedule: Schedule, split: Split, others: int
-    ) -> None:
-        self._schedule, self._others = schedule, others
-        ports = {"m_axi_gmem": Out(Axi(bus))}
-        for number in range(others):
-            ports[f"s_axi_other{number}"] = In(OtherAxi(bus))
-            ports[f"m_axi_other{number}"] = Out(OtherAxi(bus))
-        registers = (*buffer_registers(layout, bus), *window_registers(split))
-        super().__init__(layout, bus, ports, registers)
+    def __init__(self, interface: Interface, schedule: Schedule) -> None:
+        self._schedule, self._passages = schedule, interface.passages
+        super().__init__(interface)
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
@@ -250,12 +241,14 @@ class TileMover(Mover):
         return m
 
     def _arbitrate(self, m: Module) -> Any:
-        m.submodules.arbiter = arbiter = Arbiter(self.bus, self._others, self._schedule.tariff)
-        for number, (master, memory) in enumerate(
-            zip(arbiter.masters, arbiter.memory, strict=True)
+        m.submodules.arbiter = arbiter = Arbiter(
+            self.bus, len(self._passages), self._schedule.tariff
+        )
+        for (entry, exit_), master, memory in zip(
+            self._passages, arbiter.masters, arbiter.memory, strict=True
         ):
-            wiring.connect(m, wiring.flipped(getattr(self, f"s_axi_other{number}")), master)
-            wiring.connect(m, memory, wiring.flipped(getattr(self, f"m_axi_other{number}")))
+            wiring.connect(m, wiring.flipped(getattr(self, entry.name)), master)
+            wiring.connect(m, memory, wiring.flipped(getattr(self, exit_.name)))
         phases, registers = arbiter.phases, self.registers
         m.d.comb += [
             phases.begin.eq(self.job.begin),
@@ -277,12 +270,12 @@ class TileMover(Mover):
         for array, store, words in zip(layout.outputs, stores, self.sinks, strict=True):
             m.submodules[f"store_{array.label}"] = store
             pipe(m, words, store.datapath)
-            unusable.append(self._give(m, array, store, self._register(capacity_register(array))))
+            unusable.append(self._give(m, array, store, self._register(array.capacity_register)))
         m.d.comb += job.errors.buffer.eq(delayed(m, job.begin & Cat(unusable).any(), reset=True))
 
     def _give(self, m: Module, array: Array, transfer: Load | WriteBack, size: Value) -> Value:
         """Says whether the buffer must be refused."""
-        address = self._register(address_register(array))
+        address = self._register(array.address_register)
         m.d.comb += transfer.begin.eq(self.job.begin)
         m.d.comb += [transfer.buffer.address.eq(address), transfer.buffer.size.eq(size)]
         return address[: log2(array.element_bytes)].any() | size[self.bus.size_bits :].any()
@@ -291,7 +284,7 @@ class TileMover(Mover):
         if not loads:
             return
         m.submodules.reader = reader = Reader(self.bus, _alignment(self.layout.inputs))
-        join(m, self.m_axi_gmem, reader.axi)
+        join(m, getattr(self, self.interface.masters[0].name), reader.axi)
         m.d.comb += [reader.stop.eq(stop), self.job.errors.read.eq(reader.error)]
         _first_of(m, [(each.command.valid, each.command, reader.command) for each in loads])
         _first_of(m, [(each.is_moving, reader.data, each.memory) for each in loads])
@@ -302,7 +295,7 @@ class TileMover(Mover):
         if not stores:
             return Value.cast(1)
         m.submodules.writer = writer = Writer(self.bus, _alignment(self.layout.outputs))
-        join(m, self.m_axi_gmem, writer.axi)
+        join(m, getattr(self, self.interface.masters[0].name), writer.axi)
         errors = self.job.errors
         m.d.comb += [writer.stop.eq(stop), errors.write.eq(writer.error)]
         m.d.comb += errors.overflow.eq(writer.overflow)

@@ -5,7 +5,7 @@ from typing import Any
 
 from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import data, wiring
-from amaranth.lib.wiring import In, Out
+from amaranth.lib.wiring import In, Member, Out
 
 from streamhw.compiler.interface.registers import (
     COMMON,
@@ -16,7 +16,8 @@ from streamhw.compiler.interface.registers import (
     Register,
     RegisterMap,
 )
-from streamhw.rtl.axi.signatures import AxiLite, LiteSlave, Writes, merged
+from streamhw.compiler.interface.top import Interface
+from streamhw.rtl.axi.signatures import AxiLite, LiteSlave, Writes, members_of, merged
 
 
 def flags_of(register: Register) -> data.StructLayout:
@@ -181,3 +182,17 @@ class Control(wiring.Component):
                 for number in range(register.words):
                     with m.Case(register.offset + WORD_BYTES * number):
                         m.d.comb += slave.read_data.eq(value[32 * number :][:32])
+
+
+def top_members(interface: Interface) -> dict[str, Member]:
+    """The signature of a top level, whose clock and reset are those of its domain."""
+    first = members_of(interface.control) | {interface.interrupt: Out(1)}
+    return first | members_of(*interface.data_buses)
+
+
+def add_control(m: Module, top: wiring.Component, interface: Interface) -> Control:
+    """Puts a `Control` behind the control bus and the interrupt of a top level."""
+    m.submodules.control = control = Control(interface.registers)
+    wiring.connect(m, wiring.flipped(getattr(top, interface.control.name)), control.bus)
+    m.d.comb += getattr(top, interface.interrupt).eq(control.interrupt)
+    return control

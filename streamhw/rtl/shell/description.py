@@ -9,33 +9,23 @@ from typing import Any
 
 import numpy as np
 
-from streamhw.compiler.interface.bus import BusOptions
-from streamhw.compiler.interface.layout import Layout
-from streamhw.compiler.interface.registers import RegisterMap
+from streamhw.compiler.interface.top import Interface
 from streamhw.compiler.schedule.plan import Plan
 from streamhw.frontend.arguments import ArgumentCheck
 from streamhw.ir.graph import Check, LengthRule, LengthTest, Port
-from streamhw.rtl.shell.movers import input_ports, output_ports
 from streamhw.runtime.calls import FORMAT, VERSION, as_declared
 from streamhw.util.rendering import render
 
 
-def describe(
-    plan: Plan,
-    layout: Layout,
-    bus: BusOptions,
-    register_map: RegisterMap,
-    check: ArgumentCheck | None,
-) -> dict[str, Any]:
+def describe(plan: Plan, interface: Interface, check: ArgumentCheck | None) -> dict[str, Any]:
+    layout = interface.layout
     graph, call = plan.graph, check.kernel.signature if check else None
     labels = {each.name: each.label for each in (*layout.inputs, *layout.parameters)}
-    arrays = (*layout.inputs, *layout.outputs)
-    ports = zip(arrays, input_ports(layout) + output_ports(layout), strict=True)
     return {
         "format": FORMAT,
         "version": VERSION,
         "kernel": graph.name,
-        "interface": bus.interface,
+        "interface": interface.options.interface,
         "arguments": [_argument(port, labels.get(port.name), check) for port in graph.ports],
         "positional": _positional([port.name for port in graph.ports], call),
         "results": [
@@ -53,18 +43,12 @@ def describe(
         ],
         "returns_tuple": graph.returns_tuple,
         "overhang": layout.overhang,
-        "ports": {array.label: port for array, port in ports if bus.interface == "stream"},
+        "ports": {
+            label: bus.name for label, bus in interface.carriers.items() if interface.streams
+        },
         "checks": [_failure(check) for check in graph.checks],
         "length_rules": [_failure(rule) | _test(rule.allows) for rule in graph.length_rules],
-        "registers": {
-            each.name: {
-                "offset": each.offset,
-                "bits": each.bits,
-                "reset": each.reset,
-                "flags": {flag.name: flag.bit for flag in each.flags},
-            }
-            for each in register_map
-        },
+        "registers": interface.registers.as_json(),
     }
 
 

@@ -1,22 +1,25 @@
 """Data movers: what brings a job's bytes to the adapter, by DMA or by AXI4-Stream ports."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from amaranth.hdl import Cat, Module, Mux, Signal, Value
 from amaranth.lib import stream, wiring
-from amaranth.lib.wiring import In, Member, Out
+from amaranth.lib.wiring import In, Out
 
-from streamhw.compiler.interface.bus import BusOptions
-from streamhw.compiler.interface.layout import Array, Layout
-from streamhw.compiler.interface.registers import ERRORS, UNTIL_LAST, Register
+from streamhw.compiler.interface.layout import Array
+from streamhw.compiler.interface.registers import ERRORS, UNTIL_LAST
+from streamhw.compiler.interface.top import Interface
 from streamhw.rtl.axi.masters import Reader, Writer
 from streamhw.rtl.axi.sharing import ReadSharing, WriteSharing
-from streamhw.rtl.axi.signatures import Axi, AxiStream, join
+from streamhw.rtl.axi.signatures import join, members_of
 from streamhw.rtl.blocks import delayed, strobe_after
 from streamhw.rtl.shell.control import Registers, flags_of
 from streamhw.rtl.streams import Words, fire, log2, pipe, popcount, scaled
 
+_ENGINE_REGISTERS = ("length", "input_stalls", "output_stalls", "failed_check")
+#: Cycles from the engine's end until its counts have been compared.
+_SETTLING = 3
 _JOB = wiring.Signature(
     {
         # A pulse, in whose cycle `length` and the arguments in `registers` hold.
@@ -36,32 +39,21 @@ _JOB = wiring.Signature(
 class Mover(wiring.Component):
     """Passes exactly one packet on each of `sources` and `sinks` in a job, even a failed one.
 
-    The members in `ports` become ports of the top level, and `registers` join its map.
+    It has the data buses of the `interface`, and in `registers` those that are not the engine's.
     """
 
-    #: The end of the top module's name.
-    suffix: str
-
-    def __init__(
-        self,
-        layout: Layout,
-        bus: BusOptions,
-        ports: Mapping[str, Member],
-        registers: Sequence[Register] = (),
-    ) -> None:
-        self.layout, self.bus, self.ports = layout, bus, ports
-        counts = [
-            Register(bytes_register(each), "report", f"Bytes of {each.name}.", bus.size_bits)
-            for each in (*layout.inputs, *layout.outputs)
-        ]
-        self.own_registers = (*registers, *counts)
+    def __init__(self, interface: Interface) -> None:
+        self.interface = interface
+        self.layout, self.bus = layout, bus = interface.layout, interface.options
+        others = {*_ENGINE_REGISTERS, *(each.label for each in layout.results)}
+        own = (each for each in interface.registers if each.name not in others)
         super().__init__(
             {
                 "job": Out(_JOB),
-                "registers": In(Registers(self.own_registers)),
+                "registers": In(Registers(own)),
                 "sources": Out(Words(bus.word_bytes)).array(len(layout.inputs)),
                 "sinks": In(Words(bus.word_bytes)).array(len(layout.outputs)),
-                **ports,
+                **members_of(*interface.data_buses),
             }
         )
 
@@ -70,9 +62,8 @@ class Mover(wiring.Component):
 
     def _count_bytes(self, m: Module) -> None:
         """The counts are two cycles behind."""
-        arrays = (*self.layout.inputs, *self.layout.outputs)
-        for array, words in zip(arrays, (*self.sources, *self.sinks), strict=True):
-            count = self._register(bytes_register(array))
+        for array, words in zip(self.layout.moved, (*self.sources, *self.sinks), strict=True):
+            count = self._register(array.bytes_register)
             kept = Signal(self.bus.word_bytes, name=f"{array.label}_kept")
             m.d.sync += [
                 kept.eq(Mux(fire(words), words.p.keep, 0)),
@@ -80,46 +71,11 @@ class Mover(wiring.Component):
             ]
 
 
-def bytes_register(array: Array) -> str:
-    return f"{array.label}_bytes"
-
-
-# AXI4 masters that read the inputs from memory, and write the results there.
-
-
-def address_register(array: Array) -> str:
-    return f"{array.label}_address"
-
-
-def capacity_register(array: Array) -> str:
-    return f"{array.label}_capacity"
-
-
-def buffer_registers(layout: Layout, bus: BusOptions) -> list[Register]:
-    registers = []
-    for array in (*layout.inputs, *layout.outputs):
-        where = f"Where {array.name} lies: a multiple of {array.element_bytes}."
-        registers.append(Register(address_register(array), "argument", where, bus.address_bits))
-        if array in layout.outputs:
-            room = f"The most bytes of {array.name} that may be written."
-            registers.append(Register(capacity_register(array), "argument", room, bus.size_bits))
-    return registers
-
-
-def master_ports(layout: Layout, bus: BusOptions) -> list[str]:
-    """Input k and output k use port k, counted round. There is no port that would go unused."""
-    count = max(1, min(bus.masters, max(len(layout.inputs), len(layout.outputs))))
-    return ["m_axi_gmem"] if count == 1 else [f"m_axi_gmem{k}" for k in range(count)]
-
-
 class DmaMover(Mover):
-    """After any error, no burst is begun and no more results are kept; those under way finish."""
+    """AXI4 masters that read the inputs from memory, and write the results there.
 
-    suffix = "dma"
-
-    def __init__(self, layout: Layout, bus: BusOptions) -> None:
-        ports = dict.fromkeys(master_ports(layout, bus), Out(Axi(bus)))
-        super().__init__(layout, bus, ports, buffer_registers(layout, bus))
+    After any error, no burst is begun and no more results are kept; those under way finish.
+    """
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
@@ -139,7 +95,7 @@ class DmaMover(Mover):
         for array, writer, words in zip(layout.outputs, writers, self.sinks, strict=True):
             m.submodules[f"write_{array.label}"] = writer
             pipe(m, words, writer.data)
-            size = self._latched(m, self._register(capacity_register(array)))
+            size = self._latched(m, self._register(array.capacity_register))
             unusable.append(self._command(m, array, writer.command, size))
 
         stop = Signal()
@@ -163,70 +119,47 @@ class DmaMover(Mover):
 
     def _command(self, m: Module, array: Array, command: stream.Interface, size: Value) -> Value:
         """Offers the job's one command, once there has been time to refuse it. Says whether to."""
-        address = self._latched(m, self._register(address_register(array)))
+        address = self._latched(m, self._register(array.address_register))
         m.d.comb += [command.p.address.eq(address), command.p.size.eq(size)]
         is_due = strobe_after(m, self.job.begin, 2)
         m.d.sync += command.valid.eq(is_due | command.valid & ~fire(command))
         return address[: log2(array.element_bytes)].any() | size[self.bus.size_bits :].any()
 
     def _share_ports(self, m: Module, readers: list[Reader], writers: list[Writer]) -> None:
-        ways: list[tuple[str, Any, list[Any]]] = [
-            ("reads", ReadSharing, readers),
-            ("writes", WriteSharing, writers),
+        ways: list[tuple[str, Any, Sequence[Array], list[Any]]] = [
+            ("reads", ReadSharing, self.layout.inputs, readers),
+            ("writes", WriteSharing, self.layout.outputs, writers),
         ]
-        for number, name in enumerate(self.ports):
-            for way, sharing, units in ways:
-                if users := units[number :: len(self.ports)]:
-                    m.submodules[f"{name}_{way}"] = shared = sharing(self.bus, len(users))
+        carriers = self.interface.carriers
+        for master in self.interface.masters:
+            for way, sharing, arrays, units in ways:
+                pairs = zip(arrays, units, strict=True)
+                if users := [unit for array, unit in pairs if carriers[array.label] is master]:
+                    m.submodules[f"{master.name}_{way}"] = shared = sharing(self.bus, len(users))
                     for user, port in zip(users, shared.ports, strict=True):
                         wiring.connect(m, user.axi, port)
-                    join(m, getattr(self, name), shared.axi)
-
-
-# An AXI4-Stream port for each input and each result.
-
-
-#: From the engine's end until its counts have been compared.
-_SETTLING = 3
-
-
-def input_ports(layout: Layout) -> list[str]:
-    return _named("s_axis", [each.label for each in layout.inputs])
-
-
-def output_ports(layout: Layout) -> list[str]:
-    return _named("m_axis", [each.label.removeprefix("result") for each in layout.outputs])
-
-
-def _named(prefix: str, labels: Sequence[str]) -> list[str]:
-    return [prefix] if len(labels) == 1 else [f"{prefix}_{label}" for label in labels]
+                    join(m, getattr(self, master.name), shared.axi)
 
 
 class StreamMover(Mover):
-    """TLAST frames the data, and `length` only checks it; but a job of length 0 takes no packets.
+    """An AXI4-Stream port for each input and each result.
 
+    TLAST frames the data, and `length` only checks it; but a job of length 0 takes no packets.
     An input's TKEEP must be all ones before TLAST, and there mark the lowest bytes, or none. Any
     other packet is still taken up to its TLAST, and flags the job. Outputs keep the same rule.
     """
-
-    suffix = "axis"
-
-    def __init__(self, layout: Layout, bus: BusOptions) -> None:
-        signature = AxiStream(8 * bus.word_bytes)
-        ports = dict.fromkeys(input_ports(layout), In(signature))
-        ports |= dict.fromkeys(output_ports(layout), Out(signature))
-        super().__init__(layout, bus, ports)
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         job = self.job
         self._count_bytes(m)
+        ports = {label: getattr(self, bus.name) for label, bus in self.interface.carriers.items()}
         unpacked = [
-            self._admit(m, getattr(self, name), words)
-            for name, words in zip(input_ports(self.layout), self.sources, strict=True)
+            self._admit(m, ports[array.label], words)
+            for array, words in zip(self.layout.inputs, self.sources, strict=True)
         ]
-        for name, words in zip(output_ports(self.layout), self.sinks, strict=True):
-            port = getattr(self, name)
+        for array, words in zip(self.layout.outputs, self.sinks, strict=True):
+            port = ports[array.label]
             m.d.comb += [port.tvalid.eq(words.valid), words.ready.eq(port.tready)]
             m.d.comb += Cat(port.tdata, port.tkeep, port.tlast).eq(words.p)
 
@@ -267,6 +200,6 @@ class StreamMover(Mover):
 
     def _misfits(self, m: Module, array: Array) -> Value:
         """Whether an input brought other bytes than those of the items that were worked on."""
-        count = self._register(bytes_register(array))
+        count = self._register(array.bytes_register)
         expected = delayed(m, scaled(self.job.items, array.item_bytes)[: len(count)])
         return delayed(m, count != expected)

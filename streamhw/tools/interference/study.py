@@ -21,7 +21,7 @@ from streamhw.operators.base import Cost, counts
 from streamhw.packaging.examples import agree
 from streamhw.packaging.package import limits
 from streamhw.rtl.predictable import Split, TileOptions
-from streamhw.rtl.shell.system import System
+from streamhw.rtl.shell.top import KernelSystem
 from streamhw.rtl.verilog import flat_verilog
 from streamhw.runtime.driver import Driver
 from streamhw.sim.system import Competitor, Ideal, Pattern
@@ -96,7 +96,7 @@ class Study:
         if length is None:
             length = math.ceil(_TILES * self.predictable.schedule.tiling.items)
             length = max(length, 2 * design.plan.graph.lead)
-        layout = self.predictable.system.layout
+        layout = self.predictable.system.interface.layout
         streams = (each for each in (*layout.inputs, *layout.outputs) if each.is_stream)
         if not 0 < length * max(1, sum(each.item_bytes for each in streams)) <= _MOST_BYTES:
             raise InputError(f"--items must be at least 1, and make at most {_MOST_BYTES >> 20} MB")
@@ -168,7 +168,11 @@ class Study:
             ) from None
 
     def _simulator(
-        self, system: System, competitor: Competitor | None, seed: int, memory: Ideal | None = None
+        self,
+        system: KernelSystem,
+        competitor: Competitor | None,
+        seed: int,
+        memory: Ideal | None = None,
     ) -> Any:
         others = [competitor] * self.predictable.others if competitor else []
         return compiled_simulator(
@@ -177,7 +181,7 @@ class Study:
 
     def _run(
         self,
-        system: System,
+        system: KernelSystem,
         competitor: Competitor | None = None,
         seed: int = 0,
         memory: Ideal | None = None,
@@ -216,7 +220,7 @@ def findings_of(study: Study, synthesises: bool) -> dict[str, Any]:
         "fcas": design.plan.fcas,
         "fold": design.plan.fold,
         "device": design.device.name,
-        "bus_width": study.predictable.system.bus.width,
+        "bus_width": study.predictable.system.interface.options.width,
         "items": study.length,
         "seeds": study.seeds,
         "scenarios": {name: described(each) for name, each in study.scenarios.items()},

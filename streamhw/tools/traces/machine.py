@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from streamhw.api.design import ChainDesign, Design
 from streamhw.compiler.chains.program import programs_of
 from streamhw.compiler.interface.bus import BusOptions
-from streamhw.compiler.interface.layout import Layout
+from streamhw.compiler.interface.top import kernel_interface
 from streamhw.compiler.options import Options
 from streamhw.compiler.schedule.timing import call_cycles
 from streamhw.devices import Board, load_board, load_device
@@ -16,7 +16,6 @@ from streamhw.devices.dram import Dram
 from streamhw.estimate import area, chain_time, resources
 from streamhw.estimate.clock import clock_mhz
 from streamhw.operators.base import Cost
-from streamhw.rtl.shell.system import needed_width
 from streamhw.tools.traces.reader import TracedJob
 from streamhw.tools.traces.units import TracedUnit
 from streamhw.util.errors import InputError, KernelError
@@ -41,7 +40,7 @@ class KernelReplayer:
         self._plan = plan = self._design.plan
         self.plans = [plan]
         self.fcas, self.fold = plan.fcas, plan.fold
-        self.word_bytes = needed_width(plan, Layout.of(plan), BusOptions()) // 8
+        self.word_bytes = kernel_interface(plan, BusOptions()).options.word_bytes
         self._dram = Dram.matching(self.word_bytes, plan.target.mhz)
         self._call_cycles = lru_cache(maxsize=4096)(lambda length: call_cycles(plan, length))
         self._loaded: list[bytes] | None = None

@@ -52,7 +52,7 @@ def sources(tmp_path_factory):
         texts += [design.rtl.verilog, design.rtl.models]
     for interface, fcas in (("dma", 1), ("stream", 2)):
         system = system_of(Design(square, fcas=fcas), BusOptions(interface))
-        texts += [system.verilog, system.rtl.models]
+        texts += [system.verilog, system.models]
     assert sum("module MULT18X18D" in text for text in texts) > 1
     folder = tmp_path_factory.mktemp("designs")
     for number, text in enumerate(texts):

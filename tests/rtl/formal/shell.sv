@@ -1,5 +1,5 @@
 {% set free = "aclk aresetn interrupt s_axi_control_bready s_axi_control_rready m_axis_tready core_in_ready core_param_ready".split() %}
-{% set bytes, lanes, bits = system.bus.word_bytes, system.plan.main.lanes, system.registers.address_bits %}
+{% set bytes, lanes, bits = system.interface.options.word_bytes, system.plan.main.lanes, system.interface.registers.address_bits %}
 // The stream shell of a kernel from bytes to bytes. The host, both streams and the core are any
 // that keep the rules of their channels, and a reset may come at any time.
 module harness #(parameter BYTES = {{ bytes }}, LANES = {{ lanes }}, ADDRESS = {{ bits }}) (
@@ -55,13 +55,13 @@ module harness #(parameter BYTES = {{ bytes }}, LANES = {{ lanes }}, ADDRESS = {
   reg [3:0] length_bytes = 0;  // Those that are not 0.
   wire [ADDRESS-1:0] offset = s_axi_control_awaddr & ~3;
   wire [3:0] strobes = s_axi_control_awvalid && s_axi_control_awready ? s_axi_control_wstrb : 0;
-  wire aborts = offset == {{ system.registers["control"].offset }} && strobes[0] && s_axi_control_wdata[{{ system.registers["control"].bit("abort") }}];
+  wire aborts = offset == {{ system.interface.registers["control"].offset }} && strobes[0] && s_axi_control_wdata[{{ system.interface.registers["control"].bit("abort") }}];
   integer lane;
   always @(posedge clk) begin
     is_cut <= !reset && (is_cut || aborts || !length_bytes);
     for (lane = 0; lane < 4; lane = lane + 1)
       if (reset) length_bytes[lane] <= 1;
-      else if (offset == {{ system.registers["length"].offset }} && strobes[lane])
+      else if (offset == {{ system.interface.registers["length"].offset }} && strobes[lane])
         length_bytes[lane] <= |s_axi_control_wdata[8*lane+:8];
   end
 

@@ -1,16 +1,35 @@
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from streamhw.compiler.interface.axi import axi, axi_lite, axi_stream
+from streamhw.compiler.interface.bus import BusOptions
+from streamhw.compiler.interface.top import Interface
 from streamhw.sim.system import SystemSimulator
 
 VERILOG = Path(__file__).with_name("copier.v").read_text()
+OPTIONS = BusOptions(width=32, address_bits=32)
+
+
+def present(bus):
+    """The copier leaves out the signals that AXI gives a default."""
+    signals = {name: port for name, port in bus.signals.items() if port.name in VERILOG}
+    return replace(bus, signals=signals)
+
+
+INTERFACE = Interface(
+    "copier",
+    present(axi_lite("s_axi_control", "slave", 8)),
+    masters=tuple(present(axi(name, "master", OPTIONS)) for name in ("m_axi_in", "m_axi_out")),
+    streams=(axi_stream("s_axis", "slave", 4), axi_stream("m_axis", "master", 4)),
+)
 
 
 class Copier(SystemSimulator):
     def __init__(self, **options):
-        super().__init__(VERILOG, "copier", **options)
+        super().__init__(VERILOG, INTERFACE, **options)
 
     def filled(self, size, offset=0):
         buffer = self.allocate(size, offset)

@@ -22,7 +22,7 @@ from streamhw.util.errors import KernelError, StreamhwError
 from streamhw.util.wording import counted
 
 if TYPE_CHECKING:
-    from streamhw.rtl.shell.system import System
+    from streamhw.rtl.shell.top import KernelSystem
 
 #: Of the one job that it gets by default. More would keep the other devices waiting.
 MOST_SIMULATED_CYCLES = 1_000_000
@@ -111,7 +111,7 @@ def _design(graph: Graph, options: Options) -> Design:
 
 
 @lru_cache(_DESIGNS_KEPT)
-def _system(design: Design) -> "System":
+def _system(design: Design) -> "KernelSystem":
     from streamhw.api.deployment import system_of
 
     return system_of(design)

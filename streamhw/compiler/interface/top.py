@@ -1,0 +1,223 @@
+"""The one description of a top level, which its RTL, its package and every harness read."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import chain, cycle
+
+from streamhw.compiler.interface.axi import (
+    OTHER_ID_BITS,
+    Bus,
+    Role,
+    TopPort,
+    axi,
+    axi_lite,
+    axi_stream,
+)
+from streamhw.compiler.interface.bus import COUNT_BITS, BusOptions
+from streamhw.compiler.interface.layout import Layout
+from streamhw.compiler.interface.registers import COMMON, UNTIL_LAST, Register, RegisterMap
+from streamhw.compiler.interface.routes import exits, input_routes
+from streamhw.compiler.schedule.plan import Plan
+from streamhw.util.cache import digest
+from streamhw.util.errors import InputError
+from streamhw.util.names import design_name
+
+#: The data bits that memories have.
+_NARROWEST, _WIDEST = 32, 512
+_SIGNATURE = Register("signature", "constant", "Differs from design to design.")
+
+
+@dataclass(frozen=True)
+class Interface:
+    """All that is outside a Verilog module: its ports, its registers and its data's layout."""
+
+    top: str
+    #: The AXI4-Lite slave behind which the `registers` lie.
+    control: Bus
+    #: The AXI4 masters by which the design reaches memory.
+    masters: tuple[Bus, ...] = ()
+    streams: tuple[Bus, ...] = ()
+    #: Another master's traffic enters by the first bus of a pair, and leaves by the second.
+    passages: tuple[tuple[Bus, Bus], ...] = ()
+    registers: RegisterMap = field(default_factory=RegisterMap)
+    #: Empty for a chain, whose program names its arrays.
+    layout: Layout = field(default_factory=Layout)
+    options: BusOptions = field(default_factory=BusOptions)
+    clock: str = "aclk"
+    #: Synchronous, and active low.
+    reset: str = "aresetn"
+    #: A level, active high.
+    interrupt: str = "interrupt"
+
+    @property
+    def data_buses(self) -> tuple[Bus, ...]:
+        return (*self.masters, *self.streams, *chain(*self.passages))
+
+    @property
+    def buses(self) -> tuple[Bus, ...]:
+        return (self.control, *self.data_buses)
+
+    @property
+    def ports(self) -> tuple[TopPort, ...]:
+        return (
+            TopPort(self.clock, 1, is_output=False),
+            TopPort(self.reset, 1, is_output=False),
+            *self.control.signals.values(),
+            TopPort(self.interrupt, 1, is_output=True),
+            *(port for bus in self.data_buses for port in bus.signals.values()),
+        )
+
+    @property
+    def carriers(self) -> dict[str, Bus]:
+        """By label, the bus of each input and output. The k-th uses master k, counted round."""
+        return {
+            array.label: bus
+            for arrays, role in ((self.layout.inputs, "slave"), (self.layout.outputs, "master"))
+            for array, bus in zip(
+                arrays, cycle(self.masters or [each for each in self.streams if each.role == role])
+            )
+        }
+
+    def signed(self, *contents: str) -> "Interface":
+        """With a `signature` that stands for this interface and these texts of what is inside."""
+        signature = int(digest(*contents, repr(self.options), repr(self.registers))[:8], 16)
+        registers = (
+            replace(each, reset=signature) if each.name == _SIGNATURE.name else each
+            for each in self.registers
+        )
+        return replace(self, registers=RegisterMap(tuple(registers)))
+
+
+def kernel_interface(plan: Plan, options: BusOptions) -> Interface:
+    """Of a kernel's DMA or stream shell."""
+    layout = Layout.of(plan)
+    options = replace(options, width=options.width or _needed_width(plan, layout, options))
+    # Beats that are too wide are refused here, before anything is generated.
+    input_routes(plan, layout), exits(plan, layout)
+    name, registers = design_name(plan.graph.name), _kernel_registers(plan, layout, options)
+    if options.interface == "stream":
+        inputs = [each.label for each in layout.inputs]
+        outputs = [each.label.removeprefix("result") for each in layout.outputs]
+        streams = (*_streams("slave", inputs, options), *_streams("master", outputs, options))
+        return replace(_interface(f"{name}_axis", registers, layout, options), streams=streams)
+    # No master goes unused.
+    masters = max(1, min(options.masters, max(len(layout.inputs), len(layout.outputs))))
+    return _interface(f"{name}_dma", registers, layout, options, masters)
+
+
+def predictable_interface(
+    plan: Plan, options: BusOptions, others: int, windows: Sequence[Register]
+) -> Interface:
+    """Of a DMA shell that `others` masters pass through, with the registers of its `windows`."""
+    plain = kernel_interface(plan, options)
+    layout, options = plain.layout, plain.options
+    passages = tuple(
+        (
+            axi(f"s_axi_other{number}", "slave", options, OTHER_ID_BITS),
+            axi(f"m_axi_other{number}", "master", options, OTHER_ID_BITS),
+        )
+        for number in range(others)
+    )
+    top = f"{design_name(plan.graph.name)}_predictable"
+    registers = _kernel_registers(plan, layout, options, windows)
+    return replace(_interface(top, registers, layout, options, masters=1), passages=passages)
+
+
+def chain_interface(name: str, options: BusOptions) -> Interface:
+    """Of a chain, which fetches its program and moves its data by one master."""
+    if options.interface != "dma":
+        raise InputError(
+            "a chain reads its program and its data from memory: use the dma interface"
+        )
+    if options.masters != 1:
+        raise InputError("a chain moves one buffer at a time each way: give it one master")
+    registers = (
+        *COMMON,
+        Register(
+            "program_address", "argument", "Aligned to the bus's words.", options.address_bits
+        ),
+        Register("program_size", "argument", "In bytes."),
+        Register("tiles", "argument", "How often the program runs."),
+        Register("last_row", "argument", "One less than the rows in a tile."),
+        _SIGNATURE,
+    )
+    top = f"{design_name(name)}_chain"
+    return _interface(top, RegisterMap.of(registers), Layout(), options, masters=1)
+
+
+def _interface(
+    top: str, registers: RegisterMap, layout: Layout, options: BusOptions, masters: int = 0
+) -> Interface:
+    names = ["m_axi_gmem"] if masters == 1 else [f"m_axi_gmem{k}" for k in range(masters)]
+    return Interface(
+        top,
+        axi_lite("s_axi_control", "slave", registers.address_bits),
+        masters=tuple(axi(name, "master", options) for name in names),
+        registers=registers,
+        layout=layout,
+        options=options,
+    )
+
+
+def _streams(role: Role, labels: Sequence[str], options: BusOptions) -> list[Bus]:
+    prefix = f"{role[0]}_axis"
+    names = [prefix] if len(labels) == 1 else [f"{prefix}_{label}" for label in labels]
+    return [axi_stream(name, role, options.word_bytes) for name in names]
+
+
+def _needed_width(plan: Plan, layout: Layout, options: BusOptions) -> int:
+    """The narrowest that keeps the datapath busy."""
+    streams = [each for each in layout.outputs if each.is_stream]
+    is_dma = options.interface == "dma"
+    ports = options.masters if is_dma else max(1, len(layout.inputs), len(streams))
+    item_bytes = max(
+        sum(each.item_bytes for each in way[port::ports])
+        for way in (layout.inputs, streams)
+        for port in range(ports)
+    )
+    bits = math.ceil(8 * item_bytes * plan.main.lanes / plan.cycles_per_item)
+    return min(max(_NARROWEST, 1 << (bits - 1).bit_length()), _WIDEST)
+
+
+def _kernel_registers(
+    plan: Plan, layout: Layout, options: BusOptions, windows: Sequence[Register] = ()
+) -> RegisterMap:
+    length = Register("length", "argument", "The items in each stream of the job.")
+    if options.interface == "stream" and not layout.needs_length:
+        summary = f"{length.summary} All ones for as many as come before TLAST."
+        length = replace(length, summary=summary, reset=UNTIL_LAST)
+    check_bits = max(1, len(plan.graph.checks).bit_length())
+    registers = [
+        *COMMON,
+        length,
+        Register("input_stalls", "report", "Beats that the core waited for.", COUNT_BITS),
+        Register("output_stalls", "report", "Cycles that a result had to wait.", COUNT_BITS),
+        Register("failed_check", "report", "The first check to fail, from 1; or 0.", check_bits),
+        *(_buffer_registers(layout, options) if options.interface == "dma" else ()),
+        *windows,
+        _SIGNATURE,
+    ]
+    registers += [
+        Register(each.bytes_register, "report", f"Bytes of {each.name}.", options.size_bits)
+        for each in layout.moved
+    ]
+    registers += [
+        Register(each.label, "report", f"The bytes of {each.name}.", 8 * each.item_bytes)
+        for each in layout.results
+        if each.in_registers
+    ]
+    registers += [
+        Register(each.window, "parameter", f"The bytes of {each.name}.", 8 * each.item_bytes)
+        for each in layout.parameters
+    ]
+    return RegisterMap.of(registers)
+
+
+def _buffer_registers(layout: Layout, options: BusOptions) -> Iterator[Register]:
+    for array in layout.moved:
+        where = f"Where {array.name} lies: a multiple of {array.element_bytes}."
+        yield Register(array.address_register, "argument", where, options.address_bits)
+        if array in layout.outputs:
+            room = f"The most bytes of {array.name} that may be written."
+            yield Register(array.capacity_register, "argument", room, options.size_bits)
