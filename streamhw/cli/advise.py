@@ -76,7 +76,7 @@ def _scan(args: argparse.Namespace, program: "UserProgram") -> Outcome:
 
 def _advise(args: argparse.Namespace, program: "UserProgram") -> Outcome:
     from streamhw.tools.advisor import report
-    from streamhw.tools.advisor.extraction.writing import hand_over
+    from streamhw.tools.advisor.extraction.regions import hand_over
     from streamhw.tools.advisor.machines.calibration import devices_for
     from streamhw.tools.advisor.machines.fpga import Fpga
     from streamhw.tools.advisor.measuring import measure

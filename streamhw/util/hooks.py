@@ -43,7 +43,17 @@ def unwatched() -> Iterator[None]:
 
 
 def synchronise() -> None:
-    """Marks a point where the program waits for the results of its calls, if it is recorded."""
+    """Marks a point where the program waits for the results of its calls, if it is recorded.
+
+    >>> import numpy as np, streamhw
+    >>> double = streamhw.kernel(x=streamhw.Stream(np.int32))(lambda x: x + x)
+    >>> with streamhw.record("job.trace"):
+    ...     first = double(np.int32([1]))
+    ...     streamhw.synchronise()
+    ...     second = double(first)
+    >>> [call.sync for call in streamhw.Trace("job.trace")]
+    [0, 1]
+    """
     if current is not None:
         current.synchronise()
 

@@ -10,8 +10,8 @@ from typing import Any
 
 from streamhw.ir.cpu.native import processor_name
 from streamhw.tools.advisor.extraction.regions import Observed, region_of
-from streamhw.tools.advisor.profiler.recorder import Counters, read_counters
-from streamhw.tools.advisor.program import UserProgram, run
+from streamhw.tools.advisor.profiler.counters import Counters, read_counters
+from streamhw.tools.advisor.program import ProcessExit, UserProgram, run
 from streamhw.tools.advisor.recognition.catalog import Fact
 from streamhw.tools.advisor.recognition.idioms import Dataflow
 from streamhw.tools.advisor.recognition.nests import arrays_of
@@ -50,16 +50,23 @@ def measure(
     program.check()
     with tempfile.TemporaryDirectory(prefix="streamhw-") as folder:
         ending = run(program, Path(folder), samples=samples, to_stderr=to_stderr)
-        processes = read_counters(Path(folder))
-        texts = dict(note for each in processes for note in each.noted("module"))
-        modules = {file: Module(file, text, program.patterns) for file, text in texts.items()}
-        by_place: dict[tuple[Any, ...], list[_Found]] = defaultdict(list)
-        for found in (found for each in processes for found in _variants(each, modules)):
-            by_place[found.place].append(found)
-        groups = sorted(by_place.values(), key=lambda all_: -sum(f.variant.seconds for f in all_))
-        own = [each for each in processes if each.stem.name == str(ending.process)]
-        seconds = ending.seconds - sum(each.totals.get("overhead", 0) for each in own)
-        instances, arguments = _instances(groups, seconds)
+        return signature_from(Path(folder), program, ending)
+
+
+def signature_from(
+    folder: Path, program: UserProgram, ending: ProcessExit
+) -> tuple[ProgramSignature, dict[str, list[Any]]]:
+    """From the counters that the program's processes left in `folder`."""
+    processes = read_counters(folder)
+    texts = dict(note for each in processes for note in each.noted("module"))
+    modules = {file: Module(file, text, program.patterns) for file, text in texts.items()}
+    by_place: dict[tuple[Any, ...], list[_Found]] = defaultdict(list)
+    for found in (found for each in processes for found in _variants(each, modules)):
+        by_place[found.place].append(found)
+    groups = sorted(by_place.values(), key=lambda all_: -sum(f.variant.seconds for f in all_))
+    own = [each for each in processes if each.stem.name == str(ending.process)]
+    seconds = ending.seconds - sum(each.totals.get("overhead", 0) for each in own)
+    instances, arguments = _instances(groups, seconds)
     notes = [f"{f} was not observed: {why}" for e in processes for f, why in e.noted("unobserved")]
     if len(processes) > len(own):
         notes.append("The program forked. Its processes' times are added up.")

@@ -1,7 +1,7 @@
 """A signature times a machine's profile: each instance on each device, and the best mix."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from itertools import product
 from typing import Any
@@ -95,7 +95,7 @@ def _element_seconds(cpu: DeviceProfile, step: ArrayOperation) -> float:
 
 
 class Prediction:
-    """With `is_measured`, the CPU is the one that the signature was measured on."""
+    """One instance on every device. With `is_measured`, the CPU is the signature's own."""
 
     def __init__(
         self,
@@ -198,7 +198,7 @@ class Prediction:
         candidates = {**times, "cpu": on_cpu}
         return min(candidates, key=lambda name: (candidates[name], name != "cpu"))
 
-    def _totals(self, moved: Any) -> dict[str, float]:
+    def _totals(self, moved: Callable[[Variant], tuple[float, float]]) -> dict[str, float]:
         totals = {"cpu": self.cpu}
         for name, device in self._devices.items():
             calls = [(each, self._call(name, each, 1)) for each in self.instance.variants]
@@ -220,7 +220,10 @@ class Prediction:
 
 
 class DeviceMapper:
-    """`times` has each instance's seconds on the devices that can take it, but for its `flows`."""
+    """Chooses the device for each instance that makes the whole program fastest.
+
+    `times` has each instance's seconds on the devices that can take it, but for its `flows`.
+    """
 
     def __init__(
         self,
@@ -236,10 +239,7 @@ class DeviceMapper:
 
     def seconds(self, mapping: Sequence[str]) -> float:
         own = sum(times[device] for times, device in zip(self._times, mapping, strict=True))
-        return own + self.moving_seconds(mapping)
-
-    def moving_seconds(self, mapping: Sequence[str]) -> float:
-        return sum(self._moved(flow, mapping) for flow in self._flows)
+        return own + sum(self._moved(flow, mapping) for flow in self._flows)
 
     def all_on(self, device: str) -> list[str]:
         """Each instance that it can take."""
@@ -254,7 +254,7 @@ class DeviceMapper:
             choices.append(list(times) if count <= _MOST_TRIED else ["cpu"])
         if len(self._flows) < _MOST_TRIED:
             starts.append(list(min(product(*choices), key=self.seconds)))
-        return min(map(self._improved, starts), key=lambda each: self.seconds(each))
+        return min(map(self._improved, starts), key=self.seconds)
 
     def _improved(self, mapping: list[str]) -> list[str]:
         """Moves single instances for as long as that helps."""
@@ -280,7 +280,7 @@ class DeviceMapper:
 
 
 class Advice:
-    fpga = "fpga"
+    """The whole program on each device, and on the best mix of them."""
 
     def __init__(
         self,
@@ -311,9 +311,7 @@ class Advice:
     @cached_property
     def data(self) -> dict[str, Any]:
         signature, mapping = self.signature, [each.mapped_to for each in self.predictions]
-        built = [
-            v.calls.point.fill for v in self.predictions if v.mapped_to == self.fpga and v.calls
-        ]
+        built = [v.calls.point.fill for v in self.predictions if v.mapped_to == "fpga" and v.calls]
         crowded = "The kernels on the FPGA do not fit it together: give each fewer FCAs."
         return {
             "command": signature.command,
@@ -347,17 +345,7 @@ class Advice:
 
     def _entry(self, prediction: Prediction) -> dict[str, Any]:
         instance = prediction.instance
-        names = (
-            "file",
-            "line",
-            "function",
-            "idiom",
-            "code",
-            "form",
-            "contains",
-            "calls",
-            "seconds",
-        )
+        names = "file line function idiom code form contains calls seconds".split()
         return {
             **{name: getattr(instance, name) for name in names},
             "bytes": round(instance.main.bytes),

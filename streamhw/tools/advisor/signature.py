@@ -175,6 +175,8 @@ class ExtractedRegion:
 
 @dataclass
 class IdiomInstance:
+    """An idiom at one place in the source."""
+
     file: str
     line: int
     column: int

@@ -44,6 +44,8 @@ class Clock(ABC):
 
 
 class RealClock(Clock):
+    """Wall time: threads ask the dispatcher for batches, and run them on devices."""
+
     name, jitter, most_trials = "real", 0.1, 24
 
     def __init__(self, devices: Sequence[Worker]) -> None:
@@ -201,7 +203,7 @@ class _Drive:
 
 
 class VirtualClock(Clock):
-    """`model_of` takes a device's name and a stage, and may raise Unfit."""
+    """Events on models of devices. `model_of` takes a name and a stage, and may raise Unfit."""
 
     name, jitter, most_trials = "virtual", 0.0, 2000
 

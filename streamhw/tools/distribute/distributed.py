@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from threadpoolctl import threadpool_limits
 
+from streamhw.api.design import GivenOptions
 from streamhw.frontend import Kernel
 from streamhw.frontend.arguments import ArgumentCheck
 from streamhw.tools.distribute.clocks import RealClock, VirtualClock
@@ -27,6 +28,9 @@ from streamhw.tools.distribute.running import (
     run_stages,
 )
 from streamhw.util.errors import InputError
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 #: A device with no history is timed on batches that double until one takes this long.
 _PROBE_SECONDS = 0.05
@@ -160,8 +164,8 @@ def distribute(
     *,
     workers: int | None = None,
     gpu: bool = True,
-    fpga: bool | dict[str, Any] = False,
-    dask: Any = None,
+    fpga: bool | GivenOptions = False,
+    dask: "Client | str | None" = None,
     scheduler: Literal["tuning", "fcfs", "exhaustive"] = "tuning",
     engine: Literal["auto", "numpy", "native"] = "auto",
     memory: float | None = None,
@@ -173,6 +177,12 @@ def distribute(
     `dask`, a `Client` or a scheduler's address. With `fpga`, which may hold the keywords of
     `build`, simulated hardware takes one job. `memory` is the most bytes that a device may hold,
     and `timeout` the seconds after which one has hung.
+
+    >>> import numpy as np, streamhw
+    >>> total = streamhw.kernel(x=streamhw.Stream(np.int64))(lambda x: (x * x).sum())
+    >>> shared = streamhw.distribute(total, workers=2, gpu=False, engine="numpy")
+    >>> int(shared(np.arange(1000))), list(shared.last_run.jobs)
+    (332833500, ['cpu0', 'cpu1'])
     """
     if not isinstance(kernel, Kernel):
         raise InputError(
@@ -184,6 +194,6 @@ def distribute(
         raise InputError(f"fpga is {fpga!r}, but must be True, False or a dict of build options")
     options = None
     if fpga is not False:
-        options = kernel.defaults | ({} if fpga is True else fpga)
+        options = kernel.defaults | ({} if fpga is True else dict(fpga))
     wanted = DeviceRequest(workers, engine, gpu, options, dask=dask, memory=memory)
     return Distributed(kernel, wanted, scheduler, timeout)

@@ -124,7 +124,7 @@ class MatrixProduct(Stage, Workload):
 
     def hardware_calls(self, jobs: int) -> list[tuple[int, int]]:
         return [
-            (math.prod(-((part.start - part.stop) // TILE) for part in parts), i.stop - i.start)
+            (math.prod(ceil_div(p.stop - p.start, TILE) for p in parts), i.stop - i.start)
             for i, *parts in self._slices(range(jobs))
         ]
 

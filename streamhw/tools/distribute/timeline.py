@@ -24,10 +24,10 @@ _MOST_OUTLINED = 150
 
 def timeline_svg(title: str, runs: Sequence[RunLog]) -> str:
     with house_style():
-        return svg_of(timeline(title, runs))
+        return svg_of(_figure(title, runs))
 
 
-def timeline(title: str, runs: Sequence[RunLog]) -> Figure:
+def _figure(title: str, runs: Sequence[RunLog]) -> Figure:
     heights = [0.8 + 0.42 * len(run.devices) for run in runs]
     figure = Figure(figsize=(8, 0.7 + sum(heights)), layout="constrained")
     figure.suptitle(title, x=0.01, ha="left", fontweight="bold")

@@ -119,13 +119,6 @@ def _settled(forecasts: Sequence[FinishTime], shares: list[int], jobs: int) -> l
     return shares
 
 
-# The self-tuning scheduler.
-#
-# It fits each device's costs to its history, and plans the shares with which all end together. It
-# plans again whenever a device has used half of its share. A device with no history is tried on a
-# small batch, and idle devices take over from one that is late.
-
-
 @dataclass
 class _Allocation:
     """For one device."""
@@ -146,7 +139,11 @@ class _Allocation:
 
 
 class SelfTuning(Scheduler):
-    """`jitter` is the lateness, in seconds, that says nothing of a device."""
+    """Fits each device's costs to its history, and plans the shares with which all end together.
+
+    It plans again whenever a device has used half of its share. A device with no history is tried
+    on a small batch, and idle devices take over from one that is more than `jitter` seconds late.
+    """
 
     def __init__(self, jitter: float = 0.0) -> None:
         self._jitter = jitter

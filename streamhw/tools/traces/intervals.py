@@ -27,8 +27,8 @@ _KERNEL, _ARGUMENTS, _SIZE, _BOTH, _READ, _WRITTEN, _BYTES, _ENTRY, _LOAD, _WAIT
 DIVISIONS = ("sync", "work", "call")
 #: The talk's 100 million instructions were about this share of an average program.
 _WORK_SHARE = 1 / 3000
-# Assumed: how many cycles the model may miss for each job, call of a list, bus word, loaded
-# parameter word and waiting update; and which share of a unit's cycles.
+#: Assumed: how many cycles the model may miss for each job, call of a list, bus word, loaded
+#: parameter word and waiting update; and which share of a unit's cycles.
 _JOB, _CALL, _WORD, _PARAMETER_WORD, _WAIT_COLUMN, _UNIT = 60, 10, 0.15, 3, 4, 0.1
 _GENERAL_TERMS = 6
 _MOST_UNIT_TERMS = 32
@@ -100,7 +100,7 @@ def _mixed(state: NDArray[np.uint64]) -> NDArray[np.uint64]:
 
 class Intervals(NamedTuple):
     first_jobs: Floats
-    #: For each interval: modelled cycles, jobs, doubts, and the sums of each feature vector.
+    #: For each interval: modelled cycles, jobs, error terms, and the sums of each feature vector.
     sums: Floats
     error_term_count: int
 

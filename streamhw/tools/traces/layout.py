@@ -1,22 +1,21 @@
-"""The bytes of a trace file, and their writer. See docs/traces.md."""
+"""The bytes of a trace file, and their writer. See docs/traces.md.
+
+After `MAGIC` and a version byte come segments of records. A segment's header is filled in when it
+is full, so one that a crash left open has a size of 0. Each call ends in `WHOLE`, and the blobs
+before it count only once it is there.
+"""
 
 import json
 import mmap
 import os
 import struct
 import zlib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from streamhw.util.formats import TRACE
 from streamhw.util.integers import ceil_div
-
-# The bytes of a trace file. See docs/traces.md.
-#
-# After `MAGIC` and a version byte come segments of records. A segment's header is filled in when it
-# is full, so one that a crash left open has a size of 0. Each call ends in `WHOLE`, and the blobs
-# before it count only once it is there.
-
 
 MAGIC = TRACE.name.encode()
 
@@ -38,7 +37,9 @@ UNIT, COMMANDS, NOTE = 5, 6, 7
 ARGUMENT, RESULT_BYTES = 8, 9
 
 MOST_KERNELS = 1024
+TOO_MANY_KERNELS = f"Kernels after the first {MOST_KERNELS:,} count as host time"
 COMMANDS_SLOTS = 4096
+_MOST_NOTES = 64
 MOST_BLOB_BYTES = 1 << 30
 #: Of a large parameter, this many evenly spaced elements may stand for the whole.
 PROBE_ELEMENTS = 64
@@ -51,7 +52,10 @@ def probe_step(elements: int) -> int:
 
 
 class TraceWriter:
-    """Call `write` with whole records. Or, in haste, `window.write` and then `overflow`."""
+    """Appends records through a mapped window, which outlives a killed process.
+
+    Call `write` with whole records. Or, in haste, `window.write` and then `overflow`.
+    """
 
     def __init__(self, path: Path) -> None:
         """Makes a new file."""
@@ -99,9 +103,45 @@ class TraceWriter:
         return self._base + (end if end > first else self._header)
 
 
-def json_blob(tag: int, number: int, data: Any) -> bytes:
-    payload = zlib.compress(json.dumps(data, separators=(",", ":"), default=int).encode(), 1)
-    return blob(tag, number, payload)
+class Definitions:
+    """Writes each unit, command list and note once, and gives the numbers that calls refer to."""
+
+    def __init__(self, write: Callable[[bytes], None]) -> None:
+        self._write = write
+        self._units: dict[bytes, int] = {}
+        self._kernels = 0
+        self._slots: dict[tuple[int, object], int] = {}
+        self._notes: set[str] = set()
+
+    def unit(self, definition: bytes, kernels: int) -> int | None:
+        """None if the trace has no room for so many more kernels."""
+        if definition not in self._units:
+            if self._kernels + kernels > MOST_KERNELS:
+                return None
+            self._kernels += kernels
+            self._write(blob(UNIT, 0, definition))
+            self._units[definition] = len(self._units)
+        return self._units[definition]
+
+    def slot(self, unit: int, commands: object) -> int:
+        if (slot := self._slots.get((unit, commands))) is None:
+            if len(self._slots) == COMMANDS_SLOTS:
+                self._slots.clear()
+            slot = len(self._slots)
+            self._write(blob(COMMANDS, slot, deflated([unit, commands])))
+            self._slots[unit, commands] = slot
+        return slot
+
+    def note(self, text: str) -> bool:
+        """Whether it was written."""
+        if is_new := text not in self._notes and len(self._notes) < _MOST_NOTES:
+            self._notes.add(text)
+            self._write(blob(NOTE, 0, deflated(text)))
+        return is_new
+
+
+def deflated(data: Any) -> bytes:
+    return zlib.compress(json.dumps(data, separators=(",", ":"), default=int).encode(), 1)
 
 
 def blob(tag: int, number: int, payload: bytes) -> bytes:

@@ -17,7 +17,7 @@ from pathlib import Path
 from time import perf_counter_ns
 
 from streamhw.tools.traces import layout
-from streamhw.tools.traces.layout import CALL, ENDING, WHOLE, TraceWriter, blob, json_blob
+from streamhw.tools.traces.layout import CALL, ENDING, WHOLE, Definitions, TraceWriter, blob
 from streamhw.tools.traces.reader import Cursor, TracedJob, TraceReader
 from streamhw.util.errors import InputError
 
@@ -150,26 +150,28 @@ class _Output:
 
     def __init__(self, writer: TraceWriter) -> None:
         self._write = writer.write
-        self._units: dict[bytes, int] = {}
-        self._kernel_count = 0
-        self._kept: list[tuple[bytes, ...]] = []
-        self._slots: dict[tuple[int, object], int] = {}
-        self._notes: set[str] = set()
+        self._definitions = Definitions(writer.write)
+        #: By unit, the arguments that were last written.
+        self._kept: dict[int, tuple[bytes, ...]] = {}
         self.seconds = 0.0
 
     def add(self, job: TracedJob, start: float, source: _Input) -> None:
         self._mark(source, job.marks)
-        if (unit := self._unit_of(job, source.reader.definitions[job.unit.number])) is None:
+        definition = source.reader.definitions[job.unit.number]
+        if (unit := self._definitions.unit(definition, len(job.unit.kernels))) is None:
+            self._definitions.note(layout.TOO_MANY_KERNELS)
             return
+        before = self._kept.get(unit, (b"",) * len(job.kept))
         records = b"".join(
             blob(layout.ARGUMENT, at, new)
-            for at, (old, new) in enumerate(zip(self._kept[unit], job.kept, strict=True))
+            for at, (old, new) in enumerate(zip(before, job.kept, strict=True))
             if new != old
         )
         self._kept[unit] = job.kept
         if job.result_bytes is not None:
             records += blob(layout.RESULT_BYTES, 0, job.result_bytes.to_bytes(8, "little"))
-        length = self._slot_of(unit, job.call_list.commands) if job.call_list else job.length
+        calls = job.call_list
+        length = self._definitions.slot(unit, calls.commands) if calls else job.length
         tag = layout.SIMULATED if job.was_simulated else layout.CALLED
         call = CALL.pack(tag, unit, length, start - self.seconds, job.seconds, WHOLE)
         self._write(records + call)
@@ -179,32 +181,8 @@ class _Output:
     def finish(self, source: _Input) -> None:
         self._mark(source, source.reading.marks)
         for note in source.reading.notes:
-            self._note(note)
+            self._definitions.note(note)
 
     def _mark(self, source: _Input, marks: int) -> None:
         self._write(bytes([layout.SYNCHRONISED]) * (marks - source.marks))
         source.marks = marks
-
-    def _note(self, text: str) -> None:
-        if text not in self._notes:
-            self._notes.add(text)
-            self._write(json_blob(layout.NOTE, 0, text))
-
-    def _unit_of(self, job: TracedJob, definition: bytes) -> int | None:
-        if definition not in self._units:
-            if self._kernel_count + len(job.unit.kernels) > layout.MOST_KERNELS:
-                self._note(f"Kernels after the first {layout.MOST_KERNELS:,} count as host time")
-                return None
-            self._kernel_count += len(job.unit.kernels)
-            self._units[definition] = len(self._kept)
-            self._kept.append((b"",) * len(job.kept))
-            self._write(blob(layout.UNIT, 0, definition))
-        return self._units[definition]
-
-    def _slot_of(self, unit: int, commands: object) -> int:
-        if (unit, commands) not in self._slots:
-            if len(self._slots) == layout.COMMANDS_SLOTS:
-                self._slots.clear()
-            self._write(json_blob(layout.COMMANDS, len(self._slots), [unit, commands]))
-            self._slots[unit, commands] = len(self._slots)
-        return self._slots[unit, commands]

@@ -79,6 +79,8 @@ class CallList:
 
 
 class TracedJob(NamedTuple):
+    """One call of a kernel, or one list of a chain."""
+
     unit: TracedUnit
     #: A kernel's: the stream's length, what was kept of each argument, and its results' size.
     length: int
@@ -99,15 +101,6 @@ class TracedJob(NamedTuple):
         return [
             restored(port, data, self.length) for port, data in zip(ports, self.kept, strict=True)
         ]
-
-    @property
-    def is_thinned(self) -> bool:
-        """An excerpt or a probe stands for one of its arguments."""
-        ports = self.unit.kernels[0].graph.ports
-        return any(
-            0 < len(data) < bytes_of(port) * (self.length if port.is_stream else 1)
-            for port, data in zip(ports, self.kept, strict=False)
-        )
 
 
 def restored(port: Port, data: bytes, length: int) -> NDArray[Any]:

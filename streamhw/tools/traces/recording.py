@@ -1,6 +1,5 @@
 """Writes a program's kernel calls to a trace as they happen. It changes no call's outcome."""
 
-import json
 import multiprocessing
 import os
 import threading
@@ -22,14 +21,14 @@ from streamhw.tools.traces.layout import (
     CALLED,
     SIMULATED,
     WHOLE,
+    Definitions,
     TraceWriter,
-    json_blob,
+    deflated,
 )
 from streamhw.tools.traces.processes import Children
 from streamhw.tools.traces.reader import Cursor, TraceReader
 from streamhw.tools.traces.units import TracedKernel, chain_as_data, kernel_as_data
 from streamhw.util import hooks
-from streamhw.util.cache import digest
 from streamhw.util.errors import InputError, StreamhwError
 from streamhw.util.files import check_own_files, numbered, write_own_files
 from streamhw.util.progress import log
@@ -39,7 +38,6 @@ if TYPE_CHECKING:
 
 #: Kernel objects remembered at once. A program may make a new one for every call.
 _MOST_REMEMBERED = 4096
-_MOST_NOTES = 64
 _BAD_ARGUMENTS = (TypeError, ValueError, OverflowError)
 _thread = hooks.thread
 _pack_call = CALL.pack
@@ -52,6 +50,14 @@ def record(path: str | os.PathLike[str], *, all_data: bool = False) -> Iterator[
 
     With `all_data`, arguments whose values can change a call's cycles are always kept whole. An
     earlier trace is replaced only if the block ends without an exception.
+
+    >>> import numpy as np, streamhw
+    >>> double = streamhw.kernel(x=streamhw.Stream(np.int32))(lambda x: x + x)
+    >>> with streamhw.record("job.trace"):
+    ...     double(np.int32([1, 2, 3]))
+    array([2, 4, 6], dtype=int32)
+    >>> len(streamhw.Trace("job.trace"))
+    1
     """
     recording = RecordingSession(Path(path), all_data)
     try:
@@ -178,11 +184,8 @@ class Recorder:
         #: For a kernel, its capture and how many arguments can be taken by position.
         self._known: dict[Kernel, tuple[Capture | None, int]] = {}
         self._chains: dict[KernelSet, int | None] = {}
-        self._units: dict[str, int] = {}
+        self._definitions = Definitions(self._write)
         self._captures: dict[int, Capture] = {}
-        self._kernel_count = 0
-        self._slots: dict[tuple[int, CommandList], int] = {}
-        self._notes: set[str] = set()
         self._origin = self._last_end = origin or perf_counter()
         if not self.is_child:
             children.pause(0, self._origin)
@@ -241,7 +244,7 @@ class Recorder:
                 with self._own_time():
                     _remember(self._chains, chain, self._define(chain_as_data(chain)))
             if (unit := self._chains[chain]) is not None:
-                slot, tag = self._slot_of(unit, job), SIMULATED if simulated else CALLED
+                slot, tag = self._definitions.slot(unit, job), SIMULATED if simulated else CALLED
                 self._write(_pack_call(tag, unit, slot, gap, end - start, WHOLE))
         return returned
 
@@ -282,25 +285,10 @@ class Recorder:
         return None if unit is None else self._captures[unit]
 
     def _define(self, data: dict[str, Any]) -> int | None:
-        """The unit's number. Kernels with the same graph share one."""
-        key = digest(json.dumps(data))
-        if key not in self._units:
-            if self._kernel_count + len(data["graphs"]) > layout.MOST_KERNELS:
-                self.note(f"Kernels after the first {layout.MOST_KERNELS:,} count as host time")
-                return None
-            self._kernel_count += len(data["graphs"])
-            self._write(json_blob(layout.UNIT, 0, data))
-            self._units[key] = len(self._units)
-        return self._units[key]
-
-    def _slot_of(self, unit: int, commands: "CommandList") -> int:
-        if (slot := self._slots.get((unit, commands))) is None:
-            if len(self._slots) == layout.COMMANDS_SLOTS:
-                self._slots.clear()
-            slot = len(self._slots)
-            self._write(json_blob(layout.COMMANDS, slot, [unit, commands]))
-            self._slots[unit, commands] = slot
-        return slot
+        unit = self._definitions.unit(deflated(data), len(data["graphs"]))
+        if unit is None:
+            self.note(layout.TOO_MANY_KERNELS)
+        return unit
 
     @contextmanager
     def _own_time(self) -> Iterator[None]:
@@ -314,10 +302,8 @@ class Recorder:
             self._last_end += ended - started
 
     def note(self, text: str) -> None:
-        if text not in self._notes and len(self._notes) < _MOST_NOTES:
-            self._notes.add(text)
+        if self._definitions.note(text):
             log.warning("%s", text)
-            self._write(json_blob(layout.NOTE, 0, text))
 
     def _write(self, records: bytes) -> None:
         if (writer := self._writer) is None:

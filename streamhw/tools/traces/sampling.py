@@ -50,7 +50,10 @@ def variances(whole: Totals, chosen: Totals) -> Floats:
 
 
 def relative_error(whole: Totals, chosen: Totals, scatter_times: float = 1) -> float:
-    """Each doubt is extrapolated as the cycles will be, and compared with its known total."""
+    """Two standard deviations, as a share of the cycles: each term's bias, and the jobs' scatter.
+
+    An error term is extrapolated as the cycles will be, and compared with its known total.
+    """
     scales = whole.modelled / chosen.modelled
     biases = (scales[:, None] * chosen.error_terms - whole.error_terms).sum(axis=0)
     scatter = np.where(chosen.jobs < whole.jobs, scatter_times**2 * variances(whole, chosen), 0)

@@ -64,6 +64,13 @@ class Trace:
 
     `len` is the number of calls, and `kernels` their names. `is_complete` is false if the program
     crashed or is still running: the trace then ends at the last whole call.
+
+    >>> import numpy as np, streamhw
+    >>> double = streamhw.kernel(x=streamhw.Stream(np.int32))(lambda x: x + x)
+    >>> with streamhw.record("job.trace"):
+    ...     results = [double(np.ones(n, np.int32)) for n in (3, 100)]
+    >>> [(call.items, call.bytes_read) for call in streamhw.Trace("job.trace")]
+    [(3, 12), (100, 400)]
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
@@ -167,6 +174,8 @@ class Trace:
 
 
 class Profile:
+    """What a trace's program did: calls, operations, bytes, lane use and phases."""
+
     def __init__(self, trace: "Trace") -> None:
         self._trace = trace
 

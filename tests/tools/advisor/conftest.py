@@ -1,8 +1,18 @@
+import copy
 import json
+import os
+import tempfile
+from pathlib import Path
 
+import numpy as np
 import pytest
 
+from streamhw.tools.advisor import measuring
+from streamhw.tools.advisor.profiler.counters import Profiler
+from streamhw.tools.advisor.profiler.rewriting import Rewriter
+from streamhw.tools.advisor.program import ProcessExit, UserProgram
 from streamhw.tools.advisor.recognition.catalog import IDIOMS
+from streamhw.tools.advisor.recognition.sites import Module
 
 
 def machine(rate, link):
@@ -29,5 +39,25 @@ def advise(command, tmp_path):
         (tmp_path / "job.py").write_text(f"import sys\nimport numpy as np\n{text}")
         (tmp_path / "machine.json").write_text(json.dumps(machine(rate, link)))
         return command("advise", "job.py", "--profile", "machine.json", "--json", *words)
+
+    return run
+
+
+@pytest.fixture
+def observe(tmp_path, monkeypatch):
+    """Profiles statements in this process. Gives the signature, the samples and the variables."""
+
+    def run(text, variables, extracts=False, patterns=None):
+        monkeypatch.setattr(measuring, "_LEAST_SHARE", 0 if extracts else 2)
+        folder = tempfile.mkdtemp(dir=tmp_path)
+        profiler, names = Profiler(folder, extracts), copy.deepcopy(variables) | {"np": np}
+        profiler.log.note("module", ("job.py", text))
+        program = UserProgram("job.py", pattern_file=patterns)
+        rewriter = Rewriter(Module("job.py", text, program.patterns), profiler)
+        exec(rewriter.compiled(), names)
+        for probe in rewriter.probes.values():
+            probe.finish()
+        ending = ProcessExit(0, 1.0, os.getpid())
+        return *measuring.signature_from(Path(folder), program, ending), names
 
     return run

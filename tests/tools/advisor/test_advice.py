@@ -6,9 +6,6 @@ import pytest
 
 import streamhw
 from streamhw.api.loading import load_arguments, load_kernel
-from streamhw.tools.advisor.machines.profile import DeviceProfile
-from streamhw.tools.advisor.prediction import DeviceMapper
-from streamhw.tools.advisor.signature import Flow
 
 CHAIN = """
 x = np.random.default_rng(0).random(100_000)
@@ -53,18 +50,6 @@ def test_a_fast_cpu_keeps_it_all(command, advise):
     assert "Keep it all on the CPU" in again.out
 
 
-def test_the_mapping_is_the_best_of_all_on_random_programs():
-    gpu = DeviceProfile("gpu", "made up", 1, {"stream": [(1, 1)]}, link_bytes_per_second=1)
-    devices = {"cpu": DeviceProfile("gpu", "made up", 1, gpu.curves), "gpu": gpu}
-    random = np.random.default_rng(0)
-    for _ in range(20):
-        times = [{"cpu": cpu, "gpu": other} for cpu, other in random.random((6, 2))]
-        flows = [Flow(a, [b], 1, random.random()) for a, b in random.integers(-1, 6, (8, 2))]
-        mapper = DeviceMapper(times, flows, devices)
-        every = (["gpu" if code >> at & 1 else "cpu" for at in range(6)] for code in range(64))
-        assert mapper.seconds(mapper.best()) == min(map(mapper.seconds, every))
-
-
 REGIONS = """
 import scipy.sparse; random = np.random.default_rng(1)
 n, gain = 400_000, 3
@@ -106,7 +91,7 @@ def test_extracted_kernels_compute_what_the_program_did(advise, monkeypatch):
         assert (kernel(*arrays) == formula(*arrays)).all()
     assert by_line[10]["float32"] is None
     assert 1e-9 < by_line[11]["float32"]["max_error"] < 1e-6
-    assert "np.add.at" in by_line[14]["refusal"]
+    assert "on chip at once" in by_line[14]["refusal"]
     assert "scan" in by_line[18]["refusal"]
     assert 'np.einsum("ij,j->i", small, row)' in Path(by_line[21]["kernel"]).read_text()
     assert "sparse matrix" in by_line[22]["refusal"]

@@ -1,5 +1,7 @@
 import pytest
 
+from streamhw.tools.advisor.recognition.scanning import scan
+
 SETUP = """\
 a, b, c = np.ones(50), np.ones(50), np.ones(50)
 M, N, idx, s = np.ones((50, 50)), np.ones((50, 50)), np.arange(50), 0.0
@@ -19,18 +21,29 @@ STATEMENTS = [
     ("for i in range(50): c[idx[i]] = a[i]", "scatter"),
     ("for i in range(50): s += a[i]", "reduction"),
     ("for i in range(1, 49): c[i] = a[i - 1] + a[i + 1]", "stencil"),
+    ("c[:] = a[:25].sum() + a[25:].sum()", "reduction"),
+    ("s = a[:25] + a[25:]", "stream"),
+    ("c = np.roll(a, 1) - a", "stencil"),
+    ("s = a @ b", "reduction"),
+    ("c = np.einsum('ij,j', M, a)", "matvec"),
+    ("N = np.einsum('ij->ji', M)", "transpose"),
+    ("c = a[a > 0]", "gather"),
+    ("s = sum(a[i] * b[i] for i in range(50))", "reduction"),
+    ("for i, j in np.ndindex(5, 5): N[i, j] = M[j, i]", "transpose"),
+    ("for i, j in np.ndindex(5, 5): c[i] += M[i, j] * a[j]", "matvec"),
+    ("for i, j, k in np.ndindex(5, 5, 5): N[i, j] += M[i, k] * M[k, j]", "matmul"),
+    ("for i, j in np.ndindex(5, 3): c[i] += a[i + j] * b[j]", "stencil"),
+    ("for i in range(1, 50): c[i] = c[i - 1] + a[i]", None),
     ("s = a[3] + len(b)", None),
     ("words = ['x'] + ['y']", None),
 ]
 
 
-@pytest.mark.parametrize("words", [["--static"], []])
-def test_each_idiom_is_found_on_its_line(command, advise, words):
-    text = SETUP + "\n".join(code for code, _ in STATEMENTS)
-    ran = advise(text)
-    found = (command("advise", "job.py", *words, "--json") if words else ran).json["idioms"]
-    expected = {line: idiom for line, (_, idiom) in enumerate(STATEMENTS, start=5) if idiom}
-    assert {each["line"]: each["idiom"] for each in found} == expected
+@pytest.mark.parametrize(("code", "idiom"), STATEMENTS)
+def test_the_source_and_a_run_show_the_same_idiom(observe, tmp_path, code, idiom):
+    (tmp_path / "job.py").write_text(SETUP + code)
+    for found in scan([str(tmp_path / "job.py")]).findings, observe(SETUP + code, {})[0].instances:
+        assert [(each.line, each.idiom) for each in found] == [(3, idiom)] * bool(idiom)
 
 
 def test_the_run_tells_an_element_from_a_gather(advise):

@@ -45,3 +45,29 @@ def test_the_first_machine_to_look_takes_over_a_history_that_names_none(history_
     shutil.copy(released, history_file.parent)
     assert history_path().read_bytes() == released.read_bytes()
     assert not history_file.with_name("history.json").exists()
+
+
+def test_two_runs_at_once_both_keep_their_timings():
+    one, other = History(history_path()), History(history_path())
+    one.record("cpu", STAGE).add(4, (0.0, 0.25, 0.0))
+    other.record("cpu", STAGE, "another method").add(1, (0.25, 0.5, 0.25))
+    one.save()
+    other.save()
+    assert speeds() == [1, 16]
+
+
+def test_a_rare_size_outlasts_a_common_one():
+    record = History().record("cpu", STAGE)
+    for jobs in [1, *range(64, 100)]:
+        record.add(jobs, (0.0, 1.0, 0.0))
+    assert [jobs for jobs, _ in record.samples] == [1, *range(89, 100)]
+
+
+def test_a_device_that_is_left_out_for_long_is_timed_afresh():
+    record = History().record("cpu", STAGE)
+    record.add(1, (0.0, 1.0, 0.0))
+    for took_part in [False] * 15 + [True] + [False] * 15:
+        record.note_run(took_part)
+    assert record.samples
+    record.note_run(False)
+    assert not record.samples

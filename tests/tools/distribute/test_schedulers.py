@@ -1,5 +1,13 @@
+import math
+
+import numpy as np
 import pytest
 
+from streamhw.tools.distribute.history import Record
+from streamhw.tools.distribute.jobs import BatchCost, JobQueue, StageSpec
+from streamhw.tools.distribute.schedulers import BestSizes, search
+from streamhw.tools.distribute.slots import Limits, WorkerSlot
+from streamhw.tools.distribute.tuning import FinishTime, after_batches, best_shares
 from tests.tools.distribute.mixes import device, outcome, random_mix, seconds
 
 
@@ -15,3 +23,42 @@ def test_a_device_that_would_only_slow_the_job_is_left_out():
     mix = {"fast": device(1e-3), "slow": device(1.0)}
     assert seconds(mix, 100) == pytest.approx(0.1)
     assert seconds(mix, 100, "fcfs", runs=1) > 1
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_the_formula_for_a_pipeline_equals_stepping_through_it(seed):
+    random = np.random.default_rng(seed)
+    free, times, batches = 5 * random.random(3), random.random(3), int(random.integers(6))
+    stepped = list(free)
+    for _ in range(batches):
+        ready = 0
+        for phase in range(3):
+            ready = stepped[phase] = max(ready, stepped[phase]) + times[phase]
+    assert after_batches(tuple(free), tuple(times), batches) == pytest.approx(stepped)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_shares_end_as_soon_as_the_best_of_all(seed):
+    random, jobs = np.random.default_rng(seed), 40
+    rows = random.random((3, 3)) * [3, 1, 5]
+    devices = [FinishTime(BatchCost((f,), (p,)), jobs, (free,)) for f, p, free in rows]
+
+    def end(shares):
+        return max(free + f + p * n for (f, p, free), n in zip(rows, shares, strict=True) if n)
+
+    every = ((a, b, jobs - a - b) for a in range(jobs + 1) for b in range(jobs + 1 - a))
+    shares = best_shares(devices, jobs)
+    assert sum(shares) == jobs
+    assert end(shares) == pytest.approx(min(map(end, every)))
+
+
+def test_the_search_tries_every_size_when_it_may():
+    slots = [WorkerSlot(name, name, Limits(4, math.inf), Record("")) for name in "ab"]
+
+    def trial(scheduler):
+        scheduler.start(JobQueue(StageSpec("jobs", 9), range(9)), slots)
+        return abs(scheduler.size(slots[0]) - 3) + scheduler.size(slots[1])
+
+    assert search(slots, trial, 24) == BestSizes({"a": 3, "b": 0}, 24, is_complete=True)
+    bounded = search(slots, trial, 23)
+    assert bounded.trials <= 23 and not bounded.is_complete

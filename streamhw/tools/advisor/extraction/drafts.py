@@ -1,4 +1,7 @@
-"""An observed expression or loop as a kernel's body and arguments."""
+"""An observed expression or loop, rewritten as a kernel's body and arguments.
+
+Only what has no equal form on whole arrays is refused here. The front end says what builds.
+"""
 
 import ast
 import copy
@@ -10,26 +13,31 @@ from typing import Any
 
 import numpy as np
 
-from streamhw.tools.advisor.recognition.catalog import (
-    ARRAY,
-    SCALAR,
-    SEQUENCE,
-    SPARSE,
-    UFUNCS,
-    Fact,
-    Role,
-)
+from streamhw.tools.advisor.recognition.catalog import ARRAY, SCALAR, SEQUENCE, SPARSE, Fact, Role
 from streamhw.tools.advisor.recognition.idioms import Dataflow, is_fancy, is_view, shifted_views
-from streamhw.tools.advisor.recognition.loops import Access, LoopStatement, access_of
-from streamhw.tools.advisor.recognition.scopes import dotted, last_name
+from streamhw.tools.advisor.recognition.loops import (
+    Access,
+    LoopStatement,
+    access_of,
+    accesses_in,
+    linear,
+    names_in,
+)
+from streamhw.tools.advisor.recognition.scopes import dotted
 from streamhw.tools.advisor.recognition.sites import Site
 from streamhw.tools.advisor.recognition.terms import Term
 
-_RESERVED = ("np", "streamhw", "Stream", "Param", "len", "abs", "result")
+_RESERVED = ("np", "scipy", "streamhw", "Stream", "Param", "len", "abs", "result")
 _TAKE_SETTINGS = (Role.REDUCE, Role.VIEW, Role.TRANSPOSE, Role.COPY, Role.WINDOW, Role.PUT)
 _WAY_OUT = "write it as an expression of whole arrays, and run `advise` again"
 _REDUCTIONS = {"add": "sum", "multiply": "prod", "maximum": "max", "minimum": "min"}
-_FUNCTIONS = {"min": "minimum", "max": "maximum", "pow": "power"}
+#: Functions of single numbers that NumPy has under another name.
+_UFUNC_NAMES = {
+    "builtins.min": "minimum",
+    "builtins.max": "maximum",
+    "math.pow": "float_power",
+    "math.remainder": "",
+}
 
 
 class NoKernel(Exception):
@@ -42,7 +50,7 @@ class KernelArgument:
     #: What it stands for in the program.
     code: str
     fact: Fact
-    #: As `describing.sample_of` gives it.
+    #: As `values.sample_of` gives it.
     sample: Any
     #: It is indexed into, so must be whole.
     is_table: bool = False
@@ -50,7 +58,11 @@ class KernelArgument:
 
 @dataclass
 class Draft:
+    #: The statements before the `return`, and its value.
     lines: list[str] = field(default_factory=list)
+    value: str = "result"
+    #: Of the array into which the program stores the value, if it does.
+    dtype: str = ""
     arguments: dict[str, KernelArgument] = field(default_factory=dict)
     #: Its arrays have one shape and no element needs another, so they can be one flat stream.
     is_flat: bool = False
@@ -83,26 +95,34 @@ class _Writer:
     def __init__(self, site: Site, facts: list[Fact], samples: dict[int, Any]) -> None:
         self._site, self._facts, self._samples = site, facts, samples
         self._flow = Dataflow(site.root, facts)
-        self._shifted = shifted_views(site.root, facts)
+        shapes = {self._flow[view.inputs[0]].shape for view in shifted_views(site.root, facts)}
+        #: The slices that the kernel makes itself: a stencil's, and those of arrays like its own.
+        self._shifted = [
+            term
+            for term in site.terms
+            if term.role is Role.INDEX and is_view(term, facts) and self._flow[term].is_array
+            if self._flow[term.inputs[0]].shape in shapes
+        ]
         self._draft = Draft()
+        #: The array that is changed in place, for which the kernel's `result` stands.
+        self._changed: Term | None = None
 
     def written(self) -> Draft:
         root, draft, flow = self._site.root, self._draft, self._flow
-        if root.role is Role.PUT and root.name.endswith(".at") and len(root.inputs) == 3:
-            bins = self._argument(root.inputs[0], is_table=True).id
-            index, value = (ast.unparse(self._expression(each)) for each in root.inputs[1:])
-            draft.lines = [f"result = {bins}.copy()", f"np.{root.name}(result, {index}, {value})"]
-            draft.lines.append("return result")
-            return draft
-        if root.destination and is_fancy(root.destination, self._facts):
-            raise NoKernel("it stores at chosen places, which hardware does only as np.add.at")
+        target = root.destination
+        if target and is_fancy(target, self._facts):
+            return self._in_place(target.inputs[0], target.inputs[1].inputs)
+        if target and isinstance(root.node, ast.Call):
+            if target is not root.options.get("out") or "where" in root.options:
+                return self._in_place(target, root.inputs[1:2] * (root.role is Role.PUT))
         if isinstance(root.node, ast.AugAssign):
             old, change = map(self._expression, root.inputs)
             self._type_numbers(root)
-            value_: ast.expr = ast.BinOp(old, root.node.op, change)
+            value: ast.expr = ast.BinOp(old, root.node.op, change)
         else:
-            value_ = self._expression(root.inputs[1] if root.role is Role.STORE else root)
-        draft.lines = [f"return {ast.unparse(value_)}"]
+            value = self._expression(root.inputs[1] if root.role is Role.STORE else root)
+        draft.value = ast.unparse(value)
+        draft.dtype = flow[target].dtype if target and flow[target].is_array else ""
         shapes = {each.fact.shape for each in draft.arguments.values() if each.fact.is_array}
         draft.is_flat = (
             len(shapes) == 1
@@ -112,24 +132,36 @@ class _Writer:
         )
         return draft
 
+    def _in_place(self, array: Term, indices: list[Term]) -> Draft:
+        """The statement as it is, on a copy of the array that it changes."""
+        root, self._changed = self._site.root, array
+        is_table = any(self._flow[each].dtype != "bool" for each in indices)
+        copy_ = f"result = {self._argument(array, is_table).id}.copy()"
+        if isinstance(root.node, ast.Call):
+            statement = self._operation(root)
+        else:
+            statement = _replaced(root.node, {t.node: self._expression(t) for t in root.inputs})
+        self._draft.lines = [copy_, ast.unparse(statement)]
+        return self._draft
+
     def _ignores_shape(self, step: Term) -> bool:
         is_total = step.role is Role.REDUCE and step.name != "trace" and not self._flow[step].shape
         is_map = step.role is Role.MAP and not step.name.endswith(("outer", "cross"))
-        has_axis = "axis" in step.options or (is_total and len(step.inputs) > 1)
+        has_axis = {"axis", "ord"} & step.options.keys() or (is_total and len(step.inputs) > 1)
         keeps_places = step.role in (Role.STORE, Role.UPDATE) or step.name in ("copy", "astype")
         return (is_map or is_total or keeps_places) and not has_axis
 
     def _expression(self, term: Term, is_setting: bool = False) -> ast.expr:
         fact = self._flow[term]
         assert isinstance(term.node, ast.expr)
+        if term is self._changed:
+            return ast.Name("result")
         if term.role is Role.CONSTANT:
             return term.node
         if term.role is Role.KEY:
             parts = {each.node: self._expression(each, is_setting=True) for each in term.inputs}
             key: ast.expr = _replaced(term.node, parts)
             return key
-        if term.role is Role.FOREIGN:
-            raise NoKernel(f"it calls {term.name}, which is no part of the kernel language")
         if term in self._shifted or (is_view(term, self._facts) and self._flow.is_computed(term)):
             return self._view(term) if term.role is Role.INDEX else self._operation(term)
         if is_fancy(term, self._facts):
@@ -144,12 +176,20 @@ class _Writer:
 
     def _argument(self, term: Term, is_table: bool = False) -> ast.Name:
         sample = self._samples.get(term.number)
-        return self._draft.argument(ast.unparse(term.node), self._flow[term], sample, is_table)
+        return self._draft.argument(self._code_of(term), self._flow[term], sample, is_table)
+
+    def _code_of(self, term: Term) -> str:
+        """Two calls that read alike may give different values, so they are told apart."""
+        code = ast.unparse(term.node)
+        if not any(isinstance(node, ast.Call) for node in ast.walk(term.node)):
+            return code
+        earlier = sum(ast.unparse(each.node) == code for each in self._site.terms[: term.number])
+        return code + f" #{earlier + 1}" * bool(earlier)
 
     def _gather(self, term: Term) -> ast.expr:
         base, key = term.inputs
         is_mask = any(self._flow[each].dtype == "bool" for each in key.inputs)
-        is_whole = not is_mask and not self._flow.is_computed(base)
+        is_whole = not (is_mask or base is self._changed or self._flow.is_computed(base))
         table = self._argument(base, is_table=True) if is_whole else self._expression(base)
         return ast.Subscript(table, self._expression(key))
 
@@ -171,32 +211,37 @@ class _Writer:
 
     def _type_numbers(self, term: Term) -> None:
         """A Python number takes the type that NumPy gives it beside the other operands."""
-        typed = [self._flow[each].dtype for each in term.inputs if self._flow[each].itemsize]
-        for part in term.inputs if typed else ():
-            argument = self._draft.arguments.get(ast.unparse(part.node))
+        operands = term.inputs[::2] if term.name.endswith(".at") else term.inputs
+        typed = [self._flow[each].dtype for each in operands if self._flow[each].itemsize]
+        for part in operands if typed else ():
+            argument = self._draft.arguments.get(self._code_of(part))
             if argument and not argument.fact.itemsize:
                 dtype = np.result_type(*typed, argument.fact.value)
                 argument.fact = argument.fact._replace(dtype=dtype.name, itemsize=dtype.itemsize)
 
     def _operation(self, term: Term) -> ast.expr:
-        skipped = term.options.get("out")
-        if term.destination not in (None, skipped):
+        out = term.options.get("out")
+        skipped = None if out is self._changed else out
+        if term.destination not in (None, out, self._changed):
             raise NoKernel(f"it writes its result through an argument of {term.name}")
+        takes_settings = term.role in _TAKE_SETTINGS and not term.name.endswith(".at")
         parts = {}
         for place, part in enumerate(term.parts):
-            is_exponent = term.name == "power" and place == 1
-            is_setting = place > 0 and (term.role in _TAKE_SETTINGS or is_exponent)
+            is_setting = place > 0 and (takes_settings or (term.name, place) == ("power", 1))
             if part is not skipped:
                 parts[part.node] = self._expression(part, is_setting)
         self._type_numbers(term)
         node = _replaced(term.node, parts)
         if isinstance(node, ast.Call) and isinstance(term.node, ast.Call):
-            node.keywords = [each for each in node.keywords if each.arg != "out"]
-            if full := self._site.scope.resolve(term.node.func):
-                if full.startswith(("numpy.", "builtins.")):
-                    node.func = parsed(f"np.{full.partition('.')[2]}")
-                elif full.startswith("scipy."):
-                    raise NoKernel(f"it calls {full}, and kernels are written in NumPy")
+            node.keywords = [each for each in node.keywords if not skipped or each.arg != "out"]
+            package, _, name = self._site.scope.resolve(term.node.func).partition(".")
+            if package in ("numpy", "builtins", "scipy"):
+                node.func = parsed(f"{'scipy' if package == 'scipy' else 'np'}.{name}")
+            elif getattr(term.node.func, "value", None) not in parts:
+                raise NoKernel(f"it calls {term.name}, whose code is not extracted")
+            if term.name == "builtins.sum":
+                node.keywords.append(ast.keyword("axis", ast.Constant(0)))
+                node.keywords.append(ast.keyword("dtype", parsed(f"np.{self._flow[term].dtype}")))
         return node
 
 
@@ -229,7 +274,16 @@ def draft_of_loop(
 ) -> Draft:
     """The kernel takes whole arrays, whatever the loop's bounds were."""
     known = {name: (facts[at], samples.get(at)) for at, name in enumerate(names)}
-    return _contraction(statement, known) or _LoopWriter(statement, known).written()
+    for loop in statement.used:
+        bounds = loop.bounds or ()
+        if any(names_in(each) & statement.counters for each in bounds):
+            raise NoKernel(f"this loop's bounds change with the loop around it: {_WAY_OUT}")
+        if len(bounds) == 3 and linear(bounds[2]) not in (("", 1), ("", -1)):
+            raise NoKernel(f"this loop skips elements: {_WAY_OUT}")
+    draft = _contraction(statement, known) or _LoopWriter(statement, known).written()
+    target, _ = known.get(statement.target.array, (Fact(), None))
+    draft.dtype = target.dtype if target.is_array and statement.target.indices else ""
+    return draft
 
 
 def _contraction(statement: LoopStatement, known: dict[str, tuple[Fact, Any]]) -> Draft | None:
@@ -252,7 +306,7 @@ def _contraction(statement: LoopStatement, known: dict[str, tuple[Fact, Any]]) -
     draft = Draft()
     names = [draft.argument(each.array, *known[each.array]).id for each in accesses]
     *given, result = ("".join(letters[i.text] for i in a.indices) for a in (*accesses, target))
-    draft.lines = [f'return np.einsum("{",".join(given)}->{result}", {", ".join(names)})']
+    draft.value = f'np.einsum("{",".join(given)}->{result}", {", ".join(names)})'
     return draft
 
 
@@ -260,7 +314,10 @@ class _LoopWriter(ast.NodeTransformer):
     def __init__(self, statement: LoopStatement, known: dict[str, tuple[Fact, Any]]) -> None:
         self._statement, self._known, self._draft = statement, known, Draft()
         self._counters = [loop.counter for loop in statement.used]
-        direct = [each for each in statement.reads if not each.is_indirect]
+        reads = [*statement.reads, *[statement.target] * bool(statement.accumulates)]
+        for access in reads:  # It grows: an index that is itself read from an array is a read.
+            reads += [a for i in access.indices for a in accesses_in(i.node, statement.counters)]
+        direct = [each for each in reads if each.counters and not each.is_indirect]
         #: For each counter, the least and the greatest offset at which it reads.
         self._reach = [
             (min(offsets), max(offsets))
@@ -286,7 +343,7 @@ class _LoopWriter(ast.NodeTransformer):
             value = f"np.{joined}({ast.unparse(self._view(target))}, {value})"
         else:
             self._offsets(target)
-        draft.lines.append(f"return {value}")
+        draft.value = value
         return draft
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.expr:
@@ -306,9 +363,10 @@ class _LoopWriter(ast.NodeTransformer):
     visit_Attribute = visit_Name
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
-        name = _FUNCTIONS.get(last_name(node.func), last_name(node.func))
-        if name not in UFUNCS:
-            raise NoKernel(f"it calls {name} on single elements: {_WAY_OUT}")
+        full = self._statement.scope.resolve(node.func)
+        name = _UFUNC_NAMES.get(full, full.rpartition(".")[2])
+        if getattr(getattr(np, name, None), "nin", None) != len(node.args) or node.keywords:
+            raise NoKernel(f"`{ast.unparse(node)}` works on single elements: {_WAY_OUT}")
         return ast.Call(parsed(f"np.{name}"), list(map(self.visit, node.args)), [])
 
     def _code(self, node: ast.expr) -> str:
@@ -316,15 +374,13 @@ class _LoopWriter(ast.NodeTransformer):
 
     def _named(self, name: str, is_table: bool = False) -> ast.Name:
         fact, sample = self._known.get(name, (Fact(), None))
-        if not fact.dtype or fact.kind not in (SCALAR, "array"):
+        if not fact.dtype or fact.kind not in (SCALAR, ARRAY):
             raise NoKernel(f"`{name}` is not a NumPy array")
         return self._draft.argument(name, fact, sample, is_table)
 
     def _view(self, access: Access) -> ast.expr:
-        name, pairs = (
-            self._named(access.array).id,
-            zip(self._offsets(access), self._reach, strict=True),
-        )
+        name = self._named(access.array).id
+        pairs = zip(self._offsets(access), self._reach, strict=True)
         slices = [f"{offset - low or ''}:{offset - high or ''}" for offset, (low, high) in pairs]
         return parsed(name if set(slices) == {":"} else f"{name}[{', '.join(slices)}]")
 
@@ -332,13 +388,8 @@ class _LoopWriter(ast.NodeTransformer):
         """Of each index from its counter. The counters must come in the loops' order."""
         offsets = []
         for index, counter in zip(access.indices, self._counters, strict=False):
-            match index.node:
-                case ast.Name(id=name) if name == counter:
-                    offsets.append(0)
-                case ast.BinOp(
-                    ast.Name(id=name), ast.Add() | ast.Sub() as op, ast.Constant(int(n))
-                ):
-                    offsets += [n if isinstance(op, ast.Add) else -n] * (name == counter)
+            anchor, offset = linear(index.node)
+            offsets += [offset] * (anchor == counter)
         if not len(offsets) == len(access.indices) == len(self._counters):
             raise NoKernel(f"`{access.array}` is not read in the order of the loops: {_WAY_OUT}")
         return offsets

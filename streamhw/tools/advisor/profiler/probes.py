@@ -16,16 +16,12 @@ from operator import length_hint
 from time import perf_counter
 from typing import Any
 
-from streamhw.tools.advisor.profiler.recorder import (
-    SMALLEST,
-    Place,
-    Profiler,
-    SiteName,
+from streamhw.tools.advisor.profiler.counters import SMALLEST, Place, Profiler, SiteName, place_of
+from streamhw.tools.advisor.profiler.values import (
     attribute_of,
     describe,
     describe_key,
     item_of,
-    place_of,
     sample_of,
 )
 from streamhw.tools.advisor.recognition.catalog import ARRAY, Fact, Role
@@ -133,10 +129,7 @@ class Probe:
             facts = [tuple(fact) for fact in seen.facts]
             profiler.log.note("variant", (profiler.variants, self._kind, *self._name, facts))
             self._variants[key] = _ShapeClass(profiler.variants, plan(seen.facts), size)
-        variant = self._variants[key]
-        if size != variant.size:
-            self._profiler.log.add(("excess", variant.number), size / max(variant.size, 1) - 1)
-        return variant
+        return self._variants[key]
 
     def _book(self, seen: Observation, variant: _ShapeClass, seconds: float, paused: float) -> None:
         """Skipped calls count as the faster of two, so that one stall is not multiplied."""
@@ -208,11 +201,6 @@ class Idle:
         return value
 
 
-# Observes an array expression. `y = f(x) * 2` runs as
-#
-# y = f(x) * 2 if P.skipping() else P.end(P.begin(), P.see(2, P.see(0, f(x)) * P.see(1, 2)))
-
-
 class _Keys:
     def __getitem__(self, key: Any) -> Any:
         return key
@@ -231,6 +219,11 @@ class _TermNumbers:
 
 
 class SiteProbe(Probe):
+    """Observes an array expression. `y = f(x) * 2` runs as
+
+    y = f(x) * 2 if P.skipping() else P.end(P.begin(), P.see(2, P.see(0, f(x)) * P.see(1, 2)))
+    """
+
     #: `P.keys[1:-1, i]` gives the key itself, since a slice can be written only in brackets.
     keys = _Keys()
 
@@ -347,6 +340,8 @@ class SiteProbe(Probe):
 
 
 class NestProbe(Probe):
+    """Times a nest of Python loops, and counts the passes through each of its statements."""
+
     def __init__(self, profiler: Profiler, name: SiteName, nest: Nest, sites: int) -> None:
         """`sites` is the number of other probes within it."""
         self._sites = sites

@@ -1,20 +1,15 @@
-"""What is known of a value, and what each NumPy operation does to its arrays."""
+"""What is known of a value, and the role of each NumPy operation in an idiom.
+
+This classifies source text, in a process that may not import NumPy. It does not say what builds.
+"""
 
 import ast
 import math
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
-ARRAY, SPARSE, SCALAR, SEQUENCE, KEY, OTHER, UNKNOWN = (
-    "array",
-    "sparse",
-    "scalar",
-    "sequence",
-    "key",
-    "other",
-    "unknown",
-)
-
+ARRAY, SPARSE, SCALAR, SEQUENCE = "array", "sparse", "scalar", "sequence"
+KEY, OTHER, UNKNOWN = "key", "other", "unknown"
 #: The `dtype` of a KEY that holds an array or a list, and that part of its `value`.
 FANCY = "fancy"
 

@@ -1,4 +1,7 @@
-"""Which idiom each operation of an expression is, and which arrays it reads and writes."""
+"""Which idiom each operation of an expression is, and which arrays it reads and writes.
+
+The same rules serve facts guessed from the source and facts seen in a run.
+"""
 
 import ast
 from collections import defaultdict
@@ -17,11 +20,6 @@ from streamhw.tools.advisor.recognition.catalog import (
     Role,
 )
 from streamhw.tools.advisor.recognition.terms import Term
-
-# Which idiom each operation of an expression is, given the facts about its values.
-#
-# The same rules serve facts guessed from the source and facts seen in a run.
-
 
 #: By the number of each term.
 Facts = Sequence[Fact]
@@ -203,6 +201,8 @@ def _are_neighbours(one: tuple[object, ...] | None, other: tuple[object, ...] | 
 
 
 class Dataflow:
+    """The arrays that an expression reads and writes."""
+
     def __init__(self, root: Term, facts: Facts) -> None:
         self.root, self.facts = root, facts
         #: The terms that work on arrays, in the order in which they run.

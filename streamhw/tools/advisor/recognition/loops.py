@@ -1,4 +1,7 @@
-"""The statements of Python loops in one form, `target[...] (+)= value`, and their accesses."""
+"""The statements of Python loops in one form, `target[...] (+)= value`, and their accesses.
+
+Loop variables that hold elements become subscripts, and temporaries are replaced by their values.
+"""
 
 import ast
 import copy
@@ -117,11 +120,6 @@ def linear(node: ast.expr | None) -> tuple[str, int]:
             anchor, offset = linear(node.right)
             return anchor, offset + value
     return ast.unparse(node), 0
-
-
-# The statements of Python loops, each put in one form: `target[...] (+)= value`.
-#
-# Loop variables that hold elements become subscripts, and temporaries are replaced by their values.
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import decode_source
 from pathlib import Path
 
-from streamhw.tools.advisor.recognition.catalog import UNKNOWN, Fact, array
+from streamhw.tools.advisor.recognition.catalog import FANCY, UNKNOWN, Fact, array
 from streamhw.tools.advisor.recognition.inference import Inference
 from streamhw.tools.advisor.recognition.loops import LoopStatement
 from streamhw.tools.advisor.recognition.nests import arrays_of
@@ -166,9 +166,7 @@ def _recognise(module: Module, inference: Inference, result: StaticScan) -> None
 
 def _if_arrays(module: Module, site: Site, facts: list[Fact]) -> list[str]:
     supposed = [
-        array()
-        if fact.kind == UNKNOWN
-        else fact._replace(dtype=fact.dtype.replace(UNKNOWN, "fancy"))
+        array() if fact.kind == UNKNOWN else fact._replace(dtype=fact.dtype.replace(UNKNOWN, FANCY))
         for fact in facts
     ]
     return module.idioms_at(site, supposed) if supposed != facts else []

@@ -1,44 +1,22 @@
-"""What the probes of one process share: their totals, and the arrays that they follow."""
+"""What the probes of one process share: their counters, and the arrays that they follow."""
 
 import marshal
 import mmap
 import os
-import sys
 from collections.abc import Callable, Hashable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import lru_cache, partial
-from inspect import getattr_static
+from functools import partial
 from itertools import repeat
 from pathlib import Path
 from threading import RLock
 from time import perf_counter
-from types import MemberDescriptorType, ModuleType
 from typing import Any, NamedTuple
 
-from streamhw.tools.advisor.recognition.catalog import (
-    ARRAY,
-    FANCY,
-    KEY,
-    OTHER,
-    SCALAR,
-    SEQUENCE,
-    SPARSE,
-    Fact,
-)
-
-# Named totals that outlive the process, however it ends.
-#
-# The totals are in a mapped file and their names in a journal, so nothing waits to be written.
-
+from streamhw.tools.advisor.profiler.values import numpy
 
 _MOST_TOTALS = 1 << 20
 _TOTAL = "total"
-#: Stands for a value that only the program's own code could fetch.
-HIDDEN = object()
-_NUMBERS = (bool, int, float, complex)
-_LONGEST_LITERAL = 64
-_SAMPLED_ELEMENTS, _SAMPLED_ROWS, _LARGEST_TABLE = 1 << 16, 64, 1 << 20
 #: Smaller arrays stay in the first cache, and cost a device its latency however they move.
 SMALLEST = 1 << 14
 _MOST_RECENT, _MOST_VALUES = 48, 512
@@ -52,7 +30,10 @@ _TRIALS = 500
 
 
 class CounterLog:
-    """Of one process. Its files are made when there is something to put in them."""
+    """Named totals of one process, which outlive it however it ends.
+
+    The totals are in a mapped file and their names in a journal, so nothing waits to be written.
+    """
 
     def __init__(self, folder: str) -> None:
         self.stem = f"{folder}{os.sep}{os.getpid()}"
@@ -122,125 +103,6 @@ def read_counters(folder: Path) -> list[Counters]:
                 totals = memoryview(file.read(8 * len(names))).cast("d")
             counters.totals = dict(zip(names, totals, strict=True))
     return found
-
-
-def numpy() -> Any:
-    return sys.modules.get("numpy")
-
-
-@lru_cache(maxsize=256)
-def _kind_of(type_: Any) -> str:
-    names = {f"{base.__module__}.{base.__name__}" for base in type_.__mro__}
-    if "numpy.ndarray" in names:
-        return ARRAY
-    if names & {"numpy.number", "numpy.bool"}:
-        return SCALAR
-    is_scipy = type_.__module__.startswith("scipy.sparse.")
-    return SPARSE if is_scipy and type_.__name__[:4] in ("csr_", "csc_", "coo_") else OTHER
-
-
-@lru_cache(maxsize=64)
-def _name_of(dtype: Any) -> str:
-    """Empty unless it is a number's."""
-    return dtype.name if dtype.kind in "biufc" else ""
-
-
-def describe(value: Any) -> Fact:
-    type_: Any = type(value)
-    if type_ in _NUMBERS:
-        return Fact(SCALAR, type_.__name__, 0, (), (), 0, value)
-    kind = _kind_of(type_)
-    if kind in (ARRAY, SCALAR):
-        return _array(numpy().asarray(value), type_)
-    if kind == SPARSE:
-        name, size = _name_of(value.dtype), value.dtype.itemsize
-        return Fact(
-            SPARSE, name, value.ndim, tuple(map(int, value.shape)), (), size, int(value.nnz)
-        )
-    if type_ in (list, tuple):
-        return _sequence(value)
-    return Fact() if value is HIDDEN else _setting(value)
-
-
-def _array(array: Any, type_: type) -> Fact:
-    if not (name := _name_of(array.dtype)):
-        return Fact(OTHER)
-    if not array.ndim:
-        item = array.item()
-        return Fact(
-            SCALAR, name, 0, (), (), array.itemsize, item if type(item) in _NUMBERS else None
-        )
-    subclass = None if type_.__name__ in ("ndarray", "memmap") else type_.__name__
-    return Fact(ARRAY, name, array.ndim, array.shape, array.strides, array.itemsize, subclass)
-
-
-def _sequence(items: Any) -> Fact:
-    is_literal = len(items) <= _LONGEST_LITERAL and all(type(each) in _NUMBERS for each in items)
-    return Fact(SEQUENCE, value=repr(items) if is_literal else None)
-
-
-def _setting(value: Any) -> Fact:
-    """An `axis`, `dtype` or `mode`. A dtype's name goes in `dtype`."""
-    if value is None:
-        return Fact(OTHER, "None")
-    if type(value) is str:
-        return Fact(OTHER, value=value if len(value) <= _LONGEST_LITERAL else None)
-    is_type = type(value) is type and (value in _NUMBERS or _kind_of(value) == SCALAR)
-    if numpy() and (is_type or type(value).__module__ == "numpy.dtypes"):
-        return Fact(OTHER, _name_of(numpy().dtype(value)))
-    return Fact(OTHER)
-
-
-def describe_key(key: Any) -> Fact:
-    parts = tuple(map(_key_part, key if type(key) is tuple else (key,)))
-    return Fact(KEY, FANCY if FANCY in parts else OTHER if OTHER in parts else "", value=parts)
-
-
-def _key_part(part: Any) -> Any:
-    if type(part) is slice:
-        bounds = [_key_part(bound) for bound in (part.start, part.stop, part.step)]
-        return ("", *bounds) if all(type(each) is not str for each in bounds) else OTHER
-    if part is None or part is ...:
-        return part and "..."
-    fact = describe(part)
-    if fact.kind in (ARRAY, SEQUENCE):
-        return FANCY
-    return fact.value if type(fact.value) is int else OTHER
-
-
-def item_of(container: Any, key: Any, key_fact: Fact) -> Any:
-    """`container[key]`, where looking costs nothing and changes nothing."""
-    kind: Any = type(container)
-    try:
-        if _kind_of(kind) == ARRAY and (not key_fact.dtype or type(key) is str):
-            return numpy().asarray(container)[key]
-        if type(container) is list and not key_fact.dtype:
-            return container[key]
-        if issubclass(type(container), dict) and type(key) in (str, int):
-            return dict.get(container, key, HIDDEN)
-    except (LookupError, TypeError, ValueError):
-        pass
-    return HIDDEN
-
-
-def attribute_of(owner: Any, name: str) -> Any:
-    found = getattr_static(owner, name, HIDDEN)
-    if type(found) is MemberDescriptorType:
-        return getattr(owner, name, HIDDEN)
-    is_computed = hasattr(type(found), "__get__") and type(owner) is not ModuleType
-    return HIDDEN if is_computed else found
-
-
-def sample_of(value: Any, may_be_table: bool) -> tuple[str, tuple[int, ...], int, bytes]:
-    """Dtype, shape, first row and data: of the whole array, or of rows from its middle."""
-    array, first = numpy().asarray(value), 0
-    if array.size > (_LARGEST_TABLE if may_be_table else _SAMPLED_ELEMENTS):
-        first = max(0, (len(array) - _SAMPLED_ROWS) // 2)
-        rows = max(_SAMPLED_ROWS, _SAMPLED_ELEMENTS * len(array) // array.size)
-        array = array[first : first + rows]
-        if array.size > 4 * _LARGEST_TABLE:
-            array = array[: 4 * _LARGEST_TABLE * len(array) // array.size]
-    return array.dtype.str, array.shape, first, array.tobytes()
 
 
 class Place(NamedTuple):
@@ -331,9 +193,11 @@ class ReuseDistances:
 
 
 class Profiler:
+    """The state that a process's probes share, and the time that they have cost."""
+
     def __init__(self, folder: str, wants_samples: bool) -> None:
         self._folder, self.wants_samples = folder, wants_samples
-        #: Each is called when a forked process starts its own accounts.
+        #: Each is called when a forked process starts its own counters.
         self.resets: list[Callable[[], None]] = []
         skipping = partial(next, repeat(True), False)
         #: What a call costs that is not observed, and what a term's time holds of a probe's.

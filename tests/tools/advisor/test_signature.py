@@ -1,0 +1,73 @@
+"""What the profiler counts, against counts made by hand. The program must not notice it."""
+
+import copy
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+VARIABLES = {
+    "a": np.arange(100.0),
+    "b": np.ones(100, np.float32),
+    "m": np.ones((6, 10)),
+    "k": np.ones((10, 4)),
+    "index": np.arange(30),
+}
+#: The idiom, elements and bytes of each operation.
+WORK = {
+    "r = a * b": [("stream", 100, 800 + 400 + 800)],
+    "r = (a * 2).sum()": [("stream", 100, 1600), ("reduction", 100, 800)],
+    "r = m + m[0]": [("stream", 60, 480 + 80 + 480)],
+    "r = m @ k": [("matmul", 6 * 10 * 4, 480 + 320 + 192)],
+    "r = m @ a[:10]": [("matvec", 60, 480 + 80 + 48)],
+    "r = np.einsum('ij,jk->ik', m, k)": [("matmul", 240, 480 + 320 + 192)],
+    "r = a[index]": [("gather", 30, 3 * 240)],
+    "b[index] = 0": [("scatter", 30, 240 + 2 * 120)],
+    "r = m.T.copy()": [("transpose", 60, 960)],
+    "for i in range(50): b[i] = a[i]": [("stream", 50, 200 + 400)],
+}
+
+
+@pytest.mark.parametrize("text", WORK)
+def test_the_work_of_a_statement(observe, text):
+    (instance,) = observe(text, VARIABLES)[0].instances
+    assert [(s.idiom, s.elements, s.bytes) for s in instance.main.steps] == WORK[text]
+
+
+def test_calls_are_all_counted_though_few_are_observed(observe, monkeypatch):
+    monkeypatch.setattr("streamhw.tools.advisor.profiler.counters._FREE_SECONDS", -1)
+    (instance,) = observe("for _ in range(5003): r = a + 1", VARIABLES)[0].instances
+    assert instance.calls == 5003
+
+
+def test_each_shape_is_a_variant(observe):
+    (instance,) = observe("for n in (5, 9, 5): r = np.ones(n) * 2", {})[0].instances
+    assert sorted((each.bytes, each.calls) for each in instance.variants) == [(80, 2), (144, 1)]
+
+
+def test_arrays_are_followed_from_their_writer_to_their_readers(observe):
+    signature = observe("y = x * 2\nu = y + 1\nv = y.sum()", {"x": np.arange(4096.0)})[0]
+    line = {-1: "host"} | {at: each.line for at, each in enumerate(signature.instances)}
+    found = {(line[f.writer], *sorted(map(line.get, f.readers)), f.bytes) for f in signature.flows}
+    assert found == {("host", 1, 32768), (1, 2, 3, 32768), (2, "host", 32768)}
+
+
+def test_operands_are_evaluated_once_and_in_order(observe):
+    text = """
+order = []
+def noted(name, value): return order.append(name) or value
+noted(1, a)[noted(2, 3) : noted(3, 9)] += noted(4, b)[:6] * noted(5, 2)
+noted(6, a)[noted(7, index)] = np.where(noted(8, b[:30] > 0), noted(9, 5), noted(10, a)[:30])
+squares = [noted(i, a)[i] ** 2 for i in range(3)]
+"""
+    plain = copy.deepcopy(VARIABLES) | {"np": np}
+    exec(text, plain)
+    names = observe(text, VARIABLES)[2]
+    assert names.keys() == plain.keys()
+    assert all(np.array_equal(names[name], plain[name]) for name in ("order", "a", "squares"))
+
+
+def test_the_profiler_does_not_import_numpy():
+    code = "import sys, streamhw.tools.advisor.profiler.launch; sys.exit('numpy' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
