@@ -11,14 +11,13 @@ from functools import cache, lru_cache
 from pathlib import Path
 
 from streamhw.sim.verilator import cpp_sources, verilated
-from streamhw.util.cache import cached_directory, digest
-from streamhw.util.programs import compiler_version, run_program
+from streamhw.util.machine import shared_library
 from streamhw.util.progress import working
 
 POINTER, COUNT = ctypes.c_void_p, ctypes.c_uint64
 
 #: Without fused arithmetic, every processor counts the same cycles.
-_FLAGS = "-std=c++17 -O2 -ffp-contract=off -fPIC -shared -fvisibility=hidden".split()
+_FLAGS = "-std=c++17 -O2 -ffp-contract=off -fvisibility=hidden".split()
 #: As in export.h.
 _NO_MEMORY = -(1 << 63)
 _HEADERS = {
@@ -94,15 +93,8 @@ class VerilatedModel:
 def testbench_library(name: str) -> ctypes.CDLL:
     """`core.cpp` or `system.cpp`, compiled."""
     sources = cpp_sources(f"{name}.cpp", "export.h", *_HEADERS[name])
-
-    def build(entry: Path) -> None:
-        for file, text in sources.items():
-            (entry / file).write_text(text, encoding="utf-8")
-        with working("Compiling the testbench"):
-            run_program(["g++", *_FLAGS, f"{name}.cpp", "-o", "testbench.so"], entry)
-
-    key = digest(compiler_version("g++"), *_FLAGS, *sources.values())
-    return _load(cached_directory("testbenches", key, build) / "testbench.so", name)
+    with working("Compiling the testbench"):
+        return _load(shared_library("testbenches", "testbench.so", sources, ["g++"], _FLAGS), name)
 
 
 @lru_cache(maxsize=16)

@@ -18,7 +18,6 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from streamhw.cli import main as command
-from streamhw.ir.cpu.native import processor_name
 from streamhw.phylo.engine.projection import project
 from streamhw.phylo.mrbayes.analysis import analyse
 from streamhw.phylo.mrbayes.script import Script
@@ -27,6 +26,7 @@ from streamhw.phylo.mrbayes.stock import measure
 from streamhw.util.cache import cached_directory, digest
 from streamhw.util.charts import GREY, SERIES, house_style, svg_of
 from streamhw.util.files import write_own_files
+from streamhw.util.machine import processor_name
 from streamhw.util.programs import run_program
 
 TAXA, GENERATIONS = (20, 100), {1000: 6000, 10_000: 1000, 100_000: 250}

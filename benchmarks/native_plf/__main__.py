@@ -19,8 +19,9 @@ import numpy as np
 from streamhw.designs.plf import plf
 from streamhw.frontend import trace
 from streamhw.ir.boundary import encode_arguments
-from streamhw.ir.cpu.native import Call, Native, compiler_command, processor_name
+from streamhw.ir.cpu.native import BoundCall, Native, compiler_command
 from streamhw.ir.simplify import simplify
+from streamhw.util.machine import processor_name
 from streamhw.util.programs import run_program
 
 SITES = (128, 1024, 16_384, 1_048_576)
@@ -61,7 +62,7 @@ def nanoseconds_per_site(native, mrbayes, sites):
     children, transitions = (
         list(random.uniform(0.05, 0.95, (2, rows, 4, 4)).astype(np.float32)) for rows in (sites, 4)
     )
-    ours = Call(native, *encode_arguments(native.graph, [*children, *transitions]))
+    ours = BoundCall(native, *encode_arguments(native.graph, [*children, *transitions]))
     nodes = [in_mrbayes_layout(each) for each in (*children, np.zeros_like(children[0]))]
 
     def theirs(fused, times):

@@ -1,13 +1,12 @@
 """Runs command lists on a chain's RTL in simulation, or as native code."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from streamhw.api.chain_calls import Buffer, Params, resolved
 from streamhw.api.design import ChainDesign
@@ -17,17 +16,13 @@ from streamhw.compiler.chains.image import Bytes, Tiling
 from streamhw.compiler.chains.plan import Op
 from streamhw.compiler.chains.program import Instruction, Program, programs_of
 from streamhw.compiler.interface.registers import ERRORS
+from streamhw.compiler.passes import run_passes
 from streamhw.estimate.chain_time import Usage, counts
-from streamhw.ir.cpu import NativeFunction
-from streamhw.ir.cpu.expressions import Unsupported
+from streamhw.ir.cpu import Function, compile_cpu
 from streamhw.ir.graph import Graph
-from streamhw.ir.interpret import interpret
-from streamhw.ir.narrow import narrow
-from streamhw.ir.reformat import reformat
-from streamhw.ir.simplify import simplify
 from streamhw.sim.system import Dram, Ideal, SystemSimulator
 from streamhw.sim.verilator import blocks_of
-from streamhw.util.errors import StreamhwError, ToolError
+from streamhw.util.errors import StreamhwError
 from streamhw.util.progress import log
 
 
@@ -234,16 +229,13 @@ class SimulatedBoard:
 # Runs command lists on the CPU: each kernel's graph as native code, on whole arrays.
 
 
-Function = Callable[[Sequence[NDArray[Any]]], list[NDArray[Any]]]
-
-
 class NativeBoard:
     """It counts lists and calls, and no cycles or bytes."""
 
     def __init__(self, design: ChainDesign) -> None:
         self._members = design.kernel_set.members
         self._functions = [
-            _compiled(reformat(member.graph, options.format, options.flush_subnormals))
+            _compiled(run_passes(member.graph, "format", "narrow", options))
             for member, options in zip(self._members, design.kernel_options, strict=True)
         ]
         self.usage = Usage()
@@ -273,8 +265,8 @@ class NativeBoard:
 
 
 def _compiled(graph: Graph) -> Function:
-    try:
-        return NativeFunction(narrow(simplify(graph)))
-    except (Unsupported, ToolError) as reason:
-        log.warning("%s runs in the interpreter, as it has no native code: %s", graph.name, reason)
-        return partial(interpret, graph)
+    # NumPy's own functions would round unlike the hardware.
+    function, _, why = compile_cpu(graph, ("native", "interpreter"))
+    if why:
+        log.warning("%s runs in the interpreter, as it has no native code: %s", graph.name, why)
+    return function

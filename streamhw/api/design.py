@@ -13,8 +13,8 @@ from streamhw.compiler.chains.graph import KernelSet
 from streamhw.compiler.chains.plan import ChainPlan, ChainPlanner
 from streamhw.compiler.interface.bus import BusOptions
 from streamhw.compiler.interface.top import kernel_interface
-from streamhw.compiler.loops import order_large_sums
 from streamhw.compiler.options import Options
+from streamhw.compiler.passes import run_passes
 from streamhw.compiler.schedule.plan import Plan
 from streamhw.compiler.schedule.planner import MOST_FCAS, Planner
 from streamhw.devices import Device, load_device
@@ -25,9 +25,6 @@ from streamhw.frontend import Kernel, Param, Stream, trace
 from streamhw.frontend.arguments import ArgumentCheck
 from streamhw.ir.graph import Graph
 from streamhw.ir.interpret import interpret
-from streamhw.ir.narrow import narrow
-from streamhw.ir.reformat import reformat
-from streamhw.ir.simplify import simplify
 from streamhw.operators.base import Cost, Target
 from streamhw.util.errors import InputError, SourceLine
 
@@ -102,7 +99,7 @@ class Design(BaseDesign):
     @cached_property
     def traced(self) -> Graph:
         """In the kernel's own formats: this is what NumPy is compared with."""
-        return order_large_sums(trace(self.kernel))
+        return run_passes(trace(self.kernel), "trace", "order")
 
     @cached_property
     def arguments(self) -> ArgumentCheck:
@@ -111,11 +108,11 @@ class Design(BaseDesign):
     @cached_property
     def reference(self) -> Graph:
         """In the design's formats, and not yet optimised: the hardware must give its bits."""
-        return reformat(self.traced, self.options.format, self.options.flush_subnormals)
+        return run_passes(self.traced, "format", options=self.options)
 
     @cached_property
     def planner(self) -> Planner:
-        return Planner(narrow(simplify(self.reference)))
+        return Planner(run_passes(self.reference, "simplify", "narrow"))
 
     @cached_property
     def plan(self) -> Plan:

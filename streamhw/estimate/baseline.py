@@ -14,20 +14,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from streamhw.compiler.passes import run_passes
 from streamhw.frontend import Kernel, trace
 from streamhw.ir import nodes as g
 from streamhw.ir.boundary import encode_arguments
 from streamhw.ir.cpu.expressions import LIBRARY_FUNCTIONS, Unsupported, values
-from streamhw.ir.cpu.native import Call, Native, compiler_key, machine_key, processor_name
+from streamhw.ir.cpu.native import BoundCall, Native, compiler_key
 from streamhw.ir.graph import Graph, in_order
 from streamhw.ir.interpret import evaluate
 from streamhw.ir.samples import Sampler
-from streamhw.ir.simplify import simplify
 from streamhw.ir.storing import graph_key
 from streamhw.operators.scalars import Bits, FloatType
 from streamhw.util.cache import digest, load_record, store_record
 from streamhw.util.errors import ResourceError, ToolError
 from streamhw.util.formats import BASELINE, convert
+from streamhw.util.machine import machine_key, processor_name
 from streamhw.util.progress import working
 from streamhw.util.version import own_version
 
@@ -66,7 +67,7 @@ def agrees(native: Native, bits: dict[str, Bits], length: int) -> bool:
     expected += [
         values(found[accumulator], accumulator.type).ravel() for accumulator in program.accumulators
     ]
-    call = Call(native, bits, length)
+    call = BoundCall(native, bits, length)
     call()
     exact = is_exact(graph)
     for ours, true in zip(call.outputs(), expected, strict=True):
@@ -142,7 +143,7 @@ def measure_baseline(kernel: Kernel, *, again: bool = False) -> Baseline:
     if not again and (stored := load_record("baseline", key)):
         return convert(Baseline, stored)
     with working(f"Timing {kernel.name} on the CPU"), warnings.catch_warnings(action="ignore"):
-        baseline = _measure(kernel, simplify(traced))
+        baseline = _measure(kernel, run_passes(traced, "simplify"))
     store_record("baseline", key, asdict(baseline))
     return baseline
 
@@ -188,7 +189,9 @@ def _measure(kernel: Kernel, graph: Graph) -> Baseline:
         raise
     except (Unsupported, ToolError, OSError) as error:
         return result(numpy, None, str(error).splitlines()[0])
-    calls = [(n, partial(Call, native, *encode_arguments(graph, arrays))) for n, arrays in samples]
+    calls = [
+        (n, partial(BoundCall, native, *encode_arguments(graph, arrays))) for n, arrays in samples
+    ]
     return result(numpy, _timing(calls))
 
 

@@ -7,13 +7,10 @@ from itertools import pairwise
 from streamhw.compiler.schedule import stateful
 from streamhw.compiler.schedule.datapath import Datapath, Literal, StatefulUnit, width_of
 from streamhw.compiler.schedule.plan import Array, Bins, Plan, Reducer, bus_widths
-from streamhw.compiler.schedule.stateful import (
-    MOST_HISTORY_REGISTERS,
-    registered_latency,
-    tree_levels,
-)
+from streamhw.compiler.schedule.stateful import MOST_HISTORY_REGISTERS, registered_latency
 from streamhw.estimate.fabric import Fabric, bits_for, counter, flip_flops
 from streamhw.estimate.logic import Logic, logic_of, logic_of_operator
+from streamhw.ir.order import tree, tree_levels
 from streamhw.operators.base import Cost, Operator
 from streamhw.util.integers import ceil_div
 
@@ -122,7 +119,7 @@ def _combiners(fabric: Fabric, operator: Operator, count: int, waiting: int = 0)
 
 
 def _tree(fabric: Fabric, operator: Operator, leaves: int) -> Parts:
-    waiting = sum(-(-leaves >> level) % 2 for level in range(tree_levels(leaves)))
+    waiting = sum(level.is_odd for level in tree(leaves))
     return _combiners(fabric, operator, leaves - 1, waiting)
 
 

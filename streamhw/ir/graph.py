@@ -64,6 +64,17 @@ class Result:
         return (*self.shape, 2) if self.dtype.kind == "c" else self.shape
 
 
+@dataclass(frozen=True, kw_only=True)
+class ScalarOutput(Result):
+    """In a scalar graph: a value that leaves the FCA in every beat, for a result or accumulator."""
+
+    #: Where it goes: the result's number or the accumulator's name, and which part of that.
+    target: int | str
+    part: str
+    #: The FCAs that compute it, where an axis is spread.
+    plane: int = 0
+
+
 @dataclass(frozen=True)
 class Check:
     """The call raises `error` if `failed`, a scalar boolean that is not a stream, is true."""

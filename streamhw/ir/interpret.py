@@ -7,7 +7,7 @@ runs as it would on one FCA.
 from collections import Counter as Tally
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import singledispatchmethod
+from functools import partial, singledispatchmethod
 from typing import Any
 
 import numpy as np
@@ -17,13 +17,14 @@ from streamhw import operators
 from streamhw.ir import nodes as g
 from streamhw.ir.boundary import by_step, decode_result, encode_arguments, failure
 from streamhw.ir.graph import Graph, in_order
+from streamhw.ir.order import reduce_axis
 from streamhw.operators.scalars import Bits, all_ones
 
 
 def interpret(graph: Graph, arrays: Sequence[Any]) -> list[NDArray[Any]]:
     """The kernel's results for arguments in port order. Raises what the kernel would."""
     bits, length = encode_arguments(graph, arrays)
-    values = _Call(graph, bits, length).run(keep_all=False)
+    values = _Interpreter(graph, bits, length).run(keep_all=False)
     for check in graph.checks:
         if values[check.failed].any():
             raise failure(check)
@@ -40,7 +41,7 @@ def interpret(graph: Graph, arrays: Sequence[Any]) -> list[NDArray[Any]]:
 
 def evaluate(graph: Graph, bits: Mapping[str, Bits], length: int) -> dict[g.Node, Bits]:
     """The value of every node. A `Scan` has none: see its `State`s."""
-    return _Call(graph, bits, length).run(keep_all=True)
+    return _Interpreter(graph, bits, length).run(keep_all=True)
 
 
 def _beats(graph: Graph, length: int) -> int:
@@ -51,16 +52,8 @@ def _combine(op: str, node: g.Node, left: Bits, right: Bits) -> Bits:
     return operators.evaluate(op, (node.type, node.type), node.type, left, right)
 
 
-def _pairwise(op: str, node: g.Node, terms: Bits) -> Bits:
-    while len(terms) > 1:
-        paired = len(terms) // 2 * 2
-        level = _combine(op, node, terms[0:paired:2], terms[1:paired:2])
-        terms = np.concatenate([level, terms[paired:]])
-    return terms
-
-
 @dataclass
-class _Call:
+class _Interpreter:
     graph: Graph
     arguments: Mapping[str, Bits]
     length: int
@@ -120,7 +113,7 @@ class _Call:
         return np.concatenate([beats, self.arbitrary(node, self.beats - len(beats))])
 
     @value.register
-    def _apply(self, node: g.Elementwise, *operands: Bits) -> Bits:
+    def _elementwise(self, node: g.Elementwise, *operands: Bits) -> Bits:
         types = tuple(operand.type for operand in node.operands)
         return operators.evaluate(node.op, types, node.type, *operands)
 
@@ -134,8 +127,12 @@ class _Call:
         return np.concatenate(rows, axis=1)[:, node.index]
 
     @value.register
+    def _extract(self, node: g.Extract, whole: Bits) -> Bits:
+        return whole.reshape(len(whole), node.operands[0].size)[:, node.index]
+
+    @value.register
     def _reduce_axis(self, node: g.ReduceAxis, terms: Bits) -> Bits:
-        return _pairwise(node.op, node, np.moveaxis(terms, -1, 0))[0]
+        return reduce_axis(terms, partial(_combine, node.op, node), axis=-1)
 
     @value.register
     def _gather(self, node: g.Gather, table: Bits, index: Bits) -> Bits:
@@ -158,7 +155,7 @@ class _Call:
         return self.shifted(node, value, node.items * self.graph.trip_count)
 
     @value.register
-    def _prefix(self, node: g.AssociativeScan, value: Bits) -> Bits:
+    def _associative_scan(self, node: g.AssociativeScan, value: Bits) -> Bits:
         total = self.every_beat(value).copy()
         reach = 1
         while reach < self.beats:
@@ -201,7 +198,9 @@ class _Call:
         if step is not None:
             terms = terms[self.every_beat(step).astype(bool)]
         if not node.in_order:
-            return _pairwise(node.op, node, np.concatenate([terms, identity]))
+            return reduce_axis(np.concatenate([terms, identity]), partial(_combine, node.op, node))[
+                None
+            ]
         total = identity
         for term in terms:
             total = _combine(node.op, node, total, term[None])

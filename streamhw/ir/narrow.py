@@ -1,4 +1,8 @@
-"""Range analysis, and the pass that gives each integer the fewest bits that change no result."""
+"""Gives each integer the fewest bits that leave every result as it was.
+
+Ranges flow forward and say how many bits a value has. Demands flow backward and say how many of
+its low bits anything looks at. A value that is cut to its demand becomes unsigned.
+"""
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
@@ -36,6 +40,12 @@ from streamhw.ir.nodes import (
 from streamhw.ir.simplify import simplify
 from streamhw.operators.scalars import FloatType, IntType, ScalarType, all_ones
 
+#: A demand for the true value.
+_EXACT = 64
+
+#: The low bits of their results depend on the operands' low bits alone.
+_MODULAR = frozenset({"add", "sub", "mul", "neg", "and", "or", "xor", "not", "convert"})
+
 
 class Range(NamedTuple):
     low: int
@@ -51,12 +61,12 @@ class Range(NamedTuple):
         return max(-self.low, self.high)
 
 
-def integer_ranges(nodes: Iterable[Node], steps: int = 1) -> dict[Node, Range]:
+def integer_ranges(nodes: Iterable[Node], trip_count: int = 1) -> dict[Node, Range]:
     """Ranges for the integers among `nodes`, which come operands first."""
     ranges: dict[Node, Range] = {}
     for node in nodes:
         if isinstance(node.type, IntType):
-            ranges[node] = _wrapped(_unwrapped(node, node.type, ranges, steps), node.type)
+            ranges[node] = _wrapped(_unwrapped(node, node.type, ranges, trip_count), node.type)
     return ranges
 
 
@@ -68,7 +78,9 @@ def _wrapped(exact: Range | None, type_: IntType) -> Range:
     return Range(type_.min, type_.max)
 
 
-def _unwrapped(node: Node, type_: IntType, ranges: dict[Node, Range], steps: int) -> Range | None:
+def _unwrapped(
+    node: Node, type_: IntType, ranges: dict[Node, Range], trip_count: int
+) -> Range | None:
     """The range before the value wraps to its type; None where nothing is known."""
     known = [ranges[operand] for operand in node.operands if operand in ranges]
     match node:
@@ -96,10 +108,10 @@ def _unwrapped(node: Node, type_: IntType, ranges: dict[Node, Range], steps: int
         case ReduceAxis(op=op, operands=(operand,)):
             return _repeated(op, known[0], operand.shape[-1])
         case AssociativeScan(op=op):
-            return _repeated(op, known[0], MAX_POSITIONS * steps, at_most=True)
+            return _repeated(op, known[0], MAX_POSITIONS * trip_count, at_most=True)
         case Reduce(op=op) | Scatter(op=op):
             scatters = isinstance(node, Scatter)
-            terms = MAX_POSITIONS * (steps * node.operands[0].size if scatters else 1)
+            terms = MAX_POSITIONS * (trip_count * node.operands[0].size if scatters else 1)
             neutral = integer_value(operators.identity(op, type_), type_)
             return _repeated(op, Range.of([neutral, *known[scatters]]), terms, at_most=True)
     return None
@@ -174,17 +186,9 @@ def _nary(op: str, a: Range, b: Range, c: Range | None = None) -> Range | None:
     return None
 
 
-# Gives each integer the fewest bits that leave every result as it was.
-#
-# Ranges flow forward and say how many bits a value has. Demands flow backward and say how many of
-# its low bits anything looks at. A value that is cut to its demand becomes unsigned.
-
-
-#: A demand for the true value.
-_EXACT = 64
-
-#: The low bits of their results depend on the operands' low bits alone.
-_MODULAR = frozenset({"add", "sub", "mul", "neg", "and", "or", "xor", "not", "convert"})
+def optimise(graph: Graph) -> Graph:
+    """Both clean-ups, for the work that a pass has just made."""
+    return narrow(simplify(graph))
 
 
 def narrow(graph: Graph) -> Graph:
@@ -195,9 +199,9 @@ def narrow(graph: Graph) -> Graph:
     )
 
 
-def _narrowed(roots: Sequence[Node], pinned: Collection[Node], steps: int) -> dict[Node, Node]:
+def _narrowed(roots: Sequence[Node], pinned: Collection[Node], trip_count: int) -> dict[Node, Node]:
     nodes = in_order(roots)
-    ranges = integer_ranges(nodes, steps)
+    ranges = integer_ranges(nodes, trip_count)
     demands = dict.fromkeys(roots, _EXACT)
     types: dict[Node, ScalarType] = {}
     for node in reversed(nodes):

@@ -22,6 +22,8 @@ from streamhw.util.errors import SourceLine
 
 #: Hardware counts positions in 32 bits.
 MAX_POSITIONS = 1 << 32
+#: The name of the `Parameter` that holds n, which the driver supplies.
+LENGTH = "len"
 
 
 class Rate(IntEnum):
@@ -69,13 +71,10 @@ class Constant(Node):
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class Parameter(Node):
-    """Loaded before a call. The name `LENGTH` stands for n, which the driver supplies."""
+    """An argument that is loaded before a call, or `LENGTH`."""
 
     name: str
     least_rate = Rate.PARAMETER
-
-
-LENGTH = "len"
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -121,11 +120,21 @@ class Shuffle(Node):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class ReduceAxis(Node):
-    """Reduces the operand's last axis, which is not empty, to this node's type.
+class Extract(Node):
+    """In a scalar graph: one element, in row-major order, of an `Input` or a `Parameter`."""
 
-    Neighbours are paired level by level, and an odd one at the end waits for the next level.
-    """
+    index: int
+
+    @property
+    def name(self) -> str:
+        (whole,) = self.operands
+        assert isinstance(whole, Input | Parameter)
+        return whole.name
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class ReduceAxis(Node):
+    """Reduces the operand's last axis, which is not empty, in the order of `order.tree`."""
 
     op: str
 
@@ -211,8 +220,8 @@ class State(Node):
 class Reduce(Node):
     """`op` over the whole stream, element by element, for operands (value, scalar mask).
 
-    A position outside the mask counts as `op`'s identity. Positions pair up as in `ReduceAxis`, so
-    the order depends on the position alone; `in_order` combines them one by one instead. In a
+    A position outside the mask counts as `op`'s identity. Positions pair up as in `order.tree`,
+    so the order depends on the position alone; `in_order` combines them one by one instead. In a
     looped graph a third operand, the same in all lanes, marks the one step of each position that
     counts.
     """
@@ -237,8 +246,8 @@ class Scatter(Node):
     least_rate = Rate.FINAL
 
 
-# Loops. A looped graph takes `Graph.steps` beats for each position, and each FCA works through an
-# item of its own. `Span`, `Position` and `Delay` still count in positions, and keep to the step.
+# Loops. A looped graph takes `Graph.trip_count` beats for each position, and each FCA works through
+# an item of its own. `Span`, `Position` and `Delay` still count in positions, and keep to the step.
 # `Lag` and `Buffer` belong to one FCA, so they must not carry data from one item to another.
 
 

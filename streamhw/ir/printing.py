@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import fields
 
 from streamhw import operators
-from streamhw.ir.graph import Graph, in_order
+from streamhw.ir.graph import Graph, ScalarOutput, in_order
 from streamhw.ir.nodes import Constant, Elementwise, Input, Node, Parameter, Scan, uniform_bits
 from streamhw.operators.scalars import type_name
 
@@ -15,11 +15,18 @@ _COMMON = {field.name for field in fields(Node)}
 def as_text(graph: Graph) -> str:
     names: dict[Node, str] = {}
     lines = list(_statements(graph.nodes(), names, ""))
-    for result in graph.results:
-        where = f" where {names[result.mask]}" if result.mask else ""
-        lines.append(f"return {names[result.value]}{where}")
-    lines += [f"raise {check.error.__name__} if {names[check.failed]}" for check in graph.checks]
+    for action, value, mask in _ends(graph):
+        lines.append(f"{action} {names[value]}{f' where {names[mask]}' if mask else ''}")
+    if graph.trip_count > 1:
+        lines.append(f"an item takes {graph.trip_count} beats")
     return "\n".join(lines)
+
+
+def statement(graph: Graph, node: Node) -> str:
+    """The node's line in `as_text`."""
+    names: dict[Node, str] = {}
+    lines = _statements(graph.nodes(), names, "")
+    return " ".join(next(line for line in lines if node in names).split())
 
 
 def as_dot(graph: Graph) -> str:
@@ -34,9 +41,7 @@ def as_dot(graph: Graph) -> str:
         shape = ", shape=ellipse" if isinstance(node, Input | Parameter) else ""
         lines.append(f"  {name} [label={quoted(*label)}{shape}];")
         lines += [f"  {names[operand]} -> {name};" for operand in node.operands]
-    ends = [(f"result {n}", each.value, each.mask) for n, each in enumerate(graph.results)]
-    ends += [(check.error.__name__, check.failed, None) for check in graph.checks]
-    for number, (title, value, mask) in enumerate(ends):
+    for number, (title, value, mask) in enumerate(_ends(graph, numbered=True)):
         lines.append(f"  end{number} [label={quoted(title)}, shape=ellipse, style=bold];")
         lines.append(f"  {names[value]} -> end{number};")
         lines += [f"  {names[mask]} -> end{number} [style=dashed];"] if mask else []
@@ -49,6 +54,21 @@ def quoted(*lines: str) -> str:
         line.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;") for line in lines
     )
     return '"' + "\\n".join(escaped) + '"'
+
+
+def _ends(graph: Graph, numbered: bool = False) -> Iterator[tuple[str, Node, Node | None]]:
+    """What becomes of each root, and its mask."""
+    for number, result in enumerate(graph.results):
+        title = f"result {number}" if numbered else "return"
+        if isinstance(result, ScalarOutput):
+            plane = f" in plane {result.plane}" if result.plane else ""
+            kind = "result" if isinstance(result.target, int) else "accumulator"
+            title = f"{result.part} of {kind} {result.target}{plane}:"
+        yield title, result.value, result.mask
+    for check in graph.checks:
+        yield f"raise {check.error.__name__} if", check.failed, None
+    for name, accumulator in graph.accumulators:
+        yield f"accumulator {name}:", accumulator, None
 
 
 def _statements(nodes: list[Node], names: dict[Node, str], indent: str) -> Iterator[str]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from streamhw import operators
-from streamhw.ir.graph import Graph, in_order, rewrite
+from streamhw.ir.graph import Graph, every_node, rewrite
 from streamhw.ir.nodes import Constant, Elementwise, Node, Scan, Scatter
 from streamhw.operators.scalars import Bits, FloatType, ScalarType
 from streamhw.util.errors import KernelError
@@ -37,7 +37,7 @@ def reformat(graph: Graph, format: FloatType | None, flush: bool) -> Graph:
             node = replace(node, empty=int(_rounded(np.asarray(node.empty, np.uint64), old, new)))
         return replace(node, type=new)
 
-    for node in _with_steps(graph.nodes()):
+    for node in every_node(graph):
         if isinstance(node, Elementwise) and node.op == "bitcast":
             if not all(
                 _same_layout(each.type, new_type(each.type)) for each in (node, *node.operands)
@@ -49,10 +49,6 @@ def reformat(graph: Graph, format: FloatType | None, flush: bool) -> Graph:
                 )
     ports = tuple(replace(port, type=new_type(port.type)) for port in graph.ports)
     return replace(graph.rewritten(rule), ports=ports)
-
-
-def _with_steps(nodes: list[Node]) -> list[Node]:
-    return nodes + in_order(each for node in nodes if isinstance(node, Scan) for each in node.step)
 
 
 def _same_layout(old: ScalarType, new: ScalarType) -> bool:

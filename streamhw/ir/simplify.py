@@ -35,6 +35,7 @@ COMMUTATIVE = frozenset(
 
 #: These see neither a NaN's bits nor a flushed subnormal's, and their results show neither.
 _ARITHMETIC = frozenset({"add", "sub", "mul", "div", "fma", "sqrt"})
+_NOT_SETTINGS = frozenset({"operands", "source", "label", "rate"})
 
 
 def simpler(node: Elementwise) -> Node:
@@ -106,9 +107,6 @@ def _convert(node: Elementwise) -> Node:
     return node
 
 
-# Floats
-
-
 def _is_arithmetic(node: Node) -> bool:
     return isinstance(node, Elementwise) and node.op in _ARITHMETIC
 
@@ -159,9 +157,6 @@ def _float(node: Elementwise, type_: FloatType) -> Node:
     return node
 
 
-# Integers
-
-
 def _value(node: Node) -> int | None:
     bits = uniform_bits(node)
     if bits is None or not isinstance(node.type, IntType):
@@ -209,9 +204,6 @@ def _integer_with_constant(node: Elementwise, type_: IntType, known: int) -> Nod
             return _as(node, "and", a, integer(known - 1, shape=node.shape))
         return _as(node, "shr", a, integer(known.bit_length() - 1, shape=node.shape))
     return node
-
-
-_NOT_SETTINGS = frozenset({"operands", "source", "label", "rate"})
 
 
 def simplify(graph: Graph) -> Graph:

@@ -1,7 +1,7 @@
 """Small circuits that many components use."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 
 from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
@@ -74,17 +74,6 @@ def mux_tree(select: Value, choices: Sequence[Value]) -> Value:
     for bit in select:
         pairs = [Mux(bit, high, low) for low, high in zip(level[::2], level[1::2], strict=False)]
         level = [*pairs, *level[2 * len(pairs) :]]
-    return level[0]
-
-
-def tree(
-    m: Module, terms: Sequence[Value], combine: Callable[[Value, Value], Value], latency: int
-) -> Value:
-    """Pairs neighbours level by level. Each level takes `latency` cycles."""
-    level = list(terms)
-    while len(level) > 1:
-        pairs = [combine(*pair) for pair in zip(level[::2], level[1::2], strict=False)]
-        level = [*pairs, *(delayed(m, odd, latency) for odd in level[2 * len(pairs) :])]
     return level[0]
 
 

@@ -3,22 +3,22 @@
 import runpy
 import tempfile
 import warnings
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from streamhw.api.design import Design
-from streamhw.compiler.loops import order_large_sums
+from streamhw.compiler.passes import graphs_after, run_passes
 from streamhw.estimate import resources
 from streamhw.frontend import trace
 from streamhw.ir.bounds.propagation import error_bounds, exceeds, inexact_lines
 from streamhw.ir.bounds.tolerance import Tolerance, may_end_otherwise
 from streamhw.ir.interpret import interpret
-from streamhw.ir.narrow import narrow
-from streamhw.ir.simplify import simplify
 from streamhw.operators.scalars import from_bits, scalar_type
 from streamhw.sim.driver import Driver
+from streamhw.util.errors import KernelError
 from tests.compiler.loops.looped import interpret_rolled
 from tests.fuzz.writer import HEADER
 from tests.ir.random_graphs import random_bits
@@ -46,7 +46,7 @@ def check(case, simulator=None):
             name: getattr(case, name) for name in ("fcas", "fold", "flush_subnormals", "mhz")
         }
         design = Design(runpy.run_path(str(path))["kernel"], **options)
-        design.traced = order_large_sums(trace(design.kernel, compare_values=False))
+        design.traced = run_passes(trace(design.kernel, compare_values=False), "trace", "order")
         if simulator and resources(design.plan).lut > MOST_SIMULATED_LUTS:
             raise TooLarge
         arrays = arguments(design.traced, case)
@@ -54,8 +54,11 @@ def check(case, simulator=None):
         trace(design.kernel)
 
         reference = outcome(lambda: interpret(design.reference, arrays))
-        optimised = narrow(simplify(design.reference))
+        optimised = run_passes(design.reference, "simplify", "narrow")
         compare("the passes", outcome(lambda: interpret(optimised, arrays)), reference)
+        # The verifier follows each of the later passes too.
+        with suppress(KernelError):
+            graphs_after(optimised, "epilogue", "optimise", lanes=case.fcas)
         if not isinstance(reference, Exception):
             compare("the loops", interpret_rolled(optimised, arrays, case.fcas), reference)
         if simulator:

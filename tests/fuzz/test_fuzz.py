@@ -5,7 +5,6 @@ from dataclasses import replace
 import pytest
 
 from streamhw.ir.nodes import Elementwise
-from tests.fuzz import compare
 from tests.fuzz.campaign import SIMULATOR, Campaign
 from tests.fuzz.compare import Fault, check
 from tests.fuzz.found import FOUND, case_of
@@ -34,10 +33,10 @@ def test_a_fault_that_was_found_stays_mended(name):
 @pytest.mark.parametrize(
     ("broken", "level"),
     [
-        ("streamhw.api.design.order_large_sums", "the interpreter"),
-        (f"{compare.__name__}.narrow", "the passes"),
+        ("streamhw.compiler.passes.order_large_sums", "the interpreter"),
+        ("streamhw.compiler.passes.narrow", "the passes"),
         ("tests.compiler.loops.looped.roll", "the loops"),
-        ("streamhw.api.design.narrow", "the RTL"),
+        ("streamhw.compiler.passes.spread", "the RTL"),
     ],
 )
 def test_a_wrong_operator_is_blamed_on_its_level(monkeypatch, broken, level):

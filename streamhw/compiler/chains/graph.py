@@ -9,20 +9,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamhw.compiler.loops import is_large
-from streamhw.compiler.loops.sizing import MOST_UNROLLED_ELEMENTS
-from streamhw.compiler.lowering.phases import split_phases
+from streamhw.compiler.loops.sizing import MOST_UNROLLED_ELEMENTS, is_large
+from streamhw.compiler.lowering.epilogue import split_epilogue
+from streamhw.compiler.passes import run_passes
+from streamhw.compiler.tiling import dependences
 from streamhw.ir import nodes as g
 from streamhw.ir.graph import Graph, Port, Result, in_order
 from streamhw.ir.interpret import evaluate
-from streamhw.ir.simplify import simplify
 from streamhw.operators.scalars import IntType, ScalarType, scalar_type
 from streamhw.util.errors import InputError, KernelError
 from streamhw.util.integers import ceil_div
 
 #: Larger parameters do not travel with each call, but are loaded once for a job.
 MOST_HELD_BYTES = 4096
-_ALONG_THE_STREAM = (g.Delay, g.AssociativeScan, g.Scan, g.Position, g.Reduce, g.Scatter)
 
 
 class Kind(NamedTuple):
@@ -86,7 +85,7 @@ class Member:
         #: None for a result that is not a stream.
         self.result_kinds = tuple(Kind.of(each) if each.mask else None for each in graph.results)
         self.param_bytes = sum(Kind.of(port).nbytes for port in self.params)
-        self._simplified = simplify(graph)
+        self._simplified = run_passes(graph, "simplify")
         #: Each result item depends on that item alone, so calls can follow each other freely.
         self.is_itemwise = _is_itemwise(self._simplified) and self.param_bytes <= MOST_HELD_BYTES
         self._refuse_what_cannot_be_tiled()
@@ -135,7 +134,7 @@ class Member:
                 )
         kinds = [*self.stream_kinds, *filter(None, self.result_kinds)]
         too_wide = any(kind.scalars > MOST_UNROLLED_ELEMENTS for kind in kinds)
-        if too_wide or (not self.is_itemwise and is_large(split_phases(graph)[0])):
+        if too_wide or (not self.is_itemwise and is_large(split_epilogue(graph)[0])):
             raise KernelError(
                 f"{self.name} would be a loop over each item, and a chain takes an item at a time",
                 graph.source,
@@ -152,12 +151,13 @@ def _is_itemwise(graph: Graph) -> bool:
         match node:
             case g.Span():
                 return (node.start, node.overhang, node.step) != (0, 0, 1)
-            case g.Parameter():
-                return node.name == g.LENGTH
             case g.Gather(operands=(table, _)):
                 return table.rate is g.Rate.PARAMETER
-        return isinstance(node, _ALONG_THE_STREAM)
+        return False
 
+    along = dependences(graph)
+    if along.halo or along.accumulators or not along.is_local:
+        return False
     whole = all(isinstance(result.mask, g.Span) for result in graph.results)
     return whole and not graph.checks and not any(map(looks_further, graph.nodes()))
 

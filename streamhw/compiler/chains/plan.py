@@ -12,14 +12,12 @@ from streamhw.compiler.chains.graph import KernelSet, Kind, Member
 from streamhw.compiler.interface.bus import BusOptions
 from streamhw.compiler.interface.ports import Channel, beat_words, ports_of
 from streamhw.compiler.options import Options
+from streamhw.compiler.passes import run_passes
 from streamhw.compiler.schedule.plan import Plan
 from streamhw.compiler.schedule.planner import MOST_FCAS, Planner
 from streamhw.ir import nodes as g
 from streamhw.ir.graph import Graph, Result
-from streamhw.ir.narrow import narrow
 from streamhw.ir.nodes import converted
-from streamhw.ir.reformat import reformat
-from streamhw.ir.simplify import simplify
 from streamhw.operators.base import Target
 from streamhw.operators.scalars import BOOL, scalar_type
 from streamhw.util.errors import InputError, KernelError
@@ -90,7 +88,7 @@ def prepared(
     An itemwise kernel takes its parameters beside every item, as if they were streams. So they
     can change between one item and the next, and its pipeline never drains.
     """
-    graph = reformat(member.graph, options.format, options.flush_subnormals)
+    graph = run_passes(member.graph, "format", "simplify", options)
     ports = {
         port.name: replace(
             port,
@@ -112,8 +110,8 @@ def prepared(
         )
         return converted(leaf, node.type)
 
-    graph = replace(simplify(graph).rewritten(from_scratchpad), ports=tuple(ports.values()))
-    graph = narrow(simplify(graph))
+    graph = replace(graph.rewritten(from_scratchpad), ports=tuple(ports.values()))
+    graph = run_passes(graph, "simplify", "narrow")
     # The host knows where each result lies, so a mask only has to make the flush long enough.
     flush = g.Span(type=BOOL, overhang=graph.overhang + max(delays))
     results = tuple(

@@ -5,8 +5,3 @@ timetable that says at which beat each element passes. Rearranging costs nothing
 elements. An operation fetches its operands through a delay where they were made a fixed number of
 beats before, and through a memory otherwise.
 """
-
-from streamhw.compiler.loops.rolling import roll
-from streamhw.compiler.loops.sizing import is_large, order_large_sums, takes_turns
-
-__all__ = ["is_large", "order_large_sums", "roll", "takes_turns"]

@@ -28,7 +28,7 @@ def both(*conditions: Node) -> Node:
     return reduce(partial(apply, "and", BOOL), conditions)
 
 
-class Clock:
+class LoopControl:
     def __init__(self, trip_count: int) -> None:
         self.trip_count = trip_count
 

@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from streamhw import operators
-from streamhw.compiler.loops.control import Clock, Ints, both
+from streamhw.compiler.loops.control import Ints, LoopControl, both
 from streamhw.compiler.loops.sizing import (
     MOST_LANES,
-    choose_steps,
+    choose_trip_count,
     expanded,
     is_elementwise,
     layouts,
@@ -18,16 +18,16 @@ from streamhw.compiler.loops.sizing import (
 )
 from streamhw.compiler.loops.timetable import (
     Holds,
-    Placed,
+    Placement,
+    Router,
     Timetable,
     Timetabler,
-    Wiring,
     element,
     stacked,
 )
 from streamhw.ir import nodes as g
 from streamhw.ir.graph import Graph, Result, in_order
-from streamhw.ir.narrow import narrow
+from streamhw.ir.narrow import optimise
 from streamhw.ir.nodes import apply, constant, states_of, uniform_bits
 from streamhw.ir.simplify import simplify
 from streamhw.util.errors import KernelError
@@ -49,19 +49,19 @@ def roll(graph: Graph, lanes: int = 1) -> Graph:
                 node.source,
                 "put the long axis along the stream; or, for a running sum, use integers",
             )
-    return narrow(simplify(_Roller(simplify(expanded(graph, lanes))).rolled()))
+    return optimise(_Roller(simplify(expanded(graph, lanes))).rolled())
 
 
 class _Roller:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.steady = steady_nodes(graph.nodes())
-        self.trip_count = choose_steps(graph, self.steady)
-        self.clock = Clock(self.trip_count)
+        self.trip_count = choose_trip_count(graph, self.steady)
+        self.control = LoopControl(self.trip_count)
         self.timetabler = Timetabler(self.trip_count)
-        self.wiring = Wiring(self.clock, {port.name for port in graph.ports})
-        self.placed: dict[g.Node, Placed] = {}
-        self.states: dict[g.Node, list[Placed]] = {}
+        self.router = Router(self.control, {port.name for port in graph.ports})
+        self.placed: dict[g.Node, Placement] = {}
+        self.states: dict[g.Node, list[Placement]] = {}
         self.tail = 0
 
     def rolled(self) -> Graph:
@@ -82,7 +82,7 @@ class _Roller:
             tail=self.tail,
         )
 
-    def _place(self, node: g.Node) -> Placed:
+    def _place(self, node: g.Node) -> Placement:
         operands = [self.placed[each] for each in node.operands if each in self.placed]
         match node:
             case g.Shuffle(index=index):
@@ -105,20 +105,20 @@ class _Roller:
             case g.Delay():
                 return self._delay(node, *operands)
             case g.AssociativeScan():
-                return self._prefix(node, *operands)
+                return self._associative_scan(node, *operands)
             case g.State(operands=(scan,)):
                 return self.states[scan][node.which]
         raise TypeError(f"{node!r} cannot be rolled")
 
-    def _whole(self, node: g.Node, holds: Holds) -> Placed:
+    def _whole(self, node: g.Node, holds: Holds) -> Placement:
         number, zeros = self.timetabler.add(node, holds), np.zeros(node.size, np.intp)
-        return Placed(zeros + number, zeros, np.arange(node.size))
+        return Placement(zeros + number, zeros, np.arange(node.size))
 
-    def _passing(self, scalars: Sequence[g.Node], lanes: Ints, beats: Ints) -> Placed:
+    def _passing(self, scalars: Sequence[g.Node], lanes: Ints, beats: Ints) -> Placement:
         numbers = np.array([self.timetabler.add(scalar, Holds.BEAT) for scalar in scalars])
-        return Placed(numbers[lanes], beats, np.broadcast_to(np.intp(0), beats.shape))
+        return Placement(numbers[lanes], beats, np.broadcast_to(np.intp(0), beats.shape))
 
-    def _made(self, scalars: Sequence[g.Node], timetable: Timetable) -> Placed:
+    def _made(self, scalars: Sequence[g.Node], timetable: Timetable) -> Placement:
         lanes = np.empty_like(timetable.beats)
         for number, elements in enumerate(timetable.lanes):
             lanes[elements] = number
@@ -126,11 +126,13 @@ class _Roller:
 
     def _fetched(self, timetable: Timetable) -> list[list[g.Node]]:
         """For each lane, its operands."""
-        return [list(map(self.wiring.fetch, lane)) for lane in timetable.routes]
+        return [list(map(self.router.fetch, lane)) for lane in timetable.routes]
 
     # Timetables
 
-    def _any_order(self, node: g.Node, operands: Sequence[Placed], earliest: int = 0) -> Timetable:
+    def _any_order(
+        self, node: g.Node, operands: Sequence[Placement], earliest: int = 0
+    ) -> Timetable:
         """Follows an operand as it comes, if that is cheaper than row-major order."""
         layout = next(each for each in layouts(node.shape) if each.length <= self.trip_count)
         followed = [
@@ -142,7 +144,7 @@ class _Roller:
         ]
         return self.timetabler.best(operands, [*followed, layout.beats()], earliest)
 
-    def _row_major(self, operands: Sequence[Placed], width: int = 1) -> Timetable:
+    def _row_major(self, operands: Sequence[Placement], width: int = 1) -> Timetable:
         """With exactly `width` elements in each beat that has any."""
         followed = [operand.beat.reshape(-1, width).max(axis=1) for operand in operands]
         usable = [b for b in followed if np.ptp(b) < self.trip_count and (np.diff(b) > 0).all()]
@@ -159,11 +161,11 @@ class _Roller:
 
     def _during(self, beats: Ints) -> g.Node:
         self.tail = max(self.tail, int(beats[-1]) + 1 - self.trip_count)
-        return self.clock.during(beats)
+        return self.control.during(beats)
 
     # Nodes
 
-    def _operation(self, node: g.Node, operands: Sequence[Placed], *table: g.Node) -> Placed:
+    def _operation(self, node: g.Node, operands: Sequence[Placement], *table: g.Node) -> Placement:
         timetable = self._any_order(node, operands)
         lanes = [
             replace(node, shape=(), operands=(*table, *fetched))
@@ -174,18 +176,18 @@ class _Roller:
             return self._whole(lanes[0], Holds.ITEM)
         return self._made(lanes, timetable)
 
-    def _gather_from_item(self, node: g.Node, table: Placed, index: Placed) -> Placed:
+    def _gather_from_item(self, node: g.Node, table: Placement, index: Placement) -> Placement:
         filling = self._row_major([table])
         ((data,),), written = self._fetched(filling), filling.beats
         timetable = self._any_order(node, [index], earliest=written[-1] + 1)
         reads = [timetable.beats[elements] for elements in timetable.lanes]
         lanes = [
-            self.wiring.stored(data, written, read, word, int(read[-1] - written[0]))
+            self.router.stored(data, written, read, word, int(read[-1] - written[0]))
             for read, (word,) in zip(reads, self._fetched(timetable), strict=True)
         ]
         return self._made(lanes, timetable)
 
-    def _delay(self, node: g.Delay, value: Placed) -> Placed:
+    def _delay(self, node: g.Delay, value: Placement) -> Placement:
         """The same timetable, on wires that are so many items late."""
         numbers, wires = np.unique(value.wire, return_inverse=True)
         for k, number in enumerate(numbers):
@@ -195,7 +197,7 @@ class _Roller:
                 numbers[k] = self.timetabler.add(late, holds)
         return value._replace(wire=numbers[wires])
 
-    def _prefix(self, node: g.AssociativeScan, value: Placed) -> Placed:
+    def _associative_scan(self, node: g.AssociativeScan, value: Placement) -> Placement:
         """A total for each element, which sees that element's beat only."""
         neutral = constant(operators.identity(node.op, node.type), node.type)
         timetable = self._any_order(node, [value])
@@ -208,7 +210,7 @@ class _Roller:
         everyone = np.arange(node.size)
         return self._passing([totals[k] for k in everyone], everyone, timetable.beats)
 
-    def _scan(self, node: g.Scan) -> list[Placed]:
+    def _scan(self, node: g.Scan) -> list[Placement]:
         """The whole step at one beat."""
         mask, *others = node.operands
         streams = [mask, *(each for each in others if each.rate is g.Rate.STREAM)]
@@ -225,7 +227,7 @@ class _Roller:
             for state in states_of(replace(node, operands=operands))
         ]
 
-    def _scans(self, node: g.Scan) -> list[Placed]:
+    def _scans(self, node: g.Scan) -> list[Placement]:
         """A scalar scan in each lane, with states of its own for each step."""
         inner = in_order(node.step)
         tables = [
@@ -283,10 +285,10 @@ class _Roller:
         return replace(result, value=stacked([scalar for scalar, _ in lanes]), mask=counts)
 
 
-def _joined(arrays: Sequence[Placed]) -> Placed:
+def _joined(arrays: Sequence[Placement]) -> Placement:
     if len(arrays) == 1:
         return arrays[0]
-    return Placed(*(np.concatenate(columns) for columns in zip(*arrays, strict=True)))
+    return Placement(*(np.concatenate(columns) for columns in zip(*arrays, strict=True)))
 
 
 def _refuse_carrying(node: g.Node, elements: int) -> None:

@@ -13,7 +13,8 @@ from streamhw.compiler.loops.control import Ints
 from streamhw.ir import nodes as g
 from streamhw.ir.graph import Graph, in_order
 from streamhw.ir.nodes import apply, constant, integer
-from streamhw.operators.scalars import BOOL, FloatType, IntType
+from streamhw.ir.order import order_matters, tree
+from streamhw.operators.scalars import BOOL, IntType
 from streamhw.util.integers import ceil_div
 
 #: Up to these, a graph is built with an operator for each operation.
@@ -30,6 +31,13 @@ _MOST_EXTRA_LANES = 48
 _MOST_PORT_LANES = 4
 #: Work this small on parameters alone stays outside the loop.
 _MOST_STEADY_ELEMENTS = 16
+
+
+def needs_loop(graph: Graph) -> bool:
+    if graph.unrolled or any(port.spread is not None for port in graph.ports):
+        return False
+    in_order = any(isinstance(node, g.Reduce) and node.in_order for _, node in graph.accumulators)
+    return in_order or is_large(graph)
 
 
 def is_large(graph: Graph) -> bool:
@@ -84,7 +92,7 @@ def is_elementwise(scan: g.Scan) -> bool:
     )
 
 
-class Layout(NamedTuple):
+class BeatOrder(NamedTuple):
     """Row-major order, in rows that each start a new beat."""
 
     size: int
@@ -100,21 +108,21 @@ class Layout(NamedTuple):
         return rows * ceil_div(self.row, self.lanes) + columns // self.lanes
 
 
-def layouts(shape: tuple[int, ...]) -> Iterator[Layout]:
+def layouts(shape: tuple[int, ...]) -> Iterator[BeatOrder]:
     """By rising lane count. Powers of two keep the pairs of a `ReduceAxis` within a beat."""
     size, inner = math.prod(shape), 1
     for length in reversed(shape):
         for power in range((length - 1).bit_length()):
-            yield Layout(size, inner * length, inner << power)
+            yield BeatOrder(size, inner * length, inner << power)
         inner *= length
-    yield Layout(size, size, size)
+    yield BeatOrder(size, size, size)
 
 
 def port_lanes(shape: tuple[int, ...], trip_count: int) -> int:
     return 1 if math.prod(shape) <= trip_count else shape[-1]
 
 
-def choose_steps(graph: Graph, steady: set[g.Node]) -> int:
+def choose_trip_count(graph: Graph, steady: set[g.Node]) -> int:
     """The fewest that keep the ports narrow and the operators few."""
     nodes = [node for node in graph.nodes() if node not in steady]
     work: list[g.Node] = [node for node in nodes if isinstance(node, g.Elementwise | g.Gather)]
@@ -154,14 +162,11 @@ def _fewest_beats(shape: tuple[int, ...], lanes: int) -> int:
     return min(layout.length for layout in layouts(shape) if layout.lanes <= lanes)
 
 
-# Rewrites that leave the loop fewer kinds of node to handle.
-
-
 def order_large_sums(graph: Graph) -> Graph:
     """Fixes the order of large float reductions as item after item, which a memory can keep."""
 
     def rule(node: g.Node) -> g.Node:
-        if isinstance(node, g.Reduce) and _order_matters(node):
+        if isinstance(node, g.Reduce) and order_matters(node.op, node.type):
             return replace(node, in_order=node.in_order or node.size > MOST_UNROLLED_ELEMENTS)
         return node
 
@@ -174,25 +179,29 @@ def takes_turns(graph: Graph) -> bool:
 
 
 def expanded(graph: Graph, fcas: int) -> Graph:
+    """With fewer kinds of node for the loop to handle."""
+
     def rule(node: g.Node) -> g.Node:
         if isinstance(node, g.ReduceAxis):
             return _tree(node)
         if isinstance(node, g.AssociativeScan) and node.size > MOST_IN_REGISTERS:
             return _as_scan(node)
         if isinstance(node, g.Reduce):
-            if node.in_order or (node.size > MOST_IN_REGISTERS and not _order_matters(node)):
+            if node.in_order or (
+                node.size > MOST_IN_REGISTERS and not order_matters(node.op, node.type)
+            ):
                 return _bins(node)
         return _in_turns(node, fcas) if fcas > 1 and _needs_turns(node) else node
 
     return graph.rewritten(rule)
 
 
-def _order_matters(node: g.Reduce | g.Scatter) -> bool:
-    return isinstance(node.type, FloatType) and node.op in ("add", "mul")
-
-
 def _needs_turns(node: g.Node) -> bool:
-    return isinstance(node, g.Scatter) and _order_matters(node) and node.operands[0].size > 1
+    return (
+        isinstance(node, g.Scatter)
+        and order_matters(node.op, node.type)
+        and node.operands[0].size > 1
+    )
 
 
 def _picked(index: ArrayLike, *operands: g.Node) -> g.Shuffle:
@@ -206,15 +215,15 @@ def _numbered(node: g.Node) -> np.ndarray:
 
 def _tree(node: g.ReduceAxis) -> g.Node:
     """One operation for each level. In a loop, each finds its left operand a fixed time back."""
-    (level,) = node.operands
-    while level.shape[-1] > 1:
-        terms = _numbered(level)
-        paired = level.shape[-1] // 2 * 2
-        halves = _picked(terms[..., 0:paired:2], level), _picked(terms[..., 1:paired:2], level)
+    (terms,) = node.operands
+    for level in tree(terms.shape[-1]):
+        index = _numbered(terms)
+        halves = _picked(index[..., level.left], terms), _picked(index[..., level.right], terms)
         pairs = replace(apply(node.op, node.type, *halves), source=node.source, label=node.label)
-        following = np.concatenate([_numbered(pairs), pairs.size + terms[..., paired:]], axis=-1)
-        level = pairs if paired == level.shape[-1] else _picked(following, pairs, level)
-    return _picked(_numbered(level)[..., 0], level)
+        waiting = pairs.size + index[..., level.waiting]
+        following = np.concatenate([_numbered(pairs), waiting], axis=-1)
+        terms = _picked(following, pairs, terms) if level.is_odd else pairs
+    return _picked(_numbered(terms)[..., 0], terms)
 
 
 def _as_scan(node: g.AssociativeScan) -> g.Node:

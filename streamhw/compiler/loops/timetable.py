@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamhw.compiler.loops.control import Clock, Ints
+from streamhw.compiler.loops.control import Ints, LoopControl
 from streamhw.ir import nodes as g
 from streamhw.ir.nodes import Node, apply, converted, integer
 from streamhw.operators.scalars import INT64, IntType
@@ -17,6 +17,8 @@ from streamhw.util.integers import ceil_div
 #: A delay up to this long is never dearer than a memory with its counters.
 _SHORT_LAG = 32
 _MOST_LAGS = 3
+_MOST_CHAINED_CHOICES = 3
+_MOST_MULTIPLEXED = 4
 
 
 class Holds(Enum):
@@ -27,31 +29,31 @@ class Holds(Enum):
     CALL = 2
 
 
-class Wire(NamedTuple):
+class Carrier(NamedTuple):
     """A scalar node, or any array that holds for the whole call."""
 
     node: Node
     holds: Holds
 
 
-class Placed(NamedTuple):
+class Placement(NamedTuple):
     """For each element of an array: its wire's number, and its beat or its index in that wire."""
 
     wire: Ints
     beat: Ints
     element: Ints
 
-    def at(self, elements: Ints) -> "Placed":
-        return Placed(*(column[elements] for column in self))
+    def at(self, elements: Ints) -> "Placement":
+        return Placement(*(column[elements] for column in self))
 
 
 @dataclass(frozen=True)
-class Route:
+class OperandRoute:
     """Takes elements from one wire to one lane, where they arrive at `beats`."""
 
-    wire: Wire
+    wire: Carrier
     beats: Ints
-    origins: Placed
+    origins: Placement
     #: The delay on the way, or None for a memory.
     lag: int | None
 
@@ -71,7 +73,7 @@ class Timetable:
     #: The elements of each lane, in the order in which they pass.
     lanes: list[Ints]
     #: For each lane and each operand.
-    routes: list[list[list[Route]]]
+    routes: list[list[list[OperandRoute]]]
 
     @property
     def cost(self) -> float:
@@ -83,21 +85,21 @@ class Timetable:
 class Timetabler:
     def __init__(self, trip_count: int) -> None:
         self.trip_count = trip_count
-        self.wires: list[Wire] = []
+        self.wires: list[Carrier] = []
 
     def add(self, node: Node, holds: Holds) -> int:
-        self.wires.append(Wire(node, holds))
+        self.wires.append(Carrier(node, holds))
         return len(self.wires) - 1
 
     def best(
-        self, operands: Sequence[Placed], patterns: Sequence[Ints], earliest: int = 0
+        self, operands: Sequence[Placement], patterns: Sequence[Ints], earliest: int = 0
     ) -> Timetable:
         """The cheapest of some patterns of beats, each put off until its operands are ready."""
         distinct = {(each - each.min()).tobytes(): each - each.min() for each in patterns}
         options = [self._following(operands, each, earliest) for each in distinct.values()]
         return options[0] if len(options) == 1 else min(options, key=lambda option: option.cost)
 
-    def _following(self, operands: Sequence[Placed], pattern: Ints, earliest: int) -> Timetable:
+    def _following(self, operands: Sequence[Placement], pattern: Ints, earliest: int) -> Timetable:
         order = np.argsort(pattern, kind="stable")
         rank = np.arange(len(order)) - np.searchsorted(pattern[order], pattern[order])
         lanes = [order[rank == lane] for lane in range(rank.max() + 1)]
@@ -113,7 +115,7 @@ class Timetabler:
                 return Timetable(beats, lanes, routes)
             beats = beats + 1
 
-    def _routes(self, wanted: Placed, beats: Ints) -> Iterator[Route]:
+    def _routes(self, wanted: Placement, beats: Ints) -> Iterator[OperandRoute]:
         for number in _distinct(wanted.wire):
             here = np.flatnonzero(wanted.wire == number)
             wire, origins, arrivals = self.wires[number], wanted.at(here), beats[here]
@@ -126,24 +128,17 @@ class Timetabler:
             if len(lags) > _MOST_LAGS or lags[-1] > max(
                 _SHORT_LAG, 2 * len(_distinct(origins.beat))
             ):
-                yield Route(wire, arrivals, origins, None)
+                yield OperandRoute(wire, arrivals, origins, None)
             else:
                 for lag in lags:
                     same = np.flatnonzero(waits == lag)
-                    yield Route(wire, arrivals[same], origins.at(same), int(lag))
+                    yield OperandRoute(wire, arrivals[same], origins.at(same), int(lag))
 
 
 def _distinct(values: Ints) -> Ints:
     """`np.unique`, and much faster than it on values that lie close together."""
     least = values.min()
     return np.flatnonzero(np.bincount(values - least)) + least
-
-
-# The delays, memories and multiplexers that routes stand for.
-
-
-_MOST_CHAINED_CHOICES = 3
-_MOST_MULTIPLEXED = 4
 
 
 def element(array: g.Node, index: int) -> g.Node:
@@ -155,12 +150,14 @@ def stacked(scalars: Sequence[g.Node], shape: tuple[int, ...] | None = None) -> 
     return g.Shuffle(type=scalars[0].type, shape=index.shape, operands=tuple(scalars), index=index)
 
 
-class Wiring:
-    def __init__(self, clock: Clock, ports: Collection[str]) -> None:
-        self.clock = clock
+class Router:
+    """Makes the delays, memories and multiplexers that routes stand for."""
+
+    def __init__(self, control: LoopControl, ports: Collection[str]) -> None:
+        self.control = control
         self.ports = ports
 
-    def fetch(self, routes: Sequence[Route]) -> g.Node:
+    def fetch(self, routes: Sequence[OperandRoute]) -> g.Node:
         """The scalar that shows each route's elements at its beats."""
         values = [self._carried(route) for route in routes]
         if len(routes) == 1:
@@ -169,11 +166,11 @@ class Wiring:
         order = np.argsort(arrivals)
         if len(routes) > _MOST_CHAINED_CHOICES:
             numbers = np.repeat(np.arange(len(routes)), [len(route.beats) for route in routes])
-            number = self.clock.number(arrivals[order], numbers[order])
+            number = self.control.number(arrivals[order], numbers[order])
             return g.Gather(type=values[0].type, operands=(stacked(values), number))
         chosen = values[-1]
         for route, value in zip(routes[:-1], values, strict=False):
-            is_due = self.clock.choice(arrivals[order], route.beats)
+            is_due = self.control.choice(arrivals[order], route.beats)
             chosen = apply("select", value.type, is_due, value, chosen)
         return chosen
 
@@ -182,21 +179,21 @@ class Wiring:
 
         No word waits more than `wait` beats. Each item that is under way by then has a page.
         """
-        words, pages = len(written), ceil_div(wait, self.clock.trip_count)
+        words, pages = len(written), ceil_div(wait, self.control.trip_count)
 
         def address(word: g.Node, first_beat: int) -> g.Node:
-            page = apply("mul", INT64, self.clock.item(first_beat, pages), integer(words))
+            page = apply("mul", INT64, self.control.item(first_beat, pages), integer(words))
             return converted(apply("add", INT64, page, word), IntType.holding(0, words * pages - 1))
 
         operands = (
-            self.clock.among(written),
-            address(self.clock.number(written, np.arange(words)), written[0]),
+            self.control.among(written),
+            address(self.control.number(written, np.arange(words)), written[0]),
             data,
             address(word, read[0]),
         )
         return g.Buffer(type=data.type, operands=operands, depth=words * pages, source=data.source)
 
-    def _carried(self, route: Route) -> g.Node:
+    def _carried(self, route: OperandRoute) -> g.Node:
         node = route.wire.node
         if route.wire.holds is Holds.CALL:
             return self._from_table(node, route.beats, route.origins.element)
@@ -204,7 +201,9 @@ class Wiring:
             return g.Lag(type=node.type, operands=(node,), beats=route.lag, source=node.source)
         written, words = np.unique(route.origins.beat, return_inverse=True)
         wait = int((route.beats - route.origins.beat).max())
-        return self.stored(node, written, route.beats, self.clock.number(route.beats, words), wait)
+        return self.stored(
+            node, written, route.beats, self.control.number(route.beats, words), wait
+        )
 
     def _from_table(self, table: g.Node, beats: Ints, indices: Ints) -> g.Node:
         if (indices == indices[0]).all():
@@ -212,8 +211,8 @@ class Wiring:
         if isinstance(table, g.Constant):
             values = np.ravel(table.bits)[indices]
             if isinstance(table.type, IntType) and values.max() <= min(table.type.max, 1 << 32):
-                return converted(self.clock.number(beats, values.astype(np.intp)), table.type)
-            return self.clock.look_up(beats, values, table.type)
+                return converted(self.control.number(beats, values.astype(np.intp)), table.type)
+            return self.control.look_up(beats, values, table.type)
         used, ranks = np.unique(indices, return_inverse=True)
         if len(used) <= _MOST_MULTIPLEXED or not isinstance(table, g.Parameter):
             table, indices = stacked([element(table, k) for k in used]), ranks
@@ -222,5 +221,5 @@ class Wiring:
             name = f"{table.name}#{hashlib.sha256(used.astype('<i8').data).hexdigest()[:16]}"
             table = g.Bank(name=name, of=table.name, index=used, type=table.type, shape=used.shape)
             indices = ranks
-        address = self.clock.number(beats, indices)
+        address = self.control.number(beats, indices)
         return g.Gather(type=table.type, operands=(table, address), source=table.source)

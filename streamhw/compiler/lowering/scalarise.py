@@ -1,34 +1,30 @@
-"""Splits array nodes into scalars, and places each on its plane of FCAs: the work of one FCA."""
+"""Splits a task's arrays into scalars, each of which becomes an operator or a wire."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from itertools import islice
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from streamhw import operators
 from streamhw.ir import nodes as g
-from streamhw.ir.graph import Graph, Port, Result, in_order, rewrite
-from streamhw.ir.narrow import narrow
-from streamhw.ir.nodes import (
-    Input,
-    Node,
-    Parameter,
-    Reduce,
-    Scatter,
-    apply,
-    constant,
-    converted,
-    integer,
-)
-from streamhw.ir.simplify import Simplifier, simplify
+from streamhw.ir.graph import Graph, ScalarOutput, in_order
+from streamhw.ir.narrow import optimise
+from streamhw.ir.nodes import apply, constant, converted, integer
+from streamhw.ir.order import reduce_terms
+from streamhw.ir.simplify import Simplifier
 from streamhw.operators.scalars import BOOL, IntType
 from streamhw.util.errors import KernelError
 
 #: An array of scalar nodes.
 Elements: TypeAlias = NDArray[Any]
+
+#: The operands of a `Scatter`.
+UPDATE_PARTS = ("index", "value", "mask", "seed")
+#: A scalar output never becomes an array.
+_NO_DTYPE = np.dtype(np.void)
 
 MOST_OPERATIONS = 50_000
 #: Tables up to this size are multiplexers. So are larger ones that no memory can hold.
@@ -36,17 +32,56 @@ _MOST_MULTIPLEXED = 4
 _MOST_COMPUTED_ENTRIES = 1024
 
 
-def element_name(name: str, flat: int) -> str:
-    return f"{name}:{flat}"
+def scalarise(graph: Graph) -> Graph:
+    """A task's results and the operands of its accumulators, element by element."""
+    roots = [node for result in graph.results for node in (result.mask, result.value) if node]
+    split = _Scalariser([*roots, *(o for _, node in graph.accumulators for o in node.operands)])
+    parts: dict[tuple[int | str, str], Iterable[g.Node]] = {}
+    for number, result in enumerate(graph.results):
+        assert result.mask is not None
+        parts[number, "mask"] = split[result.mask].flat
+        parts[number, "value"] = split[result.value].flat
+    for name, accumulator in graph.accumulators:
+        parts |= {(name, part): each for part, each in _operands(accumulator, split).items()}
+    outputs = tuple(
+        ScalarOutput(scalar, None, _NO_DTYPE, (), target=target, part=part)
+        for (target, part), scalars in parts.items()
+        for scalar in scalars
+    )
+    return replace(graph, results=outputs, accumulators=())
 
 
-def element_of(leaf: g.Input | g.Parameter) -> tuple[str, int]:
-    """The inverse of `element_name`."""
-    name, _, flat = leaf.name.rpartition(":")
-    return name, int(flat)
+def optimise_scalars(graph: Graph) -> Graph:
+    """Each output then gets its own type again, which is that of its port."""
+    narrowed = optimise(graph)
+    shared = Simplifier()
+    shared.all_of(narrowed.roots)
+    outputs = tuple(
+        replace(new, value=shared(converted(new.value, old.value.type)))
+        for new, old in zip(narrowed.results, graph.results, strict=True)
+    )
+    return replace(graph, results=outputs)
 
 
-class Scalariser:
+def _operands(accumulator: g.Node, split: "_Scalariser") -> dict[str, list[g.Node]]:
+    """A `Reduce` has its mask applied here."""
+    columns = [list(split[operand].flat) for operand in accumulator.operands]
+    if isinstance(accumulator, g.Scatter):
+        return dict(zip(UPDATE_PARTS, columns, strict=True))
+    assert isinstance(accumulator, g.Reduce)
+    if accumulator.in_order:
+        raise KernelError(
+            "a floating-point reduction of items this large cannot be spread",
+            accumulator.source,
+            "remove `spread` from the arguments",
+        )
+    values, (mask,), *step = columns
+    identity = constant(operators.identity(accumulator.op, accumulator.type), accumulator.type)
+    terms = [apply("select", accumulator.type, mask, value, identity) for value in values]
+    return {"value": terms, "when": step[0] if step else []}
+
+
+class _Scalariser:
     """`scalariser[node]` is the node's elements. A `Gather`'s table stays whole if it is a leaf."""
 
     def __init__(self, roots: Iterable[g.Node], given: Mapping[g.Node, Elements] | None = None):
@@ -68,10 +103,7 @@ class Scalariser:
             case g.Constant():
                 return _each(node.shape, lambda flat: constant(node.bits.flat[flat], node.type))
             case g.Input() | g.Parameter():
-                name = node.name
-                return _each(
-                    node.shape, lambda flat: replace(node, shape=(), name=element_name(name, flat))
-                )
+                return _each(node.shape, partial(_extract, node))
             case g.Shuffle():
                 joined = np.concatenate([self[operand].ravel() for operand in node.operands])
                 return joined[node.index.ravel()].reshape(node.shape)
@@ -131,7 +163,7 @@ class Scalariser:
 
     def _split_scan(self, node: g.Scan) -> list[Elements]:
         arguments: dict[g.Node, Elements] = {each: self._split(each) for each in node.arguments}
-        step = Scalariser(node.step, arguments)
+        step = _Scalariser(node.step, arguments)
         self._count(node, step._operations)
         scan = replace(
             node,
@@ -160,151 +192,16 @@ def _each(shape: tuple[int, ...], make: Callable[[int], g.Node]) -> Elements:
     return elements
 
 
-def _tree(node: g.ReduceAxis, terms: list[g.Node]) -> g.Node:
-    while len(terms) > 1:
-        level = [
-            g.Elementwise(
-                op=node.op, type=node.type, operands=pair, source=node.source, label=node.label
-            )
-            for pair in zip(terms[::2], terms[1::2], strict=False)
-        ]
-        terms = [*level, *terms[2 * len(level) :]]
-    return terms[0]
-
-
-# Spreads an axis of the items over planes of FCAs.
-#
-# Each scalar belongs to the plane whose slice of the spread arguments it reads. Renamed to read
-# slice 0, the planes' work coincides, and that is what every FCA does.
-
-
-class Spread:
-    def __init__(self, graph: Graph) -> None:
-        self._ports = {port.name: port for port in graph.ports if port.spread is not None}
-        self.planes = max((len(_slices(port)) for port in self._ports.values()), default=1)
-        self._source = graph.source
-
-    def elements(self, leaf: Input | Parameter) -> tuple[int, ...]:
-        """The element that each plane reads where plane 0 reads `leaf`."""
-        name, flat = element_of(leaf)
-        if name not in self._ports:
-            return (flat,) * self.planes
-        slices = _slices(self._ports[name])
-        (column,) = np.flatnonzero((slices == flat).any(axis=0))
-        return tuple(slices[:, column].tolist())
-
-    def place(self, scalars: Sequence[Node]) -> list[tuple[int, Node]]:
-        """For each scalar, its plane and the node that computes it there."""
-        if self.planes == 1:
-            return [(0, scalar) for scalar in scalars]
-        plane: dict[Node, int | None] = {}
-        for node in in_order(scalars):
-            read = {plane[operand] for operand in node.operands} | {self._plane_of_leaf(node)}
-            read.discard(None)
-            if len(read) > 1:
-                raise KernelError(
-                    "this needs several slices of the spread axis, but each FCA has only one",
-                    node.source or self._source,
-                    "remove `spread` from the arguments, or do this step in a second kernel",
-                )
-            plane[node] = read.pop() if read else None
-        renamed = rewrite(scalars, self._in_plane_zero)
-        return [(plane[scalar] or 0, renamed[scalar]) for scalar in scalars]
-
-    def _plane_of_leaf(self, node: Node) -> int | None:
-        if not isinstance(node, Input | Parameter):
-            return None
-        if node.name in self._ports:
-            raise KernelError(
-                f"{node.name} is a table here, which cannot be spread",
-                self._source,
-                f"remove `spread` from {node.name}",
-            )
-        if node.shape:
-            return None
-        name, flat = element_of(node)
-        return self.elements(node).index(flat) if name in self._ports else None
-
-    def _in_plane_zero(self, node: Node) -> Node:
-        if isinstance(node, Input | Parameter) and not node.shape:
-            return replace(node, name=element_name(element_of(node)[0], self.elements(node)[0]))
-        return node
-
-
-def _slices(port: Port) -> np.ndarray:
-    """The flat index of each element, in one row for each plane."""
-    assert port.spread is not None
-    flat = np.arange(np.prod(port.graph_shape)).reshape(port.graph_shape)
-    return np.moveaxis(flat, port.spread, 0).reshape(port.shape[port.spread], -1)
-
-
-# The scalar work of one FCA, and what becomes of each of its outputs.
-
-
-class Placed(NamedTuple):
-    plane: int
-    node: Node
-
-
-@dataclass(frozen=True)
-class Work:
-    #: The arrays that were split.
-    graph: Graph
-    spread: Spread
-    #: For each result: its mask, then its elements.
-    results: list[list[Placed]]
-    #: For each accumulator, the elements of each operand. A `Reduce` has its mask applied, and left
-    #: out.
-    accumulators: list[list[list[Placed]]]
-
-
-def work_of(graph: Graph) -> Work:
-    results = [(result.mask, result.value) for result in graph.results if result.mask is not None]
-    operands = [
-        operand for _, accumulator in graph.accumulators for operand in accumulator.operands
-    ]
-    split = Scalariser([*(node for pair in results for node in pair), *operands])
-    result_rows = [[*split[mask].flat, *split[value].flat] for mask, value in results]
-    accumulator_rows = [
-        _accumulator_operands(accumulator, split) for _, accumulator in graph.accumulators
-    ]
-
-    rows = [*result_rows, *(row for rows in accumulator_rows for row in rows)]
-    spread = Spread(graph)
-    placed = spread.place([scalar for row in rows for scalar in row])
-    best = _optimised(graph, [node for _, node in placed])
-    ordered = iter(Placed(plane, node) for (plane, _), node in zip(placed, best, strict=True))
-    return Work(
-        graph,
-        spread,
-        [list(islice(ordered, len(row))) for row in result_rows],
-        [[list(islice(ordered, len(row))) for row in rows] for rows in accumulator_rows],
+def _extract(whole: g.Node, index: int) -> g.Node:
+    return g.Extract(
+        type=whole.type, operands=(whole,), index=index, source=whole.source, label=whole.label
     )
 
 
-def _accumulator_operands(accumulator: Node, split: Scalariser) -> list[list[Node]]:
-    columns = [list(split[operand].flat) for operand in accumulator.operands]
-    if isinstance(accumulator, Scatter):
-        return columns
-    assert isinstance(accumulator, Reduce)
-    if accumulator.in_order:
-        raise KernelError(
-            "a floating-point reduction of items this large cannot be spread",
-            accumulator.source,
-            "remove `spread` from the arguments",
+def _tree(node: g.ReduceAxis, terms: list[g.Node]) -> g.Node:
+    def combined(*pair: g.Node) -> g.Node:
+        return g.Elementwise(
+            op=node.op, type=node.type, operands=pair, source=node.source, label=node.label
         )
-    values, (mask,), *step = columns
-    identity = constant(operators.identity(accumulator.op, accumulator.type), accumulator.type)
-    return [[apply("select", accumulator.type, mask, value, identity) for value in values], *step]
 
-
-def _optimised(graph: Graph, scalars: list[Node]) -> list[Node]:
-    """Simplified and narrowed element by element, and then given their own types again."""
-    results = tuple(Result(scalar, None, np.dtype(bool), ()) for scalar in scalars)
-    flat = narrow(simplify(replace(graph, results=results, accumulators=())))
-    shared = Simplifier()
-    shared.all_of(flat.roots)
-    return [
-        shared(converted(result.value, scalar.type))
-        for result, scalar in zip(flat.results, scalars, strict=True)
-    ]
+    return reduce_terms(terms, combined)

@@ -4,7 +4,6 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from streamhw.compiler.lowering.scalarise import element_of
 from streamhw.compiler.schedule.datapath import (
     CoefficientRam,
     Datapath,
@@ -16,8 +15,8 @@ from streamhw.compiler.schedule.datapath import (
     Use,
     Wire,
 )
-from streamhw.compiler.schedule.modulo import Schedule, Task
-from streamhw.ir.nodes import Constant, Input, Node, Parameter
+from streamhw.compiler.schedule.modulo import Schedule, Task, is_parameter
+from streamhw.ir.nodes import Constant, Extract, Node
 from streamhw.operators.base import Operator
 from streamhw.util.integers import ceil_div
 from streamhw.util.names import identifier
@@ -58,7 +57,7 @@ class _Binder:
     def datapath(self, items: Sequence[Node], parameters: Sequence[Node]) -> Datapath:
         schedule = self.schedule
         for leaf in (*items, *parameters):
-            name, number = element_of(leaf) if isinstance(leaf, Input | Parameter) else ("state", 0)
+            name, number = (leaf.name, leaf.index) if isinstance(leaf, Extract) else ("state", 0)
             self.wires[leaf] = Wire(self.fresh(name, number), leaf.type.width)
         on_unit: dict[object, list[Task]] = defaultdict(list)
         for task in schedule.tasks:
@@ -109,7 +108,7 @@ class _Binder:
     def operand_taps(self, tasks: list[Task], place: int) -> list[Tap]:
         values = {task.time: task.operands[place] for task in tasks}
         taps = {time: self.tap(value, time) for time, value in values.items()}
-        shown = {t: self.wires[each] for t, each in values.items() if isinstance(each, Parameter)}
+        shown = {t: self.wires[each] for t, each in values.items() if is_parameter(each)}
         if self.has_coefficient_rams and len(set(shown.values())) >= _LEAST_FOR_A_RAM:
             wire = Wire(self.fresh("coefficient_ram"), tasks[0].operands[place].type.width)
             self.coefficient_rams.append(CoefficientRam(wire, tuple(shown.items())))

@@ -11,11 +11,21 @@ from dataclasses import dataclass, field
 
 from streamhw.compiler.schedule.datapath import StatefulUnit
 from streamhw.compiler.schedule.stateful import Rom, SpanMask, Table
-from streamhw.ir.nodes import Input, Node, Parameter
+from streamhw.ir.nodes import Extract, Node, Rate
 from streamhw.operators.base import Operator
 
 #: The share of a cycle's logic that may come before a multiplexer or an output.
 _EXIT_SHARE = 0.4
+
+
+def is_item(value: Node) -> bool:
+    """Whether it comes from an input port."""
+    return isinstance(value, Extract) and value.rate is Rate.STREAM
+
+
+def is_parameter(value: Node) -> bool:
+    """Whether it comes from a parameter register."""
+    return isinstance(value, Extract) and value.rate is Rate.PARAMETER
 
 
 @dataclass(eq=False)
@@ -89,11 +99,11 @@ class Schedule:
 
     def is_steady(self, value: Node) -> bool:
         """Valid in every cycle from the one in which it is ready."""
-        return value in self._steady if value in self.producers else not isinstance(value, Input)
+        return value in self._steady if value in self.producers else not is_item(value)
 
     def _arrival(self, value: Node) -> float:
         # What comes from a port is registered before anything reads it.
-        return math.inf if isinstance(value, Input) else self._arrival_ns.get(value, 0.0)
+        return math.inf if is_item(value) else self._arrival_ns.get(value, 0.0)
 
     def _earliest(self, operands: Sequence[Node], latest_arrival_ns: float) -> int:
         late = max(0.0, latest_arrival_ns)
@@ -143,8 +153,8 @@ class Schedule:
 
     def _feed(self, value: Node, time: int) -> object:
         producer = self.producers.get(value)
-        if isinstance(value, Parameter):
-            return Parameter  # They come together, from a coefficient RAM.
+        if is_parameter(value):
+            return Rate.PARAMETER  # They come together, from a coefficient RAM.
         if producer is None or producer.unit is None:
             return value
         return producer.kind, producer.unit, time - self.ready(value)

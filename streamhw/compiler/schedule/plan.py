@@ -1,8 +1,8 @@
 """The plan: everything that hardware and estimate need to know of a design, as plain data.
 
 A design is one or two arrays of FCAs. The main array takes the stream. If any result is not a
-stream, accumulators gather the main array's reductions and write them, like parameters, into a
-finishing array of one FCA, which runs once at the end of each call.
+stream, accumulators gather the main array's reductions and write them, like parameters, into the
+epilogue, an array of one FCA, which runs once at the end of each call.
 """
 
 from dataclasses import dataclass
@@ -11,6 +11,7 @@ from streamhw.compiler.schedule.datapath import Datapath
 from streamhw.compiler.schedule.stateful import registered_latency
 from streamhw.ir.graph import Graph
 from streamhw.ir.nodes import MAX_POSITIONS, Bank, Input
+from streamhw.ir.order import tree_levels
 from streamhw.operators.base import Operator, Target
 from streamhw.operators.scalars import ScalarType
 from streamhw.util.errors import SourceLine
@@ -82,12 +83,12 @@ class Reducer:
 
     def columns(self, lanes: int) -> int:
         """The leaves of the tree over the lanes."""
-        return 1 << (lanes - 1).bit_length() if self.fixed_order else lanes
+        return 1 << tree_levels(lanes) if self.fixed_order else lanes
 
     @property
     def levels(self) -> int:
         """Partial results that the tree over the beats may hold."""
-        return (MAX_POSITIONS - 1).bit_length()
+        return tree_levels(MAX_POSITIONS)
 
     @property
     def waiting_pairs(self) -> int:

@@ -1,12 +1,14 @@
 """Makes plans for a graph: lowered once, then planned for any FCA count and fold."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from streamhw.compiler.lowering import depends_on_lanes, lower
-from streamhw.compiler.lowering.scalarise import Placed, Work, element_of
+from streamhw.compiler.loops.sizing import takes_turns
+from streamhw.compiler.lowering.scalarise import UPDATE_PARTS
+from streamhw.compiler.lowering.spread import Planes
+from streamhw.compiler.passes import PASSES, graphs_after
 from streamhw.compiler.schedule.datapath import StatefulUnit
 from streamhw.compiler.schedule.plan import (
     Array,
@@ -20,11 +22,12 @@ from streamhw.compiler.schedule.plan import (
     Slot,
     Update,
 )
-from streamhw.compiler.schedule.selection import OperatorSelector, needs_fixed_order
+from streamhw.compiler.schedule.selection import OperatorSelector
 from streamhw.compiler.schedule.stateful import PrefixNetwork, Recurrence
-from streamhw.ir.graph import Graph
+from streamhw.ir.graph import Graph, ScalarOutput
 from streamhw.ir.interpret import evaluate
 from streamhw.ir.nodes import Bank, Input, Node, Parameter, Reduce, Scatter
+from streamhw.ir.order import order_matters
 from streamhw.operators.base import Target
 from streamhw.util.errors import InputError
 from streamhw.util.wording import counted
@@ -39,8 +42,9 @@ _EPILOGUE_FOLD = 16
 
 class Planner:
     def __init__(self, graph: Graph) -> None:
+        """For a graph that has been through the passes up to `narrow`."""
         self.graph = graph
-        self._depends_on_lanes = depends_on_lanes(graph)
+        self._depends_on_lanes = takes_turns(graph)
         self._lowered = {1: _Lowered(graph, 1)}
         #: By fold and target, plans whose FCA is the same for any number of lanes.
         self._widenable: dict[tuple[int, Target], Plan] = {}
@@ -48,7 +52,7 @@ class Planner:
     @property
     def planes(self) -> int:
         """FCAs come in multiples of this."""
-        return self._lowered[1].main.spread.planes
+        return self._lowered[1].main.planes.count
 
     def plan(self, fcas: int, fold: int, target: Target) -> Plan:
         self._check(fcas, fold)
@@ -83,9 +87,7 @@ class Planner:
     def useful_folds(self, target: Target) -> list[int]:
         """Rising from 1, each fold at which some kind of unit becomes fewer."""
         work = self._lowered[1]
-        tasks = OperatorSelector(target, 1, work.addresses).tasks(
-            _Outputs(work.main).nodes, MOST_FOLD
-        )
+        tasks = OperatorSelector(target, 1, work.addresses).tasks(work.main.outputs, MOST_FOLD)
         counts = Counter(task.kind for task in tasks if task.kind is not None).values()
         return sorted({1} | {math.ceil(n / units) for n in counts for units in range(1, n + 1)})
 
@@ -107,7 +109,9 @@ class _Lowered:
     """The work of both arrays, and the bus addresses of what they read."""
 
     def __init__(self, graph: Graph, lanes: int) -> None:
-        self.main, self.epilogue = lower(graph, lanes)
+        after = graphs_after(graph, "epilogue", PASSES[-1].name, lanes=lanes)
+        self.main, *rest = map(_ArrayWork, after["loops"], after[PASSES[-1].name])
+        self.epilogue = rest[0] if rest else None
         accumulators = dict(self.main.graph.accumulators)
         parameters = {
             node.name: node
@@ -134,46 +138,47 @@ def _regions(nodes: Mapping[str, Node]) -> list[Region]:
     return regions
 
 
-class _Outputs:
-    """The distinct values that leave an FCA: first for the port, then for accumulators."""
+class _ArrayWork:
+    """One array's graph, before and after it was split into scalars."""
 
-    def __init__(self, work: Work) -> None:
-        queued = dict.fromkeys(each.node for row in work.results for each in row)
-        for_accumulators = (each.node for rows in work.accumulators for row in rows for each in row)
-        self.queued = len(queued)
-        self.nodes = list(queued | dict.fromkeys(for_accumulators))
-        self._numbers = {node: number for number, node in enumerate(self.nodes)}
+    def __init__(self, graph: Graph, scalars: Graph) -> None:
+        self.graph, self.planes = graph, Planes(graph)
+        outputs = [each for each in scalars.results if isinstance(each, ScalarOutput)]
+        #: The distinct values that leave an FCA: first those for the port, which are `queued`.
+        self.outputs = list(dict.fromkeys(each.value for each in outputs))
+        self.queued = len({each.value for each in outputs if isinstance(each.target, int)})
+        numbers = {node: number for number, node in enumerate(self.outputs)}
+        #: By target and part.
+        self.slots: dict[tuple[int | str, str], list[Slot]] = defaultdict(list)
+        for each in outputs:
+            self.slots[each.target, each.part].append(Slot(each.plane, numbers[each.value]))
 
-    def slot(self, placed: Placed) -> Slot:
-        return Slot(placed.plane, self._numbers[placed.node])
 
-
-def _array(work: Work, selector: OperatorSelector, fold: int) -> Array:
+def _array(work: _ArrayWork, selector: OperatorSelector, fold: int) -> Array:
     graph = work.graph
-    outputs = _Outputs(work)
-    limits = [limit for limit in _limits(work, selector, outputs) if limit.ii > fold]
+    limits = [limit for limit in _limits(work, selector) if limit.ii > fold]
     limit = max(limits, key=lambda limit: limit.ii, default=None)
-    fca, items, parameters = selector.datapath(outputs.nodes, limit.ii if limit else fold)
-    read = {element_of(leaf)[0] for leaf in items}
+    fca, items, parameters = selector.datapath(work.outputs, limit.ii if limit else fold)
+    read = {leaf.name for leaf in items}
     inputs = {node.name: node for node in graph.nodes() if isinstance(node, Input)}
     return Array(
         lanes=selector.lanes,
-        planes=work.spread.planes,
+        planes=work.planes.count,
         trip_count=graph.trip_count,
         flush_beats=_flush_beats(graph, selector.lanes),
         fca=fca,
         inputs=tuple(inputs[port.name] for port in graph.ports if port.name in read),
-        picks=tuple(Pick(element_of(leaf)[0], work.spread.elements(leaf)) for leaf in items),
+        picks=tuple(Pick(leaf.name, work.planes.elements(leaf)) for leaf in items),
         addresses=tuple(
-            tuple(selector.addresses[element_of(leaf)[0]] + at for at in work.spread.elements(leaf))
+            tuple(selector.addresses[leaf.name] + at for at in work.planes.elements(leaf))
             for leaf in parameters
         ),
         outputs=tuple(
-            Output(result.value.type, tuple(map(outputs.slot, elements)), outputs.slot(mask))
-            for result, (mask, *elements) in zip(graph.results, work.results, strict=True)
+            Output(result.value.type, tuple(work.slots[n, "value"]), work.slots[n, "mask"][0])
+            for n, result in enumerate(graph.results)
         ),
-        queued=outputs.queued,
-        accumulators=tuple(_accumulators(work, selector, outputs)),
+        queued=work.queued,
+        accumulators=tuple(_accumulators(work, selector)),
         limit=limit,
     )
 
@@ -189,23 +194,21 @@ def _takes_lanes_in_turn(array: Array) -> bool:
     )
 
 
-def _accumulators(
-    work: Work, selector: OperatorSelector, outputs: _Outputs
-) -> Iterator[Reducer | Bins]:
-    for (name, accumulator), rows in zip(work.graph.accumulators, work.accumulators, strict=True):
+def _accumulators(work: _ArrayWork, selector: OperatorSelector) -> Iterator[Reducer | Bins]:
+    for name, accumulator in work.graph.accumulators:
         assert isinstance(accumulator, Reduce | Scatter)
-        slots = [[outputs.slot(placed) for placed in row] for row in rows]
         operator = selector.combiner(accumulator.op, accumulator)
         address = selector.addresses[name]
         if isinstance(accumulator, Scatter):
+            slots = (work.slots[name, part] for part in UPDATE_PARTS)
             updates = tuple(Update(*update) for update in zip(*slots, strict=True))
-            in_order = needs_fixed_order(accumulator.op, accumulator) or operator.latency > 0
+            in_order = order_matters(accumulator.op, accumulator.type) or operator.latency > 0
             yield Bins(operator, address, accumulator.size, accumulator.empty, updates, in_order)
         else:
-            when = slots[1][0] if len(slots) > 1 else None
+            when = next(iter(work.slots[name, "when"]), None)
             first_beat = _first_beat(work.graph, accumulator.operands[2]) if when else 0
-            fixed_order = needs_fixed_order(accumulator.op, accumulator)
-            for offset, value in enumerate(slots[0]):
+            fixed_order = order_matters(accumulator.op, accumulator.type)
+            for offset, value in enumerate(work.slots[name, "value"]):
                 yield Reducer(operator, address + offset, value, when, first_beat, fixed_order)
 
 
@@ -214,8 +217,8 @@ def _first_beat(graph: Graph, when: Node) -> int:
     return int(evaluate(alone, {}, length=1)[when].argmax())
 
 
-def _limits(work: Work, selector: OperatorSelector, outputs: _Outputs) -> Iterator[Limit]:
-    for task in selector.tasks(outputs.nodes, 1):
+def _limits(work: _ArrayWork, selector: OperatorSelector) -> Iterator[Limit]:
+    for task in selector.tasks(work.outputs, 1):
         if isinstance(task.part, StatefulUnit) and task.part.least_ii > 1:
             part, source = task.part, task.results[0].source
             if isinstance(part, Recurrence):
@@ -231,7 +234,7 @@ def _limits(work: Work, selector: OperatorSelector, outputs: _Outputs) -> Iterat
         selector.addresses[name]: accumulator.source
         for name, accumulator in work.graph.accumulators
     }
-    for accumulator in _accumulators(work, selector, outputs):
+    for accumulator in _accumulators(work, selector):
         if isinstance(accumulator, Bins) and accumulator.in_order:
             reason = "updates that keep NumPy's order, one in each cycle"
             yield Limit(

@@ -2,11 +2,13 @@
 
 import tempfile
 from collections import defaultdict
+from collections.abc import Mapping
 from pathlib import Path
 
 from streamhw.compiler.schedule.datapath import Datapath, Literal, Register, Tap, Unit
 from streamhw.compiler.schedule.plan import Plan
-from streamhw.ir import printing as graphs
+from streamhw.ir import printing
+from streamhw.ir.graph import Graph
 from streamhw.ir.printing import quoted
 from streamhw.util.errors import InputError
 from streamhw.util.files import write_own_files
@@ -17,13 +19,14 @@ from streamhw.util.progress import working
 from streamhw.util.wording import counted
 
 _CHART_COLUMNS = 64
+_MOST_BOXES = 1000
 
 
 def as_text(plan: Plan) -> str:
     datapaths = {
         "Beside the parameters": plan.main.fca.setup,
         "Each FCA": plan.main.fca,
-        "The finishing FCA, once after the stream": plan.epilogue and plan.epilogue.fca,
+        "The epilogue, once after the stream": plan.epilogue and plan.epilogue.fca,
     }
     return "\n\n".join(
         _chart(title, each) for title, each in datapaths.items() if isinstance(each, Datapath)
@@ -81,20 +84,19 @@ def _lines(unit: Unit) -> str:
     return " ".join(source.short for source in unit.sources)
 
 
-_MOST_BOXES = 1000
-
-
-def draw(plan: Plan, directory: Path) -> list[Path]:
-    boxes = max(len(plan.graph.nodes()), len(plan.main.fca.units))
+def draw(graphs: Mapping[str, Graph | Datapath], name: str, directory: Path) -> list[Path]:
+    """Writes each as NAME.KEY.svg."""
+    boxes = max(len(e.nodes() if isinstance(e, Graph) else e.units) for e in graphs.values())
     if boxes > _MOST_BOXES:
         raise InputError(
             f"a drawing would have {boxes:,} boxes, and the limit is {_MOST_BOXES:,}: "
             "leave --out out to get the text"
         )
-    name = design_name(plan.graph.name)
     drawings = {
-        directory / f"{name}.graph.svg": _svg(graphs.as_dot(plan.graph)),
-        directory / f"{name}.schedule.svg": _svg(as_dot(plan.main.fca)),
+        directory / f"{design_name(name)}.{key}.svg": _svg(
+            printing.as_dot(each) if isinstance(each, Graph) else as_dot(each)
+        )
+        for key, each in graphs.items()
     }
     write_own_files(drawings)
     return list(drawings)

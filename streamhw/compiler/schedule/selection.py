@@ -7,14 +7,14 @@ from dataclasses import dataclass, replace
 from streamhw.compiler.schedule import stateful
 from streamhw.compiler.schedule.binding import bind
 from streamhw.compiler.schedule.datapath import Datapath, StatefulUnit
-from streamhw.compiler.schedule.modulo import Schedule, Task, units_needed
+from streamhw.compiler.schedule.modulo import Schedule, Task, is_item, is_parameter, units_needed
 from streamhw.ir import nodes as g
 from streamhw.ir.graph import in_order
+from streamhw.ir.order import order_matters
 from streamhw.ir.simplify import COMMUTATIVE
 from streamhw.operators import operator_for
 from streamhw.operators.base import Cost, NoHardware, Operator, Signature, Target
 from streamhw.operators.families import family_named
-from streamhw.operators.scalars import FloatType
 from streamhw.util.errors import KernelError
 
 # Rough prices in LUTs, only to compare two forms of one operator.
@@ -22,10 +22,7 @@ _DSP_LUTS = 200
 _BRAM_LUTS = 400
 #: A clock slow enough for any adder or comparison to be combinational.
 _UNPIPELINED_MHZ = 1.0
-
-
-def needs_fixed_order(op: str, node: g.Node) -> bool:
-    return isinstance(node.type, FloatType) and op in ("add", "mul")
+_NO_HARDWARE = (g.Constant, g.Input, g.Parameter, g.Extract, g.Argument, g.State)
 
 
 @dataclass(frozen=True)
@@ -43,7 +40,7 @@ class OperatorSelector:
 
     def combiner(self, op: str, node: g.Node) -> Operator:
         """For a loop along the stream, which keeps its rate only if the operator takes no cycle."""
-        is_cheap = op != "mul" and not needs_fixed_order(op, node)
+        is_cheap = op != "mul" and not order_matters(op, node.type)
         signature = Signature(op, (node.type, node.type), node.type)
         return self.operator(signature, node, _UNPIPELINED_MHZ if is_cheap else None)
 
@@ -66,19 +63,19 @@ class OperatorSelector:
             elif isinstance(node, g.Delay | g.Lag):
                 if node.operands[0] in together:
                     tasks.append(_window(together.pop(node.operands[0])))
-            elif not isinstance(node, g.Constant | g.Input | g.Parameter | g.Argument | g.State):
-                operands = node.operands[isinstance(node, g.Gather) :]
+            elif not isinstance(node, _NO_HARDWARE):
+                operands = node.operands[1:] if isinstance(node, g.Gather) else node.operands
                 tasks.append(Task(self._stateful_unit(node, operands), operands, (node,)))
         return tasks
 
     def datapath(
         self, outputs: Sequence[g.Node], ii: int
-    ) -> tuple[Datapath, list[g.Input], list[g.Parameter]]:
+    ) -> tuple[Datapath, list[g.Extract], list[g.Extract]]:
         """The datapath, and the leaves behind its items and its parameters."""
         tasks = self.tasks(outputs, ii)
-        leaves = _read_by(tasks, outputs)
-        items = [leaf for leaf in leaves if isinstance(leaf, g.Input)]
-        parameters = [leaf for leaf in leaves if isinstance(leaf, g.Parameter)]
+        leaves = [each for each in _read_by(tasks, outputs) if isinstance(each, g.Extract)]
+        items = [leaf for leaf in leaves if is_item(leaf)]
+        parameters = [leaf for leaf in leaves if is_parameter(leaf)]
         setup = None
         if items and (hoisted := _hoisted(tasks, ii)):
             tasks = [task for task in tasks if task.results[0] not in hoisted]
@@ -159,7 +156,7 @@ def _hoisted(tasks: list[Task], ii: int) -> dict[g.Node, Task]:
         found: dict[g.Node, Task] = {}
         for task in allowed:
             if isinstance(task.part, Operator | stateful.Rom) and all(
-                each in found or isinstance(each, g.Constant | g.Parameter)
+                each in found or isinstance(each, g.Constant) or is_parameter(each)
                 for each in task.operands
             ):
                 found[task.results[0]] = task

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from streamhw.compiler.schedule.datapath import Datapath, StatefulUnit
+from streamhw.ir.order import tree_levels
 from streamhw.operators.base import Operator
 
 #: Longer histories go to memory.
@@ -12,10 +13,6 @@ MOST_HISTORY_REGISTERS = 16
 def registered_latency(operator: Operator) -> int:
     """Outside the FCA nothing is chained, so a combinational operator gets a register."""
     return max(1, operator.latency)
-
-
-def tree_levels(leaves: int) -> int:
-    return (leaves - 1).bit_length()
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """The cycles that calls take when nothing stalls them, from the plan alone.
 
-Times count cycles from reset. The constants are the registers in `hardware.control` and
-`hardware.accumulators`, and the tests hold them to the RTL.
+Times count cycles from reset. The constants are the registers in `rtl.core.control` and
+`rtl.core.accumulators`, and the tests hold them to the RTL.
 """
 
 from collections import deque
@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from streamhw.compiler.schedule.plan import Array, Bins, Plan, Reducer
-from streamhw.compiler.schedule.stateful import registered_latency, tree_levels
+from streamhw.compiler.schedule.stateful import registered_latency
+from streamhw.ir.order import tree_levels
 
 #: The first cycle after reset that is in phase 0.
 _FIRST_PHASE_ZERO = 3
@@ -106,7 +107,7 @@ def _rows(counted: range, last: int, lanes: int, columns: int) -> Iterator[int]:
 
 @lru_cache(maxsize=64)
 def _paired_up(counted: range, last: int, lanes: int, columns: int, latency: int) -> int:
-    """Replays the binary counter of partial results, and then the climb that gathers them."""
+    """Replays the binary counter that builds `order.tree` in time, and the climb to its root."""
     lap = latency + 1
     pairs = deque(time + 1 for time in list(_rows(counted, last, lanes, columns))[1::2])
     going_round: deque[tuple[int, int]] = deque()

@@ -16,9 +16,14 @@ from streamhw.ir import nodes as g
 from streamhw.ir.cpu.expressions import Unsupported, expression, literal, local_type, stored_type
 from streamhw.ir.graph import Graph, Result, in_order
 from streamhw.ir.interpret import evaluate
+from streamhw.ir.order import reduce_terms
 from streamhw.operators import identity
 from streamhw.operators.scalars import Bits, FloatType, IntType, ScalarType
 
+#: Positions in one round of a vectorised loop. A reduction keeps a partial result for each.
+LANES = 64
+#: More scalars than this take the compiler too long, and NumPy is at its best on large items.
+MOST_SCALARS = 2500
 _POSITION = IntType(32, signed=True)
 
 
@@ -94,11 +99,8 @@ class Body:
         source = node.operands[0].type
         if source != node.type:
             terms = [self.apply("convert", [source], node.type, [term]) for term in terms]
-        while len(terms) > 1:
-            pairs = zip(terms[::2], terms[1::2], strict=False)
-            level = [self.apply(node.op, [node.type] * 2, node.type, pair) for pair in pairs]
-            terms = level + terms[2 * len(level) :]
-        return terms[0]
+        types = [node.type] * 2
+        return reduce_terms(terms, lambda *pair: self.apply(node.op, types, node.type, pair))
 
     def _gather(self, node: g.Gather, operands: list[list[str]]) -> list[str]:
         table = node.operands[0]
@@ -117,17 +119,11 @@ class Body:
 
 def _read_in_full(node: g.Node) -> tuple[g.Node, ...]:
     is_lookup = isinstance(node, g.Gather) and node.operands[0].rate is not g.Rate.STREAM
-    return node.operands[is_lookup:]
-
-
-#: Positions in one round of a vectorised loop. A reduction keeps a partial result for each.
-LANES = 64
-#: More scalars than this take the compiler too long, and NumPy is at its best on large items.
-MOST_SCALARS = 2500
+    return node.operands[1:] if is_lookup else node.operands
 
 
 @dataclass(frozen=True)
-class Program:
+class CFunction:
     #: Defines `stream(n, kept, a0, a1, ...)`, which writes each result's length into `kept`.
     source: str
     #: What each array holds: a node for every position or once, or the items that a filter keeps.
@@ -145,7 +141,7 @@ def fixed_values(graph: Graph, nodes: Sequence[g.Node], bits: dict[str, Bits]) -
     return [found[node][0] for node in nodes]
 
 
-def generate(graph: Graph) -> Program:
+def generate(graph: Graph) -> CFunction:
     """Raises Unsupported, with the reason."""
     return _Generator(graph).program()
 
@@ -164,7 +160,7 @@ class _Generator:
         self.stored: set[g.Node] = {node for node in self.nodes if isinstance(node, g.Input)}
         self.lines: list[str] = []
 
-    def program(self) -> Program:
+    def program(self) -> CFunction:
         self.check_size()
         stages = self.stages()
         last = max(stages.values(), default=0)
@@ -186,7 +182,7 @@ class _Generator:
         head = f"void stream(int n, int *restrict kept{arguments}) {{"
         source = "\n".join([head, f"const int end = n + {self.graph.overhang};", *self.lines, "}"])
         history = max((node.items for node in self.nodes if isinstance(node, g.Delay)), default=0)
-        return Program(
+        return CFunction(
             source, tuple(self.arrays), tuple(self.results), tuple(self.accumulators), history
         )
 

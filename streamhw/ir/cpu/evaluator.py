@@ -5,7 +5,7 @@ As in the interpreter, every value has a first axis of positions, of length 1 if
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from functools import reduce
+from functools import partial, reduce
 from operator import and_
 from types import ModuleType
 from typing import Any, TypeAlias
@@ -16,14 +16,16 @@ from numpy.typing import NDArray
 from streamhw import operators
 from streamhw.ir import nodes as g
 from streamhw.ir.boundary import failure
-from streamhw.ir.cpu.expressions import values
+from streamhw.ir.cpu.expressions import Unsupported, values
 from streamhw.ir.graph import Graph, Port, Result
+from streamhw.ir.order import reduce_axis
 from streamhw.operators import identity
 from streamhw.operators.elementary import OPERANDS
 from streamhw.operators.scalars import (
     BOOL,
     FLOAT32,
     FLOAT64,
+    FLOAT_FORMATS,
     Bits,
     FloatType,
     IntType,
@@ -37,6 +39,19 @@ from streamhw.operators.scalars import (
 
 Array: TypeAlias = NDArray[Any]
 
+_ARITHMETIC = {"add": "add", "sub": "subtract", "mul": "multiply", "neg": "negative"}
+_LOGIC = {"and": "bitwise_and", "or": "bitwise_or", "xor": "bitwise_xor", "not": "invert"}
+_COMPARISONS = {"lt": "less", "le": "less_equal", "eq": "equal", "ne": "not_equal"}
+_EXTREMES = {"min": "minimum", "max": "maximum"}
+_SAME_NAME = "abs sqrt fmin fmax floor ceil trunc rint isnan isinf isfinite".split()
+_FLOAT = {"div": "divide", **_ARITHMETIC, **_COMPARISONS, **_EXTREMES}
+_FLOAT |= {name: name for name in (*_SAME_NAME, *OPERANDS)}
+
+#: The bits of 2 ** -103. Floats from there up are multiples of the least normal one.
+_SMALL = int(np.float32(2.0**-103).view(np.int32))
+#: With no small operand, a zero from these is exact.
+_NEVER_UNDERFLOW = ("add", "sub", "floor", "ceil", "trunc", "rint")
+
 
 def dtype_holding(type_: ScalarType) -> np.dtype[Any]:
     if isinstance(type_, FloatType) or type_ == BOOL:
@@ -45,20 +60,12 @@ def dtype_holding(type_: ScalarType) -> np.dtype[Any]:
     return np.dtype(f"{'i' if type_.signed else 'u'}{size}")
 
 
-# IEEE's subnormals on CuPy, which compiles every kernel with `-ftz=true` and has no switch for it.
-#
-# That flushes float32 operands and results. An operation that it could have changed runs on the
-# host.
-
-
-#: The bits of 2 ** -103. Floats from there up are multiples of the least normal one.
-_SMALL = int(np.float32(2.0**-103).view(np.int32))
-#: With no small operand, a zero from these is exact.
-_NEVER_UNDERFLOW = ("add", "sub", "floor", "ceil", "trunc", "rint")
-
-
 def unflushed(xp: ModuleType, op: str, function: Callable[..., Array], *arrays: Array) -> Array:
-    """`function(xp, *arrays)`, for the graph's operator `op`."""
+    """`function(xp, *arrays)`, for the graph's operator `op`, with IEEE's subnormals.
+
+    CuPy compiles every kernel with `-ftz=true`, which flushes float32 operands and results, and
+    has no switch for it. An operation that this could have changed runs on the host.
+    """
     if xp is np:
         return function(np, *arrays)
     if not any(map(_has_small_values, arrays)):
@@ -76,22 +83,6 @@ def _has_small_values(array: Array) -> bool:
         return False
     magnitudes = array.view(np.int32) & 0x7FFF_FFFF
     return bool(((magnitudes > 0) & (magnitudes < _SMALL)).any())
-
-
-# The graph's operators on arrays of numbers, NumPy's or CuPy's.
-#
-# The common ones are the library's own functions. Any other goes through its bit-exact model, on
-# the
-# host.
-
-
-_ARITHMETIC = {"add": "add", "sub": "subtract", "mul": "multiply", "neg": "negative"}
-_LOGIC = {"and": "bitwise_and", "or": "bitwise_or", "xor": "bitwise_xor", "not": "invert"}
-_COMPARISONS = {"lt": "less", "le": "less_equal", "eq": "equal", "ne": "not_equal"}
-_EXTREMES = {"min": "minimum", "max": "maximum"}
-_SAME_NAME = "abs sqrt fmin fmax floor ceil trunc rint isnan isinf isfinite".split()
-_FLOAT = {"div": "divide", **_ARITHMETIC, **_COMPARISONS, **_EXTREMES}
-_FLOAT |= {name: name for name in (*_SAME_NAME, *OPERANDS)}
 
 
 def on_host(array: Any) -> Array:
@@ -122,6 +113,7 @@ def ufunc_name(op: str, type_: ScalarType) -> str:
 def operate(
     xp: ModuleType, op: str, types: tuple[ScalarType, ...], result: ScalarType, *arrays: Array
 ) -> Array:
+    """The library's own function for a common operator; else its bit-exact model, on the host."""
     floats = {type_ for type_ in (*types, result) if isinstance(type_, FloatType)}
     if op == "select":
         choices = arrays[1:] if floats else [wrapped(each, result) for each in arrays[1:]]
@@ -160,8 +152,21 @@ def _on_integers(
     return None
 
 
+def whole_evaluator(graph: Graph, xp: ModuleType = np) -> "Evaluator":
+    """For the whole of a graph. Raises Unsupported, with the reason."""
+    for node in graph.nodes():
+        if isinstance(node, g.Scan):
+            where = node.source.short if node.source else graph.name
+            raise Unsupported(f"{where} carries state from each item to the next")
+        if isinstance(node.type, FloatType) and node.type not in FLOAT_FORMATS.values():
+            raise Unsupported(f"NumPy has no {type_name(node.type)}")
+    if any(port.type != scalar_type(port.dtype) for port in graph.ports):
+        raise Unsupported("its arguments are not in their own formats")
+    return Evaluator(graph, xp)
+
+
 class Evaluator:
-    """For a graph with no `Scan`."""
+    """A graph as a function of arrays of `xp`, which is NumPy or CuPy."""
 
     def __init__(self, graph: Graph, xp: ModuleType = np) -> None:
         self.graph, self.xp = graph, xp
@@ -262,9 +267,9 @@ class Evaluation:
                 types = tuple(operand.type for operand in node.operands)
                 return operate(xp, node.op, types, node.type, *operands)
             case g.Shuffle():
-                return self._arranged(node, operands)
+                return self._shuffled(node, operands)
             case g.ReduceAxis():
-                return self._collapsed(node, operands[0])
+                return reduce_axis(operands[0], partial(self._combined, node), -1, xp)
             case g.Gather():
                 return self._gathered(node, *operands)
             case g.Span():
@@ -282,7 +287,7 @@ class Evaluation:
                 return xp.asarray(_in_order(node, *(on_host(self._stream(o)) for o in operands)))
         raise TypeError(f"{node!r} has no value here")
 
-    def _arranged(self, node: g.Shuffle, operands: Sequence[Array]) -> Array:
+    def _shuffled(self, node: g.Shuffle, operands: Sequence[Array]) -> Array:
         xp, rows = self._xp, self._positions if node.rate is g.Rate.STREAM else 1
         flat = [
             xp.broadcast_to(value.reshape(len(value), operand.size), (rows, operand.size))
@@ -295,20 +300,13 @@ class Evaluation:
         joined = xp.concatenate(flat, axis=1) if len(flat) > 1 else flat[0]
         return joined.take(self._tables[node], axis=1).reshape(rows, *node.shape)
 
-    def _collapsed(self, node: g.ReduceAxis, terms: Array) -> Array:
-        while terms.shape[-1] > 1:
-            paired = terms.shape[-1] // 2 * 2
-            level = self._combined(node, terms[..., 0:paired:2], terms[..., 1:paired:2])
-            is_odd = paired < terms.shape[-1]
-            terms = self._xp.concatenate([level, terms[..., paired:]], axis=-1) if is_odd else level
-        return terms[..., 0]
-
     def _gathered(self, node: g.Gather, table: Array, index: Array) -> Array:
         entries = node.operands[0].size
         rows = self._xp.arange(len(table)).reshape(-1, *[1] * len(node.shape))
         return table.reshape(len(table), entries)[rows, index.astype(np.intp).clip(0, entries - 1)]
 
     def _reduced(self, node: g.Reduce, value: Array, mask: Array) -> Array:
+        """Half against half, which keeps to contiguous memory: not the hardware's order."""
         xp = self._xp
         bits = np.full((1, *node.shape), identity(node.op, node.type), np.uint64)
         total = xp.asarray(numbers(bits, node.type))

@@ -2,30 +2,27 @@
 
 import ctypes
 import os
-import platform
-import re
 import threading
 from collections.abc import Sequence
-from functools import cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from streamhw.ir import nodes as g
-from streamhw.ir.cpu.codegen import LANES, Program, fixed_values, generate, held, is_filtered
+from streamhw.ir.cpu.codegen import LANES, CFunction, fixed_values, generate, held, is_filtered
 from streamhw.ir.cpu.evaluator import Array, Evaluation, Evaluator, as_declared, dtype_holding
 from streamhw.ir.cpu.expressions import LIBRARY_FUNCTIONS, storage, values
 from streamhw.ir.graph import Graph, Result
 from streamhw.operators.elementary import OPERANDS
 from streamhw.operators.scalars import Bits
-from streamhw.util.cache import cached_directory, digest
-from streamhw.util.errors import InputError, ResourceError, ToolError
-from streamhw.util.programs import compiler_version, package_versions, run_program
+from streamhw.util.cache import digest
+from streamhw.util.errors import InputError
+from streamhw.util.machine import shared_library
+from streamhw.util.programs import compiler_version
 
 #: Nothing here lets the compiler reorder or fuse arithmetic.
-_FLAGS = "-O3 -ffp-contract=off -fno-math-errno -fno-trapping-math -shared -fPIC -w".split()
+_FLAGS = "-O3 -ffp-contract=off -fno-math-errno -fno-trapping-math -w"
 #: Halves GCC's time on a long loop body.
 _QUICKER = "--param=max-combine-insns=2"
 #: Tried in turn: glibc's vectorised mathematics, the plain library, and any processor.
@@ -35,36 +32,8 @@ _PLATFORM_FLAGS = (
     "-DVECTOR= -lm",
 )
 _CACHE_LINE = 64
-
-
-@cache
-def processor_name() -> str:
-    try:
-        described = Path("/proc/cpuinfo").read_text().split("model name")[1]
-        return described.splitlines()[0].strip(" \t:")
-    except (OSError, IndexError):
-        return platform.processor() or platform.machine()
-
-
-@cache
-def _instruction_set() -> str:
-    """What `-march=native` sees. A hypervisor may give unlike processors one name."""
-    try:
-        described = Path("/proc/cpuinfo").read_text().partition("\n\n")[0]
-    except OSError:
-        described = ""
-    facts = re.findall(r"(?m)^(?:cpu family|model|flags|Features|CPU part|isa)\s*:.*", described)
-    return f"{processor_name()} {facts or np.show_config('dicts').get('SIMD Extensions')}"
-
-
-def machine_key() -> str:
-    """For timings. Differs between machines that share a home folder, even if they are alike."""
-    try:
-        installation = Path("/etc/machine-id").read_text()
-    except OSError:
-        installation = ""
-    software = package_versions("numpy", "scipy")
-    return digest(installation, platform.node(), platform.release(), _instruction_set(), software)
+#: The C code counts positions in an int.
+_MOST_POSITIONS = (1 << 31) - 2 * LANES
 
 
 def compiler_command() -> list[str]:
@@ -74,10 +43,10 @@ def compiler_command() -> list[str]:
 def compiler_key() -> str:
     """Raises ToolError if there is no compiler."""
     command = compiler_command()
-    return digest(*command, compiler_version(*command), *_FLAGS, *_PLATFORM_FLAGS)
+    return digest(*command, compiler_version(*command), _FLAGS, *_PLATFORM_FLAGS)
 
 
-def _library_source(program: Program) -> str:
+def _library_source(program: CFunction) -> str:
     declarations = [
         f"VECTOR __attribute__((const)) {type_} {name}{suffix}"
         f"({', '.join([type_] * OPERANDS[op])});"
@@ -97,32 +66,19 @@ def _library_source(program: Program) -> str:
     )
 
 
-def _compile(source: str, directory: Path) -> None:
-    (directory / "kernel.c").write_text(source)
-    command = [*compiler_command(), *_FLAGS, "kernel.c", "-o", "kernel.so"]
-    for flags in _PLATFORM_FLAGS:
-        try:
-            run_program([*command, *flags.split()], directory)
-            return
-        except ToolError as error:
-            # A lack of memory or disk must not leave slower code in the cache.
-            if flags is _PLATFORM_FLAGS[-1] or isinstance(error, ResourceError):
-                raise
-
-
 class Native:
     """A graph as native code. Raises Unsupported, or ToolError if there is no compiler."""
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.program = generate(graph)
-        source = _library_source(self.program)
-        key = digest(source, compiler_key(), _instruction_set())
-        directory = cached_directory("native", key, lambda entry: _compile(source, entry))
-        self.repeat = ctypes.CDLL(str(directory / "kernel.so")).repeat
+        sources = {"kernel.c": _library_source(self.program)}
+        flags = (f"{_FLAGS} {each}".split() for each in _PLATFORM_FLAGS)
+        library = shared_library("native", "kernel.so", sources, compiler_command(), *flags)
+        self.repeat = ctypes.CDLL(str(library)).repeat
 
 
-class Call:
+class BoundCall:
     """Native code with its arrays ready. Calls on other threads run at the same time."""
 
     def __init__(self, native: Native, bits: dict[str, Bits], length: int) -> None:
@@ -167,13 +123,6 @@ class Call:
         elif node.rate < g.Rate.STREAM:
             array[:] = values(fixed_values(graph, [node], bits)[0], node.type).ravel()
         return array
-
-
-# A graph's native code, called on arrays of numbers, from any number of threads.
-
-
-#: The C code counts positions in an int.
-_MOST_POSITIONS = (1 << 31) - 2 * LANES
 
 
 class NativeFunction:

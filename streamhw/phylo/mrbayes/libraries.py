@@ -2,12 +2,10 @@
 
 from pathlib import Path
 
-from streamhw.util.cache import cached_directory, digest
-from streamhw.util.programs import compiler_version, run_program
+from streamhw.util.machine import shared_library
 
 BEAGLE = "libhmsbeagle.so.1"
 _SOURCES = Path(__file__).with_name("native")
-_FLAGS = ("-O1", "-shared", "-fPIC")
 
 
 def stand_in() -> Path:
@@ -23,11 +21,6 @@ def stopwatch() -> Path:
 
 
 def _compiled(name: str, *files: str) -> Path:
-    sources = [_SOURCES / file for file in files]
-    texts = [path.read_text() for path in (*sources, *sorted(_SOURCES.glob("*.h")))]
-
-    def build(entry: Path) -> None:
-        run_program(["cc", *_FLAGS, f"-Wl,-soname,{name}", "-o", entry / name, *sources, "-ldl"])
-
-    key = digest(name, compiler_version("cc"), *_FLAGS, *texts)
-    return cached_directory("mrbayes", key, build) / name
+    paths = [*(_SOURCES / file for file in files), *sorted(_SOURCES.glob("*.h"))]
+    sources = {path.name: path.read_text() for path in paths}
+    return shared_library("mrbayes", name, sources, ["cc"], ["-O1", f"-Wl,-soname,{name}", "-ldl"])

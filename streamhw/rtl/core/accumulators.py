@@ -1,5 +1,6 @@
 """Accumulators: reductions and scatters over the whole stream, which then feed the epilogue."""
 
+from functools import partial
 from typing import Any
 
 from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
@@ -10,9 +11,10 @@ from amaranth.lib.wiring import In, Out
 
 from streamhw import operators
 from streamhw.compiler.schedule import plan
-from streamhw.compiler.schedule.stateful import registered_latency, tree_levels
+from streamhw.compiler.schedule.stateful import registered_latency
+from streamhw.ir.order import reduce_terms, tree_levels
 from streamhw.operators.base import Operator
-from streamhw.rtl.blocks import Bus, collision_free_memory, delayed, serialised, strobe_after, tree
+from streamhw.rtl.blocks import Bus, collision_free_memory, delayed, serialised, strobe_after
 from streamhw.rtl.core.netlist import Library
 
 
@@ -53,7 +55,9 @@ class Accumulator(wiring.Component):
         return self._library.combine(m, self._operator, left, right)
 
     def _tree(self, m: Module, terms: list[Value]) -> Value:
-        return tree(m, terms, lambda left, right: self._combine(m, left, right), self._latency)
+        return reduce_terms(
+            terms, partial(self._combine, m), lambda odd: delayed(m, odd, self._latency)
+        )
 
     def _write_out(
         self, m: Module, complete: Value, index: Signal, count: int, value: Value, latency: int

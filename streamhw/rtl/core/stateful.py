@@ -12,6 +12,7 @@ from amaranth.lib.wiring import In, Out
 from streamhw import operators
 from streamhw.compiler.schedule import stateful
 from streamhw.compiler.schedule.datapath import StatefulUnit
+from streamhw.ir.order import tree_levels
 from streamhw.rtl.blocks import (
     Bus,
     collision_free_memory,
@@ -228,7 +229,7 @@ class PrefixNetwork(StatefulHardware[stateful.PrefixNetwork]):
         operator, library = self.stateful_unit.operator, self.setting.library
         latency = stateful.registered_latency(operator)
         totals: list[Value] = self.operand()
-        for level in range(stateful.tree_levels(self.lanes)):
+        for level in range(tree_levels(self.lanes)):
             totals = [
                 library.combine(m, operator, totals[(lane >> level << level) - 1], total)
                 if lane >> level & 1

@@ -7,13 +7,14 @@ from typing import Any
 from streamhw.compiler.interface.bus import BusOptions
 from streamhw.compiler.interface.top import kernel_interface, predictable_interface
 from streamhw.compiler.schedule.plan import Plan
+from streamhw.compiler.tiling import dependences
 from streamhw.devices.dram import Dram
 from streamhw.frontend.arguments import ArgumentCheck
 from streamhw.rtl.core.top import Rtl
 from streamhw.rtl.predictable.mover import TileMover
 from streamhw.rtl.predictable.options import Split, TileOptions, window_registers
 from streamhw.rtl.predictable.pace import Pace
-from streamhw.rtl.predictable.schedule import MemoryTime, Schedule, halo, tiling_for
+from streamhw.rtl.predictable.schedule import MemoryTime, Schedule, tiling_for
 from streamhw.rtl.shell.top import KernelSystem
 from streamhw.util.errors import InputError
 from streamhw.util.rendering import render
@@ -34,7 +35,7 @@ class Predictable:
     @property
     def halo(self) -> int:
         """The items before a tile that it needs. They stay on chip, and are not loaded twice."""
-        return halo(self.system.plan.graph)
+        return dependences(self.system.plan.graph).halo
 
     def bound(self, length: int, split: Split | None = None) -> int:
         """The most cycles that a job of `length` items takes, under the `assumptions`."""

@@ -9,8 +9,6 @@ from functools import cached_property
 from streamhw.compiler.interface.bus import PAGE_BYTES, BusOptions
 from streamhw.compiler.interface.routes import Route
 from streamhw.devices.dram import Dram
-from streamhw.ir.graph import Graph
-from streamhw.ir.nodes import Delay, Node
 from streamhw.rtl.predictable.options import TIME_BITS, Split
 from streamhw.rtl.predictable.pace import Pace
 from streamhw.util.errors import InputError
@@ -211,15 +209,6 @@ def _largest(pace: Pace, unit: int, fits: Callable[[Tiling], bool]) -> Tiling | 
     choices = range(unit, max(unit, most) + 1, unit)
     count = bisect_right(choices, False, key=lambda beats: not fits(Tiling(pace, beats)))
     return Tiling(pace, choices[count - 1]) if count else None
-
-
-def halo(graph: Graph) -> int:
-    """How many items back any result looks."""
-    reach: dict[Node, int] = {}
-    for node in graph.nodes():
-        behind = max((reach[operand] for operand in node.operands), default=0)
-        reach[node] = behind + (node.items if isinstance(node, Delay) else 0)
-    return max(reach.values(), default=0)
 
 
 # When each phase of a job runs, and so the most cycles that the job can take.

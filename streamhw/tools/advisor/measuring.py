@@ -8,7 +8,6 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from streamhw.ir.cpu.native import processor_name
 from streamhw.tools.advisor.extraction.regions import Observed, region_of
 from streamhw.tools.advisor.profiler.counters import Counters, read_counters
 from streamhw.tools.advisor.program import ProcessExit, UserProgram, run
@@ -26,6 +25,7 @@ from streamhw.tools.advisor.signature import (
     loop_step,
     steps_of,
 )
+from streamhw.util.machine import processor_name
 from streamhw.util.progress import working
 
 #: Instances are tried as kernels if they are among so many, and take this share of the run.

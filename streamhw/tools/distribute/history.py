@@ -7,11 +7,11 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from streamhw.ir.cpu.native import machine_key
 from streamhw.tools.distribute.jobs import Phases, Sample, StageSpec
 from streamhw.util.cache import cache_root, digest, locked, replace_file
 from streamhw.util.errors import InputError
 from streamhw.util.formats import HISTORY, NewerVersionError, convert, require
+from streamhw.util.machine import machine_key
 from streamhw.util.progress import log
 
 _SAMPLES = 12

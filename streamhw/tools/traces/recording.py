@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from streamhw.compiler.loops import order_large_sums
+from streamhw.compiler.passes import run_passes
 from streamhw.frontend import Kernel, trace
 from streamhw.tools.traces import layout
 from streamhw.tools.traces.capture import ByteBudget, Capture
@@ -274,7 +274,7 @@ class Recorder:
 
     def _capture_for(self, kernel: Kernel) -> Capture | None:
         try:
-            graph = order_large_sums(trace(kernel))
+            graph = run_passes(trace(kernel), "trace", "order")
             unit = self._define(kernel_as_data(graph, kernel.defaults))
         except StreamhwError as refusal:
             reason = str(refusal).splitlines()[0]

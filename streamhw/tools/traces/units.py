@@ -8,10 +8,10 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from streamhw.compiler.options import Options
+from streamhw.compiler.passes import run_passes
 from streamhw.devices import device_names
 from streamhw.ir import nodes as g
 from streamhw.ir.graph import Graph, Port, Result, every_node, in_order
-from streamhw.ir.simplify import simplify
 from streamhw.ir.storing import graph_as_data, graph_from_data
 from streamhw.operators.scalars import type_name
 
@@ -75,7 +75,7 @@ class TracedKernel:
         self.graph = graph
         #: Made unique within a trace.
         self.name = graph.name
-        self.simplified = simplify(graph)
+        self.simplified = run_passes(graph, "simplify")
         self.streams = tuple(port for port in graph.ports if port.is_stream)
         self.params = tuple(port for port in graph.ports if not port.is_stream)
         self.item_bytes = sum(map(bytes_of, self.streams))

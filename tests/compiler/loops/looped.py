@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from streamhw.compiler.loops import roll
-from streamhw.compiler.lowering.phases import split_phases
+from streamhw.compiler.loops.rolling import roll
+from streamhw.compiler.lowering.epilogue import split_epilogue
 from streamhw.ir.boundary import decode_result, encode_arguments
 from streamhw.ir.interpret import evaluate
 
@@ -21,12 +21,11 @@ def _results(graph, values):
 
 def interpret_rolled(graph, arrays, lanes=1):
     bits, length = encode_arguments(graph, arrays)
-    main, epilogue = split_phases(graph)
+    main, *epilogues = split_epilogue(graph)
     main = roll(main, lanes)
     values = evaluate(main, bits, length)
     streams, finals = _results(main, values), iter(())
-    if epilogue:
-        epilogue = roll(epilogue)
+    for epilogue in map(roll, epilogues):
         bits |= {name: values[accumulator] for name, accumulator in main.accumulators}
         finals = (only for (only,) in _results(epilogue, evaluate(epilogue, bits, 1)))
     return [next(finals if result.mask is None else streams) for result in graph.results]

@@ -4,8 +4,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from streamhw.compiler.loops import is_large, order_large_sums, roll, takes_turns
-from streamhw.compiler.lowering.phases import split_phases
+from streamhw.compiler.loops.rolling import roll
+from streamhw.compiler.loops.sizing import is_large, order_large_sums, takes_turns
+from streamhw.compiler.lowering.epilogue import split_epilogue
 from streamhw.frontend import Stream, kernel, trace
 from streamhw.ir import nodes as g
 from streamhw.ir.interpret import interpret
@@ -46,7 +47,7 @@ def rolled(value, start=0, length=3):
     graph = graph_of([value], start)
     arguments = random_arguments(graph, length)
     assert_same_bits(interpret_rolled(graph, arguments), interpret(graph, arguments))
-    return roll(split_phases(graph)[0])
+    return roll(split_epilogue(graph)[0])
 
 
 def float_operators(graph):

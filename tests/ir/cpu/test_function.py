@@ -6,11 +6,15 @@ import pytest
 
 from streamhw.api.loading import load_kernel
 from streamhw.frontend import trace
-from streamhw.ir.cpu import NativeFunction
+from streamhw.ir.cpu import compile_cpu
+from streamhw.ir.cpu.expressions import Unsupported
+from streamhw.ir.cpu.native import NativeFunction
 from streamhw.ir.interpret import interpret
 from streamhw.ir.narrow import narrow
+from streamhw.ir.reformat import reformat
 from streamhw.ir.samples import ordinary
 from streamhw.ir.simplify import simplify
+from streamhw.operators.scalars import FloatType
 from tests.frontend.harness import assert_same, is_exact, kernel_of
 
 pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler")
@@ -42,3 +46,25 @@ def test_a_bad_index_raises_as_numpy_does():
     function = NativeFunction(trace(kernel_of("table[k]")))
     with pytest.raises(IndexError):
         function([np.array([1, 8], np.int32), np.zeros(8, np.float32)])
+
+
+@pytest.mark.parametrize(
+    ("expression", "format", "engine"),
+    [
+        ("x * x + x", None, "numpy"),
+        ("np.cumsum(x)", None, "interpreter"),
+        ("x * x + x", FloatType(6, 9), "interpreter"),
+    ],
+)
+def test_with_no_compiler_the_next_engine_that_can_takes_over(
+    monkeypatch, expression, format, engine
+):
+    graph = reformat(trace(kernel_of(expression)), format, flush=False)
+    assert format or compile_cpu(graph).engine == "native"
+    monkeypatch.setenv("CC", "no-such-compiler")
+    compiled = compile_cpu(graph)
+    arguments = ordinary(graph, 20, np.random.default_rng(0))
+    assert compiled.engine == engine and compiled.refusals
+    assert_same(*compiled.function(arguments), *interpret(graph, arguments), exact=True)
+    with pytest.raises(Unsupported):
+        compile_cpu(graph, ["native"])

@@ -7,7 +7,7 @@ import pytest
 
 from streamhw import Stream, kernel
 from streamhw.frontend import trace
-from streamhw.tools.distribute.kernels.analysis import Pass
+from streamhw.tools.distribute.kernels.analysis import Traversal
 from streamhw.tools.distribute.kernels.routine import KernelRoutine
 
 
@@ -48,7 +48,7 @@ def on_gpu(function, x, y):
     """The result, the method's name, and how many arrays went back to the host."""
     made = kernel(x=Stream(x.dtype), y=Stream(y.dtype))(function)
     graph, cupy = trace(made), Cupy("cupy")
-    method = KernelRoutine(made, graph, Pass(graph, (), (0,))).on_gpu(cupy, 0)
+    method = KernelRoutine(made, graph, Traversal(graph, (), (0,))).on_gpu(cupy, 0)
     cupy.downloads = 0
     [result] = method.function([cupy.asarray(x), cupy.asarray(y)])
     return np.asarray(result), method.name, cupy.downloads
@@ -82,12 +82,13 @@ def test_ordinary_values_stay_on_the_gpu(name):
     assert on_gpu(KERNELS[name], x, y)[2] == 0
 
 
-def test_float64_runs_the_kernels_own_source():
+def test_float64_stays_on_the_gpu_however_small():
     x = np.array([1e-160, 3.0])
-    found, method, _ = on_gpu(lambda x, y: x * y, x, x)
-    assert (found.tolist(), method) == ((x * x).tolist(), "CuPy")
+    found, _, downloads = on_gpu(lambda x, y: x * y, x, x)
+    assert (found.tolist(), downloads) == ((x * x).tolist(), 0)
 
 
 def test_a_cast_to_integers_is_not_left_to_cuda():
     x = np.array([4e4, 3.0])
-    assert on_gpu(lambda x, y: (x + y).astype(np.int16), x, x)[1] == "CuPy, from the graph"
+    found, *_ = on_gpu(lambda x, y: (x + y).astype(np.int16), x, x)
+    assert found.tolist() == [80_000 - (1 << 16), 6]

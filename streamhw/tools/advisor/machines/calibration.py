@@ -13,7 +13,6 @@ import numpy as np
 
 from streamhw.devices.gpus import find_gpus
 from streamhw.estimate.point import CPU_WATTS_PER_CORE
-from streamhw.ir.cpu.native import machine_key, processor_name
 from streamhw.tools.advisor.machines.fpga import Fpga
 from streamhw.tools.advisor.machines.profile import (
     SIZES,
@@ -26,6 +25,7 @@ from streamhw.tools.advisor.recognition.catalog import UFUNCS
 from streamhw.util.cache import digest, load_record, store_record
 from streamhw.util.errors import InputError, ToolError
 from streamhw.util.formats import MACHINE, convert
+from streamhw.util.machine import machine_key, processor_name
 from streamhw.util.programs import package_versions
 from streamhw.util.progress import working
 

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from streamhw.api.design import Design
-from streamhw.compiler.loops import order_large_sums
 from streamhw.compiler.options import Options
+from streamhw.compiler.passes import run_passes
 from streamhw.compiler.schedule.timing import call_cycles
 from streamhw.devices import Board, load_board
 from streamhw.estimate.point import Point
@@ -105,7 +105,7 @@ class Fpga(Worker):
 
 @lru_cache(_DESIGNS_KEPT)
 def _design(graph: Graph, options: Options) -> Design:
-    design = Design.of_graph(order_large_sums(graph), **vars(options))
+    design = Design.of_graph(run_passes(graph, "order"), **vars(options))
     design.plan  # noqa: B018
     return design
 

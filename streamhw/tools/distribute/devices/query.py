@@ -13,12 +13,12 @@ from typing import Any
 from streamhw.compiler.options import Options
 from streamhw.devices import Board, load_device
 from streamhw.devices.gpus import find_gpus
-from streamhw.ir.cpu.native import processor_name
 from streamhw.tools.distribute.devices.base import ENGINES, CpuWorker, Worker, cores
 from streamhw.tools.distribute.devices.fpga import Fpga
 from streamhw.tools.distribute.devices.gpu import GpuWorker
 from streamhw.tools.distribute.devices.remote import dask_workers
 from streamhw.util.errors import InputError, ToolError
+from streamhw.util.machine import processor_name
 from streamhw.util.programs import find_program
 
 MOST_WORKERS = 1024

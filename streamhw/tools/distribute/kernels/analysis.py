@@ -1,22 +1,21 @@
-"""Reads a kernel's graph to choose how it is cut into jobs."""
+"""Reads a kernel's graph to choose how it is cut into jobs.
 
-import math
+A job owns a run of positions, and needs only its own items and a halo of earlier ones. It gives
+the rows of each stream result at its positions, and a total for each reduction. What the kernel
+does with the totals is done once, after they are merged.
+
+A `scan` needs its state too, so its jobs run in order, and each hands the state on to the next.
+"""
+
 from dataclasses import dataclass, replace
 
+from streamhw.compiler.tiling import dependences
 from streamhw.ir import nodes as g
 from streamhw.ir.cpu.evaluator import dtype_holding
 from streamhw.ir.graph import Graph, Result
 from streamhw.ir.nodes import Node, uniform_bits
 from streamhw.operators import identity
 from streamhw.util.integers import ceil_div
-
-# How a kernel is cut into jobs.
-#
-# A job owns a run of positions. No node of a graph looks ahead, so the job needs only its own items
-# and a halo of earlier ones. It gives the rows of each stream result at its positions, and a total
-# for each reduction. What the kernel does with the totals is done once, after they are merged.
-#
-# A `scan` needs its state too, so its jobs run in order, and each hands the state on to the next.
 
 
 @dataclass(frozen=True)
@@ -28,7 +27,7 @@ class Total:
 
 
 @dataclass(frozen=True, eq=False)
-class Pass:
+class Traversal:
     """One sweep of jobs over the stream. The graph's results are its streams, then its totals."""
 
     graph: Graph
@@ -45,11 +44,11 @@ class Pass:
 
 
 @dataclass(frozen=True)
-class Split:
+class Partition:
     """Every pass but the last finds where running totals stand at the start of each job."""
 
     graph: Graph
-    passes: tuple[Pass, ...]
+    passes: tuple[Traversal, ...]
     #: The halo, and the number of items in a job, are multiples of the period.
     halo: int = 0
     period: int = 1
@@ -64,49 +63,33 @@ def by_rows(result: Result) -> Result:
     return replace(result, flattened=False, axis=0, updates="")
 
 
-# Reads a kernel's graph to choose its split.
-
-
-def scan_in(graph: Graph) -> str:
+def recurrence_in(graph: Graph) -> str:
     """Says where the graph has a scan. Empty if it has none."""
-    for node in graph.nodes():
-        if isinstance(node, g.Scan):
-            where = node.source.short if node.source else graph.name
-            return f"{where} carries state from each item to the next"
-    return ""
-
-
-def reaches(graph: Graph) -> dict[g.Node, int]:
-    """How many positions back each node's value depends on, running totals aside."""
-    reach: dict[g.Node, int] = {}
-    for node in graph.nodes():
-        own = node.items if isinstance(node, g.Delay) else 0
-        reach[node] = own + max((reach[operand] for operand in node.operands), default=0)
-    return reach
-
-
-def period_of(graph: Graph) -> int:
-    return math.lcm(*(node.step for node in graph.nodes() if isinstance(node, g.Span)))
+    if not (scan := dependences(graph).recurrence):
+        return ""
+    where = scan.source.short if scan.source else graph.name
+    return f"{where} carries state from each item to the next"
 
 
 def rounded_up(count: int, period: int) -> int:
     return ceil_div(count, period) * period
 
 
-def whole(graph: Graph) -> Split:
+def whole(graph: Graph) -> Partition:
     """For one job."""
-    return Split(graph, (_calling_the_function(graph, {}),))
+    return Partition(graph, (_calling_the_function(graph, {}),))
 
 
-def by_slices(graph: Graph) -> Split | None:
+def by_slices(graph: Graph) -> Partition | None:
     """The split in which each job calls the function on a slice, if that is sure to be right.
 
     Where a graph knows neither its position nor its length, a slice gives the same values as the
     stream, from the first position at which every `Span` has begun, throughout the reach.
     """
-    if any(map(_knows_its_place, graph.nodes())):
+    along = dependences(graph)
+    if not along.is_local:
         return None
-    halo = max(reaches(graph).values(), default=0) + graph.lead
+    halo = along.halo + graph.lead
     ops = _merging_ops(graph)
     totals = [result.value for result in graph.results if _is_total(result)]
     checks = [check.failed for check in graph.checks if check.failed.rate is g.Rate.FINAL]
@@ -118,27 +101,22 @@ def by_slices(graph: Graph) -> Split | None:
         return None
     if not all(isinstance(node, g.Reduce) and node.op == "or" for node in checks):
         return None
-    period = period_of(graph)
-    return Split(graph, (_calling_the_function(graph, ops),), rounded_up(halo, period), period)
-
-
-def _knows_its_place(node: g.Node) -> bool:
-    is_length = isinstance(node, g.Parameter) and node.name == g.LENGTH
-    return is_length or isinstance(node, g.Position | g.AssociativeScan | g.Scan)
+    period = along.period
+    return Partition(graph, (_calling_the_function(graph, ops),), rounded_up(halo, period), period)
 
 
 def _is_total(result: Result) -> bool:
     return result.mask is None and result.value.rate is g.Rate.FINAL
 
 
-def _calling_the_function(graph: Graph, ops: dict[g.Node, str]) -> Pass:
+def _calling_the_function(graph: Graph, ops: dict[g.Node, str]) -> Traversal:
     results = graph.results
     streams = [number for number, result in enumerate(results) if result.mask is not None]
     finals = [number for number, result in enumerate(results) if _is_total(result)]
     picks = (*streams, *finals)
     totals = tuple(Total(results[n].value, ops.get(results[n].value)) for n in finals)
     own = tuple(by_rows(results[number]) for number in picks)
-    return Pass(replace(graph, results=own, returns_tuple=True), totals, picks)
+    return Traversal(replace(graph, results=own, returns_tuple=True), totals, picks)
 
 
 def _merging_ops(graph: Graph) -> dict[g.Node, str]:

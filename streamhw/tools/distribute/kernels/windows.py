@@ -13,23 +13,21 @@ from itertools import chain
 
 import numpy as np
 
+from streamhw.compiler.passes import run_passes
+from streamhw.compiler.tiling import dependences
 from streamhw.ir import nodes as g
 from streamhw.ir.cpu.evaluator import dtype_holding
 from streamhw.ir.graph import Graph, Port, Result, in_order
 from streamhw.ir.nodes import apply, constant, converted, integer, states_of, uniform_bits
-from streamhw.ir.simplify import simplify
 from streamhw.operators import identity
 from streamhw.operators.scalars import BOOL, INT64, IntType, ScalarType, scalar_type
 from streamhw.tools.distribute.kernels.analysis import (
-    Pass,
-    Split,
+    Partition,
     Total,
+    Traversal,
     as_result,
     by_rows,
-    period_of,
-    reaches,
     rounded_up,
-    scan_in,
     starts_from_nothing,
 )
 
@@ -40,7 +38,7 @@ BOUND_DTYPE = np.dtype(np.uint32)
 _COUNTER = IntType(32, signed=False)
 
 
-def by_windows(graph: Graph) -> Split:
+def by_windows(graph: Graph) -> Partition:
     graph = graph.rewritten(_unseeded)
     return _Window(graph).split()
 
@@ -80,7 +78,7 @@ def _both(*conditions: g.Node) -> g.Node:
     return reduce(lambda a, b: apply("and", BOOL, a, b), conditions)
 
 
-def _spread(scalar: g.Node, shape: tuple[int, ...]) -> g.Node:
+def _broadcast(scalar: g.Node, shape: tuple[int, ...]) -> g.Node:
     index = np.zeros(shape, np.intp)
     return g.Shuffle(type=scalar.type, shape=shape, operands=(scalar,), index=index)
 
@@ -88,46 +86,42 @@ def _spread(scalar: g.Node, shape: tuple[int, ...]) -> g.Node:
 class _Window:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self.reach = reaches(graph)
-        self.period = period_of(graph)
-        self.halo = rounded_up(max(self.reach.values(), default=0), self.period)
+        self.along = dependences(graph)
+        self.halo = rounded_up(self.along.halo, self.along.period)
         self.ports = list(graph.ports)
         self.first, self.start, self.stop, self.length = (
             self.parameter(name, _COUNTER) for name in BOUNDS
         )
         self.position = apply("add", _COUNTER, g.Position(type=_COUNTER), self.first)
-        self.is_relay = bool(scan_in(graph))
+        self.is_relay = self.along.recurrence is not None
         self.levels = [] if self.is_relay else _prefixes_by_level(graph)
-        running = [node for node in graph.nodes() if isinstance(node, g.AssociativeScan | g.Scan)]
-        self.carries = {
+        self.carries: dict[g.Node, list[g.Node]] = {
             node: [self.parameter("carry", each.type, each.shape) for each in _states(node)]
-            for node in (running if self.is_relay else chain(*self.levels))
+            for node in (self.along.carried if self.is_relay else chain(*self.levels))
         }
         self.new = rebuilt(graph.roots, self.rule)
 
-    def split(self) -> Split:
+    def split(self) -> Partition:
         passes = [self.carrying_pass(level) for level in self.levels]
-        accumulators = [
-            node for node in self.graph.nodes() if isinstance(node, g.Reduce | g.Scatter)
-        ]
+        accumulators = self.along.accumulators
         streams = [self.stream(result) for result in self.graph.results if result.mask is not None]
         results = [*streams, *(as_result(self.new[accumulator]) for accumulator in accumulators)]
         handed = [each for node in self.carries if self.is_relay for each in self.handovers(node)]
         totals = tuple(Total(accumulator, accumulator.op) for accumulator in accumulators)
-        passes.append(Pass(self.graph_of(results + handed), totals, handovers=len(handed)))
-        return Split(self.graph, tuple(passes), self.halo, self.period)
+        passes.append(Traversal(self.graph_of(results + handed), totals, handovers=len(handed)))
+        return Partition(self.graph, tuple(passes), self.halo, self.along.period)
 
     def graph_of(self, results: list[Result]) -> Graph:
-        graph = self.graph
-        return simplify(Graph(graph.name, tuple(self.ports), tuple(results), True, (), (), None))
+        graph = Graph(self.graph.name, tuple(self.ports), tuple(results), returns_tuple=True)
+        return run_passes(graph, "simplify")
 
-    def carrying_pass(self, prefixes: list[g.AssociativeScan]) -> Pass:
+    def carrying_pass(self, prefixes: list[g.AssociativeScan]) -> Traversal:
         results = []
         for prefix in prefixes:
             operands = self.new[prefix.operands[0]], self.owned(self.head_start(prefix))
             total = g.Reduce(op=prefix.op, type=prefix.type, shape=prefix.shape, operands=operands)
             results.append(as_result(total))
-        return Pass(self.graph_of(results), tuple(Total(each, each.op) for each in prefixes))
+        return Traversal(self.graph_of(results), tuple(Total(each, each.op) for each in prefixes))
 
     def handovers(self, node: g.Node) -> list[Result]:
         """From where the next job will start the node. A state is that before its position."""
@@ -142,7 +136,7 @@ class _Window:
 
     def carried(self, initial: g.Node, carry: g.Node) -> g.Node:
         is_first = apply("eq", BOOL, self.start, integer(0))
-        return apply("select", carry.type, _spread(is_first, carry.shape), initial, carry)
+        return apply("select", carry.type, _broadcast(is_first, carry.shape), initial, carry)
 
     def parameter(self, name: str, type_: ScalarType, shape: tuple[int, ...] = ()) -> g.Node:
         name = f"job_{name}"
@@ -154,7 +148,7 @@ class _Window:
 
     def head_start(self, node: g.Node) -> int:
         """How long before the job's own positions a carry takes effect: as soon as it can."""
-        return self.halo - self.reach[node]
+        return self.halo - self.along.reach[node]
 
     def begun(self, node: g.Node) -> g.Node:
         return apply("le", BOOL, self.start, self.ahead(self.head_start(node)))
@@ -197,12 +191,12 @@ class _Window:
             case g.Reduce(operands=(value, mask)):
                 return replace(node, operands=(value, _both(mask, self.owned())))
             case g.Scatter(operands=(index, value, mask, seed)):
-                mask = _both(mask, _spread(self.owned(), mask.shape))
+                mask = _both(mask, _broadcast(self.owned(), mask.shape))
                 return replace(node, operands=(index, value, mask, seed))
             case g.AssociativeScan(operands=(value,)):
                 assert isinstance(old, g.AssociativeScan)
                 nothing = constant(identity(node.op, node.type), node.type, node.shape)
-                started = _spread(self.begun(old), node.shape)
+                started = _broadcast(self.begun(old), node.shape)
                 own = replace(node, operands=(apply("select", node.type, started, value, nothing),))
                 return apply(node.op, node.type, own, self.carried(nothing, *self.carries[old]))
             case g.Scan(operands=(mask, *given)):

@@ -9,17 +9,18 @@ from typing import Any
 import numpy as np
 
 from streamhw import operators
+from streamhw.compiler.passes import run_passes
 from streamhw.frontend import Kernel, trace
 from streamhw.ir import nodes as g
 from streamhw.ir.boundary import checked_arguments, decode_result
 from streamhw.ir.graph import Graph, Port, Result
 from streamhw.ir.interpret import interpret
 from streamhw.ir.nodes import constant
-from streamhw.ir.simplify import simplify
+from streamhw.ir.order import reduce_axis
 from streamhw.operators.scalars import Bits, FloatType, all_ones, to_bits
 from streamhw.tools.distribute.jobs import Array, Stage, Task, Unfit, Workload
 from streamhw.tools.distribute.kernels import analysis
-from streamhw.tools.distribute.kernels.analysis import Pass, Split, Total, as_result
+from streamhw.tools.distribute.kernels.analysis import Partition, Total, Traversal, as_result
 from streamhw.tools.distribute.kernels.routine import KernelRoutine
 from streamhw.tools.distribute.kernels.windows import BOUND_DTYPE, by_windows, rebuilt
 from streamhw.util.wording import counted
@@ -40,35 +41,35 @@ class Splitter:
     def __init__(self, kernel: Kernel, engine: str = "auto") -> None:
         self.kernel, self._engine = kernel, engine
         self.traced = trace(kernel)
-        self.graph = simplify(self.traced)
-        self._routines: dict[Pass, KernelRoutine] = {}
+        self.graph = run_passes(self.traced, "simplify")
+        self._routines: dict[Traversal, KernelRoutine] = {}
 
     @cached_property
-    def whole(self) -> Split:
+    def whole(self) -> Partition:
         return analysis.whole(self.graph)
 
     @cached_property
-    def slices(self) -> Split | None:
+    def slices(self) -> Partition | None:
         return analysis.by_slices(self.graph)
 
     @cached_property
-    def windows(self) -> Split | None:
+    def windows(self) -> Partition | None:
         """A CPU has only native code for a window of a scan."""
         split = by_windows(self.graph)
-        if analysis.scan_in(self.graph):
+        if analysis.recurrence_in(self.graph):
             try:
                 self.routine(split.passes[0]).on_cpu(self._engine)
             except Unfit:
                 return None
         return split
 
-    def routine(self, pass_: Pass) -> KernelRoutine:
+    def routine(self, pass_: Traversal) -> KernelRoutine:
         """Kept, with whatever it has compiled, for the next call."""
         if pass_ not in self._routines:
             self._routines[pass_] = KernelRoutine(self.kernel, self.graph, pass_)
         return self._routines[pass_]
 
-    def cut(self, length: int, items: int | None) -> tuple[Split, int]:
+    def cut(self, length: int, items: int | None) -> tuple[Partition, int]:
         """The split of a stream of this length, and the items in a job."""
         if split := self.slices:
             size = _job_items(split, length, items)
@@ -92,7 +93,7 @@ def bytes_of(graph: Graph) -> tuple[int, int]:
     return per_item, sum(map(size, graph.ports)) + sum(map(size, graph.results)) - per_item
 
 
-def _job_items(split: Split, length: int, items: int | None) -> int:
+def _job_items(split: Partition, length: int, items: int | None) -> int:
     graph, is_relay = split.passes[-1].graph, bool(split.passes[-1].handovers)
     if items is None:
         item_bytes, _ = bytes_of(graph)
@@ -108,7 +109,7 @@ def _job_items(split: Split, length: int, items: int | None) -> int:
     return analysis.rounded_up(max(1, items, split.halo + is_relay), split.period)
 
 
-def _takes_every_slice(split: Split, length: int, size: int) -> bool:
+def _takes_every_slice(split: Partition, length: int, size: int) -> bool:
     """The function may refuse some lengths, or treat them in another way."""
     rules = split.graph.length_rules
     multiples = range(size, length + 1, size) if rules else ()
@@ -121,19 +122,9 @@ def _takes_every_slice(split: Split, length: int, size: int) -> bool:
     )
 
 
-# Merges the jobs' totals, and does the kernel's epilogue.
-#
-# The interpreter's operators do both, in an order that depends on the jobs' numbers alone.
-
-
 def merged(total: Total, parts: Sequence[Array]) -> Bits:
-    """Neighbours are paired level by level, so a sum's error grows only with their logarithm."""
-    terms = _bits(total, parts)
-    while len(terms) > 1:
-        paired = len(terms) // 2 * 2
-        level = _combined(total, terms[0:paired:2], terms[1:paired:2])
-        terms = np.concatenate([level, terms[paired:]])
-    return terms[0]
+    """By the interpreter's operators, in an order that depends on the jobs' numbers alone."""
+    return reduce_axis(_bits(total, parts), partial(_combined, total))
 
 
 def carries(total: Total, parts: Sequence[Array], jobs: int) -> list[Array]:
@@ -179,9 +170,6 @@ def _combined(total: Total, left: Bits, right: Bits) -> Bits:
     assert total.op
     type_ = total.node.type
     return operators.evaluate(total.op, (type_, type_), type_, left, right)
-
-
-# A call of a kernel, as stages of primitive jobs.
 
 
 class KernelWorkload(Workload):
@@ -323,7 +311,7 @@ def _count_below(bound: int, positions: range) -> int:
 
 def _notes(workload: KernelWorkload) -> list[str]:
     split = workload.split
-    scan = analysis.scan_in(split.graph)
+    scan = analysis.recurrence_in(split.graph)
     if workload.count == 1:
         why = scan or f"{counted(workload.length, 'item')} cannot be cut in two"
         return [f"{workload.name} runs whole, on one device: {why}."]

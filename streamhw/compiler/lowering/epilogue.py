@@ -10,8 +10,8 @@ from streamhw.operators.scalars import BOOL
 from streamhw.util.errors import KernelError
 
 
-def split_phases(graph: Graph) -> tuple[Graph, Graph | None]:
-    """The main graph, and a epilogue that reads its accumulators as parameters.
+def split_epilogue(graph: Graph) -> tuple[Graph, ...]:
+    """The main graph, and any epilogue, which reads its accumulators as parameters.
 
     The epilogue runs on one position. Its results are the kernel's results that are not
     streams, in order, and then one for each check.
@@ -42,7 +42,7 @@ def split_phases(graph: Graph) -> tuple[Graph, Graph | None]:
         accumulators=tuple((names[accumulator], accumulator) for accumulator in accumulators),
     )
     if not finals:
-        return main, None
+        return (main,)
 
     final: dict[Node, Node] = {
         accumulator: Parameter(

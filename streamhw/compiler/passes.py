@@ -1,0 +1,128 @@
+"""The passes, from the traced graph to the scalar work of one FCA. The verifier follows each.
+
+A kernel runs them all. Whatever needs less names the stretch that it runs:
+
+- the reference, whose bits the hardware must give, ends at `format`, and no later pass changes one;
+- the CPU runs `simplify`, and for a chain `format` to `narrow`.
+
+The passes above a task, on programs and loop nests, belong at the head of this list, each with the
+`Level` that it leaves.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from streamhw.compiler.loops.rolling import roll
+from streamhw.compiler.loops.sizing import needs_loop, order_large_sums
+from streamhw.compiler.lowering.epilogue import split_epilogue
+from streamhw.compiler.lowering.scalarise import optimise_scalars, scalarise
+from streamhw.compiler.lowering.spread import spread
+from streamhw.compiler.lowering.tables import gather_from_leaves
+from streamhw.compiler.options import Options
+from streamhw.ir.graph import Graph
+from streamhw.ir.narrow import narrow
+from streamhw.ir.reformat import reformat
+from streamhw.ir.simplify import simplify
+from streamhw.ir.verifier import KERNEL, LOOP, SCALAR, TASK, Level, verify
+
+_DEFAULTS = Options()
+
+
+class Context(NamedTuple):
+    options: Options
+    #: FCAs that take items side by side.
+    lanes: int
+
+
+@dataclass(frozen=True)
+class Pass:
+    name: str
+    #: Of the graphs that it gives.
+    level: Level
+    summary: str
+    #: Gives the graph's replacement, or the tasks that it splits into.
+    run: Callable[[Graph, Context], Graph | tuple[Graph, ...]]
+
+
+PASSES = (
+    Pass("trace", KERNEL, "the graph as the tracer made it", lambda graph, _: graph),
+    Pass(
+        "order",
+        KERNEL,
+        "fixes the order of float reductions of large items",
+        lambda graph, _: order_large_sums(graph),
+    ),
+    Pass(
+        "format",
+        KERNEL,
+        "moves floats to the design's format",
+        lambda graph, at: reformat(graph, at.options.format, at.options.flush_subnormals),
+    ),
+    Pass(
+        "simplify",
+        KERNEL,
+        "folds constants, shares equal nodes and applies exact identities",
+        lambda graph, _: simplify(graph),
+    ),
+    Pass("narrow", KERNEL, "gives each integer its fewest bits", lambda graph, _: narrow(graph)),
+    Pass(
+        "epilogue",
+        TASK,
+        "splits off what happens once, after the stream",
+        lambda graph, _: split_epilogue(graph),
+    ),
+    Pass(
+        "tables",
+        TASK,
+        "moves look-ups in computed tables down to what is loaded",
+        lambda graph, _: simplify(gather_from_leaves(graph)),
+    ),
+    Pass(
+        "loops",
+        LOOP,
+        "turns work on large items into loops over memories",
+        lambda graph, at: roll(graph, at.lanes) if needs_loop(graph) else graph,
+    ),
+    Pass("scalarise", SCALAR, "splits arrays into scalars", lambda graph, _: scalarise(graph)),
+    Pass(
+        "spread",
+        SCALAR,
+        "keeps one FCA's share of a spread axis",
+        lambda graph, _: spread(graph),
+    ),
+    Pass(
+        "optimise",
+        SCALAR,
+        "simplifies and narrows again, element by element",
+        lambda graph, _: optimise_scalars(graph),
+    ),
+)
+_NUMBERS = {each.name: number for number, each in enumerate(PASSES)}
+
+
+def graphs_after(
+    graph: Graph, first: str, last: str, options: Options = _DEFAULTS, lanes: int = 1
+) -> dict[str, tuple[Graph, ...]]:
+    """By name, what each pass from `first` to `last` gives: one graph, and then any epilogue."""
+    context, after = Context(options, lanes), {}
+    graphs: tuple[Graph, ...] = (graph,)
+    for each in PASSES[_NUMBERS[first] : _NUMBERS[last] + 1]:
+        graphs = after[each.name] = tuple(_verified(each, graphs, context))
+    return after
+
+
+def run_passes(graph: Graph, first: str, last: str = "", options: Options = _DEFAULTS) -> Graph:
+    """The passes from `first` to `last`, or `first` alone. They must leave the kernel whole."""
+    (graph,) = graphs_after(graph, first, last or first, options)[last or first]
+    return graph
+
+
+def _verified(pass_: Pass, graphs: tuple[Graph, ...], context: Context) -> Iterator[Graph]:
+    for graph in graphs:
+        made = pass_.run(graph, context)
+        for each in made if isinstance(made, tuple) else (made,):
+            # What a pass leaves alone has been verified before, unless it comes from the tracer.
+            if each is not graph or pass_ is PASSES[0]:
+                verify(each, pass_.level, f'the pass "{pass_.name}"')
+            yield each

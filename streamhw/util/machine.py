@@ -1,0 +1,74 @@
+"""This machine: what tells it from others, and C libraries compiled for it."""
+
+import platform
+import re
+from collections.abc import Mapping, Sequence
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from streamhw.util.cache import cached_directory, digest
+from streamhw.util.errors import ResourceError, ToolError
+from streamhw.util.programs import compiler_version, package_versions, run_program
+
+
+@cache
+def processor_name() -> str:
+    try:
+        described = Path("/proc/cpuinfo").read_text().split("model name")[1]
+        return described.splitlines()[0].strip(" \t:")
+    except (OSError, IndexError):
+        return platform.processor() or platform.machine()
+
+
+@cache
+def instruction_set() -> str:
+    """What `-march=native` sees. A hypervisor may give unlike processors one name."""
+    try:
+        described = Path("/proc/cpuinfo").read_text().partition("\n\n")[0]
+    except OSError:
+        described = ""
+    facts = re.findall(r"(?m)^(?:cpu family|model|flags|Features|CPU part|isa)\s*:.*", described)
+    return f"{processor_name()} {facts or np.show_config('dicts').get('SIMD Extensions')}"
+
+
+def machine_key() -> str:
+    """For timings. Differs between machines that share a home folder, even if they are alike."""
+    try:
+        installation = Path("/etc/machine-id").read_text()
+    except OSError:
+        installation = ""
+    software = package_versions("numpy", "scipy")
+    return digest(installation, platform.node(), platform.release(), instruction_set(), software)
+
+
+def shared_library(
+    kind: str,
+    name: str,
+    sources: Mapping[str, str],
+    compiler: Sequence[str],
+    *flags: Sequence[str],
+) -> Path:
+    """The library `name`, compiled once from texts by file name, and kept in the cache's `kind`.
+
+    Each list of flags is tried in turn, until one compiles. Raises ToolError if none does.
+    """
+
+    def build(entry: Path) -> None:
+        for file, text in sources.items():
+            (entry / file).write_text(text, encoding="utf-8")
+        units = [file for file in sources if not file.endswith(".h")]
+        for each in flags:
+            try:
+                run_program([*compiler, "-shared", "-fPIC", *units, "-o", name, *each], entry)
+                return
+            except ToolError as error:
+                # A lack of memory or disk must not leave slower code in the cache.
+                if each is flags[-1] or isinstance(error, ResourceError):
+                    raise
+
+    command = [*compiler, *(" ".join(each) for each in flags)]
+    processor = instruction_set() if any("-march=native" in each for each in flags) else ""
+    key = digest(name, compiler_version(*compiler), processor, *command, *sources.values())
+    return cached_directory(kind, key, build) / name
