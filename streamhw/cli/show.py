@@ -35,8 +35,9 @@ def _with_schedule(args: argparse.Namespace) -> Outcome:
 
     plan = design_of(args).plan
     name, graph, schedule = plan.graph.name, as_text(plan.graph), printing.as_text(plan)
-    drawings = {"graph": plan.graph, "schedule": plan.main.fca}
-    drawn = printing.draw(drawings, name, args.out) if args.out else []
+    drawn = []
+    if args.out:
+        drawn = printing.draw({"graph": plan.graph, "schedule": plan.main.fca}, name, args.out)
     return Outcome(
         {"graph": graph, "schedule": schedule, "drawings": list(map(str, drawn))},
         f"The graph of {name}, simplified\n{graph}\n\n{schedule}",

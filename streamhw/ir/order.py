@@ -71,7 +71,7 @@ def reduce_axis(
 ) -> NDArray[Any]:
     """One level at a time, on an array of NumPy or CuPy."""
     axis %= terms.ndim
-    before = (slice(None),) * axis
+    before: Any = (slice(None),) * axis
     for level in tree(terms.shape[axis]):
         pairs = combine(terms[*before, level.left], terms[*before, level.right])
         waiting = terms[*before, level.waiting]
