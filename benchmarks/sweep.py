@@ -22,8 +22,8 @@ from streamhw.api.design import Design
 from streamhw.designs.plf import plf
 from streamhw.devices import load_device
 from streamhw.devices.synthesis import synthesise
-from streamhw.estimate import Estimate
 from streamhw.estimate.baseline import measure_baseline
+from streamhw.estimate.model import Estimate
 
 DEVICES = "xc5vfx200t,lfe5u-85f,xc7z020,xcu250"
 PLF = f"plf --device {DEVICES} --format float32,bfloat16"
@@ -72,8 +72,8 @@ def seconds_for_each_point_alone():
         started = time.perf_counter()
         for device, fcas in points:
             design = Design(plf, fcas=fcas, fold=4, device=device)
-            estimate = Estimate(design.planner, design.plan, design.device, baseline)
-            assert estimate.watts and estimate.seconds
+            estimate = Estimate(design.point, design.search, baseline)
+            assert estimate.watts and estimate.overlapped
     return (time.perf_counter() - started) / len(points)
 
 

@@ -11,8 +11,6 @@ from streamhw.api.design import Design
 from streamhw.cli.options import add_build_options, build_options
 from streamhw.designs.plf import plf
 from streamhw.designs.plf_root import plf_root
-from streamhw.estimate import Estimate
-from streamhw.estimate.baseline import measure_baseline
 
 #: Kernel, device, most FCAs, share of slices, share of DSPs, MHz and cycles.
 QUOTED = [
@@ -27,7 +25,7 @@ QUOTED = [
 
 def modelled(kernel, options, **changes):
     design = Design(kernel, **{"fold": "auto", **options, **changes})
-    return Estimate(design.planner, design.plan, design.device, measure_baseline(kernel))
+    return design.estimate()
 
 
 def row(*cells):

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from streamhw.api.accelerator import Accelerator, build
     from streamhw.api.chain import Chain, Link
     from streamhw.api.chain_calls import Call
+    from streamhw.compiler.chains.program import Usage
+    from streamhw.estimate.time import Time
     from streamhw.frontend import Kernel, Param, Stream, defaults, kernel, scan
     from streamhw.tools.distribute.distributed import distribute
     from streamhw.tools.sweeps import sweep
@@ -30,8 +32,10 @@ __all__ = [
     "Param",
     "Stream",
     "StreamhwError",
+    "Time",
     "ToolError",
     "Trace",
+    "Usage",
     "build",
     "defaults",
     "distribute",
@@ -54,6 +58,8 @@ _HOMES = {
     "record": "streamhw.tools.traces.recording",
     "sweep": "streamhw.tools.sweeps",
     "synchronise": "streamhw.util.hooks",
+    "Time": "streamhw.estimate.time",
+    "Usage": "streamhw.compiler.chains.program",
     "Trace": "streamhw.tools.traces.trace",
 }
 

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from streamhw.api.design import Design
-from streamhw.estimate import fits, resources
 from streamhw.frontend import Kernel
 from streamhw.sim.core import CompiledSimulator
 from streamhw.sim.driver import Driver as CoreDriver
@@ -56,10 +55,8 @@ class Accelerator:
     @cached_property
     def estimate(self) -> dict[str, Any]:
         """Modelled figures, with the keys of `streamhw estimate --json`."""
-        from streamhw.api.saving import estimate_of
-
         with hooks.unwatched():
-            return estimate_of(self._design).as_json()
+            return self._design.estimate().as_json()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if hooks.current is None:
@@ -138,6 +135,6 @@ def build(
     `flush_subnormals`, `primitives`, `dsps_per_multiplier` and `stages`.
     """
     design = Design(kernel, fcas=fcas, fold=fold, device=device, **options)
-    if not fits(resources(design.plan), design.device):
+    if not design.point.fits:
         log.warning("By the model, %s does not fit %s.", kernel.name, design.device.name)
     return Accelerator(design)

@@ -1,6 +1,7 @@
 """The chain as its user sees it: named buffers, and lists of calls over them."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property, partial
 from os import PathLike
@@ -10,10 +11,13 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from streamhw.api.chain_calls import Buffer, Call, Lister, missing
+from streamhw.api.chain_calls import Buffer, Call, DatalessLister, Lister, missing
 from streamhw.api.design import ChainDesign, Design
 from streamhw.compiler.chains.graph import KernelSet
-from streamhw.estimate.chain_time import Usage
+from streamhw.compiler.chains.program import Usage
+from streamhw.devices import board_for
+from streamhw.estimate.point import Point
+from streamhw.estimate.time import ChainJob, Time, time_of
 from streamhw.frontend import Kernel
 from streamhw.frontend.arguments import ArgumentCheck
 from streamhw.util import hooks
@@ -76,7 +80,7 @@ class Chain:
         }
         options |= {"fcas": fcas, "fold": fold, "device": device}
         self._design = design = ChainDesign(kernel_set, tile, bus_bits, [*self._kernels], **options)
-        if backend == "simulation" and not design.fits:
+        if backend == "simulation" and not design.point.fits:
             log.warning("By the model, this chain does not fit %s.", design.device.name)
 
     def __setitem__(self, name: str, array: NDArray[Any]) -> None:
@@ -130,7 +134,7 @@ class Chain:
 
     @property
     def fold(self) -> int:
-        return self._design.fold
+        return self._design.plan.fold
 
     @property
     def tile(self) -> int:
@@ -146,11 +150,69 @@ class Chain:
         return self._design.rtl.verilog
 
     @property
+    def device(self) -> str:
+        return self._design.device.name
+
+    @property
+    def mhz(self) -> float:
+        """The modelled clock."""
+        return self._design.point.mhz
+
+    @property
+    def shares(self) -> dict[str, float]:
+        """The modelled share of the device's "lut", "ff", "dsp" and "bram"."""
+        return dict(self._design.point.shares)
+
+    @cached_property
     def estimate(self) -> dict[str, Any]:
-        """Modelled figures. The error of the part around the kernels has not been measured."""
+        """As `streamhw estimate --json`: for one call of each kernel on a million items."""
+        with hooks.unwatched():
+            return self._design.estimate().as_json() | {"source": "modelled"}
+
+    def predict(
+        self,
+        calls: Iterable[Call],
+        keep: Iterable[str] | None = None,
+        *,
+        items: int | None = None,
+        send: Iterable[str] = (),
+        fetch: Iterable[str] = (),
+        board: str | PathLike[str] | None = None,
+    ) -> Time:
+        """The modelled time of `run(calls, keep)`, with no simulation and no data.
+
+        A stream that has no buffer has `items` items, and a `Param` may be left out. Buffers stay
+        on the board, but for the inputs that `send` names and the kept results that `fetch` does.
+        """
+        if items is not None and not (isinstance(items, int | np.integer) and items >= 0):
+            raise InputError(f"items is {items!r}, but must be a whole number")
+        lister = DatalessLister(self._design.kernel_set, self._kernels, dict(self._buffers))
+        lister.items = None if items is None else int(items)
+        listed = lister.listed(calls, keep)
+        inputs = {name: value for value, name in enumerate(listed.read)}
+        kept = {name: v for name, v in listed.written.items() if v in listed.commands.keep}
+        sent = _values(send, inputs, "send names {!r}, which the list does not read from memory")
+        fetched = _values(fetch, kept, "fetch names {!r}, which the list does not keep")
+        job = ChainJob(listed.commands, sent, fetched)
+        return time_of(self._design.point, job, board_for(self._design.device, board))
+
+    def fastest(self, seconds: Callable[["Chain"], float]) -> "Chain":
+        """A new, empty chain like this one, with the FCA count whose `seconds(chain)` is least.
+
+        It tries the most FCAs within the planning margins, and halves them while that is faster.
+        If no count is within them it has one FCA, and only then does fold="auto" fold it.
+        """
+
+        def at(point: Point) -> Chain:
+            other = copy(self)
+            for name in ("_board", "estimate"):
+                vars(other).pop(name, None)
+            other._design = self._design.varied(fcas=point.fcas, fold=point.fold)
+            other._buffers = {}
+            return other
+
         design = self._design
-        area = {name: round(count) for name, count in vars(design.cost).items()}
-        return area | {"fmax_mhz": round(design.mhz, 1), "fits": design.fits, "source": "modelled"}
+        return at(design.search.shrunk(lambda point: -seconds(at(point)), design.options.fold))
 
     def save(self, directory: str | PathLike[str]) -> list[Path]:
         """Writes the Verilog, and our models of any vendor primitives in it."""
@@ -174,6 +236,13 @@ class Chain:
         from streamhw.api.chain_backends import SimulatedBoard
 
         return SimulatedBoard(self._design)
+
+
+def _values(names: Iterable[str], known: Mapping[str, int], refusal: str) -> tuple[int, ...]:
+    names = [names] if isinstance(names, str) else list(names)
+    if unknown := [name for name in names if name not in known]:
+        raise InputError(refusal.format(unknown[0]))
+    return tuple({known[name] for name in names})
 
 
 def as_links(kernels: Sequence[Kernel | Link]) -> list[Link]:

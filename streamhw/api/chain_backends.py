@@ -14,10 +14,9 @@ from streamhw.compiler.chains import image
 from streamhw.compiler.chains.graph import ZEROS, CommandList
 from streamhw.compiler.chains.image import Bytes, Tiling
 from streamhw.compiler.chains.plan import Op
-from streamhw.compiler.chains.program import Instruction, Program, programs_of
+from streamhw.compiler.chains.program import Instruction, Program, Usage, counts, programs_of
 from streamhw.compiler.interface.registers import ERRORS
 from streamhw.compiler.passes import run_passes
-from streamhw.estimate.chain_time import Usage, counts
 from streamhw.ir.cpu import Function, compile_cpu
 from streamhw.ir.graph import Graph
 from streamhw.sim.system import Dram, Ideal, SystemSimulator
@@ -95,7 +94,7 @@ class SimulatedBoard:
             rtl.verilog + rtl.models,
             rtl.interface,
             blocks=[block for core in rtl.cores for block in blocks_of(core)],
-            memory=memory or Dram.matching(design.plan.bus.word_bytes, design.mhz),
+            memory=memory or Dram.matching(design.plan.bus.word_bytes, design.point.mhz),
             seed=seed,
         )
 

@@ -74,6 +74,8 @@ class Listed(NamedTuple):
     params: Params
     #: Each name that the list writes, and its last value.
     written: dict[str, int]
+    #: The name of each input.
+    read: list[str]
 
 
 class _Value(NamedTuple):
@@ -86,16 +88,18 @@ class _Value(NamedTuple):
 
 
 class Lister:
+    """Checks one list of calls, and numbers its values."""
+
     def __init__(
         self,
         kernel_set: KernelSet,
         kernels: Mapping[Kernel, tuple[int, ArgumentCheck]],
-        buffers: Mapping[str, Buffer],
+        buffers: dict[str, Buffer],
     ) -> None:
         self._members = kernel_set.members
         self._kernels = kernels
         self._buffers = buffers
-        self._inputs: list[Buffer] = []
+        self._inputs: dict[str, Buffer] = {}
         self._values: dict[str, _Value] = {}
         self._steps: list[Step] = []
         self._params: list[list[NDArray[Any] | int]] = []
@@ -122,9 +126,9 @@ class Lister:
         steps = tuple(Step(step.kernel, *map(renumbered, step[1:])) for step in self._steps)
         params = [[p + first if isinstance(p, int) else p for p in row] for row in self._params]
         written = {name: v.number + first for name, v in self._values.items() if v.number >= 0}
-        lengths = tuple(buffer.length or 0 for buffer in self._inputs)
+        lengths = tuple(buffer.length or 0 for buffer in self._inputs.values())
         commands = CommandList(steps, lengths, _kept(steps, written, keep))
-        return Listed(commands, self._inputs, params, written)
+        return Listed(commands, [*self._inputs.values()], params, written, [*self._inputs])
 
     def _add(self, call: Call) -> None:
         if not isinstance(call.kernel, Kernel) or call.kernel not in self._kernels:
@@ -132,15 +136,14 @@ class Lister:
             raise InputError(f"this is none of the kernels that the chain was built from: {names}")
         kernel, check = self._kernels[call.kernel]
         member = self._members[kernel]
-        arguments = _complete(call, member)
+        arguments = self._arguments(call, member)
         streams = [
             None if arguments[port.name] is None else self._stream(port, kind, arguments[port.name])
             for port, kind in zip(member.streams, member.stream_kinds, strict=True)
         ]
         length = _common_length(member, streams)
         params = [self._param(port, arguments[port.name]) for port in member.params]
-        check.check_named(arguments, lambda: self._with_data(call, arguments, length))
-        self._behind.append((call, arguments, length))
+        self._check(call, check, arguments, length)
         results = range(self._made, self._made + len(call.results))
         self._made = results.stop
         made = zip(call.results, results, member.graph.results, member.places(length), strict=True)
@@ -152,6 +155,15 @@ class Lister:
         totals = tuple([each for each in params if isinstance(each, int)])
         self._steps.append(Step(kernel, numbers, totals, tuple(results)))
         self._params.append(params)
+
+    def _arguments(self, call: Call, member: Member) -> Mapping[str, Any]:
+        return _complete(call, member)
+
+    def _check(
+        self, call: Call, check: ArgumentCheck, arguments: Mapping[str, Any], length: int
+    ) -> None:
+        check.check_named(arguments, lambda: self._with_data(call, arguments, length))
+        self._behind.append((call, arguments, length))
 
     def _with_data(self, call: Call, arguments: Mapping[str, Any], length: int) -> dict[str, Any]:
         """A call's arguments, once NumPy has run the calls before it."""
@@ -188,7 +200,7 @@ class Lister:
             given = None if buffer.length is None else buffer.kind
             number = -2 - len(self._inputs)
             self._values[name] = _Value(number, given, buffer.length or 0, buffer.kind)
-            self._inputs.append(buffer)
+            self._inputs[name] = buffer
         value = self._values[name]
         if value.kind is None:
             raise InputError(f"{port.name} is a stream, and {name!r} is not")
@@ -215,6 +227,34 @@ class Lister:
         if name not in self._buffers:
             raise InputError(missing(name))
         return self._buffers[name]
+
+
+class DatalessLister(Lister):
+    """For a list that is only modelled. It reads no data, and a `Param` may be left out.
+
+    A stream that has no buffer has `items` items, and is added to `buffers`.
+    """
+
+    items: int | None = None
+
+    def _arguments(self, call: Call, member: Member) -> Mapping[str, Any]:
+        given = dict.fromkeys(port.name for port in member.params) | call.arguments
+        return _complete(Call(call.kernel, call.results, **given), member)
+
+    def _check(
+        self, call: Call, check: ArgumentCheck, arguments: Mapping[str, Any], length: int
+    ) -> None:
+        pass
+
+    def _stream(self, port: Port, kind: Kind, name: Any) -> _Value:
+        if self.items is not None and isinstance(name, str) and name not in self._buffers:
+            self._buffers[name] = Buffer(kind, self.items, lambda: np.zeros(0))
+        return super()._stream(port, kind, name)
+
+    def _param(self, port: Port, given: Any) -> NDArray[Any] | int:
+        is_total = isinstance(given, str) and given in self._values
+        is_total = is_total and self._values[given].number >= 0
+        return super()._param(port, given) if is_total else np.zeros(0)
 
 
 def resolved(

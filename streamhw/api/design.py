@@ -2,12 +2,11 @@
 
 import inspect
 from abc import ABC, abstractmethod
-from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from os import PathLike
-from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, Unpack, cast
 
 from streamhw.compiler.chains.graph import KernelSet
 from streamhw.compiler.chains.plan import ChainPlan, ChainPlanner
@@ -17,15 +16,16 @@ from streamhw.compiler.options import Options
 from streamhw.compiler.passes import run_passes
 from streamhw.compiler.schedule.plan import Plan
 from streamhw.compiler.schedule.planner import MOST_FCAS, Planner
-from streamhw.devices import Device, load_device
-from streamhw.estimate import area, choose_fold
-from streamhw.estimate.area import chain_resources, has_room
-from streamhw.estimate.clock import clock_mhz
+from streamhw.devices import load_device
+from streamhw.estimate.area import has_room
+from streamhw.estimate.baseline import in_turn, measure_baseline
+from streamhw.estimate.model import Estimate, Workload
+from streamhw.estimate.point import Point
+from streamhw.estimate.search import Search
 from streamhw.frontend import Kernel, Param, Stream, trace
 from streamhw.frontend.arguments import ArgumentCheck
 from streamhw.ir.graph import Graph
 from streamhw.ir.interpret import interpret
-from streamhw.operators.base import Cost, Target
 from streamhw.util.errors import InputError, SourceLine
 
 if TYPE_CHECKING:
@@ -34,7 +34,6 @@ if TYPE_CHECKING:
     from streamhw.rtl.shell.system import System
     from streamhw.rtl.shell.top import KernelSystem
 
-_FOLDS = (1, 2, 3, 4, 6, 8, 10, 12, 16, 20, 24, 32, 40, 50, 64, 80, 100, 200, 400)
 _NUMERIC_OPTIONS = ("format", "flush_subnormals")
 _DEFAULT_BUS = BusOptions()
 
@@ -56,9 +55,15 @@ class GivenOptions(TypedDict, total=False):
 class BaseDesign(ABC):
     """What every command may ask of a kernel's `Design` and of a `ChainDesign`."""
 
+    kernels: tuple[Kernel, ...]
+
     def __init__(self, name: str, options: Options) -> None:
         self.name, self.options = name, options
         self.device = load_device(options.device)
+
+    @property
+    @abstractmethod
+    def planner(self) -> Planner | ChainPlanner: ...
 
     @property
     @abstractmethod
@@ -76,6 +81,21 @@ class BaseDesign(ABC):
     def varied(self, **changes: Unpack[GivenOptions]) -> Self:
         """The same traced kernels under other options."""
 
+    @cached_property
+    def search(self) -> Search:
+        """Its other FCA counts and folds."""
+        return Search(self.planner, self.options.target_for(self.device), self.device)
+
+    @cached_property
+    def point(self) -> Point:
+        return self.search.at(self.options.fcas, self.options.fold)
+
+    def estimate(self, workload: Workload | None = None, remeasure: bool = False) -> Estimate:
+        """It times the kernels on the CPU, unless that has been done."""
+        point = self.point
+        baselines = [measure_baseline(kernel, again=remeasure) for kernel in self.kernels]
+        return Estimate(point, self.search, in_turn(baselines), workload)
+
 
 class Design(BaseDesign):
     """One kernel."""
@@ -87,7 +107,7 @@ class Design(BaseDesign):
                 "with @streamhw.kernel(x=Stream(np.float32), ...)"
             )
         super().__init__(kernel.name, Options.of(kernel.defaults, {**options}))
-        self.kernel = kernel
+        self.kernel, self.kernels = kernel, (kernel,)
 
     @staticmethod
     def of_graph(graph: Graph, **options: Unpack[GivenOptions]) -> "Design":
@@ -116,7 +136,7 @@ class Design(BaseDesign):
 
     @cached_property
     def plan(self) -> Plan:
-        return self.plan_for(self.device)
+        return cast(Plan, self.point.plan)
 
     @cached_property
     def rtl(self) -> "Rtl":
@@ -129,19 +149,12 @@ class Design(BaseDesign):
 
         return KernelSystem(self.plan, self.rtl, kernel_interface(self.plan, bus), self.arguments)
 
-    def target_for(self, device: Device) -> Target:
-        return self.options.target_for(device)
-
-    def plan_for(self, device: Device) -> Plan:
-        """What the same options give on any device."""
-        fcas = self.options.fcas or self.planner.planes
-        if self.options.fold == "auto":
-            return choose_fold(self.planner, fcas, self.target_for(device), device)
-        return self.planner.plan(fcas, self.options.fold, self.target_for(device))
-
     def varied(self, **changes: Unpack[GivenOptions]) -> Self:
-        other = type(self)(self.kernel, **(vars(self.options) | changes))
+        options: dict[str, Any] = vars(self.options) | changes
+        other = type(self)(self.kernel, **options)
         other.traced = self.traced
+        if all(getattr(other.options, n) == getattr(self.options, n) for n in _NUMERIC_OPTIONS):
+            other.planner = self.planner
         return other
 
 
@@ -191,41 +204,15 @@ class ChainDesign(BaseDesign):
             for own in kernel_set.defaults
         ]
         room = partial(has_room, self.device)
-        self.planner = ChainPlanner(kernel_set, self.kernel_options, room, tile, bus_bits)
+        self._planner = ChainPlanner(kernel_set, self.kernel_options, room, tile, bus_bits)
+
+    @property
+    def planner(self) -> ChainPlanner:
+        return self._planner
 
     @cached_property
     def plan(self) -> ChainPlan:
-        target = self.options.target_for(self.device)
-        folded = cache(lambda fold: self.planner.plan(self.lanes, fold, target))
-        if self.options.fold != "auto":
-            return folded(self.options.fold)
-
-        def fill(fold: int) -> float:
-            return max(area.shares(chain_resources(folded(fold)), self.device).values())
-
-        too_large = bisect_left(_FOLDS, True, key=lambda fold: fill(fold) <= 1)
-        return folded(_FOLDS[too_large] if too_large < len(_FOLDS) else min(_FOLDS[::3], key=fill))
-
-    @property
-    def fold(self) -> int:
-        return self.plan.fold
-
-    @cached_property
-    def cost(self) -> Cost:
-        return chain_resources(self.plan)
-
-    @property
-    def shares(self) -> dict[str, float]:
-        return area.shares(self.cost, self.device)
-
-    @property
-    def fits(self) -> bool:
-        return area.fits(self.cost, self.device)
-
-    @property
-    def mhz(self) -> float:
-        """Modelled for the kernels. The scratchpad and the sequencer are taken to keep up."""
-        return min(clock_mhz(unit.plan, self.cost, self.shares["lut"]) for unit in self.plan.units)
+        return cast(ChainPlan, self.point.plan)
 
     @cached_property
     def rtl(self) -> "ChainSystem":

@@ -10,9 +10,7 @@ from streamhw.api.design import Design
 from streamhw.compiler.schedule.datapath import Datapath, Unit
 from streamhw.compiler.schedule.plan import Bins, Plan, Region
 from streamhw.compiler.schedule.stateful import SpanMask
-from streamhw.devices import Device, load_device
-from streamhw.estimate import Estimate, comparison
-from streamhw.estimate.baseline import measure_baseline
+from streamhw.estimate.model import Estimate, comparison
 from streamhw.estimate.point import Point
 from streamhw.ir.nodes import LENGTH
 from streamhw.operators.base import Operator
@@ -136,15 +134,12 @@ class UnitRow:
     latency: int
 
 
-def estimate_of(design: Design) -> Estimate:
-    return Estimate(design.planner, design.plan, design.device, measure_baseline(design.kernel))
-
-
 def build_report(design: Design, own: Estimate) -> str:
-    def on(device: Device) -> Estimate:
-        return Estimate(design.planner, design.plan_for(device), device, own.baseline)
+    def on(device: str) -> Estimate:
+        other = design.varied(device=device)
+        return Estimate(other.point, other.search, own.baseline)
 
-    others = (on(load_device(name)) for name in _COMPARED if name != design.device.name)
+    others = (on(name) for name in _COMPARED if name != design.device.name)
     return render(
         __package__,
         "build.txt",
@@ -194,7 +189,7 @@ def _as_float32(design: Design) -> Point | None:
     """What a float64 design would be in float32, at the same fold."""
     if design.options.format or not any(node.type == FLOAT64 for node in design.traced.nodes()):
         return None
-    return Point(design.varied(format="float32", fold=design.plan.fold).plan, design.device)
+    return design.varied(format="float32", fold=design.plan.fold).point
 
 
 @dataclass(frozen=True)
@@ -221,7 +216,7 @@ def save(design: Design, directory: Path) -> Saved:
     data = json.dumps(manifest(design, [path.name for path in verilog]), indent=2)
     texts = {**verilog, described: f"{data}\n"}
     check_own_files(texts)
-    estimate = estimate_of(design)
+    estimate = design.estimate()
     text = build_report(design, estimate)
     write_own_files({**texts, report: f"{text}\n"}, obsolete=[models])
     return Saved(list(verilog), described, report, text, estimate)

@@ -2,7 +2,7 @@
 
 import argparse
 
-from streamhw.cli.options import Outcome, add_design, design_of
+from streamhw.cli.options import Outcome, add_design, any_design_of
 from streamhw.util.errors import InputError
 
 
@@ -52,24 +52,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Outcome:
-    from streamhw.devices import load_board
-    from streamhw.estimate import Estimate, Workload
-    from streamhw.estimate.baseline import measure_baseline
-    from streamhw.estimate.report import estimate_text
+    from streamhw.devices import board_for
+    from streamhw.estimate.model import Workload, estimate_text
     from streamhw.estimate.time import with_fitted_link
     from streamhw.util.progress import working
 
-    design = design_of(args)
-    name = args.board or design.device.board
-    board = load_board(name) if name else None
+    design = any_design_of(args)
+    board = board_for(design.device, args.board)
     if args.link_timings:
         if not board:
             raise InputError(f"{design.device.name} has no usual board: name one with --board")
         board = with_fitted_link(board, args.link_timings)
     workload = Workload(args.size, args.share, board, args.reconfigure)
-    plan = design.plan
-    baseline = measure_baseline(design.kernel, again=args.remeasure)
-    estimate = Estimate(design.planner, plan, design.device, baseline, workload)
+    estimate = design.estimate(workload, args.remeasure)
     with working("Trying other folds and FCA counts"):
         data = estimate.as_json()
     return Outcome(data, estimate_text(data))

@@ -64,7 +64,12 @@ def run(args: argparse.Namespace) -> Outcome:
         "fits": machine.fits,
         "mhz": machine.mhz,
         "units": [
-            {"name": unit.name, "fcas": on.fcas, "fold": on.fold, "bus_width": 8 * on.word_bytes}
+            {
+                "name": unit.name,
+                "fcas": on.point.fcas,
+                "fold": on.point.fold,
+                "bus_width": 8 * on.word_bytes,
+            }
             for unit, on in zip(machine.units, machine.replayers.values(), strict=True)
         ],
         "application": Application(trace).times(machine, found.cycles),

@@ -83,6 +83,12 @@ def load_board(name_or_path: str | PathLike[str]) -> Board:
     return _load(Board, BOARD, _find("board", _BOARDS, name_or_path))
 
 
+def board_for(device: Device, name_or_path: str | PathLike[str] | None = None) -> Board | None:
+    """The board that is named, or else the device's usual one if it has one."""
+    chosen = name_or_path or device.board
+    return load_board(chosen) if chosen else None
+
+
 def _require_positive(record: object, *names: str) -> None:
     for name in names:
         require(name, getattr(record, name), getattr(record, name) > 0, "a number above 0")

@@ -13,14 +13,22 @@ from streamhw.operators.base import Cost
 
 #: The share of each resource that a design can take and still be likely to route, as FINN plans.
 MARGINS = {"lut": 0.7, "ff": 0.8, "dsp": 0.8, "bram": 0.8}
+#: A chain's registers, counters and state machines, whatever the kernels and the bus.
+_CONTROL = Cost(lut=3000, ff=2500)
+#: Two readers and a writer, each with a queue of bursts and this many registers of a word.
+_MASTERS, _WORD_REGISTERS = 3, 4
+#: The most that a scratchpad takes, unless the user sets its tile.
+_SHARE_OF_BLOCK_RAM = 0.75
 
 
-def resources(plan: Plan) -> Cost:
+def resources(plan: Plan | ChainPlan) -> Cost:
     return total(breakdown(plan).values())
 
 
-def breakdown(plan: Plan) -> dict[str, Cost]:
+def breakdown(plan: Plan | ChainPlan) -> dict[str, Cost]:
     """The resources by what they are for, with LUTs and flip-flops scaled as fitted."""
+    if isinstance(plan, ChainPlan):
+        return _chain_parts(plan)
     scales = calibration_of(plan.target.family).scales
     return {
         part: replace(
@@ -45,22 +53,15 @@ def fits(cost: Cost, device: Device) -> bool:
     return max(shares(cost, device).values()) <= 1
 
 
-# A chain's chain_resources: its kernels' as modelled alone, and a count of what surrounds them.
-
-
-#: Registers, counters and state machines, whatever the kernels and the bus.
-_CONTROL = Cost(lut=3000, ff=2500)
-#: Two readers and a writer, each with a queue of bursts and this many registers of a word.
-_MASTERS, _WORD_REGISTERS = 3, 4
-#: The most that a scratchpad takes, unless the user sets its tile.
-_SHARE_OF_BLOCK_RAM = 0.75
-
-
-def chain_resources(chain: ChainPlan) -> Cost:
+def _chain_parts(chain: ChainPlan) -> dict[str, Cost]:
+    """Its kernels as they are modelled alone, and a count of what surrounds them."""
     family = chain.target.family
-    kernels = total(resources(unit.plan) for unit in chain.units)
-    scratchpad = scratchpad_cost(chain.scratchpad, chain.rows, family)
-    return kernels + scratchpad + _pipeline(chain, Fabric(family)) + _bus(chain, Fabric(family))
+    return {
+        "kernels": total(resources(unit.plan) for unit in chain.units),
+        "scratchpad": scratchpad_cost(chain.scratchpad, chain.rows, family),
+        "sequencer": _pipeline(chain, Fabric(family)),
+        "bus": _bus(chain, Fabric(family)),
+    }
 
 
 def has_room(device: Device, scratchpad: Scratchpad, rows: int) -> bool:

@@ -6,7 +6,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, astuple, dataclass, replace
 from functools import partial
 from threading import Barrier
 from typing import Any
@@ -134,6 +134,27 @@ class Baseline:
         if self.numpy and self.numpy.one_core > self.native.one_core:
             return "NumPy, which beats our native code"
         return "native code"
+
+
+def in_turn(baselines: Sequence[Baseline]) -> Baseline:
+    """Of several kernels that each take every element, one kernel after another."""
+
+    def together(timings: Sequence[Timing | None]) -> Timing | None:
+        known = [astuple(timing) for timing in timings if timing]
+        if len(known) < len(timings):
+            return None
+        return Timing(*(1 / sum(1 / rate for rate in rates) for rates in zip(*known, strict=True)))
+
+    if len(baselines) == 1:
+        return baselines[0]
+    has_native = any(each.native for each in baselines)
+    return replace(
+        baselines[0],
+        numpy=together([each.numpy for each in baselines]),
+        # A kernel that NumPy runs faster, or that has no native code, is left to NumPy.
+        native=together([each.best for each in baselines]) if has_native else None,
+        missing="; ".join(dict.fromkeys(each.missing for each in baselines if each.missing)),
+    )
 
 
 def measure_baseline(kernel: Kernel, *, again: bool = False) -> Baseline:

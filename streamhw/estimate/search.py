@@ -1,30 +1,38 @@
-"""Other FCA counts and folds, each planned and modelled rather than extrapolated."""
+"""The search over FCA counts and folds, for a kernel or a chain. Each point is really planned."""
 
-import math
-from bisect import bisect_left
-from collections.abc import Callable
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
-from streamhw.compiler.schedule.plan import Plan
-from streamhw.compiler.schedule.planner import MOST_FCAS, Planner
+from streamhw.compiler.chains.plan import ChainPlanner
+from streamhw.compiler.schedule.planner import Planner
 from streamhw.devices import Device
 from streamhw.estimate.point import Point
 from streamhw.operators.base import Target
+from streamhw.util.errors import StreamhwError
 
 #: Proportional guesses at the most FCAs, before bisection takes over.
 _GUESSES = 6
+#: A smaller gain is within the model's error, and is not worth advising.
+_WORTHWHILE = 1.15
+
+#: How good a point is for the caller's purpose: more is better.
+Merit = Callable[[Point], float]
 
 
 class Search:
-    """Assumes that more FCAs never take less of the device."""
+    """The points of one design on one device. Assumes that more FCAs never take less of it."""
 
-    def __init__(self, planner: Planner, target: Target, device: Device) -> None:
-        self._planner = planner
-        self._target = target
-        self._device = device
+    def __init__(self, planner: Planner | ChainPlanner, target: Target, device: Device) -> None:
+        self._planner, self._target, self._device = planner, target, device
+        self._counts = planner.fca_counts
         self._points: dict[tuple[int, int], Point] = {}
 
-    def at(self, fcas: int, fold: int) -> Point:
+    def at(self, fcas: int | None, fold: int | str) -> Point:
+        """As a user names it: by default the fewest FCAs, and "auto" is the least fold."""
+        fcas = fcas or self._counts[0]
+        if isinstance(fold, str):
+            return self._least_fold(fcas)
         if (fcas, fold) not in self._points:
             plan = self._planner.plan(fcas, fold, self._target)
             self._points[fcas, fold] = Point(plan, self._device)
@@ -40,38 +48,98 @@ class Search:
                 folds.append(fold)
         return folds
 
-    def least_fold(self, fcas: int) -> Point:
-        too_small = 0
-        for fold in self.folds:
-            if self.at(fcas, fold).fits:
+    def most(self, fold: int, fill: Merit = lambda point: point.fill) -> Point | None:
+        """The most FCAs that fit at this fold: whose `fill` is at most 1."""
+        counts, known = self._counts, len(self._points)
+        fitting, too_many, place = -1, len(counts), 0
+        while too_many - fitting > 1:
+            share = fill(self.at(counts[place], fold))
+            fitting, too_many = (place, too_many) if share <= 1 else (fitting, place)
+            # Area is nearly proportional to the count, so a few guesses close in.
+            guess = bisect_right(counts, counts[place] / share) - 1
+            if len(self._points) - known > _GUESSES:
+                guess = (fitting + too_many) // 2
+            place = min(max(guess, fitting + 1), too_many - 1)
+        return self.at(counts[fitting], fold) if fitting >= 0 else None
+
+    def grown(self, merit: Merit, gain: float, most_fill: float) -> Point:
+        """From the fewest FCAs, doubled for as long as that gains so much within `most_fill`."""
+        best = self.at(None, "auto")
+        while best.fold == 1 and 2 * best.fcas <= self._counts[-1]:
+            try:
+                wider = self.at(2 * best.fcas, 1)
+            except StreamhwError:
+                break
+            if wider.fill > most_fill or merit(wider) < gain * merit(best):
+                break
+            best = wider
+        return best
+
+    def shrunk(self, merit: Merit, fold: int | str) -> Point:
+        """From the most FCAs within the planning margins, halved for as long as that is better.
+
+        If no count is within them, it is the fewest. "auto" folds only then.
+        """
+        best = self.most(1 if isinstance(fold, str) else fold, lambda point: point.crowding)
+        if not best:
+            return self.at(None, fold)
+        score = merit(best)
+        while place := bisect_right(self._counts, best.fcas // 2):
+            narrower = self.at(self._counts[place - 1], best.fold)
+            if (other := merit(narrower)) <= score:
+                break
+            best, score = narrower, other
+        return best
+
+    def alternatives(self, point: Point, rate: Merit) -> list[Point]:
+        """Points that fit and are worth a look: the same but folded, or faster, or smaller."""
+        own = rate(point)
+        found = [] if point.fits else [self._least_fold(point.fcas)]
+        if largest := [each for each in map(self.most, self.folds) if each]:
+            fastest = max(map(rate, largest))
+            if not point.fits or fastest > own * _WORTHWHILE:
+                found.append(self._smallest(largest, rate, fastest))
+            if point.fits and fastest >= own:
+                smaller = self._smallest(largest, rate, own)
+                found += [smaller] * (smaller.fill * _WORTHWHILE**2 < point.fill)
+        return list({id(each): each for each in found if each.fits}.values())
+
+    def some_folds(self, count: int) -> list[int]:
+        """At most so many, from the least to the greatest."""
+        last = len(self.folds) - 1
+        return sorted({self.folds[round(last * step / (count - 1))] for step in range(count)})
+
+    def some_counts(self, fold: int | str, multiples: Sequence[int]) -> list[int]:
+        """These multiples of the fewest FCAs, up to and with the most that fit."""
+        fewest = self._counts[0]
+        largest = self.most(self.folds[-1] if isinstance(fold, str) else fold)
+        most = largest.fcas if largest else fewest
+        return [*(n * fewest for n in multiples if n * fewest < most), most]
+
+    def _least_fold(self, fcas: int) -> Point:
+        """The least that fits. If none does, the one that comes nearest."""
+        if (unfolded := self.at(fcas, 1)).fits:
+            return unfolded
+        too_small = 1
+        for fold in self.folds[1:]:
+            # A fold of k leaves at least a k-th of the DSPs.
+            if fold >= unfolded.shares["dsp"] and self.at(fcas, fold).fits:
                 between = range(too_small + 1, fold)
                 steps = bisect_left(between, True, key=lambda each: self.at(fcas, each).fits)
                 return self.at(fcas, between.start + steps)
             too_small = fold
         return min((self.at(fcas, fold) for fold in self.folds), key=lambda point: point.fill)
 
-    def fewest(self, fold: int, enough: Callable[[Point], bool], at_most: int) -> Point:
-        """The fewest FCAs that are enough, given that `at_most` are."""
-        fewer = range(self._planner.planes, at_most, self._planner.planes)
-        steps = bisect_left(fewer, True, key=lambda fcas: enough(self.at(fcas, fold)))
-        return self.at(fewer.start + steps * fewer.step, fold)
+    def _smallest(self, largest: list[Point], rate: Merit, wanted: float) -> Point:
+        """The least area that all but reaches the `wanted` rate, at the folds of `largest`."""
 
-    def most(self, fold: int) -> Point | None:
-        """The most FCAs that fit at this fold."""
-        planes = self._planner.planes
-        fitting, too_many, lanes = 0, MOST_FCAS // planes + 1, 1
-        known = len(self._points)
-        while too_many - fitting > 1:
-            point = self.at(lanes * planes, fold)
-            fitting, too_many = (lanes, too_many) if point.fits else (fitting, lanes)
-            # Area is nearly proportional to the count, so a few guesses close in.
-            guess = math.floor(lanes / point.fill)
-            if len(self._points) - known > _GUESSES:
-                guess = (fitting + too_many) // 2
-            lanes = min(max(guess, fitting + 1), too_many - 1)
-        return self.at(fitting * planes, fold) if fitting else None
+        def is_enough(point: Point) -> bool:
+            return rate(point) >= 0.97 * wanted
 
+        def fewest(most: Point) -> Point:
+            fewer = self._counts[: self._counts.index(most.fcas)]
+            place = bisect_left(fewer, True, key=lambda n: is_enough(self.at(n, most.fold)))
+            return self.at(self._counts[place], most.fold)
 
-def choose_fold(planner: Planner, fcas: int, target: Target, device: Device) -> Plan:
-    """The plan at the smallest fold that fits. If none does, the smallest plan."""
-    return Search(planner, target, device).least_fold(fcas).plan
+        options = map(fewest, filter(is_enough, largest))
+        return min(options, key=lambda point: (point.fill, point.cost.lut))

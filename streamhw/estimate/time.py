@@ -1,117 +1,224 @@
-"""The time of a call: dispatch to the board, execution, and collection."""
+"""The time of a job on a design point and its board: one model of the link, one of the memory.
+
+`compiler.schedule.timing` counts a core's cycles exactly, and `rtl.predictable` bounds a worst
+case. Every other modelled time comes from `time_of`.
+"""
 
 import math
-from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
+from streamhw.compiler.chains.graph import CommandList
+from streamhw.compiler.chains.plan import ChainPlan, Op
+from streamhw.compiler.chains.program import programs_of
 from streamhw.compiler.schedule.plan import Plan
 from streamhw.compiler.schedule.timing import call_cycles
 from streamhw.devices import Board
+from streamhw.devices.dram import Dram
 from streamhw.estimate.point import Point
-from streamhw.ir.nodes import MAX_POSITIONS, Span
+from streamhw.estimate.sequencer import program_bytes, program_cycles
 from streamhw.util.errors import InputError
-from streamhw.util.integers import ceil_div
+
+#: Around a kernel's job: the driver's register accesses, and the DMA shell's own latency.
+_SHELL_CYCLES = 120
 
 
-@dataclass(frozen=True)
-class Traffic:
-    """Bytes, in the kernel's declared dtypes. A filter is taken to keep everything."""
+class KernelJob(NamedTuple):
+    """One call of a kernel behind the DMA shell, from the host's arrays to the host's arrays."""
 
-    in_once: int
-    in_per_element: int
-    out_once: int
-    out_per_element: float
+    length: int
+    #: Where it is known. By default a filter is taken to keep everything.
+    result_bytes: int | None = None
+    #: False if the core still holds them from the call before.
+    loads_parameters: bool = True
+
+
+class ChainJob(NamedTuple):
+    """One command list. Its buffers stay in the board's memory, but for the values named here."""
+
+    commands: CommandList
+    sent: tuple[int, ...] = ()
+    fetched: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Time:
+    """Where a job's time goes, modelled, in seconds. Times add, and multiply by a count of jobs.
+
+    >>> from streamhw import Time
+    >>> twice = 2 * Time(link_in=1, execution=5, link_out=1, compute=4, memory=2)
+    >>> twice.seconds, twice.overhead, twice.bound
+    (14, 2, 'compute')
+    """
+
+    #: One after another: over the link to the board, on the FPGA, and over the link to the host.
+    link_in: float = 0
+    execution: float = 0
+    link_out: float = 0
+    #: What the FCAs, and the memory with its bus, would each take if they never waited.
+    compute: float = 0
+    memory: float = 0
+    #: The execution in cycles, and what it moves between the FPGA and its memory.
+    cycles: float = 0
+    bus_bytes: float = 0
+    #: The board's name. With none, the link takes no time and the memory has no peak rate.
+    board: str | None = None
+
+    @property
+    def seconds(self) -> float:
+        return self.link_in + self.execution + self.link_out
+
+    @property
+    def overhead(self) -> float:
+        """Of the execution: starting, the memory's latency, and filling and draining pipelines."""
+        return self.execution - max(self.compute, self.memory)
+
+    @property
+    def bound(self) -> str:
+        """What takes the longest: "link", "overhead", "memory" or "compute"."""
+        if self.link_in + self.link_out > self.execution:
+            return "link"
+        return max(("compute", "memory", "overhead"), key=lambda name: getattr(self, name))
+
+    def __add__(self, other: "Time") -> "Time":
+        sums = {name: getattr(self, name) + getattr(other, name) for name in _AMOUNTS}
+        return Time(**sums, board=self.board or other.board)
+
+    def __rmul__(self, count: float) -> "Time":
+        return replace(self, **{name: count * getattr(self, name) for name in _AMOUNTS})
+
+    __mul__ = __rmul__
+
+
+_AMOUNTS = ("link_in", "execution", "link_out", "compute", "memory", "cycles", "bus_bytes")
+
+
+class HostLink(NamedTuple):
+    """Between the host's memory and a device's, each way."""
+
+    bytes_per_second: float = math.inf
+    latency_seconds: float = 0
 
     @staticmethod
-    def of(plan: Plan) -> "Traffic":
-        ports, results = plan.graph.ports, plan.graph.results
-        ins = [(port.is_stream, port.dtype.itemsize * math.prod(port.shape)) for port in ports]
-        outs = [(each.mask, each.dtype.itemsize * math.prod(each.shape)) for each in results]
-        return Traffic(
-            sum(size for is_stream, size in ins if not is_stream),
-            sum(size for is_stream, size in ins if is_stream),
-            sum(size for mask, size in outs if mask is None),
-            sum(size / (mask.step if isinstance(mask, Span) else 1) for mask, size in outs if mask),
+    def of(board: Board | None) -> "HostLink":
+        if not board:
+            return HostLink()
+        return HostLink(board.link_gb_per_second * 1e9, board.link_microseconds * 1e-6)
+
+    def seconds(self, size: float, transfers: float = 1) -> float:
+        return transfers * self.latency_seconds + size / self.bytes_per_second
+
+
+class Rates(NamedTuple):
+    """The items a second that each part allows in an endless stream."""
+
+    compute: float
+    memory: float
+    link: float
+
+    @staticmethod
+    def of(point: Point, board: Board | None) -> "Rates":
+        traffic = point.traffic
+        busier = max(traffic.in_per_element, traffic.out_per_element)
+        return Rates(
+            point.items_per_second,
+            point.planes * _memory_bytes_per_second(board) / traffic.per_element,
+            point.planes * HostLink.of(board).bytes_per_second / busier,
         )
 
     @property
-    def per_element(self) -> float:
-        return self.in_per_element + self.out_per_element
-
-
-@dataclass(frozen=True)
-class Calls:
-    """Times in seconds, for so many stream elements. With no board, data moves for free."""
-
-    point: Point
-    board: Board | None
-    #: Paid once for each call.
-    reconfiguration: float = 0
-
-    @cached_property
-    def traffic(self) -> Traffic:
-        return Traffic.of(self.point.plan)
-
-    @property
-    def _planes(self) -> int:
-        return self.point.plan.main.planes
-
-    @property
-    def memory_items_per_second(self) -> float:
-        if not self.board:
-            return math.inf
-        return self._planes * self.board.memory_gb_per_second * 1e9 / self.traffic.per_element
-
-    @property
-    def link_items_per_second(self) -> float:
-        if not self.board:
-            return math.inf
-        busier = max(self.traffic.in_per_element, self.traffic.out_per_element)
-        return self._planes * self.board.link_gb_per_second * 1e9 / busier
-
-    @property
-    def items_per_second(self) -> float:
+    def on_board(self) -> float:
         """With the data already in the board's memory."""
-        return min(self.point.items_per_second, self.memory_items_per_second)
+        return min(self.compute, self.memory)
 
-    def phases(self, length: int) -> tuple[float, float, float]:
-        """Dispatch, execution and collection."""
-        traffic = self.traffic
-        computing = call_cycles(self.point.plan, length, replayed=0) / (self.point.mhz * 1e6)
-        return (
-            self._transfer(traffic.in_once + length * traffic.in_per_element),
-            max(computing, length * self._planes / self.memory_items_per_second),
-            self._transfer(traffic.out_once + length * traffic.out_per_element),
-        )
 
-    def one_after_another(self, length: int) -> float:
-        return self.reconfiguration + sum(self.phases(length))
+class _Cycles(NamedTuple):
+    """A job on the FPGA, and the bytes that it takes each way over the link."""
 
-    def overlapped(self, length: int) -> float:
-        """With the stream cut into however many pieces is best, each paying the fixed times."""
-        times = []
-        for pieces in (1 << power for power in range(length.bit_length())):
-            phases = self.phases(ceil_div(length, pieces))
-            times.append(sum(phases) + (pieces - 1) * max(phases))
-        return self.reconfiguration + min(times)
+    total: float
+    compute: float
+    memory: float
+    bus_bytes: float
+    sent: float
+    fetched: float
+    #: How often the host starts the hardware and waits for it.
+    starts: int = 1
 
-    def break_even(self, cpu_seconds_per_element: float) -> int | None:
-        """The length from which an overlapped call beats the CPU, or None if none does."""
 
-        def wins(length: int) -> bool:
-            return self.overlapped(length) < length * cpu_seconds_per_element
+def time_of(
+    point: Point, job: KernelJob | ChainJob, board: Board | None, dram: Dram | None = None
+) -> Time:
+    """`dram` takes the place of the board's memory, as it does in a simulation."""
+    plan, hertz = point.plan, point.mhz * 1e6
+    rate = dram.gigabytes_per_second * 1e9 if dram else _memory_bytes_per_second(board)
+    latency = (dram or Dram).t_latency * 1e-9 * hertz
+    if isinstance(job, KernelJob):
+        assert isinstance(plan, Plan)
+        cycles = _kernel_cycles(point, plan, job, rate / hertz, latency)
+    else:
+        assert isinstance(plan, ChainPlan)
+        cycles = _chain_cycles(plan, job, rate / hertz, latency)
+    link = HostLink.of(board)
+    return Time(
+        link.seconds(cycles.sent, cycles.starts),
+        cycles.total / hertz,
+        link.seconds(cycles.fetched, cycles.starts),
+        cycles.compute / hertz,
+        cycles.memory / hertz,
+        cycles.total,
+        cycles.bus_bytes,
+        board.name if board else None,
+    )
 
-        lengths = range(1, MAX_POSITIONS)
-        return lengths[bisect_left(lengths, True, key=wins)] if wins(lengths[-1]) else None
 
-    def _transfer(self, size: float) -> float:
-        if not self.board:
-            return 0.0
-        return self.board.link_microseconds * 1e-6 + size / (self.board.link_gb_per_second * 1e9)
+def _memory_bytes_per_second(board: Board | None) -> float:
+    return board.memory_gb_per_second * 1e9 if board else math.inf
+
+
+def _kernel_cycles(
+    point: Point, plan: Plan, job: KernelJob, bytes_per_cycle: float, latency: float
+) -> _Cycles:
+    """The streams flow while the core works, so only the first read and the last write wait."""
+    traffic, length = point.traffic, job.length
+    read = length * traffic.in_per_element
+    written: float | None = job.result_bytes
+    if written is None:
+        written = traffic.out_once + length * traffic.out_per_element
+    core, sent = call_cycles(plan, length, replayed=0), read + traffic.in_once
+    if not job.loads_parameters:
+        core, sent = core - sum(region.size for region in plan.parameters), read
+    memory = (read + written) / bytes_per_cycle
+    total = max(core, memory) + _SHELL_CYCLES + 2 * latency
+    compute = plan.main.beats(length) * plan.main.ii
+    return _Cycles(total, compute, memory, read + written, sent, written)
+
+
+def _chain_cycles(
+    plan: ChainPlan, job: ChainJob, bytes_per_cycle: float, latency: float
+) -> _Cycles:
+    programs = programs_of(plan, job.commands)
+    rows = [program_cycles(plan, each, bytes_per_cycle, math.ceil(latency)) for each in programs]
+    total, compute, memory, moved = map(sum, zip((0, 0, 0, 0), *rows, strict=True))
+    # Instructions, parameters and totals always cross the link.
+    once = [each for program in programs for each in program.instructions if each.once]
+    sent = sum(program_bytes(plan, program) for program in programs)
+    sent += sum(each.size for each in once if each.op is Op.LOAD)
+    fetched = sum(each.size for each in once if each.op is Op.STORE)
+    if job.sent or job.fetched:
+        sent += job.commands.bytes_of(plan.kernel_set, job.sent)
+        fetched += job.commands.bytes_of(plan.kernel_set, job.fetched)
+    return _Cycles(total, compute, memory, moved, sent, fetched, len(programs))
+
+
+def plain_job(point: Point, length: int) -> KernelJob | ChainJob:
+    """Each kernel called once, on streams of its own that come from the host and go back to it."""
+    if isinstance(point.plan, Plan):
+        return KernelJob(length)
+    commands = CommandList.each_once(point.plan.kernel_set, length)
+    return ChainJob(commands, tuple(range(len(commands.lengths))), commands.keep)
 
 
 def with_fitted_link(board: Board, timings: Sequence[tuple[float, float]]) -> Board:

@@ -1,8 +1,8 @@
 import pytest
 
 from streamhw.api.design import Design
-from streamhw.estimate import Estimate, Workload
 from streamhw.estimate.baseline import Baseline, Timing
+from streamhw.estimate.model import Estimate, Workload
 
 
 @pytest.fixture
@@ -12,8 +12,6 @@ def estimate_of():
     def estimate(kernel, cpu=1e8, workload=None, **options):
         design = Design(kernel, **options)
         baseline = Baseline("a processor", 4, Timing(cpu / 10, cpu / 10), Timing(cpu, 4 * cpu))
-        return Estimate(
-            design.planner, design.plan, design.device, baseline, Workload(**workload or {})
-        )
+        return Estimate(design.point, design.search, baseline, Workload(**workload or {}))
 
     return estimate

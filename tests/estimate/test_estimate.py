@@ -9,7 +9,8 @@ from streamhw.api.design import Design
 from streamhw.designs.plf import plf
 from streamhw.designs.saxpy import saxpy
 from streamhw.devices import Board, device_names, load_device
-from streamhw.estimate import Workload, comparison, fits, resources
+from streamhw.estimate.area import fits, resources
+from streamhw.estimate.model import Workload, comparison
 from streamhw.estimate.point import Point
 from streamhw.estimate.time import with_fitted_link
 from streamhw.operators.base import Cost
@@ -105,9 +106,10 @@ def test_transfers_take_bytes_over_bandwidth_and_a_fixed_time(estimate_of):
     estimate = estimate_of(saxpy, workload={"board": BOARD, "reconfiguration": 1}, fcas=16)
     seconds = estimate.as_json()["seconds"]
     assert seconds["dispatch"] == pytest.approx(10e-6 + 8_000_004 / 8e9)
-    assert seconds["execution"] == pytest.approx(0.01)
+    overhead = 120 / (1e6 * estimate.point.mhz) + 2 * 100e-9
+    assert seconds["execution"] == pytest.approx(0.01 + overhead)
     assert seconds["collection"] == pytest.approx(10e-6 + 4_000_000 / 8e9)
-    assert seconds["without_overlap"] == pytest.approx(1.01152)
+    assert seconds["without_overlap"] == pytest.approx(1.01152 + overhead)
     assert 1.01 < seconds["with_overlap"] < 1.0101
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from streamhw.api.design import Design
 from streamhw.compiler.passes import graphs_after, run_passes
-from streamhw.estimate import resources
+from streamhw.estimate.area import resources
 from streamhw.frontend import trace
 from streamhw.ir.bounds.propagation import error_bounds, exceeds, inexact_lines
 from streamhw.ir.bounds.tolerance import Tolerance, may_end_otherwise

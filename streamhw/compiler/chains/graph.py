@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
+from itertools import count, islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -204,6 +205,22 @@ class CommandList(NamedTuple):
             tuple(keep),
         )
 
+    @staticmethod
+    def each_once(kernel_set: KernelSet, length: int) -> "CommandList":
+        """Calls each kernel on inputs of its own, and keeps every result."""
+        inputs = sum(len(member.streams) for member in kernel_set.members)
+        given, made = count(), count(inputs)
+        steps = tuple(
+            Step(
+                at,
+                tuple(islice(given, len(m.streams))),
+                (),
+                tuple(islice(made, len(m.graph.results))),
+            )
+            for at, m in enumerate(kernel_set.members)
+        )
+        return CommandList(steps, (length,) * inputs, tuple(range(inputs, next(made))))
+
     def streams(self, kernel_set: KernelSet) -> dict[int, tuple[Kind, int]]:
         """The kind and length of each value that is a stream."""
         found: dict[int, tuple[Kind, int]] = {}
@@ -223,9 +240,11 @@ class CommandList(NamedTuple):
         items: Counter[int] = Counter()
         for step in self.steps:
             items[step.kernel] += streams[max(step.streams)][1]
+        read = self.bytes_of(kernel_set, range(len(self.lengths)))
+        return Work(items, read, self.bytes_of(kernel_set, self.keep))
 
-        def size(values: Sequence[int]) -> int:
-            sized = (streams[value] for value in values if value in streams)
-            return sum(ceil_div(kernel_set.item_bits(kind) * length, 8) for kind, length in sized)
-
-        return Work(items, size(range(len(self.lengths))), size(self.keep))
+    def bytes_of(self, kernel_set: KernelSet, values: Sequence[int]) -> int:
+        """Of those values that are streams, as the board's memory holds them."""
+        streams = self.streams(kernel_set)
+        sized = (streams[value] for value in values if value in streams)
+        return sum(ceil_div(kernel_set.item_bits(kind) * length, 8) for kind, length in sized)

@@ -354,6 +354,18 @@ class ChainPlanner:
         self._tile = tile
         self._bus = BusOptions(width=bus_bits)
 
+    @cached_property
+    def fca_counts(self) -> Sequence[int]:
+        """Those worth trying: the ones that let each kernel be as narrow as it asks to be."""
+        step = math.lcm(*(own.get("narrowing", 1) for own in self.kernel_set.defaults))
+        most = most_lanes(self.kernel_set)
+        return [lanes for lanes in range(1, most + 1) if lanes < step or lanes % step == 0] or [1]
+
+    def useful_folds(self, target: Target) -> list[int]:
+        """Rising from 1, each fold at which some kernel has fewer units."""
+        planners = (planner for planner, _ in self._planners(1))
+        return sorted({fold for planner in planners for fold in planner.useful_folds(target)})
+
     def plan(self, fcas: int, fold: int, target: Target) -> ChainPlan:
         units = self._units(fcas, fold, target)
         scratchpad = Scratchpad(self.kernel_set, units, fcas)
@@ -364,15 +376,17 @@ class ChainPlanner:
 
     def _units(self, lanes: int, fold: int, target: Target) -> tuple[Unit, ...]:
         units = []
-        kernels = self.kernel_set.members, self.kernel_set.defaults, self._kernel_options
-        for member, own, options in zip(*kernels, strict=True):
+        kernel_set = self.kernel_set
+        kernels = zip(kernel_set.members, kernel_set.defaults, self._planners(lanes), strict=True)
+        for member, own, (planner, delays) in kernels:
             parts = max(n for n in range(1, own.get("narrowing", 1) + 1) if lanes % n == 0)
-            delays = delays_of(member, lanes)
-            planner = _planner(
-                self.kernel_set, member, options.format, options.flush_subnormals, delays
-            )
             units.append(Unit(member, planner.plan(lanes // parts, fold, target), parts, delays))
         return tuple(units)
+
+    def _planners(self, lanes: int) -> Iterator[tuple[Planner, tuple[int, ...]]]:
+        for member, options in zip(self.kernel_set.members, self._kernel_options, strict=True):
+            delays, flush = delays_of(member, lanes), options.flush_subnormals
+            yield _planner(self.kernel_set, member, options.format, flush, delays), delays
 
     def _rows(self, scratchpad: Scratchpad, lanes: int) -> int:
         if self._tile:

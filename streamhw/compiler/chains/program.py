@@ -3,7 +3,7 @@
 import math
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -269,3 +269,44 @@ def _find_waits(instructions: list[Instruction], passes: int) -> None:
                 writers[slot] = each.op, counts[each.op]
             if each.op is Op.LOAD and each.once:
                 parameters = counts[Op.LOAD]
+
+
+@dataclass(frozen=True)
+class Usage:
+    """What a chain's lists have taken. Usages add.
+
+    >>> from streamhw import Usage
+    >>> (Usage(bytes_read=64) + Usage(bytes_written=32)).bus_bytes
+    96
+    """
+
+    lists: int = 0
+    calls: int = 0
+    #: Runs of the hardware. A list is one, unless the scratchpad cannot carry it through.
+    jobs: int = 0
+    cycles: int = 0
+    #: Those in which some kernel's FCAs were taking items at their full rate.
+    busy_cycles: int = 0
+    #: Between the FPGA and its memory, instructions included.
+    bytes_read: int = 0
+    bytes_written: int = 0
+    #: Between that memory and the host, both ways.
+    link_bytes: int = 0
+
+    @property
+    def bus_bytes(self) -> int:
+        return self.bytes_read + self.bytes_written
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(*(getattr(self, name) + getattr(other, name) for name in _NAMES))
+
+
+_NAMES = [field.name for field in fields(Usage)]
+
+
+def counts(chain: ChainPlan, commands: CommandList) -> Usage:
+    """What follows from the list alone: all but the cycles and the bytes."""
+    items = commands.work(chain.kernel_set).items
+    busy = sum(count * chain.units[k].plan.main.ii for k, count in items.items())
+    jobs = len(programs_of(chain, commands))
+    return Usage(1, len(commands.steps), jobs, busy_cycles=busy // chain.lanes)

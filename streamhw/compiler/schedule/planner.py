@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from streamhw.compiler.loops.sizing import takes_turns
@@ -53,6 +53,10 @@ class Planner:
     def planes(self) -> int:
         """FCAs come in multiples of this."""
         return self._lowered[1].main.planes.count
+
+    @property
+    def fca_counts(self) -> Sequence[int]:
+        return range(self.planes, MOST_FCAS + 1, self.planes)
 
     def plan(self, fcas: int, fold: int, target: Target) -> Plan:
         self._check(fcas, fold)

@@ -6,10 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streamhw.api.chain import Chain
-from streamhw.api.chain_calls import Call
+from streamhw import Call, Chain, Usage
 from streamhw.designs.tree_join import HEADROOM
-from streamhw.estimate.chain_time import Usage
 from streamhw.phylo.engine.kernels import DEFAULTS, PACKED, SLOTS, kernels_for
 from streamhw.phylo.engine.partition import Partition
 from streamhw.phylo.engine.traversal import WAYS_OF_KEEPING, Traversal

@@ -5,13 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamhw.api.chain import Link
+from streamhw import Kernel, Link
 from streamhw.designs.protein_join import protein_join
 from streamhw.designs.protein_root import protein_root
 from streamhw.designs.tree_join import tree_join
 from streamhw.designs.tree_root import tree_root
 from streamhw.designs.tree_total import tree_total
-from streamhw.frontend import Kernel
 from streamhw.util.errors import InputError
 
 #: Tiles of nodes on chip. With four rates, a traversal of 4,096 taxa never needs more.

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from streamhw.api.chain import Chain
-from streamhw.api.chain_calls import Call
+from streamhw import Call, Chain
 from streamhw.designs.tree_join import HEADROOM
 from streamhw.phylo.engine.kernels import Kernels
 from streamhw.phylo.engine.traversal import (

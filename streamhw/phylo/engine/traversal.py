@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 #: Which nodes stay in the board's memory: each one; those that are needed a second time and are
 #: some work to make; or none, so that every result starts from the tips.
 WAYS_OF_KEEPING = ("all", "reused", "none")
+#: A large FPGA does about this many joins in the time that its memory takes to move one node.
+_WORTH_KEEPING = 6
 
 
 class Counts(NamedTuple):
@@ -45,13 +47,6 @@ def side_by_side(categories: int) -> list[range]:
     Several at once hide the pipeline's latency, and no more than four fit the scratchpad.
     """
     return [range(categories)[first : first + 4] for first in range(0, categories, 4)]
-
-
-# How each node was joined, and which joins a result needs under each way of keeping nodes.
-
-
-#: A large FPGA does about this many joins in the time that its memory takes to move one node.
-_WORTH_KEEPING = 6
 
 
 @dataclass(eq=False, repr=False)

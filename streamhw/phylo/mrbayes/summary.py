@@ -3,7 +3,7 @@
 from dataclasses import asdict
 from typing import Any
 
-from streamhw.estimate.chain_time import Usage
+from streamhw import Usage
 from streamhw.phylo.mrbayes.analysis import Forecast
 from streamhw.phylo.mrbayes.server import Server
 from streamhw.util.rendering import render

@@ -8,7 +8,7 @@ from typing import Any
 
 from streamhw.api.design import Design
 from streamhw.compiler.schedule.timing import call_cycles
-from streamhw.estimate.time import Calls
+from streamhw.estimate.point import Point
 from streamhw.ir.nodes import MAX_POSITIONS
 from streamhw.ir.storing import graph_from_data
 from streamhw.tools.advisor.machines.fpga import Fpga
@@ -126,7 +126,7 @@ class Prediction:
         return sum(each.calls * as_arrays(cpu, each) for each in self.instance.variants)
 
     @cached_property
-    def calls(self) -> Calls | None:
+    def point(self) -> Point | None:
         """Of its own kernel."""
         region = self.instance.region
         if not region or region.refusal:
@@ -135,12 +135,12 @@ class Prediction:
             graph = graph_from_data(region.graph)
         except (LookupError, TypeError, ValueError) as error:
             raise InputError(f"the signature's kernel {region.name} is damaged: {error}") from None
-        return self._fpga.calls_of(Design.of_graph(graph))
+        return self._fpga.point_for(Design.of_graph(graph))
 
     @property
     def refusal(self) -> str:
         """Why the FPGA cannot take it."""
-        if self.calls and not self.calls.point.fits:
+        if self.point and not self.point.fits:
             return f"by the model, its kernel does not fit {self._fpga.device.name}"
         return self.instance.region.refusal if self.instance.region else ""
 
@@ -184,9 +184,9 @@ class Prediction:
 
     def kernel_figures(self) -> dict[str, Any] | None:
         region = self.instance.region
-        if not (region and self.calls):
+        if not (region and self.point):
             return None
-        plan = self.calls.point.plan
+        (plan,) = self.point.cores
         cycles = call_cycles(plan, region.length)
         return {"items": region.length, "fcas": plan.fcas, "fold": plan.fold, "cycles": cycles}
 
@@ -213,9 +213,10 @@ class Prediction:
         device, region = self._devices[name], self.instance.region
         if name == "cpu" or not variant.steps or (name == "fpga" and self.refusal):
             return None
-        if name == "fpga" and region and self.calls:
+        if name == "fpga" and region and self.point:
             length = round(region.length * scale * variant.bytes / max(1, region.bytes))
-            return device.call_seconds + self.calls.phases(min(length, MAX_POSITIONS // 2))[1]
+            length = min(length, MAX_POSITIONS // 2)
+            return device.call_seconds + self._fpga.execution_seconds(self.point, length)
         return on_accelerator(device, variant, scale)
 
 
@@ -311,7 +312,7 @@ class Advice:
     @cached_property
     def data(self) -> dict[str, Any]:
         signature, mapping = self.signature, [each.mapped_to for each in self.predictions]
-        built = [v.calls.point.fill for v in self.predictions if v.mapped_to == "fpga" and v.calls]
+        built = [v.point.fill for v in self.predictions if v.mapped_to == "fpga" and v.point]
         crowded = "The kernels on the FPGA do not fit it together: give each fewer FCAs."
         return {
             "command": signature.command,

@@ -14,7 +14,7 @@ from streamhw.api.deployment import predictable_of, system_of
 from streamhw.api.design import Design
 from streamhw.compiler.interface.bus import BusOptions
 from streamhw.devices.synthesis import synthesise
-from streamhw.estimate import resources
+from streamhw.estimate.area import resources
 from streamhw.ir.interpret import interpret
 from streamhw.ir.samples import Sampler
 from streamhw.operators.base import Cost, counts

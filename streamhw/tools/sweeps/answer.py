@@ -5,12 +5,11 @@ from collections import defaultdict
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from streamhw.estimate import Estimate
 from streamhw.estimate.area import MARGINS
+from streamhw.estimate.model import Estimate
 from streamhw.estimate.point import RESOURCE_NAMES
 from streamhw.tools.sweeps.points import OBJECTIVES, Platform, Result, candidates
 from streamhw.tools.sweeps.study import Study
-from streamhw.tools.sweeps.tasks import speedup_at
 from streamhw.util.rendering import render
 from streamhw.util.version import model_version
 
@@ -84,8 +83,8 @@ def _nearest_miss(study: Study, results: list[Result]) -> Result:
 
 def _about(study: Study, best: Result) -> dict[str, Any]:
     estimate, baseline = study.estimate(best), study.bench.baseline
-    plan, shares, traffic = estimate.plan, estimate.point.shares, estimate.calls.traffic
-    limit, eligible = plan.main.limit, candidates(study.results)
+    point, shares, traffic = estimate.point, estimate.point.shares, estimate.point.traffic
+    limit, eligible = point.limit, candidates(study.results)
     winners = [each for each in study.results if each.is_viable and _wins(each)]
     free = [each for each in winners if estimate.board and not each.choice.platform.board]
     ranked = set(eligible)
@@ -102,14 +101,14 @@ def _about(study: Study, best: Result) -> dict[str, Any]:
             "missing": baseline.missing,
             "all_cores": baseline.best and estimate.cpu_rates(baseline.best)[1],
         },
-        "rate_depends_on_data": plan.rate_depends_on_data,
+        "rate_depends_on_data": point.rate_depends_on_data,
         "interval": _interval(best, estimate),
         "board": estimate.board and asdict(estimate.board),
         "limit": {
             "kind": estimate.bottleneck,
-            "bytes_in": traffic.in_per_element / plan.main.planes,
-            "bytes_out": traffic.out_per_element / plan.main.planes,
-            "link_items_per_second": estimate.board and estimate.calls.link_items_per_second,
+            "bytes_in": traffic.in_per_element / point.planes,
+            "bytes_out": traffic.out_per_element / point.planes,
+            "link_items_per_second": estimate.board and estimate.rates.link,
             "items_per_second": estimate.items_per_second,
             "recurrence": limit and limit.reason,
             "source": limit and limit.source and limit.source.short,
@@ -137,7 +136,7 @@ def _interval(best: Result, estimate: Estimate) -> dict[str, Any] | None:
     ends = clocks or (mhz * (1 - _SUPPOSED_ERROR), mhz * (1 + _SUPPOSED_ERROR))
     return {
         "mhz": ends,
-        "speedup": [speedup_at(estimate, end) or 0 for end in ends],
+        "speedup": [estimate.overlapped_speedup_at(end) or 0 for end in ends],
         "supposed_error": None if clocks else _SUPPOSED_ERROR,
     }
 

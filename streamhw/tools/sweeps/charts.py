@@ -202,7 +202,7 @@ class _Front:
         if rates := study.cpu_rates:
             canvas.level(rates[0], "one CPU core", "--")
         if study.recommended and study.recommended.figures.bottleneck == "link":
-            link = study.estimate(study.recommended).calls.link_items_per_second
+            link = study.estimate(study.recommended).rates.link
             canvas.level(link, "its board's link", "-.")
 
     def finish(self, label: str, limit: float | None = None) -> Chart:
@@ -428,17 +428,17 @@ def _roofline(study: Study) -> Chart:
     if not shown:
         return canvas.blank("No point fits")
     estimate = study.estimate(study.recommended or shown[0])
-    plan, calls, board = estimate.plan, estimate.calls, estimate.board
+    (plan,), board = estimate.point.cores, estimate.board
     operations = operations_per_item(plan)
-    intensity = operations * plan.main.planes / calls.traffic.per_element
+    intensity = operations * plan.main.planes / estimate.point.traffic.per_element
     largest = (study.estimate(each) for series in folds for each in series[-1:])
     fastest = max(each.figures.items_per_second for each in shown)
     peak = operations * max(fastest, *(each.point.items_per_second for each in largest))
     slopes = {}
     if board:
         link, memory = board.link_gb_per_second, board.memory_gb_per_second
-        slopes[f"link, {link:.3g} GB/s each way"] = calls.link_items_per_second, "-"
-        slopes[f"memory, {memory:.3g} GB/s"] = calls.memory_items_per_second, "-."
+        slopes[f"link, {link:.3g} GB/s each way"] = estimate.rates.link, "-"
+        slopes[f"memory, {memory:.3g} GB/s"] = estimate.rates.memory, "-."
     ridges = [intensity * peak / (operations * rate) for rate, _ in slopes.values()]
     left, right = min([intensity, *ridges]) / 6, max([intensity, *ridges]) * 6
     canvas.logarithmic("xy")

@@ -20,7 +20,7 @@ import dask
 import psutil
 from distributed import Client, KilledWorker, LocalCluster
 
-from streamhw.tools.sweeps.tasks import FAILURE, Bench, Found, Job, perform
+from streamhw.tools.sweeps.tasks import FAILURE, Batch, Bench, Found, perform
 from streamhw.util.cache import cache_root
 from streamhw.util.errors import ToolError
 from streamhw.util.version import PACKAGE, model_version
@@ -46,8 +46,8 @@ class Cluster:
             self.close = stack.pop_all().close
 
     def run(
-        self, bench: Bench, jobs: Sequence[Job], waiting: Callable[[int], None]
-    ) -> Iterator[tuple[Job, list[Found]]]:
+        self, bench: Bench, batches: Sequence[Batch], waiting: Callable[[int], None]
+    ) -> Iterator[tuple[Batch, list[Found]]]:
         """As they finish. Calls `waiting` with the number of workers while none does."""
 
         def sweep_task(*task: Any) -> list[Found]:
@@ -60,18 +60,18 @@ class Cluster:
         pickled = cloudpickle.dumps(bench)
         finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
         pending = {}
-        for place, job in enumerate(jobs):
-            task = (model_version(), pickled, pickle.dumps((job.kind, job.choices)))
+        for place, batch in enumerate(batches):
+            task = (model_version(), pickled, pickle.dumps((batch.kind, batch.choices)))
             future = self._client.submit(sweep_task, *task, pure=False, priority=-place)
             future.add_done_callback(finished.put)
-            pending[future.key] = job, future
+            pending[future.key] = batch, future
         while pending:
             try:
-                job, future = pending.pop(finished.get(timeout=_HEARTBEAT_SECONDS).key)
+                batch, future = pending.pop(finished.get(timeout=_HEARTBEAT_SECONDS).key)
             except queue.Empty:
                 waiting(self._count_workers())
             else:
-                yield job, _results(job, future)
+                yield batch, _results(batch, future)
 
     def _count_workers(self) -> int:
         if self._local:
@@ -140,25 +140,25 @@ class _LocalWorkers:
         self.process.wait()
 
 
-def _results(job: Job, future: Any) -> list[Found]:
+def _results(batch: Batch, future: Any) -> list[Found]:
     try:
         return list(future.result())
     except KilledWorker:
         why = "every worker that ran it died, perhaps for want of memory"
-        return [{FAILURE: why}] * len(job.choices)
+        return [{FAILURE: why}] * len(batch.choices)
     except (CancelledError, OSError):
         raise ToolError(_LOST) from None
     except ImportError as error:
         raise ToolError(f"a worker lacks {error.name}: install streamhw[all] on each") from None
 
 
-def on_worker(version: str, bench: bytes, job: bytes) -> list[Found]:
+def on_worker(version: str, bench: bytes, batch: bytes) -> list[Found]:
     if version != model_version():
         raise ToolError(
             f"a worker has another streamhw ({model_version()}) than this one ({version}), and "
             "would give other figures: install the same on all, and restart the workers"
         )
-    kind, choices = pickle.loads(job)
+    kind, choices = pickle.loads(batch)
     return [perform(_unpickled(bench), kind, choice) for choice in choices]
 
 

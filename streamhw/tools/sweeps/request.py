@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from streamhw.compiler.options import Options, parse_format
-from streamhw.estimate import Workload
+from streamhw.estimate.model import Workload
 from streamhw.operators.scalars import type_name
 from streamhw.tools.sweeps.points import OBJECTIVES, Goal
 from streamhw.util.errors import InputError

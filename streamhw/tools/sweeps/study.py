@@ -17,10 +17,9 @@ from streamhw.api.loading import load_arguments, load_kernel
 from streamhw.api.verification.verdict import outcome_of, relative_error, run_numpy
 from streamhw.compiler.options import parse_format
 from streamhw.compiler.schedule.planner import MOST_FCAS
-from streamhw.devices import Board, device_names, load_board, load_device
-from streamhw.estimate import Estimate
+from streamhw.devices import Board, board_for, device_names, load_board, load_device
 from streamhw.estimate.baseline import measure_baseline
-from streamhw.estimate.search import Search
+from streamhw.estimate.model import Estimate
 from streamhw.frontend import Kernel
 from streamhw.ir.boundary import encode_arguments
 from streamhw.ir.bounds.tolerance import Tolerance
@@ -32,16 +31,24 @@ from streamhw.tools.sweeps import points
 from streamhw.tools.sweeps.points import Choice, Figures, Platform, Result
 from streamhw.tools.sweeps.request import MOST_POINTS, Request
 from streamhw.tools.sweeps.tasks import FAILURE, Bench, Found, Subject
-from streamhw.tools.sweeps.work import Store, Work
+from streamhw.tools.sweeps.work import Runner, Store
 from streamhw.util.errors import InputError, KernelError, ToolError
 from streamhw.util.progress import working
 from streamhw.util.version import model_version
 
 _SAMPLE_LENGTHS = (8, 1000)
 _SAMPLE_VALUES = 1 << 15
+_EXTRAS = ("matplotlib", "distributed")
+#: Tried under a limit on the error. With 18 significant bits a product takes one DSP block.
+_NARROWER_FORMATS = (*FLOAT_FORMATS.values(), FloatType(8, 17))
+#: 1, 2, 3, 4, 6, 8, 12 and so on.
+_LANE_COUNTS = sorted({base << shift for base in (1, 3) for shift in range(MOST_FCAS.bit_length())})
+_MOST_FOLDS = 6
 
 
 class Accuracy:
+    """A format's error against NumPy, on the user's data or on random data."""
+
     def __init__(self, design: Design, inputs: Path | Mapping[str, Any] | None) -> None:
         self._kernel, self._traced = design.kernel, design.traced
         self._sampler = Sampler(self._traced, np.random.default_rng(0))
@@ -97,16 +104,6 @@ class Accuracy:
             raise InputError(f"{self.data} has empty streams, which would show no error")
         ports = self._traced.ports
         return [np.asarray(array, port.dtype) for array, port in zip(arrays, ports, strict=True)]
-
-
-# The points of a sweep: the user's ranges, and sensible ones where there are none.
-
-
-#: Tried under a limit on the error. With 18 significant bits a product takes one DSP block.
-_NARROWER_FORMATS = (*FLOAT_FORMATS.values(), FloatType(8, 17))
-#: 1, 2, 3, 4, 6, 8, 12 and so on.
-_LANE_COUNTS = sorted({base << shift for base in (1, 3) for shift in range(MOST_FCAS.bit_length())})
-_MOST_FOLDS = 6
 
 
 def choices(design: Design, subject: Subject, request: Request) -> list[Choice]:
@@ -171,7 +168,7 @@ def _platforms(design: Design, request: Request) -> list[Platform]:
         # A worker could not read the board's file, so the device no longer names it.
         Platform(replace(device, board=""), board, option)
         for device, option in devices.items()
-        for board in boards or [load_board(device.board) if device.board else None]
+        for board in boards or [board_for(device)]
     ]
 
 
@@ -184,28 +181,14 @@ def _check_names(records: list[Any], kind: str) -> None:
 def _explored(subject: Subject, first: Choice, folds: tuple[Any, ...]) -> Iterator[Choice]:
     """At each fold, FCA counts up to the most that fit, or the fewest if none does."""
     try:
-        design = subject.design(first)
-        search = Search(design.planner, design.target_for(design.device), design.device)
-        largest = {
-            fold: search.most(search.folds[-1] if fold == "auto" else fold)
-            for fold in folds or _spread_out(search.folds)
-        }
+        search = subject.design(first).search
+        folds = folds or tuple(search.some_folds(_MOST_FOLDS))
+        counts = {fold: search.some_counts(fold, _LANE_COUNTS) for fold in folds}
     except KernelError:
         # Modelling it fails in the same way, and leaves the reason in the table.
         yield first
         return
-    for fold, point in largest.items():
-        most = point.plan.fcas if point else first.fcas
-        counts = [lanes * first.fcas for lanes in _LANE_COUNTS if lanes * first.fcas < most]
-        yield from (replace(first, fold=fold, fcas=fcas) for fcas in (*counts, most))
-
-
-def _spread_out(folds: list[int]) -> list[int]:
-    last = len(folds) - 1
-    return sorted({folds[round(last * step / (_MOST_FOLDS - 1))] for step in range(_MOST_FOLDS)})
-
-
-_EXTRAS = ("matplotlib", "distributed")
+    yield from (replace(first, fold=fold, fcas=fcas) for fold in folds for fcas in counts[fold])
 
 
 class Study:
@@ -234,7 +217,7 @@ class Study:
     def run(self, folder: Path | None) -> None:
         """Keeps each result in `folder` as it finishes, and does nothing again that is there."""
         store = Store(folder and folder / "results.sqlite")
-        with closing(store), closing(Work(self.bench, store, self.request)) as work:
+        with closing(store), closing(Runner(self.bench, store, self.request)) as work:
             self._model(work)
             points.rank(self.results, self.request.goal)
             if self.request.confirm:
@@ -258,7 +241,7 @@ class Study:
     def rows(self) -> list[dict[str, Any]]:
         return [result.as_row(self.name, model_version()) for result in self.results]
 
-    def _model(self, work: Work) -> None:
+    def _model(self, work: Runner) -> None:
         with working("Finding each format's error"):
             formats = dict.fromkeys(choice.format for choice in self._choices)
             described = {each: (self._format_name(each), self._error(each)) for each in formats}
@@ -278,7 +261,7 @@ class Study:
         except KernelError:
             return None
 
-    def _confirm(self, work: Work) -> None:
+    def _confirm(self, work: Runner) -> None:
         """Points that differ only in their board, or in how their fold was chosen, count as one."""
         alike: dict[tuple[Any, ...], list[Result]] = {}
         for result in self.results:

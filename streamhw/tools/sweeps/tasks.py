@@ -7,25 +7,26 @@ from typing import Any
 
 from streamhw.api.design import Design
 from streamhw.compiler.options import Options
-from streamhw.compiler.schedule.plan import Plan
-from streamhw.compiler.schedule.planner import Planner
-from streamhw.compiler.schedule.stateful import PrefixNetwork, Recurrence
 from streamhw.devices import Device
 from streamhw.devices.synthesis import can_route, synthesise
 from streamhw.devices.synthesis.tools import find_tool
-from streamhw.estimate import Estimate, Workload
 from streamhw.estimate.baseline import Baseline
-from streamhw.estimate.point import Point, toggle_rate
-from streamhw.estimate.time import Calls
+from streamhw.estimate.model import Estimate, Workload
+from streamhw.estimate.power import toggle_rate
 from streamhw.ir.graph import every_node
 from streamhw.ir.storing import graph_key
-from streamhw.operators.base import Cost, Target, counts
+from streamhw.operators.base import Cost, counts
 from streamhw.sim.verilator import tool_versions
 from streamhw.tools.sweeps.points import Choice, Figures
 from streamhw.util.cache import digest
 from streamhw.util.errors import KernelError, StreamhwError, ToolError
 from streamhw.util.programs import package_versions
 from streamhw.util.version import model_version
+
+#: The one key of a result that is not kept, so that the next run tries again.
+FAILURE = "failure"
+
+Found = dict[str, Any]
 
 
 def tools_key(kind: str, device: Device) -> str:
@@ -46,11 +47,11 @@ def tools_key(kind: str, device: Device) -> str:
     return " ".join(versions)
 
 
-# The kernel as a sweep holds it: a traced graph, which needs none of the user's code or files.
-
-
 class Subject:
-    """Pickles as plain data. What it has planned stays behind."""
+    """A sweep's kernel: a traced graph, which needs none of the user's code or files.
+
+    It pickles as plain data. What it has planned stays behind.
+    """
 
     def __init__(self, design: Design) -> None:
         graph = design.traced
@@ -76,7 +77,7 @@ class Subject:
             options = replace(self._options, format=format or self._options.format)
             design = Design.of_graph(self._graph, **vars(options))
             try:
-                design.planner = ScalingPlanner(design.planner)
+                design.planner  # noqa: B018
                 self._formats[format] = design
             except KernelError as refusal:
                 self._formats[format] = refusal
@@ -96,51 +97,6 @@ class Subject:
         return self._toggle_rates[format]
 
 
-class ScalingPlanner(Planner):
-    """Schedules an FCA once for each fold and target, where the count of FCAs cannot change it."""
-
-    def __init__(self, planner: Planner) -> None:
-        vars(self).update(vars(planner))
-        self._scalable: dict[tuple[int, Target], Plan] = {}
-
-    def plan(self, fcas: int, fold: int, target: Target) -> Plan:
-        if known := self._scalable.get((fold, target)):
-            self._check(fcas, fold)
-            return replace(known, main=replace(known.main, lanes=fcas // self.planes))
-        plan = super().plan(fcas, fold, target)
-        if _scales(plan):
-            self._scalable[fold, target] = plan
-        return plan
-
-
-def _scales(plan: Plan) -> bool:
-    main = plan.main
-    joins_lanes = any(isinstance(unit.part, PrefixNetwork | Recurrence) for unit in main.fca.units)
-    return not (joins_lanes or main.flush_beats or main.stalling_accumulators)
-
-
-#: The one key of a result that is not kept, so that the next run tries again.
-FAILURE = "failure"
-
-Found = dict[str, Any]
-
-
-@dataclass(frozen=True)
-class _KnownPoint(Point):
-    """A point whose area and clock are given, not modelled."""
-
-    known_cost: Cost
-    known_mhz: float
-
-    @property
-    def cost(self) -> Cost:
-        return self.known_cost
-
-    @property
-    def mhz(self) -> float:
-        return self.known_mhz
-
-
 @dataclass(frozen=True)
 class Bench:
     """What all the points of a sweep share."""
@@ -153,52 +109,43 @@ class Bench:
     def estimate(self, choice: Choice, found: Found | None = None) -> Estimate:
         """With what `synthesis` has `found` in place of the model's area and clock."""
         design = self.subject.design(choice)
-        workload = Workload(self.size, board=choice.platform.board)
-        estimate = Estimate(design.planner, design.plan, design.device, self.baseline, workload)
-        estimate.toggle_rate = self.subject.toggle_rate(choice.format)
+        point, workload = design.point, Workload(self.size, board=choice.platform.board)
         if found:
-            mhz = found["fmax_mhz"] or estimate.point.mhz
-            estimate.point = _KnownPoint(design.plan, design.device, Cost(**found["cost"]), mhz)
-            estimate.calls = Calls(estimate.point, estimate.board)
+            mhz = found["fmax_mhz"] or point.mhz
+            point = replace(point, known_cost=Cost(**found["cost"]), known_mhz=mhz)
+        estimate = Estimate(point, design.search, self.baseline, workload)
+        estimate.toggle_rate = self.subject.toggle_rate(choice.format)
         return estimate
 
     def figures(self, choice: Choice, found: Found | None = None) -> Figures:
         estimate = self.estimate(choice, found)
-        point, plan = estimate.point, estimate.plan
-        in_turn, overlapped = estimate.seconds
+        point, time = estimate.point, estimate.time
         one_core, all_cores = estimate.speedups or (None, None)
-        dispatch, execution, collection = estimate.calls.phases(self.size)
         clocks = None if found and found["fmax_mhz"] else point.interval("mhz")
-        low, high = (speedup_at(estimate, mhz) for mhz in clocks) if clocks else (None, None)
+        low, high = map(estimate.overlapped_speedup_at, clocks) if clocks else (None, None)
         cells: dict[str, Any] = counts(point.cost)
         return Figures(
-            fold=plan.fold,
-            target_mhz=plan.target.mhz,
+            fold=point.fold,
+            target_mhz=point.plan.target.mhz,
             **cells,
             fill=point.fill,
             fits=point.fits,
             fmax_mhz=round(point.mhz, 1),
             bottleneck=estimate.bottleneck,
             items_per_second=estimate.items_per_second,
-            call_items_per_second=self.size * plan.main.planes / overlapped,
+            call_items_per_second=self.size * point.planes / estimate.overlapped,
             speedup=one_core,
             speedup_all_cores=all_cores,
-            speedup_with_transfers=estimate.call_speedup(in_turn),
-            speedup_with_overlap=estimate.call_speedup(overlapped),
+            speedup_with_transfers=estimate.call_speedup(estimate.in_turn),
+            speedup_with_overlap=estimate.call_speedup(estimate.overlapped),
             speedup_low=low,
             speedup_high=high,
             watts=estimate.watts,
             joules_per_item=estimate.watts / estimate.items_per_second,
-            dispatch_seconds=dispatch,
-            execution_seconds=execution,
-            collection_seconds=collection,
+            dispatch_seconds=time.link_in,
+            execution_seconds=time.execution,
+            collection_seconds=time.link_out,
         )
-
-
-def speedup_at(estimate: Estimate, mhz: float) -> float | None:
-    """With overlapped transfers, if the design ran at another clock."""
-    point = _KnownPoint(estimate.plan, estimate.device, estimate.point.cost, mhz)
-    return estimate.call_speedup(Calls(point, estimate.board).overlapped(estimate.workload.length))
 
 
 def model(bench: Bench, choice: Choice) -> Found:
@@ -240,7 +187,9 @@ def perform(bench: Bench, kind: str, choice: Choice) -> Found:
 
 
 @dataclass(frozen=True)
-class Job:
+class Batch:
+    """Tasks of one kind that go to a worker together."""
+
     kind: str
     keys: list[str]
     choices: list[Choice]

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from streamhw.tools.sweeps.points import Choice
 from streamhw.tools.sweeps.request import Request
-from streamhw.tools.sweeps.tasks import FAILURE, Bench, Found, Job, perform, tools_key
+from streamhw.tools.sweeps.tasks import FAILURE, Batch, Bench, Found, perform, tools_key
 from streamhw.util.cache import digest
 from streamhw.util.errors import InputError
 from streamhw.util.formats import SWEEP_STORE
@@ -31,6 +31,14 @@ _SCHEMA = f"""
     COMMIT;
 """
 _WAIT_FOR_LOCK_SECONDS = 60
+_POINTS_PER_BATCH = 50
+#: Modelling stays in this process unless, after a trial, the rest promises to take long.
+_TRIAL_SECONDS = 2
+_WORTH_A_CLUSTER_SECONDS = 20
+_SAVE_EVERY_SECONDS = 0.25
+
+#: Tasks that are still to do, each with its key.
+Queue = deque[tuple[str, Choice]]
 
 
 class Store:
@@ -93,20 +101,9 @@ class Store:
             raise self._unusable(f"is damaged, or is not a sweep's ({error})") from error
 
 
-# Gets each result once: from the store, in this process, or from a cluster.
+class Runner:
+    """Takes each result from the store, works it out here, or asks a cluster for it."""
 
-
-_POINTS_PER_JOB = 50
-#: Modelling stays in this process unless, after a trial, the rest promises to take long.
-_TRIAL_SECONDS = 2
-_WORTH_A_CLUSTER_SECONDS = 20
-_SAVE_EVERY_SECONDS = 0.25
-
-#: Tasks that are still to do, each with its key.
-Queue = deque[tuple[str, Choice]]
-
-
-class Work:
     def __init__(self, bench: Bench, store: Store, request: Request) -> None:
         self._bench = bench
         self._store = store
@@ -157,9 +154,11 @@ class Work:
     ) -> Iterator[tuple[str, dict[str, Found]]]:
         if "model" in missing and not (self._request.scheduler or self._request.workers):
             yield from (("model", results) for results in self._model_here(missing["model"]))
-        if jobs := [job for kind, tasks in missing.items() for job in _jobs(kind, tasks)]:
-            for job, results in self._connect(len(jobs)).run(self._bench, jobs, progress.idle):
-                yield job.kind, dict(zip(job.keys, results, strict=True))
+        if batches := [batch for kind, tasks in missing.items() for batch in _batches(kind, tasks)]:
+            for batch, results in self._connect(len(batches)).run(
+                self._bench, batches, progress.idle
+            ):
+                yield batch.kind, dict(zip(batch.keys, results, strict=True))
 
     def _model_here(self, tasks: Queue) -> Iterator[dict[str, Found]]:
         """Takes tasks from the queue until those that are left prove to be worth a cluster."""
@@ -175,18 +174,18 @@ class Work:
             if spent > _TRIAL_SECONDS and is_heavy and self._bench.baseline.cores > 1:
                 return
 
-    def _connect(self, jobs: int) -> "Cluster":
+    def _connect(self, batches: int) -> "Cluster":
         if not self._cluster:
             request = self._request
             with working("Connecting to Dask" if request.scheduler else "Starting Dask"):
                 from streamhw.tools.sweeps.cluster import Cluster
 
-                workers = request.workers or min(jobs, self._bench.baseline.cores)
+                workers = request.workers or min(batches, self._bench.baseline.cores)
                 self._cluster = Cluster(request.scheduler, workers)
         return self._cluster
 
 
-def _jobs(kind: str, tasks: Queue) -> Iterator[Job]:
+def _batches(kind: str, tasks: Queue) -> Iterator[Batch]:
     remaining = iter(tasks)
-    while batch := dict(islice(remaining, _POINTS_PER_JOB if kind == "model" else 1)):
-        yield Job(kind, list(batch), list(batch.values()))
+    while batch := dict(islice(remaining, _POINTS_PER_BATCH if kind == "model" else 1)):
+        yield Batch(kind, list(batch), list(batch.values()))

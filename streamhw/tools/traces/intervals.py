@@ -169,7 +169,9 @@ def _jobs(
     def noting() -> Iterator[TracedJob]:
         for job in trace.jobs():
             replayer = machine.replayers[job.unit.number]
-            noted.append((replayer.modelled(job), replayer.word_bytes, places[job.unit.number]))
+            noted.append(
+                (replayer.modelled(job).cycles, replayer.word_bytes, places[job.unit.number])
+            )
             yield job
 
     for table in tables_of(noting(), trace.marks > 0, with_collisions=True):

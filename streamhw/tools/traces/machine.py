@@ -1,20 +1,18 @@
 """A design point for a trace: hardware for each of its units, side by side on one device."""
 
-import math
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
-from streamhw.api.design import ChainDesign, Design
-from streamhw.compiler.chains.program import programs_of
+from streamhw.api.design import ChainDesign, Design, GivenOptions
 from streamhw.compiler.interface.bus import BusOptions
 from streamhw.compiler.interface.top import kernel_interface
 from streamhw.compiler.options import Options
-from streamhw.compiler.schedule.timing import call_cycles
-from streamhw.devices import Board, load_board, load_device
+from streamhw.devices import Board, board_for, load_device
 from streamhw.devices.dram import Dram
-from streamhw.estimate import area, chain_time, resources
-from streamhw.estimate.clock import clock_mhz
+from streamhw.estimate.point import Point
+from streamhw.estimate.time import ChainJob, KernelJob, Time, time_of
 from streamhw.operators.base import Cost
 from streamhw.tools.traces.reader import TracedJob
 from streamhw.tools.traces.units import TracedUnit
@@ -24,46 +22,32 @@ if TYPE_CHECKING:
     from streamhw.api.chain_backends import SimulatedBoard
     from streamhw.runtime.driver import Driver
 
-#: The driver's register accesses around a job, and the interfaces' own latency.
-_DRIVER_CYCLES = 120
-#: Beyond this many beats, only the beats add to a call's cycles.
-_MODELLED_BEATS = 64
 _WARM_UP_ITEMS = 4
 
 
-class KernelReplayer:
+class _Modelled:
+    """The time model of one unit, on the memory and at the clock that it is simulated with."""
+
+    def __init__(self, point: Point, board: Board | None, word_bytes: int, mhz: float) -> None:
+        self.point, self.word_bytes = point, word_bytes
+        self._dram = dram = Dram.matching(word_bytes, mhz)
+        clocked = replace(point, known_mhz=mhz)
+        self._time = lru_cache(maxsize=4096)(lambda job: time_of(clocked, job, board, dram))
+
+
+class KernelReplayer(_Modelled):
     """One kernel behind the DMA shell. A job's cycles include the driver's register accesses."""
 
-    def __init__(self, unit: TracedUnit, options: dict[str, Any]) -> None:
+    def __init__(self, unit: TracedUnit, board: Board | None, options: GivenOptions) -> None:
         self._kernel = unit.kernels[0]
         self._design = Design.of_graph(self._kernel.graph, **{**unit.defaults, **options})
-        self._plan = plan = self._design.plan
-        self.plans = [plan]
-        self.fcas, self.fold = plan.fcas, plan.fold
-        self.word_bytes = kernel_interface(plan, BusOptions()).options.word_bytes
-        self._dram = Dram.matching(self.word_bytes, plan.target.mhz)
-        self._call_cycles = lru_cache(maxsize=4096)(lambda length: call_cycles(plan, length))
+        plan = self._design.plan
+        word_bytes = kernel_interface(plan, BusOptions()).options.word_bytes
+        super().__init__(self._design.point, board, word_bytes, plan.target.mhz)
         self._loaded: list[bytes] | None = None
 
-    @property
-    def cost(self) -> Cost:
-        return resources(self._plan)
-
-    def link_bytes(self, job: TracedJob) -> int:
-        written = job.result_bytes
-        if written is None:
-            written = self._kernel.result_bytes(job.length)
-        return self._kernel.item_bytes * job.length + written
-
-    def modelled(self, job: TracedJob) -> float:
-        """With its parameters loaded, and no stall but for the bus's peak rate."""
-        main = self._plan.main
-        short = min(job.length, _MODELLED_BEATS * main.lanes)
-        loading = sum(region.size for region in self._plan.parameters)
-        further = (main.beats(job.length) - main.beats(short)) * main.ii
-        computing = self._call_cycles(short) - loading + further
-        waiting = _DRIVER_CYCLES + 2 * self._dram.cycles(self._dram.t_latency)
-        return waiting + max(computing, self.link_bytes(job) / self.word_bytes)
+    def modelled(self, job: TracedJob) -> Time:
+        return self._time(KernelJob(job.length, job.result_bytes, loads_parameters=False))
 
     def simulated(self, job: TracedJob) -> int:
         simulator: Any = self._driver.backend
@@ -92,33 +76,17 @@ class KernelReplayer:
         return simulated(self._design, memory=self._dram)
 
 
-class ChainReplayer:
+class ChainReplayer(_Modelled):
     """A chain, whose buffers stay in the board's memory and whose lists carry their parameters."""
 
-    def __init__(self, unit: TracedUnit, options: dict[str, Any]) -> None:
+    def __init__(self, unit: TracedUnit, board: Board | None, options: GivenOptions) -> None:
         assert unit.kernel_set
         self._design = design = ChainDesign(unit.kernel_set, **options)
-        self.plans = [each.plan for each in design.plan.units]
-        self.fcas, self.fold = design.lanes, design.fold
-        self.word_bytes = design.plan.bus.word_bytes
-        dram = Dram.matching(self.word_bytes, design.mhz)
-        memory = chain_time.Memory(self.word_bytes, math.ceil(dram.cycles(dram.t_latency)))
-        self._modelled = lru_cache(maxsize=4096)(
-            lambda each: chain_time.model(design.plan, each, memory)
-        )
+        super().__init__(design.point, board, design.plan.bus.word_bytes, design.point.mhz)
 
-    @property
-    def cost(self) -> Cost:
-        return self._design.cost
-
-    def link_bytes(self, job: TracedJob) -> int:
+    def modelled(self, job: TracedJob) -> Time:
         assert job.call_list
-        programs = programs_of(self._design.plan, job.call_list.commands)
-        return sum(chain_time.program_bytes(self._design.plan, each) for each in programs)
-
-    def modelled(self, job: TracedJob) -> float:
-        assert job.call_list
-        return float(self._modelled(job.call_list.commands).cycles)
+        return self._time(ChainJob(job.call_list.commands))
 
     def simulated(self, job: TracedJob) -> int:
         assert job.call_list
@@ -141,43 +109,29 @@ Replayer = KernelReplayer | ChainReplayer
 class Machine:
     """`options` are those of `streamhw.build`, and hold for every unit."""
 
-    def __init__(self, units: list[TracedUnit], board: str | None = None, **options: Any) -> None:
+    def __init__(
+        self, units: list[TracedUnit], board: str | None = None, **options: Unpack[GivenOptions]
+    ) -> None:
         if not units:
             raise InputError("the trace has no kernel calls")
         wanted = [options.get("device"), *(unit.defaults.get("device") for unit in units)]
-        options["device"] = next(filter(None, wanted), Options().device)
-        self.device = load_device(options["device"])
-        name = board or self.device.board
-        self.board: Board | None = load_board(name) if name else None
+        options["device"] = device = next(filter(None, wanted), Options().device)
+        self.device = load_device(device)
+        self.board = board_for(self.device, board)
         self.units = units
         self.replayers: dict[int, Replayer] = {}
         for unit in units:
             try:
                 kind = ChainReplayer if unit.kernel_set else KernelReplayer
-                self.replayers[unit.number] = kind(unit, options)
+                self.replayers[unit.number] = kind(unit, self.board, options)
             except (InputError, KernelError) as error:
                 raise InputError(f"{unit.name}: {error}") from error
+        points = [replayer.point for replayer in self.replayers.values()]
+        self.cost = sum((point.cost for point in points), Cost())
+        # Each unit's clock suffers from how full the whole device is.
+        together = [replace(point, known_cost=self.cost) for point in points]
+        self.fits, self.mhz = together[0].fits, min(point.mhz for point in together)
 
-    @cached_property
-    def cost(self) -> Cost:
-        return sum((replayer.cost for replayer in self.replayers.values()), Cost())
-
-    @property
-    def shares(self) -> dict[str, float]:
-        return area.shares(self.cost, self.device)
-
-    @property
-    def fits(self) -> bool:
-        return area.fits(self.cost, self.device)
-
-    @cached_property
-    def mhz(self) -> float:
-        plans = (plan for replayer in self.replayers.values() for plan in replayer.plans)
-        return min(clock_mhz(plan, self.cost, self.shares["lut"]) for plan in plans)
-
-    def link_seconds(self, job: TracedJob) -> float:
-        """There and back. With no board, data moves for free."""
-        if not self.board:
-            return 0.0
-        size = self.replayers[job.unit.number].link_bytes(job)
-        return 2e-6 * self.board.link_microseconds + size / (1e9 * self.board.link_gb_per_second)
+    def modelled(self, job: TracedJob) -> Time:
+        """Its cycles hold at any clock, and so does its time on the link."""
+        return self.replayers[job.unit.number].modelled(job)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from streamhw.estimate.time import Time
 from streamhw.tools.traces.intervals import intervals_of
 from streamhw.tools.traces.machine import Machine
 from streamhw.tools.traces.reader import TracedJob
@@ -19,6 +20,8 @@ from streamhw.util.progress import log, working
 _NOTICE_SECONDS = 10
 #: Where the error cannot be met, no more is simulated once it is this near to its least.
 _NEAR_THE_BEST = 1.1
+#: Jobs of one unit are taken as alike if their work is within this many parts of an octave.
+_BUCKETS_IN_AN_OCTAVE = 8
 
 
 @dataclass(frozen=True)
@@ -49,7 +52,7 @@ def replay_all(trace: Trace, machine: Machine) -> Replay:
     cycles, modelled = 0, 0.0
     for job, spent in job_cycles(trace, machine):
         cycles += spent
-        modelled += machine.replayers[job.unit.number].modelled(job)
+        modelled += machine.modelled(job).cycles
     return Replay(cycles, cycles, trace.job_count, round(modelled))
 
 
@@ -108,13 +111,6 @@ def _totals(trace: Trace, machine: Machine, selection: Selection) -> tuple[Total
     return of_all, of_starts
 
 
-# The whole program's time on a design point.
-
-
-#: Jobs of one unit are taken as alike if their work is within this many parts of an octave.
-_BUCKETS_IN_AN_OCTAVE = 8
-
-
 @dataclass
 class _Bucket:
     example: TracedJob
@@ -142,17 +138,15 @@ class Application:
         self._buckets = list(buckets.values())
 
     def modelled_cycles(self, machine: Machine) -> float:
-        return sum(
-            each.examples * machine.replayers[each.example.unit.number].modelled(each.example)
-            for each in self._buckets
-        )
+        return sum(each.examples * machine.modelled(each.example).cycles for each in self._buckets)
 
     def times(self, machine: Machine, cycles: float) -> dict[str, Any]:
         trace = self.trace
+        link = sum((each.jobs * machine.modelled(each.example) for each in self._buckets), Time())
         parts = {
             "host_seconds": trace.host_seconds,
             "fpga_seconds": cycles / (1e6 * machine.mhz),
-            "link_seconds": sum(b.jobs * machine.link_seconds(b.example) for b in self._buckets),
+            "link_seconds": link.link_in + link.link_out,
         }
         seconds = sum(parts.values())
         # A recording of simulated calls is no baseline.

@@ -9,7 +9,7 @@ from playwright.sync_api import sync_playwright
 import streamhw
 from streamhw import InputError
 from streamhw.tools.sweeps.report import _FIGURES
-from streamhw.tools.sweeps.work import Work
+from streamhw.tools.sweeps.work import Runner
 from tests.tools.sweeps.samples import user_device
 
 NAME = '=</script><img src=x>"$\\a$ {{1}} 芯片'
@@ -44,7 +44,7 @@ def opened(browser):
 
 @pytest.fixture
 def folder(tmp_path, cpu, monkeypatch):
-    monkeypatch.setattr(Work, "confirm", lambda *_: [(ROUTED, {"items": 9, "mismatch": None})])
+    monkeypatch.setattr(Runner, "confirm", lambda *_: [(ROUTED, {"items": 9, "mismatch": None})])
     devices = [user_device(tmp_path / "odd.toml", NAME), "lfe5u-45f"]
     ranges = {"fcas": "1:200", "format": "float32,bfloat16", "board": "kv260", "mhz": "90,100"}
     streamhw.sweep("saxpy", device=devices, confirm=1, out=tmp_path, **ranges)

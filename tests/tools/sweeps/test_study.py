@@ -11,10 +11,9 @@ from streamhw.api.design import Design
 from streamhw.designs.plf import plf
 from streamhw.designs.saxpy import saxpy
 from streamhw.devices import load_board
-from streamhw.estimate import Estimate, Workload
-from streamhw.estimate.point import Point
+from streamhw.estimate.model import Estimate, Workload
 from streamhw.tools.sweeps.tasks import Subject
-from streamhw.tools.sweeps.work import Work
+from streamhw.tools.sweeps.work import Runner
 from tests.rtl.core import kernels
 from tests.tools.sweeps.samples import user_device
 
@@ -41,24 +40,23 @@ def test_each_row_has_exactly_the_figures_of_estimate(cpu, monkeypatch):
         options = {name: row[name] for name in ("fcas", "format", "device")}
         design = Design(plf, fold=fold, mhz=120, **options)
         workload = Workload(5000, board=load_board("kv260"))
-        alone = Estimate(design.planner, design.plan, design.device, baseline, workload).as_json()
+        alone = Estimate(design.point, design.search, baseline, workload).as_json()
         assert {name: row[name] for name in SHARED} == {name: alone[name] for name in SHARED}
         assert row["dispatch_seconds"] == alone["seconds"]["dispatch"]
 
 
 @pytest.mark.parametrize("kernel", SHAPES, ids=lambda kernel: kernel.name)
-def test_a_plan_scaled_on_a_worker_is_the_plan_made_afresh(kernel):
-    design = Design(kernel)
-    scaling = pickle.loads(cloudpickle.dumps(Subject(design))).in_format(None).planner
+def test_a_plan_widened_on_a_worker_is_the_plan_made_afresh(kernel):
+    widening = pickle.loads(cloudpickle.dumps(Subject(Design(kernel)))).in_format(None)
 
-    def facts(planner, lanes):
-        plan = planner.plan(lanes * planner.planes, 2, design.target_for(design.device))
-        point, main = Point(plan, design.device), plan.main
+    def facts(design, lanes):
+        point = design.search.at(lanes * design.planner.planes, 2)
+        main = point.plan.main
         timing = main.lanes, main.latency, main.ii, main.trip_count, main.flush_beats
         return point.cost, point.mhz, timing, main.limit
 
     for lanes in (1, 3, 20):
-        assert facts(scaling, lanes) == facts(design.planner, lanes)
+        assert facts(widening, lanes) == facts(Design(kernel), lanes)
 
 
 def test_a_long_chain_of_operations_can_be_sent_to_a_worker():
@@ -145,7 +143,7 @@ def findings(monkeypatch, *found):
         asked.extend(choice.fcas for choice in choices)
         return found
 
-    monkeypatch.setattr(Work, "confirm", confirm)
+    monkeypatch.setattr(Runner, "confirm", confirm)
     return asked
 
 
@@ -185,6 +183,6 @@ def test_confirming_notices_a_numpy_function_that_the_graph_does_not_match(swept
         step[0] = 2
         return [(ROUTED, PASSED)]
 
-    monkeypatch.setattr(Work, "confirm", confirm)
+    monkeypatch.setattr(Runner, "confirm", confirm)
     (result,) = swept(drifting, fcas=1, confirm=1).results
     assert result.verified is False and "NumPy" in result.reason

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from streamhw.devices.gpus import find_gpus
-from streamhw.estimate.point import CPU_WATTS_PER_CORE
+from streamhw.estimate.power import CPU_WATTS_PER_CORE
 from streamhw.tools.advisor.machines.fpga import Fpga
 from streamhw.tools.advisor.machines.profile import (
     SIZES,

@@ -4,16 +4,15 @@ import numpy as np
 
 from streamhw.api.accelerator import Accelerator
 from streamhw.api.design import Design
-from streamhw.compiler.schedule.planner import MOST_FCAS
 from streamhw.compiler.schedule.timing import call_cycles
-from streamhw.devices import Board, load_board, load_device
-from streamhw.estimate.point import TYPICAL_TOGGLE_RATE, watts
-from streamhw.estimate.search import Search
-from streamhw.estimate.time import Calls
+from streamhw.devices import board_for, load_device
+from streamhw.estimate.point import Point
+from streamhw.estimate.power import TYPICAL_TOGGLE_RATE, watts
+from streamhw.estimate.time import HostLink, KernelJob, Rates, time_of
 from streamhw.ir.samples import ordinary
 from streamhw.tools.advisor.machines import idioms
 from streamhw.tools.advisor.machines.profile import SIZES, DeviceProfile
-from streamhw.util.errors import InputError, StreamhwError
+from streamhw.util.errors import InputError
 
 DEFAULT_DEVICE = "xcu250"
 #: A kernel grows no further than this share of the device, so that several fit together.
@@ -25,46 +24,39 @@ class Fpga:
     def __init__(self, device: str | None = None, board: str | None = None) -> None:
         self.option = device or DEFAULT_DEVICE
         self.device = load_device(self.option)
-        if not (name := board or self.device.board):
+        if not (found := board_for(self.device, board)):
             raise InputError(f"{self.device.name} has no usual board: name one with --board")
-        self.board: Board = load_board(name)
+        self.board = found
 
-    def calls_of(self, design: Design) -> Calls:
+    def point_for(self, design: Design) -> Point:
         """Doubles the FCAs for as long as that is a fifth faster with the data on the board."""
-        search = Search(design.planner, design.target_for(self.device), self.device)
-        best = Calls(search.least_fold(design.planner.planes), self.board)
-        while 2 * (plan := best.point.plan).fcas <= MOST_FCAS and plan.fold == 1:
-            try:
-                wider = Calls(search.at(2 * plan.fcas, 1), self.board)
-            except StreamhwError:
-                break
-            if (
-                wider.point.fill > _MOST_FILL
-                or wider.items_per_second < 1.2 * best.items_per_second
-            ):
-                break
-            best = wider
-        return best
+        search = design.varied(device=self.option).search
+        return search.grown(lambda point: Rates.of(point, self.board).on_board, 1.2, _MOST_FILL)
+
+    def execution_seconds(self, point: Point, length: int) -> float:
+        return time_of(point, KernelJob(length), self.board).execution
 
     def profile(self, simulates: bool = False) -> DeviceProfile:
         """With `simulates`, the stalls of one simulated FCA on random data are added."""
         curves, powers = {}, []
         for kernel in idioms.KERNELS:
             design = Design(kernel, device=self.option)
-            calls = self.calls_of(design)
+            point = self.point_for(design)
             stretch = _simulated_over_modelled(design) if simulates else 1
-            item_bytes = calls.traffic.per_element
+            item_bytes = point.traffic.per_element
             work = idioms.MULTIPLY_ADDS if kernel.name == "matmul" else item_bytes
             lengths = {size: round(size / item_bytes) for size in SIZES[::3]}
             curves[kernel.name] = [
-                (float(size), length * work / (stretch * calls.phases(length)[1]))
+                (float(size), length * work / (stretch * self.execution_seconds(point, length)))
                 for size, length in lengths.items()
             ]
-            powers.append(watts(calls.point, TYPICAL_TOGGLE_RATE))
+            powers.append(watts(point, TYPICAL_TOGGLE_RATE))
         board, how = self.board, "modelled, with simulated stalls" if simulates else "modelled"
-        link = 1e9 * board.link_gb_per_second, 1e-6 * board.link_microseconds
+        link = HostLink.of(board)
         source = f"{self.device.name} on {board.name}: generated float32 designs, {how}"
-        return DeviceProfile("fpga", source, float(np.mean(powers)), curves, link[1], *link)
+        return DeviceProfile(
+            "fpga", source, float(np.mean(powers)), curves, link.latency_seconds, *link
+        )
 
 
 def _simulated_over_modelled(design: Design) -> float:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from streamhw.estimate.time import HostLink
 from streamhw.tools.advisor.recognition.catalog import IDIOMS
 
 KINDS = ("cpu", "gpu", "fpga")
@@ -55,7 +56,7 @@ class DeviceProfile:
     def transfer_seconds(self, arrays: float, size: float) -> float:
         if not self.link_bytes_per_second:
             return 0.0
-        return arrays * self.link_seconds + size / self.link_bytes_per_second
+        return HostLink(self.link_bytes_per_second, self.link_seconds).seconds(size, arrays)
 
 
 @dataclass

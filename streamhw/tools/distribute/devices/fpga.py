@@ -11,9 +11,8 @@ from streamhw.api.design import Design
 from streamhw.compiler.options import Options
 from streamhw.compiler.passes import run_passes
 from streamhw.compiler.schedule.timing import call_cycles
-from streamhw.devices import Board, load_board
-from streamhw.estimate.point import Point
-from streamhw.estimate.time import Calls
+from streamhw.devices import Board, board_for
+from streamhw.estimate.time import KernelJob, Time, time_of
 from streamhw.ir.graph import Graph
 from streamhw.tools.distribute.devices.base import Session, Worker, WorkerModel
 from streamhw.tools.distribute.jobs import Array, Phases, Stage, Unfit
@@ -82,12 +81,10 @@ class Fpga(Worker):
     def model(self, stage: Stage) -> WorkerModel:
         """By the estimator, with the driver's calls one after another in each phase."""
         design = self.design(stage)
-        point = Point(design.plan, design.device)
+        point = design.point
         if not point.fits:
             raise Unfit(f"by the model, the design does not fit {design.device.name}")
-        usual = design.device.board
-        board = self.board or (load_board(usual) if usual else None)
-        calls = Calls(point, board)
+        board = self.board or board_for(design.device)
         origin = (
             f"the estimator: {counted(design.plan.fcas, 'FCA')} at {point.mhz:.0f} MHz on "
             f"{design.device.name}, {f'on {board.name}' if board else 'transfers free (no board)'}"
@@ -95,10 +92,11 @@ class Fpga(Worker):
 
         @cache
         def phases(jobs: int) -> Phases:
-            each = [
-                np.multiply(n, calls.phases(length)) for n, length in stage.hardware_calls(jobs)
-            ]
-            return tuple(np.sum(each, axis=0).tolist())
+            calls = stage.hardware_calls(jobs)
+            time = sum(
+                (n * time_of(point, KernelJob(length), board) for n, length in calls), Time()
+            )
+            return time.link_in, time.execution, time.link_out
 
         return WorkerModel(phases, Limits.of(stage, self.memory, overlaps=True), origin=origin)
 

@@ -1,42 +1,10 @@
-"""A command list's cycles and bytes, modelled instruction by instruction, with no simulation."""
+"""A chain's program, followed instruction by instruction through the sequencer's queues."""
 
-import math
-from dataclasses import dataclass, fields
-from typing import NamedTuple
-
-from streamhw.compiler.chains.graph import CommandList
 from streamhw.compiler.chains.plan import QUEUE_DEPTH, ChainPlan, Op
-from streamhw.compiler.chains.program import Instruction, Program, programs_of
+from streamhw.compiler.chains.program import Instruction, Program
 from streamhw.compiler.schedule.plan import Plan
 from streamhw.compiler.schedule.timing import call_cycles
 from streamhw.util.integers import ceil_div
-
-
-@dataclass(frozen=True)
-class Usage:
-    lists: int = 0
-    calls: int = 0
-    #: Runs of the hardware. A list is one, unless the scratchpad cannot carry it through.
-    jobs: int = 0
-    cycles: int = 0
-    #: Those in which some kernel's FCAs were taking items at their full rate.
-    busy_cycles: int = 0
-    #: Between the FPGA and its memory, instructions included.
-    bytes_read: int = 0
-    bytes_written: int = 0
-    #: Between that memory and the host, both ways.
-    link_bytes: int = 0
-
-    @property
-    def bus_bytes(self) -> int:
-        return self.bytes_read + self.bytes_written
-
-    def __add__(self, other: "Usage") -> "Usage":
-        return Usage(*(getattr(self, name) + getattr(other, name) for name in _NAMES))
-
-
-_NAMES = [field.name for field in fields(Usage)]
-
 
 #: Cycles that the RTL adds: through a reader, through a writer, from one transfer to the next,
 #: and from the scratchpad to a kernel and back.
@@ -48,45 +16,13 @@ _MODELLED_TILES = 4
 _LONGEST_SUM = 4096
 
 
-@dataclass(frozen=True)
-class Memory:
-    """The board's, in cycles of the design's clock. By default it never holds up the bus."""
-
-    bytes_per_cycle: float = math.inf
-    latency: int = 1
-
-
-class Time(NamedTuple):
-    cycles: int
-    #: The cycles that the FCAs, and the bus or memory, would each need if they never waited.
-    computing: int
-    moving: int
-
-
-def counts(chain: ChainPlan, commands: CommandList) -> Usage:
-    """What follows from the list alone: all but the cycles and the bytes."""
-    items = commands.work(chain.kernel_set).items
-    busy = sum(count * chain.units[k].plan.main.ii for k, count in items.items())
-    jobs = len(programs_of(chain, commands))
-    return Usage(1, len(commands.steps), jobs, busy_cycles=busy // chain.lanes)
-
-
-def model(chain: ChainPlan, commands: CommandList, memory: Memory | None = None) -> Usage:
-    usage = counts(chain, commands)
-    for program in programs_of(chain, commands):
-        read, written = traffic(chain, program)
-        cycles = time_of(chain, program, memory or Memory()).cycles
-        usage += Usage(cycles=cycles, bytes_read=read, bytes_written=written)
-    return usage
-
-
 def program_bytes(chain: ChainPlan, program: Program) -> int:
     held = chain.instructions.held_words
     calls = (each.call.step.kernel for each in program.instructions if each.op is Op.CALL)
     return chain.instructions.word_bytes * (len(program.instructions) + sum(held[k] for k in calls))
 
 
-def traffic(chain: ChainPlan, program: Program) -> tuple[int, int]:
+def _bus_bytes(chain: ChainPlan, program: Program) -> tuple[int, int]:
     """Bytes read and written, in whole words of the bus."""
     word = chain.bus.word_bytes
     words = dict.fromkeys(Op, 0)
@@ -96,24 +32,27 @@ def traffic(chain: ChainPlan, program: Program) -> tuple[int, int]:
     return word * words[Op.LOAD], word * words[Op.STORE]
 
 
-def time_of(chain: ChainPlan, program: Program, memory: Memory) -> Time:
-    """Follows the first tiles through the three queues, and takes the rest to be like the last."""
-    queues = _Queues(chain, program, memory)
+def program_cycles(
+    chain: ChainPlan, program: Program, bytes_per_cycle: float, latency: int
+) -> tuple[int, int, float, int]:
+    """Its cycles in all, those of the FCAs alone and of the memory alone, and the bytes moved.
+
+    It follows the first tiles through the three queues, and takes the rest to be like the last.
+    """
+    queues = _Queues(chain, program, bytes_per_cycle, latency)
     ends = [queues.run_tile(tile) for tile in range(min(program.tiles, _MODELLED_TILES))]
     pipelined = ends[-1]
     if program.tiles > len(ends):
         pipelined += (program.tiles - len(ends)) * (ends[-1] - ends[-3]) / 2
-    read, written = traffic(chain, program)
-    moving = max(
-        max(read, written) / chain.bus.word_bytes, (read + written) / memory.bytes_per_cycle
-    )
+    read, written = _bus_bytes(chain, program)
+    moving = max(max(read, written) / chain.bus.word_bytes, (read + written) / bytes_per_cycle)
     units = [chain.units[call.step.kernel] for call in program.job.calls]
     computing = program.tiles * program.rows * sum(unit.cycles_per_row for unit in units)
     # Final results come after the last tile, from a second array that runs once.
     lengths = (len(call.positions) for call in program.job.calls)
-    ending = max(map(_epilogue, (unit.plan for unit in units), lengths)) + memory.latency + _WRITING
-    starting = 2 * (memory.latency + _READING)
-    return Time(round(max(pipelined, starting + moving) + ending), computing, round(moving))
+    ending = max(map(_epilogue, (unit.plan for unit in units), lengths)) + latency + _WRITING
+    starting = 2 * (latency + _READING)
+    return round(max(pipelined, starting + moving) + ending), computing, moving, read + written
 
 
 def _epilogue(plan: Plan, length: int) -> int:
@@ -127,11 +66,13 @@ def _epilogue(plan: Plan, length: int) -> int:
 class _Queues:
     """When each instruction starts and ends."""
 
-    def __init__(self, chain: ChainPlan, program: Program, memory: Memory) -> None:
+    def __init__(
+        self, chain: ChainPlan, program: Program, bytes_per_cycle: float, latency: int
+    ) -> None:
         self._chain = chain
         self._program = program
-        self._word_cycles = max(1, chain.bus.word_bytes / memory.bytes_per_cycle)
-        self._latency = memory.latency + _READING
+        self._word_cycles = max(1, chain.bus.word_bytes / bytes_per_cycle)
+        self._latency = latency + _READING
         self._dispatched = float(self._latency)
         self._starts: dict[Op, list[float]] = {op: [] for op in Op}
         self._ends: dict[Op, list[float]] = {op: [] for op in Op}
