@@ -7,10 +7,10 @@ from typing import NoReturn
 
 import numpy as np
 
-from streamhw.frontend import items, lengths, wires
-from streamhw.frontend.domains import Domain
-from streamhw.frontend.lengths import Length, larger, never, positive, smaller, when
-from streamhw.frontend.recording import refuse, refuse_whole_stream
+from streamhw.frontend import builder, items
+from streamhw.frontend.context import refuse, refuse_whole_stream
+from streamhw.frontend.domains import Domain, never, require_length
+from streamhw.frontend.lengths import Length, larger, positive, smaller, when
 from streamhw.frontend.values import Value
 from streamhw.ir.nodes import Rate
 from streamhw.operators.scalars import INT64
@@ -64,7 +64,7 @@ def _common_count(a: Length, b: Length) -> Length:
             "slice them to the same length, as in x[1:] - x[:-1]",
         )
     # NumPy broadcasts one item against none.
-    lengths.require(when(larger(a, b) - 1, difference), "the streams' lengths do not match")
+    require_length(when(larger(a, b) - 1, difference), "the streams' lengths do not match")
     least = smaller(a, b)
     return next((count for count in (a, b) if never(count - least)), least)
 
@@ -78,7 +78,7 @@ def _offset(value: Value, domain: Domain, lead: Domain, count: Length) -> int:
             return 0
         refuse_whole_stream("combining items that lie ever further apart in the stream")
     if value.rate == Rate.STREAM or domain.keep:
-        lengths.require(when(count, difference - offset), TOO_SHORT)
+        require_length(when(count, difference - offset), TOO_SHORT)
     return offset
 
 
@@ -103,7 +103,7 @@ def with_ndim(value: Value, ndim: int) -> Value:
     shape = (1,) * extra + value.shape
     if value.known is not None:
         return Value(value.dtype, value.known.reshape(shape))
-    padded = value.mapped(lambda part: wires.reshape(part, shape))
+    padded = value.mapped(lambda part: builder.reshape(part, shape))
     return padded.along(None if value.axis is None else value.axis + extra, value.domain)
 
 
@@ -135,7 +135,7 @@ def _unless_single(value: Value, longest: Domain) -> Value:
     domain = value.domain
     if domain is None or not domain.plain or not domain.count.most <= 1 < longest.count.most:
         return value
-    lengths.require(when(longest.count, domain.count - 1), "the streams' lengths do not match")
+    require_length(when(longest.count, domain.count - 1), "the streams' lengths do not match")
     return items.fixed(value, 1)
 
 
@@ -146,20 +146,20 @@ def _laid_along(value: Value, axis: int, domain: Domain) -> Value:
         return value.along(axis, domain)
     if not domain.plain:
         _mismatch([value])
-    lengths.require(domain.count - size, f"the stream must supply {size} items here")
+    require_length(domain.count - size, f"the stream must supply {size} items here")
     if size == 0:
         shape = (*value.shape[:axis], 1, *value.shape[axis + 1 :])
         return Value(value.dtype, np.zeros(shape, value.dtype)).along(axis, domain)
-    offsets = wires.numbering(value.shape).take([0], axis)
+    offsets = builder.numbering(value.shape).take([0], axis)
     if (
         value.known is not None
         and value.known.tobytes() == value.known.take([0] * size, axis).tobytes()
     ):
-        return value.mapped(lambda part: wires.shuffle([part], offsets)).along(axis, domain)
-    stride = wires.literal(int(np.prod(value.shape[axis + 1 :])))
-    row = wires.apply("mul", wires.reshape(domain.index(), ()), stride)
-    index = wires.apply("add", row, wires.constant(offsets, INT64))
-    return value.mapped(lambda part: wires.gather(part, index)).along(axis, domain)
+        return value.mapped(lambda part: builder.shuffle([part], offsets)).along(axis, domain)
+    stride = builder.literal(int(np.prod(value.shape[axis + 1 :])))
+    row = builder.apply("mul", builder.reshape(domain.index(), ()), stride)
+    index = builder.apply("add", row, builder.constant(offsets, INT64))
+    return value.mapped(lambda part: builder.gather(part, index)).along(axis, domain)
 
 
 def broadcast(values: Sequence[Value]) -> list[Value]:
@@ -172,10 +172,10 @@ def broadcast(values: Sequence[Value]) -> list[Value]:
     return [_expanded(value, shape) for value in together]
 
 
-def _expanded(value: Value, shape: wires.Shape) -> Value:
+def _expanded(value: Value, shape: builder.Shape) -> Value:
     if value.known is not None:
         return Value(value.dtype, np.broadcast_to(value.known, shape))
-    return value.mapped(lambda part: wires.broadcast(part, shape))
+    return value.mapped(lambda part: builder.broadcast(part, shape))
 
 
 def fitted(target: Value, new: Value) -> tuple[Value, Value]:
@@ -184,7 +184,7 @@ def fitted(target: Value, new: Value) -> tuple[Value, Value]:
     if extra > 0 and set(new.shape[:extra]) == {1} and new.axis not in range(extra):
         axis = None if new.axis is None else new.axis - extra
         shape = new.shape[extra:]
-        new = new.mapped(lambda part: wires.reshape(part, shape)).along(axis, new.domain)
+        new = new.mapped(lambda part: builder.reshape(part, shape)).along(axis, new.domain)
     if new.domain and not target.domain:
         new = items.as_fixed(new, target)
     if target.domain and new.domain and target.domain.plain and new.domain.plain:
@@ -203,7 +203,7 @@ def _supplying(target: Domain, new: Value, source: Domain) -> Value:
     wanted = source.count.eventual
     if wanted is None or (source.first - target.first).rise == 0:
         empty = when(target.count, positive(source.count) - 1)
-        lengths.require(empty, "could not broadcast an empty array into a slice")
+        require_length(empty, "could not broadcast an empty array into a slice")
         return new
-    lengths.require(when(target.count, source.count - wanted), TOO_SHORT)
+    require_length(when(target.count, source.count - wanted), TOO_SHORT)
     return items.fixed(new, wanted)

@@ -16,12 +16,12 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from streamhw.frontend.arrays import Array
+from streamhw.frontend.context import ANY_NUMBER, NumberStep, TraceContext
 from streamhw.frontend.declarations import Kernel
 from streamhw.frontend.exceptions import arithmetic_signals
-from streamhw.frontend.recording import ANY_NUMBER, Recording, Step, current
+from streamhw.frontend.tracer import Tracer
 from streamhw.frontend.tracing import variant
-from streamhw.frontend.values import Value, any_number, cast
+from streamhw.frontend.values import Value, any_number, cast, note_number
 from streamhw.ir import nodes
 from streamhw.ir.boundary import as_declared, checked_arguments
 from streamhw.ir.bounds.propagation import inexact_lines
@@ -35,7 +35,7 @@ from streamhw.util.errors import InputError, KernelError, SourceLine
 _NUMBERS: dict[type, str] = {bool: "b", complex: "c", float: "fVc", int: "iufVc"}
 
 Arguments = Mapping[str, Any]
-Change = Callable[[dict[str, Array]], dict[str, Any]]
+Change = Callable[[dict[str, Tracer]], dict[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class _Comparison:
     #: A line that does other work.
     differs_at: SourceLine | None
     #: With no such line, the work is the same for the numbers on which these agree.
-    steps: tuple[Step, ...] = ()
+    steps: tuple[NumberStep, ...] = ()
     first_step: SourceLine | None = None
 
 
@@ -78,9 +78,9 @@ class ArgumentCheck:
         self._check(given, with_data)
 
     @functools.cached_property
-    def python_types(self) -> dict[str, dict[type, list[Step]]]:
+    def python_types(self) -> dict[str, dict[type, list[NumberStep]]]:
         """For each argument, the Python types that may stand for it where their steps agree."""
-        found: dict[str, dict[type, list[Step]]] = {name: {} for name in self._ports}
+        found: dict[str, dict[type, list[NumberStep]]] = {name: {} for name in self._ports}
         taken: dict[str, Any] = {}
         for kind, dtypes in _NUMBERS.items():
             for name, port in self._ports.items():
@@ -155,7 +155,7 @@ class ArgumentCheck:
     def _with_numbers(self, numbers: Arguments) -> _Comparison:
         """Each is a Python number, or a Python type that stands for all its values."""
 
-        def as_given(arguments: dict[str, Array]) -> dict[str, Any]:
+        def as_given(arguments: dict[str, Tracer]) -> dict[str, Any]:
             return {
                 name: _any_number(name, number, arguments[name].value)
                 if isinstance(number, type)
@@ -163,7 +163,7 @@ class ArgumentCheck:
                 for name, number in numbers.items()
             }
 
-        def converted(_: dict[str, Array]) -> dict[str, Any]:
+        def converted(_: dict[str, Tracer]) -> dict[str, Any]:
             known = ((n, number) for n, number in numbers.items() if not isinstance(number, type))
             return {name: as_declared(self._ports[name], number)[()] for name, number in known}
 
@@ -173,7 +173,7 @@ class ArgumentCheck:
         """An array with no axes is not quite a scalar: `a *= 2` changes it, for one."""
         names = [n for n in self._ports if isinstance(given[n], np.ndarray) and not given[n].ndim]
 
-        def as_arrays(arguments: dict[str, Array]) -> dict[str, Any]:
+        def as_arrays(arguments: dict[str, Tracer]) -> dict[str, Any]:
             for name in names:
                 arguments[name].scalar = False
             return {}
@@ -214,10 +214,10 @@ class ArgumentCheck:
         return {name: first for name, first in found.items() if name != first}
 
     def _repeats_differ_at(self, repeats: Mapping[str, str]) -> SourceLine | None:
-        def shared(arguments: dict[str, Array]) -> dict[str, Any]:
+        def shared(arguments: dict[str, Tracer]) -> dict[str, Any]:
             return {name: arguments[first] for name, first in repeats.items()}
 
-        def copied(arguments: dict[str, Array]) -> dict[str, Any]:
+        def copied(arguments: dict[str, Tracer]) -> dict[str, Any]:
             return {name: arguments[first].__copy__() for name, first in repeats.items()}
 
         return (
@@ -287,7 +287,7 @@ class ArgumentCheck:
         return self.kernel.results_for(_copies([given[name] for name in self._ports]))
 
 
-def _unchanged(_: dict[str, Array]) -> dict[str, Any]:
+def _unchanged(_: dict[str, Tracer]) -> dict[str, Any]:
     return {}
 
 
@@ -330,18 +330,18 @@ def _copies(given: list[Any]) -> list[Any]:
     return [copies.get(id(each), each) for each in given]
 
 
-def _any_number(name: str, kind: type, declared: Value) -> Array:
+def _any_number(name: str, kind: type, declared: Value) -> Tracer:
     """A Python number of which we know only what it becomes in the declared dtype."""
     dtype = np.dtype(kind)
     if declared.dtype == dtype or (declared.dtype.kind in "iu" and declared.dtype.itemsize < 8):
         number = replace(cast(declared, dtype), weak=True)
     else:
         number = any_number(kind, name)
-    current().numbers[number.identity] = name, declared
-    return Array(number, scalar=True)
+    note_number(number, name, declared)
+    return Tracer(number, scalar=True)
 
 
-def _first_difference(*traces: tuple[Graph, Recording]) -> SourceLine | None:
+def _first_difference(*traces: tuple[Graph, TraceContext]) -> SourceLine | None:
     """Where the first graph does what the second does not."""
     (graph, record), (_, other_record) = traces
     for source in record.python_operations:

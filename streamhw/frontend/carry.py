@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from streamhw.frontend import wires
-from streamhw.frontend.recording import current, refuse, user_line
+from streamhw.frontend import builder
+from streamhw.frontend.context import current, refuse, user_line
 from streamhw.ir import nodes
 from streamhw.ir.graph import in_order
 from streamhw.ir.nodes import Argument, Node, Rate
@@ -74,5 +74,5 @@ def previous(node: Node, mask: Node) -> Node:
     if node.rate != Rate.STREAM:
         return node
     state = placeholder(node)
-    initial = wires.broadcast(wires.literal(0, node.type), node.shape)
+    initial = builder.broadcast(builder.literal(0, node.type), node.shape)
     return carry([state], [initial], [node], mask, [state])[0]

@@ -7,24 +7,23 @@ import operator
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from os import PathLike
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from streamhw.frontend.recording import MAX_ELEMENTS
+from streamhw.frontend.context import MAX_ELEMENTS
 from streamhw.operators.scalars import scalar_type
 from streamhw.util import hooks
 from streamhw.util.errors import KernelError, SourceLine
 
+Decorated = TypeVar("Decorated", bound=Callable[..., Any])
+
 
 @dataclass(init=False)
 class Declaration:
-    """One argument of a kernel.
-
-    `spread` names an axis of `shape` to share out over FCAs. `sample` is the range, both ends
-    included, that ordinary test values are drawn from.
-    """
+    """One argument of a kernel."""
 
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
@@ -47,11 +46,28 @@ class Declaration:
 
 
 class Stream(Declaration):
-    """An array of shape `(n, *shape)`, whose n items arrive one after another."""
+    """An array of shape `(n, *shape)`, whose n items arrive one after another.
+
+    `spread` names an axis of `shape` to share out over FCAs. `sample` is the range, both ends
+    included, of ordinary test values.
+
+    >>> import numpy as np, streamhw
+    >>> points = streamhw.Stream(np.float32, shape=3)  # An (n, 3) array.
+    >>> points.dtype, points.shape
+    (dtype('float32'), (3,))
+    """
 
 
 class Param(Declaration):
-    """An array of shape `shape` that holds for a whole call."""
+    """An array of shape `shape` that holds for a whole call. Its options are a `Stream`'s.
+
+    >>> import numpy as np, streamhw
+    >>> @streamhw.kernel(x=streamhw.Stream(np.int32), table=streamhw.Param(np.int32, shape=4))
+    ... def look_up(x, table):
+    ...     return table[x % 4]
+    >>> look_up(np.int32([1, 6]), np.int32([0, 10, 20, 30])).tolist()
+    [10, 20]
+    """
 
 
 def _calling_line() -> SourceLine:
@@ -113,7 +129,17 @@ def _checked_range(sample: Any, source: SourceLine) -> tuple[float, float]:
 
 
 class Kernel:
-    """A NumPy function with declared arguments. Calling it runs the function as it is."""
+    """A NumPy function with declared arguments. Calling it runs the function as it is.
+
+    `kernel` makes one, and `build` turns it into hardware.
+
+    >>> import numpy as np, streamhw
+    >>> total = streamhw.kernel(x=streamhw.Stream(np.int32))(lambda x: x.sum())
+    >>> isinstance(total, streamhw.Kernel), list(total.arguments)
+    (True, ['x'])
+    >>> int(total(np.int32([1, 2, 3])))
+    6
+    """
 
     def __init__(
         self, function: Callable[..., Any], arguments: dict[str, Declaration], source: SourceLine
@@ -196,7 +222,16 @@ class Kernel:
 
 
 def kernel(*misplaced: object, **arguments: Declaration) -> Callable[[Callable[..., Any]], Kernel]:
-    """Declares each argument of a NumPy function as a `Stream` or a `Param`."""
+    """Declares each argument of a NumPy function as a `Stream` or a `Param`.
+
+    >>> import numpy as np, streamhw
+    >>> from streamhw import Param, Stream
+    >>> @streamhw.kernel(a=Param(np.float32), x=Stream(np.float32), y=Stream(np.float32))
+    ... def saxpy(a, x, y):
+    ...     return a * x + y
+    >>> saxpy(2.5, np.float32([1, 2]), np.float32([10, 20])).tolist()
+    [12.5, 25.0]
+    """
     here = _calling_line()
     if misplaced:
         raise KernelError(
@@ -218,8 +253,30 @@ def kernel(*misplaced: object, **arguments: Declaration) -> Callable[[Callable[.
     return declare
 
 
-def defaults(**options: Any) -> Callable[[Any], Any]:
-    """Gives a kernel the build options to use where the caller names none."""
+def defaults(
+    *,
+    fcas: int | None = None,
+    fold: int | Literal["auto"] | None = None,
+    device: str | PathLike[str] | None = None,
+    mhz: float | None = None,
+    format: DTypeLike | None = None,
+    flush_subnormals: bool | None = None,
+    primitives: bool | None = None,
+    dsps_per_multiplier: int | None = None,
+    stages: int | None = None,
+) -> Callable[[Decorated], Decorated]:
+    """Gives a kernel the options of `build` to use where the caller names none.
+
+    >>> import numpy as np, streamhw
+    >>> @streamhw.defaults(fcas=4, fold=2)
+    ... @streamhw.kernel(x=streamhw.Stream(np.int16))
+    ... def squares(x):
+    ...     return x * x
+    >>> accelerator = streamhw.build(squares, fold=1)
+    >>> accelerator.fcas, accelerator.fold
+    (4, 1)
+    """
+    options = {name: value for name, value in locals().items() if value is not None}
 
     def attach(target: Any) -> Any:
         target.defaults = {**getattr(target, "defaults", {}), **options}

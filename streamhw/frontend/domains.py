@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass, replace
 
-from streamhw.frontend import lengths, wires
+import numpy as np
+
+from streamhw.frontend import builder, lengths
+from streamhw.frontend.context import current, refuse, user_line
 from streamhw.frontend.exceptions import may_raise
-from streamhw.frontend.lengths import Length, N, larger, length, never, smaller, when
-from streamhw.frontend.recording import current, refuse, user_line
-from streamhw.ir.graph import Check
+from streamhw.frontend.lengths import Length, N, larger, length, positive, smaller, when
+from streamhw.ir.graph import Check, LengthRule
 from streamhw.ir.nodes import Node, Rate
 from streamhw.operators.scalars import INT64, IntType
 from streamhw.util.errors import SourceLine
@@ -37,7 +39,7 @@ class Domain:
     @staticmethod
     def of_length(size: Length) -> "Domain":
         """The domain of a new array of `size` elements."""
-        lengths.require(smaller(size, 0), "negative dimensions are not allowed")
+        require_length(smaller(size, 0), "negative dimensions are not allowed")
         group, step = size.slope.as_integer_ratio() if size.rise else (1, 1)
         if group < 1 or not never(size % group):
             refuse(
@@ -74,7 +76,7 @@ class Domain:
         return max(0, -(self._overhang or 0))
 
     def delayed(self, items: int) -> "Domain":
-        keep = self.keep and wires.delay(self.keep, items)
+        keep = self.keep and builder.delay(self.keep, items)
         return replace(self, first=self.first + items, keep=keep) if items else self
 
     def sliced(self, start: Bound, stop: Bound, step: int) -> "Domain":
@@ -95,32 +97,32 @@ class Domain:
         """True at this domain's positions, whether or not a filter keeps them."""
         reach, start = self.reach, self.first.eventual
         if start is None or not never(when(self.count, self.first - start)):
-            inside = wires.both(
-                wires.span(0, reach), wires.apply("not", _before(self.first, reach))
+            inside = builder.both(
+                builder.span(0, reach), builder.apply("not", _before(self.first, reach))
             )
             if self.step > 1:
-                phase = wires.apply("mod", self._offset(), wires.literal(self.step))
-                inside = wires.both(inside, wires.apply("eq", phase, wires.literal(0)))
-            return wires.both(inside, _before(self.last + 1, reach))
+                phase = builder.apply("mod", self._offset(), builder.literal(self.step))
+                inside = builder.both(inside, builder.apply("eq", phase, builder.literal(0)))
+            return builder.both(inside, _before(self.last + 1, reach))
         for overhang in max(0, self._overhang or 0), reach:
             spanned = larger((N + overhang - start + self.step - 1) // self.step, 0)
             if never(spanned - self.count):
-                return wires.span(start, overhang, self.step)
+                return builder.span(start, overhang, self.step)
         count = self.count
         if count.eventual is not None and never(smaller(spanned, count.eventual) - count):
             count = length(count.eventual)
         end = (count - 1) * self.step + start + 1
-        return wires.both(wires.span(start, reach, self.step), _before(end, reach))
+        return builder.both(builder.span(start, reach, self.step), _before(end, reach))
 
     def mask(self) -> Node:
         """True at the positions that hold elements; a filter within groups is left to callers."""
         scalar_keep = self.keep if self.keep and self.keep.shape == () else None
-        return wires.both(scalar_keep, self.occupied())
+        return builder.both(scalar_keep, self.occupied())
 
     def _offset(self) -> Node:
         if self.first.constant == 0:
-            return wires.convert(wires.position(), INT64)
-        return wires.apply("sub", wires.position(), self.first.node())
+            return builder.convert(builder.position(), INT64)
+        return builder.apply("sub", builder.position(), length_node(self.first))
 
     def index(self) -> Node:
         """Each element's index along the axis, of shape (group,)."""
@@ -130,30 +132,32 @@ class Domain:
                     "the elements of a filter over several axes cannot be numbered",
                     "keep the array's shape with np.where(mask, x, fill)",
                 )
-            seen = wires.prefix("add", wires.literal(1), self.mask())
-            return wires.reshape(wires.apply("sub", seen, wires.literal(1)), (1,))
+            seen = builder.prefix("add", builder.literal(1), self.mask())
+            return builder.reshape(builder.apply("sub", seen, builder.literal(1)), (1,))
         index = self._offset()
         if self.step > 1:
-            index = wires.apply("floordiv", index, wires.literal(self.step))
+            index = builder.apply("floordiv", index, builder.literal(self.step))
         if self.group == 1:
-            return wires.reshape(index, (1,))
-        within = wires.constant(range(self.group), INT64)
-        return wires.apply("add", wires.apply("mul", index, wires.literal(self.group)), within)
+            return builder.reshape(index, (1,))
+        within = builder.constant(range(self.group), INT64)
+        return builder.apply(
+            "add", builder.apply("mul", index, builder.literal(self.group)), within
+        )
 
     def size(self) -> Length | Node:
         """The length of the axis: a node if it depends on the data."""
         if self.keep is None:
             return self.count * self.group
-        kept = wires.broadcast(wires.convert(self.keep, INT64), (self.group,))
-        total = wires.reduce_axis("add", kept)
-        return wires.reduce("add", total, self.occupied()) if self.streaming else total
+        kept = builder.broadcast(builder.convert(self.keep, INT64), (self.group,))
+        total = builder.reduce_axis("add", kept)
+        return builder.reduce("add", total, self.occupied()) if self.streaming else total
 
     def require_elements(self, least: int, message: str, error: type[Exception]) -> None:
         size = self.size()
         if isinstance(size, Length):
-            lengths.require(smaller(size - least, 0), message, error)
+            require_length(smaller(size - least, 0), message, error)
         else:
-            check(wires.apply("lt", size, wires.literal(least)), None, message, error)
+            check(builder.apply("lt", size, builder.literal(least)), None, message, error)
 
     def __str__(self) -> str:
         return "a filter's count" if self.keep else str(self.count * self.group)
@@ -167,22 +171,22 @@ def _before(bound: Length, reach: int) -> Node:
     """
     overhang = (bound - N).eventual
     if bound.head > _TABULATED or (bound.eventual is None and (overhang is None or overhang < 0)):
-        return wires.apply("lt", wires.position(), bound.node())
+        return builder.apply("lt", builder.position(), length_node(bound))
     if bound.eventual is None:
-        usually = wires.span(0, overhang or 0)
+        usually = builder.span(0, overhang or 0)
     else:
-        usually = wires.apply("not", wires.span(max(0, bound.eventual), reach))
+        usually = builder.apply("not", builder.span(max(0, bound.eventual), reach))
     if bound.head == 0:
         return usually
     table = bound.table[: bound.head].clip(0)
     narrow = IntType.holding(0, max(int(table.max()), bound.head))
-    entry = wires.gather(
-        wires.constant(table, narrow), wires.convert(wires.stream_length(), narrow)
+    entry = builder.gather(
+        builder.constant(table, narrow), builder.convert(builder.stream_length(), narrow)
     )
-    early = wires.apply("not", wires.span(int(table.max()), reach))
-    shortly = wires.both(early, wires.apply("lt", wires.position(narrow), entry))
-    is_short = wires.apply("lt", wires.stream_length(), wires.literal(bound.head))
-    return wires.select(is_short, shortly, usually)
+    early = builder.apply("not", builder.span(int(table.max()), reach))
+    shortly = builder.both(early, builder.apply("lt", builder.position(narrow), entry))
+    is_short = builder.apply("lt", builder.stream_length(), builder.literal(bound.head))
+    return builder.select(is_short, shortly, usually)
 
 
 def check(
@@ -195,10 +199,68 @@ def check(
     """Makes the call raise `error` if any element of `failed` is true anywhere in the domain."""
     may_raise(error)
     trace = current()
-    failed = wires.any_of(failed)
+    failed = builder.any_of(failed)
     if domain is not None and domain.streaming:
-        failed = wires.reduce("or", failed, domain.mask())
+        failed = builder.reduce("or", failed, domain.mask())
     checks = trace.checks if trace.step_checks is None else trace.step_checks
     assert failed.rate != Rate.STREAM or trace.step_checks is not None
     if all(known.failed is not failed for known in checks):
         checks.append(Check(failed, error, message, source or user_line()))
+
+
+def length_node(size: Length) -> Node:
+    """The value in hardware, as int64."""
+    built = current().length_nodes
+    if size not in built:
+        built[size] = _clamped_node(size) or _recipe_node(size)
+    return built[size]
+
+
+def _clamped_node(size: Length) -> Node | None:
+    """Most lengths are n plus a constant, between limits, however they came about."""
+    if size.constant is not None:
+        return builder.literal(size.constant)
+    low, end = int(size.table[0]), int(size.table[-1])
+    offset = end - size.head
+    clamped = np.maximum(np.arange(size.head + 1) + offset, low)
+    if size.period > 1 or size.rise not in (0, 1) or (clamped != size.table).any():
+        return None
+    node = builder.convert(builder.stream_length(), INT64)
+    for op, number, needed in (
+        ("add", offset, offset),
+        ("max", low, low > offset),
+        ("min", end, not size.rise),
+    ):
+        node = builder.apply(op, node, builder.literal(number)) if needed else node
+    return node
+
+
+def _recipe_node(size: Length) -> Node:
+    op, *operands = size.recipe
+    parts = [length_node(operand) for operand in operands]
+    if op == "select":
+        parts[0] = builder.apply("ne", parts[0], builder.literal(0))
+    return builder.apply(op, *parts)
+
+
+def never(value: Length) -> bool:
+    """Whether the value is zero for every length that the kernel accepts."""
+    if value.constant == 0:
+        return True
+    return lengths.where(current().excluded or length(0), 0, positive(abs(value))).constant == 0
+
+
+def require_length(
+    violation: Length,
+    message: str,
+    error: type[Exception] = ValueError,
+    source: SourceLine | None = None,
+) -> None:
+    """Makes the call raise `error` for the lengths at which `violation` is not zero."""
+    if never(violation):
+        return
+    may_raise(error)
+    trace = current()
+    broken = positive(abs(violation))
+    trace.excluded = larger(trace.excluded or 0, broken)
+    trace.rules.append(LengthRule(broken.within(0, 0), error, message, source or user_line()))

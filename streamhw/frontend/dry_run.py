@@ -13,9 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamhw.frontend import exceptions, lengths
+from streamhw.frontend.context import MAX_ELEMENTS, activated, current, refuse
 from streamhw.frontend.declarations import Kernel, Stream
-from streamhw.frontend.recording import MAX_ELEMENTS, MAX_REACH, current, recording_into, refuse
-from streamhw.frontend.sizes import LENGTH_BRANCH
+from streamhw.frontend.domains import require_length
+from streamhw.frontend.lengths import LENGTH_BRANCH, MAX_REACH
 from streamhw.frontend.values import Value
 from streamhw.ir.bounds.tolerance import agrees, as_if_weighted, may_end_otherwise
 from streamhw.ir.graph import Graph, Port
@@ -120,7 +121,7 @@ def _trial_arguments(kernel: Kernel, n: int) -> list[Any]:
 
 
 def _run(kernel: Kernel, n: int) -> list[Any]:
-    with recording_into(None), np.errstate(), warnings.catch_warnings():
+    with activated(None), np.errstate(), warnings.catch_warnings():
         return kernel.results_for(_trial_arguments(kernel, n))
 
 
@@ -163,7 +164,7 @@ def settle_branches(kernel: Kernel, results: list[Value]) -> None:
         errors = [outcome for outcome in outcomes if isinstance(outcome, Exception)]
         if len(errors) == len(probes):
             message = str(errors[0]) or "the stream is too short"
-            lengths.require(other_way, message, type(errors[0]), source)
+            require_length(other_way, message, type(errors[0]), source)
             continue
         empty = all(map(functools.partial(_both_empty, results), outcomes, probes))
         if not empty or len(exceptions) > len(probes):

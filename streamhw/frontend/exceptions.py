@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from streamhw.frontend.recording import Raised, current, is_library, refuse, user_line
+from streamhw.frontend.context import Raised, current, is_library, refuse, user_line
 from streamhw.util.errors import KernelError, LimitError, SourceLine
 
 #: Ends of loops and misses of the user's own caches, which say nothing about arrays.
@@ -69,21 +69,21 @@ def may_raise(error: type[Exception]) -> None:
 
     Only running the handler shows whether it does, so a later trace raises the error for real.
     """
-    record = current()
-    if error is LimitError or record.caller is None:
+    active = current()
+    if error is LimitError or active.caller is None:
         return
     stack = []
     frame: FrameType | None = sys._getframe(1)
-    while frame is not None and frame is not record.caller:
+    while frame is not None and frame is not active.caller:
         if not is_library(frame):
             stack.append((frame.f_code, frame.f_lasti))
         frame = frame.f_back
     site = (error, tuple(stack))
-    if site == record.fail_at:
-        record.fail_at = None
+    if site == active.fail_at:
+        active.fail_at = None
         raise error("raised to see whether the kernel catches it")
     if any(code.co_exceptiontable for code, _ in stack):
-        record.catchable.setdefault(site, user_line())
+        active.catchable.setdefault(site, user_line())
 
 
 def catches(error: type[Exception], source: SourceLine) -> KernelError:

@@ -8,14 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from streamhw.frontend import alignment, layout, lengths, views, wires
-from streamhw.frontend.domains import Bound, Domain
+from streamhw.frontend import alignment, builder, layout, lengths, views
+from streamhw.frontend.context import refuse, refuse_whole_stream
+from streamhw.frontend.domains import Bound, Domain, never, require_length
 from streamhw.frontend.lengths import length
-from streamhw.frontend.recording import refuse, refuse_whole_stream
 from streamhw.frontend.values import Value, cast
 from streamhw.frontend.views import View
 from streamhw.ir.nodes import Node, Rate
 from streamhw.operators.scalars import INT64, IntType
+
+EVERYTHING = slice(None)
 
 
 def wrapped_index(index: Value, size: int) -> Value:
@@ -23,14 +25,14 @@ def wrapped_index(index: Value, size: int) -> Value:
     assert isinstance(index.type, IntType)
     declared = index.type if index.type.width < 64 else INT64
     index = cast(index, np.int64)
-    node, bound = index.node, wires.literal(size)
+    node, bound = index.node, builder.literal(size)
     if declared.signed:
-        node = wires.select(
-            wires.apply("lt", node, wires.literal(0)), wires.apply("add", node, bound), node
+        node = builder.select(
+            builder.apply("lt", node, builder.literal(0)), builder.apply("add", node, bound), node
         )
     if declared.min < -size or declared.max >= size:
-        below = wires.apply("lt", index.node, wires.literal(-size))
-        outside = wires.apply("or", below, wires.apply("le", bound, index.node))
+        below = builder.apply("lt", index.node, builder.literal(-size))
+        outside = builder.apply("or", below, builder.apply("le", bound, index.node))
         index.check_never(outside, f"index is out of bounds for an axis of size {size}", IndexError)
     return index.holding(node)
 
@@ -52,13 +54,13 @@ class LookedUp:
             [whole, *(index for _, index in self.indices.values())]
         )
         axes = [axis for axis, _ in self.indices.values()]
-        base = np.asarray(wires.numbering(whole.shape)[self._key(indices)])
-        flat: Node | None = wires.constant(base, INT64) if base.any() else None
+        base = np.asarray(builder.numbering(whole.shape)[self._key(indices)])
+        flat: Node | None = builder.constant(base, INT64) if base.any() else None
         for place, axis, index in zip(self.indices, axes, indices, strict=True):
             if axis != whole.axis:
                 term = self._term(whole, indices, place, axis, index)
-                flat = term if flat is None else wires.apply("add", term, flat)
-        flat = wires.broadcast(flat or wires.literal(0), base.shape)
+                flat = term if flat is None else builder.apply("add", term, flat)
+        flat = builder.broadcast(flat or builder.literal(0), base.shape)
         domain = next((value.domain for value in (*indices, whole) if value.domain), None)
         axis_ = self._stream_axis(whole, indices, base.shape) if domain else None
         if domain and axis_ is not None and base.shape[axis_] != domain.group:
@@ -80,15 +82,15 @@ class LookedUp:
         node = wrapped_index(index, size).node
         stride = math.prod(whole.shape[axis + 1 :])
         if stride > 1:
-            node = wires.apply("mul", node, wires.literal(stride))
+            node = builder.apply("mul", node, builder.literal(stride))
         # NumPy itself says which element of the index each chosen element comes from.
         ruler = np.arange(count).reshape(-1, *(1,) * (whole.ndim - axis - 1))
         key = list(self._key(indices))
-        key[place] = wires.numbering(index.shape)
+        key[place] = builder.numbering(index.shape)
         ruler = np.broadcast_to(ruler, layout.resized(whole.shape, axis, count))
-        return wires.shuffle([node], ruler[tuple(key)])
+        return builder.shuffle([node], ruler[tuple(key)])
 
-    def _stream_axis(self, whole: Value, indices: list[Value], shape: wires.Shape) -> int:
+    def _stream_axis(self, whole: Value, indices: list[Value], shape: builder.Shape) -> int:
         longer = np.broadcast_to(np.False_, _stretched(whole, 2))[self._key(indices, 2)].shape
         axes = [axis for axis, size in enumerate(shape) if size != longer[axis]]
         if len(axes) != 1:
@@ -100,7 +102,7 @@ class LookedUp:
 
     def get(self, whole: Value) -> Value:
         whole, flat = self.flat_index(whole)
-        parts = (wires.gather(part, flat.node) for part in whole.parts)
+        parts = (builder.gather(part, flat.node) for part in whole.parts)
         return flat.holding(*parts, dtype=whole.dtype)
 
     def put(self, whole: Value, part: Value) -> Value:
@@ -113,24 +115,18 @@ class LookedUp:
             )
         flat, part = alignment.fitted(flat, part)
         whole, flat, part = alignment.synchronised([whole, flat, part])
-        places = wires.constant(wires.numbering(whole.shape), INT64)
+        places = builder.constant(builder.numbering(whole.shape), INT64)
         for element in np.arange(math.prod(flat.shape)):
-            here = wires.apply("eq", places, wires.pick(flat.node, element))
-            new = part.mapped(functools.partial(wires.pick, index=element))
+            here = builder.apply("eq", places, builder.pick(flat.node, element))
+            new = part.mapped(functools.partial(builder.pick, index=element))
             whole = views.chosen(here, new, whole)
         return whole
 
 
-def _stretched(value: Value, times: int) -> wires.Shape:
+def _stretched(value: Value, times: int) -> builder.Shape:
     if value.axis is None:
         return value.shape
     return layout.resized(value.shape, value.axis, times * value.shape[value.axis])
-
-
-# Turns a NumPy index into views.
-
-
-EVERYTHING = slice(None)
 
 
 def views_for(whole: Value, key: list[Any]) -> list[View]:
@@ -191,7 +187,7 @@ def counts_items(index: Value) -> bool:
     """Whether the index is `np.arange(len(x))`, perhaps with more axes or filtered."""
     if index.domain is None or not index.domain.streaming or index.node.size != 1:
         return False
-    return wires.reshape(index.node, (1,)) is replace(index.domain, keep=None).index()
+    return builder.reshape(index.node, (1,)) is replace(index.domain, keep=None).index()
 
 
 def _as_mask(whole: Value, axis: int, entry: Value) -> Value | None:
@@ -201,7 +197,7 @@ def _as_mask(whole: Value, axis: int, entry: Value) -> Value | None:
         return entry
     domain = entry.domain
     if axis == whole.axis and domain and domain.keep and entry.ndim == 1 and counts_items(entry):
-        keep = wires.reshape(domain.keep, (1,))  # the index is np.nonzero(mask)
+        keep = builder.reshape(domain.keep, (1,))  # the index is np.nonzero(mask)
         return Value(np.dtype(bool), (keep,), 0, replace(domain, keep=None))
     return None
 
@@ -264,7 +260,7 @@ def _along_stream(whole: Value, entry: Any, chain: list[View]) -> Any:
         return 0
     if entry.known is not None and entry.dtype.kind in "iu" and not filtered:
         chain.append(views.Items(entry.known.ravel().tolist()))
-        return wires.numbering(entry.shape)
+        return builder.numbering(entry.shape)
     if entry.last_of is not None:
         chain += [
             views.Filtered(entry.last_of, whole.axis or 0),
@@ -275,8 +271,8 @@ def _along_stream(whole: Value, entry: Any, chain: list[View]) -> Any:
         return entry
     if entry.domain and whole.domain.plain and counts_items(entry):
         excess = lengths.larger(entry.domain.count - whole.domain.count, 0)
-        lengths.require(excess, "index is out of bounds", IndexError)
-        if not lengths.never(entry.domain.count - whole.domain.count):
+        require_length(excess, "index is out of bounds", IndexError)
+        if not never(entry.domain.count - whole.domain.count):
             chain.append(views.Sliced(None, entry.domain.count))
         return entry
     refuse(
@@ -289,7 +285,7 @@ def _same_filter(index: Value, domain: Domain) -> bool:
     """Whether the index is `np.arange(len(y))` for this filtered `y`."""
     if domain.keep is None or domain.group > 1 or index.node.size != 1:
         return False
-    return wires.reshape(index.node, (1,)) is domain.index()
+    return builder.reshape(index.node, (1,)) is domain.index()
 
 
 def _backwards(whole: Value, entry: slice, chain: list[View]) -> slice:

@@ -9,10 +9,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from streamhw.frontend import lengths, wires
-from streamhw.frontend.domains import Domain
-from streamhw.frontend.lengths import Length, length, never, when
-from streamhw.frontend.recording import current, refuse, refuse_whole_stream
+from streamhw.frontend import builder, lengths
+from streamhw.frontend.context import current, refuse, refuse_whole_stream
+from streamhw.frontend.domains import Domain, length_node, never, require_length
+from streamhw.frontend.lengths import Length, length, when
 from streamhw.frontend.values import Value
 from streamhw.ir import nodes
 from streamhw.ir.nodes import Node, Rate
@@ -26,13 +26,13 @@ def _keeper(node: Node) -> str:
 
 def only(node: Node, mask: Node) -> Node:
     """The node's value at the one position where the mask is true."""
-    return wires.reduce(_keeper(node), node, mask)
+    return builder.reduce(_keeper(node), node, mask)
 
 
 def _at(position: Length) -> Node:
     reach = int(max(0, (position + 1 - lengths.N).most))
-    here = wires.apply("eq", wires.position(), position.node())
-    return wires.both(wires.span(0, reach), here)
+    here = builder.apply("eq", builder.position(), length_node(position))
+    return builder.both(builder.span(0, reach), here)
 
 
 def _picked(node: Node, position: Length) -> Node:
@@ -55,10 +55,10 @@ def fixed(value: Value, count: int) -> Value:
     """The first `count` items, as an array of fixed size."""
     assert value.axis is not None
     picks = [item(value, index) for index in range(count)]
-    index = wires.numbering((count, *value.shape))
+    index = builder.numbering((count, *value.shape))
     index = np.moveaxis(index.squeeze(value.axis + 1), 0, value.axis)
     columns = zip(*(pick.parts for pick in picks or [value]), strict=True)
-    return Value(value.dtype, tuple(wires.shuffle(list(parts), index) for parts in columns))
+    return Value(value.dtype, tuple(builder.shuffle(list(parts), index) for parts in columns))
 
 
 def as_fixed(value: Value, target: Value) -> Value:
@@ -70,7 +70,7 @@ def as_fixed(value: Value, target: Value) -> Value:
             f"an array of shape {value.describe()} does not fit into shape {target.describe()}",
             "give the target a stream axis, as in np.zeros((len(x), 3)), or reduce over the stream",
         )
-    lengths.require(value.domain.count - count, f"the stream must supply {count} items here")
+    require_length(value.domain.count - count, f"the stream must supply {count} items here")
     return fixed(value, count)
 
 
@@ -122,9 +122,9 @@ def streamed(value: Value, domain: Domain) -> Value:
             gap = (domain.first - position).eventual
             steady = gap is not None and never(when(domain.count, domain.first - position - gap))
             if gap is not None and steady and domain.count.most <= 1:
-                new[node] = wires.delay(source, gap)
+                new[node] = builder.delay(source, gap)
             else:
-                new[node] = wires.prefix(_keeper(source), source, _at(position))
+                new[node] = builder.prefix(_keeper(source), source, _at(position))
         else:
             new[node] = replace(node, operands=tuple(new.get(o, o) for o in node.operands))
     return value.mapped(lambda part: new.get(part, part)) if new else value
@@ -133,4 +133,6 @@ def streamed(value: Value, domain: Domain) -> Value:
 def after(domain: Domain) -> Node:
     """True at one position that comes after all of the domain."""
     overhang = domain.reach
-    return wires.both(wires.apply("not", wires.span(0, overhang)), wires.span(0, overhang + 1))
+    return builder.both(
+        builder.apply("not", builder.span(0, overhang)), builder.span(0, overhang + 1)
+    )

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from streamhw.frontend import alignment, lengths, wires
-from streamhw.frontend.domains import Domain
-from streamhw.frontend.recording import refuse, refuse_whole_stream
+from streamhw.frontend import alignment, builder
+from streamhw.frontend.builder import Index, Shape
+from streamhw.frontend.context import refuse, refuse_whole_stream
+from streamhw.frontend.domains import Domain, require_length
 from streamhw.frontend.values import Value, cast, common_dtype
-from streamhw.frontend.wires import Index, Shape
 
 Move = Callable[[Any], Any]
 
@@ -35,7 +35,7 @@ def rearranged(value: Value, move: Move) -> Value:
     """Applies a NumPy function that only moves elements, and none along the stream."""
     if value.known is not None:
         return Value(value.dtype, np.asarray(move(value.known)))
-    index = np.asarray(move(wires.numbering(value.shape)))
+    index = np.asarray(move(builder.numbering(value.shape)))
     return picked(value, index, moved_axis(value, move, index.shape))
 
 
@@ -50,7 +50,7 @@ def picked(value: Value, index: Index, axis: int | None) -> Value:
                 "keep the array's shape with np.where(mask, x, fill)",
             )
         domain = replace(domain, group=index.shape[axis])
-    return value.mapped(lambda part: wires.shuffle([part], index)).along(axis, domain)
+    return value.mapped(lambda part: builder.shuffle([part], index)).along(axis, domain)
 
 
 def expanded(value: Value, axis: int | tuple[int, ...]) -> Value:
@@ -71,9 +71,9 @@ def joined(values: Sequence[Value], join: Move, axis: int | None) -> Value:
     """Applies a NumPy function of a list of arrays to values that are already in step."""
     sizes = [math.prod(value.shape) for value in values]
     starts = np.cumsum([0, *sizes])
-    index = join([wires.numbering(v.shape) + s for v, s in zip(values, starts, strict=False)])
+    index = join([builder.numbering(v.shape) + s for v, s in zip(values, starts, strict=False)])
     columns = zip(*(value.parts for value in values), strict=True)
-    parts = tuple(wires.shuffle(list(column), index) for column in columns)
+    parts = tuple(builder.shuffle(list(column), index) for column in columns)
     return Value(values[0].dtype, parts, axis, next((v.domain for v in values if v.domain), None))
 
 
@@ -90,7 +90,7 @@ def concatenated(values: Sequence[Value], axis: int) -> Value:
     counts = [value.domain.count for value in values if value.domain]
     values = alignment.synchronised(values)
     for count in counts[1:]:
-        lengths.require(count - counts[0], "the arrays to join differ in length")
+        require_length(count - counts[0], "the arrays to join differ in length")
     return joined(values, lambda arrays: np.concatenate(arrays, axis), values[0].axis)
 
 
@@ -114,7 +114,7 @@ def blocked(value: Value, size: int) -> Value:
         return value
     if value.domain.keep is not None:
         refuse("a filtered stream cannot be cut into blocks", "reshape before filtering")
-    lengths.require(
+    require_length(
         value.domain.count % size, f"cannot reshape: the length is not a multiple of {size}"
     )
     axis = value.axis

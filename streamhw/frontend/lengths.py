@@ -5,6 +5,7 @@ questions such as "are these two lengths equal for every n?" have exact answers.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
@@ -12,14 +13,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streamhw.frontend import wires
-from streamhw.frontend.exceptions import may_raise
-from streamhw.frontend.recording import MAX_REACH, current, refuse, user_line
-from streamhw.ir.graph import LengthRule, LengthTest
-from streamhw.ir.nodes import Node
-from streamhw.operators.scalars import INT64
-from streamhw.util.errors import SourceLine
+from streamhw.ir.graph import LengthTest
+from streamhw.util.errors import KernelError
 from streamhw.util.integers import ceil_div
+
+#: How far along the stream a slice, a window or a stride may reach, in items.
+MAX_REACH = 1 << 21
+
+LENGTH_BRANCH = (
+    "the kernel branches on the stream's length",
+    "make the choice outside the kernel, or with np.where",
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,38 +89,6 @@ class Length:
     def __abs__(self) -> "Length":
         return larger(self, self * -1)
 
-    def node(self) -> Node:
-        """The value in hardware, as int64."""
-        built = current().length_nodes
-        if self not in built:
-            built[self] = self._clamped_node() or self._recipe_node()
-        return built[self]
-
-    def _clamped_node(self) -> Node | None:
-        """Most lengths are n plus a constant, between limits, however they came about."""
-        if self.constant is not None:
-            return wires.literal(self.constant)
-        low, end = int(self.table[0]), int(self.table[-1])
-        offset = end - self.head
-        clamped = np.maximum(np.arange(self.head + 1) + offset, low)
-        if self.period > 1 or self.rise not in (0, 1) or (clamped != self.table).any():
-            return None
-        node = wires.convert(wires.stream_length(), INT64)
-        for op, number, needed in (
-            ("add", offset, offset),
-            ("max", low, low > offset),
-            ("min", end, not self.rise),
-        ):
-            node = wires.apply(op, node, wires.literal(number)) if needed else node
-        return node
-
-    def _recipe_node(self) -> Node:
-        op, *operands = self.recipe
-        parts = [operand.node() for operand in operands]
-        if op == "select":
-            parts[0] = wires.apply("ne", parts[0], wires.literal(0))
-        return wires.apply(op, *parts)
-
     def __str__(self) -> str:
         """The value for long streams, near enough for a message."""
         offset = int(self.table[-1] - self.slope * (len(self.table) - 1))
@@ -136,9 +108,9 @@ N = Length(np.array([0], np.int64), rise=1)
 
 def _first(count: int) -> NDArray[np.int64]:
     if count > 2 * MAX_REACH:
-        refuse(
+        raise KernelError(
             f"this reaches past the limit of {MAX_REACH:,} items along the stream",
-            "slice the array before calling the kernel",
+            instead="slice the array before calling the kernel",
         )
     return np.arange(count)
 
@@ -203,7 +175,9 @@ def where(condition: Length, a: Length | int, b: Length | int) -> Length:
     period, (chosen, left, right), (_, *rises) = _common(condition, a, b)
     eventual_rises = set(np.where(chosen[-period:], *rises).tolist())
     if len(eventual_rises) > 1:
-        refuse("this bound changes sign with the stream's length", "use one that does not")
+        raise KernelError(
+            "this bound changes sign with the stream's length", instead="use one that does not"
+        )
     table = np.where(chosen, left, right)
     return _trimmed(table, period, eventual_rises.pop(), ("select", condition, a, b))
 
@@ -213,24 +187,31 @@ def when(condition: Length, value: Length) -> Length:
     return value if value.constant == 0 else where(positive(condition), value, 0)
 
 
-def never(value: Length) -> bool:
-    """Whether the value is zero for every length that the kernel accepts."""
-    if value.constant == 0:
-        return True
-    return where(current().excluded or length(0), 0, positive(abs(value))).constant == 0
+#: Each gives 1 or 0 from the difference of its operands.
+COMPARISONS: dict[np.ufunc, Callable[[Length], Length]] = {
+    np.greater: positive,
+    np.greater_equal: lambda gap: positive(gap + 1),
+    np.less: lambda gap: positive(gap * -1),
+    np.less_equal: lambda gap: positive(gap * -1 + 1),
+    np.not_equal: lambda gap: positive(abs(gap)),
+    np.equal: lambda gap: length(1) - positive(abs(gap)),
+}
 
 
-def require(
-    violation: Length,
-    message: str,
-    error: type[Exception] = ValueError,
-    source: SourceLine | None = None,
-) -> None:
-    """Makes the call raise `error` for the lengths at which `violation` is not zero."""
-    if never(violation):
-        return
-    may_raise(error)
-    trace = current()
-    broken = positive(abs(violation))
-    trace.excluded = larger(trace.excluded or 0, broken)
-    trace.rules.append(LengthRule(broken.within(0, 0), error, message, source or user_line()))
+def after_ufunc(ufunc: np.ufunc, a: Length, b: Length | None = None) -> Length | None:
+    """The result, where that is a `Length` again."""
+    if b is None:
+        return a * -1 if ufunc is np.negative else abs(a) if ufunc is np.absolute else None
+    if ufunc is np.add:
+        return a + b
+    if ufunc is np.subtract:
+        return a - b
+    if ufunc is np.multiply and a.constant is not None:
+        a, b = b, a
+    if b.constant is None or abs(b.constant) > MAX_REACH:
+        return None
+    if ufunc is np.multiply:
+        return a * b.constant
+    if ufunc is np.floor_divide and b.constant:
+        return a // b.constant
+    return a % b.constant if ufunc is np.remainder and b.constant else None

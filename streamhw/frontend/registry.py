@@ -1,11 +1,13 @@
 """The table of the NumPy functions that can be traced. The modules of `library` fill it."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
+
+from streamhw.frontend.context import refuse
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -54,3 +56,28 @@ def name_of(function: Any) -> str:
     module = getattr(function, "__module__", None) or ""
     public = [part for part in module.split(".") if part and not part.startswith("_")]
     return ".".join(["np" if part == "numpy" else part for part in public] + [name])
+
+
+def refuse_unknown(function: Any) -> NoReturn:
+    problem, instead = ADVICE.get(
+        function,
+        (
+            "is not supported",
+            "write it with the supported NumPy (docs/language.md), look it up in a table, "
+            "or call it outside the kernel",
+        ),
+    )
+    refuse(f"{name_of(function)} {problem}", instead)
+
+
+def run(function: Any, entry: Entry, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    kwargs = {name: value for name, value in kwargs.items() if value is not np._NoValue}
+    try:
+        entry.signature.bind(*args, **kwargs)
+    except TypeError as error:
+        supported = ", ".join(entry.signature.parameters)
+        refuse(
+            f"this call of {name_of(function)} is not supported: {error}",
+            f"use only these arguments: {supported}",
+        )
+    return entry.implementation(*args, **kwargs)

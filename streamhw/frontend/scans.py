@@ -6,16 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from streamhw.frontend import alignment, carry, items, layout, lengths, recording, views, wires
-from streamhw.frontend.arrays import Array, value_of, wrap
-from streamhw.frontend.calls import call
-from streamhw.frontend.domains import Domain, check
-from streamhw.frontend.recording import current, is_tracing, refuse
+from streamhw.frontend import alignment, builder, carry, context, items, layout, lengths, views
+from streamhw.frontend.context import current, is_tracing, refuse
+from streamhw.frontend.domains import Domain, check, length_node, require_length
+from streamhw.frontend.tracer import Tracer, call, value_of, wrap
 from streamhw.frontend.values import Value, cast
 from streamhw.ir.nodes import Node, Rate
 from streamhw.util.errors import KernelError, SourceLine
 
-Step = Callable[[Any, Any], tuple[Any, Any]]
+StepFunction = Callable[[Any, Any], tuple[Any, Any]]
 Tree = Any
 
 #: Rounds in which the state's dtypes may widen to what the step makes of them.
@@ -26,12 +25,20 @@ _UNSTEADY = (
 )
 
 
-def scan(step: Step, initial: Tree, x: Tree) -> tuple[Tree, Tree]:
+def scan(step: StepFunction, initial: Tree, x: Tree) -> tuple[Tree, Tree]:
     """Runs `state, y = step(state, item)` over the items of `x`; gives the last state and the ys.
 
     The state, `x` and `y` may each be an array or a tuple, list or dict of them, and `y` may be
     None. The initial state takes the dtype and shape that the step gives it, so `0.0` suits a
     stream of float32 vectors.
+
+    >>> import numpy as np, streamhw
+    >>> def smooth(level, item):
+    ...     level = (level + item) / 2
+    ...     return level, level
+    >>> last, levels = streamhw.scan(smooth, 0.0, np.float32([8, 8, 0]))
+    >>> float(last), levels.tolist()
+    (3.0, [4.0, 6.0, 3.0])
     """
     if is_tracing():
         return _scan_in_trace(step, initial, x)
@@ -68,12 +75,12 @@ def _outline(tree: Tree) -> Any:
     return None if branches is None else list(map(_outline, branches))
 
 
-def misuse(step: Step, problem: str, instead: str) -> KernelError:
+def misuse(step: StepFunction, problem: str, instead: str) -> KernelError:
     code = getattr(step, "__code__", None)
     return KernelError(problem, code and SourceLine(code.co_filename, code.co_firstlineno), instead)
 
 
-def stepped(step: Step, state: Tree, item: Tree) -> tuple[list[Any], Tree]:
+def stepped(step: StepFunction, state: Tree, item: Tree) -> tuple[list[Any], Tree]:
     """One step: the next state's leaves, and the output."""
     result = step(state, item)
     if not isinstance(result, tuple) or len(result) != 2:
@@ -91,7 +98,7 @@ def stepped(step: Step, state: Tree, item: Tree) -> tuple[list[Any], Tree]:
     return leaves(result[0]), result[1]
 
 
-def settled(step: Step, initial: Tree, item: Tree, array: Any, trial: Any) -> list[Any]:
+def settled(step: StepFunction, initial: Tree, item: Tree, array: Any, trial: Any) -> list[Any]:
     """The initial state's leaves, in the dtypes and shapes that the step keeps.
 
     `array` is `np.array`, and `trial` makes a state to try the step on.
@@ -121,7 +128,7 @@ def settled(step: Step, initial: Tree, item: Tree, array: Any, trial: Any) -> li
     raise misuse(step, *_UNSTEADY)
 
 
-def looped(step: Step, initial: Tree, x: Tree, array: Any) -> tuple[Tree, Tree]:
+def looped(step: StepFunction, initial: Tree, x: Tree, array: Any) -> tuple[Tree, Tree]:
     """The scan as a Python loop."""
     streams = [array(leaf) for leaf in leaves(x)]
     counts = {stream.shape[:1] for stream in streams}
@@ -160,42 +167,39 @@ def _dtype_of(outputs: tuple[Any, ...]) -> np.dtype[Any]:
     return np.result_type(*{getattr(y, "dtype", type(y)): y for y in outputs}.values())
 
 
-# `scan` inside a kernel that is being traced.
-
-
 def _array(*args: Any) -> Any:
     return call(np.array, args, {})
 
 
-def _scan_in_trace(step: Step, initial: Tree, x: Tree) -> tuple[Tree, Tree]:
+def _scan_in_trace(step: StepFunction, initial: Tree, x: Tree) -> tuple[Tree, Tree]:
     streams = [value_of(leaf) for leaf in leaves(x)]
     if all(stream.axis != 0 for stream in streams):
         return looped(step, initial, x, _array)
-    record = current()
-    if any(stream.axis != 0 for stream in streams) or record.step_checks is not None:
+    active = current()
+    if any(stream.axis != 0 for stream in streams) or active.step_checks is not None:
         refuse(
             "a scan runs over streams alone, and not inside another scan's step",
             "let the step use parameters and constants directly, as a closure",
         )
     for stream in streams[1:]:
         gap = views.require_ungrouped(stream).count - views.require_ungrouped(streams[0]).count
-        lengths.require(gap, "a scan needs arrays of one length")
+        require_length(gap, "a scan needs arrays of one length")
     starts = [value_of(leaf) for leaf in leaves(initial)]
     streams = alignment.synchronised([*streams, *map(_off_stream, starts)])[: len(streams)]
     domain = views.require_ungrouped(streams[0])
     item = shaped_like(x, [_item(stream) for stream in streams])
 
-    record.step_checks = []
+    active.step_checks = []
     starts = [value_of(leaf) for leaf in settled(step, initial, item, _array, _trial)]
-    record.step_checks = []
+    active.step_checks = []
     placeholders = [start.mapped(carry.placeholder) for start in starts]
     seeded = [_seeded(*pair, domain) for pair in zip(placeholders, starts, strict=True)]
     following, y = stepped(step, shaped_like(initial, [wrap(state) for state in seeded]), item)
     nexts = [cast(value_of(new), old.dtype) for new, old in zip(following, starts, strict=True)]
     ys = [value_of(leaf) for leaf in leaves(y)]
-    checks, record.step_checks = record.step_checks, None
+    checks, active.step_checks = active.step_checks, None
     if any(_off_stream(value).rate == Rate.FINAL for value in (*nexts, *ys)):
-        recording.refuse_whole_stream("using a result over the stream in a scan's step")
+        context.refuse_whole_stream("using a result over the stream in a scan's step")
 
     wanted = [*_parts(placeholders), *_parts(ys), *(each.failed for each in checks)]
     first = _parts([_zero(start) if start.rate == Rate.FINAL else start for start in starts])
@@ -225,15 +229,17 @@ def _off_stream(value: Value) -> Value:
 
 
 def _item(stream: Value) -> Any:
-    item = wrap(stream.mapped(lambda part: wires.reshape(part, stream.shape[1:])).along(None, None))
-    item.memory.read_only = ("this changes a scan's item in place", "work on item.copy()")
+    item = wrap(
+        stream.mapped(lambda part: builder.reshape(part, stream.shape[1:])).along(None, None)
+    )
+    item.storage.read_only = ("this changes a scan's item in place", "work on item.copy()")
     return item
 
 
 def _trial(leaf: Any) -> Any:
     value = value_of(leaf)
     unknown = Value(value.dtype, tuple(map(carry.placeholder, value.parts)), weak=value.weak)
-    return Array(unknown, scalar=value.ndim == 0, contiguous=True)
+    return Tracer(unknown, scalar=value.ndim == 0, contiguous=True)
 
 
 def _zero(like: Value) -> Value:
@@ -244,7 +250,7 @@ def _seeded(state: Value, start: Value, domain: Domain) -> Value:
     """An initial state such as `x[0]` is not known before the call: it joins at the first item."""
     if start.rate != Rate.FINAL:
         return state
-    at_first = wires.apply("eq", wires.reshape(domain.index(), ()), wires.literal(0))
+    at_first = builder.apply("eq", builder.reshape(domain.index(), ()), builder.literal(0))
     return views.chosen(at_first, items.streamed(start, domain), state)
 
 
@@ -253,5 +259,5 @@ def _final(state: Value, start: Value, domain: Domain) -> Value:
     if start.rate != Rate.FINAL:
         return final
     size = domain.size()
-    count: Node = size.node() if isinstance(size, lengths.Length) else size
-    return views.chosen(wires.apply("eq", count, wires.literal(0)), start, final)
+    count: Node = length_node(size) if isinstance(size, lengths.Length) else size
+    return views.chosen(builder.apply("eq", count, builder.literal(0)), start, final)

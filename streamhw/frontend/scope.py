@@ -1,9 +1,9 @@
-"""Runs the user's code among tracers, leaving the user's modules and NumPy untouched.
+"""Runs the user's code among proxies, leaving the user's modules and NumPy untouched.
 
 NumPy's dispatch hooks miss `len(x)`, `np.zeros(3)`, `np.asarray(x)` and `TABLE[x]`. So each of the
-user's functions is rebuilt from its own code object, with globals that hand out a tracer for
-whatever they hold. No source text is needed. Anything reached by another way still meets the
-dispatch hooks, or is refused by the array itself.
+user's functions is rebuilt from its own code object, with globals that hand out a proxy for
+whatever they hold: for an array, a tracer. No source text is needed. Anything reached by another
+way still meets the dispatch hooks, or is refused by the tracer itself.
 """
 
 import builtins
@@ -16,11 +16,10 @@ from typing import Any
 
 import numpy as np
 
-from streamhw.frontend import python, values
-from streamhw.frontend.arrays import Array
-from streamhw.frontend.calls import Intercepted, call, is_numeric_array
+from streamhw.frontend import builtin_proxies, values
+from streamhw.frontend.context import USER_CODE, current, refuse
 from streamhw.frontend.declarations import Kernel
-from streamhw.frontend.recording import USER_CODE, current, refuse
+from streamhw.frontend.tracer import Intercepted, Tracer, call, is_numeric_array
 
 #: Called for real on constants, and otherwise looked up in the registry.
 _LIBRARIES = {"numpy", "scipy", "ml_dtypes", "math", "cmath"}
@@ -69,8 +68,8 @@ class _Module:
         self.__real = real
 
     def __getattr__(self, name: str) -> Any:
-        if self.__real is np and name in python.Bracketed.NAMES:
-            return python.Bracketed(name)
+        if self.__real is np and name in builtin_proxies.Bracketed.NAMES:
+            return builtin_proxies.Bracketed(name)
         found = getattr(self.__real, name)
         return found if name.startswith("__") else adopt(found)
 
@@ -87,29 +86,29 @@ def _import(*args: Any, **kwargs: Any) -> Any:
     return adopt(importlib.__import__(*args, **kwargs))
 
 
-_BUILTINS = {**vars(builtins), **python.BUILTINS, "__import__": _import}
+_BUILTINS = {**vars(builtins), **builtin_proxies.BUILTINS, "__import__": _import}
 
 
 def adopt(thing: Any) -> Any:
-    """The tracer for something that the user's code has reached."""
-    if thing is None or isinstance(thing, int | float | str | np.generic | Array | Intercepted):
+    """The proxy for something that the user's code has reached."""
+    if thing is None or isinstance(thing, int | float | str | np.generic | Tracer | Intercepted):
         return thing
     adopted = current().adopted
     if id(thing) not in adopted:
         adopted[id(thing)] = (thing, thing)  # until it is built, in case it holds itself
-        _remember(thing, _tracer(thing))
+        _remember(thing, _proxy(thing))
     return adopted[id(thing)][1]
 
 
-def _remember(thing: Any, tracer: Any) -> Any:
-    current().adopted[id(thing)] = (thing, tracer)
-    return tracer
+def _remember(thing: Any, proxy: Any) -> Any:
+    current().adopted[id(thing)] = (thing, proxy)
+    return proxy
 
 
-def _tracer(thing: Any) -> Any:
+def _proxy(thing: Any) -> Any:
     if is_numeric_array(thing):
-        array = Array(values.constant(thing), contiguous=thing.flags.c_contiguous)
-        array.memory.read_only = _CAPTURED
+        array = Tracer(values.constant(thing), contiguous=thing.flags.c_contiguous)
+        array.storage.read_only = _CAPTURED
         return array
     if isinstance(thing, ModuleType):
         package = thing.__name__.partition(".")[0]
@@ -144,7 +143,7 @@ def _is_random(thing: Any) -> bool:
 
 
 def rebuilt(function: FunctionType, is_users: bool = True) -> FunctionType:
-    """The same code, with tracers for its globals, closure and defaults."""
+    """The same code, with proxies for its globals, closure and defaults."""
     adopted, real = current().adopted, function.__globals__
     if id(real) not in adopted:
         _remember(real, _Globals(real, is_users and _can_be_blamed(function.__code__.co_filename)))
@@ -167,9 +166,9 @@ def rebuilt(function: FunctionType, is_users: bool = True) -> FunctionType:
 
 def _class(real: Any) -> Any:
     if real in (int, float):
-        return python.BUILTINS[real.__name__]
+        return builtin_proxies.BUILTINS[real.__name__]
     if real in np.sctypeDict.values():
-        return python.scalar_type(real)
+        return builtin_proxies.scalar_type(real)
     plain = type(real) is type and "__slots__" not in vars(real)
     if not plain or not _is_users(real.__module__) or issubclass(real, BaseException):
         return real
@@ -193,7 +192,7 @@ def _container(thing: Any) -> Any:
         and thing
         and all(isinstance(e, int | float | np.number) for e in thing)
     ):
-        return (python.ListTable if kind is list else python.TupleTable)(thing)
+        return (builtin_proxies.ListTable if kind is list else builtin_proxies.TupleTable)(thing)
     if kind in (list, tuple) or (isinstance(thing, tuple) and hasattr(kind, "_make")):
         return getattr(kind, "_make", kind)(map(adopt, thing))
     if kind is dict:

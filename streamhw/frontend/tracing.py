@@ -10,13 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from streamhw.frontend import dry_run, exceptions, layout, library, recording, scope, wires
-from streamhw.frontend.arrays import Array, changing_an_argument, value_of
+from streamhw.frontend import builder, context, dry_run, exceptions, layout, library, scope
+from streamhw.frontend.context import USER_CODE, Site, TraceContext, current, refuse
 from streamhw.frontend.declarations import Declaration, Kernel, Stream
 from streamhw.frontend.domains import Domain
 from streamhw.frontend.lengths import N, length
-from streamhw.frontend.recording import USER_CODE, Recording, Site, current, refuse
+from streamhw.frontend.tracer import Tracer, value_of
 from streamhw.frontend.values import Value
+from streamhw.frontend.views import changing_an_argument
 from streamhw.ir import nodes
 from streamhw.ir.graph import Graph, Port, Result
 from streamhw.ir.nodes import Node
@@ -26,20 +27,21 @@ from streamhw.util.errors import KernelError, SourceLine
 
 
 @contextmanager
-def watching() -> Iterator[None]:
-    record = current()
-    deadline = time.thread_time() + recording.MAX_SECONDS
+def _watching() -> Iterator[None]:
+    """Follows the user's lines, for their variables' names, their exceptions and their time."""
+    active = current()
+    deadline = time.thread_time() + context.MAX_SECONDS
 
     def on_line(frame: FrameType, event: str, argument: Any) -> Any:
-        exceptions.note(record.raised, frame, event, argument)
+        exceptions.note(active.raised, frame, event, argument)
         for name, thing in frame.f_locals.items():
-            if type(thing) is Array and not thing.chain and name.isidentifier():
-                _label(thing.memory.value, name)
+            if type(thing) is Tracer and not thing.views and name.isidentifier():
+                _label(thing.storage.value, name)
         if event == "return" and not _called_by_user(frame):
-            record.kernel_source = SourceLine(frame.f_code.co_filename, frame.f_lineno)
+            active.kernel_source = SourceLine(frame.f_code.co_filename, frame.f_lineno)
         if event == "line" and time.thread_time() > deadline:
             refuse(
-                f"the kernel is past the limit of {recording.MAX_SECONDS} seconds of tracing",
+                f"the kernel is past the limit of {context.MAX_SECONDS} seconds of tracing",
                 "write long Python loops as operations on whole arrays, and compute tables outside",
             )
         return on_line
@@ -67,7 +69,7 @@ def _label(value: Value, name: str) -> None:
             current().labels.setdefault(node, name)
 
 
-def labelled(graph: Graph) -> Graph:
+def _labelled(graph: Graph) -> Graph:
     labels, new = current().labels, dict[Node, Node]()
     for node in graph.nodes():
         operands = tuple(new[operand] for operand in node.operands)
@@ -87,50 +89,53 @@ def trace(kernel: Kernel, *, compare_values: bool = True) -> Graph:
             code and SourceLine(code.co_filename, code.co_firstlineno),
             "declare its arguments with @streamhw.kernel(x=Stream(np.float32), ...)",
         )
-    with _recording(kernel) as record:
+    with _new_context(kernel) as active:
         graph, values = _traced(kernel, _arguments(kernel))
-        for site, source in record.catchable.items():
+        for site, source in active.catchable.items():
             if _catches(kernel, site):
                 raise exceptions.catches(site[0], source)
         dry_run.settle_branches(kernel, values)
-        graph = replace(graph, length_rules=tuple(record.rules))
+        graph = replace(graph, length_rules=tuple(active.rules))
         dry_run.compare_paths(kernel, graph, values)
-        graph = labelled(graph)
+        graph = _labelled(graph)
     if compare_values:
         dry_run.compare_values(kernel, graph)
     return graph
 
 
 def variant(
-    kernel: Kernel, change: Callable[[dict[str, Array]], dict[str, Any]]
-) -> tuple[Graph, Recording]:
+    kernel: Kernel, change: Callable[[dict[str, Tracer]], dict[str, Any]]
+) -> tuple[Graph, TraceContext]:
     """A trace to compare with another, in which `change` replaces some of the arguments."""
-    with _recording(kernel) as record:
+    with _new_context(kernel) as active:
         arguments = _arguments(kernel)
-        return _traced(kernel, arguments | change(arguments))[0], record
+        return _traced(kernel, arguments | change(arguments))[0], active
 
 
 @contextmanager
-def _recording(kernel: Kernel) -> Iterator[Recording]:
+def _new_context(kernel: Kernel) -> Iterator[TraceContext]:
     library.load()
-    record = Recording(kernel.source)
-    with recording.recording_into(record), hooks.unwatched(), exceptions.quiet_arithmetic():
-        yield record
+    active = TraceContext(kernel.source)
+    with context.activated(active), hooks.unwatched(), exceptions.quiet_arithmetic():
+        try:
+            yield active
+        except KernelError as error:
+            raise _as_refusal(error) from None
 
 
 def _traced(kernel: Kernel, arguments: dict[str, Any]) -> tuple[Graph, list[Value]]:
-    record = current()
+    active = current()
     try:
         returned = _run(kernel, arguments)
     except Exception as error:
-        raise record.refusal or _as_refusal(error) from None
-    if record.refusal is not None:
-        raise record.refusal
+        raise active.refusal or _as_refusal(error) from None
+    if active.refusal is not None:
+        raise active.refusal
     several = isinstance(returned, tuple | list)
     arrays = list(returned) if several and returned else [returned]
     values = list(map(_returned_value, arrays))
     results = tuple(map(_result, values, _updates(arguments, arrays)))
-    checks, rules = tuple(record.checks), tuple(record.rules)
+    checks, rules = tuple(active.checks), tuple(active.rules)
     return Graph(
         kernel.name, _ports(kernel), results, several, checks, rules, kernel.source
     ), values
@@ -138,21 +143,21 @@ def _traced(kernel: Kernel, arguments: dict[str, Any]) -> tuple[Graph, list[Valu
 
 def _catches(kernel: Kernel, site: Site) -> bool:
     """Whether the site's error, once raised there, fails to reach the caller."""
-    with _recording(kernel) as record:
-        record.fail_at = site
+    with _new_context(kernel) as active:
+        active.fail_at = site
         try:
             _run(kernel, _arguments(kernel))
         except Exception as error:
             if isinstance(error, site[0]):
                 return False
-        return record.fail_at is None
+        return active.fail_at is None
 
 
 def _ports(kernel: Kernel) -> tuple[Port, ...]:
     return tuple(_port(name, declared) for name, declared in kernel.arguments.items())
 
 
-def _arguments(kernel: Kernel) -> dict[str, Array]:
+def _arguments(kernel: Kernel) -> dict[str, Tracer]:
     stream = Domain(length(0), N)
     return {port.name: _argument(port, stream) for port in _ports(kernel)}
 
@@ -165,41 +170,41 @@ def _port(name: str, declared: Declaration) -> Port:
     )
 
 
-def _argument(port: Port, stream: Domain) -> Array:
+def _argument(port: Port, stream: Domain) -> Tracer:
     if port.name == nodes.LENGTH:
         refuse(f"an argument cannot be called {port.name}", "give it another name")
     kind = nodes.Input if port.is_stream else nodes.Parameter
-    node = wires.make(kind, type=port.type, shape=port.graph_shape, name=port.name)
+    node = builder.make(kind, type=port.type, shape=port.graph_shape, name=port.name)
     shape = (1, *port.shape) if port.is_stream else port.shape
     index = np.moveaxis(np.arange(node.size).reshape(*shape, -1), -1, 0)
-    value = Value(port.dtype, tuple(wires.shuffle([node], part) for part in index))
-    array = Array(
+    value = Value(port.dtype, tuple(builder.shuffle([node], part) for part in index))
+    array = Tracer(
         value.along(0, stream) if port.is_stream else value, scalar=not shape, contiguous=True
     )
-    array.memory.argument = port.name
+    array.storage.argument = port.name
     return array
 
 
 def _run(kernel: Kernel, arguments: dict[str, Any]) -> Any:
-    call, record = kernel.bound(list(arguments.values())), current()
+    call, active = kernel.bound(list(arguments.values())), current()
     args, kwargs = scope.adopt(call.args), scope.adopt(call.kwargs)
-    record.caller = sys._getframe()
+    active.caller = sys._getframe()
     try:
         # Whatever error settings the kernel leaves behind end here.
-        with exceptions.quiet_arithmetic(), watching():
+        with exceptions.quiet_arithmetic(), _watching():
             return scope.adopt(kernel.function)(*args, **kwargs)
     finally:
-        record.caller = None
+        active.caller = None
 
 
 def _as_refusal(error: Exception) -> KernelError:
-    if isinstance(error, KernelError):
-        return error
     source, entry = current().kernel_source, error.__traceback__
     while entry is not None:
         if USER_CODE in entry.tb_frame.f_globals:
             source = SourceLine(entry.tb_frame.f_code.co_filename, entry.tb_lineno)
         entry = entry.tb_next
+    if isinstance(error, KernelError):
+        return error if error.source else KernelError(error.problem, source, error.instead)
     refusal = KernelError(
         f"{type(error).__name__}: {error}",
         source,
@@ -211,7 +216,7 @@ def _as_refusal(error: Exception) -> KernelError:
 
 
 def _returned_value(returned: Any) -> Value:
-    if not isinstance(returned, Array | np.ndarray | np.generic | int | float | complex):
+    if not isinstance(returned, Tracer | np.ndarray | np.generic | int | float | complex):
         kind = "nothing" if returned is None else f"a {type(returned).__name__}"
         refuse(f"the kernel returns {kind}", "return an array, or a flat tuple of arrays")
     return value_of(returned)
@@ -220,14 +225,14 @@ def _returned_value(returned: Any) -> Value:
 def _updates(arguments: dict[str, Any], returned: list[Any]) -> list[str]:
     """For each result, the argument that it is, if the kernel changed that in place."""
     changed = {
-        id(array): array.memory.argument or name
+        id(array): array.storage.argument or name
         for name, array in arguments.items()
-        if isinstance(array, Array) and array.memory.first_change
+        if isinstance(array, Tracer) and array.storage.first_change
     }
     for name in changed.values():
         if not any(result is arguments[name] for result in returned):
             problem, instead = changing_an_argument(name)
-            raise KernelError(problem, arguments[name].memory.first_change, instead)
+            raise KernelError(problem, arguments[name].storage.first_change, instead)
     return [changed.get(id(result), "") for result in returned]
 
 
@@ -243,9 +248,9 @@ def _result(value: Value, updates: str) -> Result:
     value = layout.rearranged(value, lambda array: np.moveaxis(array, axis, 0) if axis else array)
     flattened = domain is not None and domain.group > 1
     shape = value.shape[1:] if domain and not flattened else value.shape
-    node = wires.reshape(value.parts[0], shape)
+    node = builder.reshape(value.parts[0], shape)
     if value.is_complex:
         halves = [value.holding(part, dtype=np.finfo(value.dtype).dtype) for part in value.parts]
-        node = wires.reshape(layout.stacked(halves, -1).node, (*shape, 2))
+        node = builder.reshape(layout.stacked(halves, -1).node, (*shape, 2))
     mask, source = domain.mask() if domain else None, current().kernel_source
     return Result(node, mask, value.dtype, shape, source, flattened, axis, updates)

@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from streamhw.frontend import lengths, wires
-from streamhw.frontend.domains import Domain, check
-from streamhw.frontend.exceptions import may_raise
-from streamhw.frontend.recording import (
+from streamhw.frontend import builder, lengths
+from streamhw.frontend.builder import Shape
+from streamhw.frontend.context import (
     ANY_NUMBER,
     add_step,
     current,
@@ -20,7 +19,8 @@ from streamhw.frontend.recording import (
     refuse,
     user_line,
 )
-from streamhw.frontend.wires import Shape
+from streamhw.frontend.domains import Domain, check
+from streamhw.frontend.exceptions import may_raise
 from streamhw.ir.graph import LengthRule
 from streamhw.ir.nodes import MAX_POSITIONS, Node, Parameter, Rate
 from streamhw.operators.scalars import (
@@ -67,7 +67,7 @@ class Value:
             return self.content
         limit_elements(self.content.size)
         parts = (self.content.real, self.content.imag) if self.is_complex else (self.content,)
-        return tuple(wires.constant(to_bits(part), self.type) for part in parts)
+        return tuple(builder.constant(to_bits(part), self.type) for part in parts)
 
     @property
     def node(self) -> Node:
@@ -119,7 +119,7 @@ class Value:
     def delayed(self, items: int) -> "Value":
         if self.domain is None or items == 0:
             return self
-        moved = self.mapped(lambda part: wires.delay(part, items))
+        moved = self.mapped(lambda part: builder.delay(part, items))
         return moved.along(self.axis, self.domain.delayed(items))
 
     def element_mask(self) -> Node | None:
@@ -129,11 +129,11 @@ class Value:
         if self.domain.keep.shape == () and self.domain.streaming:
             return None
         shape = tuple(-1 if axis == self.axis else 1 for axis in range(self.ndim))
-        return wires.reshape(self.domain.keep, shape)
+        return builder.reshape(self.domain.keep, shape)
 
     def check_never(self, failed: Node, message: str, error: builtins.type[Exception]) -> None:
         """Makes the call raise `error` if `failed` is true at any element of this value."""
-        check(wires.both(self.element_mask(), failed), self.domain, message, error)
+        check(builder.both(self.element_mask(), failed), self.domain, message, error)
 
     def describe(self) -> str:
         sizes = [str(self.domain if a == self.axis else size) for a, size in enumerate(self.shape)]
@@ -188,11 +188,22 @@ def common_dtype(*values: Value) -> DType:
     return np.result_type(*(v.promotes_as(0) if v.weak else v.dtype for v in values))
 
 
+def note_number(number: Value, operand: Any, declared: Value) -> None:
+    """Notes a Python number that follows from `Param`s alone."""
+    current().numbers[number.identity] = operand, declared.dtype, declared.parts
+
+
+def noted_number(number: Value) -> tuple[Any, Value] | None:
+    """The operand that names it in the steps, and what the declared dtypes give in its place."""
+    noted = current().numbers.get(number.identity)
+    return noted and (noted[0], Value(*noted[1:]))
+
+
 def any_number(kind: type, name: str) -> Value:
     """A Python number whose nodes no hardware could compute."""
     dtype = np.dtype(kind)
     parts = tuple(
-        wires.make(Parameter, type=type_of(dtype), name=f"{ANY_NUMBER}: {name}, {part}")
+        builder.make(Parameter, type=type_of(dtype), name=f"{ANY_NUMBER}: {name}, {part}")
         for part in range(2 if kind is complex else 1)
     )
     return Value(dtype, parts, weak=True)
@@ -201,8 +212,8 @@ def any_number(kind: type, name: str) -> Value:
 def cast(value: Value, dtype: DTypeLike) -> Value:
     """`astype`. As in NumPy, a Python integer must fit."""
     dtype = np.dtype(dtype)
-    if value.weak and value.known is None and value.identity in current().numbers:
-        operand, declared = current().numbers[value.identity]
+    if value.weak and value.known is None and (noted := noted_number(value)):
+        operand, declared = noted
         if not (isinstance(operand, str) and declared.dtype == dtype):
             add_step({"convert": operand, "dtype": dtype.name})
         return cast(declared, dtype)
@@ -213,31 +224,33 @@ def cast(value: Value, dtype: DTypeLike) -> Value:
         return Value(dtype, data)
     target = type_of(dtype)
     if target == BOOL:
-        nonzero = [wires.apply("ne", part, wires.literal(0, part.type)) for part in value.parts]
-        return value.holding(wires.apply("or", *nonzero) if nonzero[1:] else nonzero[0], dtype=bool)
+        nonzero = [builder.apply("ne", part, builder.literal(0, part.type)) for part in value.parts]
+        return value.holding(
+            builder.apply("or", *nonzero) if nonzero[1:] else nonzero[0], dtype=bool
+        )
     if value.weak and value.dtype.kind == "i" and isinstance(target, IntType):
         _require_fit(value, target, f"Python integer out of bounds for {dtype}")
     parts = list(value.parts if dtype.kind == "c" else value.parts[:1])
     if BFLOAT16 in (target, value.type):
-        parts = [wires.convert(part, FLOAT32) for part in parts]  # as ml_dtypes does
+        parts = [builder.convert(part, FLOAT32) for part in parts]  # as ml_dtypes does
         if isinstance(target, IntType):
             parts = [_zero_unless_fits(parts[0], target)]
-    parts = [wires.convert(part, target) for part in parts]
+    parts = [builder.convert(part, target) for part in parts]
     if dtype.kind == "c" and not value.is_complex:
-        parts.append(wires.broadcast(wires.literal(0, target), value.shape))
+        parts.append(builder.broadcast(builder.literal(0, target), value.shape))
     return value.holding(*parts, dtype=dtype)
 
 
 def _zero_unless_fits(number: Node, target: IntType) -> Node:
     """From 0.7, ml_dtypes casts to 0 what the integer cannot hold. Before, it wraps."""
-    choice = _fits(number, target), number, wires.literal(0, FLOAT32)
-    return wires.apply("select", *choice, inexact="a cast on which versions of ml_dtypes differ")
+    choice = _fits(number, target), number, builder.literal(0, FLOAT32)
+    return builder.apply("select", *choice, inexact="a cast on which versions of ml_dtypes differ")
 
 
 def _fits(number: Node, target: IntType) -> Node:
     """Whether a float32 or float64 lies in the integer type's range."""
-    low, high = (wires.literal(float(end), number.type) for end in (target.min, target.max + 1))
-    return wires.both(wires.apply("le", low, number), wires.apply("lt", number, high))
+    low, high = (builder.literal(float(end), number.type) for end in (target.min, target.max + 1))
+    return builder.both(builder.apply("le", low, number), builder.apply("lt", number, high))
 
 
 def require_storable(scalar: Value, dtype: DType) -> None:
@@ -245,8 +258,8 @@ def require_storable(scalar: Value, dtype: DType) -> None:
 
     It takes a Python float into an unsigned array in the same way.
     """
-    if scalar.identity in current().numbers:
-        scalar = current().numbers[scalar.identity][1]  # Its conversion is a step.
+    if noted := noted_number(scalar):
+        scalar = noted[1]  # Its conversion is a step.
     if dtype.kind not in ("iu" if scalar.weak else "i") or scalar.known is not None:
         return
     target = IntType(8 * dtype.itemsize, signed=dtype.kind == "i")
@@ -256,18 +269,20 @@ def require_storable(scalar: Value, dtype: DType) -> None:
         return
     number = scalar.parts[0]
     if number.type.width < FLOAT32.width:
-        number = wires.convert(number, FLOAT32)
-    fits = _fits(wires.apply("trunc", number), target)
-    scalar.check_never(wires.apply("isnan", number), "cannot store a NaN in an integer", ValueError)
+        number = builder.convert(number, FLOAT32)
+    fits = _fits(builder.apply("trunc", number), target)
     scalar.check_never(
-        wires.apply("not", fits), f"a float is out of bounds for {dtype}", OverflowError
+        builder.apply("isnan", number), "cannot store a NaN in an integer", ValueError
+    )
+    scalar.check_never(
+        builder.apply("not", fits), f"a float is out of bounds for {dtype}", OverflowError
     )
 
 
 def _require_fit(value: Value, target: IntType, message: str) -> None:
     size = value.length
     if size is None:
-        changed = wires.apply("ne", wires.convert(value.node, target), value.node)
+        changed = builder.apply("ne", builder.convert(value.node, target), value.node)
         value.check_never(changed, message, OverflowError)
     elif (
         not target.min <= size.table.min() <= size.at(MAX_POSITIONS - 1) <= target.max

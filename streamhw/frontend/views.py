@@ -1,19 +1,21 @@
-"""Parts of an array that can be read and replaced: slices, reshapes and boolean masks."""
+"""Views, the parts of an array that can be read and replaced, and the storage that they share."""
 
 import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NoReturn, Protocol
+from weakref import WeakSet
 
 import numpy as np
 
-from streamhw.frontend import alignment, carry, items, layout, lengths, wires
-from streamhw.frontend.domains import Bound, Domain
+from streamhw.frontend import alignment, builder, carry, items, layout, lengths
+from streamhw.frontend.context import refuse, refuse_whole_stream
+from streamhw.frontend.domains import Bound, Domain, require_length
 from streamhw.frontend.lengths import Length, length
-from streamhw.frontend.recording import refuse, refuse_whole_stream
 from streamhw.frontend.values import Value
 from streamhw.ir.nodes import Node
+from streamhw.util.errors import SourceLine
 
 
 class View(Protocol):
@@ -26,7 +28,7 @@ class View(Protocol):
 def chosen(condition: Node, if_true: Value, if_false: Value) -> Value:
     """A choice between values that are in step, along `if_false`'s domain."""
     pairs = zip(if_true.parts, if_false.parts, strict=True)
-    return if_false.holding(*(wires.select(condition, new, old) for new, old in pairs))
+    return if_false.holding(*(builder.select(condition, new, old) for new, old in pairs))
 
 
 @dataclass(frozen=True)
@@ -40,14 +42,14 @@ class Moved:
 
     def put(self, whole: Value, part: Value) -> Value:
         _, part = alignment.fitted(self.get(whole), part)
-        places = np.ravel(self.move(wires.numbering(whole.shape)))
+        places = np.ravel(self.move(builder.numbering(whole.shape)))
         if whole.known is not None and part.known is not None:
             data = whole.known.copy()
             data.reshape(-1)[places] = part.known.reshape(-1)
             return Value(whole.dtype, data)
         whole, part = alignment.synchronised([whole, part])
 
-        def overwritten(arrays: list[wires.Index]) -> wires.Index:
+        def overwritten(arrays: list[builder.Index]) -> builder.Index:
             old, new = arrays
             old.reshape(-1)[places] = new.reshape(-1)
             return old
@@ -93,7 +95,7 @@ class Blocked:
         if whole.domain.group > 1:
             _refuse_grouped()
         for phase in range(self.size):
-            index = wires.numbering(part.shape).take([phase], whole.axis)
+            index = builder.numbering(part.shape).take([phase], whole.axis)
             lane = layout.picked(part, index, whole.axis)
             whole = Sliced(phase, None, self.size).put(whole, lane)
         return whole
@@ -133,7 +135,7 @@ class Sliced:
         if wait is None or wait < 0 or (old.domain.step != region.step and region.count.most > 1):
             refuse_whole_stream("moving items ever further along the stream")
         drift = lengths.when(region.count, old.domain.first - region.first - wait)
-        lengths.require(drift, alignment.TOO_SHORT)
+        require_length(drift, alignment.TOO_SHORT)
         return chosen(region.delayed(wait).occupied(), part, whole.delayed(wait))
 
 
@@ -147,7 +149,7 @@ class Item:
         count = require_ungrouped(whole).count
         index = lengths.where(lengths.positive(self.index * -1), self.index + count, self.index)
         outside = lengths.larger(index * -1, index + 1 - count)
-        lengths.require(lengths.larger(outside, 0), "index is out of bounds", IndexError)
+        require_length(lengths.larger(outside, 0), "index is out of bounds", IndexError)
         return self.index + count if self.index.most < 0 else index
 
     def get(self, whole: Value) -> Value:
@@ -188,12 +190,9 @@ class Items:
     def put(self, whole: Value, part: Value) -> Value:
         _, part = alignment.fitted(self.get(whole), part)
         for k, index in enumerate(self.indices):
-            piece = layout.picked(part, wires.numbering(part.shape).take([k], whole.axis), None)
+            piece = layout.picked(part, builder.numbering(part.shape).take([k], whole.axis), None)
             whole = Item(length(index)).put(whole, piece)
         return whole
-
-
-# Views for boolean masks, and for parts of what they keep.
 
 
 @dataclass(frozen=True)
@@ -216,7 +215,7 @@ class Filtered:
                 "compute the mask from the array that it filters, or from one of the same shape",
             )
         if whole.domain and self.mask.domain:
-            lengths.require(
+            require_length(
                 whole.domain.count - self.mask.domain.count,
                 "the boolean index does not match the array's length",
                 IndexError,
@@ -236,9 +235,9 @@ class Filtered:
             refuse("a filtered array cannot take a mask of more axes", "combine the masks with &")
         group = math.prod(self.mask.shape)
         domain = whole.domain or Domain(length(0), length(1), streaming=False)
-        keep = wires.both(domain.keep, wires.reshape(mask.node, (group,) if group > 1 else ()))
+        keep = builder.both(domain.keep, builder.reshape(mask.node, (group,) if group > 1 else ()))
         shape = (*whole.shape[: self.axis], group, *whole.shape[self.axis + self.mask.ndim :])
-        merged = whole.mapped(lambda node: wires.reshape(node, shape))
+        merged = whole.mapped(lambda node: builder.reshape(node, shape))
         return merged.along(self.axis, replace(domain, group=group, keep=keep))
 
     def put(self, whole: Value, part: Value) -> Value:
@@ -251,7 +250,7 @@ class Filtered:
         assert old.domain
         assert fitted_old.domain
         wait = (fitted_old.domain.first - old.domain.first).eventual or 0
-        part = part.mapped(lambda node: wires.reshape(node, whole.shape))
+        part = part.mapped(lambda node: builder.reshape(node, whole.shape))
         return chosen(mask.delayed(wait).node, part, whole.delayed(wait))
 
     def _own_axes(self, whole: Value) -> layout.Move:
@@ -280,18 +279,20 @@ class FilteredSlice:
         start, stop = self.start or 0, self.stop
         if not isinstance(start, int) or not isinstance(stop, int | None) or start < 0:
             refuse_whole_stream("slicing a filtered stream from its end")
-        rank, keep = wires.reshape(domain.index(), ()), domain.keep
+        rank, keep = builder.reshape(domain.index(), ()), domain.keep
         if stop is not None and stop < 0:
             for _ in range(-stop):
                 whole = whole.mapped(functools.partial(carry.previous, mask=domain.mask()))
             start -= stop
         elif stop is not None:
-            keep = wires.both(keep, wires.apply("lt", rank, wires.literal(stop)))
+            keep = builder.both(keep, builder.apply("lt", rank, builder.literal(stop)))
         if start:
-            keep = wires.both(keep, wires.apply("le", wires.literal(start), rank))
+            keep = builder.both(keep, builder.apply("le", builder.literal(start), rank))
         if self.step > 1:
-            phase = wires.apply("mod", rank, wires.literal(self.step))
-            keep = wires.both(keep, wires.apply("eq", phase, wires.literal(start % self.step)))
+            phase = builder.apply("mod", rank, builder.literal(self.step))
+            keep = builder.both(
+                keep, builder.apply("eq", phase, builder.literal(start % self.step))
+            )
         return whole.along(whole.axis, replace(domain, keep=keep))
 
     def put(self, whole: Value, part: Value) -> Value:
@@ -312,8 +313,10 @@ class FilteredItem:
 
         def picked(node: Node) -> Node:
             if index >= 0:
-                here = wires.apply("eq", wires.reshape(domain.index(), ()), wires.literal(index))
-                return items.only(node, wires.both(here, domain.mask()))
+                here = builder.apply(
+                    "eq", builder.reshape(domain.index(), ()), builder.literal(index)
+                )
+                return items.only(node, builder.both(here, domain.mask()))
             for _ in range(-index - 1):
                 node = carry.previous(node, domain.mask())
             return items.only(carry.previous(node, domain.mask()), items.after(domain))
@@ -322,3 +325,34 @@ class FilteredItem:
 
     def put(self, whole: Value, part: Value) -> Value:
         _refuse_filtered_assignment()
+
+
+class Storage:
+    """What an array and its views share."""
+
+    def __init__(self, value: Value) -> None:
+        self.value = value
+        #: Why it may not be written, and what to write instead.
+        self.read_only: tuple[str, str] | None = None
+        #: Storage that NumPy may or may not share with this, depending on strides.
+        self.aliases: WeakSet[Storage] = WeakSet()
+        self.in_doubt = False
+        #: The kernel's argument that this is, if any.
+        self.argument = ""
+        self.first_change: SourceLine | None = None
+
+
+def changing_an_argument(name: str) -> tuple[str, str]:
+    return (
+        f"this changes the argument {name} in place, but the change would not reach the caller",
+        f"return {name} itself, or work on a copy: {name} = {name}.copy()",
+    )
+
+
+def read(value: Value, chain: list[View]) -> Value:
+    return functools.reduce(lambda whole, view: view.get(whole), chain, value)
+
+
+def written(whole: Value, chain: list[View], part: Value) -> Value:
+    view, *rest = chain
+    return view.put(whole, written(view.get(whole), rest, part) if rest else part)

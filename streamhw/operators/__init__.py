@@ -11,7 +11,7 @@ from streamhw.operators import elementary
 from streamhw.operators.base import NoHardware, Operator, Signature, Target
 from streamhw.operators.models import describe, evaluate, supports
 from streamhw.operators.models.arithmetic import ARITHMETIC
-from streamhw.operators.models.rounding import decode, encode
+from streamhw.operators.rounding import decode, encode
 from streamhw.operators.scalars import FloatType, IntType, ScalarType, all_ones
 
 __all__ = ["decode", "encode", "error_ulps", "evaluate", "identity", "operator_for", "supports"]

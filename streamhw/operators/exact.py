@@ -11,8 +11,8 @@ from streamhw.operators.base import Signature
 from streamhw.operators.blocks import add, less, resize, table
 from streamhw.operators.floating import round_and_pack, unpack, unpack_normalised
 from streamhw.operators.integer import true_value
-from streamhw.operators.models.rounding import encode
 from streamhw.operators.pipelining import Datapath, Pipeline
+from streamhw.operators.rounding import encode
 from streamhw.operators.scalars import BOOL, FloatType, IntType
 
 

@@ -1,4 +1,4 @@
-"""A quick stand-in for synthesis: Amaranth expressions to LUTs and carry chains, bit by bit.
+"""A quick technology mapper: Amaranth expressions to LUTs and carry chains, bit by bit.
 
 Delay and area are only predictions. The bits that it finds constant must be so: they are folded.
 """
@@ -15,10 +15,10 @@ from streamhw.operators.families import Family
 
 
 @dataclass(eq=False, slots=True)
-class Cell:
+class MappedCell:
     """A bit that exists as a wire, `arrival` ns after the start of its step."""
 
-    inputs: tuple["Cell", ...] = ()
+    inputs: tuple["MappedCell", ...] = ()
     arrival: float = 0
     luts: float = 0
     #: It only forces another wire to a constant, which a register's reset can do instead.
@@ -30,21 +30,21 @@ class Cell:
 class _Cone:
     """A function of few enough wires for one LUT, which its reader may still absorb."""
 
-    inputs: tuple[Cell, ...]
+    inputs: tuple[MappedCell, ...]
     is_mask: bool = False
-    cell: Cell | None = None
+    cell: MappedCell | None = None
 
 
 #: A wire or a constant.
-Net: TypeAlias = Cell | int
+Net: TypeAlias = MappedCell | int
 #: Or logic that is not yet a wire.
 Bit: TypeAlias = Net | _Cone
 
 
-def _support(bits: Iterable[Bit]) -> tuple[Cell, ...]:
-    cells: dict[Cell, None] = {}
+def _support(bits: Iterable[Bit]) -> tuple[MappedCell, ...]:
+    cells: dict[MappedCell, None] = {}
     for bit in bits:
-        if isinstance(bit, Cell):
+        if isinstance(bit, MappedCell):
             cells[bit] = None
         elif isinstance(bit, _Cone):
             cells.update(dict.fromkeys(bit.inputs))
@@ -55,11 +55,11 @@ def _invert(bit: Bit) -> Bit:
     return 1 - bit if isinstance(bit, int) else bit
 
 
-def feeding(outputs: Iterable[Cell]) -> tuple[set[Cell], int]:
+def feeding(outputs: Iterable[MappedCell]) -> tuple[set[MappedCell], int]:
     """`outputs` and every cell that they depend on, and the most readers that one has."""
     cells = set(outputs)
     pending = list(cells)
-    readers: Counter[Cell] = Counter()
+    readers: Counter[MappedCell] = Counter()
     while pending:
         inputs = pending.pop().inputs
         readers.update(inputs)
@@ -84,7 +84,7 @@ class Mapper:
             return bit
         if bit.cell is None:
             arrival = max(cell.arrival for cell in bit.inputs) + self._family.lut_ns
-            bit.cell = Cell(bit.inputs, arrival, self._family.lut_ratio, bit.is_mask)
+            bit.cell = MappedCell(bit.inputs, arrival, self._family.lut_ratio, bit.is_mask)
         return bit.cell
 
     def _gate(self, *operands: Bit) -> Bit:
@@ -117,7 +117,7 @@ class Mapper:
             return high if select else low
         if isinstance(high, int) and high == low:
             return high
-        if {type(high), type(low)} == {int, Cell} and isinstance(select, Cell):
+        if {type(high), type(low)} == {int, MappedCell} and isinstance(select, MappedCell):
             return _Cone(_support([select, high, low]), is_mask=True)
         return self._gate(select, high, low)
 
@@ -129,9 +129,9 @@ class Mapper:
             merges = family.merges_into_adders and isinstance(b, _Cone)
             if merges:
                 inputs = _support([b])
-                b = Cell(inputs, max(cell.arrival for cell in inputs) + family.fanout_ns)
+                b = MappedCell(inputs, max(cell.arrival for cell in inputs) + family.fanout_ns)
             nets = [self.wire(a), self.wire(b), carry]
-            cells = [net for net in nets if isinstance(net, Cell)]
+            cells = [net for net in nets if isinstance(net, MappedCell)]
             ones = nets.count(1)
             if not cells:
                 carry, total = divmod(ones, 2)
@@ -141,7 +141,9 @@ class Mapper:
                 sums.append(cells[0])
             else:
                 arrival = max(c.arrival + (0 if c is carry else family.carry_ns) for c in cells)
-                carry = Cell(tuple(cells), arrival + family.carry_bit_ns, luts=1, is_carry=True)
+                carry = MappedCell(
+                    tuple(cells), arrival + family.carry_bit_ns, luts=1, is_carry=True
+                )
                 sums.append(carry)
         return [*sums, carry]
 
@@ -231,7 +233,7 @@ class Mapper:
             case "<" | ">" | "<=" | ">=":
                 less: Bit = self._chain(left, inverse, 1)[-2]
                 varying = _support(left + right)
-                if isinstance(less, Cell) and len(varying) <= self._family.lut_inputs:
+                if isinstance(less, MappedCell) and len(varying) <= self._family.lut_inputs:
                     less = _Cone(varying)
                 return [less if name in "<>" else _invert(less)]
         raise TypeError(f"a step cannot hold the operator {name}")

@@ -22,39 +22,43 @@ from amaranth.lib.wiring import Component, In, Out
 from streamhw.operators.base import Cost, Operator, Signature, Target
 from streamhw.operators.expressions import is_wiring, resize, substitute
 from streamhw.operators.families import family_named
-from streamhw.operators.mapping import Bit, Cell, Mapper, Net, feeding
+from streamhw.operators.mapping import Bit, MappedCell, Mapper, Net, feeding
 from streamhw.operators.scalars import Bits
 
 _SLACK_NS = 1e-6
 _BISECTIONS = 10
 
+_PORTS = "abc"
+_WIDE_FANOUT = 12
+_SHORTEST_SHIFT_REGISTER = 3
+
 
 @dataclass(eq=False)
-class Task:
+class TimedNode:
     """Work that no register may cut, as the scheduler sees it."""
 
-    sources: Sequence["Task"] = ()
+    sources: Sequence["TimedNode"] = ()
     #: From its operands to its result, or to its own first register if it has `cycles`.
     delay: float = 0
     #: Registers of its own, and the delay from the last of them to its result.
     cycles: int = 0
     output_delay: float = 0
     #: For each bit of the result that is used, the tasks that read it.
-    readers: list[list["Task"]] = field(default_factory=list)
+    readers: list[list["TimedNode"]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
 class Staging:
     #: The stage in which each task reads its operands.
-    start: dict[Task, int]
+    start: dict[TimedNode, int]
     stages: int
     slowest_ns: float
 
 
-def earliest(tasks: Sequence[Task], budget_ns: float) -> Staging:
+def earliest(tasks: Sequence[TimedNode], budget_ns: float) -> Staging:
     """Each task as soon as it fits. One that is longer than the budget gets a stage to itself."""
-    start: dict[Task, int] = {}
-    done: dict[Task, tuple[int, float]] = {}
+    start: dict[TimedNode, int] = {}
+    done: dict[TimedNode, tuple[int, float]] = {}
     slowest = 0.0
     for task in tasks:
         stage, time = max((done[source] for source in task.sources), default=(0, 0.0))
@@ -67,7 +71,7 @@ def earliest(tasks: Sequence[Task], budget_ns: float) -> Staging:
     return Staging(start, max(stage for stage, _ in done.values()) + 1, slowest)
 
 
-def balanced(tasks: Sequence[Task], stages: int) -> Staging:
+def balanced(tasks: Sequence[TimedNode], stages: int) -> Staging:
     """The fastest staging in `stages` stages, or as few more as the tasks' own registers need."""
     low, high = 0.0, sum(task.delay + task.output_delay for task in tasks)
     best = earliest(tasks, high)
@@ -83,17 +87,17 @@ def balanced(tasks: Sequence[Task], stages: int) -> Staging:
 
 
 def _postponed(
-    tasks: Sequence[Task], earliest_start: dict[Task, int], stages: int, budget_ns: float
-) -> dict[Task, int]:
+    tasks: Sequence[TimedNode], earliest_start: dict[TimedNode, int], stages: int, budget_ns: float
+) -> dict[TimedNode, int]:
     """Moves each task later where carrying its operands takes fewer registers than its result."""
     start = dict(earliest_start)
-    operand_bits: dict[Task, list[list[Task]]] = {task: [] for task in tasks}
+    operand_bits: dict[TimedNode, list[list[TimedNode]]] = {task: [] for task in tasks}
     for task in tasks:
         for readers in task.readers:
             for reader in readers:
                 operand_bits[reader].append(readers)
     #: For each task, the stages in which it is read, and the longest path from there on.
-    onward: dict[Task, dict[int, float]] = {task: {} for task in tasks}
+    onward: dict[TimedNode, dict[int, float]] = {task: {} for task in tasks}
     onward[tasks[-1]][stages - 1] = 0.0
     for task in reversed(tasks):
         after = onward[task]
@@ -123,13 +127,9 @@ Datapath: TypeAlias = Callable[..., Value]
 #: Adds a block's hardware to a module, given its operands, and returns its result.
 Builder: TypeAlias = Callable[..., Value]
 
-_PORTS = "abc"
-_WIDE_FANOUT = 12
-_SHORTEST_SHIFT_REGISTER = 3
-
 
 @dataclass(eq=False, kw_only=True)
-class Step(Task):
+class LogicStep(TimedNode):
     signal: Signal
     operands: Sequence[Value] = ()
     build: Builder | None = None
@@ -152,7 +152,7 @@ class Pipeline:
         self.budget_ns = 1000 / target.mhz - self.family.register_ns
         #: A datapath sets this to have that many stages whatever the clock.
         self.stages: int | None = None
-        self._steps: dict[int, Step] = {}
+        self._steps: dict[int, LogicStep] = {}
 
     def step(self, expression: Value, name: str | None = None) -> Value:
         """The value of `expression`, named after the variable that it is assigned to."""
@@ -164,13 +164,15 @@ class Pipeline:
             bits = sum(1 << place for place, net in enumerate(drivers) if net)
             return Const(bits, expression.shape())
         signal = Signal(expression.shape(), name=name, src_loc_at=1)
-        return self._record(Step(sources, signal=signal, operands=[expression], drivers=drivers))
+        return self._record(
+            LogicStep(sources, signal=signal, operands=[expression], drivers=drivers)
+        )
 
     def bundle(self, value: Value, name: str) -> Value:
         """A step even for wiring, so that its bits share their registers and simulate faster."""
         drivers, sources = self._map([value])
         signal = Signal(value.shape(), name=name)
-        return self._record(Step(sources, signal=signal, operands=[value], drivers=drivers))
+        return self._record(LogicStep(sources, signal=signal, operands=[value], drivers=drivers))
 
     def block(
         self,
@@ -186,18 +188,18 @@ class Pipeline:
         """A step with a model of its own, such as a DSP block or a memory, and maybe registers."""
         operands = [self.step(operand, f"{name}_operand") for operand in operands]
         nets, sources = self._map(operands)
-        inside = Cell(tuple(net for net in nets if isinstance(net, Cell)), delay)
-        step = Step(sources, delay, cycles, output_delay, signal=Signal(shape, name=name))
+        inside = MappedCell(tuple(net for net in nets if isinstance(net, MappedCell)), delay)
+        step = LogicStep(sources, delay, cycles, output_delay, signal=Signal(shape, name=name))
         step.operands, step.build, step.cost = operands, build, cost
-        step.drivers = [Cell((inside,), delay) for _ in range(shape.width)]
+        step.drivers = [MappedCell((inside,), delay) for _ in range(shape.width)]
         return self._record(step)
 
     def known_bits(self, value: Value) -> list[int | None]:
         """Each bit of `value` that is a constant, and None for the others."""
         return [net if isinstance(net, int) else None for net in self._map([value])[0]]
 
-    def _map(self, values: Sequence[Value]) -> tuple[list[Net], list[Step]]:
-        sources: dict[Step, None] = {}
+    def _map(self, values: Sequence[Value]) -> tuple[list[Net], list[LogicStep]]:
+        sources: dict[LogicStep, None] = {}
 
         def nets_of(signal: Signal) -> Sequence[Net]:
             sources[self._steps[id(signal)]] = None
@@ -206,24 +208,24 @@ class Pipeline:
         mapper = Mapper(self.family, nets_of)
         return [net for value in values for net in mapper.nets(value)], list(sources)
 
-    def _record(self, step: Step) -> Signal:
-        step.nets = [net if isinstance(net, int) else Cell() for net in step.drivers]
+    def _record(self, step: LogicStep) -> Signal:
+        step.nets = [net if isinstance(net, int) else MappedCell() for net in step.drivers]
         self._steps[id(step.signal)] = step
         return step.signal
 
     def input(self, name: str, width: int) -> Signal:
         """The operand that arrives on port `name`."""
-        drivers = [Cell() for _ in range(width)]
-        return self._record(Step(signal=Signal(width, name=name), drivers=drivers))
+        drivers = [MappedCell() for _ in range(width)]
+        return self._record(LogicStep(signal=Signal(width, name=name), drivers=drivers))
 
-    def finish(self, result: Value, width: int) -> list[Step]:
+    def finish(self, result: Value, width: int) -> list[LogicStep]:
         """The steps that `result` needs, itself last, each costed for the bits that are used."""
         is_step = id(result) in self._steps and self._steps[id(result)].operands
         if not (is_step and len(result) == width):
             result = self.bundle(resize(result, width), "result")
         last = self._steps[id(result)]
-        readers: dict[Net, list[Task]] = {net: [] for net in last.nets}
-        needed: set[Task] = {last}
+        readers: dict[Net, list[TimedNode]] = {net: [] for net in last.nets}
+        needed: set[TimedNode] = {last}
         for step in reversed(self._steps.values()):
             if step not in needed:
                 continue
@@ -231,7 +233,7 @@ class Pipeline:
             used = {
                 driver: readers[net]
                 for net, driver in zip(step.nets, step.drivers, strict=True)
-                if isinstance(driver, Cell) and net in readers
+                if isinstance(driver, MappedCell) and net in readers
             }
             step.readers = list(used.values())
             cells, fanout = feeding(used)
@@ -297,7 +299,7 @@ class PipelinedOperator(Operator):
         total = sum(map(self._cost_of, self._steps), Cost())
         return replace(total, lut=round(total.lut))
 
-    def _cost_of(self, step: Step) -> Cost:
+    def _cost_of(self, step: LogicStep) -> Cost:
         """Its logic, and the registers that carry its result to where it is read."""
         family, start = family_named(self.target.family), self._staging.start
         ready = start[step] + step.cycles
@@ -320,10 +322,10 @@ class PipelinedOperator(Operator):
         for step in self._steps:
             if step.build:
                 nets = (net for value in step.operands for net in mapper.nets(value))
-                cells = tuple(net for net in nets if isinstance(net, Cell))
+                cells = tuple(net for net in nets if isinstance(net, MappedCell))
                 arrival = max((cell.arrival for cell in cells), default=0) + step.delay
-                block = Cell(cells, arrival, step.cost.lut)
-                bits: Sequence[Bit] = [Cell((block,), arrival) for _ in step.nets]
+                block = MappedCell(cells, arrival, step.cost.lut)
+                bits: Sequence[Bit] = [MappedCell((block,), arrival) for _ in step.nets]
             elif step.operands:
                 bits = mapper.bits(step.operands[0])
             else:
@@ -342,8 +344,8 @@ class _Hardware(Component):
     def __init__(
         self,
         signature: Signature,
-        steps: Sequence[Step],
-        start: dict[Task, int],
+        steps: Sequence[LogicStep],
+        start: dict[TimedNode, int],
         latency: int,
     ) -> None:
         ports = {port: In(t.width) for port, t in zip(_PORTS, signature.operands, strict=False)}

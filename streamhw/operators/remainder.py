@@ -11,9 +11,9 @@ from amaranth.hdl import Cat, Const, Mux, Value
 from streamhw.operators.base import NoHardware, Signature
 from streamhw.operators.blocks import add, normalise, resize, shift_left, subtract, table
 from streamhw.operators.floating import result_format, round_and_pack, unpack, unpack_normalised
-from streamhw.operators.models.rounding import unpack as unpack_bits
 from streamhw.operators.multiplier import multiply
 from streamhw.operators.pipelining import Datapath, Pipeline
+from streamhw.operators.rounding import unpack as unpack_bits
 from streamhw.operators.scalars import FloatType
 from streamhw.util.integers import ceil_div
 

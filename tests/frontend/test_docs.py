@@ -8,7 +8,7 @@ import pytest
 
 from streamhw import Kernel
 from streamhw.cli import main
-from streamhw.frontend import recording
+from streamhw.frontend import context, lengths
 from streamhw.frontend.supported import table
 from tests.frontend.harness import assert_matches_numpy
 
@@ -26,7 +26,8 @@ def test_the_table_of_supported_numpy_is_current():
 
 
 def test_the_stated_limits_are_the_real_ones():
-    limits = [value for name, value in vars(recording).items() if name.startswith("MAX_")]
+    limits = [value for name, value in vars(context).items() if name.startswith("MAX_")]
+    limits.append(lengths.MAX_REACH)
     assert all(f"| {limit:,} " in LANGUAGE for limit in limits)
 
 

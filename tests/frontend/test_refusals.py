@@ -7,7 +7,7 @@ from scipy.special import erf
 
 import streamhw
 from streamhw import KernelError, Stream
-from streamhw.frontend import recording, trace
+from streamhw.frontend import context, trace
 from tests.frontend.harness import cases, refusal_of
 
 floats = streamhw.kernel(x=Stream(np.float32))
@@ -164,7 +164,7 @@ def test_a_long_loop_is_refused(monkeypatch):
             x = x * x
         return x
 
-    monkeypatch.setattr(recording, "MAX_OPERATIONS", 100)
+    monkeypatch.setattr(context, "MAX_OPERATIONS", 100)
     assert "100 array operations" in refusal_of(unrolled).problem
 
 
@@ -174,5 +174,5 @@ def test_a_loop_that_never_ends_is_refused(monkeypatch):
         while True:
             pass
 
-    monkeypatch.setattr(recording, "MAX_SECONDS", 0.05)
+    monkeypatch.setattr(context, "MAX_SECONDS", 0.05)
     assert "seconds" in refusal_of(spinning).problem

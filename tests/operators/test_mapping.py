@@ -8,7 +8,7 @@ from amaranth.hdl import Array, Cat, Const, Module, Mux, Signal
 from amaranth.sim import Simulator
 
 from streamhw.operators.families import FAMILIES
-from streamhw.operators.mapping import Cell, Mapper
+from streamhw.operators.mapping import MappedCell, Mapper
 
 BINARY = ["add", "sub", "and_", "or_", "xor", "lt", "le", "gt", "ge", "eq", "ne"]
 FORMS = [
@@ -34,7 +34,7 @@ def expression(rng, unknown, depth):
 @pytest.mark.parametrize("family", ["ecp5", "series7"])
 def test_bits_found_constant_are_constant_for_every_input(family):
     rng, unknown = random.Random(family), Signal(3)
-    cells = [Cell() for _ in unknown]
+    cells = [MappedCell() for _ in unknown]
     expressions = [expression(rng, unknown, rng.randint(1, 2)) for _ in range(700)]
     claims = [Mapper(FAMILIES[family], lambda _: cells).nets(value) for value in expressions]
     assert sum(isinstance(net, int) for nets in claims for net in nets) > len(claims)
@@ -46,7 +46,7 @@ def test_bits_found_constant_are_constant_for_every_input(family):
                 actual = context.get(value)
                 assert len(nets) == len(value)
                 for place, net in enumerate(nets):
-                    assert isinstance(net, Cell) or net == actual >> place & 1, value
+                    assert isinstance(net, MappedCell) or net == actual >> place & 1, value
 
     simulator = Simulator(Module())
     simulator.add_testbench(check)
@@ -56,4 +56,4 @@ def test_bits_found_constant_are_constant_for_every_input(family):
 def test_a_choice_that_the_model_cannot_read_is_refused():
     choice = Array([Const(1), Const(0)])[Signal()].as_value()
     with pytest.raises(TypeError, match="only with Mux"):
-        Mapper(FAMILIES["ecp5"], lambda _: [Cell()]).nets(choice)
+        Mapper(FAMILIES["ecp5"], lambda _: [MappedCell()]).nets(choice)

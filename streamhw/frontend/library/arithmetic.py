@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from streamhw.frontend.arrays import Operand, as_array, value_of
 from streamhw.frontend.library.ufuncs import operate, ufunc
 from streamhw.frontend.registry import implements
+from streamhw.frontend.tracer import Operand, as_array, value_of
 from streamhw.frontend.values import cast, common_dtype, is_float
 
 

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from streamhw.frontend import alignment, views
-from streamhw.frontend.arrays import Array, Operand, as_array, value_of, wrap
+from streamhw.frontend.context import inexact, refuse
 from streamhw.frontend.library.arithmetic import uniform
 from streamhw.frontend.library.elementary import LN2, whole_power
 from streamhw.frontend.library.shapes import within_items
 from streamhw.frontend.library.ufuncs import COMPLEX
-from streamhw.frontend.recording import inexact, refuse
 from streamhw.frontend.registry import implements
+from streamhw.frontend.tracer import Operand, Tracer, as_array, value_of, wrap
 
 COMPLEX_ARITHMETIC = "a complex product, quotient or magnitude"
 FOURIER = "a Fourier transform, whose order NumPy leaves open"
@@ -113,7 +113,7 @@ COMPLEX[np.log] = _log
 
 
 @implements(np.ndarray.conj, np.ndarray.conjugate)
-def conjugate(z: Array) -> Any:
+def conjugate(z: Tracer) -> Any:
     return np.conjugate(z) if z.dtype.kind == "c" else z
 
 
@@ -158,7 +158,7 @@ _define_transform(np.fft.rfft, -1, half=True)
 
 def _define_shift(function: Any) -> None:
     @implements(function)
-    def shift(x: Array, axes: Any = None) -> Any:
+    def shift(x: Tracer, axes: Any = None) -> Any:
         within_items(x.value, axes, "shifting a spectrum")
         return views.Moved(lambda b: function(b, axes)).get(x.value)
 

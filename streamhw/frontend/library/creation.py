@@ -7,21 +7,23 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import DTypeLike
 
-from streamhw.frontend import layout, lengths, views, wires
-from streamhw.frontend.arrays import (
-    Array,
+from streamhw.frontend import builder, layout, lengths, views
+from streamhw.frontend.context import refuse
+from streamhw.frontend.domains import Domain, length_node
+from streamhw.frontend.registry import implements
+from streamhw.frontend.tracer import (
     Operand,
+    Size,
+    Tracer,
     as_array,
+    as_length,
     is_python_data,
     require_never,
     require_scalars_fit,
+    size_of,
     value_of,
     wrap,
 )
-from streamhw.frontend.domains import Domain
-from streamhw.frontend.recording import refuse
-from streamhw.frontend.registry import implements
-from streamhw.frontend.sizes import Size, as_length, size_of
 from streamhw.frontend.values import Value, cast, common_dtype, require_own_bytes, type_of
 
 
@@ -46,7 +48,7 @@ def sizes_in(shape: Any) -> list[Any]:
 def full(shape: Any, fill_value: Operand, dtype: DTypeLike | None = None, order: str = "C") -> Any:
     fill = value_of(fill_value)
     fill = cast(fill, fill.dtype if dtype is None else dtype)
-    return Array(layout.filled(fill, dimensions(shape)), contiguous=order == "C")
+    return Tracer(layout.filled(fill, dimensions(shape)), contiguous=order == "C")
 
 
 @implements(np.full_like)
@@ -111,9 +113,9 @@ def arange(start: Any = 0, stop: Any = None, step: Any = 1, dtype: DTypeLike | N
         )
     node = domain.index()
     if step != 1:
-        node = wires.apply("mul", node, wires.literal(step))
+        node = builder.apply("mul", node, builder.literal(step))
     if first.constant != 0:
-        node = wires.apply("add", node, first.node())
+        node = builder.apply("add", node, length_node(first))
     return cast(Value(np.dtype(np.int64), (node,), 0, domain), np.int64 if dtype is None else dtype)
 
 
@@ -133,11 +135,11 @@ def array(
         object = [array(row, dtype) for row in object]
     value = value_of(object)
     dtype = value.dtype if dtype is None else np.dtype(dtype)
-    if not isinstance(object, Array) or object.scalar or copy or dtype != value.dtype:
+    if not isinstance(object, Tracer) or object.scalar or copy or dtype != value.dtype:
         was_contiguous = getattr(object, "contiguous", False) and order != "F"
-        object = Array(cast(value, dtype), contiguous=order == "C" or was_contiguous)
+        object = Tracer(cast(value, dtype), contiguous=order == "C" or was_contiguous)
     elif order == "F" or (order == "C" and not object.contiguous):
-        object = object.twin(value)
+        object = object.may_alias(value)
     return object[(None,) * (ndmin - value.ndim)] if ndmin > value.ndim else object
 
 
@@ -163,13 +165,13 @@ def copy(a: Operand, order: str = "K") -> Any:
 
 
 @implements(np.ndarray.copy)
-def copy_method(a: Array, order: str = "C") -> Any:
+def copy_method(a: Tracer, order: str = "C") -> Any:
     return a if a.scalar else array(a, order=order)
 
 
 @implements(np.astype, np.ndarray.astype, views=True)
 def astype(
-    x: Array, dtype: DTypeLike, order: str = "K", casting: Any = "unsafe", *, copy: bool = True
+    x: Tracer, dtype: DTypeLike, order: str = "K", casting: Any = "unsafe", *, copy: bool = True
 ) -> Any:
     if not np.can_cast(x.dtype, dtype, casting):
         raise TypeError(f"cannot cast {x.dtype} to {np.dtype(dtype)} under the rule {casting!r}")
@@ -185,7 +187,7 @@ def scalar_type(kind: type, x: Operand, /) -> Any:
 
 
 @implements(np.ndarray.view)
-def view(x: Array, dtype: DTypeLike | None = None) -> Any:
+def view(x: Tracer, dtype: DTypeLike | None = None) -> Any:
     value = x.value
     if dtype is not None:
         require_own_bytes(np.dtype(dtype))
@@ -194,15 +196,17 @@ def view(x: Array, dtype: DTypeLike | None = None) -> Any:
     new = np.dtype(dtype)
     if value.is_complex and new == np.finfo(value.dtype).dtype and value.ndim:
         parts = np.stack([x.real, x.imag], -1)
-        return x.twin(layout.rearranged(value_of(parts), lambda a: a.reshape(*a.shape[:-2], -1)))
+        return x.may_alias(
+            layout.rearranged(value_of(parts), lambda a: a.reshape(*a.shape[:-2], -1))
+        )
     if new.itemsize != value.dtype.itemsize or {"b", "c"} & {new.kind, value.dtype.kind}:
         refuse(
             f"a view of {value.dtype} as {new} is not supported",
             "view as a number of the same size, and take it apart with shifts; "
             "use .real and .imag for complex numbers, and astype for booleans",
         )
-    bits = value.holding(wires.apply("bitcast", value.node, to=type_of(new)), dtype=new)
-    return wrap(bits) if x.scalar else x.twin(bits)
+    bits = value.holding(builder.apply("bitcast", value.node, to=type_of(new)), dtype=new)
+    return wrap(bits) if x.scalar else x.may_alias(bits)
 
 
 @implements(np.vander)
@@ -213,14 +217,16 @@ def vander(x: Operand, N: int, increasing: bool = False) -> Any:
 
 
 @implements(np.ndarray.fill)
-def fill(a: Array, value: Operand) -> None:
+def fill(a: Tracer, value: Operand) -> None:
     require_scalars_fit(value, a.dtype)
     a.store(value)
 
 
 @implements(np.copyto)
-def copyto(dst: Array, src: Operand, casting: Any = "same_kind", where: Operand = True) -> None:
-    dst.store(src if where is True else np.where(where, Array(cast(value_of(src), dst.dtype)), dst))
+def copyto(dst: Tracer, src: Operand, casting: Any = "same_kind", where: Operand = True) -> None:
+    dst.store(
+        src if where is True else np.where(where, Tracer(cast(value_of(src), dst.dtype)), dst)
+    )
 
 
 @implements(np.real, views=True)
@@ -233,7 +239,7 @@ def imag(val: Any) -> Any:
     return _component(val, 1) if val.value.is_complex else np.zeros_like(val)[()]
 
 
-def _component(z: Array, which: int) -> Any:
+def _component(z: Tracer, which: int) -> Any:
     part = z.through(views.Component(which))
     return part[()] if z.scalar else part
 
@@ -262,12 +268,12 @@ def ndim(a: Operand) -> int:
 
 @implements(np.isscalar)
 def isscalar(element: Any) -> bool:
-    return isinstance(element, Array) and element.scalar
+    return isinstance(element, Tracer) and element.scalar
 
 
 @implements(np.iterable)
 def iterable(y: Operand) -> bool:
-    return not isinstance(y, Array) or y.ndim > 0
+    return not isinstance(y, Tracer) or y.ndim > 0
 
 
 @implements(np.iscomplexobj)
@@ -283,7 +289,7 @@ def isrealobj(x: Operand) -> bool:
 @implements(np.result_type)
 def result_type(*things: Any) -> Any:
     def typed(thing: Any) -> Value:
-        if isinstance(thing, Array | np.ndarray | np.generic | int | float | complex):
+        if isinstance(thing, Tracer | np.ndarray | np.generic | int | float | complex):
             return value_of(thing)
         return value_of(np.zeros((), thing))
 

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from streamhw.frontend.arrays import Operand, as_array, require_never, value_of
+from streamhw.frontend.context import inexact
 from streamhw.frontend.library.arithmetic import in_float32, uniform
 from streamhw.frontend.library.ufuncs import TRANSCENDENTAL, operate, ufunc
-from streamhw.frontend.recording import inexact
 from streamhw.frontend.registry import implements
 from streamhw.frontend.scope import numpys_own
+from streamhw.frontend.tracer import Operand, as_array, require_never, value_of
 from streamhw.frontend.values import is_float
 from streamhw.ir.bounds.balls import POWER_OF_A_HALF
 

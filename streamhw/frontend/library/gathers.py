@@ -7,12 +7,12 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from streamhw.frontend import views
-from streamhw.frontend.arrays import Array, Operand, as_array, require_never, value_of
+from streamhw.frontend.context import refuse
 from streamhw.frontend.library.creation import counting
 from streamhw.frontend.library.shapes import within_items
 from streamhw.frontend.library.stencils import along
-from streamhw.frontend.recording import refuse
 from streamhw.frontend.registry import implements
+from streamhw.frontend.tracer import Operand, Tracer, as_array, require_never, value_of
 from streamhw.frontend.values import Value, is_float
 from streamhw.util.errors import LimitError
 
@@ -54,7 +54,7 @@ def take_along_axis(arr: Operand, indices: Operand, axis: int = -1) -> Any:
 
 
 @implements(np.put_along_axis)
-def put_along_axis(arr: Array, indices: Operand, values: Operand, axis: int) -> None:
+def put_along_axis(arr: Tracer, indices: Operand, values: Operand, axis: int) -> None:
     arr[_beside(arr, as_array(indices), axis)] = values
 
 
@@ -74,7 +74,7 @@ def compress(condition: Operand, a: Operand, axis: int | None = None) -> Any:
 
 
 @implements(np.ndarray.compress)
-def compress_method(a: Array, condition: Operand, axis: int | None = None) -> Any:
+def compress_method(a: Tracer, condition: Operand, axis: int | None = None) -> Any:
     return compress(condition, a, axis)
 
 
@@ -102,7 +102,7 @@ def flatnonzero(a: Operand) -> Value:
 
 @implements(np.argwhere)
 def argwhere(a: Operand) -> Any:
-    return Array(nonzero(a)[0])[:, None]
+    return Tracer(nonzero(a)[0])[:, None]
 
 
 @implements(np.isin)
@@ -126,7 +126,7 @@ def searchsorted(a: Operand, v: Operand, side: str = "left") -> Any:
     within_items(table.value, None, "searching")
     if table.ndim != 1 or side not in ("left", "right"):
         raise ValueError("np.searchsorted takes a one-dimensional table, and 'left' or 'right'")
-    keys = Array(replace(value_of(v), weak=False))
+    keys = Tracer(replace(value_of(v), weak=False))
     require_never(
         sorts_before(table[1:], table[:-1]), "the table to search is not sorted", LimitError
     )

@@ -10,12 +10,13 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.typing import DTypeLike
 
 from streamhw.frontend import layout, lengths
-from streamhw.frontend.arrays import Array, Operand, as_array, value_of
+from streamhw.frontend.context import inexact, refuse
+from streamhw.frontend.domains import require_length
 from streamhw.frontend.library.reductions import reduced
 from streamhw.frontend.library.ufuncs import operator_of, without_negative_zero
-from streamhw.frontend.recording import inexact, refuse
 from streamhw.frontend.registry import implements
 from streamhw.frontend.scope import numpys_own
+from streamhw.frontend.tracer import Operand, Tracer, as_array, value_of
 from streamhw.frontend.values import Value, cast, is_float
 from streamhw.ir.nodes import Rate
 
@@ -53,7 +54,7 @@ def _without_repeats(value: Value, labels: Labels) -> Term:
             first, second = [axis for axis, each in enumerate(labels) if each == label][:2]
             rest = [each for axis, each in enumerate(labels) if axis not in (first, second)]
             return _without_repeats(
-                value_of(np.diagonal(Array(value), 0, first, second)), [*rest, label]
+                value_of(np.diagonal(Tracer(value), 0, first, second)), [*rest, label]
             )
     return value, labels
 
@@ -67,7 +68,7 @@ def _arranged(term: Term, order: Labels) -> Value:
 def _product(left: Term, right: Term, kept: Labels) -> Term:
     present = [*left[1], *right[1]]
     order = list(dict.fromkeys([*(label for label in kept if label in present), *present]))
-    factors: list[Any] = [Array(_arranged(term, order)) for term in (left, right)]
+    factors: list[Any] = [Tracer(_arranged(term, order)) for term in (left, right)]
     return value_of(factors[0] * factors[1]), order
 
 
@@ -89,7 +90,7 @@ def _require_same_size(a: Value, a_axis: int, b: Value, b_axis: int) -> None:
     gap = sizes[0] - sizes[1]
     if gap.rise or gap.eventual:
         raise ValueError(f"shapes {a.describe()} and {b.describe()} are not aligned")
-    lengths.require(gap, "the operands of the product differ in length")
+    require_length(gap, "the operands of the product differ in length")
 
 
 def _batch(count: int) -> list[int]:
@@ -133,7 +134,7 @@ def _define_dot(second_axis: int, *names: Any) -> None:
         if left.ndim and right.ndim:
             return tensordot(left, right, (-1, max(second_axis, -right.ndim)))
         with inexact(SUM_OF_PRODUCTS):
-            return np.multiply(Array(left), Array(right))
+            return np.multiply(Tracer(left), Tracer(right))
 
 
 _define_dot(-2, np.dot, np.ndarray.dot)
@@ -152,11 +153,11 @@ def vdot(a: Operand, b: Operand) -> Value:
 def vecdot(x1: Operand, x2: Operand, /, *, axis: int = -1) -> Any:
     a, b = (np.moveaxis(as_array(x), axis, -1) for x in (x1, x2))
     a = np.conjugate(a) if a.dtype.kind == "c" else a
-    return Array(matmul(a[..., None, :], b[..., None]))[..., 0, 0][()]
+    return Tracer(matmul(a[..., None, :], b[..., None]))[..., 0, 0][()]
 
 
 def _matvec(x1: Operand, x2: Operand, /) -> Any:
-    return Array(matmul(x1, as_array(x2)[..., None]))[..., 0]
+    return Tracer(matmul(x1, as_array(x2)[..., None]))[..., 0]
 
 
 def _vecmat(x1: Operand, x2: Operand, /) -> Any:
@@ -186,7 +187,9 @@ def einsum(
         raise ValueError(f"the output of {subscripts!r} repeats a label or has a new one")
     value = contracted(terms, output, dtype)
     return (
-        as_array(operands[0]).twin(value) if len(terms) == 1 and len(output) == len(seen) else value
+        as_array(operands[0]).may_alias(value)
+        if len(terms) == 1 and len(output) == len(seen)
+        else value
     )
 
 

@@ -9,11 +9,11 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import DTypeLike
 
-from streamhw.frontend import layout, wires
-from streamhw.frontend.arrays import Array, Operand, as_array, require_never, value_of
+from streamhw.frontend import builder, layout
+from streamhw.frontend.context import inexact, refuse
 from streamhw.frontend.library.ufuncs import ASSOCIATIVE, operator_of, without_negative_zero
-from streamhw.frontend.recording import inexact, refuse
 from streamhw.frontend.registry import implements, name_of
+from streamhw.frontend.tracer import Operand, Tracer, as_array, require_never, value_of
 from streamhw.frontend.values import Value, cast, is_float
 from streamhw.ir.nodes import Node
 from streamhw.operators.scalars import FloatType
@@ -33,14 +33,14 @@ def reduced(op: str, value: Value, axes: Axes) -> Value:
     kept = [axis for axis in range(value.ndim) if axis not in axes]
     shape = tuple(value.shape[axis] for axis in kept)
     terms = math.prod(value.shape[axis] for axis in axes)
-    order = wires.numbering(value.shape).transpose([*kept, *sorted(axes)]).reshape(*shape, terms)
+    order = builder.numbering(value.shape).transpose([*kept, *sorted(axes)]).reshape(*shape, terms)
     keep = value.element_mask() if domain else None
 
     def reduce_part(node: Node) -> Node:
         if keep is not None:
-            node = wires.select(keep, node, wires.identity(op, node.type))
-        node = wires.reduce_axis(op, wires.shuffle([node], order))
-        return wires.reduce(op, node, domain.mask()) if domain and domain.streaming else node
+            node = builder.select(keep, node, builder.identity(op, node.type))
+        node = builder.reduce_axis(op, builder.shuffle([node], order))
+        return builder.reduce(op, node, domain.mask()) if domain and domain.streaming else node
 
     with inexact(OPEN_ORDER if terms > 2 or (domain and domain.streaming) else ""):
         result = value.mapped(reduce_part)
@@ -76,7 +76,7 @@ def reduce_with(
         and initial is None
         and where is True
     ):
-        return value_of(np.cumprod(Array(value), axes[0]).take([-1] if keepdims else -1, axes[0]))
+        return value_of(np.cumprod(Tracer(value), axes[0]).take([-1] if keepdims else -1, axes[0]))
     if value.is_complex and op != "add":
         refuse(
             f"{name_of(function)} cannot reduce complex numbers", "write the loop, or use np.abs"
@@ -90,15 +90,15 @@ def reduce_with(
         if value.domain and value.axis in axes:
             value.domain.require_elements(1, message, ValueError)
     if where is not True:
-        nothing = Value(dtype, (wires.identity(op, value.type),) * len(value.parts))
-        value = value_of(np.where(where, Array(value), Array(nothing)))
+        nothing = Value(dtype, (builder.identity(op, value.type),) * len(value.parts))
+        value = value_of(np.where(where, Tracer(value), Tracer(nothing)))
     if dtype == np.float16 and op in ("add", "mul") and value.ndim - 1 in axes:
         value = cast(value, np.float32)  # NumPy's inner loop keeps float16 totals in float32
     result = reduced(op, value, axes)
     if initial is not None:
         with inexact(OPEN_ORDER):
             start = cast(cast(value_of(initial), dtype), result.dtype)
-            result = value_of(function(Array(start), Array(result)))
+            result = value_of(function(Tracer(start), Tracer(result)))
     elif op == "add" and isinstance(result.type, FloatType):
         result = result.mapped(without_negative_zero)
     result = cast(result, dtype)
@@ -285,20 +285,22 @@ def _best_in_stream(function: np.ufunc, value: Value, within: Any) -> Value:
     if not domain.streaming or domain.group > 1:
         refuse("this index into a filtered array is not supported", "use np.where(mask, x, fill)")
     op = operator_of(function, value.dtype)
-    record = wires.delay(wires.prefix(op, value.node, domain.mask()), 1)
+    record = builder.delay(builder.prefix(op, value.node, domain.mask()), 1)
     pair = (value.node, record) if function is np.minimum else (record, value.node)
-    beats = wires.apply("lt", *pair)
+    beats = builder.apply("lt", *pair)
     if is_float(value.dtype):
-        first_nan = wires.both(wires.apply("isnan", value.node), wires.apply("eq", record, record))
-        beats = wires.apply("or", beats, first_nan)
-    beats = wires.select(wires.span(1, domain.reach), beats, wires.literal(1, beats.type))
-    index = wires.reshape(domain.index(), ())
-    first = wires.apply("eq", index, wires.literal(0))
-    records = value.holding(wires.apply("or", beats, first), dtype=bool)
+        first_nan = builder.both(
+            builder.apply("isnan", value.node), builder.apply("eq", record, record)
+        )
+        beats = builder.apply("or", beats, first_nan)
+    beats = builder.select(builder.span(1, domain.reach), beats, builder.literal(1, beats.type))
+    index = builder.reshape(domain.index(), ())
+    first = builder.apply("eq", index, builder.literal(0))
+    records = value.holding(builder.apply("or", beats, first), dtype=bool)
     if within is not None:
-        index = wires.apply("mul", index, wires.literal(within[0]))
-        index = wires.apply("add", index, within[1].value.node)
-    candidates = value.holding(wires.select(beats, index, wires.literal(0)), dtype=np.intp)
+        index = builder.apply("mul", index, builder.literal(within[0]))
+        index = builder.apply("add", index, within[1].value.node)
+    candidates = value.holding(builder.select(beats, index, builder.literal(0)), dtype=np.intp)
     best = reduced("max", candidates, (value.axis,))
     return replace(best, last_of=records) if value.ndim == 1 and within is None else best
 
@@ -309,7 +311,7 @@ def _define_index_of(function: np.ufunc, *names: Any) -> None:
         a = as_array(a)
         axes = axes_of(axis, a.ndim)
         if axis is None:
-            a = Array(layout.flattened(a.value))
+            a = Tracer(layout.flattened(a.value))
         value, along = a.value, axes[0] if a.ndim > 1 else 0
         if value.is_complex:
             refuse("complex numbers have no useful order", "use np.abs(z)")

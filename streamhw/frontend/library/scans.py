@@ -7,14 +7,14 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import DTypeLike
 
-from streamhw.frontend import carry, layout, views, wires
-from streamhw.frontend.arrays import Array, Operand, as_array, value_of
+from streamhw.frontend import builder, carry, layout, views
+from streamhw.frontend.context import refuse
 from streamhw.frontend.library.reductions import result_dtype, without_nan
 from streamhw.frontend.library.stencils import along
 from streamhw.frontend.library.ufuncs import ASSOCIATIVE, operator_of
-from streamhw.frontend.recording import refuse
 from streamhw.frontend.registry import implements
 from streamhw.frontend.scans import scan
+from streamhw.frontend.tracer import Operand, Tracer, as_array, value_of
 from streamhw.frontend.values import Value, cast, is_float
 from streamhw.ir.nodes import Node
 
@@ -30,11 +30,11 @@ def accumulate(
     op = operator_of(function, value.dtype)
     rounds = is_float(value.dtype) and op in ("add", "mul")
     if axis != value.axis:
-        return value_of((_one_by_one if rounds else _by_doubling)(function, Array(value), axis))
+        return value_of((_one_by_one if rounds else _by_doubling)(function, Tracer(value), axis))
     if value.is_complex and op != "add":
         refuse("only a sum of complex numbers can be accumulated", "write it with streamhw.scan")
     mask = views.require_ungrouped(value).mask()
-    return value.mapped(lambda part: (_in_order if rounds else wires.prefix)(op, part, mask))
+    return value.mapped(lambda part: (_in_order if rounds else builder.prefix)(op, part, mask))
 
 
 def _one_by_one(function: np.ufunc, x: Any, axis: int) -> Any:
@@ -59,11 +59,11 @@ def _by_doubling(function: np.ufunc, x: Any, axis: int) -> Any:
 
 
 def _in_order(op: str, node: Node, mask: Node) -> Node:
-    term = wires.reshape(node, wires.squeezed(node.shape))
+    term = builder.reshape(node, builder.squeezed(node.shape))
     state = carry.placeholder(term)
-    start = wires.broadcast(wires.identity(op, term.type), term.shape)
-    total = wires.apply(op, state, term)
-    return wires.reshape(carry.carry([state], [start], [total], mask, [total])[0], node.shape)
+    start = builder.broadcast(builder.identity(op, term.type), term.shape)
+    total = builder.apply(op, state, term)
+    return builder.reshape(carry.carry([state], [start], [total], mask, [total])[0], node.shape)
 
 
 for _function in ASSOCIATIVE:

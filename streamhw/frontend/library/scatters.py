@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from streamhw import operators
-from streamhw.frontend import alignment, views, wires
-from streamhw.frontend.arrays import Array, Operand, as_array, require_never, value_of
+from streamhw.frontend import alignment, builder, views
+from streamhw.frontend.context import inexact, refuse
 from streamhw.frontend.indexing import LookedUp
 from streamhw.frontend.library.gathers import searchsorted
 from streamhw.frontend.library.reductions import OPEN_ORDER
 from streamhw.frontend.library.ufuncs import ASSOCIATIVE, operator_of
-from streamhw.frontend.recording import inexact, refuse
 from streamhw.frontend.registry import implements, name_of
+from streamhw.frontend.tracer import Operand, Tracer, as_array, require_never, value_of
 from streamhw.frontend.values import Value, cast, constant, is_float
 from streamhw.ir import nodes
 from streamhw.ir.nodes import Node, Rate
@@ -24,19 +24,19 @@ from streamhw.util.errors import LimitError
 
 
 def at(function: np.ufunc, a: Operand, indices: Any, b: Operand, /) -> None:
-    if not isinstance(a, Array):
+    if not isinstance(a, Tracer):
         refuse("these bins were made by code that cannot be traced", "make them with np.zeros")
     bins = a.value
     terms = _in_dtype_of(bins, function, value_of(b))
     if function is np.subtract:
-        function, terms = np.add, value_of(np.negative(Array(terms)))
+        function, terms = np.add, value_of(np.negative(Tracer(terms)))
     *slices, view = a.views_for(indices)
     if slices:
         refuse(f"{name_of(function)}.at cannot slice the stream or take a mask", "use += instead")
     if isinstance(view, LookedUp):
         flat = view.flat_index(bins if bins.domain else constant(np.empty(bins.shape, bool)))[1]
     elif bins.domain is None and isinstance(view, views.Moved):
-        flat = view.get(constant(wires.numbering(bins.shape)))
+        flat = view.get(constant(builder.numbering(bins.shape)))
     else:
         refuse(f"{name_of(function)}.at needs integer indices here", "use += on the slice")
     flat, terms = alignment.fitted(flat, terms)
@@ -67,12 +67,12 @@ def _one_by_one(function: np.ufunc, bins: Value, flat: Value, terms: Value) -> V
     if flat.domain and flat.domain.keep is not (bins.domain and bins.domain.keep):
         refuse("these indices are filtered", "give the unwanted terms a weight of zero")
     bins, flat, terms = alignment.synchronised([bins, flat, terms])
-    places = wires.constant(wires.numbering(bins.shape), flat.type)
+    places = builder.constant(builder.numbering(bins.shape), flat.type)
     for element in np.arange(math.prod(flat.shape)):
-        pick = functools.partial(wires.pick, index=element)
+        pick = functools.partial(builder.pick, index=element)
         term = terms.mapped(pick).along(None, None)
-        updated = value_of(function(Array(bins), Array(term)))
-        bins = views.chosen(wires.apply("eq", places, pick(flat.node)), updated, bins)
+        updated = value_of(function(Tracer(bins), Tracer(term)))
+        bins = views.chosen(builder.apply("eq", places, pick(flat.node)), updated, bins)
     return bins
 
 
@@ -82,35 +82,35 @@ def scattered(function: np.ufunc, bins: Value, flat: Value, terms: Value) -> Val
     op = operator_of(function, bins.dtype)
     if bins.is_complex and op != "add":
         refuse("complex bins can only be added to", "keep real bins for the two parts")
-    shape = wires.squeezed(flat.shape)
+    shape = builder.squeezed(flat.shape)
 
     def spread(node: Node) -> Node:
-        return wires.reshape(wires.broadcast(node, flat.shape), shape)
+        return builder.reshape(builder.broadcast(node, flat.shape), shape)
 
     index = spread(flat.node)
-    inside = wires.both(
-        wires.apply("le", wires.literal(0), flat.node),
-        wires.apply("lt", flat.node, wires.literal(math.prod(bins.shape))),
+    inside = builder.both(
+        builder.apply("le", builder.literal(0), flat.node),
+        builder.apply("lt", flat.node, builder.literal(math.prod(bins.shape))),
     )
-    mask = spread(wires.both(flat.element_mask(), wires.both(flat.domain.mask(), inside)))
+    mask = spread(builder.both(flat.element_mask(), builder.both(flat.domain.mask(), inside)))
 
     def scatter(op: str, term: Node, seed: Node, empty: int) -> Node:
         operands = index, spread(term), mask, spread(seed)
-        return wires.make(
+        return builder.make(
             nodes.Scatter, operands, type=term.type, shape=bins.shape, op=op, empty=empty
         )
 
     def updated(start: Node, term: Node, known: Any) -> Node:
         nothing = operators.identity(op, term.type)
         if not (isinstance(term.type, FloatType) and op in ("add", "mul")):
-            total = scatter(op, term, wires.constant(nothing, term.type), nothing)
+            total = scatter(op, term, builder.constant(nothing, term.type), nothing)
             return (
                 total
                 if known is not None and (known == nothing).all()
-                else wires.apply(op, start, total)
+                else builder.apply(op, start, total)
             )
         if known is not None and (known == known.flat[0]).all():
-            return scatter(op, term, wires.constant(known.flat[0], term.type), int(known.flat[0]))
+            return scatter(op, term, builder.constant(known.flat[0], term.type), int(known.flat[0]))
         if start.rate == Rate.FINAL:
             refuse(
                 "a second pass over floating-point bins adds its terms after all of the first's, "
@@ -118,9 +118,9 @@ def scattered(function: np.ufunc, bins: Value, flat: Value, terms: Value) -> Val
                 "give each pass bins of its own and add them at the end, or make one pass with "
                 "the indices and values stacked along axis 1",
             )
-        touched = scatter("or", wires.literal(1, BOOL), wires.literal(0, BOOL), 0)
-        return wires.select(
-            touched, scatter(op, term, wires.gather(start, flat.node), nothing), start
+        touched = scatter("or", builder.literal(1, BOOL), builder.literal(0, BOOL), 0)
+        return builder.select(
+            touched, scatter(op, term, builder.gather(start, flat.node), nothing), start
         )
 
     starts = (
@@ -139,7 +139,7 @@ def _counted(index: Any, weights: Any, size: int) -> Any:
     terms = cast(value_of(1 if weights is None else weights), bins.dtype)
     flat, terms = alignment.fitted(cast(value_of(index), np.intp), terms)
     along_stream = flat.domain and flat.domain.streaming
-    return Array((scattered if along_stream else _one_by_one)(np.add, bins, flat, terms))
+    return Tracer((scattered if along_stream else _one_by_one)(np.add, bins, flat, terms))
 
 
 @implements(np.bincount)

@@ -11,13 +11,12 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.typing import DTypeLike
 
 from streamhw.frontend import alignment, items, layout, lengths, views
-from streamhw.frontend.arrays import Array, Operand, as_array, value_of
-from streamhw.frontend.domains import Domain
+from streamhw.frontend.context import refuse, refuse_whole_stream
+from streamhw.frontend.domains import Domain, require_length
 from streamhw.frontend.library.creation import array, dimensions, sizes_in
-from streamhw.frontend.recording import refuse, refuse_whole_stream
 from streamhw.frontend.registry import implements
 from streamhw.frontend.scope import numpys_own
-from streamhw.frontend.sizes import Size
+from streamhw.frontend.tracer import Operand, Size, Tracer, as_array, value_of
 from streamhw.frontend.values import Value, cast, common_dtype
 
 READ_ONLY = ("this view is read-only, as it is in NumPy", "work on a .copy()")
@@ -53,19 +52,19 @@ def within_items(value: Value, axes: Any, what: str) -> None:
 
 
 @implements(np.squeeze, np.ndarray.squeeze, views=True)
-def squeeze(a: Array, axis: Any = None) -> Any:
+def squeeze(a: Tracer, axis: Any = None) -> Any:
     value = a.value
     if axis is None:
         axis = tuple(k for k, size in enumerate(value.shape) if size == 1 and k != value.axis)
         if value.domain and value.domain.group == 1:
             message = "np.squeeze would drop the stream axis of a single item: name the axis"
-            lengths.require(lengths.positive(abs(value.domain.count - 1)) - 1, message)
+            require_length(lengths.positive(abs(value.domain.count - 1)) - 1, message)
     within_items(value, axis, "squeezing")
     return a.through(views.Moved(lambda b: b.squeeze(axis)), contiguous=a.contiguous)
 
 
 @implements(np.ndarray.reshape, views=True)
-def reshape_method(a: Array, *shape: Any, order: str = "C") -> Any:
+def reshape_method(a: Tracer, *shape: Any, order: str = "C") -> Any:
     return reshape(a, shape[0] if len(shape) == 1 else shape, order)
 
 
@@ -76,7 +75,7 @@ def reshape(a: Operand, /, shape: Any, order: str = "C") -> Any:
     if order != "C":
         if order != "F":
             refuse(f"order={order!r} depends on the memory layout", "use order='C'")
-        return a.twin(reshape(a.T, sizes[::-1]).T.value)
+        return a.may_alias(reshape(a.T, sizes[::-1]).T.value)
     chain = _stream_reshape(a.value, sizes) if a.value.domain else _fixed_reshape(sizes)
     view = a.through(*chain, contiguous=a.contiguous)
     only_ones = [size for size in view.value.shape if size != 1] == [
@@ -85,7 +84,7 @@ def reshape(a: Operand, /, shape: Any, order: str = "C") -> Any:
     return (
         view
         if a.contiguous or a.ndim < 2 or (only_ones and len(chain) == 1)
-        else a.twin(view.value)
+        else a.may_alias(view.value)
     )
 
 
@@ -123,7 +122,7 @@ def _stream_reshape(value: Value, sizes: list[Any]) -> list[views.View]:
         refuse_whole_stream(f"a reshape of {value.describe()} that mixes items from far apart")
     block = after // math.gcd(each, after)
     if size is not None:
-        lengths.require(size * after - domain.count * each, "cannot reshape: the sizes differ")
+        require_length(size * after - domain.count * each, "cannot reshape: the sizes differ")
     elif symbolic and (
         sizes[new_axis].domain is None or sizes[new_axis].domain.keep is not domain.keep
     ):
@@ -139,26 +138,26 @@ def _stream_reshape(value: Value, sizes: list[Any]) -> list[views.View]:
 def ravel(a: Operand, order: str = "C") -> Any:
     a = as_array(a)
     flat = reshape(a, -1, order)
-    return flat if a.contiguous else a.twin(flat.value)
+    return flat if a.contiguous else a.may_alias(flat.value)
 
 
 @implements(np.ndarray.flatten)
-def flatten(a: Array, order: str = "C") -> Value:
+def flatten(a: Tracer, order: str = "C") -> Value:
     return value_of(reshape(a, -1, order))
 
 
 @implements(np.broadcast_to)
 def broadcast_to(array: Operand, shape: Any, subok: bool = False) -> Any:
     source = as_array(array)
-    result = source.twin(layout.filled(cast(source.value, source.dtype), dimensions(shape)))
-    result.memory.read_only = READ_ONLY
+    result = source.may_alias(layout.filled(cast(source.value, source.dtype), dimensions(shape)))
+    result.storage.read_only = READ_ONLY
     return result
 
 
 @implements(np.broadcast_arrays)
 def broadcast_arrays(*args: Operand, subok: bool = False) -> Any:
     arrays = [array(argument, copy=None) for argument in args]
-    return tuple(map(Array.twin, arrays, alignment.broadcast([each.value for each in arrays])))
+    return tuple(map(Tracer.alias, arrays, alignment.broadcast([each.value for each in arrays])))
 
 
 @implements(np.concatenate)
@@ -215,7 +214,7 @@ def stack(
 
 
 @implements(np.flip, views=True)
-def flip(m: Array, axis: Any = None) -> Any:
+def flip(m: Tracer, axis: Any = None) -> Any:
     within_items(m.value, axis, "reversing")
     return m.through(views.Moved(lambda b: np.flip(b, axis)))
 
@@ -232,7 +231,7 @@ def roll(a: Operand, shift: Any, axis: Any = None) -> Any:
         and operator.index(shift) <= 0
     ):
         short = lengths.smaller(value.domain.count + shift, 0)
-        lengths.require(
+        require_length(
             lengths.when(value.domain.count - 1, short), "np.roll needs more items than its shift"
         )
         head, tail = np.split(a, [-shift], along)
@@ -275,7 +274,7 @@ def tile(A: Operand, reps: Any) -> Value:
     for axis, count in enumerate(counts):
         if isinstance(count, Size):
             rows = _stretched(layout.expanded(value, axis), axis, count)
-            value = value_of(reshape(Array(rows), layout.resized(value.shape, axis, -1)))
+            value = value_of(reshape(Tracer(rows), layout.resized(value.shape, axis, -1)))
     return value
 
 

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from streamhw.frontend.arrays import Array, Operand, as_array, value_of
+from streamhw.frontend.context import refuse
 from streamhw.frontend.library.gathers import sorts_before
 from streamhw.frontend.library.reductions import axes_of
 from streamhw.frontend.library.shapes import within_items
-from streamhw.frontend.recording import refuse
 from streamhw.frontend.registry import implements
+from streamhw.frontend.tracer import Operand, Tracer, as_array, value_of
 
 
 def _merge_exchange(size: int) -> Iterator[tuple[Any, Any]]:
@@ -46,7 +46,7 @@ def sort(
 
 @implements(np.ndarray.sort)
 def sort_in_place(
-    a: Array, axis: int = -1, kind: str | None = None, *, stable: bool | None = None
+    a: Tracer, axis: int = -1, kind: str | None = None, *, stable: bool | None = None
 ) -> None:
     a.store(sort(a, axis))
 

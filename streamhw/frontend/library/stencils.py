@@ -9,13 +9,13 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.lib.stride_tricks import sliding_window_view
 
-from streamhw.frontend import layout, lengths, views, wires
-from streamhw.frontend.arrays import Array, Operand, as_array, value_of
+from streamhw.frontend import builder, layout, lengths, views
+from streamhw.frontend.context import inexact, refuse, refuse_whole_stream
 from streamhw.frontend.library.creation import array, sizes_in
 from streamhw.frontend.library.products import SUM_OF_PRODUCTS
 from streamhw.frontend.library.shapes import READ_ONLY
-from streamhw.frontend.recording import inexact, refuse, refuse_whole_stream
 from streamhw.frontend.registry import implements
+from streamhw.frontend.tracer import Operand, Tracer, as_array, value_of
 from streamhw.frontend.values import Value, cast, is_float
 
 #: Up to this many items of edge padding are each copied through a delay.
@@ -26,7 +26,7 @@ def along(axis: int, key: Any) -> tuple[Any, ...]:
     return (*(slice(None),) * axis, key)
 
 
-def _require_items(a: Array, axis: int, least: int, message: str) -> None:
+def _require_items(a: Tracer, axis: int, least: int, message: str) -> None:
     value = a.value
     if value.domain and axis == value.axis:
         value.domain.require_elements(least, message, ValueError)
@@ -103,7 +103,7 @@ def windows(x: Operand, window_shape: Any, axis: Any = None) -> Any:
     value = source.value
     for size, k in zip(sizes, axes, strict=True):
         _require_items(
-            Array(value), k, size, "window shape cannot be larger than input array shape"
+            Tracer(value), k, size, "window shape cannot be larger than input array shape"
         )
         if value.domain is None or k != value.axis:
             value = layout.rearranged(
@@ -112,10 +112,12 @@ def windows(x: Operand, window_shape: Any, axis: Any = None) -> Any:
         elif views.require_ungrouped(value).keep is None:
             value = layout.stacked(layout.windows(value, size), -1)
         else:
-            shifted = [Array(value)[along(k, np.s_[j : j + 1 - size or None])] for j in range(size)]
+            shifted = [
+                Tracer(value)[along(k, np.s_[j : j + 1 - size or None])] for j in range(size)
+            ]
             value = value_of(np.stack(shifted, -1))
-    view = source.twin(value)
-    view.memory.read_only = READ_ONLY
+    view = source.may_alias(value)
+    view.storage.read_only = READ_ONLY
     return view
 
 
@@ -123,16 +125,16 @@ def _lagged(x: Value, count: int) -> tuple[Any, Any]:
     """`x[i - k]` for every i of a full convolution and k below `count`, and where it exists."""
     if x.domain is None:
         index = np.subtract.outer(np.arange(x.shape[0] + count - 1), np.arange(count))
-        return Array(x)[index.clip(0, x.shape[0] - 1)], (index >= 0) & (index < x.shape[0])
+        return Tracer(x)[index.clip(0, x.shape[0] - 1)], (index >= 0) & (index < x.shape[0])
     domain = views.require_ungrouped(x)
     if domain.keep is not None:
         refuse("a filtered stream cannot be convolved", "use sliding_window_view(x, k) @ taps")
     full = replace(domain, count=domain.count + (count - 1))
     copies = [x.delayed(k * domain.step) for k in range(count)]
-    masks = [wires.reshape(copy.domain.occupied(), (1,)) for copy in copies if copy.domain]
+    masks = [builder.reshape(copy.domain.occupied(), (1,)) for copy in copies if copy.domain]
     lagged = layout.stacked([copy.along(0, full) for copy in copies], -1)
     exists = layout.stacked([Value(np.dtype(bool), (mask,), 0, full) for mask in masks], -1)
-    return Array(lagged), Array(exists)
+    return Tracer(lagged), Tracer(exists)
 
 
 def _convolved(a: Any, v: Any, mode: str, correlates: bool) -> Any:

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from streamhw.frontend import alignment, views, wires
-from streamhw.frontend.arrays import Array, Operand, value_of, wrap
-from streamhw.frontend.recording import inexact, refuse
+from streamhw.frontend import alignment, builder, views
+from streamhw.frontend.context import inexact, refuse
 from streamhw.frontend.registry import Function, implements, name_of
+from streamhw.frontend.tracer import Operand, Tracer, value_of, wrap
 from streamhw.frontend.values import Value, cast, is_float, type_of
 from streamhw.ir.nodes import Node
 from streamhw.operators.scalars import BOOL
@@ -26,7 +26,7 @@ def operate(op: str, *operands: Operand, dtype: DTypeLike | None = None) -> Any:
     """One operator on real operands of the types that it wants."""
     values = alignment.broadcast([value_of(operand) for operand in operands])
     to = None if dtype is None else type_of(np.dtype(dtype))
-    node = wires.apply(op, *(value.node for value in values), to=to)
+    node = builder.apply(op, *(value.node for value in values), to=to)
     if dtype is None:
         dtype = bool if node.type == BOOL else values[-1].dtype
     return wrap(values[0].holding(node, dtype=dtype))
@@ -46,7 +46,7 @@ def ufunc(*functions: np.ufunc) -> Callable[[Function], Function]:
 
 
 def _outer(function: np.ufunc, a: Operand, b: Operand, /) -> Any:
-    left, right = (Array(replace(value_of(each), weak=False)) for each in (a, b))
+    left, right = (Tracer(replace(value_of(each), weak=False)) for each in (a, b))
     return function(left[(..., *(None,) * right.ndim)], right)
 
 
@@ -58,7 +58,7 @@ def _promoting(function: np.ufunc, real_form: Callable[..., Any]) -> Callable[..
         if len(values) != function.nin:
             raise TypeError(f"{name_of(function)} takes {function.nin} operands")
         if function in _COMPARISONS and all(value.dtype.kind in "iuO" for value in values):
-            return value_of(real_form(*(Array(_comparable(value)) for value in values)))
+            return value_of(real_form(*(Tracer(_comparable(value)) for value in values)))
         given = [v.promotes_as for v in values]
         if all(value.weak for value in values):
             given = [value.dtype for value in values]
@@ -70,7 +70,7 @@ def _promoting(function: np.ufunc, real_form: Callable[..., Any]) -> Callable[..
         dtypes = function.resolve_dtypes(
             (*given, *(None,) * function.nout), casting=casting, **fixed
         )
-        arrays = [Array(cast(value, dtype)) for value, dtype in zip(values, dtypes, strict=False)]
+        arrays = [Tracer(cast(value, dtype)) for value, dtype in zip(values, dtypes, strict=False)]
         form = real_form
         if any(array.dtype.kind == "c" for array in arrays):
             if function not in COMPLEX:
@@ -111,7 +111,7 @@ def _define_for_floats(function: np.ufunc, op: str, otherwise: Callable[[Any], A
 
 def _define_transcendental(function: np.ufunc) -> None:
     @ufunc(function)
-    def transcendental(x: Array) -> Any:
+    def transcendental(x: Tracer) -> Any:
         with inexact(TRANSCENDENTAL):
             return operate(function.__name__, x)
 
@@ -250,8 +250,8 @@ def ldexp(x: Any, exponent: Any) -> Any:
 
 def without_negative_zero(node: Node) -> Node:
     """`0.0 + x`, with which NumPy starts a sum, at less than the cost of an adder."""
-    zero = wires.literal(0, node.type)
-    return wires.select(wires.apply("eq", node, zero), zero, node)
+    zero = builder.literal(0, node.type)
+    return builder.select(builder.apply("eq", node, zero), zero, node)
 
 
 @implements(np.where)
@@ -265,4 +265,4 @@ def where(condition: Operand, x: Operand = None, y: Operand = None, /) -> Any:
     chooser, if_true, if_false = alignment.broadcast(
         [cast(value_of(condition), bool), *(cast(side, dtype) for side in sides)]
     )
-    return Array(views.chosen(chooser.node, if_true, if_false))
+    return Tracer(views.chosen(chooser.node, if_true, if_false))

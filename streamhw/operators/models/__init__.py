@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from streamhw.operators import elementary
 from streamhw.operators.models import exact, integers
 from streamhw.operators.models.arithmetic import ARITHMETIC
-from streamhw.operators.models.rounding import signed_values
+from streamhw.operators.rounding import signed_values
 from streamhw.operators.scalars import BOOL, FLOAT64, Bits, FloatType, IntType, ScalarType
 
 Model: TypeAlias = Callable[..., NDArray[Any]]

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streamhw.operators.models.rounding import (
+from streamhw.operators.rounding import (
     NATIVE,
     Integers,
     Parts,

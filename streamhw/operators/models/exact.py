@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from streamhw.operators.models.integers import sign_and_size, wrapped
-from streamhw.operators.models.rounding import (
+from streamhw.operators.rounding import (
     NATIVE,
     Flags,
     Integers,

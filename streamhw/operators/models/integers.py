@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from streamhw.operators.models.rounding import Flags, signed_values
+from streamhw.operators.rounding import Flags, signed_values
 from streamhw.operators.scalars import Bits, IntType, all_ones
 
 Values: TypeAlias = NDArray[Any]

@@ -1,4 +1,4 @@
-"""Python's own built-in names, as they must behave on traced arrays."""
+"""Proxies for `len`, `isinstance`, lists and Python's other built-ins, which know tracers."""
 
 import functools
 from collections.abc import Callable
@@ -8,33 +8,43 @@ from typing import Any
 import numpy as np
 
 from streamhw.frontend import lengths
-from streamhw.frontend.arrays import Array, Operand, as_array, holds_arrays, value_of
-from streamhw.frontend.calls import Intercepted, call, original
-from streamhw.frontend.recording import refuse
-from streamhw.frontend.sizes import Size, as_length, size_of
+from streamhw.frontend.context import refuse
+from streamhw.frontend.tracer import (
+    Intercepted,
+    Operand,
+    Size,
+    Tracer,
+    as_array,
+    as_length,
+    call,
+    holds_arrays,
+    original,
+    size_of,
+    value_of,
+)
 from streamhw.frontend.values import Value, cast, common_dtype, is_float
 
 
 def _len(thing: Any) -> Any:
-    return thing.shape[0] if isinstance(thing, Array) and thing.ndim else len(thing)
+    return thing.shape[0] if isinstance(thing, Tracer) and thing.ndim else len(thing)
 
 
 def _class_of(thing: Any) -> type:
     if isinstance(thing, Intercepted):
         return type(thing.target)
-    if not isinstance(thing, Array):
+    if not isinstance(thing, Tracer):
         return thing.plain if isinstance(thing, _Table) else type(thing)
     return thing.real_class
 
 
 def _hasattr(thing: Any, name: str) -> bool:
-    if not isinstance(thing, Array):
+    if not isinstance(thing, Tracer):
         return hasattr(thing, name)
     return any(name in vars(base) for base in thing.real_class.__mro__)
 
 
 def _getattr(thing: Any, name: str, *default: Any) -> Any:
-    if not isinstance(thing, Array):
+    if not isinstance(thing, Tracer):
         return getattr(thing, name, *default)
     if not _hasattr(thing, name):
         if not default:
@@ -46,7 +56,7 @@ def _getattr(thing: Any, name: str, *default: Any) -> Any:
 
 
 def _isinstance(thing: Any, classes: Any) -> bool:
-    if isinstance(thing, Array | Intercepted):
+    if isinstance(thing, Tracer | Intercepted):
         return issubclass(_class_of(thing), original(classes))
     return isinstance(thing, original(classes))
 
@@ -70,12 +80,12 @@ class _Number(Intercepted):
     """`int` or `float`, which may convert `len(x)` but not data."""
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if not (args and isinstance(args[0], Array) and args[0].value.weak):
+        if not (args and isinstance(args[0], Tracer) and args[0].value.weak):
             return self.target(*args, **kwargs)
         value = args[0].value
         if value.promotes_as is self.target:
             return args[0]
-        return Array(replace(cast(value, self.target), weak=True), scalar=True)
+        return Tracer(replace(cast(value, self.target), weak=True), scalar=True)
 
 
 def _interchangeable(*scalars: Value) -> bool:
@@ -141,13 +151,13 @@ class _Table:
     plain: Any
 
     def __getitem__(self, index: Any) -> Any:
-        if not isinstance(index, Array) or index.value.known is not None or index.ndim:
+        if not isinstance(index, Tracer) or index.value.known is not None or index.ndim:
             return self.plain.__getitem__(self, index)
         numbers = self.plain(self)
         if len(set(map(type, numbers))) > 1:
             refuse("this list holds numbers of several types", "make it an array with np.array")
         entry = as_array(numbers)[index].value
-        return Array(replace(entry, weak=value_of(numbers[0]).weak), scalar=True)
+        return Tracer(replace(entry, weak=value_of(numbers[0]).weak), scalar=True)
 
 
 class ListTable(_Table, list[Any]):
@@ -169,7 +179,7 @@ class Bracketed:
     def __getitem__(self, key: Any) -> Any:
         parts = key if isinstance(key, tuple) else (key,)
         bounds = [p.stop if isinstance(p, slice) else p for p in parts]
-        if all(bound.value.known is not None for bound in bounds if isinstance(bound, Array)):
+        if all(bound.value.known is not None for bound in bounds if isinstance(bound, Tracer)):
             return call(getattr(np, self.name).__getitem__, [key], {})
         if any(isinstance(part, str) for part in parts):
             refuse(f"np.{self.name} takes no directive here", "use np.concatenate")
@@ -180,7 +190,7 @@ class Bracketed:
                 grids[0] if len(grids) == 1 else grids if self.name == "ogrid" else np.stack(grids)
             )
         dtype = common_dtype(*map(value_of, parts))
-        arrays = [np.atleast_1d(Array(cast(value_of(part), dtype))) for part in parts]
+        arrays = [np.atleast_1d(Tracer(cast(value_of(part), dtype))) for part in parts]
         if self.name == "r_":
             return np.concatenate(arrays)
         return np.concatenate([a[:, None] if a.ndim == 1 else a for a in arrays], axis=-1)

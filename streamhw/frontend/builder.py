@@ -1,4 +1,4 @@
-"""Builders of graph nodes. They broadcast, share equal nodes, and note the user's line.
+"""The graph builder. Its functions broadcast, share equal nodes, and note the user's line.
 
 Axes of size 1 are kept out of computing nodes, and a chain of rearrangements becomes one.
 """
@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamhw import operators
-from streamhw.frontend import exceptions, recording
-from streamhw.frontend.recording import current, limit_elements, refuse, user_line
+from streamhw.frontend import context, exceptions
+from streamhw.frontend.context import current, limit_elements, refuse, user_line
 from streamhw.ir import nodes
 from streamhw.ir.nodes import Node, Rate
 from streamhw.operators.scalars import BOOL, INT64, FloatType, IntType, ScalarType, all_ones
@@ -30,7 +30,7 @@ _MERGED_OPERANDS = 64
 def make(kind: type[Node], operands: tuple[Node, ...] = (), **fields: Any) -> Node:
     trace = current()
     if {Rate.STREAM, Rate.FINAL} <= {operand.rate for operand in operands}:
-        recording.refuse_whole_stream("using a result over the stream on its items")
+        context.refuse_whole_stream("using a result over the stream on its items")
     if "op" in fields:
         exceptions.require_quiet_arithmetic()
     if _rounds(fields.get("op"), fields["type"]) or fields.get("op") == "frexp_exponent":
@@ -59,14 +59,14 @@ def _count(node: Node) -> None:
     trace = current()
     trace.operations += 1
     trace.work += node.size
-    if trace.operations > recording.MAX_OPERATIONS:
+    if trace.operations > context.MAX_OPERATIONS:
         refuse(
-            f"the kernel is past the limit of {recording.MAX_OPERATIONS:,} array operations",
+            f"the kernel is past the limit of {context.MAX_OPERATIONS:,} array operations",
             "write long Python loops as operations on whole arrays, or as streamhw.scan",
         )
-    if trace.work > recording.MAX_WORK:
+    if trace.work > context.MAX_WORK:
         refuse(
-            f"the kernel is past the limit of {recording.MAX_WORK:,} operations on each item",
+            f"the kernel is past the limit of {context.MAX_WORK:,} operations on each item",
             "stream the data in smaller items, or split the kernel",
         )
 

@@ -6,24 +6,19 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from types import CodeType, FrameType
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 from weakref import WeakValueDictionary
 
+from streamhw.frontend.lengths import Length
 from streamhw.ir.graph import Check, LengthRule
 from streamhw.ir.nodes import Node
 from streamhw.util.errors import KernelError, SourceLine
-
-if TYPE_CHECKING:
-    from streamhw.frontend.lengths import Length
-    from streamhw.frontend.values import Value
 
 #: Elements in one array, not counting the stream axis.
 MAX_ELEMENTS = 1 << 22
 #: Whole-array operations in one kernel, and the elements that they compute for each item.
 MAX_OPERATIONS = 10_000
 MAX_WORK = 1 << 25
-#: How far along the stream a slice, a window or a stride may reach, in items.
-MAX_REACH = 1 << 21
 #: Processor time for running the user's function once.
 MAX_SECONDS = 10
 
@@ -35,13 +30,15 @@ Site = tuple[type[Exception], tuple[tuple[CodeType, int], ...]]
 #: For each function with a `try` or `with` that ran, the exceptions that it met, by line.
 Raised = dict[CodeType, dict[int, type]]
 #: An operator on Python numbers, or a conversion of one. See `runtime.calls.same_numbers`.
-Step = dict[str, Any]
+NumberStep = dict[str, Any]
 #: Begins the name of a node for a Python number that is known only at the call.
 ANY_NUMBER = "any Python number"
 
 
 @dataclass
-class Recording:
+class TraceContext:
+    """All that one run of a kernel's function on tracers has gathered."""
+
     #: Blamed while none of the user's code runs: the kernel's first line, and later its return.
     kernel_source: SourceLine
     #: Equal nodes are built once, so that two spellings of one mask are one mask.
@@ -54,13 +51,13 @@ class Recording:
     step_checks: list[Check] | None = None
     rules: list[LengthRule] = field(default_factory=list)
     #: Not zero for the lengths that `rules` exclude.
-    excluded: "Length | None" = None
-    length_nodes: dict["Length", Node] = field(default_factory=dict)
+    excluded: Length | None = None
+    length_nodes: dict[Length, Node] = field(default_factory=dict)
     #: Branches on the length: each is not zero for the lengths that would go the other way.
-    branches: list[tuple["Length", SourceLine]] = field(default_factory=list)
+    branches: list[tuple[Length, SourceLine]] = field(default_factory=list)
     #: For each node that is one item of a stream: the stream's node and the item's position.
-    picks: dict[Node, tuple[Node, "Length"]] = field(default_factory=dict)
-    #: Tracers for the objects that the user's code has reached, by `id`, with the originals.
+    picks: dict[Node, tuple[Node, Length]] = field(default_factory=dict)
+    #: Proxies for the objects that the user's code has reached, by `id`, with the originals.
     adopted: dict[int, tuple[Any, Any]] = field(default_factory=dict)
     inexact: str = ""
     #: The first refusal, kept in case the user's code catches it.
@@ -77,21 +74,21 @@ class Recording:
     #: The dtypes of constants that were turned from the other byte order into ours.
     swapped: set[Any] = field(default_factory=set)
     #: For a Python number that follows from `Param`s alone, by `Value.identity`: the operand that
-    #: names it in `steps`, and what the declared dtypes give in its place.
-    numbers: dict[Hashable, tuple[Any, "Value"]] = field(default_factory=dict)
+    #: names it in `steps`, and the dtype and nodes that the declared dtypes give in its place.
+    numbers: dict[Hashable, tuple[Any, Any, tuple[Node, ...]]] = field(default_factory=dict)
     #: The trace holds for those Python numbers on which these agree with the declared dtypes.
-    steps: list[Step] = field(default_factory=list)
+    steps: list[NumberStep] = field(default_factory=list)
     step_lines: list[SourceLine] = field(default_factory=list)
     #: Integer arithmetic and powers between Python numbers, which can outgrow any dtype.
     python_operations: list[SourceLine] = field(default_factory=list)
 
 
-_current: ContextVar[Recording | None] = ContextVar("recording", default=None)
+_current: ContextVar[TraceContext | None] = ContextVar("trace", default=None)
 
 
 @contextmanager
-def recording_into(recording: Recording | None) -> Iterator[None]:
-    token = _current.set(recording)
+def activated(active: TraceContext | None) -> Iterator[None]:
+    token = _current.set(active)
     try:
         yield
     finally:
@@ -102,14 +99,14 @@ def is_tracing() -> bool:
     return _current.get() is not None
 
 
-def current() -> Recording:
-    recording = _current.get()
-    if recording is None:
+def current() -> TraceContext:
+    active = _current.get()
+    if active is None:
         raise KernelError(
             "an array from inside a kernel was used after the kernel was traced",
             instead="return it from the kernel",
         )
-    return recording
+    return active
 
 
 def user_line() -> SourceLine:
@@ -121,7 +118,7 @@ def user_line() -> SourceLine:
     return current().kernel_source
 
 
-def add_step(step: Step) -> None:
+def add_step(step: NumberStep) -> None:
     current().steps.append(step)
     current().step_lines.append(user_line())
 
@@ -157,10 +154,10 @@ def limit_elements(count: int) -> None:
 @contextmanager
 def inexact(reason: str) -> Iterator[None]:
     """Marks the rounding nodes built inside as ones where NumPy's bits may differ."""
-    recording = current()
-    outer = recording.inexact
-    recording.inexact = outer or reason
+    active = current()
+    outer = active.inexact
+    active.inexact = outer or reason
     try:
         yield
     finally:
-        recording.inexact = outer
+        active.inexact = outer
