@@ -13,11 +13,11 @@ from itertools import pairwise
 from streamhw.compiler.schedule.datapath import Datapath, Literal, Register, Tap, Unit, Use, Wire
 from streamhw.operators.base import Operator
 from streamhw.operators.families import family_named
-from streamhw.operators.mapping import Bit, Cell, Mapper, Net, feeding
+from streamhw.operators.mapping import Bit, MappedCell, Mapper, Net, feeding
 from streamhw.operators.pipelining import PipelinedOperator
 
 #: A bit, and the phase in which its delay line moves.
-_Line = tuple[Cell, int | None]
+_Line = tuple[MappedCell, int | None]
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class _Circuit:
     def __init__(self, family: str) -> None:
         self.wires: dict[Wire, Sequence[Bit]] = {}
         self._mapper = Mapper(family_named(family), lambda signal: ())
-        self._registers: dict[tuple[_Line, int], Cell] = {}
+        self._registers: dict[tuple[_Line, int], MappedCell] = {}
 
     def bits(self, tap: Tap) -> Sequence[Bit]:
         if isinstance(tap, Literal):
@@ -65,14 +65,14 @@ class _Circuit:
         if isinstance(tap, Register):
             return [self._registered(bit, tap) for bit in self.bits(tap.line.wire)]
         if tap not in self.wires:
-            self.wires[tap] = [Cell() for _ in range(tap.width)]
+            self.wires[tap] = [MappedCell() for _ in range(tap.width)]
         return self.wires[tap]
 
-    def cells(self, taps: Iterable[Tap]) -> set[Cell]:
+    def cells(self, taps: Iterable[Tap]) -> set[MappedCell]:
         nets = (self._mapper.wire(bit) for tap in taps for bit in self.bits(tap))
-        return {net for net in nets if isinstance(net, Cell)}
+        return {net for net in nets if isinstance(net, MappedCell)}
 
-    def logic(self, operands: set[Cell], outputs: set[Cell]) -> Logic:
+    def logic(self, operands: set[MappedCell], outputs: set[MappedCell]) -> Logic:
         """Of all that the operands of the other units, and the outputs, depend on."""
         cells, _ = feeding(operands | outputs)
         positions: dict[_Line, list[int]] = defaultdict(lambda: [0])
@@ -96,4 +96,4 @@ class _Circuit:
         if isinstance(net, int):
             return net
         key = (net, register.line.phase), register.position
-        return self._registers.get(key) or self._registers.setdefault(key, Cell((net,)))
+        return self._registers.get(key) or self._registers.setdefault(key, MappedCell((net,)))

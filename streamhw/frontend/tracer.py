@@ -598,7 +598,7 @@ def _on_arguments(ufunc: np.ufunc, given: list[Value]) -> Tracer | None:
         return None
     as_declared, place = value_of(ufunc(*declared)), len(current().steps)
     add_step({"operator": ufunc.__name__, "operands": named})
-    kind = _python_type(ufunc, {value.dtype.kind for value in values})
+    kind = _python_type(ufunc, {value.dtype.kind for value in given})
     if kind is bool:
         add_step({"convert": [place], "dtype": "bool"})
     result = replace(as_declared) if kind is bool else any_number(kind, f"step {place}")

@@ -60,7 +60,7 @@ def test_arrays_scalars_and_lengths_answer_as_the_real_ones_do():
         return x
 
     trace(asks)
-    traced, plain, _ = runs
+    traced, plain, *_ = runs
     assert traced == plain
 
 

@@ -157,7 +157,9 @@ def broadcast_to(array: Operand, shape: Any, subok: bool = False) -> Any:
 @implements(np.broadcast_arrays)
 def broadcast_arrays(*args: Operand, subok: bool = False) -> Any:
     arrays = [array(argument, copy=None) for argument in args]
-    return tuple(map(Tracer.alias, arrays, alignment.broadcast([each.value for each in arrays])))
+    return tuple(
+        map(Tracer.may_alias, arrays, alignment.broadcast([each.value for each in arrays]))
+    )
 
 
 @implements(np.concatenate)
