@@ -169,9 +169,8 @@ def _jobs(
     def noting() -> Iterator[TracedJob]:
         for job in trace.jobs():
             replayer = machine.replayers[job.unit.number]
-            noted.append(
-                (replayer.modelled(job).cycles, replayer.word_bytes, places[job.unit.number])
-            )
+            cycles = replayer.modelled(job).cycles
+            noted.append((cycles, replayer.word_bytes, places[job.unit.number]))
             yield job
 
     for table in tables_of(noting(), trace.marks > 0, with_collisions=True):

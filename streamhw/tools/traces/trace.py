@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -26,6 +26,7 @@ from streamhw.util.rendering import render
 
 _SUMMED = ("items", "operations", "bytes_read", "bytes_written", "seconds")
 _MOST_EXAMPLES = 64
+_MOST_SPANS = 1 << 15
 LANES = (4, 16, 64)
 _SLICES = 60
 _BARS = " .:-=+*#%@"
@@ -152,15 +153,18 @@ class Trace:
     def _noted(self, reading: Cursor) -> Iterator[TracedJob]:
         seen: dict[int, int] = {}
         random = np.random.default_rng(0)
-        first = last = 0.0
+        # The latest spans with a call under way. A thread's call is written when it ends, and may
+        # then cover many of them.
+        spans: deque[tuple[float, float]] = deque(maxlen=_MOST_SPANS)
         for job in reading:
             self.job_count += 1
             start, end = job.start, job.start + job.seconds
-            if start < last:
+            while spans and start < spans[-1][1]:
+                first, last = spans.pop()
                 self._busy_seconds -= last - first
                 start, end = min(first, start), max(last, end)
-            first, last = start, end
-            self._busy_seconds += last - first
+            spans.append((start, end))
+            self._busy_seconds += end - start
             if job.was_simulated:
                 self.simulated_seconds += job.seconds
             if job.call_list:

@@ -7,6 +7,8 @@ import sys
 import numpy as np
 import pytest
 
+from streamhw.tools.advisor.profiler.counters import Place, ReuseDistances
+
 VARIABLES = {
     "a": np.arange(100.0),
     "b": np.ones(100, np.float32),
@@ -71,3 +73,22 @@ squares = [noted(i, a)[i] ** 2 for i in range(3)]
 def test_the_profiler_does_not_import_numpy():
     code = "import sys, streamhw.tools.advisor.profiler.launch; sys.exit('numpy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("text", "rows"),
+    [("m + m", 1), ("m + m[0]", 6), ("m[:, 1:] * 2", 6), ("m[::2] * 2", 3), ("m.sum(axis=1)", 6)],
+)
+def test_numpys_inner_loop_starts_once_for_each_even_run(observe, text, rows):
+    (instance,) = observe(text, VARIABLES)[0].instances
+    assert instance.main.steps[0].rows == rows
+
+
+def test_the_reuse_distance_is_the_bytes_touched_since():
+    places = [Place(1000 * number, 10 + number, None) for number in range(6)]
+    distances, stack = ReuseDistances(), []
+    for at in np.random.default_rng(0).integers(6, size=60):
+        place = places[at]
+        since = stack[: stack.index(place)] if place in stack else stack
+        assert distances.touch([place]) == {place: place.size + sum(each.size for each in since)}
+        stack = [place, *(each for each in stack if each != place)]

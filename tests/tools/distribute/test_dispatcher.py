@@ -109,3 +109,12 @@ def test_a_device_whose_results_are_being_applied_has_not_hung():
     dispatcher, slot, _ = two_devices(timeout=3)
     assert dispatcher.claim(slot, dispatcher.request(slot, 0))
     assert (dispatcher.watch(99), slot.lost) == (math.inf, "")
+
+
+def test_the_jobs_reserved_for_a_lost_device_go_to_the_others():
+    cpu = WorkerSlot("cpu", "cpu", Limits(9, math.inf), Record(""))
+    fpga = WorkerSlot("fpga", "fpga", Limits(1, math.inf, reserved=3), Record(""))
+    dispatcher = Dispatcher(StageSpec("jobs", 9), [cpu, fpga], SelfTuning())
+    assert dispatcher.request(fpga, 0).jobs == range(1)
+    dispatcher.lose(fpga, "failed", 1)
+    assert dispatcher.request(cpu, 1).jobs == range(9)

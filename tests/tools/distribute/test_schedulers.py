@@ -3,9 +3,11 @@ import math
 import numpy as np
 import pytest
 
-from streamhw.tools.distribute.history import Record
+from streamhw.tools.distribute.clocks import VirtualClock
+from streamhw.tools.distribute.history import History, Record
 from streamhw.tools.distribute.jobs import BatchCost, JobQueue, StageSpec
-from streamhw.tools.distribute.schedulers import BestSizes, search
+from streamhw.tools.distribute.running import run_stages
+from streamhw.tools.distribute.schedulers import BestSizes, FirstComeFirstServed, search
 from streamhw.tools.distribute.slots import Limits, WorkerSlot
 from streamhw.tools.distribute.tuning import FinishTime, after_batches, best_shares
 from tests.tools.distribute.mixes import device, outcome, random_mix, seconds
@@ -62,3 +64,21 @@ def test_the_search_tries_every_size_when_it_may():
     assert search(slots, trial, 24) == BestSizes({"a": 3, "b": 0}, 24, is_complete=True)
     bounded = search(slots, trial, 23)
     assert bounded.trials <= 23 and not bounded.is_complete
+
+
+def test_first_come_first_served_deals_an_eighth_of_the_share_that_a_speed_earns():
+    records = {"slow": Record("", [(1, (0, 1.0, 0))]), "fast": Record("", [(3, (0, 1.0, 0))])}
+    slots = [WorkerSlot(name, name, Limits(999, math.inf), each) for name, each in records.items()]
+    scheduler = FirstComeFirstServed()
+    scheduler.start(JobQueue(StageSpec("jobs", 320), range(320)), slots)
+    assert list(map(scheduler.size, slots)) == [10, 30]
+
+
+def test_idle_devices_take_over_from_one_that_has_become_slow():
+    history = History()
+    for speed in 1e-3, 1.0:
+        mix = {"steady": device(1e-3), "throttled": device(speed)}
+        clock = VirtualClock(list(mix), lambda name, stage, mix=mix: mix[name])
+        run = run_stages([StageSpec("jobs", 1000)], clock, history, timeout=math.inf)
+    assert run.seconds < 2 * 1000 * 1e-3
+    assert run.notes == ["throttled was late, so the others took its jobs."]

@@ -1,15 +1,17 @@
 """Random programs through a trace and back, against a list that the test keeps itself."""
 
+from contextlib import closing
 from itertools import accumulate
 
 import numpy as np
 import pytest
 
 import streamhw
-from streamhw import InputError, Param, Stream, Trace
+from streamhw import InputError, Param, Stream, Trace, frontend
 from streamhw.tools.traces import capture, layout, tables
 from streamhw.tools.traces.reader import Cursor, TraceReader
-from tests.tools.traces.programs import weigh
+from streamhw.tools.traces.units import kernel_as_data
+from tests.tools.traces.programs import scaled, weigh
 
 
 @streamhw.kernel(x=Stream(np.int32), taps=Param(np.int32, (3,)))
@@ -154,3 +156,33 @@ def test_a_changed_byte_never_gives_other_calls(small):
         except InputError:
             continue
         assert found == whole[: len(found)]
+
+
+@pytest.mark.parametrize("order", [0, 1], ids=["as processes start", "as threads end"])
+@pytest.mark.parametrize("seed", range(5))
+def test_host_time_is_that_with_no_call_under_way(tmp_path, seed, order):
+    random = np.random.default_rng(seed)
+    starts = random.integers(200, size=30)
+    spans = np.c_[starts, starts + random.choice([1, 2, 40], 30, p=[0.5, 0.4, 0.1])].tolist()
+    busy, now = set(), 0
+    with closing(layout.TraceWriter(tmp_path / "t")) as writer:
+        definition = layout.deflated(kernel_as_data(frontend.trace(total), {}))
+        unit = layout.Definitions(writer.write).unit(definition, 1)
+        for start, end in sorted(spans, key=lambda span: span[order]):
+            writer.write(layout.CALL.pack(layout.CALLED, unit, 1, start - now, end - start, 0xA5))
+            busy, now = busy | set(range(start, end)), end
+        writer.write(layout.ENDING.pack(layout.ENDED, 300 - now, 0xA5))
+    assert Trace(tmp_path / "t").host_seconds == 300 - len(busy)
+
+
+def test_more_command_lists_than_slots_all_come_back(tmp_path, monkeypatch):
+    monkeypatch.setattr(layout, "COMMANDS_SLOTS", 3)
+    lengths = np.random.default_rng(0).integers(1, 7, 40).tolist()
+    chain = streamhw.Chain([scaled], backend="cpu")
+    with streamhw.record(tmp_path / "t"):
+        for length in lengths:
+            chain["a"] = np.ones(length, np.int32)
+            chain.run([streamhw.Call(scaled, "b", x="a", gain=2)], keep=["b"])
+    cursor = Cursor(TraceReader(tmp_path / "t"))
+    assert [job.call_list.steps[0].items for job in cursor] == lengths
+    assert len(cursor._lists) == 3

@@ -23,16 +23,21 @@ class Replayer:
         self.factor = factor
 
     def modelled(self, job):
-        return 200.0 + 3 * job.length
+        return SimpleNamespace(cycles=200.0 + 3 * job.length)
 
     def simulated(self, job):
-        return round(self.factor * self.modelled(job)) + 40 + job.length * 7919 % 41 - 20
+        return round(self.factor * self.modelled(job).cycles) + 40 + job.length * 7919 % 41 - 20
 
     def warm_up(self, previous):
         return 0
 
 
-MACHINE = SimpleNamespace(replayers={0: Replayer(0.95), 1: Replayer(1.15)})
+def machine_with(*factors):
+    replayers = dict(enumerate(map(Replayer, factors)))
+    return SimpleNamespace(replayers=replayers, modelled=replayers[0].modelled)
+
+
+MACHINE = machine_with(0.95, 1.15)
 
 
 def recorded(path, seed, steps=150):
@@ -135,3 +140,13 @@ def test_a_selection_is_reused_only_for_its_own_trace_and_error(trace, tmp_path)
         selection_for(trace, MACHINE, 0.2, named=path)
     with pytest.raises(InputError, match="another trace"):
         selection_for(recorded(tmp_path / "other", 1, steps=5), MACHINE, named=path)
+
+
+@pytest.mark.parametrize("max_error", [0.05, 0.1])
+def test_like_jobs_are_simulated_until_their_scatter_averages_out(tmp_path, max_error):
+    with streamhw.record(tmp_path / "t"):
+        for _ in range(400):
+            scaled(np.ones(10, np.int32), 1)
+    trace, machine = Trace(tmp_path / "t"), machine_with(1)
+    sample = replay_sample(trace, machine, choose(trace, machine, max_error))
+    assert sample.simulated_jobs == np.ceil((2 * 30 / 230 / max_error) ** 2)
