@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from streamhw.compiler.chains.graph import Kind
 from streamhw.compiler.chains.plan import ChainPlan
-from streamhw.compiler.schedule.plan import Limit, Plan
+from streamhw.compiler.schedule.plan import IiLimit, Plan
 from streamhw.devices import Device
 from streamhw.estimate import area
 from streamhw.estimate.calibration import calibration_of
@@ -68,7 +68,7 @@ class Point:
         return self.plan.main.planes if isinstance(self.plan, Plan) else 1
 
     @property
-    def limit(self) -> Limit | None:
+    def limit(self) -> IiLimit | None:
         """The recurrence that slows it most, if any does."""
         limits = filter(None, (core.main.limit for core in self.cores))
         return max(limits, key=lambda limit: limit.ii, default=None)

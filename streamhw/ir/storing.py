@@ -1,4 +1,4 @@
-"""A graph as JSON data and back, and its digest. Loading checks each type, and runs nothing."""
+"""A graph as JSON data and back, and its digest. Loading verifies it, and runs nothing."""
 
 import base64
 import hashlib
@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from streamhw.ir import nodes
 from streamhw.ir.graph import Graph, LengthTest, every_node
 from streamhw.ir.nodes import Node
+from streamhw.ir.verifier import KERNEL, IllegalGraph, verify
 from streamhw.operators.scalars import FloatType, IntType, ScalarType, scalar_type
 from streamhw.util.cache import digest
 from streamhw.util.errors import InputError, LimitError
@@ -60,9 +61,11 @@ def graph_from_data(data: Any) -> Graph:
         known: list[Node] = []
         for node in data["nodes"]:
             known.append(_record(_KINDS[node["kind"]], node, known))
-        return _record(Graph, data, known)
-    except (LookupError, TypeError, ValueError, zlib.error) as error:
+        graph: Graph = _record(Graph, data, known)
+        verify(graph, KERNEL, "its writer")
+    except (LookupError, TypeError, ValueError, zlib.error, IllegalGraph) as error:
         raise InputError(f"a kernel's graph is malformed ({error!r})") from None
+    return graph
 
 
 def _stored(name: str) -> str:

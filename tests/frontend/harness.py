@@ -13,6 +13,7 @@ from streamhw.frontend import trace
 from streamhw.ir import nodes
 from streamhw.ir.graph import in_order
 from streamhw.ir.interpret import interpret
+from streamhw.ir.verifier import KERNEL, verify
 from streamhw.operators.scalars import FloatType
 
 LENGTHS = (0, 1, 2, 3, 4, 5, 6, 7, 12, 41)
@@ -144,21 +145,12 @@ def assert_matches_numpy(kernel, *, lengths=LENGTHS, exact=None, unsupported=())
 
 
 def assert_well_formed(graph):
+    """Legal, and with nothing that a later pass must refuse."""
+    verify(graph, KERNEL, "the tracer")
     for node in graph.nodes():
-        rates = {operand.rate for operand in node.operands}
-        assert not {nodes.Rate.STREAM, nodes.Rate.FINAL} <= rates
         assert node.size
-        assert not isinstance(node, nodes.Argument)
-        if isinstance(node, nodes.Elementwise):
-            assert all(operand.shape == node.shape for operand in node.operands)
-        if isinstance(node, nodes.Shuffle):
-            assert all(operand.type == node.type for operand in node.operands)
-        if isinstance(node, nodes.Reduce | nodes.Scatter | nodes.AssociativeScan):
-            assert nodes.Rate.FINAL not in rates
-    for result in graph.results:
-        assert result.value.shape == result.graph_shape
-        wrong = nodes.Rate.STREAM if result.mask is None else nodes.Rate.FINAL
-        assert result.value.rate != wrong
+        if isinstance(node, nodes.Reduce | nodes.Scatter):
+            assert all(operand.rate is not nodes.Rate.FINAL for operand in node.operands)
 
 
 def refusal_of(kernel):

@@ -61,3 +61,10 @@ def test_a_malformed_node_is_refused(field, value):
     data["nodes"][-1][field] = value
     with pytest.raises(InputError, match="malformed"):
         graph_from_data(data)
+
+
+def test_a_stored_graph_that_breaks_a_rule_is_refused():
+    data = graph_as_data(Design(load_kernel("saxpy")).traced)
+    next(node for node in data["nodes"] if node.get("op") == "add")["operands"].pop()
+    with pytest.raises(InputError, match=r"malformed.*no such operator"):
+        graph_from_data(data)

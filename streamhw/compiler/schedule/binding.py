@@ -15,7 +15,7 @@ from streamhw.compiler.schedule.datapath import (
     Use,
     Wire,
 )
-from streamhw.compiler.schedule.modulo import Schedule, Task, is_parameter
+from streamhw.compiler.schedule.modulo import ModuloSchedule, ScheduledOp, is_parameter
 from streamhw.ir.nodes import Constant, Extract, Node
 from streamhw.operators.base import Operator
 from streamhw.util.integers import ceil_div
@@ -26,10 +26,10 @@ _LEAST_FOR_A_RAM = 3
 
 
 def bind(
-    schedule: Schedule,
+    schedule: ModuloSchedule,
     items: Sequence[Node],
     parameters: Sequence[Node],
-    setup: Schedule | None = None,
+    setup: ModuloSchedule | None = None,
 ) -> Datapath:
     """The outputs of `setup` are ready before the first item comes."""
     binder = _Binder(schedule)
@@ -45,7 +45,7 @@ def bind(
 
 
 class _Binder:
-    def __init__(self, schedule: Schedule, has_coefficient_rams: bool = True) -> None:
+    def __init__(self, schedule: ModuloSchedule, has_coefficient_rams: bool = True) -> None:
         self.has_coefficient_rams = has_coefficient_rams
         self.schedule = schedule
         self.next_number: Counter[str] = Counter()
@@ -59,7 +59,7 @@ class _Binder:
         for leaf in (*items, *parameters):
             name, number = (leaf.name, leaf.index) if isinstance(leaf, Extract) else ("state", 0)
             self.wires[leaf] = Wire(self.fresh(name, number), leaf.type.width)
-        on_unit: dict[object, list[Task]] = defaultdict(list)
+        on_unit: dict[object, list[ScheduledOp]] = defaultdict(list)
         for task in schedule.tasks:
             on_unit[task if task.unit is None else (task.kind, task.unit)].append(task)
         named = [(self.name_results(tasks), tasks) for tasks in on_unit.values()]
@@ -85,7 +85,7 @@ class _Binder:
         self.next_number[base] = number + 1
         return f"{base}_{number}"
 
-    def name_results(self, tasks: list[Task]) -> str:
+    def name_results(self, tasks: list[ScheduledOp]) -> str:
         first = tasks[0]
         part = first.part
         kind = part.signature.name if isinstance(part, Operator) else type(part).__name__.lower()
@@ -95,7 +95,7 @@ class _Binder:
             self.wires.update({task.results[place]: wire for task in tasks})
         return self.fresh(f"{kind}_unit")
 
-    def unit(self, name: str, tasks: list[Task]) -> Unit:
+    def unit(self, name: str, tasks: list[ScheduledOp]) -> Unit:
         tasks = sorted(tasks, key=lambda task: task.time)
         columns = [self.operand_taps(tasks, place) for place in range(len(tasks[0].operands))]
         uses = [
@@ -105,7 +105,7 @@ class _Binder:
         results = tuple(self.wires[result] for result in tasks[0].results)
         return Unit(name, tasks[0].part, tuple(uses), results, shared=tasks[0].unit is not None)
 
-    def operand_taps(self, tasks: list[Task], place: int) -> list[Tap]:
+    def operand_taps(self, tasks: list[ScheduledOp], place: int) -> list[Tap]:
         values = {task.time: task.operands[place] for task in tasks}
         taps = {time: self.tap(value, time) for time, value in values.items()}
         shown = {t: self.wires[each] for t, each in values.items() if is_parameter(each)}

@@ -106,9 +106,9 @@ class Unit:
 
 @dataclass(frozen=True, eq=False)
 class CoefficientRam:
-    """A small memory beside the parameter registers. It shows one parameter in each phase.
+    """LUT RAM beside the parameter registers, addressed by the phase.
 
-    It stands in for that many inputs of a multiplexer, in every FCA of its bank.
+    It replaces the parameter inputs of a shared unit's multiplexer, in every FCA of its bank.
     """
 
     wire: Wire

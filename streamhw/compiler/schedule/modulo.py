@@ -29,7 +29,7 @@ def is_parameter(value: Node) -> bool:
 
 
 @dataclass(eq=False)
-class Task:
+class ScheduledOp:
     part: Operator | StatefulUnit
     operands: tuple[Node, ...]
     results: tuple[Node, ...]
@@ -58,17 +58,17 @@ class Task:
         return self.part if isinstance(self.part, Rom | Table) else None
 
 
-def units_needed(tasks: Sequence[Task], ii: int) -> dict[str | StatefulUnit | None, int]:
+def units_needed(tasks: Sequence[ScheduledOp], ii: int) -> dict[str | StatefulUnit | None, int]:
     """Of each kind that can be shared."""
     counts = Counter(task.kind for task in tasks if task.kind is not None)
     return {kind: math.ceil(count / ii) for kind, count in counts.items()}
 
 
 @dataclass
-class Schedule:
+class ModuloSchedule:
     """Sets `time` and `unit` of the tasks, which come operands first."""
 
-    tasks: Sequence[Task]
+    tasks: Sequence[ScheduledOp]
     outputs: Sequence[Node]
     ii: int
     #: The logic that fits between two registers.
@@ -78,7 +78,7 @@ class Schedule:
 
     def __post_init__(self) -> None:
         self.producers = {result: task for task in self.tasks for result in task.results}
-        self.readers: dict[Node, list[Task]] = defaultdict(list)
+        self.readers: dict[Node, list[ScheduledOp]] = defaultdict(list)
         for task in self.tasks:
             for operand in task.operands:
                 self.readers[operand].append(task)
@@ -134,14 +134,14 @@ class Schedule:
         last_ns = exit_ns if self.least_latency else math.inf
         self.latency = max(self.least_latency, self._earliest(self.outputs, last_ns))
 
-    def _longest_path_first(self) -> list[Task]:
-        height: dict[Task, int] = {}
+    def _longest_path_first(self) -> list[ScheduledOp]:
+        height: dict[ScheduledOp, int] = {}
         for task in reversed(self.tasks):
             after = (height[reader] for each in task.results for reader in self.readers[each])
             height[task] = task.part.latency + max(after, default=0)
         return sorted(self.tasks, key=lambda task: -height[task])
 
-    def _share(self, task: Task, units: list["_SharedUnit"], time: int) -> None:
+    def _share(self, task: ScheduledOp, units: list["_SharedUnit"], time: int) -> None:
         while not (free := [unit for unit in units if time % self.ii not in unit.phases]):
             time += 1
         # A unit that already reads the same sources needs no wider multiplexers.
@@ -163,7 +163,7 @@ class Schedule:
         times = [reader.time for reader in self.readers[value]]
         return [*times, self.latency] if value in self._is_output else times
 
-    def _move_later(self, task: Task) -> None:
+    def _move_later(self, task: ScheduledOp) -> None:
         """Runs a task as late as it can if its operands are cheaper to keep than its results."""
         needed = [result for result in task.results if self.reads(result)]
         if isinstance(task.part, SpanMask) or any(map(self.is_steady, needed)):

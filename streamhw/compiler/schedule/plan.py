@@ -26,7 +26,7 @@ _BUS_TO_FCA = 4
 
 
 @dataclass(frozen=True)
-class Slot:
+class FcaOutput:
     """One of the outputs of the FCAs of one plane."""
 
     plane: int
@@ -46,8 +46,8 @@ class Output:
     """A result on a port: each lane's elements, and its bit of the keep mask."""
 
     type: ScalarType
-    elements: tuple[Slot, ...]
-    keep: Slot
+    elements: tuple[FcaOutput, ...]
+    keep: FcaOutput
 
 
 @dataclass(frozen=True)
@@ -68,9 +68,9 @@ class Reducer:
 
     operator: Operator
     address: int
-    value: Slot
+    value: FcaOutput
     #: In a looped design, the beats that count.
-    when: Slot | None
+    when: FcaOutput | None
     #: The first of them. The others follow once in each element.
     first_beat: int
     #: Floating-point sums and products must pair up by position, whatever the number of lanes.
@@ -103,10 +103,10 @@ class Reducer:
 
 @dataclass(frozen=True)
 class Update:
-    index: Slot
-    value: Slot
-    mask: Slot
-    seed: Slot
+    index: FcaOutput
+    value: FcaOutput
+    mask: FcaOutput
+    seed: FcaOutput
 
 
 @dataclass(frozen=True)
@@ -135,7 +135,7 @@ class Bins:
 
 
 @dataclass(frozen=True)
-class Limit:
+class IiLimit:
     """Why beats are further apart than the fold alone would have them."""
 
     ii: int
@@ -165,7 +165,7 @@ class Array:
     #: How many of `fca.outputs`, from the first, go through the queue to the port.
     queued: int
     accumulators: tuple[Reducer | Bins, ...]
-    limit: Limit | None
+    limit: IiLimit | None
 
     @property
     def fcas(self) -> int:

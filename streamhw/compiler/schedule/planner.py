@@ -13,13 +13,13 @@ from streamhw.compiler.schedule.datapath import StatefulUnit
 from streamhw.compiler.schedule.plan import (
     Array,
     Bins,
-    Limit,
+    FcaOutput,
+    IiLimit,
     Output,
     Pick,
     Plan,
     Reducer,
     Region,
-    Slot,
     Update,
 )
 from streamhw.compiler.schedule.selection import OperatorSelector
@@ -153,9 +153,9 @@ class _ArrayWork:
         self.queued = len({each.value for each in outputs if isinstance(each.target, int)})
         numbers = {node: number for number, node in enumerate(self.outputs)}
         #: By target and part.
-        self.slots: dict[tuple[int | str, str], list[Slot]] = defaultdict(list)
+        self.slots: dict[tuple[int | str, str], list[FcaOutput]] = defaultdict(list)
         for each in outputs:
-            self.slots[each.target, each.part].append(Slot(each.plane, numbers[each.value]))
+            self.slots[each.target, each.part].append(FcaOutput(each.plane, numbers[each.value]))
 
 
 def _array(work: _ArrayWork, selector: OperatorSelector, fold: int) -> Array:
@@ -221,7 +221,7 @@ def _first_beat(graph: Graph, when: Node) -> int:
     return int(evaluate(alone, {}, length=1)[when].argmax())
 
 
-def _limits(work: _ArrayWork, selector: OperatorSelector) -> Iterator[Limit]:
+def _limits(work: _ArrayWork, selector: OperatorSelector) -> Iterator[IiLimit]:
     for task in selector.tasks(work.outputs, 1):
         if isinstance(task.part, StatefulUnit) and task.part.least_ii > 1:
             part, source = task.part, task.results[0].source
@@ -233,7 +233,7 @@ def _limits(work: _ArrayWork, selector: OperatorSelector) -> Iterator[Limit]:
             reason = (
                 f"a recurrence: each {unit} waits {counted(cycles, 'cycle')} for the one before"
             )
-            yield Limit(part.least_ii, reason, source)
+            yield IiLimit(part.least_ii, reason, source)
     sources = {
         selector.addresses[name]: accumulator.source
         for name, accumulator in work.graph.accumulators
@@ -241,6 +241,6 @@ def _limits(work: _ArrayWork, selector: OperatorSelector) -> Iterator[Limit]:
     for accumulator in _accumulators(work, selector):
         if isinstance(accumulator, Bins) and accumulator.in_order:
             reason = "updates that keep NumPy's order, one in each cycle"
-            yield Limit(
+            yield IiLimit(
                 selector.lanes * len(accumulator.updates), reason, sources[accumulator.address]
             )

@@ -7,7 +7,13 @@ from dataclasses import dataclass, replace
 from streamhw.compiler.schedule import stateful
 from streamhw.compiler.schedule.binding import bind
 from streamhw.compiler.schedule.datapath import Datapath, StatefulUnit
-from streamhw.compiler.schedule.modulo import Schedule, Task, is_item, is_parameter, units_needed
+from streamhw.compiler.schedule.modulo import (
+    ModuloSchedule,
+    ScheduledOp,
+    is_item,
+    is_parameter,
+    units_needed,
+)
 from streamhw.ir import nodes as g
 from streamhw.ir.graph import in_order
 from streamhw.ir.order import order_matters
@@ -44,7 +50,7 @@ class OperatorSelector:
         signature = Signature(op, (node.type, node.type), node.type)
         return self.operator(signature, node, _UNPIPELINED_MHZ if is_cheap else None)
 
-    def tasks(self, outputs: Sequence[g.Node], ii: int) -> list[Task]:
+    def tasks(self, outputs: Sequence[g.Node], ii: int) -> list[ScheduledOp]:
         """Operands first."""
         nodes = in_order(outputs)
         together: dict[g.Node, list[g.Node]] = defaultdict(list)
@@ -65,7 +71,7 @@ class OperatorSelector:
                     tasks.append(_window(together.pop(node.operands[0])))
             elif not isinstance(node, _NO_HARDWARE):
                 operands = node.operands[1:] if isinstance(node, g.Gather) else node.operands
-                tasks.append(Task(self._stateful_unit(node, operands), operands, (node,)))
+                tasks.append(ScheduledOp(self._stateful_unit(node, operands), operands, (node,)))
         return tasks
 
     def datapath(
@@ -80,15 +86,17 @@ class OperatorSelector:
         if items and (hoisted := _hoisted(tasks, ii)):
             tasks = [task for task in tasks if task.results[0] not in hoisted]
             derived = [value for value in _read_by(tasks, outputs) if value in hoisted]
-            setup = Schedule([*hoisted.values()], derived, ii, self._logic_ns, least_latency=1)
-        schedule = Schedule(tasks, outputs, ii, self._logic_ns, least_latency=1)
+            setup = ModuloSchedule(
+                [*hoisted.values()], derived, ii, self._logic_ns, least_latency=1
+            )
+        schedule = ModuloSchedule(tasks, outputs, ii, self._logic_ns, least_latency=1)
         return bind(schedule, items, parameters, setup), items, parameters
 
     @property
     def _logic_ns(self) -> float:
         return 1000 / self.target.mhz - family_named(self.target.family).register_ns
 
-    def _operation(self, node: g.Elementwise, ii: int) -> Task:
+    def _operation(self, node: g.Elementwise, ii: int) -> ScheduledOp:
         operands = node.operands
         if node.op in COMMUTATIVE:
             # With fixed values on one side, shared units have fewer sources on each.
@@ -108,7 +116,7 @@ class OperatorSelector:
             shareable = self.operator(general, node)
             if _price(shareable.cost) < _price(chosen.cost) * ii:
                 chosen = shareable
-        return Task(chosen, operands, (node,))
+        return ScheduledOp(chosen, operands, (node,))
 
     def _stateful_unit(self, node: g.Node, operands: tuple[g.Node, ...]) -> StatefulUnit:
         widths = tuple(operand.type.width for operand in operands), (node.type.width,)
@@ -129,8 +137,10 @@ class OperatorSelector:
                 return stateful.Table(*widths, table.size, self.addresses[table.name])
         raise TypeError(f"{node!r} has no hardware")
 
-    def _recurrence(self, scan: g.Scan, states: Mapping[tuple[g.Node, int], g.Node]) -> Task:
-        schedule = Schedule(self.tasks(scan.step, 1), scan.step, 1, self._logic_ns, least_latency=0)
+    def _recurrence(self, scan: g.Scan, states: Mapping[tuple[g.Node, int], g.Node]) -> ScheduledOp:
+        schedule = ModuloSchedule(
+            self.tasks(scan.step, 1), scan.step, 1, self._logic_ns, least_latency=0
+        )
         results = tuple(
             states.get((scan, which)) or g.State(type=value.type, which=which, source=scan.source)
             for which, value in enumerate(scan.step)
@@ -142,18 +152,18 @@ class OperatorSelector:
             self.lanes,
             scan.period,
         )
-        return Task(stateful_unit, scan.operands, results)
+        return ScheduledOp(stateful_unit, scan.operands, results)
 
 
-def _read_by(tasks: list[Task], outputs: Sequence[g.Node]) -> list[g.Node]:
+def _read_by(tasks: list[ScheduledOp], outputs: Sequence[g.Node]) -> list[g.Node]:
     return list(dict.fromkeys([*(each for task in tasks for each in task.operands), *outputs]))
 
 
-def _hoisted(tasks: list[Task], ii: int) -> dict[g.Node, Task]:
+def _hoisted(tasks: list[ScheduledOp], ii: int) -> dict[g.Node, ScheduledOp]:
     """Work on parameters alone. Pipelined work stays if it all fits in the FCA's spare phases."""
 
-    def on_parameters(allowed: list[Task]) -> dict[g.Node, Task]:
-        found: dict[g.Node, Task] = {}
+    def on_parameters(allowed: list[ScheduledOp]) -> dict[g.Node, ScheduledOp]:
+        found: dict[g.Node, ScheduledOp] = {}
         for task in allowed:
             if isinstance(task.part, Operator | stateful.Rom) and all(
                 each in found or isinstance(each, g.Constant) or is_parameter(each)
@@ -169,7 +179,7 @@ def _hoisted(tasks: list[Task], ii: int) -> dict[g.Node, Task]:
     return hoisted
 
 
-def _window(readers: list[g.Node]) -> Task:
+def _window(readers: list[g.Node]) -> ScheduledOp:
     changes = readers[0].operands[0].rate is g.Rate.STREAM
     pasts = tuple(
         stateful.Past(items=reader.items)
@@ -180,7 +190,7 @@ def _window(readers: list[g.Node]) -> Task:
     )
     width = readers[0].type.width
     window = stateful.Window((width,), (width,) * len(pasts), pasts)
-    return Task(window, readers[0].operands, tuple(readers))
+    return ScheduledOp(window, readers[0].operands, tuple(readers))
 
 
 def _price(cost: Cost) -> float:

@@ -6,7 +6,7 @@ from itertools import accumulate, product
 
 from streamhw.compiler.schedule import plan
 from streamhw.compiler.schedule.datapath import StatefulUnit, Unit, width_of
-from streamhw.compiler.schedule.plan import LANES_PER_BANK, Slot
+from streamhw.compiler.schedule.plan import LANES_PER_BANK, FcaOutput
 from streamhw.rtl.core import fca
 from streamhw.rtl.core.accumulators import BankedBins, OrderedBins, Reducer
 from streamhw.rtl.core.control import Control, Queue
@@ -94,7 +94,7 @@ class PlacedArray:
             instance["tail"] = joined(unit[fca.output_port(each)] for each in range(array.queued))
             heads[place] = instance["head"]
 
-        def gathered(slots: tuple[Slot, ...]) -> Net:
+        def gathered(slots: tuple[FcaOutput, ...]) -> Net:
             return joined(
                 heads[lane, slot.plane].part(offsets[slot.output], widths[slot.output])
                 for lane in range(array.lanes)
@@ -126,7 +126,7 @@ class PlacedArray:
     def _valid(self, time: int) -> Net:
         return self.control["valid"].part(time)
 
-    def _output(self, lane: int, slot: Slot) -> Net:
+    def _output(self, lane: int, slot: FcaOutput) -> Net:
         return self._fcas[lane, slot.plane][fca.output_port(slot.output)]
 
     def _place_banks(self) -> None:

@@ -7,7 +7,7 @@ import pytest
 
 from streamhw import Stream, kernel
 from streamhw.frontend import trace
-from streamhw.tools.distribute.kernels.analysis import Traversal
+from streamhw.tools.distribute.kernels.analysis import StreamPass
 from streamhw.tools.distribute.kernels.routine import KernelRoutine
 
 
@@ -48,7 +48,7 @@ def on_gpu(function, x, y):
     """The result, the method's name, and how many arrays went back to the host."""
     made = kernel(x=Stream(x.dtype), y=Stream(y.dtype))(function)
     graph, cupy = trace(made), Cupy("cupy")
-    method = KernelRoutine(made, graph, Traversal(graph, (), (0,))).on_gpu(cupy, 0)
+    method = KernelRoutine(made, graph, StreamPass(graph, (), (0,))).on_gpu(cupy, 0)
     cupy.downloads = 0
     [result] = method.function([cupy.asarray(x), cupy.asarray(y)])
     return np.asarray(result), method.name, cupy.downloads

@@ -27,7 +27,7 @@ class Total:
 
 
 @dataclass(frozen=True, eq=False)
-class Traversal:
+class StreamPass:
     """One sweep of jobs over the stream. The graph's results are its streams, then its totals."""
 
     graph: Graph
@@ -44,11 +44,11 @@ class Traversal:
 
 
 @dataclass(frozen=True)
-class Partition:
+class Decomposition:
     """Every pass but the last finds where running totals stand at the start of each job."""
 
     graph: Graph
-    passes: tuple[Traversal, ...]
+    passes: tuple[StreamPass, ...]
     #: The halo, and the number of items in a job, are multiples of the period.
     halo: int = 0
     period: int = 1
@@ -75,12 +75,12 @@ def rounded_up(count: int, period: int) -> int:
     return ceil_div(count, period) * period
 
 
-def whole(graph: Graph) -> Partition:
+def whole(graph: Graph) -> Decomposition:
     """For one job."""
-    return Partition(graph, (_calling_the_function(graph, {}),))
+    return Decomposition(graph, (_calling_the_function(graph, {}),))
 
 
-def by_slices(graph: Graph) -> Partition | None:
+def by_slices(graph: Graph) -> Decomposition | None:
     """The split in which each job calls the function on a slice, if that is sure to be right.
 
     Where a graph knows neither its position nor its length, a slice gives the same values as the
@@ -102,21 +102,23 @@ def by_slices(graph: Graph) -> Partition | None:
     if not all(isinstance(node, g.Reduce) and node.op == "or" for node in checks):
         return None
     period = along.period
-    return Partition(graph, (_calling_the_function(graph, ops),), rounded_up(halo, period), period)
+    return Decomposition(
+        graph, (_calling_the_function(graph, ops),), rounded_up(halo, period), period
+    )
 
 
 def _is_total(result: Result) -> bool:
     return result.mask is None and result.value.rate is g.Rate.FINAL
 
 
-def _calling_the_function(graph: Graph, ops: dict[g.Node, str]) -> Traversal:
+def _calling_the_function(graph: Graph, ops: dict[g.Node, str]) -> StreamPass:
     results = graph.results
     streams = [number for number, result in enumerate(results) if result.mask is not None]
     finals = [number for number, result in enumerate(results) if _is_total(result)]
     picks = (*streams, *finals)
     totals = tuple(Total(results[n].value, ops.get(results[n].value)) for n in finals)
     own = tuple(by_rows(results[number]) for number in picks)
-    return Traversal(replace(graph, results=own, returns_tuple=True), totals, picks)
+    return StreamPass(replace(graph, results=own, returns_tuple=True), totals, picks)
 
 
 def _merging_ops(graph: Graph) -> dict[g.Node, str]:

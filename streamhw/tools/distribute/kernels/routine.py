@@ -16,13 +16,13 @@ from streamhw.ir.graph import Graph, Result, every_node
 from streamhw.ir.interpret import interpret
 from streamhw.ir.storing import graph_key
 from streamhw.tools.distribute.jobs import Array, Method, Routine, Unfit
-from streamhw.tools.distribute.kernels.analysis import Traversal, recurrence_in
+from streamhw.tools.distribute.kernels.analysis import StreamPass, recurrence_in
 
 _METHOD_NAMES = {"native": "native code", "numpy": "NumPy, from the graph"}
 
 
 class KernelRoutine(Routine):
-    def __init__(self, kernel: Kernel, whole: Graph, pass_: Traversal) -> None:
+    def __init__(self, kernel: Kernel, whole: Graph, pass_: StreamPass) -> None:
         self._graph = pass_.graph
         self._source = None
         if pass_.picks is not None:

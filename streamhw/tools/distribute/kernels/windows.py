@@ -22,9 +22,9 @@ from streamhw.ir.nodes import apply, constant, converted, integer, states_of, un
 from streamhw.operators import identity
 from streamhw.operators.scalars import BOOL, INT64, IntType, ScalarType, scalar_type
 from streamhw.tools.distribute.kernels.analysis import (
-    Partition,
+    Decomposition,
+    StreamPass,
     Total,
-    Traversal,
     as_result,
     by_rows,
     rounded_up,
@@ -38,7 +38,7 @@ BOUND_DTYPE = np.dtype(np.uint32)
 _COUNTER = IntType(32, signed=False)
 
 
-def by_windows(graph: Graph) -> Partition:
+def by_windows(graph: Graph) -> Decomposition:
     graph = graph.rewritten(_unseeded)
     return _Window(graph).split()
 
@@ -101,27 +101,27 @@ class _Window:
         }
         self.new = rebuilt(graph.roots, self.rule)
 
-    def split(self) -> Partition:
+    def split(self) -> Decomposition:
         passes = [self.carrying_pass(level) for level in self.levels]
         accumulators = self.along.accumulators
         streams = [self.stream(result) for result in self.graph.results if result.mask is not None]
         results = [*streams, *(as_result(self.new[accumulator]) for accumulator in accumulators)]
         handed = [each for node in self.carries if self.is_relay for each in self.handovers(node)]
         totals = tuple(Total(accumulator, accumulator.op) for accumulator in accumulators)
-        passes.append(Traversal(self.graph_of(results + handed), totals, handovers=len(handed)))
-        return Partition(self.graph, tuple(passes), self.halo, self.along.period)
+        passes.append(StreamPass(self.graph_of(results + handed), totals, handovers=len(handed)))
+        return Decomposition(self.graph, tuple(passes), self.halo, self.along.period)
 
     def graph_of(self, results: list[Result]) -> Graph:
         graph = Graph(self.graph.name, tuple(self.ports), tuple(results), returns_tuple=True)
         return run_passes(graph, "simplify")
 
-    def carrying_pass(self, prefixes: list[g.AssociativeScan]) -> Traversal:
+    def carrying_pass(self, prefixes: list[g.AssociativeScan]) -> StreamPass:
         results = []
         for prefix in prefixes:
             operands = self.new[prefix.operands[0]], self.owned(self.head_start(prefix))
             total = g.Reduce(op=prefix.op, type=prefix.type, shape=prefix.shape, operands=operands)
             results.append(as_result(total))
-        return Traversal(self.graph_of(results), tuple(Total(each, each.op) for each in prefixes))
+        return StreamPass(self.graph_of(results), tuple(Total(each, each.op) for each in prefixes))
 
     def handovers(self, node: g.Node) -> list[Result]:
         """From where the next job will start the node. A state is that before its position."""

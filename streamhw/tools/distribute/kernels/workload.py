@@ -20,7 +20,7 @@ from streamhw.ir.order import reduce_axis
 from streamhw.operators.scalars import Bits, FloatType, all_ones, to_bits
 from streamhw.tools.distribute.jobs import Array, Stage, Task, Unfit, Workload
 from streamhw.tools.distribute.kernels import analysis
-from streamhw.tools.distribute.kernels.analysis import Partition, Total, Traversal, as_result
+from streamhw.tools.distribute.kernels.analysis import Decomposition, StreamPass, Total, as_result
 from streamhw.tools.distribute.kernels.routine import KernelRoutine
 from streamhw.tools.distribute.kernels.windows import BOUND_DTYPE, by_windows, rebuilt
 from streamhw.util.wording import counted
@@ -42,18 +42,18 @@ class Splitter:
         self.kernel, self._engine = kernel, engine
         self.traced = trace(kernel)
         self.graph = run_passes(self.traced, "simplify")
-        self._routines: dict[Traversal, KernelRoutine] = {}
+        self._routines: dict[StreamPass, KernelRoutine] = {}
 
     @cached_property
-    def whole(self) -> Partition:
+    def whole(self) -> Decomposition:
         return analysis.whole(self.graph)
 
     @cached_property
-    def slices(self) -> Partition | None:
+    def slices(self) -> Decomposition | None:
         return analysis.by_slices(self.graph)
 
     @cached_property
-    def windows(self) -> Partition | None:
+    def windows(self) -> Decomposition | None:
         """A CPU has only native code for a window of a scan."""
         split = by_windows(self.graph)
         if analysis.recurrence_in(self.graph):
@@ -63,13 +63,13 @@ class Splitter:
                 return None
         return split
 
-    def routine(self, pass_: Traversal) -> KernelRoutine:
+    def routine(self, pass_: StreamPass) -> KernelRoutine:
         """Kept, with whatever it has compiled, for the next call."""
         if pass_ not in self._routines:
             self._routines[pass_] = KernelRoutine(self.kernel, self.graph, pass_)
         return self._routines[pass_]
 
-    def cut(self, length: int, items: int | None) -> tuple[Partition, int]:
+    def cut(self, length: int, items: int | None) -> tuple[Decomposition, int]:
         """The split of a stream of this length, and the items in a job."""
         if split := self.slices:
             size = _job_items(split, length, items)
@@ -93,7 +93,7 @@ def bytes_of(graph: Graph) -> tuple[int, int]:
     return per_item, sum(map(size, graph.ports)) + sum(map(size, graph.results)) - per_item
 
 
-def _job_items(split: Partition, length: int, items: int | None) -> int:
+def _job_items(split: Decomposition, length: int, items: int | None) -> int:
     graph, is_relay = split.passes[-1].graph, bool(split.passes[-1].handovers)
     if items is None:
         item_bytes, _ = bytes_of(graph)
@@ -109,7 +109,7 @@ def _job_items(split: Partition, length: int, items: int | None) -> int:
     return analysis.rounded_up(max(1, items, split.halo + is_relay), split.period)
 
 
-def _takes_every_slice(split: Partition, length: int, size: int) -> bool:
+def _takes_every_slice(split: Decomposition, length: int, size: int) -> bool:
     """The function may refuse some lengths, or treat them in another way."""
     rules = split.graph.length_rules
     multiples = range(size, length + 1, size) if rules else ()
