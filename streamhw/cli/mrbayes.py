@@ -64,7 +64,7 @@ def run(args: argparse.Namespace) -> Outcome:
 
     script, options = Script(args.file, args.commands), build_options(args)
     target = None if args.no_projection else _target(args)
-    server = Server(args.backend, args.check, **options)
+    server = Server(args.backend, args.check, options)
     recording = streamhw.record(args.record) if args.record else None
     forecast = analyse(script, server, sys.stdout, args.out, target, recording)
     status = CHECK_FAILED if server.comparison and server.comparison.mismatches else DONE

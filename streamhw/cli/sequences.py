@@ -40,9 +40,8 @@ def run(args: argparse.Namespace) -> Outcome:
 
     from streamhw.phylo.model import parse_model
     from streamhw.phylo.problem import portable_names
-    from streamhw.phylo.simulation import random_tree, simulate
+    from streamhw.phylo.simulation import newick_of, nexus_of, random_tree, simulate
     from streamhw.phylo.tree import read_tree
-    from streamhw.phylo.writing import newick_of, nexus_of
     from streamhw.util.rendering import render
 
     if args.tree and args.mean_branch is not None:

@@ -119,9 +119,6 @@ def _ready_to_mix(below: _Conditionals) -> _Conditionals:
     return _Conditionals(np.ldexp(below.fraction, below.exponent - largest), largest, below.length)
 
 
-# A whole tree as one list of calls to the tree engine.
-
-
 #: How far below a node's likeliest state another may fall, and how small a matrix's entry may be.
 _STATE_BITS, _ENTRY_BITS = BIAS - 1 + HEADROOM, BIAS - 1
 
@@ -176,11 +173,34 @@ class WholeTree:
 
 
 def log_likelihood(problem: Problem, plf: Plf | TreeEngine) -> float:
+    """The tree's log-likelihood, by a `TreeEngine` or by a call of `plf` for each node.
+
+    `plf` is the bundled kernel, in NumPy or as `streamhw.build` gives it.
+
+    >>> from pathlib import Path
+    >>> from streamhw.phylo import load_problem, log_likelihood
+    >>> _ = Path("three.fasta").write_text(">a\\nAACG\\n>b\\nAACT\\n>c\\nAAGT\\n")
+    >>> _ = Path("three.nwk").write_text("(a:0.1, b:0.2, c:0.3);")
+    >>> problem = load_problem(Path("three.fasta"), Path("three.nwk"), "JC")
+    >>> from streamhw.designs.plf import plf
+    >>> round(log_likelihood(problem, plf), 3)
+    -13.183
+    """
     return evaluate(problem, plf, per_site=False).total
 
 
 def site_log_likelihoods(problem: Problem, plf: Plf | TreeEngine) -> Floats:
-    """In the alignment's order."""
+    """The terms of `log_likelihood`, one for each site in the alignment's order.
+
+    >>> from pathlib import Path
+    >>> from streamhw.phylo import load_problem, site_log_likelihoods
+    >>> _ = Path("three.fasta").write_text(">a\\nAACG\\n>b\\nAACT\\n>c\\nAAGT\\n")
+    >>> _ = Path("three.nwk").write_text("(a:0.1, b:0.2, c:0.3);")
+    >>> problem = load_problem(Path("three.fasta"), Path("three.nwk"), "JC")
+    >>> from streamhw.designs.plf import plf
+    >>> site_log_likelihoods(problem, plf).round(2)
+    array([-1.96, -1.96, -4.15, -5.11])
+    """
     sites = evaluate(problem, plf, per_site=True).sites
     assert sites is not None
     return sites

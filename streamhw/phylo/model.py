@@ -1,11 +1,12 @@
-"""Reversible models of substitution in DNA and proteins, written as IQ-TREE writes them."""
+"""Reversible models of substitution, written as IQ-TREE writes them, and PAML's matrix files."""
 
 import math
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import compress
+from functools import cache
+from itertools import compress, takewhile
 from os.path import isfile
 from pathlib import Path
 
@@ -15,8 +16,8 @@ from scipy.linalg import expm
 from scipy.special import gammainc, gammaincinv
 
 from streamhw.phylo.alphabets import DNA, PROTEIN, Alphabet, StateSets
-from streamhw.phylo.paml import bundled_matrices, read_paml
 from streamhw.util.errors import InputError
+from streamhw.util.formats import read_text
 from streamhw.util.progress import log
 
 Floats = NDArray[np.float64]
@@ -49,10 +50,13 @@ _MOST_CATEGORIES = 32
 _ABSENT = 1e-10
 #: Every model has reached its equilibrium long before this distance.
 _SATURATED = 1e6
+_MOST_PAML_BYTES = 1 << 20
+_STATES = len(PROTEIN)
+_PAIRS = _STATES * (_STATES - 1) // 2
 
 
 @dataclass(frozen=True)
-class Model:
+class SubstitutionModel:
     #: (from, to), scaled to one substitution in a unit of branch length.
     rate_matrix: Floats
     frequencies: Floats
@@ -95,7 +99,7 @@ def model_alphabet(text: str) -> Alphabet:
         return _split(text)[0].alphabet
 
 
-def parse_model(text: str, states: StateSets | None = None) -> Model:
+def parse_model(text: str, states: StateSets | None = None) -> SubstitutionModel:
     """`states`, an alignment's, give the frequencies where the text leaves them to be counted."""
     with _blamed_on(text):
         return _assemble(*_split(text), states)
@@ -148,7 +152,7 @@ def _empirical(path: Path) -> _Matrix:
     return _Matrix(path.stem, PROTEIN, exchange, _shares(list(frequencies), "frequencies"))
 
 
-def _assemble(matrix: _Matrix, terms: list[_Term], states: StateSets | None) -> Model:
+def _assemble(matrix: _Matrix, terms: list[_Term], states: StateSets | None) -> SubstitutionModel:
     frequencies = matrix.frequencies
     rates, weights, invariant = np.ones(1), np.ones(1), 0.0
     seen = set()
@@ -174,7 +178,7 @@ def _assemble(matrix: _Matrix, terms: list[_Term], states: StateSets | None) -> 
     elif states is not None:
         _check_possible(states, frequencies, matrix.alphabet)
     size = len(frequencies)
-    return Model(
+    return SubstitutionModel(
         np.zeros((size, size)) if is_constant else _rate_matrix(matrix.exchange, frequencies),
         frequencies,
         rates / (1 - invariant),
@@ -298,3 +302,37 @@ def _rate_matrix(exchange: Floats, frequencies: Floats) -> Floats:
     if not substitutions > 0:
         raise InputError("its rates and frequencies allow no substitution")
     return matrix / substitutions
+
+
+@cache
+def bundled_matrices() -> dict[str, Path]:
+    """Each file credits its authors."""
+    paths = (Path(__file__).parent / "matrices").glob("*.paml")
+    return {path.stem: path for path in sorted(paths, key=lambda path: path.stem.lower())}
+
+
+def read_paml(path: Path) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """The exchange rates, as the upper triangle row by row, and the frequencies.
+
+    The file holds the lower triangle, then the frequencies, and then any remarks.
+    """
+    words = read_text(path, _MOST_PAML_BYTES).split()
+    numbers = np.array([float(word) for word in takewhile(_is_number, words)])
+    if len(numbers) < _PAIRS + _STATES or len(numbers) >= _STATES**2:
+        stop = f" before {words[len(numbers)][:20]!r}" if len(numbers) < len(words) else ""
+        raise InputError(
+            f"{path} has {len(numbers)} numbers{stop}. A PAML matrix is a lower triangle of"
+            f" {_PAIRS} rates and then {_STATES} frequencies, in the order {PROTEIN.letters}."
+        )
+    if numbers[: _PAIRS + _STATES].min() < 0:
+        raise InputError(f"{path} has a negative rate or frequency")
+    lower = np.zeros((_STATES, _STATES))
+    lower[np.tril_indices(_STATES, k=-1)] = numbers[:_PAIRS]
+    return lower.T[np.triu_indices(_STATES, k=1)], numbers[_PAIRS : _PAIRS + _STATES]
+
+
+def _is_number(word: str) -> bool:
+    try:
+        return math.isfinite(float(word))
+    except ValueError:
+        return False

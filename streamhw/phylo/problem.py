@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from streamhw.phylo.alignment import read_alignment
 from streamhw.phylo.alphabets import StateSets
-from streamhw.phylo.model import Floats, Model, model_alphabet, parse_model
+from streamhw.phylo.model import Floats, SubstitutionModel, model_alphabet, parse_model
 from streamhw.phylo.nexus.syntax import unquoted
 from streamhw.phylo.tree import Clade, pruned, read_tree
 from streamhw.util.errors import InputError
@@ -132,13 +132,21 @@ def _listed(names: list[str]) -> str:
     return ", ".join(names[:_SHOWN]) + more
 
 
-# An alignment, a tree and a model, checked against each other.
-
-
 @dataclass(frozen=True)
 class Problem:
+    """An alignment, a tree and a model, checked against each other. `load_problem` makes one.
+
+    >>> from pathlib import Path
+    >>> from streamhw.phylo import load_problem
+    >>> _ = Path("three.fasta").write_text(">a\\nAACG\\n>b\\nAACT\\n>c\\nAAGT\\n")
+    >>> _ = Path("three.nwk").write_text("(a:0.1, b:0.2, c:0.3);")
+    >>> problem = load_problem(Path("three.fasta"), Path("three.nwk"), "JC")
+    >>> problem.counts.tolist()  # the first two sites have one pattern
+    [2, 1, 1]
+    """
+
     tree: Clade
-    model: Model
+    model: SubstitutionModel
     #: The distinct columns of the alignment, as sets of states for each of the tree's names.
     patterns: dict[str, StateSets]
     #: How often each pattern occurs, and the first site that has it.
@@ -163,6 +171,19 @@ class Problem:
 def load_problem(
     alignment_path: Path, tree_path: Path, model: str, min_branch: float | None = None
 ) -> Problem:
+    """Reads a FASTA, PHYLIP or NEXUS alignment and a Newick tree, and matches their taxa.
+
+    `model` is written as for IQ-TREE, such as "HKY{4}+F+G4{0.5}". Branches that are shorter than
+    `min_branch` are raised to it.
+
+    >>> from pathlib import Path
+    >>> from streamhw.phylo import load_problem
+    >>> _ = Path("three.fasta").write_text(">a\\nAACG\\n>b\\nAACT\\n>c\\nAAGT\\n")
+    >>> _ = Path("three.nwk").write_text("(a:0.1, b:0.2, c:0.3);")
+    >>> problem = load_problem(Path("three.fasta"), Path("three.nwk"), "JC")
+    >>> sorted(problem.patterns)
+    ['a', 'b', 'c']
+    """
     alignment = read_alignment(alignment_path, model_alphabet(model))
     names = alignment.all_names or alignment.names
     kept = {name: row for row, name in enumerate(alignment.names)}

@@ -1,10 +1,13 @@
-"""Sequences that evolve down a tree under a model, for data sets of any size."""
+"""Sequences that evolve down a tree, written as NEXUS and Newick that MrBayes and IQ-TREE take."""
+
+import re
 
 import numpy as np
 from numpy.typing import NDArray
 
 from streamhw.phylo.alignment import Alignment
-from streamhw.phylo.model import Floats, Model
+from streamhw.phylo.model import Floats, SubstitutionModel
+from streamhw.phylo.problem import portable_names
 from streamhw.phylo.tree import Clade
 from streamhw.util.errors import InputError
 
@@ -14,6 +17,8 @@ MOST_TAXA, MOST_CHARACTERS = 100_000, 200_000_000
 _LEAST_DRAW, _MOST_DRAW = 10_000, 1 << 18
 #: A search for distinct sites is given up when fewer than this share of a draw are new.
 _LEAST_YIELD = 0.001
+#: MrBayes takes no word of 100,000 characters.
+_SITES_IN_A_LINE = 20_000
 
 
 def random_tree(taxa: int, mean_length: float, random: np.random.Generator) -> Clade:
@@ -38,7 +43,11 @@ def random_tree(taxa: int, mean_length: float, random: np.random.Generator) -> C
 
 
 def simulate(
-    tree: Clade, model: Model, sites: int, random: np.random.Generator, distinct: bool = False
+    tree: Clade,
+    model: SubstitutionModel,
+    sites: int,
+    random: np.random.Generator,
+    distinct: bool = False,
 ) -> Alignment:
     """With `distinct`, a site that repeats an earlier one is drawn again."""
     names = tuple(tip.name for tip in tree.tips())
@@ -62,7 +71,9 @@ def simulate(
     return Alignment(names, one << columns[:sites].T, model.alphabet)
 
 
-def _evolved(tree: Clade, model: Model, sites: int, random: np.random.Generator) -> States:
+def _evolved(
+    tree: Clade, model: SubstitutionModel, sites: int, random: np.random.Generator
+) -> States:
     """With the axes (site, tip)."""
     rates = np.append(model.rates, 0)
     categories = random.choice(len(rates), sites, p=np.append(model.weights, model.invariant))
@@ -83,3 +94,46 @@ def _drawn(limits: Floats, sites: int, random: np.random.Generator) -> States:
     """`limits` are running sums of the states' probabilities."""
     drawn: States = (random.random((sites, 1)) >= limits[..., :-1]).sum(axis=1, dtype=np.uint8)
     return drawn
+
+
+def nexus_of(alignment: Alignment, remark: str) -> str:
+    """Each character must be one state."""
+    alphabet, (taxa, sites) = alignment.alphabet, alignment.states.shape
+    letters = np.frombuffer(alphabet.letters.encode(), np.uint8)
+    rows = letters[np.bitwise_count(alignment.states - 1)]
+    names = portable_names(alignment.names)
+    width = max(map(len, names))
+    lines = [
+        "#NEXUS",
+        _comment(remark),
+        "begin data;",
+        f"dimensions ntax={taxa} nchar={sites};",
+        f"format datatype={alphabet.name.lower()}{' interleave' * (sites > _SITES_IN_A_LINE)};",
+        "matrix",
+    ]
+    for first in range(0, sites, _SITES_IN_A_LINE):
+        block = rows[:, first : first + _SITES_IN_A_LINE]
+        lines += [f"{n:{width}}  {r.tobytes().decode()}" for n, r in zip(names, block, strict=True)]
+        lines.append("")
+    return "\n".join([*lines, ";", "end;", ""])
+
+
+def newick_of(tree: Clade, remark: str) -> str:
+    pieces = [_comment(remark)]
+    tips = tree.tips()
+    names = dict(zip(tips, portable_names([tip.name for tip in tips]), strict=True))
+    waiting: list[Clade | str] = [tree]
+    while waiting:
+        clade = waiting.pop()
+        if isinstance(clade, str):
+            pieces.append(clade)
+            continue
+        ending = ";\n" if clade is tree else f":{clade.length!r}"
+        pieces.append("(" if clade.children else names[clade] + ending)
+        for number, child in enumerate(reversed(clade.children)):
+            waiting += ["," if number else ")" + ending, child]
+    return "".join(pieces)
+
+
+def _comment(text: str) -> str:
+    return f"[{re.sub(r'[][]', '', text)}]"

@@ -26,11 +26,26 @@ class SourceLine:
 
 
 class StreamhwError(Exception):
-    """A failure that the user can mend from its message alone."""
+    """A failure that the user can mend from its message alone. The base of streamhw's errors.
+
+    >>> import streamhw
+    >>> try:
+    ...     streamhw.build(print)
+    ... except streamhw.StreamhwError as error:
+    ...     print(error)
+    'print' is not a kernel: ...
+    """
 
 
 class InputError(StreamhwError, ValueError):
-    """An option, argument or file that cannot be used."""
+    """An option, argument or file that cannot be used. It is a `ValueError` too.
+
+    >>> import streamhw
+    >>> from streamhw.designs.saxpy import saxpy
+    >>> streamhw.build(saxpy, device="lfe5u85f")
+    Traceback (most recent call last):
+    streamhw.util.errors.InputError: unknown device 'lfe5u85f'. Did you mean lfe5u-85f? ...
+    """
 
 
 class LimitError(InputError, IndexError):
@@ -38,7 +53,13 @@ class LimitError(InputError, IndexError):
 
 
 class ToolError(StreamhwError):
-    """An outside program is missing, or failed."""
+    """An outside program is missing, or failed.
+
+    >>> from streamhw.util.programs import run_program
+    >>> run_program(["false"])
+    Traceback (most recent call last):
+    streamhw.util.errors.ToolError: false failed with status 1:...
+    """
 
 
 class ResourceError(ToolError):
@@ -50,7 +71,18 @@ class SimulationError(StreamhwError):
 
 
 class KernelError(StreamhwError):
-    """A kernel that cannot be built right: what is wrong, where, and what to write instead."""
+    """A kernel that cannot be built right: what is wrong, where, and what to write instead.
+
+    >>> import numpy as np, streamhw
+    >>> @streamhw.kernel(x=streamhw.Stream(np.float32))
+    ... def rectified(x):
+    ...     return x if x > 0 else 0
+    >>> try:
+    ...     streamhw.build(rectified)
+    ... except streamhw.KernelError as error:
+    ...     print(error.source.line, "np.where" in error.instead)
+    3 True
+    """
 
     def __init__(self, problem: str, source: SourceLine | None = None, instead: str = "") -> None:
         super().__init__(problem, source, instead)

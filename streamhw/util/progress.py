@@ -12,6 +12,9 @@ log = logging.getLogger("streamhw")
 
 _FIRST_NOTICE_SECONDS = 1.5
 _REPEAT_SECONDS = 15.0
+_NOTICE_SECONDS = 2
+#: The pace is that of so many recent steps, which forgets a slow start.
+_PACE_STEPS = 16
 
 
 @contextmanager
@@ -33,16 +36,9 @@ def working(what: str) -> Iterator[None]:
         done.set()
 
 
-# How far a stage of a sweep has come, and the time left.
-
-
-_NOTICE_SECONDS = 2
-_IDLE_NOTICE_SECONDS = 15
-#: The pace is that of so many recent steps, which forgets a slow start.
-_PACE_STEPS = 16
-
-
 class Progress:
+    """Logs how far work of a known size has come, and the time left."""
+
     def __init__(self, what: str, saved: int, to_do: int) -> None:
         self._what, self._done, self._total = what, saved, saved + to_do
         self._started = self._told = time.monotonic()
@@ -57,7 +53,7 @@ class Progress:
             self._tell(_NOTICE_SECONDS, "")
 
     def idle(self, workers: int) -> None:
-        self._tell(_IDLE_NOTICE_SECONDS, "" if workers else "; waiting for a worker")
+        self._tell(_REPEAT_SECONDS, "" if workers else "; waiting for a worker")
 
     def _tell(self, pause: float, remark: str) -> None:
         now = time.monotonic()

@@ -10,8 +10,7 @@ from streamhw.phylo import TreeEngine, load_problem, log_likelihood
 from streamhw.phylo.alphabets import DNA
 from streamhw.phylo.likelihood import WholeTree
 from streamhw.phylo.model import model_alphabet, parse_model
-from streamhw.phylo.simulation import random_tree
-from streamhw.phylo.writing import newick_of
+from streamhw.phylo.simulation import newick_of, random_tree
 from streamhw.util.errors import InputError
 
 # Five A, two C, one G and two T

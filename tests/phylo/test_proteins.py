@@ -7,8 +7,7 @@ import pytest
 
 from streamhw.phylo.alignment import read_alignment
 from streamhw.phylo.alphabets import DNA, PROTEIN
-from streamhw.phylo.model import model_alphabet, parse_model
-from streamhw.phylo.paml import bundled_matrices
+from streamhw.phylo.model import bundled_matrices, model_alphabet, parse_model
 from streamhw.util.errors import InputError
 
 ROWS = {

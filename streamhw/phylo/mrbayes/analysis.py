@@ -1,22 +1,43 @@
 """A whole analysis: the run on the engine, stock MrBayes's time, and the projection from both."""
 
-from contextlib import AbstractContextManager, nullcontext
+import json
+import tempfile
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from socket import socket
 from typing import Any, TextIO
 
 from streamhw.phylo.engine.projection import Projection, project
-from streamhw.phylo.mrbayes import libraries
-from streamhw.phylo.mrbayes.hosting import host
+from streamhw.phylo.mrbayes import wire
+from streamhw.phylo.mrbayes.hosting import host, stand_in, stopwatch
 from streamhw.phylo.mrbayes.script import Script
 from streamhw.phylo.mrbayes.server import Server
-from streamhw.phylo.mrbayes.stock import Stock, measure
 from streamhw.util.errors import InputError, ToolError
 from streamhw.util.programs import find_program
 from streamhw.util.progress import working
 
 #: Two runs with one seed part ways when rounding flips an acceptance, but do about as much work.
 _LIKE_WORK = 0.2
+
+
+@dataclass(frozen=True)
+class Stock:
+    """Processor time of `mb` on one core, with the real BEAGLE in the engine's place."""
+
+    seconds: float
+    #: From the first likelihood to the last: without reading the data, or the summaries.
+    chain_seconds: float
+    #: In the calls that the engine takes over, and in beagleUpdatePartials alone.
+    likelihood_seconds: float
+    partials_seconds: float
+    likelihoods: int
+    joins: int
+
+    @property
+    def host_seconds(self) -> float:
+        return self.seconds - self.likelihood_seconds
 
 
 @dataclass(frozen=True)
@@ -67,7 +88,7 @@ def analyse(
     stock = _timed(script, server, out) if is_stock_first else None
     timer = None if target is None else server.time_driver()
     with recording or nullcontext():
-        host(script, libraries.stand_in(), server, screen, out)
+        host(script, stand_in(), server, screen, out)
     if not server.calls:
         server.notice(
             "MrBayes gave the engine no work. If the file has no `mcmc` command, add one with"
@@ -97,3 +118,27 @@ def _timed(script: Script, server: Server, out: Path | None) -> Stock | None:
     except ToolError as error:
         server.notice(f"There is no projection. In the run that times it, {error}.")
         return None
+
+
+def measure(script: Script, earlier: Path | None = None) -> Stock:
+    """No file is changed. `earlier` is a folder of results that the script may continue from."""
+    with tempfile.TemporaryDirectory(prefix="streamhw-") as scratch:
+        times, out = Path(scratch, "times.json"), Path(scratch, "out")
+        out.mkdir()
+        for path in earlier.iterdir() if earlier else ():
+            (out / path.name).symlink_to(path.absolute())
+        host(script, stopwatch(), _StopwatchService(), None, out, {"STREAMHW_TIMES": str(times)})
+        return Stock(**json.loads(times.read_text()))
+
+
+class _StopwatchService:
+    """Tells the stopwatch which instances to make."""
+
+    def serve(self, connection: socket, accepts: Callable[[int], bool]) -> None:
+        with connection.makefile("rb") as stream, suppress(ConnectionError):
+            for _, (states,) in wire.calls(stream):
+                status = wire.SUCCESS if accepts(states) else wire.DECLINED
+                connection.sendall(wire.Reply(status).encoded())
+
+    def notice(self, text: str) -> None:
+        """The run on the engine gives the same ones."""

@@ -10,7 +10,7 @@ import numpy as np
 from streamhw.api.chain_dry import DryChain
 from streamhw.phylo.engine import TreeEngine
 from streamhw.phylo.mrbayes.instance import EngineInstance, Instance, Sizes
-from streamhw.phylo.mrbayes.wire import Answer
+from streamhw.phylo.mrbayes.wire import Reply
 from streamhw.util import hooks
 
 _Result = TypeVar("_Result")
@@ -23,7 +23,7 @@ class DriverTimer:
     `options` are the tree engine's.
     """
 
-    def __init__(self, **options: Any) -> None:
+    def __init__(self, options: dict[str, Any]) -> None:
         #: In MrBayes's process, as the stand-in library reports it.
         self.library_seconds = 0.0
         self._own_seconds = 0.0
@@ -56,7 +56,7 @@ class _TimedInstance:
     def __init__(self, timer: DriverTimer, inner: Instance, dry: Instance) -> None:
         self._timer, self._inner, self._dry = timer, inner, dry
 
-    def call(self, function: str, *arguments: Any) -> Answer | None:
+    def call(self, function: str, *arguments: Any) -> Reply | None:
         answer = self._timer.untimed(self._inner.call, function, *arguments)
         with hooks.unwatched():
             self._dry.call(function, *arguments)

@@ -1,21 +1,29 @@
-"""One run of MrBayes, on a library of ours that sends its calls here."""
+"""One run of `mb`, with a small C library of ours loaded into it that sends its calls here."""
 
 import os
+import re
 import signal
 import socket
 import subprocess
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from threading import Thread
-from typing import Protocol, TextIO
+from typing import Any, Protocol, TextIO
 
-from streamhw.phylo.mrbayes.process import running
 from streamhw.phylo.mrbayes.script import Script
 from streamhw.phylo.mrbayes.transcript import Transcript
-from streamhw.util.errors import ToolError
+from streamhw.util.errors import InputError, ToolError
+from streamhw.util.machine import shared_library
+from streamhw.util.programs import find_program
 
 _GRACE_SECONDS = 2
+#: MrBayes holds a name in 100 bytes, and makes longer ones from it for its results.
+_LONGEST_NAME = 75
+_UNREADABLE = re.compile(r"[^A-Za-z0-9 _.,+=@#()~/-]")
+BEAGLE = "libhmsbeagle.so.1"
+_SOURCES = Path(__file__).with_name("native")
 
 
 class Service(Protocol):
@@ -75,3 +83,83 @@ def host(
     if status:
         where = ": its message is above" if screen else ""
         raise ToolError(f"MrBayes stopped at an error in {script.path}{where}")
+
+
+@contextmanager
+def running(
+    script: Script,
+    library: Path,
+    variables: Mapping[str, str],
+    *,
+    out: Path | None = None,
+    turned_on: Sequence[str] = (),
+    shared: Sequence[int] = (),
+    **streams: Any,
+) -> Iterator["subprocess.Popen[bytes]"]:
+    """`library` comes before the real BEAGLE. The process never outlives the block."""
+    program = find_program("mb")
+    with ExitStack() as stack:
+
+        def opened(path: Path) -> int:
+            descriptor = os.open(path, os.O_RDONLY)
+            stack.callback(os.close, descriptor)
+            return descriptor
+
+        # By descriptor, as LD_PRELOAD cannot name a path with a space, nor MrBayes a long one.
+        preloaded = [opened(library), opened(overlay())]
+        folder = opened(script.path.parent)
+        name = _name_for_mrbayes(script.path, folder)
+        copies = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="streamhw-")))
+        for path, text in script.copies(*turned_on).items():
+            _write_copy(copies, Path(name) if path == script.path else path, text)
+        environment = {
+            **os.environ,
+            **variables,
+            "LD_PRELOAD": " ".join(f"/proc/self/fd/{each}" for each in preloaded),
+            "STREAMHW_COPIES": str(copies),
+            **({"STREAMHW_OUT": str(out.absolute())} if out else {}),
+        }
+        descriptors = [*shared, *preloaded, folder]
+        command = [program, f'"{name}"']
+        process = subprocess.Popen(command, env=environment, pass_fds=descriptors, **streams)
+        with process:
+            try:
+                yield process
+            finally:
+                process.kill()
+
+
+def _name_for_mrbayes(path: Path, folder: int) -> str:
+    for name in (str(path), os.path.relpath(path)):
+        if len(name) <= _LONGEST_NAME and not _UNREADABLE.search(name):
+            if os.path.exists(name) and path.samefile(name):  # noqa: PTH110
+                return name
+    name = f"/dev/fd/{folder}/{_UNREADABLE.sub('_', path.name)}"
+    if len(name) > _LONGEST_NAME:
+        raise InputError(f"the name {path.name} is too long for MrBayes: shorten it")
+    return name
+
+
+def _write_copy(copies: Path, path: Path, text: str) -> None:
+    """As overlay.c finds it. Where the folder is missing, MrBayes will say so."""
+    if path.parent.is_dir():
+        folder = path.parent.stat()
+        (copies / f"{folder.st_dev}-{folder.st_ino}-{path.name}").write_bytes(text.encode())
+
+
+def stand_in() -> Path:
+    return _compiled(BEAGLE, "standin.c", "wire.c")
+
+
+def overlay() -> Path:
+    return _compiled("overlay.so", "overlay.c")
+
+
+def stopwatch() -> Path:
+    return _compiled("stopwatch.so", "stopwatch.c", "wire.c")
+
+
+def _compiled(name: str, *files: str) -> Path:
+    paths = [*(_SOURCES / file for file in files), *sorted(_SOURCES.glob("*.h"))]
+    sources = {path.name: path.read_text() for path in paths}
+    return shared_library("mrbayes", name, sources, ["cc"], ["-O1", f"-Wl,-soname,{name}", "-ldl"])

@@ -1,25 +1,26 @@
 """Answers the calls that MrBayes makes to the stand-in library."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import closing, nullcontext, suppress
 from socket import socket
 from typing import Any
 
 from streamhw.phylo.engine import TreeEngine
 from streamhw.phylo.mrbayes import wire
-from streamhw.phylo.mrbayes.beagle import DOUBLE, Beagle
-from streamhw.phylo.mrbayes.comparison import ComparedInstance, Comparison
+from streamhw.phylo.mrbayes.comparison import DOUBLE, Beagle, ComparedInstance, Comparison
 from streamhw.phylo.mrbayes.driver import DriverTimer
 from streamhw.phylo.mrbayes.instance import LIKELIHOODS, STATES, EngineInstance, Instance, Sizes
-from streamhw.phylo.mrbayes.wire import DECLINED, Answer
+from streamhw.phylo.mrbayes.wire import DECLINED, Reply
 from streamhw.util.progress import log
 
 
 class Server:
     """`options` are the tree engine's. With `compares`, the real BEAGLE gets its calls too."""
 
-    def __init__(self, backend: str, compares: bool, **options: Any) -> None:
+    def __init__(
+        self, backend: str, compares: bool, options: Mapping[str, Any] | None = None
+    ) -> None:
         self.backend = backend
         self.comparison = Comparison() if compares else None
         self.notices: list[str] = []
@@ -28,9 +29,9 @@ class Server:
         self.likelihoods = 0
         self._timer: DriverTimer | None = None
         self._beagle = Beagle()
-        self._options = options
+        self._options = dict(options or {})
         # The first is made now, so that a bad option is found before MrBayes writes anything.
-        self._engines = {STATES[0]: TreeEngine(STATES[0], backend, **options)}
+        self._engines = {STATES[0]: TreeEngine(STATES[0], backend, **self._options)}
         self._instances: list[Instance] = []
 
     @property
@@ -45,7 +46,7 @@ class Server:
 
     def time_driver(self) -> DriverTimer:
         """From the next run on, which this slows."""
-        self._timer = DriverTimer(**self._options)
+        self._timer = DriverTimer(self._options)
         return self._timer
 
     def serve(self, connection: socket, accepts: Callable[[int], bool]) -> None:
@@ -63,7 +64,7 @@ class Server:
                 if answer:
                     connection.sendall(answer.encoded())
 
-    def _answer(self, function: str, instance: int, *arguments: Any) -> Answer | None:
+    def _answer(self, function: str, instance: int, *arguments: Any) -> Reply | None:
         self.likelihoods += function in LIKELIHOODS
         if function == "FinalizeInstance":
             (seconds,), arguments = arguments, ()
@@ -71,10 +72,10 @@ class Server:
                 self._timer.library_seconds = float(seconds[0])
         return self._instances[instance].call(function, *arguments)
 
-    def _create(self, accepts: Callable[[int], bool], flags: int, *counts: int) -> Answer:
+    def _create(self, accepts: Callable[[int], bool], flags: int, *counts: int) -> Reply:
         sizes = Sizes(*counts)
         if not accepts(sizes.states):
-            return Answer(DECLINED)
+            return Reply(DECLINED)
         if flags & DOUBLE:
             self.notice("Double precision was asked for. The engine computes in float32.")
         if sizes.states not in self._engines:
@@ -85,4 +86,4 @@ class Server:
         if self._timer:
             instance = self._timer.timed(instance, sizes)
         self._instances.append(instance)
-        return Answer(len(self._instances) - 1)
+        return Reply(len(self._instances) - 1)

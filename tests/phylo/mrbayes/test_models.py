@@ -8,10 +8,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from streamhw.phylo.mrbayes.analysis import analyse
+from streamhw.phylo.mrbayes.analysis import analyse, measure
 from streamhw.phylo.mrbayes.script import Script
 from streamhw.phylo.mrbayes.server import Server
-from streamhw.phylo.mrbayes.stock import measure
 
 STOPS = ("TAA", "TAG", "TGA")
 CODONS = [c for c in map("".join, itertools.product("ACGT", repeat=3)) if c not in STOPS]
