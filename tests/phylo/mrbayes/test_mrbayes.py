@@ -83,7 +83,7 @@ def test_the_drivers_time_has_the_command_lists_and_not_the_back_end(data, monke
     assert timer.seconds - timer.library_seconds == pytest.approx(server.engines[0].usage.calls)
 
 
-@pytest.mark.parametrize(("word", "name"), [(".nex", "MrBayes"), ("mrbayes.beagle", "BEAGLE")])
+@pytest.mark.parametrize(("word", "name"), [(".nex", "MrBayes"), ("mrbayes.comparison", "BEAGLE")])
 def test_a_crash_of_mrbayes_or_beagle_is_reported(command, data, monkeypatch, word, name):
     started, likelihood = [], EngineInstance._likelihood
 
