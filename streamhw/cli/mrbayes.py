@@ -57,10 +57,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> Outcome:
     import streamhw
-    from streamhw.phylo.mrbayes.analysis import analyse
+    from streamhw.phylo.mrbayes.analysis import analyse, as_data, as_text
     from streamhw.phylo.mrbayes.script import Script
     from streamhw.phylo.mrbayes.server import Server
-    from streamhw.phylo.mrbayes.summary import as_data, as_text
 
     script, options = Script(args.file, args.commands), build_options(args)
     target = None if args.no_projection else _target(args)

@@ -1,14 +1,15 @@
-"""A whole analysis: the run on the engine, stock MrBayes's time, and the projection from both."""
+"""A whole analysis: the run on the engine, stock MrBayes's time, and the report of both."""
 
 import json
 import tempfile
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from socket import socket
 from typing import Any, TextIO
 
+from streamhw import Usage
 from streamhw.phylo.engine.projection import Projection, project
 from streamhw.phylo.mrbayes import wire
 from streamhw.phylo.mrbayes.hosting import host, stand_in, stopwatch
@@ -17,6 +18,7 @@ from streamhw.phylo.mrbayes.server import Server
 from streamhw.util.errors import InputError, ToolError
 from streamhw.util.programs import find_program
 from streamhw.util.progress import working
+from streamhw.util.rendering import render
 
 #: Two runs with one seed part ways when rounding flips an acceptance, but do about as much work.
 _LIKE_WORK = 0.2
@@ -142,3 +144,39 @@ class _StopwatchService:
 
     def notice(self, text: str) -> None:
         """The run on the engine gives the same ones."""
+
+
+def as_data(server: Server, forecast: Forecast | None) -> dict[str, Any]:
+    usage = sum((engine.usage for engine in server.engines), Usage())
+    return {
+        "backend": server.backend,
+        "computed_by": [engine.describe() for engine in server.engines],
+        "likelihoods": server.likelihoods,
+        "beagle_calls": server.calls.total(),
+        **asdict(usage),
+        "bytes": usage.bus_bytes,
+        "check": server.comparison and asdict(server.comparison),
+        "projection": forecast and _forecast_data(forecast),
+        "notices": server.notices,
+    }
+
+
+def as_text(data: dict[str, Any]) -> str:
+    return render("streamhw.phylo", "mrbayes.txt", **data)
+
+
+def _forecast_data(forecast: Forecast) -> dict[str, Any]:
+    stock = forecast.stock
+    return {
+        "seconds": forecast.seconds,
+        "engine_seconds": forecast.engine_seconds,
+        "driver_seconds": forecast.driver_seconds,
+        "host_seconds": stock.host_seconds,
+        "stock_seconds": stock.seconds,
+        "stock_likelihood_seconds": stock.likelihood_seconds,
+        "speedup": stock.seconds / forecast.seconds,
+        "likelihood_speedup": stock.likelihood_seconds / forecast.likelihood_seconds,
+        "amdahl_limit": forecast.amdahl_limit,
+        "engines": [{"states": n, **asdict(each)} for n, each in forecast.projections.items()],
+        "source": "stock, host and driver seconds are measured; the engine's are modelled",
+    }

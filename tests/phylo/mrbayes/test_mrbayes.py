@@ -10,7 +10,7 @@ import streamhw
 from streamhw.api.chain_backends import NativeBoard
 from streamhw.compiler.chains import image
 from streamhw.phylo.mrbayes import driver
-from streamhw.phylo.mrbayes.analysis import analyse
+from streamhw.phylo.mrbayes.analysis import analyse, as_text
 from streamhw.phylo.mrbayes.instance import EngineInstance
 from streamhw.phylo.mrbayes.script import Script
 from streamhw.phylo.mrbayes.server import Server
@@ -61,6 +61,10 @@ def test_the_rtl_runs_mrbayes_and_the_run_is_projected_and_recorded(command, dat
     )
     assert any("float32" in notice for notice in found["notices"])
     assert len(streamhw.Trace("t")) == found["calls"]
+    text = as_text(found)
+    assert f"{found['cycles']:,}, with the FCAs busy" in text
+    assert f"passed in all {found['check']['calls']} calls" in text
+    assert "the Amdahl limit" in text and "notice: Double precision" in text
 
 
 def test_the_drivers_time_has_the_command_lists_and_not_the_back_end(data, monkeypatch):
