@@ -1,7 +1,6 @@
 """The CPU's side of a speedup: the faster of the user's NumPy and our native code, timed here."""
 
 import linecache
-import os
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -28,7 +27,7 @@ from streamhw.operators.scalars import Bits, FloatType
 from streamhw.util.cache import digest, load_record, store_record
 from streamhw.util.errors import ResourceError, ToolError
 from streamhw.util.formats import BASELINE, convert
-from streamhw.util.machine import machine_key, processor_name
+from streamhw.util.machine import core_count, machine_key, processor_name
 from streamhw.util.progress import working
 from streamhw.util.version import own_version
 
@@ -169,12 +168,6 @@ def measure_baseline(kernel: Kernel, *, again: bool = False) -> Baseline:
     return baseline
 
 
-def _cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
-
-
 def _key(kernel: Kernel, graph: Graph) -> str:
     """The source counts too: NumPy's speed depends on how the same graph was written."""
     nodes = graph.nodes()
@@ -186,14 +179,14 @@ def _key(kernel: Kernel, graph: Graph) -> str:
     return digest(
         f"{BASELINE.version} {own_version()} {kernel.name} {kernel.source.line}",
         str(kernel.arguments),
-        f"{machine_key()} {_cores()} {compiler}",
+        f"{machine_key()} {core_count()} {compiler}",
         graph_key(graph),
         *("".join(linecache.getlines(file)) for file in files),
     )
 
 
 def _measure(kernel: Kernel, graph: Graph) -> Baseline:
-    result = partial(Baseline, processor_name(), _cores())
+    result = partial(Baseline, processor_name(), core_count())
     samples = _samples(graph)
     try:
         numpy = _timing(list(_numpy_calls(kernel, samples)))
@@ -277,13 +270,13 @@ def _timing(sizes: Sequence[Size]) -> Timing:
         seconds = min(_seconds(repeat, times) for _ in range(_RUNS))
         one_core = max(one_core, length * times / seconds)
         if seconds < 10 * _RUN_SECONDS:
-            all_cores = max(all_cores, _cores() * length * times / _seconds_on_all(make, times))
+            all_cores = max(all_cores, core_count() * length * times / _seconds_on_all(make, times))
     return Timing(one_core, max(one_core, all_cores))
 
 
 def _seconds_on_all(make: Callable[[], Repeat], times: int) -> float:
     """The shortest of several runs, from the first core's start to the last one's end."""
-    together = Barrier(_cores())
+    together = Barrier(core_count())
 
     def work(repeat: Repeat) -> list[tuple[float, float]]:
         spans = []
@@ -298,6 +291,6 @@ def _seconds_on_all(make: Callable[[], Repeat], times: int) -> float:
             raise
         return spans
 
-    with ThreadPoolExecutor(_cores()) as pool:
-        spans = np.array(list(pool.map(work, [make() for _ in range(_cores())])))
+    with ThreadPoolExecutor(core_count()) as pool:
+        spans = np.array(list(pool.map(work, [make() for _ in range(core_count())])))
     return float((spans[..., 1].max(axis=0) - spans[..., 0].min(axis=0)).min())

@@ -1,5 +1,6 @@
 """This machine: what tells it from others, and C libraries compiled for it."""
 
+import os
 import platform
 import re
 from collections.abc import Mapping, Sequence
@@ -72,3 +73,8 @@ def shared_library(
     processor = instruction_set() if any("-march=native" in each for each in flags) else ""
     key = digest(name, compiler_version(*compiler), processor, *command, *sources.values())
     return cached_directory(kind, key, build) / name
+
+
+def core_count() -> int:
+    """Those that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

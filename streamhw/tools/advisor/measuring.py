@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from streamhw.tools.advisor.extraction.regions import Observed, region_of
-from streamhw.tools.advisor.profiler.counters import Counters, read_counters
+from streamhw.tools.advisor.profiler.counters import ProcessCounters, read_counters
 from streamhw.tools.advisor.program import ProcessExit, UserProgram, run
 from streamhw.tools.advisor.recognition.catalog import Fact
 from streamhw.tools.advisor.recognition.idioms import Dataflow
@@ -99,7 +99,7 @@ def _instances(
     return instances, arguments
 
 
-def _variants(counters: Counters, modules: dict[str, Module]) -> Iterator[_Found]:
+def _variants(counters: ProcessCounters, modules: dict[str, Module]) -> Iterator[_Found]:
     totals: dict[int, dict[Any, float]] = defaultdict(lambda: defaultdict(float))
     for key, amount in counters.totals.items():
         if isinstance(key, tuple) and isinstance(key[1], int):
@@ -170,7 +170,7 @@ def _of_nest(
         yield _Found((module.file, index, place), finding, variant, seen)
 
 
-def _flows(processes: list[Counters], numbers: dict[tuple[Any, ...], int]) -> list[Flow]:
+def _flows(processes: list[ProcessCounters], numbers: dict[tuple[Any, ...], int]) -> list[Flow]:
     flows = []
     for totals in (each.totals for each in processes):
         for key, count in totals.items():

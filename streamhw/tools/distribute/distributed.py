@@ -15,10 +15,10 @@ from streamhw.frontend import Kernel
 from streamhw.frontend.arguments import ArgumentCheck
 from streamhw.tools.distribute.clocks import RealClock, VirtualClock
 from streamhw.tools.distribute.devices.base import Session, Worker, WorkerModel
-from streamhw.tools.distribute.devices.fpga import Fpga
+from streamhw.tools.distribute.devices.fpga import FpgaWorker
 from streamhw.tools.distribute.devices.query import DeviceRequest, query
-from streamhw.tools.distribute.history import History, history_path
-from streamhw.tools.distribute.jobs import Array, Sample, Stage, Unfit, Workload, fit
+from streamhw.tools.distribute.history import History, Sample, fit, history_path
+from streamhw.tools.distribute.jobs import Array, Stage, Unfit, Workload
 from streamhw.tools.distribute.kernels.workload import KernelWorkload, Splitter
 from streamhw.tools.distribute.running import (
     NoDeviceFits,
@@ -78,7 +78,11 @@ def project(
     @cache
     def model_of(name: str, stage: Stage) -> WorkerModel:
         device = by_name[name]
-        return device.model(stage) if isinstance(device, Fpga) else _timed(device, stage, history)
+        return (
+            device.model(stage)
+            if isinstance(device, FpgaWorker)
+            else _timed(device, stage, history)
+        )
 
     def second_run(names: list[str], scheduler: str) -> RunLog:
         learned = History()

@@ -1,4 +1,4 @@
-"""What is shared out: a workload, its stages of primitive jobs, their queue and their costs."""
+"""What is shared out: a workload, its stages of primitive jobs, and their queue."""
 
 from abc import ABC, abstractmethod
 from collections import deque
@@ -12,12 +12,6 @@ from streamhw.ir.graph import Graph
 
 #: From arguments to results. It leaves the arguments as they are, so a job can be run again.
 Function: TypeAlias = Callable[[Sequence[Array]], list[Array]]
-#: Seconds to upload, to compute and to download.
-Phases: TypeAlias = tuple[float, ...]
-#: A batch's number of jobs, and its time.
-Sample: TypeAlias = tuple[int, Phases]
-#: A timing's weight beside the one after it.
-_FADING = 0.75
 
 
 class Unfit(Exception):
@@ -53,6 +47,8 @@ class Routine(ABC):
 
 @dataclass(frozen=True)
 class Task:
+    """One call of a stage's routine, for some neighbouring jobs."""
+
     arguments: list[Array]
     #: Puts the results in their place. Calls of other jobs may be applied at the same time.
     apply: Callable[[list[Array]], None]
@@ -154,40 +150,3 @@ class JobQueue:
         if self._runs and self._runs[0].start == jobs.stop:
             jobs = range(jobs.start, self._runs.popleft().stop)
         self._runs.appendleft(jobs)
-
-
-@dataclass(frozen=True)
-class BatchCost:
-    fixed: Phases
-    per_job: Phases
-
-    def phases(self, jobs: float) -> Phases:
-        return tuple(f + p * jobs for f, p in zip(self.fixed, self.per_job, strict=True))
-
-    def in_series(self) -> "BatchCost":
-        """As one phase, for a device that does not overlap them."""
-        return BatchCost((sum(self.fixed),), (sum(self.per_job),))
-
-
-def fit(samples: Sequence[Sample]) -> BatchCost:
-    """Least squares on timings, oldest first. One size alone is taken to have no fixed time."""
-    weights = [_FADING**age for age in range(len(samples))][::-1]
-    sizes = [jobs for jobs, _ in samples]
-    lines = [_line(sizes, times, weights) for times in zip(*(p for _, p in samples), strict=True)]
-    fixed, per_job = zip(*lines, strict=True)
-    return BatchCost(fixed, per_job)
-
-
-def _line(
-    sizes: Sequence[int], times: Sequence[float], weights: Sequence[float]
-) -> tuple[float, float]:
-    total = sum(weights)
-    size = sum(w * x for w, x in zip(weights, sizes, strict=True)) / total
-    time = sum(w * y for w, y in zip(weights, times, strict=True)) / total
-    # Between sizes this close, a slope would be mostly noise.
-    if max(sizes) < 1.2 * min(sizes):
-        return 0.0, time / size
-    spread = sum(w * (x - size) ** 2 for w, x in zip(weights, sizes, strict=True))
-    rise = sum(w * (x - size) * (y - time) for w, x, y in zip(weights, sizes, times, strict=True))
-    slope = min(max(rise / spread, 0.0), time / size)
-    return time - slope * size, slope

@@ -42,7 +42,7 @@ class Experiment:
 
 
 @dataclass(frozen=True)
-class Accuracy:
+class NumpyComparison:
     #: Relative to the largest result.
     max_error: float
     numpy_seconds: float
@@ -111,14 +111,14 @@ def as_bad_input(name: str, errors: tuple[type[Exception], ...]) -> Iterator[Non
         ) from None
 
 
-def compared(problem: Experiment, results: Sequence[Array]) -> Accuracy:
+def compared(problem: Experiment, results: Sequence[Array]) -> NumpyComparison:
     with working("Computing NumPy's answer"):
         started = time.perf_counter()
         expected = problem.with_numpy()
         seconds = time.perf_counter() - started
         error = max(_error(*pair) for pair in zip(results, expected, strict=True))
     passed = None if problem.tolerance is None else error <= problem.tolerance
-    return Accuracy(error, seconds, passed)
+    return NumpyComparison(error, seconds, passed)
 
 
 def _error(ours: Array, theirs: Array) -> float:

@@ -6,9 +6,8 @@ from typing import Any
 
 from streamhw.tools.distribute.devices.query import Inventory, status_of
 from streamhw.tools.distribute.distributed import ProjectedRun
-from streamhw.tools.distribute.history import History, Record, history_path
-from streamhw.tools.distribute.jobs import fit
-from streamhw.tools.distribute.problems import Accuracy, Experiment
+from streamhw.tools.distribute.history import History, Record, fit, history_path
+from streamhw.tools.distribute.problems import Experiment, NumpyComparison
 from streamhw.tools.distribute.running import RunLog
 from streamhw.util.rendering import render
 
@@ -17,7 +16,7 @@ from streamhw.util.rendering import render
 class RunReport:
     problem: Experiment
     real: RunLog | None
-    comparison: Accuracy | None
+    comparison: NumpyComparison | None
     projection: ProjectedRun | None
     timeline: Path | None
 

@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass, field
 from enum import Enum
 
-from streamhw.tools.distribute.history import Record
-from streamhw.tools.distribute.jobs import Phases, StageSpec, Unfit, fitting
+from streamhw.tools.distribute.history import Phases, Record
+from streamhw.tools.distribute.jobs import StageSpec, Unfit, fitting
 
 #: One batch going up, one being computed and one coming down.
 OVERLAPPED_BATCHES = 3

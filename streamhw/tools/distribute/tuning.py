@@ -4,7 +4,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from streamhw.tools.distribute.jobs import BatchCost, JobQueue, Phases, fit
+from streamhw.tools.distribute.history import BatchCost, Phases, fit
+from streamhw.tools.distribute.jobs import JobQueue
 from streamhw.tools.distribute.schedulers import Scheduler
 from streamhw.tools.distribute.slots import Batch, WorkerSlot
 from streamhw.util.integers import ceil_div

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamhw.tools.traces.processes import reader_of
-from streamhw.tools.traces.reader import CallList, Cursor, TracedJob, restored
+from streamhw.tools.traces.reader import Cursor, TracedJob, restored
 from streamhw.tools.traces.tables import Table, tables_of
 from streamhw.tools.traces.units import Block, TracedKernel, TracedUnit
 from streamhw.util.files import write_own_files
@@ -25,7 +25,6 @@ from streamhw.util.progress import working
 from streamhw.util.rendering import render
 
 _SUMMED = ("items", "operations", "bytes_read", "bytes_written", "seconds")
-_MOST_EXAMPLES = 64
 _MOST_SPANS = 1 << 15
 LANES = (4, 16, 64)
 _SLICES = 60
@@ -82,8 +81,6 @@ class Trace:
         self._busy_seconds = 0.0
         #: Spent in calls that were simulated while they were recorded.
         self.simulated_seconds = 0.0
-        #: By unit, some of a chain's lists from all over the trace.
-        self.examples: dict[int, list[CallList]] = {}
         totals = np.zeros((0, 1 + len(_SUMMED)))
         reading = Cursor(self._reader)
         with working(f"Reading {self.path}"):
@@ -151,8 +148,6 @@ class Trace:
         return f"<trace {self.path}: {len(self):,} calls of {', '.join(self.kernels) or 'nothing'}>"
 
     def _noted(self, reading: Cursor) -> Iterator[TracedJob]:
-        seen: dict[int, int] = {}
-        random = np.random.default_rng(0)
         # The latest spans with a call under way. A thread's call is written when it ends, and may
         # then cover many of them.
         spans: deque[tuple[float, float]] = deque(maxlen=_MOST_SPANS)
@@ -167,13 +162,6 @@ class Trace:
             self._busy_seconds += end - start
             if job.was_simulated:
                 self.simulated_seconds += job.seconds
-            if job.call_list:
-                count = seen[job.unit.number] = seen.get(job.unit.number, 0) + 1
-                examples = self.examples.setdefault(job.unit.number, [])
-                if count <= _MOST_EXAMPLES:
-                    examples.append(job.call_list)
-                elif (place := random.integers(count)) < _MOST_EXAMPLES:
-                    examples[place] = job.call_list
             yield job
 
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from streamhw.tools.distribute.clocks import VirtualClock
 from streamhw.tools.distribute.devices.base import WorkerModel
-from streamhw.tools.distribute.history import History
-from streamhw.tools.distribute.jobs import BatchCost, StageSpec
+from streamhw.tools.distribute.history import BatchCost, History
+from streamhw.tools.distribute.jobs import StageSpec
 from streamhw.tools.distribute.running import run_stages
 from streamhw.tools.distribute.slots import Limits
 

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from streamhw.tools.distribute.fft3d import calls_for, transform
-from streamhw.tools.distribute.jobs import JobQueue, StageSpec, Unfit, fit
+from streamhw.tools.distribute.history import fit
+from streamhw.tools.distribute.jobs import JobQueue, StageSpec, Unfit
 from streamhw.tools.distribute.matmul import MatrixProduct, boxes
 from streamhw.tools.distribute.slots import Limits
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from streamhw.tools.distribute.clocks import VirtualClock
-from streamhw.tools.distribute.history import History, Record
-from streamhw.tools.distribute.jobs import BatchCost, JobQueue, StageSpec
+from streamhw.tools.distribute.history import BatchCost, History, Record
+from streamhw.tools.distribute.jobs import JobQueue, StageSpec
 from streamhw.tools.distribute.running import run_stages
 from streamhw.tools.distribute.schedulers import BestSizes, FirstComeFirstServed, search
 from streamhw.tools.distribute.slots import Limits, WorkerSlot

@@ -174,7 +174,7 @@ def _samples(declared: list[_Declared]) -> list[Any]:
         elif sample is None:
             return []
         else:
-            values = np.frombuffer(sample[3], sample[0]).astype(each.dtype)
+            values = np.frombuffer(sample[1], sample[0]).astype(each.dtype)
             whole = values.reshape(-1, *each.shape) if each.is_stream else values
             arrays.append(whole if each.is_stream else np.resize(values, each.shape))
     pairs = list(zip(arrays, declared, strict=True))

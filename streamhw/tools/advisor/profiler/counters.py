@@ -76,7 +76,7 @@ def _write(file: str, content: Any, mode: int) -> None:
 
 
 @dataclass
-class Counters:
+class ProcessCounters:
     """A `CounterLog`, read back."""
 
     stem: Path
@@ -90,10 +90,10 @@ class Counters:
         return Path(f"{self.stem}.{variant}.sample")
 
 
-def read_counters(folder: Path) -> list[Counters]:
+def read_counters(folder: Path) -> list[ProcessCounters]:
     found = []
     for journal in sorted(folder.glob("*.journal")):
-        found.append(counters := Counters(journal.with_suffix("")))
+        found.append(counters := ProcessCounters(journal.with_suffix("")))
         # A killed process may leave half a note.
         with journal.open("rb") as file, suppress(EOFError, ValueError):
             while True:

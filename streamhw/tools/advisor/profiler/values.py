@@ -51,7 +51,7 @@ def describe(value: Any) -> Fact:
         return Fact(SCALAR, type_.__name__, 0, (), (), 0, value)
     kind = _kind_of(type_)
     if kind in (ARRAY, SCALAR):
-        return _array(numpy().asarray(value), type_)
+        return _array(numpy().asarray(value))
     if kind == SPARSE:
         name, size = _name_of(value.dtype), value.dtype.itemsize
         return Fact(
@@ -62,7 +62,7 @@ def describe(value: Any) -> Fact:
     return Fact() if value is HIDDEN else _setting(value)
 
 
-def _array(array: Any, type_: type) -> Fact:
+def _array(array: Any) -> Fact:
     if not (name := _name_of(array.dtype)):
         return Fact(OTHER)
     if not array.ndim:
@@ -70,8 +70,7 @@ def _array(array: Any, type_: type) -> Fact:
         return Fact(
             SCALAR, name, 0, (), (), array.itemsize, item if type(item) in _NUMBERS else None
         )
-    subclass = None if type_.__name__ in ("ndarray", "memmap") else type_.__name__
-    return Fact(ARRAY, name, array.ndim, array.shape, array.strides, array.itemsize, subclass)
+    return Fact(ARRAY, name, array.ndim, array.shape, array.strides, array.itemsize)
 
 
 def _sequence(items: Any) -> Fact:
@@ -131,13 +130,13 @@ def attribute_of(owner: Any, name: str) -> Any:
     return HIDDEN if is_computed else found
 
 
-def sample_of(value: Any, may_be_table: bool) -> tuple[str, tuple[int, ...], int, bytes]:
-    """Dtype, shape, first row and data: of the whole array, or of rows from its middle."""
-    array, first = numpy().asarray(value), 0
+def sample_of(value: Any, may_be_table: bool) -> tuple[str, bytes]:
+    """Dtype and data: of the whole array, or of rows from its middle."""
+    array = numpy().asarray(value)
     if array.size > (_LARGEST_TABLE if may_be_table else _SAMPLED_ELEMENTS):
         first = max(0, (len(array) - _SAMPLED_ROWS) // 2)
         rows = max(_SAMPLED_ROWS, _SAMPLED_ELEMENTS * len(array) // array.size)
         array = array[first : first + rows]
         if array.size > 4 * _LARGEST_TABLE:
             array = array[: 4 * _LARGEST_TABLE * len(array) // array.size]
-    return array.dtype.str, array.shape, first, array.tobytes()
+    return array.dtype.str, array.tobytes()

@@ -75,12 +75,6 @@ class Scope:
             return "<module>"
         return getattr(self.node, "name", "<lambda>")
 
-    @property
-    def qualified_name(self) -> str:
-        if self.parent is None or self.parent.parent is None:
-            return self.name
-        return f"{self.parent.qualified_name}.{self.name}"
-
     def lookup(self, name: str) -> list[Binding]:
         scope: Scope | None = self
         while scope:

@@ -1,12 +1,12 @@
 """What the clocks need of a device and of its model, and the CPU worker."""
 
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from streamhw.tools.distribute.jobs import Array, Phases, Stage
+from streamhw.tools.distribute.history import Phases
+from streamhw.tools.distribute.jobs import Array, Stage
 from streamhw.tools.distribute.slots import Limits
 
 ENGINES = ("auto", "numpy", "native")
@@ -67,10 +67,6 @@ class WorkerModel:
     #: Models of one group are alike.
     group: str = ""
     origin: str = ""
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @dataclass(eq=False)

@@ -15,7 +15,8 @@ from streamhw.devices import Board, board_for
 from streamhw.estimate.time import KernelJob, Time, time_of
 from streamhw.ir.graph import Graph
 from streamhw.tools.distribute.devices.base import Session, Worker, WorkerModel
-from streamhw.tools.distribute.jobs import Array, Phases, Stage, Unfit
+from streamhw.tools.distribute.history import Phases
+from streamhw.tools.distribute.jobs import Array, Stage, Unfit
 from streamhw.tools.distribute.slots import Limits
 from streamhw.util.errors import KernelError, StreamhwError
 from streamhw.util.wording import counted
@@ -29,7 +30,7 @@ _DESIGNS_KEPT = 8
 
 
 @dataclass(eq=False)
-class Fpga(Worker):
+class FpgaWorker(Worker):
     """Simulation is slow, so in a real run it is dealt a fixed number of jobs."""
 
     #: The keywords of `streamhw.build`.

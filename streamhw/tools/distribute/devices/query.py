@@ -13,12 +13,12 @@ from typing import Any
 from streamhw.compiler.options import Options
 from streamhw.devices import Board, load_device
 from streamhw.devices.gpus import find_gpus
-from streamhw.tools.distribute.devices.base import ENGINES, CpuWorker, Worker, cores
-from streamhw.tools.distribute.devices.fpga import Fpga
+from streamhw.tools.distribute.devices.base import ENGINES, CpuWorker, Worker
+from streamhw.tools.distribute.devices.fpga import FpgaWorker
 from streamhw.tools.distribute.devices.gpu import GpuWorker
 from streamhw.tools.distribute.devices.remote import dask_workers
 from streamhw.util.errors import InputError, ToolError
-from streamhw.util.machine import processor_name
+from streamhw.util.machine import core_count, processor_name
 from streamhw.util.programs import find_program
 
 MOST_WORKERS = 1024
@@ -73,7 +73,7 @@ def host_memory() -> int:
 @contextmanager
 def query(wanted: DeviceRequest) -> Iterator[Inventory]:
     found = Inventory()
-    workers = cores() if wanted.workers is None else wanted.workers
+    workers = core_count() if wanted.workers is None else wanted.workers
     for number in range(workers):
         memory = int(host_memory() * _SHARE_OF_HOST_MEMORY / workers)
         found.devices.append(CpuWorker(f"cpu{number}", processor_name(), memory, wanted.engine))
@@ -95,7 +95,7 @@ def query(wanted: DeviceRequest) -> Iterator[Inventory]:
 
 
 def status_of(device: Worker) -> str:
-    if not isinstance(device, Fpga):
+    if not isinstance(device, FpgaWorker):
         return "ready"
     try:
         for program in "verilator", "make", "g++":
@@ -105,7 +105,7 @@ def status_of(device: Worker) -> str:
     return "ready"
 
 
-def _fpga(wanted: DeviceRequest, options: dict[str, Any], is_alone: bool) -> Fpga:
+def _fpga(wanted: DeviceRequest, options: dict[str, Any], is_alone: bool) -> FpgaWorker:
     part = load_device(Options.of({}, options).device)
     jobs = sys.maxsize if is_alone and wanted.fpga_jobs is None else wanted.fpga_jobs
-    return Fpga("fpga", f"simulated {part.name}", _FPGA_MEMORY, options, jobs, wanted.board)
+    return FpgaWorker("fpga", f"simulated {part.name}", _FPGA_MEMORY, options, jobs, wanted.board)
