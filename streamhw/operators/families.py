@@ -34,6 +34,8 @@ class Family:
     shift_register_bits: int = 0
     #: The registers after a product that Yosys moves into its DSP block.
     dsp_registers: int = 0
+    #: Whether the carry chain is logic apart from the LUTs, which any wire can feed.
+    has_separate_carry: bool = False
     #: Yosys's LUTs for each of ours outside the carry chains, since it merges logic across steps.
     lut_ratio: float = 0.92
 
@@ -88,6 +90,7 @@ _VIRTEX4 = Family(
     bram_bits=18432,
     bram_width=36,
     bram_ns=1.7,
+    has_separate_carry=True,
 )
 _VIRTEX5 = Family(
     lut_inputs=6,
@@ -103,6 +106,7 @@ _VIRTEX5 = Family(
     bram_width=72,
     bram_ns=1.6,
     shift_register_bits=32,
+    has_separate_carry=True,
 )
 FAMILIES = {
     "ecp5": _ECP5,

@@ -141,9 +141,10 @@ class Mapper:
                 sums.append(cells[0])
             else:
                 arrival = max(c.arrival + (0 if c is carry else family.carry_ns) for c in cells)
-                carry = MappedCell(
-                    tuple(cells), arrival + family.carry_bit_ns, luts=1, is_carry=True
-                )
+                # The LUT makes `a ^ b`. In an incrementer that is a wire.
+                is_wire = family.has_separate_carry and 0 in nets[:2] and not merges
+                arrival += family.carry_bit_ns
+                carry = MappedCell(tuple(cells), arrival, luts=int(not is_wire), is_carry=True)
                 sums.append(carry)
         return [*sums, carry]
 

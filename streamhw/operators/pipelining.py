@@ -337,7 +337,23 @@ class PipelinedOperator(Operator):
         return self._model(*operands)
 
     def create(self) -> Component:
-        return _Hardware(self.signature, self._steps, self._staging.start, self.latency)
+        kept = self._registers_between_dsps() if self.target.family == "ice40" else set()
+        return _Hardware(self.signature, self._steps, self._staging.start, self.latency, kept)
+
+    def _registers_between_dsps(self) -> set[tuple[int, int]]:
+        """Each one's signal, by id, and stage. A DSP block may take in the adder after it.
+
+        Yosys 0.71 moves such a register into both iCE40 blocks, and so loses the first one's
+        product. It does not move a register that is marked `keep` into a block's input.
+        """
+        in_dsps = {step for step in self._steps if step.cost.dsp}
+        in_dsps |= {step for step in self._steps if not in_dsps.isdisjoint(step.sources)}
+        return {
+            (id(step.signal), self._staging.start[reader])
+            for step in in_dsps
+            for readers in step.readers
+            for reader in in_dsps.intersection(readers)
+        }
 
 
 class _Hardware(Component):
@@ -347,10 +363,11 @@ class _Hardware(Component):
         steps: Sequence[LogicStep],
         start: dict[TimedNode, int],
         latency: int,
+        kept: set[tuple[int, int]],
     ) -> None:
         ports = {port: In(t.width) for port, t in zip(_PORTS, signature.operands, strict=False)}
         super().__init__({**ports, "y": Out(signature.result.width)})
-        self._steps, self._start, self._latency = steps, start, latency
+        self._steps, self._start, self._latency, self._kept = steps, start, latency, kept
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
@@ -360,7 +377,8 @@ class _Hardware(Component):
             known = copies[id(signal)]
             for later in range(max(known) + 1, stage + 1):
                 name = f"{signal.name}_s{later}"
-                known[later] = Signal(signal.shape(), name=name, reset_less=True)
+                attrs = {"keep": 1} if (id(signal), later) in self._kept else {}
+                known[later] = Signal(signal.shape(), name=name, reset_less=True, attrs=attrs)
                 m.d.sync += known[later].eq(known[later - 1])
             return known[stage]
 

@@ -30,7 +30,9 @@ def simulation_netlist(
     script = (
         f"read_verilog -defer {_CELL_MODELS.get(family, _XILINX_CELL_MODELS)}; "
         f"read_json {NETLIST}; hierarchy -top {top}; proc; flatten -wb; "
-        f"opt_expr; opt_clean -purge; splitnets; write_verilog -noattr {_VERILOG}"
+        # Verilator 5.006 fails on the undefined address of a memory's port that is never enabled.
+        "opt_expr; opt_clean; setundef -zero t:$memwr*; "
+        f"opt_clean -purge; splitnets; write_verilog -noattr {_VERILOG}"
     )
 
     def run(directory: Path) -> None:

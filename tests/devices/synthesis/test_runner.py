@@ -2,9 +2,13 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
-from benchmarks.operators import FLUSHING, our_design, routed, signature, tuned
+from benchmarks.operators import FLUSHING, ONE_OF_EACH_FAMILY, our_design, routed, signature, tuned
+from streamhw import Stream, kernel
+from streamhw.api.design import Design
+from streamhw.api.verification.core import verify
 from streamhw.devices import load_device
 from streamhw.devices.synthesis import can_route, synthesise, tools
 from streamhw.operators import operator_for
@@ -69,22 +73,8 @@ def test_routing_gives_a_clock_that_its_critical_path_explains(name, untimed):
     assert report.fmax_mhz == pytest.approx(min(1000 / period, 50 if untimed else 1000), rel=0.02)
 
 
-def known_miss(name, reason):
-    return pytest.param(name, marks=pytest.mark.xfail(reason=reason, strict=True))
-
-
 @pytest.mark.long
-@pytest.mark.parametrize(
-    "name",
-    [
-        "lfe5u-85f",
-        "xc4vlx100",
-        "xcu250",
-        known_miss("ice40up5k", "Yosys builds the multiplier from 3 DSP blocks, not 4"),
-        known_miss("xc5vfx200t", "the multiplier's modelled LUTs are 21% too many"),
-        known_miss("xc7z020", "the multiplier's modelled LUTs are 22% too many"),
-    ],
-)
+@pytest.mark.parametrize("name", ONE_OF_EACH_FAMILY)
 def test_the_area_model_is_close_to_yosys(name):
     device = load_device(name)
     for kind in ("add", "mul"):
@@ -92,6 +82,17 @@ def test_the_area_model_is_close_to_yosys(name):
         report = synthesise(to_verilog({"top": operator.create()}), "top", device, route=False)
         assert operator.cost.dsp == report.dsp
         assert operator.cost.lut == pytest.approx(report.lut, rel=0.2)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("dtype", [np.float32, np.int32, np.int64])
+def test_synthesis_for_ice40_loses_no_partial_product(dtype):
+    @kernel(x=Stream(dtype), y=Stream(dtype))
+    def product(x, y):
+        return x * y
+
+    verdict = verify(Design(product, fcas=1, device="ice40up5k"), netlist=True, items=40)
+    assert verdict.passed, str(verdict)
 
 
 @pytest.mark.long
