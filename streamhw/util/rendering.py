@@ -2,11 +2,16 @@
 
 import shlex
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import jinja2
+from jinja2.bccache import Bucket
 
+from streamhw.util.cache import digest, load_record, store_record
+from streamhw.util.errors import ResourceError
 from streamhw.util.wording import counted, fca_count, scaled, times
 
 
@@ -15,12 +20,28 @@ def render(package: str, template: str, /, **values: Any) -> str:
     return _environment(package).get_template(template).render(**values).rstrip()
 
 
+class _CompiledTemplates(jinja2.BytecodeCache):
+    """Compiling a template takes far longer than filling it. Jinja checks its text and Python."""
+
+    def get_cache_key(self, name: str, filename: str | None = None) -> str:
+        return digest(name, filename or "", jinja2.__version__, Path(__file__).read_text("utf-8"))
+
+    def load_bytecode(self, bucket: Bucket) -> None:
+        if stored := load_record("templates", bucket.key):
+            bucket.bytecode_from_string(bytes.fromhex(stored))
+
+    def dump_bytecode(self, bucket: Bucket) -> None:
+        with suppress(ResourceError):
+            store_record("templates", bucket.key, bucket.bytecode_to_string().hex())
+
+
 @cache
 def _environment(package: str) -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.ChoiceLoader([*map(jinja2.PackageLoader, (package, __package__))]),
         autoescape=jinja2.select_autoescape(),
         undefined=jinja2.StrictUndefined,
+        bytecode_cache=_CompiledTemplates(),
         trim_blocks=True,
         lstrip_blocks=True,
     )

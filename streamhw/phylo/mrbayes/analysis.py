@@ -140,7 +140,7 @@ class _StopwatchService:
         with connection.makefile("rb") as stream, suppress(ConnectionError):
             for _, (states,) in wire.calls(stream):
                 status = wire.SUCCESS if accepts(states) else wire.DECLINED
-                connection.sendall(wire.Reply(status).encoded())
+                connection.sendall(wire.BeagleReply(status).encoded())
 
     def notice(self, text: str) -> None:
         """The run on the engine gives the same ones."""

@@ -20,7 +20,7 @@ from streamhw.phylo.mrbayes.instance import (
     Ints,
     Sizes,
 )
-from streamhw.phylo.mrbayes.wire import SUCCESS, Reply
+from streamhw.phylo.mrbayes.wire import SUCCESS, BeagleReply
 from streamhw.util.errors import ToolError
 
 #: Of a log-likelihood, for each taxon and site: what float32 is held to.
@@ -141,7 +141,7 @@ class ComparedInstance:
         self._weights = np.ones(sizes.patterns)
         self._children: dict[int, list[int]] = {}
 
-    def call(self, function: str, *arguments: Any) -> Reply | None:
+    def call(self, function: str, *arguments: Any) -> BeagleReply | None:
         found = self._inner.call(function, *arguments)
         if function in SCALING:
             return found
@@ -160,14 +160,16 @@ class ComparedInstance:
             self._comparison.add(next(totals), next(totals), tolerance)
         return found
 
-    def _call(self, function: str, *arguments: Any) -> Reply | None:
+    def _call(self, function: str, *arguments: Any) -> BeagleReply | None:
         given = self._number, *arguments
         if function not in (*LIKELIHOODS, "GetSiteLogLikelihoods"):
             self._beagle.tell(function, *given)
             return None
         values = np.zeros(1 if function in LIKELIHOODS else len(self._weights))
         derivatives = (None, None) if "Edge" in function else ()
-        return Reply(*self._beagle.ask(function, *given, values, *derivatives, result=len(given)))
+        return BeagleReply(
+            *self._beagle.ask(function, *given, values, *derivatives, result=len(given))
+        )
 
     def _rescaling(self, operations: Ints) -> Ints:
         rows = operations.reshape(-1, OPERATION_FIELDS).copy()

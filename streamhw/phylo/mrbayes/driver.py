@@ -10,7 +10,7 @@ import numpy as np
 from streamhw.api.chain_dry import DryChain
 from streamhw.phylo.engine import TreeEngine
 from streamhw.phylo.mrbayes.instance import EngineInstance, Instance, Sizes
-from streamhw.phylo.mrbayes.wire import Reply
+from streamhw.phylo.mrbayes.wire import BeagleReply
 from streamhw.util import hooks
 
 _Result = TypeVar("_Result")
@@ -56,7 +56,7 @@ class _TimedInstance:
     def __init__(self, timer: DriverTimer, inner: Instance, dry: Instance) -> None:
         self._timer, self._inner, self._dry = timer, inner, dry
 
-    def call(self, function: str, *arguments: Any) -> Reply | None:
+    def call(self, function: str, *arguments: Any) -> BeagleReply | None:
         answer = self._timer.untimed(self._inner.call, function, *arguments)
         with hooks.unwatched():
             self._dry.call(function, *arguments)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamhw.phylo.engine import Likelihood, TreeEngine
-from streamhw.phylo.mrbayes.wire import NOT_FINITE, SUCCESS, Reply
+from streamhw.phylo.mrbayes.wire import NOT_FINITE, SUCCESS, BeagleReply
 from streamhw.util.errors import InputError
 
 Ints = NDArray[np.int32]
@@ -38,7 +38,7 @@ class Sizes(NamedTuple):
 
 
 class Instance(Protocol):
-    def call(self, function: str, *arguments: Any) -> Reply | None:
+    def call(self, function: str, *arguments: Any) -> BeagleReply | None:
         """None for a function that MrBayes does not wait for."""
 
 
@@ -57,7 +57,7 @@ class EngineInstance:
         self._sites: Floats | None = None
         self._wants_sites = False
 
-    def call(self, function: str, *arguments: Any) -> Reply | None:
+    def call(self, function: str, *arguments: Any) -> BeagleReply | None:
         return None if function in SCALING else getattr(self, function)(*arguments)
 
     def SetTipStates(self, tip: int, states: Ints) -> None:
@@ -102,7 +102,7 @@ class EngineInstance:
 
     def CalculateRootLogLikelihoods(
         self, roots: Ints, weights: Ints, frequencies: Ints, _scales: Ints, _count: int
-    ) -> Reply:
+    ) -> BeagleReply:
         return self._likelihood(roots, weights, frequencies)
 
     def CalculateEdgeLogLikelihoods(
@@ -116,27 +116,27 @@ class EngineInstance:
         frequencies: Ints,
         _scales: Ints,
         _count: int,
-    ) -> Reply:
+    ) -> BeagleReply:
         edge = int(children[0]), self._matrices[matrices[0]]
         return self._likelihood(parents, weights, frequencies, *edge)
 
-    def GetSiteLogLikelihoods(self) -> Reply:
+    def GetSiteLogLikelihoods(self) -> BeagleReply:
         """A model that asks once asks each time, so from now on they come with the total."""
         if not self._wants_sites:
             self._wants_sites = True
             self._sites = self._evaluate(per_site=True).sites
         assert self._sites is not None
-        return Reply(SUCCESS, self._sites)
+        return BeagleReply(SUCCESS, self._sites)
 
-    def FinalizeInstance(self) -> Reply:
+    def FinalizeInstance(self) -> BeagleReply:
         self._partition.close()
-        return Reply()
+        return BeagleReply()
 
-    def _likelihood(self, nodes: Ints, weights: Ints, frequencies: Ints, *edge: Any) -> Reply:
+    def _likelihood(self, nodes: Ints, weights: Ints, frequencies: Ints, *edge: Any) -> BeagleReply:
         if len(nodes) != 1:
             raise InputError("the tree engine takes no mixture of several rate matrices")
         prior = self._frequencies[frequencies[0]], self._weights[weights[0]]
         evaluate: Callable[..., Likelihood] = self._partition.log_likelihood
         self._evaluate = partial(evaluate, int(nodes[0]), *prior, *edge)
         total, self._sites = self._evaluate(per_site=self._wants_sites)
-        return Reply(SUCCESS if math.isfinite(total) else NOT_FINITE, [total])
+        return BeagleReply(SUCCESS if math.isfinite(total) else NOT_FINITE, [total])

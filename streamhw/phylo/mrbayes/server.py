@@ -11,7 +11,7 @@ from streamhw.phylo.mrbayes import wire
 from streamhw.phylo.mrbayes.comparison import DOUBLE, Beagle, ComparedInstance, Comparison
 from streamhw.phylo.mrbayes.driver import DriverTimer
 from streamhw.phylo.mrbayes.instance import LIKELIHOODS, STATES, EngineInstance, Instance, Sizes
-from streamhw.phylo.mrbayes.wire import DECLINED, Reply
+from streamhw.phylo.mrbayes.wire import DECLINED, BeagleReply
 from streamhw.util.progress import log
 
 
@@ -64,7 +64,7 @@ class Server:
                 if answer:
                     connection.sendall(answer.encoded())
 
-    def _answer(self, function: str, instance: int, *arguments: Any) -> Reply | None:
+    def _answer(self, function: str, instance: int, *arguments: Any) -> BeagleReply | None:
         self.likelihoods += function in LIKELIHOODS
         if function == "FinalizeInstance":
             (seconds,), arguments = arguments, ()
@@ -72,10 +72,10 @@ class Server:
                 self._timer.library_seconds = float(seconds[0])
         return self._instances[instance].call(function, *arguments)
 
-    def _create(self, accepts: Callable[[int], bool], flags: int, *counts: int) -> Reply:
+    def _create(self, accepts: Callable[[int], bool], flags: int, *counts: int) -> BeagleReply:
         sizes = Sizes(*counts)
         if not accepts(sizes.states):
-            return Reply(DECLINED)
+            return BeagleReply(DECLINED)
         if flags & DOUBLE:
             self.notice("Double precision was asked for. The engine computes in float32.")
         if sizes.states not in self._engines:
@@ -86,4 +86,4 @@ class Server:
         if self._timer:
             instance = self._timer.timed(instance, sizes)
         self._instances.append(instance)
-        return Reply(len(self._instances) - 1)
+        return BeagleReply(len(self._instances) - 1)

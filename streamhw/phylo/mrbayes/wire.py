@@ -15,7 +15,7 @@ _ARRAYS = {ord("i"): np.int32, ord("d"): np.float64}
 SUCCESS, DECLINED, NOT_FINITE = 0, -7, -8
 
 
-class Reply(NamedTuple):
+class BeagleReply(NamedTuple):
     status: int = SUCCESS
     values: ArrayLike = ()
 
