@@ -7,6 +7,7 @@ import pytest
 import streamhw
 from streamhw.api.loading import load_arguments, load_kernel
 
+GPU = {"kind": "gpu", "watts": 1, "curves": {"stream": [[1, 1]]}}
 CHAIN = """
 x = np.random.default_rng(0).random(100_000)
 for _ in range(10):
@@ -112,8 +113,9 @@ def test_the_predicted_cycles_are_those_of_simulation(advise, monkeypatch):
     ("change", "message"),
     [
         ({"version": 2}, "version is 2, but must be 1"),
-        ({"devices": {"g": {"kind": "gpu", "watts": 1, "curves": {}}}}, "lacks 'source'"),
-        ({"devices": {"g": {"kind": "gpu", "source": "x", "watts": -1, "curves": {}}}}, "watts"),
+        ({"devices": {"g": GPU}}, "lacks source"),
+        ({"devices": {"g": GPU | {"source": "x", "watts": -1}}}, "watts"),
+        ({"devices": {"g": GPU | {"source": "x", "curves": {}}}}, "needs a curve"),
     ],
 )
 def test_a_bad_profile_is_refused_before_the_program_runs(command, tmp_path, change, message):
