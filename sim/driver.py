@@ -1,4 +1,4 @@
-"""The host's side of a call: arrays to beats, and beats back to arrays."""
+"""The host's side of a bare core: calls as beats, and its simulator as the driver's back end."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,20 +7,31 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamhw.compiler.interface.ports import Channel, Words, pack, ports_of, unpack
+from streamhw.compiler.interface.prototype import describe_control, describe_kernel
+from streamhw.compiler.interface.registers import COMMON, ERRORS, Register, RegisterMap
 from streamhw.compiler.schedule.plan import Array, Output, Plan
 from streamhw.ir.boundary import by_step, decode_result, encode_arguments, failure
 from streamhw.ir.graph import Result
 from streamhw.operators.scalars import Bits
-from streamhw.sim.core import Ending, Trace, Transfer
+from streamhw.runtime.backend import NullBackend
+from streamhw.runtime.calls import bytes_of
+from streamhw.sim.core import Ending, Simulator, Trace, Transfer
 from streamhw.util.errors import StreamhwError
+
+_REGISTERS = RegisterMap.of(
+    [*COMMON, Register("length", "argument", ""), Register("failed_check", "report", "")]
+)
+_CYCLES, _ERRORS, _FAILED_CHECK = (
+    _REGISTERS[name].offset for name in ("cycles", "errors", "failed_check")
+)
 
 
 class ProtocolError(StreamhwError):
     """The hardware broke the rules of its ports."""
 
 
-class Driver:
-    """With `noise`, whatever the hardware must ignore is filled with random bits."""
+class BeatCodec:
+    """Arrays to beats, and back. With `noise`, whatever the hardware must ignore is random."""
 
     def __init__(self, plan: Plan, noise: np.random.Generator | None = None) -> None:
         self._plan = plan
@@ -44,6 +55,12 @@ class Driver:
 
     def results(self, trace: Trace) -> list[NDArray[Any]]:
         """The kernel's results. Raises what the kernel would."""
+        if isinstance(decoded := self.decoded(trace), int):
+            raise failure(self._plan.graph.checks[decoded])
+        return decoded
+
+    def decoded(self, trace: Trace) -> list[NDArray[Any]] | int:
+        """The kernel's results, or the number of the first check that failed."""
         if trace.ending is Ending.HUNG:
             raise ProtocolError(
                 f"the hardware stopped moving, and was given up at cycle {trace.cycles}"
@@ -59,9 +76,9 @@ class Driver:
             for number, (array, channel) in enumerate(zip(arrays, self._ports.outputs, strict=True))
             for output in _outputs(array, channel, trace.beats(number))
         ]
-        for check, (_, keep, data) in zip(graph.checks, kept[len(graph.results) :], strict=True):
+        for number, (_, keep, data) in enumerate(kept[len(graph.results) :]):
             if data[keep].any():
-                raise failure(check)
+                return number
         decoded = {
             id(result): _decoded(result, *output)
             for result, output in zip([*streams, *finals], kept, strict=False)
@@ -97,6 +114,43 @@ class Driver:
             by_lane = items.reshape(groups, array.lanes, array.trip_count, node.size)
             fields.append(by_lane.swapaxes(1, 2).reshape(beats, -1))
         return pack(self._ports.input, fields)
+
+
+class CoreBackend(NullBackend):
+    """A bare core in simulation. Each argument and result is a packet, parameters too.
+
+    The core has no registers, so those that a job needs are kept here.
+    """
+
+    def __init__(self, plan: Plan, simulator: Simulator) -> None:
+        self._graph, self._codec, self._simulator = plan.graph, BeatCodec(plan), simulator
+        self._words: dict[int, int] = {}
+        kernel = describe_kernel(plan.graph)
+        labels = [each["label"] for each in (*kernel["arguments"], *kernel["results"])]
+        ports = {"ports": {label: label for label in labels}}
+        self.description = describe_control(plan.graph.name, "core", _REGISTERS) | kernel | ports
+
+    def read_register(self, offset: int) -> int:
+        return self._words.get(offset) or super().read_register(offset)
+
+    def exchange(
+        self, send: dict[str, NDArray[np.uint8]], receive: dict[str, int]
+    ) -> dict[str, NDArray[np.uint8]]:
+        arrays = []
+        for port in self._graph.ports:
+            values = send.get(port.name, np.empty(0, np.uint8)).view(port.dtype)
+            arrays.append(values.reshape((-1,) * port.is_stream + port.shape))
+        (trace,) = self._simulator.run([self._codec.transfer(arrays)])
+        self._words = {_CYCLES: trace.cycles & 0xFFFF_FFFF, _CYCLES + 4: trace.cycles >> 32}
+        if isinstance(results := self._codec.decoded(trace), int):
+            self._words |= {_ERRORS: 1 << ERRORS.bit("check"), _FAILED_CHECK: results + 1}
+            return {}
+        by_item = map(_by_item, results, self._graph.results)
+        return dict(zip(receive, map(bytes_of, by_item), strict=True))
+
+
+def _by_item(array: NDArray[Any], result: Result) -> NDArray[Any]:
+    return np.moveaxis(array, result.axis, 0) if result.axis else array
 
 
 def _outputs(

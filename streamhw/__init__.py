@@ -11,10 +11,14 @@ from streamhw.util.errors import InputError, KernelError, StreamhwError, ToolErr
 if TYPE_CHECKING:
     from streamhw.api.accelerator import Accelerator, build
     from streamhw.api.chain import Chain, Link
-    from streamhw.api.chain_calls import Call
-    from streamhw.compiler.chains.program import Usage
     from streamhw.estimate.time import Time
     from streamhw.frontend import Kernel, Param, Stream, defaults, kernel, scan
+    from streamhw.runtime.backend import Backend, NullBackend
+    from streamhw.runtime.chain import Usage
+    from streamhw.runtime.commands import Call
+    from streamhw.runtime.driver import BusError, DeviceError, Driver
+    from streamhw.runtime.memory import DeviceArray
+    from streamhw.runtime.pynq import PynqBackend
     from streamhw.tools.distribute.distributed import distribute
     from streamhw.tools.sweeps import sweep
     from streamhw.tools.traces.recording import record
@@ -23,13 +27,20 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Accelerator",
+    "Backend",
+    "BusError",
     "Call",
     "Chain",
+    "DeviceArray",
+    "DeviceError",
+    "Driver",
     "InputError",
     "Kernel",
     "KernelError",
     "Link",
+    "NullBackend",
     "Param",
+    "PynqBackend",
     "Stream",
     "StreamhwError",
     "Time",
@@ -48,7 +59,11 @@ __all__ = [
 
 # Imported on first use, so that `--help` needs neither NumPy nor Amaranth.
 _HOMES = {
-    "Call": "streamhw.api.chain_calls",
+    "Call": "streamhw.runtime.commands",
+    "DeviceArray": "streamhw.runtime.memory",
+    "PynqBackend": "streamhw.runtime.pynq",
+    **dict.fromkeys(["Backend", "NullBackend"], "streamhw.runtime.backend"),
+    **dict.fromkeys(["BusError", "DeviceError", "Driver"], "streamhw.runtime.driver"),
     **dict.fromkeys(["Chain", "Link"], "streamhw.api.chain"),
     **dict.fromkeys(["Accelerator", "build"], "streamhw.api.accelerator"),
     **dict.fromkeys(
@@ -59,7 +74,7 @@ _HOMES = {
     "sweep": "streamhw.tools.sweeps",
     "synchronise": "streamhw.util.hooks",
     "Time": "streamhw.estimate.time",
-    "Usage": "streamhw.compiler.chains.program",
+    "Usage": "streamhw.runtime.chain",
     "Trace": "streamhw.tools.traces.trace",
 }
 

@@ -1,14 +1,21 @@
 """`build`, and the `Accelerator` that it returns."""
 
+import threading
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+from numpy.typing import DTypeLike
+
+from streamhw.api.calls import CheckedPrototype
 from streamhw.api.design import Design
+from streamhw.compiler.interface.bus import BusOptions
 from streamhw.frontend import Kernel
+from streamhw.runtime.backend import Backend
+from streamhw.runtime.driver import Driver
 from streamhw.sim.core import CompiledSimulator
-from streamhw.sim.driver import Driver as CoreDriver
+from streamhw.sim.driver import CoreBackend
 from streamhw.util import hooks
 from streamhw.util.errors import InputError
 from streamhw.util.progress import log
@@ -17,18 +24,24 @@ if TYPE_CHECKING:
     from amaranth.lib.wiring import Component
 
     from streamhw.api.verification.verdict import Verdict
-    from streamhw.runtime.driver import Driver
 
 
 class Accelerator:
     """Computes each call with the generated Verilog, in a compiled simulator.
 
     `cycles` is the running total of simulated cycles, loading of parameters included.
+
+    >>> import numpy as np, streamhw
+    >>> from streamhw.designs.saxpy import saxpy
+    >>> accelerator, x = streamhw.build(saxpy), np.float32([1, 2, 3])
+    >>> accelerator(2, x, x)
+    array([3., 6., 9.], dtype=float32)
+    >>> accelerator.cycles > accelerator.latency_cycles
+    True
     """
 
     def __init__(self, design: Design) -> None:
         self._design = design
-        self._driver = CoreDriver(design.plan)
         self.cycles = 0
 
     @property
@@ -64,16 +77,12 @@ class Accelerator:
         return hooks.current.kernel_call(self._design.kernel, self._simulate, args, kwargs)
 
     def _simulate(self, /, *args: Any, **kwargs: Any) -> Any:
-        given = self._design.arguments.bound(args, kwargs)
-        transfer = self._driver.transfer(list(given.values()))
-        (trace,) = self._simulator.run([transfer])
-        self.cycles += trace.cycles
-        graph, results = self._design.plan.graph, [r[()] for r in self._driver.results(trace)]
-        for number, result in enumerate(graph.results):
-            if result.updates:
-                given[result.updates][...] = results[number]
-                results[number] = given[result.updates]
-        return tuple(results) if graph.returns_tuple else results[0]
+        driver, lock = self._core
+        with lock:
+            driver.abort()
+            job = driver.submit(*args, **kwargs)
+            self.cycles += job.counters.cycles
+        return job.result()
 
     def verify(self, *, seed: int = 0, simulator: str = "compiled") -> "Verdict":
         """Does what `streamhw verify` does. Look at the verdict's `passed`, or print it."""
@@ -81,29 +90,47 @@ class Accelerator:
 
         return verify(self._design, seed=seed, simulator=simulator)
 
-    def driver(self, interface: str = "dma", **bus: int) -> "Driver":
+    def driver(
+        self,
+        interface: Literal["dma", "stream"] = "dma",
+        *,
+        backend: Backend | None = None,
+        width: int | None = None,
+        address_bits: int | None = None,
+        burst: int | None = None,
+        in_flight: int | None = None,
+        masters: int | None = None,
+    ) -> Driver:
         """Is called like the kernel too, but through the AXI interfaces that `package` adds.
 
-        The bus options are `width`, `address_bits`, `burst`, `in_flight` and `masters`.
+        `backend` has that hardware, as a board does. By default it is a new simulator.
         """
-        from streamhw.api.deployment import simulated
-        from streamhw.compiler.interface.bus import BusOptions
+        from streamhw.sim.systems import compiled_simulator
 
-        driver = simulated(self._design, BusOptions(interface, **bus))
-        driver.check = self._design.arguments.bound
-        return driver
+        bus = _given(width, address_bits, burst, in_flight, masters)
+        system = self._design.system(BusOptions(interface, **bus))
+        backend = compiled_simulator(system) if backend is None else backend
+        return self._driver_on(backend, system.description)
 
-    def component(self, interface: str | None = None, **bus: int) -> "Component":
+    def component(
+        self,
+        interface: Literal["dma", "stream"] | None = None,
+        *,
+        width: int | None = None,
+        address_bits: int | None = None,
+        burst: int | None = None,
+        in_flight: int | None = None,
+        masters: int | None = None,
+    ) -> "Component":
         """A new Amaranth component: the bare core, or with a "dma" or "stream" interface."""
-        from streamhw.api.deployment import system_of
-        from streamhw.compiler.interface.bus import BusOptions
         from streamhw.rtl.core.component import NativeCore
 
+        bus = _given(width, address_bits, burst, in_flight, masters)
         if interface is None:
             if bus:
                 raise InputError(f'{next(iter(bus))} needs interface="dma" or "stream"')
             return NativeCore(self._design.plan)
-        system = system_of(self._design, BusOptions(interface, **bus))
+        system = self._design.system(BusOptions(interface, **bus))
         return system.component(NativeCore(self._design.plan))
 
     def save(self, directory: str | PathLike[str]) -> list[Path]:
@@ -116,9 +143,19 @@ class Accelerator:
         name, device = self._design.kernel.name, self._design.device.name
         return f"<accelerator {name}: {self.fcas} FCAs, fold {self.fold}, for {device}>"
 
+    def _driver_on(self, backend: Backend, description: dict[str, Any]) -> Driver:
+        return Driver(description, backend, CheckedPrototype(self._design, description))
+
     @cached_property
-    def _simulator(self) -> CompiledSimulator:
-        return CompiledSimulator(self._design.rtl)
+    def _core(self) -> tuple[Driver, "threading.RLock"]:
+        """A driver serves one thread at a time."""
+        backend = CoreBackend(self._design.plan, CompiledSimulator(self._design.rtl))
+        return self._driver_on(backend, backend.description), threading.RLock()
+
+
+def _given(*values: int | None) -> dict[str, Any]:
+    names = ("width", "address_bits", "burst", "in_flight", "masters")
+    return {name: value for name, value in zip(names, values, strict=True) if value is not None}
 
 
 def build(
@@ -126,15 +163,39 @@ def build(
     fcas: int | None = None,
     fold: int | Literal["auto"] | None = None,
     device: str | PathLike[str] | None = None,
-    **options: Any,
+    *,
+    mhz: float | None = None,
+    format: str | DTypeLike | None = None,
+    flush_subnormals: bool | None = None,
+    primitives: bool | None = None,
+    dsps_per_multiplier: int | None = None,
+    stages: int | None = None,
 ) -> Accelerator:
     """Turns a kernel into hardware, or raises `KernelError`.
 
     `fcas` is the number of compute units, and `fold` the cycles between two items entering one of
-    them: "auto" is the smallest that fits `device`. The other options are `mhz`, `format`,
-    `flush_subnormals`, `primitives`, `dsps_per_multiplier` and `stages`.
+    them: "auto" is the smallest that fits `device`. `mhz` is the clock to pipeline for, and
+    `stages` fixes the depth of floating-point adders and multipliers. `format` builds every float
+    as, say, "bfloat16" or "e6m17". `primitives=False` gives portable Verilog. An option that is
+    None has the value of the kernel's `defaults`, or else ours.
+
+    >>> import streamhw
+    >>> from streamhw.designs.saxpy import saxpy
+    >>> streamhw.build(saxpy, fcas=4, fold=2, device="xc7z020")
+    <accelerator saxpy: 4 FCAs, fold 2, for xc7z020>
     """
-    design = Design(kernel, fcas=fcas, fold=fold, device=device, **options)
+    design = Design(
+        kernel,
+        fcas=fcas,
+        fold=fold,
+        device=device,
+        mhz=mhz,
+        format=format,
+        flush_subnormals=flush_subnormals,
+        primitives=primitives,
+        dsps_per_multiplier=dsps_per_multiplier,
+        stages=stages,
+    )
     if not design.point.fits:
         log.warning("By the model, %s does not fit %s.", kernel.name, design.device.name)
     return Accelerator(design)

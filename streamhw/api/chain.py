@@ -1,4 +1,4 @@
-"""The chain as its user sees it: named buffers, and lists of calls over them."""
+"""`Chain`, the chain as its user sees it: named buffers, and lists of calls over them."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
@@ -9,26 +9,29 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import DTypeLike
 
-from streamhw.api.chain_calls import Buffer, Call, DatalessLister, Lister, missing
+from streamhw.api.calls import CheckedListBuilder, DatalessListBuilder
 from streamhw.api.design import ChainDesign, Design
 from streamhw.compiler.chains.graph import KernelSet
-from streamhw.compiler.chains.program import Usage
 from streamhw.devices import board_for
 from streamhw.estimate.point import Point
 from streamhw.estimate.time import ChainJob, Time, time_of
 from streamhw.frontend import Kernel
-from streamhw.frontend.arguments import ArgumentCheck
+from streamhw.runtime.backend import Backend
+from streamhw.runtime.chain import ChainDriver, NamedBuffers, Usage
+from streamhw.runtime.commands import BoundList, Call, ListBuilder
+from streamhw.runtime.memory import DeviceArray
 from streamhw.util import hooks
 from streamhw.util.errors import InputError
 from streamhw.util.files import write_own_files
 from streamhw.util.progress import log
 
 if TYPE_CHECKING:
-    from streamhw.api.chain_backends import NativeBoard, SimulatedBoard
+    from streamhw.api.native_chain import NativeChain
+    from streamhw.api.verification.verdict import Verdict
 
-BACKENDS = ("simulation", "cpu")
+_BACKEND_METHODS = ("read_register", "write_register", "wait", "allocate")
 _MOST_KERNELS, _MOST_SLOTS = 32, 4096
 
 
@@ -38,6 +41,13 @@ class Link:
 
     `slots` is how many of its results of one kind the scratchpad holds at once. With `narrowing`,
     it has as few as that fraction of the chain's FCAs, which suits a kernel that is seldom called.
+
+    >>> from streamhw import Chain, Link
+    >>> from streamhw.designs.fir import fir
+    >>> from streamhw.designs.saxpy import saxpy
+    >>> wide, narrow = (Chain([saxpy, each], fcas=2) for each in (fir, Link(fir, narrowing=2)))
+    >>> narrow.shares["dsp"] < wide.shares["dsp"]
+    True
     """
 
     kernel: Kernel
@@ -45,13 +55,23 @@ class Link:
     narrowing: int = 1
 
 
-class Chain:
+class Chain(NamedBuffers):
     """Several kernels around one scratchpad, built once, to run any list of calls to them.
 
     `chain[name]` is a buffer in the board's memory. `fcas` is the items that each kernel takes at
     once, `tile` the most items of a buffer that are on chip, and `slots` how many such tiles of one
     kind. `packed={np.uint8: 4}` keeps 4 bits of each value in that dtype's buffers. The other
-    options are those of `streamhw.build`. With `backend="cpu"`, lists run as native code.
+    options are those of `streamhw.build`. `backend` is "simulation"; "cpu", which runs lists as
+    native code; or a `Backend` that has this chain's hardware, such as a `PynqBackend`.
+
+    >>> import numpy as np
+    >>> from streamhw import Call, Chain
+    >>> from streamhw.designs.saxpy import saxpy
+    >>> chain = Chain([saxpy], backend="cpu")
+    >>> chain["x"] = chain["y"] = np.float32([1, 2, 3])
+    >>> chain.run([Call(saxpy, "y", a=2, x="x", y="y")] * 3)
+    >>> chain["y"]
+    array([ 7., 14., 21.], dtype=float32)
     """
 
     def __init__(
@@ -65,68 +85,62 @@ class Chain:
         slots: int = 16,
         packed: Mapping[DTypeLike, int] | None = None,
         bus_bits: int | None = None,
-        backend: str = "simulation",
-        **options: Any,
+        backend: str | Backend = "simulation",
+        mhz: float | None = None,
+        format: str | DTypeLike | None = None,
+        flush_subnormals: bool | None = None,
+        primitives: bool | None = None,
+        dsps_per_multiplier: int | None = None,
+        stages: int | None = None,
     ) -> None:
-        if backend not in BACKENDS:
-            raise InputError(f"backend is {backend!r}, but must be {' or '.join(BACKENDS)}")
-        links = as_links(kernels)
+        is_backend = all(hasattr(backend, name) for name in _BACKEND_METHODS)
+        if not is_backend and backend not in ("simulation", "cpu"):
+            raise InputError(
+                f"backend is {backend!r}, but must be simulation, cpu, "
+                f"or an object with {', '.join(_BACKEND_METHODS)}"
+            )
+        links = _as_links(kernels)
+        kernel_set = _kernel_set(links, slots, packed or {})
+        super().__init__(kernel_set.members, kernel_set.packed)
         self._backend = backend
-        self._buffers: dict[str, Buffer] = {}
-        kernel_set = kernel_set_of(links, slots, packed or {})
-        self._kernels = {
-            link.kernel: (number, ArgumentCheck(link.kernel, member.graph))
-            for number, (link, member) in enumerate(zip(links, kernel_set.members, strict=True))
-        }
-        options |= {"fcas": fcas, "fold": fold, "device": device}
-        self._design = design = ChainDesign(kernel_set, tile, bus_bits, [*self._kernels], **options)
+        self._design = design = ChainDesign(
+            kernel_set,
+            tile,
+            bus_bits,
+            [link.kernel for link in links],
+            fcas=fcas,
+            fold=fold,
+            device=device,
+            mhz=mhz,
+            format=format,
+            flush_subnormals=flush_subnormals,
+            primitives=primitives,
+            dsps_per_multiplier=dsps_per_multiplier,
+            stages=stages,
+        )
         if backend == "simulation" and not design.point.fits:
             log.warning("By the model, this chain does not fit %s.", design.device.name)
 
-    def __setitem__(self, name: str, array: NDArray[Any]) -> None:
-        if not isinstance(name, str) or not isinstance(array, np.ndarray | np.generic):
-            raise InputError("a buffer is a NumPy array under a string: chain['x'] = np.zeros(9)")
-        bits = self._design.kernel_set.packed.get(array.dtype.name)
-        if bits and array.size and array.max() >> bits:
-            raise InputError(
-                f"{name!r} holds {array.max()}, but the chain packs {array.dtype} into {bits} bits"
-            )
-        self._buffers[name] = Buffer.of(np.array(array))
-
-    def __getitem__(self, name: str) -> Any:
-        if name not in self._buffers:
-            raise InputError(missing(name))
-        return self._buffers[name].array.copy()[()]
-
-    def __delitem__(self, name: str) -> None:
-        if self._buffers.pop(name, None) is None:
-            raise InputError(missing(name))
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._buffers
-
-    def run(self, calls: Iterable[Call], keep: Iterable[str] | None = None) -> None:
-        """Runs the calls as if one after another, and keeps the results that `keep` names.
-
-        By default those are the results that no later call takes as a stream. The others never
-        leave the chip, and their names have no buffer afterwards.
-        """
+    def execute(self, bound: BoundList) -> dict[int, DeviceArray]:
+        run = partial(self._runner.execute, bound)
+        if hooks.current is None:
+            return run()
+        is_simulated = self._backend == "simulation"
         kernel_set = self._design.kernel_set
-        listed = Lister(kernel_set, self._kernels, self._buffers).listed(calls, keep)
-        run = partial(self._board.run, listed.commands, listed.inputs, listed.params)
-        watcher, is_simulated = hooks.current, self._backend == "simulation"
-        kept = (
-            watcher.chain_job(kernel_set, listed.commands, run, is_simulated) if watcher else run()
-        )
-        for name, value in listed.written.items():
-            self._buffers.pop(name, None)
-            if value in kept:
-                self._buffers[name] = kept[value]
+        kept: dict[int, DeviceArray]
+        kept = hooks.current.chain_job(kernel_set, bound.commands, run, is_simulated)
+        return kept
+
+    def verify(self, *, seed: int = 0, simulator: str = "compiled") -> "Verdict":
+        """Does what `streamhw verify` does. Look at the verdict's `passed`, or print it."""
+        from streamhw.api.verification.chains import verify_chain
+
+        return verify_chain(self._design, self._design.system(), seed=seed, simulator=simulator)
 
     @property
     def usage(self) -> Usage:
-        """Running totals, counted in simulation."""
-        return self._board.usage
+        """Running totals. With `backend="cpu"`, only of lists and calls."""
+        return self._runner.usage
 
     @property
     def fcas(self) -> int:
@@ -186,14 +200,13 @@ class Chain:
         """
         if items is not None and not (isinstance(items, int | np.integer) and items >= 0):
             raise InputError(f"items is {items!r}, but must be a whole number")
-        lister = DatalessLister(self._design.kernel_set, self._kernels, dict(self._buffers))
-        lister.items = None if items is None else int(items)
-        listed = lister.listed(calls, keep)
-        inputs = {name: value for value, name in enumerate(listed.read)}
-        kept = {name: v for name, v in listed.written.items() if v in listed.commands.keep}
+        builder = DatalessListBuilder(self._design, self._buffers, items and int(items))
+        commands = builder.built(calls, keep).commands
+        inputs = {name: value for value, name in enumerate(builder.inputs)}
+        kept = {name: value for name, value in builder.written.items() if value in commands.keep}
         sent = _values(send, inputs, "send names {!r}, which the list does not read from memory")
         fetched = _values(fetch, kept, "fetch names {!r}, which the list does not keep")
-        job = ChainJob(listed.commands, sent, fetched)
+        job = ChainJob(commands, sent, fetched)
         return time_of(self._design.point, job, board_for(self._design.device, board))
 
     def fastest(self, seconds: Callable[["Chain"], float]) -> "Chain":
@@ -205,7 +218,7 @@ class Chain:
 
         def at(point: Point) -> Chain:
             other = copy(self)
-            for name in ("_board", "estimate"):
+            for name in ("_runner", "estimate"):
                 vars(other).pop(name, None)
             other._design = self._design.varied(fcas=point.fcas, fold=point.fold)
             other._buffers = {}
@@ -224,18 +237,21 @@ class Chain:
         return list(files)
 
     def __repr__(self) -> str:
-        names = ", ".join(kernel.name for kernel in self._kernels)
+        names = ", ".join(kernel.name for kernel in self._design.kernels)
         return f"<chain of {names}: {self.fcas} FCAs, for {self._design.device.name}>"
 
+    def _list_builder(self) -> ListBuilder:
+        return CheckedListBuilder(self._design, self._buffers)
+
     @cached_property
-    def _board(self) -> "SimulatedBoard | NativeBoard":
+    def _runner(self) -> "ChainDriver | NativeChain":
         if self._backend == "cpu":
-            from streamhw.api.chain_backends import NativeBoard
+            from streamhw.api.native_chain import NativeChain
 
-            return NativeBoard(self._design)
-        from streamhw.api.chain_backends import SimulatedBoard
+            return NativeChain(self._design)
+        from streamhw.api.deployment import chain_driver
 
-        return SimulatedBoard(self._design)
+        return chain_driver(self._design, None if isinstance(self._backend, str) else self._backend)
 
 
 def _values(names: Iterable[str], known: Mapping[str, int], refusal: str) -> tuple[int, ...]:
@@ -245,7 +261,7 @@ def _values(names: Iterable[str], known: Mapping[str, int], refusal: str) -> tup
     return tuple({known[name] for name in names})
 
 
-def as_links(kernels: Sequence[Kernel | Link]) -> list[Link]:
+def _as_links(kernels: Sequence[Kernel | Link]) -> list[Link]:
     if not isinstance(kernels, list | tuple) or not 1 <= len(kernels) <= _MOST_KERNELS:
         raise InputError(f"a chain takes a list of 1 to {_MOST_KERNELS} kernels")
     links = [each if isinstance(each, Link) else Link(each) for each in kernels]
@@ -254,7 +270,7 @@ def as_links(kernels: Sequence[Kernel | Link]) -> list[Link]:
     return links
 
 
-def kernel_set_of(links: Sequence[Link], slots: int, packed: Mapping[DTypeLike, int]) -> KernelSet:
+def _kernel_set(links: Sequence[Link], slots: int, packed: Mapping[DTypeLike, int]) -> KernelSet:
     graphs = tuple(Design(link.kernel).traced for link in links)
     defaults = []
     for link in links:

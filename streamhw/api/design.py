@@ -73,6 +73,11 @@ class BaseDesign(ABC):
     @abstractmethod
     def rtl(self) -> "Rtl | ChainSystem": ...
 
+    @property
+    @abstractmethod
+    def kernel_designs(self) -> tuple["Design", ...]:
+        """Each kernel alone, in the formats that it has here."""
+
     @abstractmethod
     def system(self, bus: BusOptions = _DEFAULT_BUS) -> "System":
         """The hardware behind its AXI interfaces."""
@@ -143,6 +148,10 @@ class Design(BaseDesign):
         from streamhw.rtl.core.top import generate
 
         return generate(self.plan)
+
+    @property
+    def kernel_designs(self) -> tuple["Design", ...]:
+        return (self,)
 
     def system(self, bus: BusOptions = _DEFAULT_BUS) -> "KernelSystem":
         from streamhw.rtl.shell.top import KernelSystem
@@ -218,13 +227,29 @@ class ChainDesign(BaseDesign):
     def rtl(self) -> "ChainSystem":
         from streamhw.rtl.chains.top import ChainSystem
 
-        return ChainSystem(self.plan)
+        return ChainSystem(self.plan, self.arguments)
+
+    @cached_property
+    def kernel_designs(self) -> tuple[Design, ...]:
+        designs = tuple(
+            Design(kernel, format=options.format, flush_subnormals=options.flush_subnormals)
+            for kernel, options in zip(self.kernels, self.kernel_options, strict=True)
+        )
+        for design, graph in zip(designs, self.kernel_set.graphs, strict=True):
+            design.traced = graph
+        return designs
+
+    @cached_property
+    def arguments(self) -> list[ArgumentCheck]:
+        return list(map(ArgumentCheck, self.kernels, self.kernel_set.graphs))
 
     def system(self, bus: BusOptions = _DEFAULT_BUS) -> "ChainSystem":
         from streamhw.rtl.chains.top import ChainSystem
 
         bus = replace(bus, width=bus.width or self.plan.bus.width)
-        return self.rtl if bus == self.plan.bus else ChainSystem(replace(self.plan, bus=bus))
+        if bus == self.plan.bus:
+            return self.rtl
+        return ChainSystem(replace(self.plan, bus=bus), self.arguments)
 
     def varied(self, **changes: Unpack[GivenOptions]) -> Self:
         options = self._given | changes

@@ -2,6 +2,7 @@
 
 import argparse
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from streamhw.cli.options import (
     BUS_FLAGS,
@@ -12,14 +13,18 @@ from streamhw.cli.options import (
     add_design,
     add_out,
     add_predictable,
+    any_design_of,
     bus_fields,
-    design_of,
     out_of,
     predictable_options,
     refuse_flags,
     whole_number,
 )
 from streamhw.compiler.interface.bus import INTERFACES, BusOptions
+
+if TYPE_CHECKING:
+    from streamhw.api.design import BaseDesign, ChainDesign, Design
+    from streamhw.api.verification.verdict import Verdict
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -56,30 +61,42 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Outcome:
+    from streamhw.api.design import ChainDesign
+
+    design = any_design_of(args)
+    verdict = (
+        _of_chain(args, design) if isinstance(design, ChainDesign) else _of_kernel(args, design)
+    )
+    return Outcome(verdict.as_json(), str(verdict), DONE if verdict.passed else CHECK_FAILED)
+
+
+def _of_chain(args: argparse.Namespace, design: "ChainDesign") -> "Verdict":
+    from streamhw.api.verification.chains import verify_chain
+
+    refuse_flags(args, ["netlist", "inputs", "predictable"], "is for one kernel, not a chain")
+    predictable_options(args)
+    system = design.system(BusOptions(args.interface or "dma", **bus_fields(args)))
+    return verify_chain(design, system, **_settings(args, design))
+
+
+def _of_kernel(args: argparse.Namespace, design: "Design") -> "Verdict":
     from streamhw.api.loading import load_arguments
     from streamhw.api.verification.core import verify
 
     tiles = predictable_options(args)
-    interface = args.interface or (tiles and "dma")
-    if interface:
-        refuse_flags(args, ["netlist"], "is for the bare core: leave out --interface")
-    else:
+    inputs = load_arguments(args.inputs, design.kernel) if args.inputs else None
+    if not (args.interface or tiles):
         refuse_flags(args, BUS_FLAGS, "needs --interface")
-    design = design_of(args)
-    settings = {
-        "seed": args.seed,
-        "simulator": args.simulator,
-        "items": args.items,
-        "inputs": load_arguments(args.inputs, design.kernel) if args.inputs else None,
-        "out": out_of(args, design),
-    }
-    if interface:
-        from streamhw.api.deployment import predictable_of, system_of
-        from streamhw.api.verification.interfaces import verify_system
+        return verify(design, inputs=inputs, netlist=args.netlist, **_settings(args, design))
+    from streamhw.api.deployment import predictable_of
+    from streamhw.api.verification.interfaces import verify_system
 
-        bus = BusOptions(interface, **bus_fields(args))
-        system = predictable_of(design, bus, tiles).system if tiles else system_of(design, bus)
-        verdict = verify_system(design, system, **settings)
-    else:
-        verdict = verify(design, netlist=args.netlist, **settings)
-    return Outcome(verdict.as_json(), str(verdict), DONE if verdict.passed else CHECK_FAILED)
+    refuse_flags(args, ["netlist"], "is for the bare core: leave out --interface")
+    bus = BusOptions(args.interface or "dma", **bus_fields(args))
+    system = predictable_of(design, bus, tiles).system if tiles else design.system(bus)
+    return verify_system(design, system, inputs=inputs, **_settings(args, design))
+
+
+def _settings(args: argparse.Namespace, design: "BaseDesign") -> dict[str, Any]:
+    out = out_of(args, design)
+    return {"seed": args.seed, "simulator": args.simulator, "items": args.items, "out": out}

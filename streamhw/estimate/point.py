@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from streamhw.compiler.chains.graph import Kind
 from streamhw.compiler.chains.plan import ChainPlan
 from streamhw.compiler.schedule.plan import IiLimit, Plan
 from streamhw.devices import Device
@@ -15,6 +14,7 @@ from streamhw.estimate.clock import clock_mhz
 from streamhw.ir.graph import Port, Result
 from streamhw.ir.nodes import Span
 from streamhw.operators.base import Cost
+from streamhw.runtime.calls import Kind
 
 RESOURCE_NAMES = {"lut": "LUTs", "ff": "flip-flops", "dsp": "DSPs", "bram": "block RAMs"}
 

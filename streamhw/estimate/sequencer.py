@@ -1,9 +1,9 @@
 """A chain's program, followed instruction by instruction through the sequencer's queues."""
 
-from streamhw.compiler.chains.plan import QUEUE_DEPTH, ChainPlan, Op
-from streamhw.compiler.chains.program import Instruction, Program
+from streamhw.compiler.chains.plan import QUEUE_DEPTH, ChainPlan
 from streamhw.compiler.schedule.plan import Plan
 from streamhw.compiler.schedule.timing import call_cycles
+from streamhw.runtime.programs import ChainProgram, Instruction, Op
 from streamhw.util.integers import ceil_div
 
 #: Cycles that the RTL adds: through a reader, through a writer, from one transfer to the next,
@@ -16,24 +16,8 @@ _MODELLED_TILES = 4
 _LONGEST_SUM = 4096
 
 
-def program_bytes(chain: ChainPlan, program: Program) -> int:
-    held = chain.instructions.held_words
-    calls = (each.call.step.kernel for each in program.instructions if each.op is Op.CALL)
-    return chain.instructions.word_bytes * (len(program.instructions) + sum(held[k] for k in calls))
-
-
-def _bus_bytes(chain: ChainPlan, program: Program) -> tuple[int, int]:
-    """Bytes read and written, in whole words of the bus."""
-    word = chain.bus.word_bytes
-    words = dict.fromkeys(Op, 0)
-    words[Op.LOAD] = program.tiles * ceil_div(program_bytes(chain, program), word)
-    for each in program.instructions:
-        words[each.op] += ceil_div(each.size, word) * (1 if each.once else program.tiles)
-    return word * words[Op.LOAD], word * words[Op.STORE]
-
-
 def program_cycles(
-    chain: ChainPlan, program: Program, bytes_per_cycle: float, latency: int
+    chain: ChainPlan, program: ChainProgram, bytes_per_cycle: float, latency: int
 ) -> tuple[int, int, float, int]:
     """Its cycles in all, those of the FCAs alone and of the memory alone, and the bytes moved.
 
@@ -44,12 +28,12 @@ def program_cycles(
     pipelined = ends[-1]
     if program.tiles > len(ends):
         pipelined += (program.tiles - len(ends)) * (ends[-1] - ends[-3]) / 2
-    read, written = _bus_bytes(chain, program)
+    read, written = program.traffic
     moving = max(max(read, written) / chain.bus.word_bytes, (read + written) / bytes_per_cycle)
-    units = [chain.units[call.step.kernel] for call in program.job.calls]
+    units = [chain.units[call.step.kernel] for call in program.calls]
     computing = program.tiles * program.rows * sum(unit.cycles_per_row for unit in units)
     # Final results come after the last tile, from a second array that runs once.
-    lengths = (len(call.positions) for call in program.job.calls)
+    lengths = (len(call.positions) for call in program.calls)
     ending = max(map(_epilogue, (unit.plan for unit in units), lengths)) + latency + _WRITING
     starting = 2 * (latency + _READING)
     return round(max(pipelined, starting + moving) + ending), computing, moving, read + written
@@ -67,7 +51,7 @@ class _Queues:
     """When each instruction starts and ends."""
 
     def __init__(
-        self, chain: ChainPlan, program: Program, bytes_per_cycle: float, latency: int
+        self, chain: ChainPlan, program: ChainProgram, bytes_per_cycle: float, latency: int
     ) -> None:
         self._chain = chain
         self._program = program

@@ -11,15 +11,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamhw.compiler.chains.graph import CommandList
-from streamhw.compiler.chains.plan import ChainPlan, Op
-from streamhw.compiler.chains.program import programs_of
+from streamhw.compiler.chains.description import machine_of
+from streamhw.compiler.chains.plan import ChainPlan
 from streamhw.compiler.schedule.plan import Plan
 from streamhw.compiler.schedule.timing import call_cycles
 from streamhw.devices import Board
 from streamhw.devices.dram import Dram
 from streamhw.estimate.point import Point
-from streamhw.estimate.sequencer import program_bytes, program_cycles
+from streamhw.estimate.sequencer import program_cycles
+from streamhw.runtime.commands import CommandList
+from streamhw.runtime.programs import Op, programs_of
 from streamhw.util.errors import InputError
 
 #: Around a kernel's job: the driver's register accesses, and the DMA shell's own latency.
@@ -199,12 +200,12 @@ def _kernel_cycles(
 def _chain_cycles(
     plan: ChainPlan, job: ChainJob, bytes_per_cycle: float, latency: float
 ) -> _Cycles:
-    programs = programs_of(plan, job.commands)
+    programs = programs_of(machine_of(plan), job.commands)
     rows = [program_cycles(plan, each, bytes_per_cycle, math.ceil(latency)) for each in programs]
     total, compute, memory, moved = map(sum, zip((0, 0, 0, 0), *rows, strict=True))
     # Instructions, parameters and totals always cross the link.
     once = [each for program in programs for each in program.instructions if each.once]
-    sent = sum(program_bytes(plan, program) for program in programs)
+    sent = sum(program.size for program in programs)
     sent += sum(each.size for each in once if each.op is Op.LOAD)
     fetched = sum(each.size for each in once if each.op is Op.STORE)
     if job.sent or job.fetched:

@@ -23,12 +23,12 @@ from streamhw.frontend.tracer import Tracer
 from streamhw.frontend.tracing import variant
 from streamhw.frontend.values import Value, any_number, cast, note_number
 from streamhw.ir import nodes
-from streamhw.ir.boundary import as_declared, checked_arguments
+from streamhw.ir.boundary import checked_arguments
 from streamhw.ir.bounds.propagation import inexact_lines
 from streamhw.ir.bounds.tolerance import agrees
 from streamhw.ir.graph import Graph, every_node
 from streamhw.ir.narrow import optimise
-from streamhw.runtime.calls import overlap, same_numbers
+from streamhw.runtime.calls import as_declared, overlap, same_numbers
 from streamhw.util.errors import InputError, KernelError, SourceLine
 
 #: Each Python type, and the kinds of dtype that it stands for whatever its value.

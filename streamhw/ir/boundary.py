@@ -7,12 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamhw import operators
-from streamhw.ir.graph import Check, Graph, LengthRule, Port, Result
-from streamhw.ir.nodes import LENGTH, MAX_POSITIONS, Input
+from streamhw.ir.graph import Check, Graph, LengthRule, Result
+from streamhw.ir.nodes import LENGTH, Input
 from streamhw.operators.scalars import Bits, ScalarType, from_bits, scalar_type, to_bits
-from streamhw.util.errors import InputError
-
-_OWN_ARITHMETIC = (np.ma.MaskedArray, np.matrix)
+from streamhw.runtime.calls import as_declared, common_length
 
 
 def checked_arguments(graph: Graph, given: Sequence[Any]) -> tuple[list[NDArray[Any]], int]:
@@ -20,12 +18,7 @@ def checked_arguments(graph: Graph, given: Sequence[Any]) -> tuple[list[NDArray[
     arrays = [as_declared(port, each) for port, each in zip(graph.ports, given, strict=True)]
     pairs = zip(graph.ports, arrays, strict=True)
     lengths = {port.name: len(array) for port, array in pairs if port.is_stream}
-    if len(set(lengths.values())) > 1:
-        found = ", ".join(f"{name} has {length}" for name, length in lengths.items())
-        raise InputError(f"the streams of one call must have one length, but {found}")
-    length = max(lengths.values(), default=0)
-    if length + graph.overhang >= MAX_POSITIONS:
-        raise InputError(f"a call takes fewer than {MAX_POSITIONS:,} items: split the stream")
+    length = common_length(lengths, graph.overhang)
     for rule in graph.length_rules:
         if not rule.allows(length):
             raise failure(rule)
@@ -69,34 +62,3 @@ def by_step(node: Input, items: Bits, steps: int) -> Bits:
 
 def _convert(bits: Bits, source: ScalarType, target: ScalarType) -> Bits:
     return bits if source == target else operators.evaluate("convert", (source,), target, bits)
-
-
-def as_declared(port: Port, given: Any) -> NDArray[Any]:
-    if type(given) in (bool, int, float, complex) and not port.is_stream:
-        given = _weak_scalar(port, given)
-    if not isinstance(given, np.ndarray | np.generic) or isinstance(given, _OWN_ARITHMETIC):
-        raise InputError(
-            f"{port.name} is a {type(given).__name__}, but the kernel declares an array of "
-            f"{port.dtype}: pass np.asarray({port.name}, np.{port.dtype})"
-        )
-    array = np.asarray(given)
-    if array.dtype != port.dtype:
-        raise InputError(
-            f"{port.name} has dtype {array.dtype}, but the kernel declares {port.dtype}: "
-            f"pass {port.name}.astype(np.{port.dtype}), or change the declaration"
-        )
-    if array.ndim < port.is_stream or array.shape[port.is_stream :] != port.shape:
-        declared = str(("n", *port.shape) if port.is_stream else port.shape).replace("'", "")
-        raise InputError(f"{port.name} has shape {array.shape}, but the kernel declares {declared}")
-    return array
-
-
-def _weak_scalar(port: Port, number: complex) -> NDArray[Any]:
-    """A Python number has no dtype: as in NumPy it takes the declared one, if that is its kind."""
-    real_float = port.dtype.kind in "fV" and not isinstance(number, complex)
-    if real_float or np.result_type(port.dtype, number) == port.dtype:
-        try:
-            return np.asarray(number, port.dtype)
-        except OverflowError:
-            pass
-    raise InputError(f"{port.name} is {number!r}, which is not a value of {port.dtype}")

@@ -4,6 +4,9 @@ from typing import Protocol
 
 import numpy as np
 
+#: The `control` register is the first, and these of its bits say "done" and "idle".
+_DONE_AND_IDLE = 0b110
+
 
 class Buffer(Protocol):
     """Contiguous memory that the design can reach. The arrays are of uint8."""
@@ -20,7 +23,16 @@ class Buffer(Protocol):
 
 
 class Backend(Protocol):
-    """A back end with `write_registers(offset, words)` is given runs of words through that."""
+    """A design's registers, and either its memory or its streams.
+
+    A back end may also have `write_registers(offset, words)`, which is then given runs of words;
+    `most_packet_bytes`; and `most_spare_bytes`, the memory that the driver may hold for reuse.
+
+    >>> from streamhw import Backend, NullBackend
+    >>> backend: Backend = NullBackend()
+    >>> backend.allocate(4).read(2)
+    array([0, 0], dtype=uint8)
+    """
 
     def read_register(self, offset: int, /) -> int: ...
 
@@ -36,3 +48,49 @@ class Backend(Protocol):
         self, send: dict[str, np.ndarray], receive: dict[str, int], /
     ) -> dict[str, np.ndarray]:
         """Only for a design with streams: a packet on each port at once, of at most these sizes."""
+
+
+class NullBackend:
+    """Takes every write and ends every job at once, with results of zero.
+
+    What is left is the host's own share of a call, which can then be timed.
+
+    >>> import numpy as np
+    >>> from streamhw import Call, Chain, NullBackend
+    >>> from streamhw.designs.saxpy import saxpy
+    >>> chain = Chain([saxpy], backend=NullBackend())
+    >>> chain["x"] = np.ones(3, np.float32)
+    >>> chain.run([Call(saxpy, "y", a=2, x="x", y="x")])
+    >>> chain["y"], chain.usage.jobs
+    (array([0., 0., 0.], dtype=float32), 1)
+    """
+
+    def read_register(self, offset: int) -> int:
+        return 0 if offset else _DONE_AND_IDLE
+
+    def write_register(self, offset: int, value: int) -> None:
+        pass
+
+    def wait(self) -> None:
+        pass
+
+    def allocate(self, size: int) -> Buffer:
+        return _NullBuffer()
+
+    def exchange(
+        self, send: dict[str, np.ndarray], receive: dict[str, int]
+    ) -> dict[str, np.ndarray]:
+        return {port: np.zeros(0, np.uint8) for port in receive}
+
+
+class _NullBuffer:
+    address = 0
+
+    def write(self, octets: np.ndarray) -> None:
+        pass
+
+    def read(self, size: int) -> np.ndarray:
+        return np.zeros(size, np.uint8)
+
+    def free(self) -> None:
+        pass

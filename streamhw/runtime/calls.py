@@ -1,18 +1,24 @@
-"""Between the arguments and results of a call, and their bytes."""
+"""A kernel's arguments and results as its description gives them, and the checks of a call."""
 
 import builtins
+import contextlib
+import functools
 import importlib
 import inspect
 import math
 import operator
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+
+from streamhw.util.errors import InputError, LimitError
 
 FORMAT = "streamhw-system"
 VERSION = 1
 MOST_ITEMS = 1 << 32
+_MOST_KNOWN_LENGTHS = 256
+PYTHON_NUMBERS = (bool, int, float, complex)
 #: For `np.shares_memory`, whose exact answer can take exponential time.
 _OVERLAP_WORK: Any = 1 << 20
 #: Python's operator for each ufunc.
@@ -41,88 +47,226 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
     "invert": operator.invert,
 }
 
-#: Takes a call's arguments, and gives them by name, with the defaults.
-Check = Callable[[Any, dict[str, Any]], dict[str, Any]]
+
+class Kind(NamedTuple):
+    """What one item of a stream is, or the whole of an array that is no stream."""
+
+    dtype: np.dtype
+    shape: tuple[int, ...]
+
+    @staticmethod
+    def of(declared: Any) -> "Kind":
+        return Kind(declared.dtype, declared.shape)
+
+    @staticmethod
+    def described(entry: Mapping[str, Any]) -> "Kind":
+        return Kind(dtype_of(entry), tuple(entry["shape"]))
+
+    @property
+    def scalars(self) -> int:
+        return math.prod(self.shape) * (2 if self.dtype.kind == "c" else 1)
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def __str__(self) -> str:
+        return f"{self.dtype} items of shape {self.shape}" if self.shape else f"{self.dtype} items"
 
 
-class Call:
-    """One call's arguments, checked as the kernel would check them. Nothing is cast to fit."""
+class Operand(NamedTuple):
+    """An argument or a result. The hardware knows it by its `label`, unless it never reads it."""
 
-    def __init__(
-        self,
-        description: dict[str, Any],
-        args: Any,
-        kwargs: dict[str, Any],
-        check: Check | None = None,
-    ) -> None:
-        self._description = description
-        if check:
-            args, kwargs = (), check(args, kwargs)
-        bound = signature_of(description).bind(*args, **kwargs)
-        bound.apply_defaults()
-        self._given = bound.arguments
-        #: By label: the bytes of each argument that the kernel reads.
-        self.streams: dict[str, np.ndarray] = {}
-        self.parameters: dict[str, np.ndarray] = {}
-        lengths, declared = {}, {}
-        for each in description["arguments"]:
-            name, is_stream = each["name"], each["is_stream"]
-            array = as_declared(name, self._given[name], dtype_of(each), each["shape"], is_stream)
-            declared[name] = array
-            if is_stream:
-                lengths[name] = len(array)
-            if each["label"]:
-                (self.streams if is_stream else self.parameters)[each["label"]] = _bytes_of(array)
-        self.length = self._one_length(lengths)
-        if not check:
-            self._check(self._given, declared)
+    name: str
+    label: str | None
+    dtype: np.dtype
+    shape: tuple[int, ...]
+    is_stream: bool
 
-    def most_bytes(self, result: dict[str, Any]) -> int:
-        items = self.length + self._description["overhang"] if result["is_stream"] else 1
-        return items * math.prod(result["shape"]) * dtype_of(result).itemsize
+    @staticmethod
+    def described(entry: Mapping[str, Any]) -> "Operand":
+        name, label = entry.get("name", ""), entry.get("label")
+        return Operand(name, label, *Kind.described(entry), entry["is_stream"])
 
-    def returned(self, octets: dict[str, np.ndarray]) -> Any:
-        """What the kernel returns, from the bytes of each result."""
-        values = []
-        for result in self._description["results"]:
-            value = _shaped(result, octets[result["label"]])
-            if result["updates"]:
-                self._given[result["updates"]][...] = value
-                value = self._given[result["updates"]]
-            values.append(value)
-        return tuple(values) if self._description["returns_tuple"] else values[0]
 
-    def _check(self, given: dict[str, Any], declared: dict[str, np.ndarray]) -> None:
-        """Refuses what the kernel's function might take to mean something else."""
-        for each in self._description["arguments"]:
-            name, kind = each["name"], type(given[each["name"]])
-            if kind not in (bool, int, float, complex) or "python_types" not in each:
-                continue
-            steps = each["python_types"].get(kind.__name__)
-            if steps is None or not same_numbers(steps, given, declared):
-                raise ValueError(
-                    f"{name} is a Python {kind.__name__}, with which the kernel may compute "
-                    f"something other than with {each['dtype']}: pass np.{each['dtype']}({name})"
-                )
-        for name in filter(None, (result["updates"] for result in self._description["results"])):
-            for other, array in given.items():
-                if other != name and overlap(given[name], array):
-                    raise ValueError(
-                        f"the kernel changes {name} in place, and {other} shares its memory: "
-                        f"pass {other}.copy()"
+class Prototype:
+    """What a kernel takes, gives and refuses, as far as its description says."""
+
+    def __init__(self, description: dict[str, Any]) -> None:
+        self.description = description
+        self.name: str = description["kernel"]
+        self.arguments = tuple(map(Operand.described, description["arguments"]))
+        self.results = tuple(map(Operand.described, description["results"]))
+        self.streams = tuple(each for each in self.arguments if each.is_stream)
+        self.params = tuple(each for each in self.arguments if not each.is_stream)
+        self.stream_kinds = tuple(map(Kind.of, self.streams))
+        #: None for a result that is not a stream.
+        self.result_kinds = tuple(
+            Kind.of(each) if each.is_stream else None for each in self.results
+        )
+        self.updated = [each["updates"] for each in description["results"] if each["updates"]]
+        self._length_tables = [
+            np.repeat(rule["steps"], rule["repeats"]).cumsum(dtype=np.int64)
+            for rule in description["length_rules"]
+        ]
+        self._known_places: dict[int, tuple[range | None, ...]] = {}
+
+    @functools.cached_property
+    def signature(self) -> inspect.Signature:
+        parameters = []
+        for number, each in enumerate(self.description["arguments"]):
+            by_position = number < self.description.get("positional", len(self.arguments))
+            kind = (
+                inspect.Parameter.POSITIONAL_OR_KEYWORD
+                if by_position
+                else inspect.Parameter.KEYWORD_ONLY
+            )
+            default: Any = inspect.Parameter.empty
+            if each.get("python_default") is not None:
+                default = each["python_default"]
+            elif each.get("default") is not None:
+                default = np.frombuffer(bytearray.fromhex(each["default"]), dtype_of(each))
+                default = default.reshape([-1] * each["is_stream"] + each["shape"])
+            parameters.append(inspect.Parameter(each["name"], kind, default=default))
+        # A default that a call would refuse is left out, and may follow one that is not.
+        return inspect.Signature(parameters, __validate_parameters__=False)
+
+    def bound(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        """A call's arguments by name. Refuses what the function might take to mean another."""
+        call = self.signature.bind(*args, **kwargs)
+        call.apply_defaults()
+        given = call.arguments
+        self.check_numbers(given)
+        self.check_sharing(given, overlap)
+        return given
+
+    def check_sharing(self, given: Mapping[str, Any], shares: Callable[[Any, Any], bool]) -> None:
+        """Refuses arguments that share memory, where the function could tell them from copies."""
+        for name in self.updated if self.description.get("allows_repeats", True) else given:
+            for other in given:
+                if other != name and shares(given[name], given[other]):
+                    how = "changes {} in place" if name in self.updated else "tells {} from a copy"
+                    raise InputError(
+                        f"{self.name} {how.format(name)}, and {other} shares its memory: "
+                        f"pass a copy as {other}"
                     )
 
-    def _one_length(self, lengths: dict[str, int]) -> int:
-        length = max(lengths.values())
-        if min(lengths.values()) != length:
-            found = ", ".join(f"{name} has {count}" for name, count in lengths.items())
-            raise ValueError(f"the streams of one call must have one length, but {found}")
-        if length + self._description["overhang"] >= MOST_ITEMS - 1:
-            raise ValueError(f"a call takes fewer than {MOST_ITEMS - 1:,} items: split the stream")
-        for rule in self._description["length_rules"]:
-            if not _allows(rule, length):
-                raise failure(rule)
+    def check_numbers(self, given: Mapping[str, Any]) -> None:
+        """Refuses a Python number unless its arithmetic gives what the declared dtype's would."""
+        numbers = {name: each for name, each in given.items() if type(each) in PYTHON_NUMBERS}
+        declared = {
+            p.name: as_declared(p, numbers[p.name]) for p in self.params if p.name in numbers
+        }
+        for each in self.description["arguments"]:
+            name = each["name"]
+            if name not in declared or "python_types" not in each:
+                continue
+            kind = type(given[name]).__name__
+            steps = each["python_types"].get(kind)
+            if steps is None or not same_numbers(steps, given, {**given, **declared}):
+                raise InputError(
+                    f"{name} is a Python {kind}, with which the kernel may compute "
+                    f"something other than with {each['dtype']}: pass np.{each['dtype']}({name})"
+                )
+
+    def checked_length(self, lengths: Mapping[str, int]) -> int:
+        """The one length of a call's streams, if the kernel takes it."""
+        length = common_length(lengths, self.description["overhang"])
+        for number, table in enumerate(self._length_tables):
+            # The last `period` values of the table repeat, each time higher by `rise`.
+            rule = self.description["length_rules"][number]
+            laps = max(length - len(table) + rule["period"], 0) // rule["period"]
+            value = int(table[length - laps * rule["period"]]) + laps * rule["rise"]
+            if not rule["low"] <= value <= rule["high"]:
+                raise self.failure("length_rules", number)
         return length
+
+    def failure(self, among: str, number: int) -> Exception:
+        """What the kernel raises for one of its "checks" or "length_rules"."""
+        reason = self.description[among][number]
+        bases = [getattr(builtins, name) for name in reason["raises"]]
+        return (bases[0] if len(bases) == 1 else LimitError)(reason["message"])
+
+    def places(self, length: int) -> tuple[range | None, ...]:
+        """The positions at which each stream result has its items, in a call of this length.
+
+        A window's results come some positions after its arguments, and a decimation's leave gaps.
+        """
+        if length not in self._known_places:
+            if len(self._known_places) >= _MOST_KNOWN_LENGTHS:
+                self._known_places.clear()
+            self._known_places[length] = tuple(
+                self._places(number, length) if result.is_stream else None
+                for number, result in enumerate(self.results)
+            )
+        return self._known_places[length]
+
+    def _places(self, number: int, length: int) -> range:
+        if span := self.description["results"][number].get("span"):
+            return range(span[0], length + span[1], span[2]) or range(0)
+        return self._masked_places(number, length)
+
+    def _masked_places(self, number: int, length: int) -> range:
+        raise InputError(
+            f"only streamhw can work out the length of {self.name}'s result {number}: "
+            "run this list with streamhw.Chain(..., backend=...)"
+        )
+
+
+def as_declared(declared: Any, given: Any) -> np.ndarray:
+    """An argument as an array. Nothing is cast to fit."""
+    name, dtype = declared.name, declared.dtype
+    if type(given) in PYTHON_NUMBERS and not declared.is_stream:
+        given = _from_number(name, given, dtype)
+    has_own_arithmetic = isinstance(given, np.ma.MaskedArray | np.matrix)
+    if not isinstance(given, np.ndarray | np.generic) or has_own_arithmetic:
+        raise InputError(
+            f"{name} is a {type(given).__name__}, but the kernel declares an array of {dtype}: "
+            f"pass np.asarray({name}, np.{dtype})"
+        )
+    check_kind(declared, given)
+    return np.asarray(given)
+
+
+def check_kind(declared: Any, array: Any) -> None:
+    name, is_stream = declared.name, declared.is_stream
+    if array.dtype != declared.dtype:
+        raise InputError(
+            f"{name} has dtype {array.dtype}, but the kernel declares {declared.dtype}: "
+            f"pass {name}.astype(np.{declared.dtype}), or change the declaration"
+        )
+    if len(array.shape) < is_stream or array.shape[is_stream:] != declared.shape:
+        shape = str(("n", *declared.shape) if is_stream else declared.shape).replace("'", "")
+        raise InputError(f"{name} has shape {array.shape}, but the kernel declares {shape}")
+
+
+def common_length(lengths: Mapping[str, int], overhang: int) -> int:
+    if len(set(lengths.values())) > 1:
+        found = ", ".join(f"{name} has {length}" for name, length in lengths.items())
+        raise InputError(f"the streams of one call must have one length, but {found}")
+    length = max(lengths.values(), default=0)
+    if length + overhang >= MOST_ITEMS - 1:
+        raise InputError(f"a call takes fewer than {MOST_ITEMS - 1:,} items: split the stream")
+    return length
+
+
+def overlap(a: Any, b: Any) -> bool:
+    if not (isinstance(a, np.ndarray) and isinstance(b, np.ndarray)):
+        return a is b and type(a) not in PYTHON_NUMBERS
+    try:
+        return np.shares_memory(a, b, max_work=_OVERLAP_WORK)
+    except RuntimeError:  # TooHardError, which has had two homes.
+        return True
+
+
+def dtype_of(described: Mapping[str, Any]) -> np.dtype:
+    if described["dtype"] == "bfloat16":
+        return np.dtype(importlib.import_module("ml_dtypes").bfloat16)
+    return np.dtype(described["dtype"])
+
+
+def bytes_of(array: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
 
 
 def same_numbers(
@@ -171,89 +315,12 @@ def _converted(number: Any, dtype: np.dtype) -> np.ndarray:
     return np.array([number], dtype)
 
 
-def signature_of(description: dict[str, Any]) -> inspect.Signature:
-    parameters = []
-    for number, each in enumerate(description["arguments"]):
-        by_position = number < description["positional"]
-        kind = (
-            inspect.Parameter.POSITIONAL_OR_KEYWORD
-            if by_position
-            else inspect.Parameter.KEYWORD_ONLY
-        )
-        default: Any = inspect.Parameter.empty
-        if each.get("python_default") is not None:
-            default = each["python_default"]
-        elif each["default"] is not None:
-            default = np.frombuffer(bytearray.fromhex(each["default"]), dtype_of(each))
-            default = default.reshape([-1] * each["is_stream"] + each["shape"])
-        parameters.append(inspect.Parameter(each["name"], kind, default=default))
-    # A default that a call would refuse is left out, and may follow one that is not.
-    return inspect.Signature(parameters, __validate_parameters__=False)
-
-
-def dtype_of(described: dict[str, Any]) -> np.dtype:
-    if described["dtype"] == "bfloat16":
-        return np.dtype(importlib.import_module("ml_dtypes").bfloat16)
-    return np.dtype(described["dtype"])
-
-
-def as_declared(name: str, given: Any, dtype: np.dtype, shape: Any, is_stream: bool) -> np.ndarray:
-    if type(given) in (bool, int, float, complex) and not is_stream:
-        given = _from_number(name, given, dtype)
-    has_own_arithmetic = isinstance(given, np.ma.MaskedArray | np.matrix)
-    is_array = isinstance(given, np.ndarray | np.generic) and not has_own_arithmetic
-    if not is_array or given.dtype != dtype:
-        found = f"has dtype {given.dtype}" if is_array else f"is a {type(given).__name__}"
-        raise ValueError(
-            f"{name} {found}, but the kernel declares an array of {dtype}: "
-            f"pass np.asarray({name}, np.{dtype})"
-        )
-    if given.ndim < is_stream or given.shape[is_stream:] != tuple(shape):
-        declared = str(tuple(["n"] * is_stream + list(shape))).replace("'", "")
-        raise ValueError(f"{name} has shape {given.shape}, but the kernel declares {declared}")
-    return np.asarray(given)
-
-
-def failure(reason: dict[str, Any]) -> Exception:
-    """What the kernel raises for a check or a rule."""
-    bases = tuple(getattr(builtins, name) for name in reason["raises"])
-    kind = bases[0] if len(bases) == 1 else type("LimitError", bases, {})
-    return kind(reason["message"])
-
-
 def _from_number(name: str, number: complex, dtype: np.dtype) -> np.ndarray:
     """As in NumPy 2, a Python number takes the declared dtype if that is of its kind."""
-    kinds = {bool: "biufVc", int: "iufVc", float: "fVc", complex: "c"}[type(number)]
-    fits = dtype.kind in kinds
+    fits = dtype.kind in {bool: "biufVc", int: "iufVc", float: "fVc", complex: "c"}[type(number)]
     if fits and dtype.kind in "iu":
         fits = np.iinfo(dtype).min <= number.real <= np.iinfo(dtype).max
-    if not fits:
-        raise ValueError(f"{name} is {number!r}, which is not a value of {dtype}")
-    return np.asarray(number, dtype)
-
-
-def overlap(a: Any, b: Any) -> bool:
-    try:
-        return np.shares_memory(a, b, max_work=_OVERLAP_WORK)
-    except np.exceptions.TooHardError:
-        return True
-
-
-def _allows(rule: dict[str, Any], length: int) -> bool:
-    """The last `period` values of the table repeat, each time higher by `rise`."""
-    table = np.repeat(rule["steps"], rule["repeats"]).cumsum(dtype=np.int64)
-    laps = max(length - len(table) + rule["period"], 0) // rule["period"]
-    value = int(table[length - laps * rule["period"]]) + laps * rule["rise"]
-    return rule["low"] <= value <= rule["high"]
-
-
-def _bytes_of(array: np.ndarray) -> np.ndarray:
-    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
-
-
-def _shaped(result: dict[str, Any], octets: np.ndarray) -> Any:
-    elements, shape = octets.view(dtype_of(result)), result["shape"]
-    if not result["is_stream"]:
-        return elements.reshape(shape)[()]
-    items = elements.reshape(-1, *(shape[1:] if result["flattened"] else shape))
-    return np.moveaxis(items, 0, result["axis"])
+    with contextlib.suppress(OverflowError):
+        if fits:
+            return np.asarray(number, dtype)
+    raise InputError(f"{name} is {number!r}, which is not a value of {dtype}")

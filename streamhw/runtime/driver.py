@@ -1,18 +1,50 @@
-"""The host driver: it queues jobs on the hardware, and collects their results and counters."""
+"""The host driver: it queues jobs on a back end, and collects their results and counters."""
 
 from collections import deque
 from collections.abc import Callable
-from dataclasses import astuple, dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from streamhw.runtime.backend import Backend, Buffer
-from streamhw.runtime.calls import FORMAT, VERSION, Call, Check, failure, signature_of
+from streamhw.runtime.backend import Backend
+from streamhw.runtime.calls import (
+    FORMAT,
+    VERSION,
+    Kind,
+    Operand,
+    Prototype,
+    as_declared,
+    bytes_of,
+    check_kind,
+)
+from streamhw.runtime.memory import Allocation, DeviceArray, MemoryPool
+from streamhw.util.errors import InputError, StreamhwError
+
+#: One runs, while the other has its arguments in the registers.
+_MOST_JOBS = 2
+#: By the flag of the `errors` register. An earlier one may be the cause of later ones.
+_FAULTS = {
+    "buffer": "a buffer is not aligned to its elements, or is too large",
+    "read": "memory refused a read, so the job was stopped",
+    "write": "memory refused a write, so the job was stopped",
+    "aborted": "the job was aborted",
+    "late_write": "something else wrote the job's arguments after it was started",
+    "length": "the packets that arrived were not those of the job",
+    "overflow": "a result was larger than its buffer",
+}
 
 
-class DeviceError(RuntimeError):
-    """The hardware did not complete a job. `flags` names the bits of its `errors` register."""
+class DeviceError(StreamhwError, RuntimeError):
+    """The hardware did not complete a job. `flags` names the bits of its `errors` register.
+
+    >>> import streamhw
+    >>> from streamhw.designs.saxpy import saxpy
+    >>> description = streamhw.build(saxpy).driver().description
+    >>> streamhw.Driver(description, streamhw.NullBackend())
+    Traceback (most recent call last):
+    streamhw.runtime.driver.DeviceError: the hardware's signature is 0x00000000, but ...
+    """
 
     def __init__(self, message: str, flags: tuple[str, ...] = ()) -> None:
         super().__init__(message)
@@ -20,7 +52,16 @@ class DeviceError(RuntimeError):
 
 
 class BusError(DeviceError):
-    """Memory refused a read or a write."""
+    """Memory refused a read or a write.
+
+    >>> import numpy as np, streamhw
+    >>> from streamhw.designs.saxpy import saxpy
+    >>> driver, x = streamhw.build(saxpy).driver(), np.ones(3, np.float32)
+    >>> driver.backend.fail(0, 1 << 40)
+    >>> driver(2, x, x)
+    Traceback (most recent call last):
+    streamhw.runtime.driver.BusError: saxpy: memory refused a read, so the job was stopped
+    """
 
 
 @dataclass(frozen=True)
@@ -37,10 +78,12 @@ class Counters:
     parameter_bytes: int = 0
 
     def __add__(self, other: "Counters") -> "Counters":
-        return Counters(*map(sum, zip(astuple(self), astuple(other), strict=True)))
+        return Counters(*[count + getattr(other, name) for name, count in vars(self).items()])
 
 
 class Job:
+    """A run of the hardware that has been queued."""
+
     def __init__(self, collect_next: Callable[[], None]) -> None:
         self._collect_next = collect_next
         self._outcome: tuple[Counters, Any, Exception | None] | None = None
@@ -66,155 +109,156 @@ class Job:
         return self._outcome
 
 
-# Runs a kernel's calls on its hardware.
+class Launch:
+    """What the hardware is given for one job, and how its results are read."""
 
+    def __init__(self) -> None:
+        #: By the register's name: numbers, and the bytes of parameters.
+        self.registers: dict[str, int] = {}
+        self.parameters: dict[str, np.ndarray] = {}
+        #: By the port's name: the packets to send, the room for those to come, and what came.
+        self.send: dict[str, np.ndarray] = {}
+        self.receive: dict[str, int] = {}
+        self.received: dict[str, np.ndarray] | None = None
+        #: The memory that the job uses. It is held until the hardware has stopped.
+        self.allocations: dict[Any, Allocation] = {}
+        self.parameter_bytes = 0
 
-#: One runs, while the other has its arguments in the registers.
-_MOST_JOBS = 2
-#: By the flag of the `errors` register. An earlier one may be the cause of later ones.
-_FAULTS = {
-    "buffer": (DeviceError, "a buffer is not aligned to its elements, or is too large"),
-    "read": (BusError, "memory refused a read, so the job was stopped"),
-    "write": (BusError, "memory refused a write, so the job was stopped"),
-    "aborted": (DeviceError, "the job was aborted"),
-    "late_write": (DeviceError, "something else wrote the job's arguments after it was started"),
-    "length": (DeviceError, "the packets that arrived were not those of the job"),
-    "overflow": (DeviceError, "a result was larger than its buffer"),
-}
+    def bytes_moved(self) -> tuple[int, int]:
+        """Into the design and out of it. Like `results`, it is asked while the reports are held."""
+        raise NotImplementedError
 
-
-@dataclass
-class _Running:
-    job: Job
-    call: Call
-    parameter_bytes: int = 0
-    buffers: dict[str, Buffer] = field(default_factory=dict)
-    packets: dict[str, np.ndarray] | None = None
-
-    def free(self) -> None:
-        while self.buffers:
-            self.buffers.popitem()[1].free()
+    def results(self) -> Any:
+        raise NotImplementedError
 
 
 class Driver:
-    """Is called like the kernel. It must be the hardware's only user, and serves one thread.
+    """Runs a design's jobs on a back end. For one kernel, it is called like that kernel.
 
-    `counters` are those of the last job to end, and `totals` their sums over all jobs.
+    `description` is the `DESCRIPTION` of a package's driver. A driver must be the hardware's only
+    user, and serves one thread. `counters` are those of the last job to end, and `totals` their
+    sums over all jobs.
+
+    >>> import numpy as np, streamhw
+    >>> from streamhw.designs.saxpy import saxpy
+    >>> driver, x = streamhw.build(saxpy).driver(), np.float32([1, 2, 3])
+    >>> jobs = [driver.submit(a, x, x) for a in (1, 2)]
+    >>> jobs[1].result(), driver.totals.bytes_out
+    (array([3., 6., 9.], dtype=float32), 24)
     """
 
-    def __init__(self, description: dict[str, Any], backend: Backend) -> None:
+    def __init__(
+        self, description: dict[str, Any], backend: Backend, prototype: Prototype | None = None
+    ) -> None:
         if description.get("format") != FORMAT or description.get("version") != VERSION:
             found = f"{description.get('format')} version {description.get('version')}"
-            raise ValueError(f"this driver reads {FORMAT} version {VERSION}, not {found}")
+            raise InputError(f"this driver reads {FORMAT} version {VERSION}, not {found}")
         self.description, self.backend = description, backend
         self.counters = self.totals = Counters()
-        #: Where the kernel's function is at hand, this judges Python numbers and overlaps.
-        self.check: Check | None = None
-        self.__signature__ = signature_of(description)
+        self.memory = MemoryPool(backend, description.get("alignment", 1))
+        if "arguments" in description:
+            self.prototype = prototype or Prototype(description)
+            self.__signature__ = self.prototype.signature
         self._registers = description["registers"]
-        self._outputs = [each for each in description["results"] if not each["in_registers"]]
-        self._running: deque[_Running] = deque()
+        self._running: deque[tuple[Job, Launch]] = deque()
         self._loaded: dict[str, np.ndarray] = {}
-        self._take_over()
+        self._check_signature()
+        self.write("interrupt_enable", self._mask("interrupt_enable", "done", "ready"))
+        self.write("global_interrupt_enable", 1)
+        self._come_to_rest()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self.submit(*args, **kwargs).result()
 
     def submit(self, /, *args: Any, **kwargs: Any) -> Job:
         """Queues a call with a copy of its arguments. With two under way, waits for the first."""
-        running = _Running(Job(self._collect), Call(self.description, args, kwargs, self.check))
-        while len(self._running) >= _MOST_JOBS:
-            self._collect()
-        try:
-            self._stage(running)
-            self._wait_for("start", False)
-            self._write_arguments(running)
-        except BaseException:
-            running.free()
-            raise
-        self._running.append(running)
+        given = self.prototype.bound(args, kwargs)
+        # Before the new job takes memory, so that it can have the oldest one's.
+        self._make_room()
+        return self.launch(_KernelLaunch(self, given))
+
+    def to_device(self, array: np.ndarray) -> DeviceArray:
+        """A copy of a stream that stays in the device's memory, to pass in the array's place."""
+        if self.description["interface"] != "dma":
+            raise InputError('only a design with the "dma" interface has memory to keep arrays in')
+        if not isinstance(array, np.ndarray) or not array.ndim or array.dtype.hasobject:
+            raise InputError("only a stream stays on the device: pass a NumPy array of numbers")
+        resident = DeviceArray.of(array.copy())
+        resident.placed(self.memory, None, bytes_of)
+        return resident
+
+    def launch(self, launch: Launch) -> Job:
+        """Queues a job of any kind."""
+        self._make_room()
+        self._wait_for("start", False)
+        for name, value in launch.registers.items():
+            self.write(name, value)
+        launch.parameter_bytes = sum(self._load(*each) for each in launch.parameters.items())
+        job = Job(self._collect)
+        self._running.append((job, launch))
         self._command("start")
-        return running.job
+        return job
+
+    def abort(self) -> None:
+        """Ends the jobs that are under way, such as those that Ctrl-C left. Each of them fails."""
+        if self._running:
+            self._come_to_rest()
+        while self._running:
+            self._running.popleft()[0].settle(Counters(), None, self._fault(("aborted",)))
 
     def read(self, name: str) -> int:
         """A register of any width."""
-        register = self._registers[name]
-        offsets = range(register["offset"], register["offset"] + -(-register["bits"] // 8), 4)
-        return sum(self.backend.read_register(at) << 32 * k for k, at in enumerate(offsets))
+        register, value = self._registers[name], 0
+        for bit in range(0, register["bits"], 32):
+            value |= self.backend.read_register(register["offset"] + bit // 8) << bit
+        return value
 
     def write(self, name: str, value: int) -> None:
         register = self._registers[name]
         if not 0 <= value < 1 << register["bits"]:
-            raise ValueError(f"{value:#x} does not fit the {register['bits']} bits of {name}")
-        for k in range(-(-register["bits"] // 32)):
-            self.backend.write_register(register["offset"] + 4 * k, value >> 32 * k & 0xFFFFFFFF)
+            raise InputError(f"{value:#x} does not fit the {register['bits']} bits of {name}")
+        for bit in range(0, register["bits"], 32):
+            self.backend.write_register(register["offset"] + bit // 8, value >> bit & 0xFFFFFFFF)
+
+    def report(self, name: str, default: int = 0) -> int:
+        """A register that only some designs have."""
+        return self.read(name) if name in self._registers else default
 
     def __repr__(self) -> str:
         return f"<driver {self.description['kernel']} on {type(self.backend).__name__}>"
 
-    def _take_over(self) -> None:
-        """Makes sure of the design, and ends whatever an earlier program left running."""
-        found, wanted = self.read("signature"), self._registers["signature"]["reset"]
-        if found != wanted:
+    def _check_signature(self) -> None:
+        wanted = self._registers.get("signature", {"reset": 0})["reset"]
+        if (found := self.report("signature")) != wanted:
             raise DeviceError(
                 f"the hardware's signature is {found:#010x}, but this driver is for the "
                 f"{self.description['kernel']} with {wanted:#010x}: load the bitstream made with it"
             )
-        self.write("interrupt_enable", self._mask("interrupt_enable", "done", "ready"))
-        self.write("global_interrupt_enable", 1)
+
+    def _come_to_rest(self) -> None:
+        """Ends whatever is running, which may be an earlier program's."""
         self._command("continue", "abort")
-        while "idle" not in self._state():
+        while not self._is_set("idle"):
             self.backend.wait()
             self._command("continue", "abort")
         self._command("continue")
 
     def _mask(self, register: str, *flags: str) -> int:
-        return sum(1 << self._registers[register]["flags"][flag] for flag in flags)
-
-    def _flags(self, register: str) -> tuple[str, ...]:
-        value = self.read(register)
-        return tuple(n for n, bit in self._registers[register]["flags"].items() if value >> bit & 1)
+        bits = self._registers[register]["flags"]
+        return sum([1 << bits[flag] for flag in flags])
 
     def _command(self, *flags: str) -> None:
         self.write("control", self._mask("control", "hold", *flags))
 
-    def _state(self) -> tuple[str, ...]:
+    def _is_set(self, flag: str) -> bool:
         """The interrupt is cleared first, so that any later change raises it again."""
         if noted := self.read("interrupt_status"):
             self.write("interrupt_status", noted)
-        return self._flags("control")
+        return bool(self.read("control") & self._mask("control", flag))
 
     def _wait_for(self, flag: str, value: bool) -> None:
-        while (flag in self._state()) != value:
+        while self._is_set(flag) != value:
             self.backend.wait()
-
-    def _stage(self, running: _Running) -> None:
-        call = running.call
-        sizes = {label: len(octets) for label, octets in call.streams.items()}
-        sizes |= {result["label"]: call.most_bytes(result) for result in self._outputs}
-        if self.description["interface"] == "stream":
-            most = getattr(self.backend, "most_packet_bytes", None)
-            if most and max(sizes.values(), default=0) > most:
-                raise ValueError(
-                    f"the call needs a packet of {max(sizes.values()):,} bytes, and the back end "
-                    f"moves at most {most:,}: split the stream"
-                )
-            call.streams = {label: octets.copy() for label, octets in call.streams.items()}
-            return
-        for label, size in sizes.items():
-            running.buffers[label] = self.backend.allocate(max(1, size))
-        for label, octets in call.streams.items():
-            running.buffers[label].write(octets)
-
-    def _write_arguments(self, running: _Running) -> None:
-        call = running.call
-        self.write("length", call.length)
-        for label, buffer in running.buffers.items():
-            self.write(f"{label}_address", int(buffer.address))
-        for result in self._outputs if running.buffers else ():
-            self.write(f"{result['label']}_capacity", call.most_bytes(result))
-        for label, octets in call.parameters.items():
-            running.parameter_bytes += self._load(f"param_{label}", octets)
 
     def _load(self, name: str, octets: np.ndarray) -> int:
         """Writes the words of a parameter that differ from those in the hardware."""
@@ -232,55 +276,152 @@ class Driver:
         self._loaded[name] = words
         return 4 * int(differs.sum())
 
+    def _make_room(self) -> None:
+        while len(self._running) >= _MOST_JOBS:
+            self._collect()
+
     def _collect(self) -> None:
         """Waits for the oldest job, and settles it."""
-        running = self._running[0]
-        if self.description["interface"] == "stream" and running.packets is None:
-            running.packets = self._exchange(running.call)
+        job, launch = self._running[0]
+        if launch.received is None and self.description["interface"] != "dma":
+            launch.received = self.backend.exchange(launch.send, launch.receive)
         self._wait_for("done", True)
-        counters, error = self._read_counters(running), self._read_error()
-        octets = {} if error else self._read_results(running)
+        times = map(self.report, ("cycles", "input_stalls", "output_stalls"))
+        counters = Counters(1, *times, *launch.bytes_moved(), launch.parameter_bytes)
+        error = self._read_error()
+        value = None if error else launch.results()
         self._command("continue")
-        self._running.popleft().free()
+        self._running.popleft()
         self.counters, self.totals = counters, self.totals + counters
-        try:
-            running.job.settle(counters, None if error else running.call.returned(octets), error)
-        except ValueError as refused:  # An argument to update is read-only.
-            running.job.settle(counters, None, refused)
-
-    def _exchange(self, call: Call) -> dict[str, np.ndarray]:
-        ports = self.description["ports"]
-        send = {ports[label]: octets for label, octets in call.streams.items() if call.length}
-        receive = {ports[each["label"]]: call.most_bytes(each) for each in self._outputs}
-        return self.backend.exchange(send, receive)
-
-    def _read_counters(self, running: _Running) -> Counters:
-        return Counters(
-            jobs=1,
-            **{name: self.read(name) for name in ("cycles", "input_stalls", "output_stalls")},
-            bytes_in=sum(self.read(f"{label}_bytes") for label in running.call.streams),
-            bytes_out=sum(self.read(f"{each['label']}_bytes") for each in self._outputs),
-            parameter_bytes=running.parameter_bytes,
-        )
+        job.settle(counters, value, error)
+        launch.allocations.clear()
+        self.memory.collect()
 
     def _read_error(self) -> Exception | None:
-        flags = self._flags("errors")
-        for flag, (kind, message) in _FAULTS.items():
-            if flag in flags:
-                return kind(f"{self.description['kernel']}: {message}", flags)
-        return failure(self.description["checks"][self.read("failed_check") - 1]) if flags else None
+        if not (value := self.read("errors")):
+            return None
+        bits = self._registers["errors"]["flags"]
+        flags = tuple(flag for flag, bit in bits.items() if value >> bit & 1)
+        return self._fault(flags) or self.prototype.failure("checks", self.read("failed_check") - 1)
 
-    def _read_results(self, running: _Running) -> dict[str, np.ndarray]:
-        octets = {}
-        for result in self.description["results"]:
-            label = result["label"]
-            if result["in_registers"]:
-                held = self.read(label).to_bytes(running.call.most_bytes(result), "little")
-                octets[label] = np.array(bytearray(held), np.uint8)
-            elif running.packets is None:
-                octets[label] = running.buffers[label].read(self.read(f"{label}_bytes"))
-            else:
-                octets[label] = running.packets[self.description["ports"][label]]
-                if len(octets[label]) != self.read(f"{label}_bytes"):
-                    raise DeviceError(f"the packet of {label} is not the one that the job sent")
-        return octets
+    def _fault(self, flags: tuple[str, ...]) -> DeviceError | None:
+        for flag, message in _FAULTS.items():
+            if flag in flags:
+                kind = BusError if flag in ("read", "write") else DeviceError
+                return kind(f"{self.description['kernel']}: {message}", flags)
+        return None
+
+
+class _KernelLaunch(Launch):
+    """One call of a kernel. What has a port goes as a packet, and other streams through memory."""
+
+    def __init__(self, driver: Driver, given: dict[str, Any]) -> None:
+        super().__init__()
+        self._driver, self._given = driver, given
+        self._description, prototype = driver.description, driver.prototype
+        self._ports = self._description["ports"]
+        self._stays = any(isinstance(given[each.name], DeviceArray) for each in prototype.streams)
+        arrays = {each.name: self._checked(each) for each in prototype.arguments}
+        lengths = {each.name: len(arrays[each.name]) for each in prototype.streams}
+        self.registers["length"] = self._length = prototype.checked_length(lengths)
+        for name in prototype.updated:
+            if isinstance(given[name], np.ndarray) and not given[name].flags.writeable:
+                raise InputError(f"the kernel changes {name} in place, but it is read-only")
+        self._results = list(zip(prototype.results, self._description["results"], strict=True))
+        self._inputs = [each for each in prototype.streams if each.label]
+        self._outputs = [each for each, entry in self._results if not entry["in_registers"]]
+        for each in prototype.arguments:
+            if each.label:
+                self._add_argument(each, arrays[each.name])
+        for each in self._outputs:
+            self._add_output(each)
+        largest = max([*map(len, self.send.values()), *self.receive.values()], default=0)
+        if largest > (most := getattr(driver.backend, "most_packet_bytes", None) or largest):
+            raise InputError(
+                f"the call needs a packet of {largest:,} bytes, and the back end "
+                f"moves at most {most:,}: split the stream"
+            )
+
+    def bytes_moved(self) -> tuple[int, int]:
+        return sum(map(self._size_of, self._inputs)), sum(map(self._size_of, self._outputs))
+
+    def results(self) -> Any:
+        values = []
+        for result, entry in self._results:
+            value = self._value(result, entry)
+            if entry["updates"]:
+                updated = self._given[entry["updates"]]
+                if isinstance(updated, DeviceArray):
+                    updated.assign(value)
+                else:
+                    updated[...] = value
+                value = updated
+            values.append(value)
+        return tuple(values) if self._description["returns_tuple"] else values[0]
+
+    def _checked(self, argument: Operand) -> Any:
+        given = self._given[argument.name]
+        if isinstance(given, DeviceArray) and self._description["interface"] == "dma":
+            check_kind(argument, given)
+            return given if argument.is_stream else given.host
+        return as_declared(argument, given)
+
+    def _add_argument(self, argument: Operand, array: Any) -> None:
+        label, memory = argument.label, self._driver.memory
+        if label in self._ports:
+            if array.size:
+                self.send[self._ports[label]] = bytes_of(array).copy()
+        elif not argument.is_stream:
+            self.parameters[f"param_{label}"] = bytes_of(array)
+        elif isinstance(array, DeviceArray):
+            self._point_at(argument, array.placed(memory, None, bytes_of))
+        else:
+            self._point_at(argument, memory.upload(bytes_of(array)))
+
+    def _add_output(self, result: Operand) -> None:
+        items = self._length + self._description["overhang"] if result.is_stream else 1
+        room = items * Kind.of(result).nbytes
+        if result.label in self._ports:
+            self.receive[self._ports[result.label]] = room
+        else:
+            self._point_at(result, self._driver.memory.allocate(room))
+            self.registers[f"{result.label}_capacity"] = room
+
+    def _point_at(self, operand: Operand, allocation: Allocation) -> None:
+        self.allocations[operand.label] = allocation
+        self.registers[f"{operand.label}_address"] = allocation.address
+
+    def _size_of(self, operand: Operand) -> int:
+        port = self._ports.get(operand.label)
+        packet = self.send.get(port, (self.received or {}).get(port, ()))
+        return self._driver.report(f"{operand.label}_bytes", len(packet))
+
+    def _value(self, result: Operand, entry: dict[str, Any]) -> Any:
+        if entry["in_registers"]:
+            held = self._driver.read(entry["label"]).to_bytes(Kind.of(result).nbytes, "little")
+            return _shaped(result, entry, np.array(bytearray(held), np.uint8))
+        size = self._size_of(result)
+        if self.received is not None:
+            packet = self.received[self._ports[result.label]]
+            if len(packet) != size:
+                raise DeviceError(f"the packet of {result.label} is not the one that the job sent")
+            return _shaped(result, entry, packet)
+        allocation = self.allocations[result.label]
+
+        def fetch() -> Any:
+            return _shaped(result, entry, allocation.read(size))
+
+        if not (self._stays and result.is_stream):
+            return fetch()
+        shape = _shaped(result, entry, np.empty(size, np.uint8)).shape
+        # With the stream on another axis, its bytes are not in the order that an argument's are.
+        copies: Any = {} if entry["axis"] else {(self._driver.memory, None): allocation}
+        return DeviceArray(result.dtype, shape, fetch, copies)
+
+
+def _shaped(result: Operand, entry: dict[str, Any], octets: np.ndarray) -> Any:
+    elements = octets.view(result.dtype)
+    if not result.is_stream:
+        return elements.reshape(result.shape)[()]
+    items = elements.reshape(-1, *(result.shape[1:] if entry["flattened"] else result.shape))
+    return np.moveaxis(items, 0, entry["axis"]) if entry["axis"] else items

@@ -34,6 +34,13 @@ class PynqBackend:
 
     A design with streams needs `dma`: the overlay's AXI DMA, or one for each port by name. The
     interrupt is polled in its status register, for at most `timeout` seconds at a time.
+
+    >>> from types import SimpleNamespace
+    >>> from streamhw import PynqBackend
+    >>> ip = SimpleNamespace(read=lambda offset: 0, write=print)
+    >>> PynqBackend(ip, timeout=0.01).wait()
+    Traceback (most recent call last):
+    TimeoutError: waited 0.01 s for the interrupt
     """
 
     def __init__(self, ip: Any, dma: Any = None, timeout: float = 60.0) -> None:

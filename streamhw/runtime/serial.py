@@ -134,6 +134,9 @@ class Link:
 class SerialBackend:
     """Buffers lie in the FPGA's block RAM. `wait` gives up after `job_seconds` of `clock`."""
 
+    #: The memory is small, and a buffer costs nothing to allocate.
+    most_spare_bytes = 0
+
     def __init__(
         self, port: Port, job_seconds: float = 60, clock: Callable[[], float] = time.monotonic
     ) -> None:

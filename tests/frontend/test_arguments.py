@@ -257,13 +257,13 @@ def test_a_chain_checks():
 def test_the_standalone_driver_refuses_what_it_cannot_judge():
     description = system_of(Design(mixed)).description
     x, y, n = np.zeros(3, np.int16), np.ones(3, np.int16), np.int8(3)
-    assert calls.Call(description, (x, y, n), {}).length == 3
-    assert calls.Call(description, (x, y, n, 5), {}).length == 3
-    assert calls.Call(description, (x, y, 3), {}).length == 3
+    calls.Prototype(description).bound((x, y, n), {})
+    calls.Prototype(description).bound((x, y, n, 5), {})
+    calls.Prototype(description).bound((x, y, 3), {})
     with pytest.raises(ValueError, match=r"np.int8\(n\)"):
-        calls.Call(description, (x, y, 100), {})
+        calls.Prototype(description).bound((x, y, 100), {})
     with pytest.raises(ValueError, match="shares its memory"):
-        calls.Call(description, (x, x[::-1], n), {})
+        calls.Prototype(description).bound((x, x[::-1], n), {})
 
 
 def packaged(kernel):
@@ -293,12 +293,12 @@ def test_the_standalone_driver_repeats_the_arithmetic_on_numbers(
     kernel, x = kernel_with(stream, param, eval(f"lambda x, p: {code}")), ONES.astype(stream)
     description = packaged(kernel)
     for number in taken:
-        calls.Call(description, (x, number), {})
+        calls.Prototype(description).bound((x, number), {})
         declared = kernel(x, np.dtype(param).type(number))
         np.testing.assert_array_equal(declared, kernel(x, number), strict=True)
     for number in refused:
         with pytest.raises(ValueError, match="p is a Python"):
-            calls.Call(description, (x, number), {})
+            calls.Prototype(description).bound((x, number), {})
 
 
 def test_the_standalone_driver_is_right_for_any_mix_of_numbers_scalars_and_defaults():
@@ -311,7 +311,7 @@ def test_the_standalone_driver_is_right_for_any_mix_of_numbers_scalars_and_defau
         kinds = random.choice([float, int, np.float32], random.integers(1, 3))
         numbers = [kind(random.integers(1, 40) / 10) for kind in kinds]
         try:
-            calls.Call(description, (ONES, *numbers), {})
+            calls.Prototype(description).bound((ONES, *numbers), {})
         except ValueError:
             continue
         taken += 1
@@ -323,9 +323,9 @@ def test_the_standalone_driver_is_right_for_any_mix_of_numbers_scalars_and_defau
 def test_a_default_that_only_the_function_can_judge():
     kernel = kernel_with("i2", "f4", lambda x, p=0.5: (x * p).astype(np.int16))
     description, x = packaged(kernel), ONES.astype("i2")
-    assert calls.Call(description, (x,), {}, Design(kernel).arguments.bound).length == 3
+    assert Design(kernel).arguments.bound((x,), {})["p"] == 0.5
     with pytest.raises(ValueError, match=r"pass np.float32\(p\)"):
-        calls.Call(description, (x,), {})
+        calls.Prototype(description).bound((x,), {})
 
 
 def test_a_python_bool_keeps_a_python_float_weak():

@@ -17,7 +17,7 @@ from streamhw.ir.bounds.propagation import error_bounds, exceeds, inexact_lines
 from streamhw.ir.bounds.tolerance import Tolerance, may_end_otherwise
 from streamhw.ir.interpret import interpret
 from streamhw.operators.scalars import from_bits, scalar_type
-from streamhw.sim.driver import Driver
+from streamhw.sim.driver import BeatCodec
 from streamhw.util.errors import KernelError
 from tests.compiler.loops.looped import interpret_rolled
 from tests.fuzz.writer import HEADER
@@ -135,7 +135,7 @@ def compare(level, got, expected, bounds=None):
 def simulate(design, simulator, arrays, case):
     """The second of two calls, so that whatever the first leaves behind would show."""
     random = np.random.default_rng(case.seed)
-    driver = Driver(design.plan, noise=random)
+    driver = BeatCodec(design.plan, noise=random)
     transfers = [driver.transfer(arrays)]
     earlier = arguments(design.traced, replace(case, seed=case.seed + 1, length=case.fcas + 4))
     warm_up = outcome(lambda: driver.transfer(earlier))

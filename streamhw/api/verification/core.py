@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streamhw.api.design import Design
+from streamhw.api.design import BaseDesign, Design
 from streamhw.api.verification.results import ResultJudge
 from streamhw.api.verification.scenarios import Scenario, Scenarios
 from streamhw.api.verification.verdict import Verdict, outcome_of
@@ -28,16 +28,21 @@ from streamhw.sim.core import (
     Trace,
     Transfer,
 )
-from streamhw.sim.driver import Driver, ProtocolError
+from streamhw.sim.driver import BeatCodec, ProtocolError
 from streamhw.util.errors import InputError
 from streamhw.util.files import free_path, write_own_files
 from streamhw.util.progress import working
 from streamhw.util.wording import counted
 
+#: The least items of a run. Through cocotb each cycle is a thousand times slower.
+DEFAULT_ITEMS = {"compiled": 1000, "icarus": 100, "verilator": 100}
 
-class Judge(ResultJudge):
+
+class _TraceJudge(ResultJudge):
+    """Also holds a scenario's trace to the rules of the ports, and to the promised timing."""
+
     def __init__(
-        self, design: Design, driver: Driver, verdict: Verdict, scenario: Scenario
+        self, design: Design, codec: BeatCodec, verdict: Verdict, scenario: Scenario
     ) -> None:
         super().__init__(
             design,
@@ -47,7 +52,7 @@ class Judge(ResultJudge):
             scenario.is_typical,
             scenario.is_extreme,
         )
-        self._driver = driver
+        self._codec = codec
         self._scenario = scenario
 
     def judge(self, trace: Trace) -> None:
@@ -57,7 +62,7 @@ class Judge(ResultJudge):
         if trace.ending is Ending.RESET:
             return
         try:
-            self.compare(outcome_of(lambda: self._driver.results(trace), self._errors))
+            self.compare(outcome_of(lambda: self._codec.results(trace), self._errors))
         except ProtocolError as error:
             self.fail(str(error))
             return
@@ -101,13 +106,6 @@ class Judge(ResultJudge):
                 self.fail(f"the call took {trace.cycles} cycles, and the promise is {promised}")
 
 
-# Simulates a design's Verilog against the interpreter and NumPy.
-
-
-#: The least items of a run. Through cocotb each cycle is a thousand times slower.
-DEFAULT_ITEMS = {"compiled": 1000, "icarus": 100, "verilator": 100}
-
-
 def simulator_for(rtl: Rtl, name: str) -> Simulator:
     if name == "compiled":
         return CompiledSimulator(rtl)
@@ -148,7 +146,7 @@ def verify(
     passed = 0
     with working("Comparing with the interpreter and NumPy"):
         for scenario, trace in zip(scenarios, traces, strict=False):
-            Judge(design, source.driver, verdict, scenario).judge(trace)
+            _TraceJudge(design, source.codec, verdict, scenario).judge(trace)
             passed += verdict.passed
     if out and not verdict.passed:
         path = free_path(out / f"{design.rtl.top}_seed{seed}.vcd")
@@ -157,22 +155,23 @@ def verify(
     return verdict
 
 
-def new_verdict(design: Design, simulator: str, seed: int) -> Verdict:
+def new_verdict(design: BaseDesign, simulator: str, seed: int) -> Verdict:
     if simulator not in DEFAULT_ITEMS:
         raise InputError(f"simulator is {simulator!r}: use one of {', '.join(DEFAULT_ITEMS)}")
-    plan = design.plan
+    kernels = design.kernel_designs
+    inexact = [each for kernel in kernels for each in inexact_lines(kernel.traced)]
     return Verdict(
-        f"{plan.graph.name}, {counted(plan.fcas, 'FCA')}, fold {plan.fold}",
+        f"{design.name}, {counted(design.point.fcas, 'FCA')}, fold {design.point.fold}",
         simulator,
         seed,
-        inexact_lines=[f"{line.short}: {reason}" for line, reason in inexact_lines(design.traced)],
-        concessions=design.options.concessions,
+        inexact_lines=[f"{line.short}: {reason}" for line, reason in inexact],
+        concessions=list(dict.fromkeys(c for each in kernels for c in each.options.concessions)),
     )
 
 
 def check_inputs(design: Design, inputs: Sequence[NDArray[Any]]) -> None:
     try:
-        Driver(design.plan).transfer(inputs)
+        BeatCodec(design.plan).transfer(inputs)
     except design.traced.errors as error:
         raise InputError(f"the kernel does not take these inputs: {error}") from None
 

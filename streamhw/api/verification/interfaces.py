@@ -1,9 +1,11 @@
 """Verifies a design through its AXI interfaces, with the driver that is generated for it."""
 
 import tempfile
-from collections.abc import Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -13,96 +15,25 @@ from numpy.typing import NDArray
 
 from streamhw.api.design import Design
 from streamhw.api.verification.core import DEFAULT_ITEMS, check_inputs, new_verdict
+from streamhw.api.verification.fences import FencedBackend, StrayWrite
 from streamhw.api.verification.results import ResultJudge
 from streamhw.api.verification.scenarios import call_lengths, odd_lengths
 from streamhw.api.verification.verdict import Failure, Outcome, Verdict
-from streamhw.compiler.interface.bus import PAGE_BYTES
 from streamhw.ir.samples import Sampler
+from streamhw.rtl.shell.system import System
 from streamhw.rtl.shell.top import KernelSystem
 from streamhw.sim.system import Ideal
 from streamhw.sim.systems import compiled_simulator, timeout_cycles_of
-from streamhw.util.errors import LimitError, SimulationError, StreamhwError
+from streamhw.util.errors import LimitError, SimulationError
 from streamhw.util.files import free_path, write_own_files
 from streamhw.util.progress import working
-
-#: Longer than the widest bus word.
-_FENCE_BYTES = 256
-
-
-class StrayWrite(StreamhwError):
-    """The design changed memory that is no part of a result."""
-
-
-class FencedBackend:
-    """Any simulator, whose buffers then begin at random multiples of `alignment`.
-
-    Each begins just before the end of a page, between random bytes. `check` raises if a buffer
-    that has been freed was changed anywhere but in the result that the driver read from it.
-    """
-
-    def __init__(self, simulator: Any, alignment: int, random: np.random.Generator) -> None:
-        self._simulator, self._alignment, self._random = simulator, alignment, random
-        self._buffers: list[FencedBuffer] = []
-        #: Memory refuses the first byte of the next buffer of this number, counted from 0.
-        self.refused: int | None = None
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._simulator, name)
-
-    def allocate(self, size: int) -> "FencedBuffer":
-        random = self._random
-        before = _FENCE_BYTES + self._alignment * int(random.integers(256 // self._alignment))
-        octets = random.integers(256, size=before + size + _FENCE_BYTES, dtype=np.uint8)
-        whole = self._simulator.allocate(len(octets), PAGE_BYTES - 2 * _FENCE_BYTES)
-        buffer = FencedBuffer(whole, octets, slice(before, before + size))
-        self._buffers.append(buffer)
-        if self.refused is not None:
-            if self.refused == 0:
-                self._simulator.fail(buffer.address)
-            self.refused = self.refused - 1 if self.refused else None
-        return buffer
-
-    def check(self) -> None:
-        strays = [each.stray for each in self._buffers if each.stray]
-        self._buffers = [each for each in self._buffers if not each.is_freed]
-        if strays:
-            raise StrayWrite(strays[0])
-
-
-class FencedBuffer:
-    def __init__(self, whole: Any, octets: NDArray[np.uint8], own: slice) -> None:
-        self._whole, self._expected, self._own = whole, octets, own
-        #: What the design may have changed. A job that failed may have written any part of it.
-        self._result = own
-        self.address = whole.address + own.start
-        self.is_freed, self.stray = False, ""
-        whole.write(octets)
-
-    def write(self, octets: NDArray[np.uint8]) -> None:
-        self._expected[self._own][: len(octets)] = octets
-        self._whole.write(self._expected)
-        self._result = slice(0)
-
-    def read(self, size: int) -> NDArray[np.uint8]:
-        self._result = slice(self._own.start, self._own.start + size)
-        return np.array(self._whole.read(self._result.stop)[self._result])
-
-    def free(self) -> None:
-        changed = self._whole.read(len(self._expected)) != self._expected
-        changed[self._result] = False
-        self._whole.free()
-        self.is_freed = True
-        if changed.any():
-            place, size = changed.argmax() - self._own.start, self._own.stop - self._own.start
-            self.stray = f"byte {place} of a buffer of {size} was written, and is in no result"
-
 
 _PAUSES = 0.3
 _LATENCY = 7
 
 
 @dataclass(frozen=True)
-class _Call:
+class _TestCall:
     name: str
     arrays: Sequence[NDArray[Any]]
     is_typical: bool = False
@@ -120,27 +51,32 @@ def verify_system(
     out: Path | None = None,
 ) -> Verdict:
     """As `verify`. Icarus and Verilator run between cocotbext-axi's bus models."""
+    if inputs is not None:
+        check_inputs(design, inputs)
+    verdict = partial(new_verdict, design, simulator, seed)
+    session = partial(_KernelSession, design, system, items, inputs)
+    return verify_sessions(system, verdict, session, out)
+
+
+def verify_sessions(
+    system: System,
+    blank_verdict: Callable[[], Verdict],
+    session: Callable[[Verdict, Any], "BusSession"],
+    out: Path | None,
+) -> Verdict:
+    """Runs a session. If that fails, a second one leaves a waveform in `out`."""
 
     def run(waveform: Path | None) -> Verdict:
-        verdict = new_verdict(design, simulator, seed)
-        verdict.interface, verdict.bus_width = (
-            system.interface.options.interface,
-            system.interface.options.width,
-        )
-        random = np.random.default_rng(seed)
-        if inputs is None:
-            calls = list(_standard_calls(design, items or DEFAULT_ITEMS[simulator], random))
-        else:
-            check_inputs(design, inputs)
-            calls = [_Call("your inputs", inputs, is_typical=True)]
-        with closing(_simulator(system, simulator, seed, waveform)) as backend:
+        verdict, bus = blank_verdict(), system.interface.options
+        verdict.interface, verdict.bus_width = bus.interface, bus.width
+        with closing(_simulator(system, verdict.simulator, verdict.seed, waveform)) as simulator:
             with working("Simulating the interfaces"):
-                _Session(design, system, verdict, backend, random).run(calls)
+                session(verdict, simulator).run()
         return verdict
 
     verdict = run(None)
     if out and not verdict.passed:
-        path = free_path(out / f"{system.top}_seed{seed}.vcd")
+        path = free_path(out / f"{system.top}_seed{verdict.seed}.vcd")
         with tempfile.TemporaryDirectory() as scratch, working("Recording a waveform"):
             run(Path(scratch, path.name))
             write_own_files({path: Path(scratch, path.name).read_bytes()})
@@ -148,7 +84,7 @@ def verify_system(
     return verdict
 
 
-def _simulator(system: KernelSystem, name: str, seed: int, waveform: Path | None) -> Any:
+def _simulator(system: System, name: str, seed: int, waveform: Path | None) -> Any:
     timeout_cycles = timeout_cycles_of(system)
     if name == "compiled":
         memory = Ideal(_LATENCY, _PAUSES)
@@ -162,49 +98,92 @@ def _simulator(system: KernelSystem, name: str, seed: int, waveform: Path | None
     )
 
 
-def _standard_calls(design: Design, items: int, random: np.random.Generator) -> Iterator[_Call]:
+def _standard_calls(design: Design, items: int, random: np.random.Generator) -> Iterator[_TestCall]:
     sampler = Sampler(design.traced, random)
     short, long, long_calls = call_lengths(design.plan, sampler, items)
-    yield _Call("ordinary values", sampler.ordinary(long), is_typical=True)
-    yield _Call(
+    yield _TestCall("ordinary values", sampler.ordinary(long), is_typical=True)
+    yield _TestCall(
         "special values", sampler.special(long, streams=0.08, parameters=0.05), is_extreme=True
     )
-    yield _Call("special values throughout", sampler.unrestricted(short), is_extreme=True)
+    yield _TestCall("special values throughout", sampler.unrestricted(short), is_extreme=True)
     for length in odd_lengths(design.plan, sampler):
-        yield _Call(f"length {length}, new parameters", sampler.ordinary(length))
+        yield _TestCall(f"length {length}, new parameters", sampler.ordinary(length))
     for _ in range(long_calls - 2):
-        yield _Call("more ordinary values", sampler.ordinary(long))
+        yield _TestCall("more ordinary values", sampler.ordinary(long))
 
 
-class _Session:
-    """Stops at the first fault that leaves the hardware's state in doubt."""
+class BusSession(ABC):
+    """Drives a system with its generated driver, until a fault leaves its state in doubt."""
 
-    def __init__(
-        self,
-        design: Design,
-        system: KernelSystem,
-        verdict: Verdict,
-        simulator: Any,
-        random: np.random.Generator,
-    ) -> None:
-        self._design, self._layout, self._verdict = design, system.interface.layout, verdict
-        arrays = (*system.interface.layout.inputs, *system.interface.layout.outputs)
-        alignment = max((each.element_bytes for each in arrays), default=1)
-        self._backend = FencedBackend(simulator, alignment, random)
+    def __init__(self, system: System, verdict: Verdict, simulator: Any, alignment: int) -> None:
+        self._verdict, self._random = verdict, np.random.default_rng(verdict.seed)
+        self._backend = FencedBackend(simulator, alignment, self._random)
         self._module: Any = ModuleType(system.top)
         exec(compile(system.driver_source, f"{system.top}_driver.py", "exec"), vars(self._module))
         self._step = "connecting the driver"
 
-    def run(self, calls: Sequence[_Call]) -> None:
+    def run(self) -> None:
         try:
-            self._driver = self._module.connect(self._backend)
-            self._overlap(calls)
-            if self._verdict.interface == "dma":
-                self._meet_bus_errors(calls[0])
+            self._drive()
         except (SimulationError, StrayWrite, self._module.DeviceError) as fault:
             self._verdict.fail(Failure(self._step, str(fault)))
 
-    def _overlap(self, calls: Sequence[_Call]) -> None:
+    @abstractmethod
+    def _drive(self) -> None: ...
+
+    def _expect_bus_error(self, way: str, what: str, buffer: int, run: Callable[[], Any]) -> None:
+        """Memory refuses the buffer of this number among those that `run` allocates."""
+        self._step = f"a refused {way} of {what}"
+        self._verdict.scenarios.append(self._step)
+        self._backend.refused = self._backend.allocations + buffer
+        try:
+            run()
+        except self._module.BusError as error:
+            self._verdict.bus_errors += way in error.flags
+            problem = None if way in error.flags else f"it was reported as {error.flags}"
+        else:
+            problem = "the driver was not told"
+        if problem:
+            self._verdict.fail(Failure(self._step, problem))
+        self._backend.check()
+        self._backend.mend()
+
+    def _error_of(self, run: Callable[[], Any]) -> Exception | None:
+        """What the kernel raised, if anything."""
+        try:
+            run()
+        except (ValueError, IndexError, ArithmeticError, AssertionError) as error:
+            # The driver stands alone, so its class of this name is not ours.
+            return LimitError(str(error)) if type(error).__name__ == "LimitError" else error
+        return None
+
+
+class _KernelSession(BusSession):
+    def __init__(
+        self,
+        design: Design,
+        system: KernelSystem,
+        items: int | None,
+        inputs: Sequence[NDArray[Any]] | None,
+        verdict: Verdict,
+        simulator: Any,
+    ) -> None:
+        self._design, self._layout = design, system.interface.layout
+        alignment = max((each.element_bytes for each in self._layout.moved), default=1)
+        super().__init__(system, verdict, simulator, alignment)
+        if inputs is None:
+            items = items or DEFAULT_ITEMS[verdict.simulator]
+            self._calls = list(_standard_calls(design, items, self._random))
+        else:
+            self._calls = [_TestCall("your inputs", inputs, is_typical=True)]
+
+    def _drive(self) -> None:
+        self._driver = self._module.connect(self._backend)
+        self._overlap(self._calls)
+        if self._verdict.interface == "dma":
+            self._meet_bus_errors(self._calls[0])
+
+    def _overlap(self, calls: Sequence[_TestCall]) -> None:
         """Each call's parameters are written while the call before it runs."""
         self._step = calls[0].name
         job = self._submit(calls[0])
@@ -214,36 +193,25 @@ class _Session:
             self._judge(call, job)
             job = queued
 
-    def _meet_bus_errors(self, call: _Call) -> None:
+    def _meet_bus_errors(self, call: _TestCall) -> None:
         arrays = (*self._layout.inputs, *self._layout.outputs)
         self._step = "sizing the buffers"
         self._submit(call).counters  # noqa: B018
         used = [k for k, each in enumerate(arrays) if self._driver.read(f"{each.label}_bytes")]
         for number in sorted({*used[:1], *used[-1:]}):
             way = "read" if number < len(self._layout.inputs) else "write"
-            self._step = f"a refused {way} of {arrays[number].name}"
-            self._verdict.scenarios.append(self._step)
-            self._backend.refused = number
-            try:
-                self._outcome(self._submit(call))
-            except self._module.BusError as error:
-                self._verdict.bus_errors += way in error.flags
-                problem = None if way in error.flags else f"it was reported as {error.flags}"
-            else:
-                problem = "the driver was not told"
-            if problem:
-                self._verdict.fail(Failure(self._step, problem))
-            self._backend.check()
-            self._backend.mend()
-            after = _Call(f"the call after {self._step}", call.arrays)
+            self._expect_bus_error(
+                way, arrays[number].name, number, lambda: self._outcome(self._submit(call))
+            )
+            after = _TestCall(f"the call after {self._step}", call.arrays)
             self._step = after.name
             self._judge(after, self._submit(after))
 
-    def _submit(self, call: _Call) -> Any:
+    def _submit(self, call: _TestCall) -> Any:
         named = zip(self._design.traced.ports, call.arrays, strict=True)
         return self._driver.submit(**{port.name: array.copy() for port, array in named})
 
-    def _judge(self, call: _Call, job: Any) -> None:
+    def _judge(self, call: _TestCall, job: Any) -> None:
         self._verdict.scenarios.append(call.name)
         judge = ResultJudge(
             self._design, self._verdict, call.name, call.arrays, call.is_typical, call.is_extreme
@@ -253,9 +221,7 @@ class _Session:
         self._backend.check()
 
     def _outcome(self, job: Any) -> Outcome:
-        try:
-            value = job.result()
-        except (ValueError, IndexError, ArithmeticError, AssertionError) as error:
-            # The driver stands alone, so its class of this name is not ours.
-            return LimitError(str(error)) if type(error).__name__ == "LimitError" else error
+        if error := self._error_of(job.result):
+            return error
+        value = job.result()
         return [np.asarray(each) for each in (value if isinstance(value, tuple) else [value])]

@@ -12,7 +12,7 @@ from streamhw.compiler.schedule.plan import Plan
 from streamhw.ir.nodes import Rate
 from streamhw.ir.samples import Sampler
 from streamhw.sim.core import Transfer
-from streamhw.sim.driver import Driver
+from streamhw.sim.driver import BeatCodec
 from streamhw.util.integers import ceil_div
 
 _LONG_CALLS = 4
@@ -60,7 +60,7 @@ class Scenarios:
         self._plan = plan
         self._sampler = sampler
         self._random = random
-        self.driver = Driver(plan, noise=random)
+        self.codec = BeatCodec(plan, noise=random)
 
     def of_user(self, arrays: Sequence[NDArray[Any]]) -> Iterator[Scenario]:
         yield replace(self._scenario("your inputs", arrays), is_typical=True)
@@ -110,7 +110,7 @@ class Scenarios:
     def _scenario(
         self, name: str, arrays: Sequence[NDArray[Any]], stalls: NDArray[np.uint8] | None = None
     ) -> Scenario:
-        transfer = self.driver.transfer(arrays)
+        transfer = self.codec.transfer(arrays)
         if stalls is None:
             # The next call then starts at once, which tests that calls do not run together.
             return Scenario(name, arrays, transfer)
@@ -130,7 +130,7 @@ class Scenarios:
             new if port.is_stream else old
             for port, old, new in zip(ports, before, fresh, strict=True)
         ]
-        transfer = self.driver.transfer(arrays, loaded=self.driver.transfer(before))
+        transfer = self.codec.transfer(arrays, loaded=self.codec.transfer(before))
         return Scenario(name, arrays, transfer)
 
     def _stalls(self, channels: int) -> NDArray[np.uint8]:

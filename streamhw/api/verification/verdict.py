@@ -65,9 +65,6 @@ def shown(value: NDArray[Any]) -> str:
     return " ".join(text.split())
 
 
-# What `verify` found.
-
-
 @dataclass(frozen=True)
 class Failure:
     scenario: str

@@ -2,13 +2,12 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from enum import IntEnum
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
-from streamhw.compiler.chains.graph import KernelSet, Kind, Member
+from streamhw.compiler.chains.graph import KernelSet, Member
 from streamhw.compiler.interface.bus import BusOptions
 from streamhw.compiler.interface.ports import Channel, beat_words, ports_of
 from streamhw.compiler.options import Options
@@ -19,17 +18,31 @@ from streamhw.ir import nodes as g
 from streamhw.ir.graph import Graph, Result
 from streamhw.ir.nodes import converted
 from streamhw.operators.base import Target
-from streamhw.operators.scalars import BOOL, scalar_type
+from streamhw.operators.scalars import BOOL, IntType, scalar_type
+from streamhw.runtime.calls import Kind
 from streamhw.util.errors import InputError, KernelError
 from streamhw.util.integers import ceil_div
 
 #: What comes with each call of a kernel that is not itemwise: its first and last beat, and the
 #: lanes that the last one fills, in 32 bits each.
 BOUNDS_BYTES = 12
+#: Of the queues of loads, calls and stores.
+QUEUE_DEPTH = 16
+#: Enough for the loader to work a few calls ahead, since what it evicts it can read again.
+_MOST_LOADED_SLOTS = 16
+#: A tile is long enough to hide a pipeline's latency, and to dwarf its instructions.
+_WANTED_ROWS, _WANTED_ITEMS = 64, 1024
+#: Eight rows of any kind are whole bytes.
+_LEAST_ROWS = 8
+_MOST_TILE = 1 << 20
+#: Amaranth's limit for one signal, less room for the words that a gearbox holds beside two rows.
+_MOST_ROW_BITS = (65_535 - 2048) // 2
 
 
 @dataclass(frozen=True, eq=False)
 class Unit:
+    """One kernel's hardware in a chain."""
+
     member: Member
     plan: Plan
     #: The beats in which it takes a row of the scratchpad, if it has fewer FCAs than the chain.
@@ -55,24 +68,6 @@ class Unit:
     @property
     def cycles_per_row(self) -> int:
         return self.parts * self.plan.main.ii
-
-    def places(self, given: range) -> list[range | None]:
-        """The positions of each stream result, for arguments at the `given` ones."""
-        if self.member.is_itemwise:
-            return [given] * len(self.delays)
-        own = self.member.places(len(given))
-        shifts = (given.start + delay for delay in self.delays)
-        return [
-            each and range(each.start + shift, each.stop + shift, each.step)
-            for each, shift in zip(own, shifts, strict=True)
-        ]
-
-    def reach(self, given: range) -> int:
-        """The positions that must pass before such a call is over."""
-        if self.member.is_itemwise:
-            return given[-1] + 1 if given else 0
-        main = self.plan.main
-        return given.start + (main.beats(len(given)) + main.flush_beats) * main.lanes
 
 
 def delays_of(member: Member, lanes: int) -> tuple[int, ...]:
@@ -115,10 +110,18 @@ def prepared(
     # The host knows where each result lies, so a mask only has to make the flush long enough.
     flush = g.Span(type=BOOL, overhang=graph.overhang + max(delays))
     results = tuple(
-        _for_scratchpad(kernel_set, result, flush, delay) if result.mask else result
+        _for_scratchpad(kernel_set, result, flush, delay) if result.mask else _as_total(result)
         for result, delay in zip(graph.results, delays, strict=True)
     )
     return replace(graph, results=results, unrolled=True)
+
+
+def _as_total(result: Result) -> Result:
+    """The driver widens integers, and leaves every other conversion to the hardware."""
+    own, wanted = result.value.type, scalar_type(result.dtype)
+    if isinstance(own, IntType) and isinstance(wanted, IntType) and own.width <= wanted.width:
+        return result
+    return replace(result, value=converted(result.value, wanted))
 
 
 def _for_scratchpad(kernel_set: KernelSet, result: Result, mask: g.Node, delay: int) -> Result:
@@ -135,19 +138,14 @@ def _for_scratchpad(kernel_set: KernelSet, result: Result, mask: g.Node, delay: 
     return replace(result, value=converted(value, stored), mask=mask)
 
 
-# How a chain's scratchpad is divided, and who reads and writes each part.
-#
-# A *row* is one item for each FCA, and a *slot* holds one tile of one buffer. A *bank* is the slots
-# of one kind with one writer: the loader, or a kernel's first, second, ... result of that kind. So
-# no memory needs two write ports. A bank is copied for each port that reads it.
-
-
-#: Enough for the loader to work a few calls ahead, since what it evicts it can read again.
-_MOST_LOADED_SLOTS = 16
-
-
 @dataclass(frozen=True, eq=False)
 class Bank:
+    """The slots of one kind with one writer: the loader, or a kernel's n-th result of that kind.
+
+    So no memory needs two write ports. A *row* is one item for each FCA, and a *slot* holds one
+    tile of one buffer.
+    """
+
     kind: Kind
     row_bits: int
     slots: int
@@ -163,6 +161,8 @@ class OperandPort:
 
 
 class Scratchpad:
+    """A chain's banks, and who reads and writes each. A bank is copied for each of its readers."""
+
     def __init__(self, kernel_set: KernelSet, units: Sequence[Unit], lanes: int) -> None:
         reads = [_numbered(unit.member.stream_kinds[at] for at in unit.operands) for unit in units]
         writes = [_numbered(filter(None, unit.member.result_kinds)) for unit in units]
@@ -212,26 +212,6 @@ def _numbered(kinds: Iterable[Kind]) -> list[tuple[Kind, int]]:
     return keys
 
 
-# The instructions of a chain: the one source for the host that writes them and the RTL.
-#
-# A program runs once for each tile. Loads, calls and stores each go in order through a queue of
-# their own, and wait for the others as their `*_back` fields say: until all but so many of the
-# loads, calls or stores before them are done. A call is followed by the words that it holds.
-
-
-#: So far back that it holds nothing up: the queues are shorter.
-NO_WAIT = 255
-QUEUE_DEPTH = 16
-#: Where a transfer's 64-bit address lies in its word.
-ADDRESS_BYTE = 8
-
-
-class Op(IntEnum):
-    LOAD = 0
-    CALL = 1
-    STORE = 2
-
-
 class Endpoint(NamedTuple):
     """What a transfer fills or empties: a bank, or else a unit's parameters or final results."""
 
@@ -243,6 +223,11 @@ class Endpoint(NamedTuple):
 
 
 class InstructionSet:
+    """The formats of loads, calls and stores: the one source for the driver and the RTL.
+
+    A call is followed by the words that it holds.
+    """
+
     def __init__(
         self, units: Sequence[Unit], scratchpad: Scratchpad, rows: int, bus_bytes: int
     ) -> None:
@@ -288,15 +273,6 @@ class InstructionSet:
             max(1, ceil_div(unit.held_bytes, self.word_bytes)) for unit in units
         )
 
-    def encoded(self, layout: Mapping[str, int], fields: Mapping[str, int]) -> bytes:
-        word = offset = 0
-        for name, width in layout.items():
-            value = fields.get(name, 0)
-            assert 0 <= value < 1 << width, f"{name} cannot hold {value}"
-            word |= value << offset
-            offset += width
-        return word.to_bytes(self.word_bytes, "little")
-
 
 def endpoint_number(endpoints: Sequence[Endpoint], what: Bank | int) -> int:
     return next(at for at, each in enumerate(endpoints) if what in (each.bank, each.unit))
@@ -304,18 +280,6 @@ def endpoint_number(endpoints: Sequence[Endpoint], what: Bank | int) -> int:
 
 def _bits(count: int) -> int:
     return max(1, (count - 1).bit_length())
-
-
-# The plan of a chain at one design point, and the planner that makes it.
-
-
-#: A tile is long enough to hide a pipeline's latency, and to dwarf its instructions.
-_WANTED_ROWS, _WANTED_ITEMS = 64, 1024
-#: Eight rows of any kind are whole bytes.
-_LEAST_ROWS = 8
-_MOST_TILE = 1 << 20
-#: Amaranth's limit for one signal, less room for the words that a gearbox holds beside two rows.
-_MOST_ROW_BITS = (65_535 - 2048) // 2
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streamhw import Call, Chain, Usage
+from streamhw import Backend, Call, Chain, Usage
 from streamhw.designs.tree_join import HEADROOM
 from streamhw.phylo.engine.kernels import DEFAULTS, PACKED, SLOTS, kernels_for
 from streamhw.phylo.engine.partition import Partition
@@ -21,10 +21,12 @@ class TreeEngine:
     `keep` is which nodes stay in the board's memory between results: "all", "reused" or "none".
     """
 
-    chain_type = Chain
-
     def __init__(
-        self, states: int = 4, backend: str = "simulation", keep: str = "all", **options: Any
+        self,
+        states: int = 4,
+        backend: str | Backend = "simulation",
+        keep: str = "all",
+        **options: Any,
     ) -> None:
         if options.get("format"):
             raise InputError("the tree engine rescales float32's bits, so it takes no --format")
@@ -32,7 +34,7 @@ class TreeEngine:
         self._kernels = kernels_for(states)
         given = {name: value for name, value in options.items() if value is not None}
         options = {"slots": SLOTS, **DEFAULTS, **given}
-        self.chain = self.chain_type(self._kernels.links, backend=backend, packed=PACKED, **options)
+        self.chain = Chain(self._kernels.links, backend=backend, packed=PACKED, **options)
         #: How often each kind of list has run.
         self.work: Counter[Traversal] = Counter()
         self._backend = backend

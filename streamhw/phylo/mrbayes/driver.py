@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from streamhw.api.chain_dry import DryChain
+from streamhw import NullBackend
 from streamhw.phylo.engine import TreeEngine
 from streamhw.phylo.mrbayes.instance import EngineInstance, Instance, Sizes
 from streamhw.phylo.mrbayes.wire import BeagleReply
@@ -63,13 +63,9 @@ class _TimedInstance:
         return answer
 
 
-class _DryEngine(TreeEngine):
-    chain_type = DryChain
-
-
 def _dry_engine(states: int, options: dict[str, Any]) -> TreeEngine:
     """Its first list schedules the kernels, which a board has long had done."""
-    engine = _DryEngine(states, "cpu", **options)
+    engine = TreeEngine(states, NullBackend(), **options)
     pair = engine.partition(patterns=1, categories=1)
     for tip in range(2):
         pair.set_tip(tip, [1])

@@ -8,14 +8,15 @@ from amaranth.hdl import Cat, ClockSignal, Const, Instance, Module, Mux, ResetSi
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from streamhw.compiler.chains.graph import Kind
-from streamhw.compiler.chains.plan import ChainPlan, Op
+from streamhw.compiler.chains.plan import ChainPlan
 from streamhw.compiler.interface.ports import Channel, beat_words, words_of
 from streamhw.rtl.blocks import delayed, increment_mod, mux_tree
 from streamhw.rtl.chains.state import Job
 from streamhw.rtl.core.component import CorePorts
 from streamhw.rtl.core.top import Rtl
 from streamhw.rtl.streams import Stage, fire, lowest
+from streamhw.runtime.calls import Kind
+from streamhw.runtime.programs import Op
 
 _BOUNDS = data.StructLayout({"first": 32, "last": 32, "filled": 32})
 

@@ -5,8 +5,9 @@ from importlib.resources import files
 from amaranth.hdl import Cat, ClockSignal, Instance, Module, Signal, Value
 from amaranth.lib import data
 
-from streamhw.compiler.chains.plan import Bank, ChainPlan, Op, Scratchpad
+from streamhw.compiler.chains.plan import Bank, ChainPlan, Scratchpad
 from streamhw.rtl.streams import log2
+from streamhw.runtime.programs import Op
 
 
 def bank_verilog(module: str) -> str:

@@ -1,5 +1,6 @@
 """A chain's top level: AXI4-Lite control, one AXI4 master, and the machine between them."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -15,9 +16,11 @@ from amaranth.hdl import (
 )
 from amaranth.lib import wiring
 
+from streamhw.compiler.chains.description import describe_chain
 from streamhw.compiler.chains.plan import QUEUE_DEPTH, ChainPlan, most_lanes
 from streamhw.compiler.interface.top import Interface, chain_interface
 from streamhw.estimate.area import held_queue_depth
+from streamhw.frontend.arguments import ArgumentCheck
 from streamhw.rtl.axi.masters import Reader, Writer
 from streamhw.rtl.axi.sharing import ReadSharing
 from streamhw.rtl.axi.signatures import join
@@ -26,6 +29,7 @@ from streamhw.rtl.chains.state import Job, bank_verilog
 from streamhw.rtl.chains.transfers import Dispatcher, Loader, Storer
 from streamhw.rtl.core import top as kernels
 from streamhw.rtl.shell.control import add_control, top_members
+from streamhw.rtl.shell.description import with_signature
 from streamhw.rtl.shell.system import System
 from streamhw.rtl.streams import Queue, pipe, through
 from streamhw.util.errors import InputError
@@ -34,17 +38,18 @@ from streamhw.util.errors import InputError
 class ChainSystem(System):
     """A chain's cores around their scratchpad, with the sequencer that runs its programs."""
 
-    def __init__(self, plan: ChainPlan) -> None:
+    def __init__(self, plan: ChainPlan, arguments: Sequence[ArgumentCheck]) -> None:
         if plan.lanes > (most := most_lanes(plan.kernel_set)):
             raise InputError(f"the RTL of this chain can have at most {most} FCAs")
-        self.plan = plan
+        self.plan, self._arguments = plan, arguments
+        self.core_plans = tuple(unit.plan for unit in plan.units)
         interface = chain_interface(plan.kernel_set.name, plan.bus)
         self._bank = f"{interface.top}_bank"
         self.cores = tuple(
             kernels.generate(
                 replace(core, graph=replace(core.graph, name=f"{interface.top}_core{at}"))
             )
-            for at, core in enumerate(unit.plan for unit in plan.units)
+            for at, core in enumerate(self.core_plans)
         )
         banks = [(bank.row_bits, bank.slots) for bank in plan.scratchpad.banks]
         self.interface = interface.signed(*self.submodules, repr((plan.lanes, plan.rows, banks)))
@@ -58,10 +63,12 @@ class ChainSystem(System):
 
     @cached_property
     def description(self) -> dict[str, Any]:
-        return {
-            "kernel": self.plan.kernel_set.name,
-            "registers": self.interface.registers.as_json(),
-        }
+        description = describe_chain(self.plan, self.interface.registers)
+        units = [
+            unit | {"kernel": with_signature(unit["kernel"], check)}
+            for unit, check in zip(description["chain"]["units"], self._arguments, strict=True)
+        ]
+        return description | {"chain": description["chain"] | {"units": units}}
 
 
 class _Top(wiring.Component):

@@ -8,13 +8,14 @@ from amaranth.hdl import Array, Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from streamhw.compiler.chains.plan import QUEUE_DEPTH, Bank, Endpoint, Op
+from streamhw.compiler.chains.plan import QUEUE_DEPTH, Bank, Endpoint
 from streamhw.rtl.adapter.gearbox import Gearbox
 from streamhw.rtl.axi.signatures import Commands
 from streamhw.rtl.blocks import mux_tree
 from streamhw.rtl.chains.pipeline import KernelAdapter
 from streamhw.rtl.chains.state import COUNT_BITS, Job
 from streamhw.rtl.streams import Queue, Words, fire, log2
+from streamhw.runtime.programs import Op
 
 
 def gearbox(taken_bits: int, given_bits: int) -> Gearbox:

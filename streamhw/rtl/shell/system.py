@@ -7,6 +7,7 @@ from typing import Any
 from amaranth.lib.wiring import Component
 
 from streamhw.compiler.interface.top import Interface
+from streamhw.compiler.schedule.plan import Plan
 from streamhw.operators.primitives import simulation_models
 from streamhw.rtl.core.top import Rtl
 from streamhw.rtl.shell.description import standalone_driver
@@ -19,6 +20,7 @@ class System(ABC):
 
     interface: Interface
     cores: tuple[Rtl, ...]
+    core_plans: tuple[Plan, ...]
 
     @abstractmethod
     def component(self) -> Component:

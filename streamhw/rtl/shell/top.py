@@ -115,7 +115,7 @@ class KernelSystem(System):
         arguments: ArgumentCheck | None = None,
         mover: Callable[[Interface], Mover] | None = None,
     ) -> None:
-        self.plan = plan
+        self.plan, self.core_plans = plan, (plan,)
         self.interface = interface.signed(rtl.verilog)
         self.cores = (rtl.renamed(f"{interface.top}_core"),)
         self._arguments = arguments

@@ -5,6 +5,8 @@ from dataclasses import replace
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any, Unpack
 
+import numpy as np
+
 from streamhw.api.design import ChainDesign, Design, GivenOptions
 from streamhw.compiler.interface.bus import BusOptions
 from streamhw.compiler.interface.top import kernel_interface
@@ -14,12 +16,14 @@ from streamhw.devices.dram import Dram
 from streamhw.estimate.point import Point
 from streamhw.estimate.time import ChainJob, KernelJob, Time, time_of
 from streamhw.operators.base import Cost
+from streamhw.runtime.commands import BoundList
+from streamhw.runtime.memory import DeviceArray
 from streamhw.tools.traces.reader import TracedJob
 from streamhw.tools.traces.units import TracedUnit
 from streamhw.util.errors import InputError, KernelError
 
 if TYPE_CHECKING:
-    from streamhw.api.chain_backends import SimulatedBoard
+    from streamhw.runtime.chain import ChainDriver
     from streamhw.runtime.driver import Driver
 
 _WARM_UP_ITEMS = 4
@@ -90,17 +94,29 @@ class ChainReplayer(_Modelled):
 
     def simulated(self, job: TracedJob) -> int:
         assert job.call_list
-        return self._board.dry_run(job.call_list.commands).cycles
+        # On zeros: only the time of ordered scatters depends on the data.
+        commands, kernels = job.call_list.commands, self._design.kernel_set
+        streams = commands.streams(kernels)
+        inputs = [
+            DeviceArray.of(np.zeros((length, *streams[at][0].shape), streams[at][0].dtype))
+            for at, length in enumerate(commands.lengths)
+        ]
+        members = (kernels.members[step.kernel] for step in commands.steps)
+        params = [[np.zeros(each.shape, each.dtype) for each in m.params] for m in members]
+        before = self._driver.usage.cycles
+        with suppress(*(error for graph in kernels.graphs for error in graph.errors)):
+            self._driver.execute(BoundList(commands, inputs, params))
+        return self._driver.usage.cycles - before
 
     def warm_up(self, previous: TracedJob) -> int:
         """A list leaves nothing on the chip."""
         return 0
 
     @cached_property
-    def _board(self) -> "SimulatedBoard":
-        from streamhw.api.chain_backends import SimulatedBoard
+    def _driver(self) -> "ChainDriver":
+        from streamhw.api.deployment import chain_driver
 
-        return SimulatedBoard(self._design)
+        return chain_driver(self._design)
 
 
 Replayer = KernelReplayer | ChainReplayer

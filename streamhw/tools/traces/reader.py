@@ -33,7 +33,7 @@ from streamhw.util.formats import TRACE
 from streamhw.util.integers import ceil_div
 
 if TYPE_CHECKING:
-    from streamhw.compiler.chains.graph import CommandList
+    from streamhw.runtime.commands import CommandList
 _MOST_JSON_BYTES = 1 << 28
 _MALFORMED = (LookupError, TypeError, ValueError, AttributeError, RecursionError, zlib.error)
 
@@ -238,7 +238,7 @@ class Cursor:
                     () if unit.kernel_set else (b"",) * len(unit.kernels[0].graph.ports)
                 )
             case layout.COMMANDS:
-                from streamhw.compiler.chains.graph import CommandList
+                from streamhw.runtime.commands import CommandList
 
                 unit_number, lists = _json(payload)
                 self._lists[number] = CallList(units[unit_number], CommandList.from_lists(lists))

@@ -34,7 +34,8 @@ from streamhw.util.files import check_own_files, numbered, write_own_files
 from streamhw.util.progress import log
 
 if TYPE_CHECKING:
-    from streamhw.compiler.chains.graph import CommandList, KernelSet
+    from streamhw.compiler.chains.graph import KernelSet
+    from streamhw.runtime.commands import CommandList
 
 #: Kernel objects remembered at once. A program may make a new one for every call.
 _MOST_REMEMBERED = 4096

@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 
 import streamhw
-from streamhw.api.chain_backends import NativeBoard
-from streamhw.compiler.chains import image
+from streamhw.api.native_chain import NativeChain
 from streamhw.phylo.mrbayes import driver
 from streamhw.phylo.mrbayes.analysis import analyse, as_text
 from streamhw.phylo.mrbayes.instance import EngineInstance
 from streamhw.phylo.mrbayes.script import Script
 from streamhw.phylo.mrbayes.server import Server
+from streamhw.runtime.machine import ChainedKernel
 
 SEEDS = "set seed=3 swapseed=3"
 QUICK = ["--backend", "cpu", "--no-projection", "--json"]
@@ -78,8 +78,8 @@ def test_the_drivers_time_has_the_command_lists_and_not_the_back_end(data, monke
         return slowed
 
     monkeypatch.setattr(driver, "thread_time", lambda: clock[0])
-    monkeypatch.setattr(NativeBoard, "run", costing(1e6, NativeBoard.run))
-    monkeypatch.setattr(image, "held_values", costing(1, image.held_values))
+    monkeypatch.setattr(NativeChain, "execute", costing(1e6, NativeChain.execute))
+    monkeypatch.setattr(ChainedKernel, "held_values", costing(1, ChainedKernel.held_values))
     server = Server("cpu", compares=False)
     timer = server.time_driver()
     analyse(Script(data, "mcmc ngen=5 nchains=1 nruns=1"), server, io.StringIO())

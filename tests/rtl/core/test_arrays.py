@@ -10,7 +10,7 @@ from streamhw.api.design import Design
 from streamhw.api.verification.core import verify
 from streamhw.ir.interpret import interpret
 from streamhw.sim.core import CompiledSimulator
-from streamhw.sim.driver import Driver
+from streamhw.sim.driver import BeatCodec
 from tests.rtl.core import kernels
 
 CASES = [
@@ -64,7 +64,7 @@ def test_a_float_sum_has_the_same_bits_for_any_lanes_at_every_length(fcas):
 
 def test_a_reset_in_any_cycle_leaves_the_next_call_right():
     design = Design(kernels.weights, fcas=2)
-    driver = Driver(design.plan)
+    driver = BeatCodec(design.plan)
     arrays = [np.uint8([1, 1, 2, 5, 0, 1, 3]), np.arange(7, dtype=np.float16)]
     call = driver.transfer(arrays)
     simulator = CompiledSimulator(design.rtl)

@@ -1,0 +1,103 @@
+"""The checks of a call that need the kernel's own function, which a package's driver has not."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamhw.api.design import ChainDesign, Design
+from streamhw.api.verification.verdict import run_numpy
+from streamhw.compiler.interface.prototype import GraphPrototype
+from streamhw.frontend import Kernel
+from streamhw.runtime.calls import Kind, Operand, as_declared
+from streamhw.runtime.commands import Call, ListBuilder, buffer_named
+from streamhw.runtime.memory import DeviceArray
+
+
+class CheckedPrototype(GraphPrototype):
+    """The function judges Python numbers and overlaps, unless the data is on the device."""
+
+    def __init__(self, design: Design, description: dict[str, Any]) -> None:
+        super().__init__(design.traced, description)
+        self._check = design.arguments
+
+    def bound(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        is_resident = any(isinstance(each, DeviceArray) for each in (*args, *kwargs.values()))
+        if is_resident and self.description["interface"] == "dma":
+            return super().bound(args, kwargs)
+        return self._check.bound(args, kwargs)
+
+
+class CheckedListBuilder(ListBuilder):
+    """Knows each kernel as itself. Should a check need data, NumPy runs the calls before it."""
+
+    def __init__(self, design: ChainDesign, buffers: Mapping[str, DeviceArray]) -> None:
+        super().__init__(design.kernel_set.members, buffers)
+        self._design = design
+        #: The calls that NumPy has yet to run, and what it has made.
+        self._behind: list[tuple[int, Sequence[str], Mapping[str, Any], int]] = []
+        self._arrays: dict[str, NDArray[Any]] = {}
+
+    def _number_of(self, kernel: Any) -> int | None:
+        kernels = self._design.kernels
+        return kernels.index(kernel) if isinstance(kernel, Kernel) and kernel in kernels else None
+
+    def _defaults(self, kernel: int) -> dict[str, Any]:
+        parameters = self._design.kernels[kernel].signature.parameters.values()
+        return {each.name: each.default for each in parameters if each.default is not each.empty}
+
+    def _check(self, kernel: int, call: Call, arguments: Mapping[str, Any], length: int) -> None:
+        self._design.arguments[kernel].check_named(
+            arguments, lambda: self._with_data(kernel, arguments, length)
+        )
+        self._behind.append((kernel, call.results, arguments, length))
+
+    def _with_data(self, kernel: int, arguments: Mapping[str, Any], length: int) -> dict[str, Any]:
+        for earlier, results, given, items in self._behind:
+            declared = self._members[earlier].arguments
+            arrays = [as_declared(a, self._data(a, given[a.name], items)) for a in declared]
+            made = run_numpy(self._design.kernels[earlier], arrays)
+            self._arrays.update(zip(results, made, strict=True))
+        self._behind.clear()
+        declared = self._members[kernel].arguments
+        return {each.name: self._data(each, arguments[each.name], length) for each in declared}
+
+    def _data(self, argument: Operand, given: Any, length: int) -> Any:
+        if given is None:
+            return np.zeros((length, *argument.shape), argument.dtype)
+        if not isinstance(given, str):
+            return given
+        if given in self._arrays:
+            return self._arrays[given].copy()[()]
+        return buffer_named(self._buffers, given).host.copy()[()]
+
+
+class DatalessListBuilder(CheckedListBuilder):
+    """For a list that is only modelled. It reads no data, and a `Param` may be left out.
+
+    A stream that has no buffer has `items` items.
+    """
+
+    def __init__(
+        self, design: ChainDesign, buffers: Mapping[str, DeviceArray], items: int | None
+    ) -> None:
+        self._assumed, self._items = dict(buffers), items
+        super().__init__(design, self._assumed)
+
+    def _defaults(self, kernel: int) -> dict[str, Any]:
+        params = dict.fromkeys(each.name for each in self._members[kernel].params)
+        return super()._defaults(kernel) | params
+
+    def _check(self, kernel: int, call: Call, arguments: Mapping[str, Any], length: int) -> None:
+        pass
+
+    def _stream(self, stream: Operand, kind: Kind, name: Any) -> Any:
+        if self._items is not None and isinstance(name, str) and name not in self._assumed:
+            self._assumed[name] = DeviceArray(kind.dtype, (self._items, *kind.shape), None)
+        return super()._stream(stream, kind, name)
+
+    def _param(self, param: Operand, given: Any) -> NDArray[Any] | int:
+        is_total = isinstance(given, str) and given in self._values
+        is_total = is_total and self._values[given].number >= 0
+        return super()._param(param, given) if is_total else np.zeros(0)
