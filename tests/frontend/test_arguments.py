@@ -270,6 +270,14 @@ def packaged(kernel):
     return json.loads(json.dumps(system_of(Design(kernel)).description, allow_nan=False))
 
 
+def test_the_standalone_driver_refuses_one_array_twice_only_where_the_kernel_tells():
+    calls.Prototype(packaged(kernel_of("x * y"))).bound((ONES, ONES), {})
+    prototype = calls.Prototype(packaged(kernel_of("x if x is y else x * y")))
+    prototype.bound((ONES, ONES.copy()), {})
+    with pytest.raises(ValueError, match="pass a copy as y"):
+        prototype.bound((ONES, ONES), {})
+
+
 @pytest.mark.parametrize(
     ("stream", "param", "code", "taken", "refused"),
     [
