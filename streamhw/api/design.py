@@ -19,7 +19,7 @@ from streamhw.compiler.schedule.planner import MOST_FCAS, Planner
 from streamhw.devices import load_device
 from streamhw.estimate.area import has_room
 from streamhw.estimate.baseline import in_turn, measure_baseline
-from streamhw.estimate.model import Estimate, Workload
+from streamhw.estimate.model import Estimate, UseCase
 from streamhw.estimate.point import Point
 from streamhw.estimate.search import Search
 from streamhw.frontend import Kernel, Param, Stream, trace
@@ -95,7 +95,7 @@ class BaseDesign(ABC):
     def point(self) -> Point:
         return self.search.at(self.options.fcas, self.options.fold)
 
-    def estimate(self, workload: Workload | None = None, remeasure: bool = False) -> Estimate:
+    def estimate(self, workload: UseCase | None = None, remeasure: bool = False) -> Estimate:
         """It times the kernels on the CPU, unless that has been done."""
         point = self.point
         baselines = [measure_baseline(kernel, again=remeasure) for kernel in self.kernels]

@@ -78,7 +78,7 @@ def _advise(args: argparse.Namespace, program: "UserProgram") -> Outcome:
     from streamhw.tools.advisor import report
     from streamhw.tools.advisor.extraction.regions import hand_over
     from streamhw.tools.advisor.machines.calibration import devices_for
-    from streamhw.tools.advisor.machines.fpga import Fpga
+    from streamhw.tools.advisor.machines.fpga import FpgaBoard
     from streamhw.tools.advisor.measuring import measure
     from streamhw.tools.advisor.prediction import Advice
     from streamhw.tools.advisor.signature import ProgramSignature
@@ -86,7 +86,7 @@ def _advise(args: argparse.Namespace, program: "UserProgram") -> Outcome:
     from streamhw.util.formats import SIGNATURE
     from streamhw.util.progress import working
 
-    fpga = Fpga(args.device, args.board)
+    fpga = FpgaBoard(args.device, args.board)
     name = args.signature.absolute().parent.name if args.signature else args.module
     folder = args.out or Path("build", name or Path(args.script).stem)
     samples: dict[str, list[Any]] = {}

@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> Outcome:
     from streamhw.tools.advisor.machines.calibration import calibrate
-    from streamhw.tools.advisor.machines.fpga import Fpga
+    from streamhw.tools.advisor.machines.fpga import FpgaBoard
     from streamhw.tools.advisor.machines.profile import SIZES
     from streamhw.tools.advisor.report import as_text
     from streamhw.util.files import check_own_files, write_own_files
@@ -28,7 +28,7 @@ def run(args: argparse.Namespace) -> Outcome:
 
     check_own_files([path := (args.out / "machine.json").absolute()])
     sizes = SIZES[::2] if args.quick else SIZES
-    profile = calibrate(Fpga(args.device, args.board), not args.quick, sizes)
+    profile = calibrate(FpgaBoard(args.device, args.board), not args.quick, sizes)
     write_own_files({path: MACHINE.dumps(profile)})
     data = asdict(profile) | {"profile": str(path)}
     return Outcome(data, as_text("calibration.txt", data))

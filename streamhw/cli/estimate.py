@@ -53,7 +53,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> Outcome:
     from streamhw.devices import board_for
-    from streamhw.estimate.model import Workload, estimate_text
+    from streamhw.estimate.model import UseCase, estimate_text
     from streamhw.estimate.time import with_fitted_link
     from streamhw.util.progress import working
 
@@ -63,7 +63,7 @@ def run(args: argparse.Namespace) -> Outcome:
         if not board:
             raise InputError(f"{design.device.name} has no usual board: name one with --board")
         board = with_fitted_link(board, args.link_timings)
-    workload = Workload(args.size, args.share, board, args.reconfigure)
+    workload = UseCase(args.size, args.share, board, args.reconfigure)
     estimate = design.estimate(workload, args.remeasure)
     with working("Trying other folds and FCA counts"):
         data = estimate.as_json()

@@ -17,6 +17,24 @@ if TYPE_CHECKING:
 
 
 DONE, CHECK_FAILED, BAD_INPUT = 0, 1, 2
+#: By the flag's name: the field of `BusOptions` that it sets, and what it means.
+_BUS_OPTIONS = {
+    "bus_width": ("width", "data bits of each port, 8 to 1024 (default: what the datapath needs)"),
+    "address_bits": ("address_bits", "of the AXI4 masters (64)"),
+    "burst": ("burst", "the most words in a burst (16)"),
+    "in_flight": ("in_flight", "the most bursts under way for each buffer (16)"),
+    "masters": ("masters", "AXI4 ports that the buffers take turns on (1)"),
+}
+BUS_FLAGS = tuple(_BUS_OPTIONS)
+#: By the flag's name, the field of `TileOptions` that it sets.
+_TILE_OPTIONS = {
+    "scratchpad": "scratchpad_bytes",
+    "share": "share",
+    "others": "others",
+    "dram_gbps": "gigabytes_per_second",
+    "dram_latency": "latency_ns",
+}
+_SIZE = re.compile(r"(\d{1,12}) ?(?:([km])i?)?b?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -37,9 +55,6 @@ def _finite(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return list(map(_finite, value))
     return None if isinstance(value, float) and not math.isfinite(value) else value
-
-
-# The arguments that commands share.
 
 
 def whole_number(text: str) -> int:
@@ -133,23 +148,9 @@ def out_of(args: argparse.Namespace, design: "BaseDesign") -> Path:
     return args.out or Path("build", design.name)
 
 
-# The arguments of a design's buses, which commands share.
-
-
-#: By the flag's name: the field of `BusOptions` that it sets, and what it means.
-_FLAGS = {
-    "bus_width": ("width", "data bits of each port, 8 to 1024 (default: what the datapath needs)"),
-    "address_bits": ("address_bits", "of the AXI4 masters (64)"),
-    "burst": ("burst", "the most words in a burst (16)"),
-    "in_flight": ("in_flight", "the most bursts under way for each buffer (16)"),
-    "masters": ("masters", "AXI4 ports that the buffers take turns on (1)"),
-}
-BUS_FLAGS = tuple(_FLAGS)
-
-
 def add_bus_options(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
     group = parser.add_argument_group("bus options")
-    for name, (_, meaning) in _FLAGS.items():
+    for name, (_, meaning) in _BUS_OPTIONS.items():
         flag = f"--{name.replace('_', '-')}"
         group.add_argument(flag, type=whole_number, metavar="N", help=meaning)
     return group
@@ -163,22 +164,8 @@ def refuse_flags(args: argparse.Namespace, names: Iterable[str], because: str) -
 
 def bus_fields(args: argparse.Namespace) -> dict[str, Any]:
     """The keywords of `BusOptions` that were given."""
-    given = {field: getattr(args, name) for name, (field, _) in _FLAGS.items()}
+    given = {field: getattr(args, name) for name, (field, _) in _BUS_OPTIONS.items()}
     return {field: value for field, value in given.items() if value is not None}
-
-
-# The arguments of a predictable design, which commands share.
-
-
-#: By the flag's name, the field that it sets.
-_FIELDS = {
-    "scratchpad": "scratchpad_bytes",
-    "share": "share",
-    "others": "others",
-    "dram_gbps": "gigabytes_per_second",
-    "dram_latency": "latency_ns",
-}
-_SIZE = re.compile(r"(\d{1,12}) ?(?:([km])i?)?b?", re.IGNORECASE)
 
 
 def add_predictable(parser: argparse.ArgumentParser) -> None:
@@ -226,7 +213,7 @@ def add_tile_options(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup
 def tile_options(args: argparse.Namespace) -> "TileOptions":
     from streamhw.rtl.predictable import TileOptions
 
-    return TileOptions(**{_FIELDS[name]: getattr(args, name) for name in _given(args)})
+    return TileOptions(**{_TILE_OPTIONS[name]: getattr(args, name) for name in _given(args)})
 
 
 def predictable_options(args: argparse.Namespace) -> "TileOptions | None":
@@ -239,7 +226,7 @@ def predictable_options(args: argparse.Namespace) -> "TileOptions | None":
 
 
 def _given(args: argparse.Namespace) -> list[str]:
-    return [name for name in _FIELDS if getattr(args, name) is not None]
+    return [name for name in _TILE_OPTIONS if getattr(args, name) is not None]
 
 
 def _size(text: str) -> int:

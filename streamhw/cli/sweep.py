@@ -91,7 +91,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> Outcome:
     from streamhw.tools.sweeps.report import run_and_report
     from streamhw.tools.sweeps.request import SETTINGS, Request
-    from streamhw.tools.sweeps.study import Study
+    from streamhw.tools.sweeps.study import KernelSweep
     from streamhw.util.rendering import render
 
     settings = {name: getattr(args, name) for name in SETTINGS}
@@ -100,7 +100,7 @@ def run(args: argparse.Namespace) -> Outcome:
         return _rank_for_trace(args, request)
     if not args.design:
         raise InputError("name a DESIGN, or a recorded program with --trace")
-    study = Study(args.design, request)
+    study = KernelSweep(args.design, request)
     folder = out_of(args, study.design)
     report = run_and_report(study, folder)
     page = folder / "report.html"
@@ -111,8 +111,9 @@ def run(args: argparse.Namespace) -> Outcome:
 
 
 def _rank_for_trace(args: argparse.Namespace, request: "Request") -> Outcome:
-    from streamhw.tools.traces import ranking
+    from streamhw.tools.traces.ranking import TraceSweep
     from streamhw.tools.traces.trace import Trace
+    from streamhw.util.rendering import render
 
     if args.design:
         raise InputError("a trace holds its own kernels: leave out the DESIGN")
@@ -120,8 +121,7 @@ def _rank_for_trace(args: argparse.Namespace, request: "Request") -> Outcome:
     axes = _TRACE_AXES | request.axes | {name: (each,) for name, each in request.fixed.items()}
     confirm = request.confirm or int(args.confirm is None)
     folder = args.out or Path("build", f"{args.trace.stem}-ranking")
-    ranking.check_folder(folder)
-    found = ranking.rank(Trace(args.trace), axes, confirm)
-    page = ranking.save(found, folder)
-    text = f"{ranking.as_text(found)}\n\nWrote {page}, and beside it points.csv and ranking.json"
+    found, page = TraceSweep(Trace(args.trace), axes).run(folder, confirm), folder / "report.html"
+    text = render("streamhw.tools.traces", "ranking.txt", found=found)
+    text += f"\n\nWrote {page}, and beside it points.csv and ranking.json"
     return Outcome(found | {"report": str(page.absolute())}, text)

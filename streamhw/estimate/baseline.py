@@ -1,4 +1,8 @@
-"""The CPU's side of a speedup: the faster of the user's NumPy and our native code, timed here."""
+"""The CPU's side of a speedup: the faster of the user's NumPy and our native code, timed here.
+
+Every choice favours the CPU: the best of several runs, at whichever size suits its caches best,
+with each core on a stream of its own.
+"""
 
 import linecache
 import time
@@ -33,6 +37,21 @@ from streamhw.util.version import own_version
 
 #: Of the largest value, where native code may round differently.
 _TOLERANCE = 1e-3
+#: Input sizes in bytes: for the first two levels of cache, and past NumPy's cost for a call.
+_SIZES = (8 << 10, 128 << 10, 2 << 20)
+_RUN_SECONDS = 0.004
+_RUNS = 5
+#: A kernel whose call takes this long gains nothing from a longer stream.
+_SLOW_CALL_SECONDS = 0.001
+_CHECKED_LENGTH = 150
+#: Positive and below one, so that logarithms and recurrences keep off the CPU's slow paths.
+_FLOAT_RANGE = (0.05, 0.95)
+
+Arguments = list[NDArray[Any]]
+#: Calls a kernel so many times.
+Repeat = Callable[[int], None]
+#: A stream's length, and a maker of calls on it that share no arrays.
+Size = tuple[int, Callable[[], Repeat]]
 
 
 def is_exact(graph: Graph) -> bool:
@@ -79,31 +98,8 @@ def agrees(native: Native, bits: dict[str, Bits], length: int) -> bool:
     return True
 
 
-# Times a kernel on this machine, on one core and on all.
-#
-# Every choice favours the CPU: the best of several runs, at whichever size suits its caches best,
-# with each core on a stream of its own.
-
-
-#: Input sizes in bytes: for the first two levels of cache, and past NumPy's cost for a call.
-_SIZES = (8 << 10, 128 << 10, 2 << 20)
-_RUN_SECONDS = 0.004
-_RUNS = 5
-#: A kernel whose call takes this long gains nothing from a longer stream.
-_SLOW_CALL_SECONDS = 0.001
-_CHECKED_LENGTH = 150
-#: Positive and below one, so that logarithms and recurrences keep off the CPU's slow paths.
-_FLOAT_RANGE = (0.05, 0.95)
-
-Arguments = list[NDArray[Any]]
-#: Calls a kernel so many times.
-Repeat = Callable[[int], None]
-#: A stream's length, and a maker of calls on it that share no arrays.
-Size = tuple[int, Callable[[], Repeat]]
-
-
 @dataclass(frozen=True)
-class Timing:
+class CpuRate:
     """In stream elements a second."""
 
     one_core: float
@@ -114,17 +110,17 @@ class Timing:
 class Baseline:
     processor: str
     cores: int
-    numpy: Timing | None
-    native: Timing | None
+    numpy: CpuRate | None
+    native: CpuRate | None
     #: Why a timing is None.
     missing: str = ""
 
     @property
-    def best(self) -> Timing | None:
+    def best(self) -> CpuRate | None:
         timings = [timing for timing in (self.numpy, self.native) if timing]
         if not timings:
             return None
-        return Timing(max(t.one_core for t in timings), max(t.all_cores for t in timings))
+        return CpuRate(max(t.one_core for t in timings), max(t.all_cores for t in timings))
 
     @property
     def method(self) -> str:
@@ -138,11 +134,11 @@ class Baseline:
 def in_turn(baselines: Sequence[Baseline]) -> Baseline:
     """Of several kernels that each take every element, one kernel after another."""
 
-    def together(timings: Sequence[Timing | None]) -> Timing | None:
+    def together(timings: Sequence[CpuRate | None]) -> CpuRate | None:
         known = [astuple(timing) for timing in timings if timing]
         if len(known) < len(timings):
             return None
-        return Timing(*(1 / sum(1 / rate for rate in rates) for rates in zip(*known, strict=True)))
+        return CpuRate(*(1 / sum(1 / rate for rate in rates) for rates in zip(*known, strict=True)))
 
     if len(baselines) == 1:
         return baselines[0]
@@ -261,7 +257,7 @@ def _seconds(repeat: Repeat, times: int) -> float:
     return time.perf_counter() - started
 
 
-def _timing(sizes: Sequence[Size]) -> Timing:
+def _timing(sizes: Sequence[Size]) -> CpuRate:
     one_core = all_cores = 0.0
     for length, make in sizes:
         repeat, times = make(), 1
@@ -271,7 +267,7 @@ def _timing(sizes: Sequence[Size]) -> Timing:
         one_core = max(one_core, length * times / seconds)
         if seconds < 10 * _RUN_SECONDS:
             all_cores = max(all_cores, core_count() * length * times / _seconds_on_all(make, times))
-    return Timing(one_core, max(one_core, all_cores))
+    return CpuRate(one_core, max(one_core, all_cores))
 
 
 def _seconds_on_all(make: Callable[[], Repeat], times: int) -> float:

@@ -12,7 +12,7 @@ from streamhw.compiler.schedule.plan import Plan
 from streamhw.compiler.schedule.timing import call_cycles
 from streamhw.devices import Board, board_for
 from streamhw.estimate.area import MARGINS, breakdown
-from streamhw.estimate.baseline import Baseline, Timing
+from streamhw.estimate.baseline import Baseline, CpuRate
 from streamhw.estimate.calibration import calibration_of
 from streamhw.estimate.point import RESOURCE_NAMES, Point
 from streamhw.estimate.power import CPU_WATTS_PER_CORE, toggle_rate, watts
@@ -29,7 +29,7 @@ _LONGEST_LIST = 1 << 24
 
 
 @dataclass(frozen=True)
-class Workload:
+class UseCase:
     """How a design is used. A chain's call is one call of each of its kernels."""
 
     #: Stream elements in one call.
@@ -57,10 +57,10 @@ class Estimate:
     """
 
     def __init__(
-        self, point: Point, search: Search, baseline: Baseline, workload: Workload | None = None
+        self, point: Point, search: Search, baseline: Baseline, workload: UseCase | None = None
     ) -> None:
         self.point, self._search, self.baseline = point, search, baseline
-        self.workload = workload or Workload()
+        self.workload = workload or UseCase()
         self.device = point.device
         self.board = self.workload.board or board_for(self.device)
         self.rates = Rates.of(point, self.board)
@@ -75,7 +75,7 @@ class Estimate:
     def items_per_second(self) -> float:
         return self.rates.on_board
 
-    def cpu_rates(self, timing: Timing) -> tuple[float, float]:
+    def cpu_rates(self, timing: CpuRate) -> tuple[float, float]:
         """Items a second, on one core and on all."""
         planes = self.point.planes
         return timing.one_core * planes, timing.all_cores * planes

@@ -39,3 +39,24 @@ def test_bad_options_are_bad_input(command, options, message):
     finished = command("estimate", "saxpy", *options)
     assert finished.status == 2
     assert message in finished.err
+
+
+def test_a_chain_is_estimated_with_a_kernels_keys_against_its_kernels_in_turn(command, tmp_path):
+    (tmp_path / "both.py").write_text(
+        "from streamhw import Chain\n"
+        "from streamhw.designs.rotate import rotate\n"
+        "from streamhw.designs.saxpy import saxpy\n"
+        "chain = Chain([rotate, saxpy], slots=2)\n"
+    )
+    options = ["--device", "xck26", "--fcas", 2, "--size", 1e5]
+    both, *alone = (
+        command("estimate", design, *options, "--json").json
+        for design in ("both.py:chain", "rotate", "saxpy")
+    )
+    assert both.keys() == alone[0].keys()
+    assert both["dsp"] == sum(each["dsp"] for each in alone)
+    assert both["bytes_per_item"] == sum(each["bytes_per_item"] for each in alone)
+    assert both["seconds"]["collection"] == pytest.approx(50e-6 + 16e5 / 9.6e9)
+    rates = [each["cpu_items_per_second"]["best"]["one_core"] for each in (both, *alone)]
+    assert 1 / rates[0] == pytest.approx(1 / rates[1] + 1 / rates[2])
+    assert "each kernel of the chain once" in command("estimate", "both.py:chain").out

@@ -1,8 +1,8 @@
 import pytest
 
 from streamhw.api.design import Design
-from streamhw.estimate.baseline import Baseline, Timing
-from streamhw.estimate.model import Estimate, Workload
+from streamhw.estimate.baseline import Baseline, CpuRate
+from streamhw.estimate.model import Estimate, UseCase
 
 
 @pytest.fixture
@@ -11,7 +11,7 @@ def estimate_of():
 
     def estimate(kernel, cpu=1e8, workload=None, **options):
         design = Design(kernel, **options)
-        baseline = Baseline("a processor", 4, Timing(cpu / 10, cpu / 10), Timing(cpu, 4 * cpu))
-        return Estimate(design.point, design.search, baseline, Workload(**workload or {}))
+        baseline = Baseline("a processor", 4, CpuRate(cpu / 10, cpu / 10), CpuRate(cpu, 4 * cpu))
+        return Estimate(design.point, design.search, baseline, UseCase(**workload or {}))
 
     return estimate

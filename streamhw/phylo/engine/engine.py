@@ -1,14 +1,15 @@
 """The hardware, built once, that any number of trees and partitions share."""
 
 from collections import Counter
-from typing import Any
+from os import PathLike
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from streamhw import Backend, Call, Chain, Usage
 from streamhw.designs.tree_join import HEADROOM
-from streamhw.phylo.engine.kernels import DEFAULTS, PACKED, SLOTS, kernels_for
+from streamhw.phylo.engine.kernels import DEVICE, PACKED, SLOTS, kernels_for
 from streamhw.phylo.engine.partition import Partition
 from streamhw.phylo.engine.traversal import WAYS_OF_KEEPING, Traversal
 from streamhw.util.errors import InputError
@@ -16,9 +17,19 @@ from streamhw.util.wording import counted
 
 
 class TreeEngine:
-    """`options` are those of `streamhw.Chain`. An FCA works on one site at one rate.
+    """A chain that computes trees' likelihoods. An FCA works on one site at one rate.
 
     `keep` is which nodes stay in the board's memory between results: "all", "reused" or "none".
+    The other keywords are those of `streamhw.Chain`.
+
+    >>> import numpy as np
+    >>> from streamhw.phylo import TreeEngine
+    >>> pair = TreeEngine(backend="cpu").partition(patterns=1, categories=1)
+    >>> pair.set_tip(0, [0b0001])
+    >>> pair.set_tip(1, [0b0011])
+    >>> found = pair.log_likelihood(0, [0.25] * 4, [1], other=1, matrices=np.eye(4)[None])
+    >>> round(float(np.exp(found.total)), 4)
+    0.25
     """
 
     def __init__(
@@ -26,15 +37,40 @@ class TreeEngine:
         states: int = 4,
         backend: str | Backend = "simulation",
         keep: str = "all",
-        **options: Any,
+        *,
+        fcas: int | None = None,
+        fold: int | Literal["auto"] | None = None,
+        device: str | PathLike[str] | None = None,
+        mhz: float | None = None,
+        format: Any = None,
+        flush_subnormals: bool | None = None,
+        primitives: bool | None = None,
+        dsps_per_multiplier: int | None = None,
+        stages: int | None = None,
+        tile: int | None = None,
+        slots: int | None = None,
+        bus_bits: int | None = None,
     ) -> None:
-        if options.get("format"):
+        if format:
             raise InputError("the tree engine rescales float32's bits, so it takes no --format")
         self.states = states
         self._kernels = kernels_for(states)
-        given = {name: value for name, value in options.items() if value is not None}
-        options = {"slots": SLOTS, **DEFAULTS, **given}
-        self.chain = Chain(self._kernels.links, backend=backend, packed=PACKED, **options)
+        self.chain = Chain(
+            self._kernels.links,
+            fcas,
+            fold,
+            DEVICE if device is None else device,
+            tile=tile,
+            slots=SLOTS if slots is None else slots,
+            packed=PACKED,
+            bus_bits=bus_bits,
+            backend=backend,
+            mhz=mhz,
+            flush_subnormals=flush_subnormals,
+            primitives=primitives,
+            dsps_per_multiplier=dsps_per_multiplier,
+            stages=stages,
+        )
         #: How often each kind of list has run.
         self.work: Counter[Traversal] = Counter()
         self._backend = backend

@@ -16,7 +16,7 @@ from streamhw.util.errors import InputError
 #: Tiles of nodes on chip. With four rates, a traversal of 4,096 taxa never needs more.
 SLOTS = 64
 PACKED: dict[Any, int] = {np.uint8: 4}
-DEFAULTS: dict[str, Any] = {"device": "xcu250"}
+DEVICE = "xcu250"
 
 
 class Kernels(NamedTuple):

@@ -15,9 +15,9 @@ from streamhw.phylo.engine.kernels import Kernels
 from streamhw.phylo.engine.traversal import (
     WAYS_OF_KEEPING,
     Branch,
-    Route,
     Subtree,
     Traversal,
+    Walk,
     route_to,
     side_by_side,
 )
@@ -121,7 +121,7 @@ class Partition:
             self._retire(self._nodes.popitem()[1])
         _remove(self._chain, [self._weights, self._invariant, self._sites, self._total])
 
-    def _calls(self, route: Route, root: Subtree, priors: NDArray[np.float32]) -> Iterator[Call]:
+    def _calls(self, route: Walk, root: Subtree, priors: NDArray[np.float32]) -> Iterator[Call]:
         kernels = self._kernels
         so_far = self._invariant if self._invariant in self._chain else None
         for group in side_by_side(self._categories):
@@ -136,7 +136,7 @@ class Partition:
                 so_far = self._site
         yield Call(kernels.total, (self._sites, self._total), site=so_far, count=self._weights)
 
-    def _note(self, routes: dict[str, Route], per_site: bool) -> None:
+    def _note(self, routes: dict[str, Walk], per_site: bool) -> None:
         """Follows every way of keeping, so that a projection can compare them."""
         for keep, route in routes.items():
             for subtree in route.kept:

@@ -3,14 +3,14 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cache
 from os import PathLike
-from typing import Literal
+from typing import Literal, TypedDict, Unpack
 
 import numpy as np
 
 from streamhw import Call, Chain, Time
-from streamhw.phylo.engine.kernels import DEFAULTS, PACKED, SLOTS, Kernels, kernels_for
+from streamhw.phylo.engine.engine import TreeEngine
+from streamhw.phylo.engine.kernels import Kernels, kernels_for
 from streamhw.phylo.engine.traversal import WAYS_OF_KEEPING, Counts, Shape, Traversal, side_by_side
 
 #: AXI's widest.
@@ -21,6 +21,15 @@ _BOTTLENECKS = {
     "memory": "the board's memory and the bus",
     "compute": "the FCAs, whose scarcest resource is {}",
 }
+
+
+class _Target(TypedDict, total=False):
+    device: str | PathLike[str]
+    mhz: float
+    flush_subnormals: bool
+    primitives: bool
+    dsps_per_multiplier: int
+    stages: int
 
 
 @dataclass(frozen=True)
@@ -50,54 +59,32 @@ def project(
     work: Mapping[Traversal, int],
     states: int = 4,
     *,
-    device: str | PathLike[str] | None = None,
     board: str | PathLike[str] | None = None,
     fcas: int | None = None,
     fold: int | Literal["auto"] | None = None,
-    mhz: float | None = None,
-    flush_subnormals: bool | None = None,
-    primitives: bool | None = None,
-    dsps_per_multiplier: int | None = None,
-    stages: int | None = None,
+    **options: Unpack[_Target],
 ) -> Projection:
     """Without `fcas`, takes the fastest count that leaves the planning margins free."""
     kernels = kernels_for(states)
-    chain = Chain(
-        kernels.links,
-        fcas,
-        fold or (1 if fcas else "auto"),
-        device or DEFAULTS["device"],
-        slots=SLOTS,
-        packed=PACKED,
-        bus_bits=_BUS_BITS,
-        backend="cpu",
-        mhz=mhz,
-        flush_subnormals=flush_subnormals,
-        primitives=primitives,
-        dsps_per_multiplier=dsps_per_multiplier,
-        stages=stages,
-    )
+    fold = fold or (1 if fcas else "auto")
+    chain = TreeEngine(states, "cpu", fcas=fcas, fold=fold, bus_bits=_BUS_BITS, **options).chain
     ways = {keep: _bucketed(work, at) for at, keep in enumerate(WAYS_OF_KEEPING)}
-    known: dict[int, dict[str, Time]] = {}
+    ladders = {each: _ladder(kernels, *each) for lists in ways.values() for each in lists}
+    by_fcas: dict[int, dict[str, Time]] = {}
+
+    def time_on(chain: Chain, shape: Shape, counts: Counts) -> Time:
+        (calls, kept), fetch = ladders[shape, counts], ["sites"] * shape.per_site
+        return chain.predict(calls, kept + fetch, items=shape.patterns, fetch=fetch, board=board)
 
     def times_on(chain: Chain) -> dict[str, Time]:
-        @cache
-        def time(shape: Shape, counts: Counts) -> Time:
-            calls, kept = _ladder(kernels, shape, counts)
-            fetch = ["sites"] * shape.per_site
-            return chain.predict(
-                calls, kept + fetch, items=shape.patterns, fetch=fetch, board=board
-            )
-
-        if chain.fcas not in known:
-            known[chain.fcas] = {
-                keep: sum(
-                    (times * time(*each) for each, times in lists.items()),
-                    chain.predict([], board=board),
-                )
+        if chain.fcas not in by_fcas:
+            once = {each: time_on(chain, *each) for each in ladders}
+            idle = chain.predict([], board=board)
+            by_fcas[chain.fcas] = {
+                keep: sum((count * once[each] for each, count in lists.items()), idle)
                 for keep, lists in ways.items()
             }
-        return known[chain.fcas]
+        return by_fcas[chain.fcas]
 
     if not fcas:
         chain = chain.fastest(lambda each: min(time.seconds for time in times_on(each).values()))

@@ -72,14 +72,14 @@ class Branch(NamedTuple):
     matrices: NDArray[np.float32]
 
 
-class Route(NamedTuple):
+class Walk(NamedTuple):
     #: Children before parents, and larger ones first, so that few results wait on chip.
     joins: list[Subtree]
     kept: list[Subtree]
     counts: Counts
 
 
-def route_to(root: Subtree, keep: str) -> Route:
+def route_to(root: Subtree, keep: str) -> Walk:
     #: For each join, those that making it again would take.
     efforts: dict[Subtree, int] = {}
     kept, read = [], set()
@@ -100,4 +100,4 @@ def route_to(root: Subtree, keep: str) -> Route:
             stack.append((subtree, True))
             stack += [(child, False) for child in sorted(children, key=lambda each: each.joins)]
     tips = sum(each.is_tip for each in read)
-    return Route(list(efforts), kept, Counts(len(efforts), tips, len(read) - tips, len(kept)))
+    return Walk(list(efforts), kept, Counts(len(efforts), tips, len(read) - tips, len(kept)))

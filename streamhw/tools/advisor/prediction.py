@@ -11,7 +11,7 @@ from streamhw.compiler.schedule.timing import call_cycles
 from streamhw.estimate.point import Point
 from streamhw.ir.nodes import MAX_POSITIONS
 from streamhw.ir.storing import graph_from_data
-from streamhw.tools.advisor.machines.fpga import Fpga
+from streamhw.tools.advisor.machines.fpga import FpgaBoard
 from streamhw.tools.advisor.machines.profile import DeviceProfile
 from streamhw.tools.advisor.signature import (
     ArrayOperation,
@@ -101,7 +101,7 @@ class Prediction:
         self,
         instance: IdiomInstance,
         devices: Mapping[str, DeviceProfile],
-        fpga: Fpga,
+        fpga: FpgaBoard,
         is_measured: bool,
     ) -> None:
         self.instance, self._devices, self._fpga = instance, devices, fpga
@@ -288,7 +288,7 @@ class Advice:
         signature: ProgramSignature,
         machine: str,
         devices: dict[str, DeviceProfile],
-        fpga: Fpga,
+        fpga: FpgaBoard,
     ) -> None:
         numbers = (number for flow in signature.flows for number in (flow.writer, *flow.readers))
         is_whole = all(each.variants for each in signature.instances) and signature.seconds

@@ -1,5 +1,6 @@
 """Design-space sweeps: which FPGA, how many FCAs, and is it worth it?"""
 
+from collections.abc import Iterable, Mapping
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -7,25 +8,54 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from streamhw.frontend import Kernel
 
+#: One value, several, or text such as "4,8" or "4:64:4".
+_Numbers = float | str | Iterable[float | str] | None
+_Names = str | PathLike[str] | Iterable[str | PathLike[str]] | None
+
 
 def sweep(
     kernel: "Kernel | str",
     *,
+    fcas: _Numbers = None,
+    fold: _Numbers = None,
+    format: Any = None,
+    mhz: _Numbers = None,
+    device: _Names = None,
+    board: _Names = None,
+    flush_subnormals: bool | None = None,
+    primitives: bool | None = None,
+    dsps_per_multiplier: int | None = None,
+    stages: int | None = None,
+    objective: str | None = None,
+    max_watts: float | None = None,
+    max_error: float | None = None,
+    min_throughput: float | None = None,
+    size: float | None = None,
+    inputs: str | PathLike[str] | Mapping[str, Any] | None = None,
+    confirm: int | None = None,
+    timeout: float | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
     out: str | PathLike[str] | None = None,
     config: str | PathLike[str] | None = None,
-    **settings: Any,
 ) -> list[dict[str, Any]]:
     """Does what `streamhw sweep` does, and returns a row for each point, as pandas takes them.
 
-    The settings are the command's flags. `fcas`, `fold`, `format`, `mhz`, `device` and `board`
+    The keywords are the command's flags. `fcas`, `fold`, `format`, `mhz`, `device` and `board`
     each take a value, a list, or text such as "4:64:4". `max_watts`, `max_error`,
     `min_throughput` and `objective` choose the row whose `recommended` is true. With `out`, the
     results and the report go to that folder, and a later call goes on from them.
-    """
-    from streamhw.tools.sweeps.request import Request
-    from streamhw.tools.sweeps.study import Study
 
-    study = Study(kernel, Request.of(settings, config))
+    >>> import streamhw
+    >>> rows = streamhw.sweep("saxpy", fcas=[1, 8, 64], device="lfe5u-85f")
+    >>> [(row["fcas"], row["status"], row["recommended"]) for row in rows]
+    [(1, 'ok', False), (8, 'ok', True), (64, 'does not fit', False)]
+    """
+    given = dict(locals())
+    from streamhw.tools.sweeps.request import SETTINGS, Request
+    from streamhw.tools.sweeps.study import KernelSweep
+
+    study = KernelSweep(kernel, Request.of({name: given[name] for name in SETTINGS}, config))
     if out is None:
         study.run(None)
     else:

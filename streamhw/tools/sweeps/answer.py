@@ -8,8 +8,8 @@ from typing import Any
 from streamhw.estimate.area import MARGINS
 from streamhw.estimate.model import Estimate
 from streamhw.estimate.point import RESOURCE_NAMES
-from streamhw.tools.sweeps.points import OBJECTIVES, Platform, Result, candidates
-from streamhw.tools.sweeps.study import Study
+from streamhw.tools.sweeps.points import OBJECTIVES, Candidate, Platform, candidates
+from streamhw.tools.sweeps.study import KernelSweep
 from streamhw.util.rendering import render
 from streamhw.util.version import model_version
 
@@ -30,7 +30,7 @@ class Answer:
     command: str | None
 
     @staticmethod
-    def of(study: Study) -> "Answer":
+    def of(study: KernelSweep) -> "Answer":
         best = study.recommended
         failed = [each for each in study.results if each.failure]
         gravest = max(failed, key=lambda r: (r.verified is False, bool(r.modelled)), default=None)
@@ -48,13 +48,13 @@ class Answer:
         return Answer(findings, headline, pairs, _command(study, best) if best else None)
 
 
-def row_of(study: Study, result: Result | None) -> dict[str, Any] | None:
+def row_of(study: KernelSweep, result: Candidate | None) -> dict[str, Any] | None:
     return result.as_row(study.name, model_version()) if result else None
 
 
-def best_by_platform(study: Study) -> list[Result]:
+def best_by_platform(study: KernelSweep) -> list[Candidate]:
     """The recommended point, then each other platform's best, or else its nearest miss."""
-    groups: dict[Platform, list[Result]] = defaultdict(list)
+    groups: dict[Platform, list[Candidate]] = defaultdict(list)
     for result in study.results:
         groups[result.choice.platform].append(result)
     goal = study.request.goal
@@ -66,7 +66,7 @@ def best_by_platform(study: Study) -> list[Result]:
     ]
     cost = OBJECTIVES[goal.objective].cost
 
-    def place(result: Result) -> tuple[float, ...]:
+    def place(result: Candidate) -> tuple[float, ...]:
         if result.status != "ok":
             return (2,)
         return (not result.recommended, not result.choice.platform.board, cost(result))
@@ -74,14 +74,14 @@ def best_by_platform(study: Study) -> list[Result]:
     return sorted(bests, key=place)
 
 
-def _nearest_miss(study: Study, results: list[Result]) -> Result:
+def _nearest_miss(study: KernelSweep, results: list[Candidate]) -> Candidate:
     if viable := [each for each in results if each.is_viable]:
         return min(viable, key=study.request.goal.shortfall)
     built = (each for each in results if not each.failure)
     return min(built, key=lambda each: each.figures.fill, default=results[0])
 
 
-def _about(study: Study, best: Result) -> dict[str, Any]:
+def _about(study: KernelSweep, best: Candidate) -> dict[str, Any]:
     estimate, baseline = study.estimate(best), study.bench.baseline
     point, shares, traffic = estimate.point, estimate.point.shares, estimate.point.traffic
     limit, eligible = point.limit, candidates(study.results)
@@ -124,11 +124,11 @@ def _about(study: Study, best: Result) -> dict[str, Any]:
     }
 
 
-def _wins(result: Result) -> bool:
+def _wins(result: Candidate) -> bool:
     return (result.figures.speedup_with_overlap or 0) > 1
 
 
-def _interval(best: Result, estimate: Estimate) -> dict[str, Any] | None:
+def _interval(best: Candidate, estimate: Estimate) -> dict[str, Any] | None:
     """The speedups at the ends of a modelled clock's interval."""
     if best.is_routed or not best.figures.speedup_with_overlap:
         return None
@@ -141,7 +141,7 @@ def _interval(best: Result, estimate: Estimate) -> dict[str, Any] | None:
     }
 
 
-def _without_link(eligible: list[Result], best: Result) -> Result | None:
+def _without_link(eligible: list[Candidate], best: Candidate) -> Candidate | None:
     """The point that would win if the data stayed on the board."""
     fastest = max(eligible, key=lambda each: each.figures.items_per_second)
     speedup, own = fastest.figures.speedup, best.figures.speedup_with_overlap
@@ -149,7 +149,7 @@ def _without_link(eligible: list[Result], best: Result) -> Result | None:
     return fastest if gains and best.figures.bottleneck == "link" else None
 
 
-def _rival(study: Study, best: Result, group: list[Result]) -> dict[str, Any] | None:
+def _rival(study: KernelSweep, best: Candidate, group: list[Candidate]) -> dict[str, Any] | None:
     goal = study.request.goal
     cost, rival = OBJECTIVES[goal.objective].cost, goal.best(group)
     if rival and cost(rival) * _NOTABLE < cost(best):
@@ -157,7 +157,7 @@ def _rival(study: Study, best: Result, group: list[Result]) -> dict[str, Any] | 
     return None
 
 
-def _command(study: Study, best: Result) -> str:
+def _command(study: KernelSweep, best: Candidate) -> str:
     choice = best.choice
     options = {
         "fcas": choice.fcas,

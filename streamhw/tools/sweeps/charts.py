@@ -16,9 +16,10 @@ from streamhw.api.saving import unit_rows
 from streamhw.compiler.schedule.plan import Plan
 from streamhw.devices import Device
 from streamhw.estimate.point import RESOURCE_NAMES
+from streamhw.estimate.sweep import undominated
 from streamhw.tools.sweeps.answer import best_by_platform
-from streamhw.tools.sweeps.points import Result, undominated
-from streamhw.tools.sweeps.study import Study
+from streamhw.tools.sweeps.points import Candidate
+from streamhw.tools.sweeps.study import KernelSweep
 from streamhw.util.charts import BLUE, GREY, INK, ORANGE, PALE, house_style, inline, svg_of
 from streamhw.util.integers import ceil_div
 from streamhw.util.wording import scaled
@@ -29,8 +30,19 @@ MARKERS = "os^v<>*PXphHd"
 _MOST_VECTOR_MARKERS = 600
 #: Margins in inches: left, below (with the legend), right and above.
 _MARGINS = (0.58, 0.92, 0.1, 0.08)
+#: The legend's room.
+_NAMED_DEVICES = 4
+_NAMED_FORMATS = 8
+_DASHES = ["-", "--", "-.", ":"]
+_MOST_FOLDS = 4
+_MOST_TICKS = 7
+_MOST_MARKERS = 40
+#: Of a device. Points far past it would flatten the curves that matter.
+_MOST_FILL = 2
+_WIDTH = 5.3
+_MOST_BARS = 8
 
-Coordinate = Callable[[Result], float]
+Coordinate = Callable[[Candidate], float]
 
 
 @dataclass(frozen=True)
@@ -38,7 +50,7 @@ class Chart:
     name: str
     svg: str
     #: Each marked point, with its place as shares of the width and height from the top left.
-    spots: list[tuple[Result, float, float]]
+    spots: list[tuple[Candidate, float, float]]
 
     @property
     def element(self) -> str:
@@ -56,7 +68,7 @@ class Canvas:
         box = (left, below, width - left - right, height - below - above)
         self.axes = self._figure.add_axes(tuple(np.divide(box, (width, height) * 2)))
         #: Where, in the data's units, hovering shows a point.
-        self.spots: list[tuple[Result, float, float]] = []
+        self.spots: list[tuple[Candidate, float, float]] = []
         self._logarithmic: list[Axis] = []
         self._keys: list[tuple[Any, str]] = []
 
@@ -87,7 +99,12 @@ class Canvas:
             self._keys.append((artist, key))
 
     def points(
-        self, results: Sequence[Result], x: Coordinate, y: Coordinate, key: str = "", **style: Any
+        self,
+        results: Sequence[Candidate],
+        x: Coordinate,
+        y: Coordinate,
+        key: str = "",
+        **style: Any,
     ) -> None:
         """Marks the points, and lets the page show their figures on hover."""
         if results:
@@ -95,10 +112,12 @@ class Canvas:
             self.line(xs, ys, key, **{"linestyle": "none", "markerfacecolor": "white", **style})
             self.spots += zip(results, xs, ys, strict=True)
 
-    def measured(self, results: Sequence[Result], x: Coordinate, y: Coordinate, key: str) -> None:
+    def measured(
+        self, results: Sequence[Candidate], x: Coordinate, y: Coordinate, key: str
+    ) -> None:
         self.points(results, x, y, key, marker="D", color=INK, markerfacecolor=INK, zorder=5)
 
-    def recommended(self, results: Sequence[Result], x: Coordinate, y: Coordinate) -> None:
+    def recommended(self, results: Sequence[Candidate], x: Coordinate, y: Coordinate) -> None:
         ring = {"marker": "o", "markersize": 10, "markeredgewidth": 1.8, "markerfacecolor": "none"}
         best = [each for each in results if each.recommended]
         self.points(best, x, y, "recommended", color=ORANGE, zorder=6, **ring)
@@ -120,7 +139,7 @@ class Canvas:
             )
         return Chart(self._name, svg_of(self._figure), self._places())
 
-    def _places(self) -> list[tuple[Result, float, float]]:
+    def _places(self) -> list[tuple[Candidate, float, float]]:
         if not self.spots:
             return []
         to_shares = self.axes.transData + self._figure.transFigure.inverted()
@@ -150,9 +169,6 @@ def _tick(value: float, _: int) -> str:
 # Pareto fronts: throughput against area, power and error.
 
 
-#: The legend's room.
-_NAMED_DEVICES = 4
-_NAMED_FORMATS = 8
 _DOWN_THE_LEFT_SIDE: dict[str, Any] = {
     "textcoords": "offset points",
     "rotation": 90,
@@ -163,7 +179,7 @@ _DOWN_THE_LEFT_SIDE: dict[str, Any] = {
 }
 
 
-def _fronts(study: Study) -> Iterator[Chart]:
+def _fronts(study: KernelSweep) -> Iterator[Chart]:
     goal = study.request.goal
     viable = [each for each in study.results if each.is_viable]
     area = _Front(study, "pareto-area", viable, lambda each: max(each.figures.lut, 1))
@@ -173,12 +189,14 @@ def _fronts(study: Study) -> Iterator[Chart]:
     yield _against_error(study, viable)
 
 
-def _rate(result: Result) -> float:
+def _rate(result: Candidate) -> float:
     return result.figures.items_per_second
 
 
 class _Front:
-    def __init__(self, study: Study, name: str, results: list[Result], x: Coordinate) -> None:
+    def __init__(
+        self, study: KernelSweep, name: str, results: list[Candidate], x: Coordinate
+    ) -> None:
         self.canvas = canvas = Canvas(name)
         self._is_empty = not results
         if not results:
@@ -215,7 +233,7 @@ class _Front:
         canvas.label(label, "Modelled kernel throughput (items/s)")
         return canvas.finish()
 
-    def _mark_devices(self, study: Study, front: list[Result], x: Coordinate) -> None:
+    def _mark_devices(self, study: KernelSweep, front: list[Candidate], x: Coordinate) -> None:
         """A device keeps its marker from chart to chart."""
         merit: Counter[Device] = Counter()
         for each in study.results:
@@ -231,7 +249,7 @@ class _Front:
         self.canvas.points(others, x, _rate, "other devices", marker="1", color=BLUE)
 
 
-def _against_error(study: Study, viable: list[Result]) -> Chart:
+def _against_error(study: KernelSweep, viable: list[Candidate]) -> Chart:
     """No error has no place on a logarithmic axis, so it stands apart on the left."""
     known = {e: e.error for e in viable if e.error is not None and e.error < math.inf}
     limit = study.request.goal.max_error
@@ -240,7 +258,7 @@ def _against_error(study: Study, viable: list[Result]) -> Chart:
     step = (high - low) // 5 + 1
     exact = 10.0 ** (low - step)
 
-    def x(result: Result) -> float:
+    def x(result: Candidate) -> float:
         return result.error or exact
 
     front = _Front(study, "pareto-error", list(known), x)
@@ -258,18 +276,10 @@ def _against_error(study: Study, viable: list[Result]) -> Chart:
 # Resources, clock and speedup against the number of FCAs, around the recommended point.
 
 
-_DASHES = ["-", "--", "-.", ":"]
-_MOST_FOLDS = 4
-_MOST_TICKS = 7
-_MOST_MARKERS = 40
-#: Of a device. Points far past it would flatten the curves that matter.
-_MOST_FILL = 2
-
-
-def siblings(study: Study) -> dict[Any, list[Result]]:
+def siblings(study: KernelSweep) -> dict[Any, list[Candidate]]:
     """By fold, from the best point's own, the points that share its platform, format and clock."""
     best = best_by_platform(study)[0].choice
-    folds: dict[Any, list[Result]] = defaultdict(list)
+    folds: dict[Any, list[Candidate]] = defaultdict(list)
     for result in sorted(
         study.results, key=lambda each: (each.choice.fold != best.fold, _fcas(each))
     ):
@@ -278,7 +288,7 @@ def siblings(study: Study) -> dict[Any, list[Result]]:
     return folds
 
 
-def _scaling(study: Study) -> Iterator[Chart]:
+def _scaling(study: KernelSweep) -> Iterator[Chart]:
     folds = siblings(study)
     if not folds:
         yield from (Canvas(name).blank("No point to show") for name in _CHARTS)
@@ -290,14 +300,14 @@ def _scaling(study: Study) -> Iterator[Chart]:
         yield chart(canvas, {fold: folds[fold] for fold in (own, *others)})
 
 
-def _resources(canvas: Canvas, folds: dict[Any, list[Result]]) -> Chart:
+def _resources(canvas: Canvas, folds: dict[Any, list[Candidate]]) -> Chart:
     fold, series = next(iter(folds.items()))
     series = [each for each in series if each.figures.fill <= _MOST_FILL] or series[:1]
     device = series[0].choice.platform.device
     used = [name for name in RESOURCE_NAMES if getattr(series[-1].figures, name)]
     for number, name in enumerate(name for name in used if getattr(device, name)):
 
-        def percent(result: Result, name: str = name) -> float:
+        def percent(result: Candidate, name: str = name) -> float:
             return float(100 * getattr(result.figures, name) / getattr(device, name))
 
         _curve(canvas, series, percent, RESOURCE_NAMES[name], number, BLUE)
@@ -309,8 +319,8 @@ def _resources(canvas: Canvas, folds: dict[Any, list[Result]]) -> Chart:
     return _finish(canvas, series, f"Modelled use at fold {fold} (% of device)")
 
 
-def _clock(canvas: Canvas, folds: dict[Any, list[Result]]) -> Chart:
-    def mhz(result: Result) -> float:
+def _clock(canvas: Canvas, folds: dict[Any, list[Candidate]]) -> Chart:
+    def mhz(result: Candidate) -> float:
         return result.figures.fmax_mhz
 
     shown = _by_fold(canvas, folds, mhz)
@@ -318,8 +328,8 @@ def _clock(canvas: Canvas, folds: dict[Any, list[Result]]) -> Chart:
     return _finish(canvas, shown, "Modelled clock (MHz)")
 
 
-def _speedup(canvas: Canvas, folds: dict[Any, list[Result]]) -> Chart:
-    def speedup(result: Result) -> float:
+def _speedup(canvas: Canvas, folds: dict[Any, list[Candidate]]) -> Chart:
+    def speedup(result: Candidate) -> float:
         return result.figures.speedup_with_overlap or 0
 
     own = next(iter(folds.values()))
@@ -340,7 +350,7 @@ def _speedup(canvas: Canvas, folds: dict[Any, list[Result]]) -> Chart:
     return _finish(canvas, shown, f"Modelled speedup, {transfers}")
 
 
-def _by_fold(canvas: Canvas, folds: dict[Any, list[Result]], y: Coordinate) -> list[Result]:
+def _by_fold(canvas: Canvas, folds: dict[Any, list[Candidate]], y: Coordinate) -> list[Candidate]:
     """Draws the points that fit, and returns them."""
     shown = []
     for number, (fold, series) in enumerate(folds.items()):
@@ -352,7 +362,7 @@ def _by_fold(canvas: Canvas, folds: dict[Any, list[Result]], y: Coordinate) -> l
 
 
 def _curve(
-    canvas: Canvas, series: list[Result], y: Coordinate, key: str, number: int, colour: str
+    canvas: Canvas, series: list[Candidate], y: Coordinate, key: str, number: int, colour: str
 ) -> None:
     """Through the modelled figures, so that a measured one shows as a step off the line."""
     modelled = {each: y(replace(each, measured=None)) for each in series}
@@ -370,7 +380,7 @@ def _curve(
     )
 
 
-def _finish(canvas: Canvas, shown: list[Result], label: str) -> Chart:
+def _finish(canvas: Canvas, shown: list[Candidate], label: str) -> Chart:
     if not shown:
         return canvas.blank("No point fits")
     counts = sorted(set(map(_fcas, shown)))
@@ -387,11 +397,11 @@ def _finish(canvas: Canvas, shown: list[Result], label: str) -> Chart:
     return canvas.finish()
 
 
-def _fcas(result: Result) -> int:
+def _fcas(result: Candidate) -> int:
     return result.choice.fcas
 
 
-_CHARTS: dict[str, Callable[[Canvas, dict[Any, list[Result]]], Chart]] = {
+_CHARTS: dict[str, Callable[[Canvas, dict[Any, list[Candidate]]], Chart]] = {
     "resources": _resources,
     "clock": _clock,
     "speedup": _speedup,
@@ -401,8 +411,6 @@ _CHARTS: dict[str, Callable[[Canvas, dict[Any, list[Result]]], Chart]] = {
 # What holds a design back: the roofline, and where the time of a call goes.
 
 
-_WIDTH = 5.3
-_MOST_BARS = 8
 _PHASES: dict[str, dict[str, Any]] = {
     "dispatch": {"facecolor": "white", "hatch": "/////"},
     "execution": {"facecolor": BLUE},
@@ -410,7 +418,7 @@ _PHASES: dict[str, dict[str, Any]] = {
 }
 
 
-def _limits(study: Study) -> Iterator[Chart]:
+def _limits(study: KernelSweep) -> Iterator[Chart]:
     yield _roofline(study)
     yield _time_split(study)
 
@@ -421,7 +429,7 @@ def operations_per_item(plan: Plan) -> int:
     return max(1, uses * plan.main.trip_count)
 
 
-def _roofline(study: Study) -> Chart:
+def _roofline(study: KernelSweep) -> Chart:
     canvas = Canvas("roofline", _WIDTH)
     folds = [[each for each in series if each.is_viable] for series in siblings(study).values()]
     shown = [each for series in folds for each in series]
@@ -450,10 +458,10 @@ def _roofline(study: Study) -> Chart:
     if rates := study.cpu_rates:
         canvas.level(operations * rates[0], "one CPU core", "--")
 
-    def x(_: Result) -> float:
+    def x(_: Candidate) -> float:
         return intensity
 
-    def y(result: Result) -> float:
+    def y(result: Candidate) -> float:
         return operations * result.figures.call_items_per_second
 
     canvas.points(shown, x, y, "modelled points", marker="o", markersize=3.6, color=GREY)
@@ -466,7 +474,7 @@ def _roofline(study: Study) -> Chart:
     return canvas.finish()
 
 
-def _time_split(study: Study) -> Chart:
+def _time_split(study: KernelSweep) -> Chart:
     canvas = Canvas("time-split", _WIDTH, left=1.55)
     viable = [each for each in best_by_platform(study) if each.is_viable]
     shown = ([each for each in viable if each.choice.platform.board] or viable)[:_MOST_BARS]
@@ -494,7 +502,7 @@ def _time_split(study: Study) -> Chart:
     return canvas.finish()
 
 
-def draw(study: Study) -> dict[str, Chart]:
+def draw(study: KernelSweep) -> dict[str, Chart]:
     """Always the same charts, so that none is left in a folder from an earlier sweep."""
     with house_style():
         charts = [*_fronts(study), *_scaling(study), *_limits(study)]

@@ -20,7 +20,7 @@ import dask
 import psutil
 from distributed import Client, KilledWorker, LocalCluster
 
-from streamhw.tools.sweeps.tasks import FAILURE, Batch, Bench, Found, perform
+from streamhw.tools.sweeps.tasks import FAILURE, Bench, Found, Tasks, perform
 from streamhw.util.cache import cache_root
 from streamhw.util.errors import ToolError
 from streamhw.util.version import PACKAGE, model_version
@@ -46,8 +46,8 @@ class Cluster:
             self.close = stack.pop_all().close
 
     def run(
-        self, bench: Bench, batches: Sequence[Batch], waiting: Callable[[int], None]
-    ) -> Iterator[tuple[Batch, list[Found]]]:
+        self, bench: Bench, batches: Sequence[Tasks], waiting: Callable[[int], None]
+    ) -> Iterator[tuple[Tasks, list[Found]]]:
         """As they finish. Calls `waiting` with the number of workers while none does."""
 
         def sweep_task(*task: Any) -> list[Found]:
@@ -140,7 +140,7 @@ class _LocalWorkers:
         self.process.wait()
 
 
-def _results(batch: Batch, future: Any) -> list[Found]:
+def _results(batch: Tasks, future: Any) -> list[Found]:
     try:
         return list(future.result())
     except KilledWorker:

@@ -5,13 +5,12 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Literal
 
-import numpy as np
-from numpy.typing import NDArray
-
 from streamhw.devices import Board, Device
 from streamhw.util.wording import scaled
 
 MODELLED = "modelled"
+#: The model cannot tell points this close apart, so the more exact, then the smaller, wins.
+_TIE = 1.03
 
 
 @dataclass(frozen=True)
@@ -29,6 +28,8 @@ class Platform:
 
 @dataclass(frozen=True)
 class Choice:
+    """The options that make one point."""
+
     platform: Platform
     #: None for the design's own format, and for the device's usual clock.
     format: str | None
@@ -80,7 +81,9 @@ COMPARED = ("lut", "ff", "dsp", "bram", "fmax_mhz", "items_per_second", "speedup
 
 
 @dataclass(eq=False)
-class Result:
+class Candidate:
+    """A point of a kernel's sweep, with all that is known of it."""
+
     choice: Choice
     format_name: str
     #: Against NumPy, relative to the largest result. None where NumPy rejects the sample data.
@@ -107,6 +110,12 @@ class Result:
     @property
     def is_viable(self) -> bool:
         return not self.failure and self.figures.fits
+
+    @property
+    def costs(self) -> tuple[float, ...]:
+        figures = self.figures
+        delivered = figures.call_items_per_second if self.choice.platform.board else 0
+        return -figures.items_per_second, -delivered, figures.lut, figures.watts, _error(self)
 
     @property
     def status(self) -> str:
@@ -150,14 +159,11 @@ class Result:
         return row | {f"modelled_{name}": getattr(self.modelled, name, None) for name in COMPARED}
 
 
-# Which points are worth having, and which of them is best.
-
-
 @dataclass(frozen=True)
 class Objective:
     phrase: str
     #: Positive, and lower is better.
-    cost: Callable[[Result], float]
+    cost: Callable[[Candidate], float]
 
 
 OBJECTIVES = {
@@ -169,8 +175,6 @@ OBJECTIVES = {
         lambda each: each.figures.watts / each.figures.call_items_per_second,
     ),
 }
-#: The model cannot tell points this close apart, so the more exact, then the smaller, wins.
-_TIE = 1.03
 
 
 @dataclass(frozen=True)
@@ -181,7 +185,7 @@ class Goal:
     #: Items a second in a call, transfers included.
     min_throughput: float | None = None
 
-    def broken_by(self, result: Result) -> Iterator[str]:
+    def broken_by(self, result: Candidate) -> Iterator[str]:
         figures = result.figures
         if self.max_watts is not None and figures.watts > self.max_watts:
             yield f"{figures.watts:.3g} W is above the limit of {self.max_watts:g} W"
@@ -192,7 +196,7 @@ class Goal:
             rate, least = scaled(figures.call_items_per_second, ""), scaled(self.min_throughput, "")
             yield f"{rate} items/s is below the least of {least}"
 
-    def shortfall(self, result: Result) -> float:
+    def shortfall(self, result: Candidate) -> float:
         """The factor by which it misses the constraint that it misses most."""
         figures = result.figures
         pairs = [
@@ -203,7 +207,7 @@ class Goal:
         missed = ((a, b) for a, b in pairs if b is not None and a > b)
         return max((a / b if b else math.inf for a, b in missed), default=1)
 
-    def best_first(self, results: Sequence[Result]) -> Iterator[Result]:
+    def best_first(self, results: Sequence[Candidate]) -> Iterator[Candidate]:
         cost = OBJECTIVES[self.objective].cost
         left = sorted(results, key=cost)
         while left:
@@ -212,54 +216,31 @@ class Goal:
             left.remove(best)
             yield best
 
-    def best(self, results: Sequence[Result]) -> Result | None:
+    def best(self, results: Sequence[Candidate]) -> Candidate | None:
         return next(self.best_first(results), None)
 
 
-def rank(results: Sequence[Result], goal: Goal) -> None:
-    """Marks the excluded points, the Pareto points and the recommended one."""
+def recommend(results: Sequence[Candidate], goal: Goal) -> None:
+    """Marks the excluded points, and the recommended one."""
     for each in results:
         each.exclusion = "; ".join(goal.broken_by(each)) if each.is_viable else ""
-        each.pareto = each.recommended = False
-    viable = [each for each in results if each.is_viable]
-    for each, is_kept in zip(viable, undominated([_costs(r) for r in viable]), strict=True):
-        each.pareto = bool(is_kept)
+        each.recommended = False
     eligible = candidates(results)
     confirmed = [each for each in eligible if each.measured and each.verified]
     if best := goal.best(confirmed or eligible):
         best.recommended = True
 
 
-def candidates(results: Sequence[Result]) -> list[Result]:
+def candidates(results: Sequence[Candidate]) -> list[Candidate]:
     """A point with no board moves its data for free, so it never competes with one that pays."""
     eligible = [each for each in results if each.status == "ok"]
     return [each for each in eligible if each.choice.platform.board] or eligible
 
 
-def undominated(costs: Sequence[Sequence[float]]) -> NDArray[np.bool_]:
-    """The rows that no other equals or beats in every column, and beats in one."""
-    kept = np.zeros(len(costs), bool)
-    if not costs:
-        return kept
-    table = np.array(costs, float)
-    left = np.lexsort(table.T)
-    while len(left):
-        first, rest = table[left[0]], table[left]
-        kept[left[(rest == first).all(axis=1)]] = True
-        left = left[(rest < first).any(axis=1)]
-    return kept
-
-
-def _error(result: Result) -> float:
+def _error(result: Candidate) -> float:
     return math.inf if result.error is None else result.error
 
 
-def _costs(result: Result) -> tuple[float, ...]:
-    figures = result.figures
-    delivered = figures.call_items_per_second if result.choice.platform.board else 0
-    return -figures.items_per_second, -delivered, figures.lut, figures.watts, _error(result)
-
-
-def _preference(result: Result) -> tuple[float, ...]:
+def _preference(result: Candidate) -> tuple[float, ...]:
     figures, device = result.figures, result.choice.platform.device
     return not result.pareto, _error(result), device.lut, figures.lut, figures.watts

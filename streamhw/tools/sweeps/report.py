@@ -1,18 +1,16 @@
 """A sweep's results as data and as files."""
 
-import csv
-import io
 import math
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from streamhw.estimate.sweep import as_csv, check_folder
 from streamhw.tools.sweeps.answer import Answer, best_by_platform, row_of
 from streamhw.tools.sweeps.points import candidates
-from streamhw.tools.sweeps.study import Study
-from streamhw.util.errors import InputError
-from streamhw.util.files import check_own_files, write_own_files
+from streamhw.tools.sweeps.study import KernelSweep
+from streamhw.util.files import write_own_files
 from streamhw.util.formats import SWEEP_POINTS
 from streamhw.util.progress import working
 from streamhw.util.rendering import render
@@ -26,14 +24,12 @@ _FIGURES = (
     *("resources", "roofline", "speedup", "time-split"),
 )
 _TERMINAL_ROWS = 8
-#: A spreadsheet runs a cell that starts with one of these.
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 class SweepReport:
     """A finished study, as the command's data and as points.csv, points.json and a page."""
 
-    def __init__(self, study: Study) -> None:
+    def __init__(self, study: KernelSweep) -> None:
         self._study = study
         self.answer = Answer.of(study)
         self.rows = study.rows()
@@ -59,7 +55,7 @@ class SweepReport:
             drawn = charts.draw(self._study)
             write_own_files(
                 {
-                    folder / "points.csv": self._csv(),
+                    folder / "points.csv": as_csv(self.rows),
                     folder / "points.json": self._json(),
                     folder / "report.html": self._page(drawn),
                     **{folder / "figures" / f"{name}.svg": drawn[name].svg for name in drawn},
@@ -85,13 +81,6 @@ class SweepReport:
     def _finite_rows(self) -> list[dict[str, Any]]:
         """JSON has no infinity."""
         return [{k: None if v == math.inf else v for k, v in row.items()} for row in self.rows]
-
-    def _csv(self) -> str:
-        text = io.StringIO()
-        writer = csv.writer(text, lineterminator="\n")
-        writer.writerow(self.rows[0])
-        writer.writerows(map(_cell, row.values()) for row in self.rows)
-        return text.getvalue()
 
     def _json(self) -> str:
         return SWEEP_POINTS.dumps(self.summary() | {"rows": self._finite_rows})
@@ -119,22 +108,12 @@ class SweepReport:
         )
 
 
-def run_and_report(study: Study, folder: Path) -> SweepReport:
-    if (folder / "ranking.json").exists() and not (folder / "points.json").exists():
-        raise InputError(f"{folder} holds a trace's sweep: choose another folder with --out")
-    figures = (f"figures/{name}.svg" for name in _FIGURES)
-    check_own_files(
-        folder / name for name in ("points.csv", "points.json", "report.html", *figures)
-    )
+def run_and_report(study: KernelSweep, folder: Path) -> SweepReport:
+    check_folder(folder, "points.json", (f"figures/{name}.svg" for name in _FIGURES))
     study.run(folder)
     report = SweepReport(study)
     report.write(folder)
     return report
-
-
-def _cell(value: Any) -> Any:
-    is_formula = isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_STARTS)
-    return f"'{value}" if is_formula else value
 
 
 def _column(values: list[Any]) -> dict[str, list[Any]]:

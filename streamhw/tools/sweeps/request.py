@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from streamhw.compiler.options import Options, parse_format
-from streamhw.estimate.model import Workload
+from streamhw.estimate.model import UseCase
 from streamhw.operators.scalars import type_name
 from streamhw.tools.sweeps.points import OBJECTIVES, Goal
 from streamhw.util.errors import InputError
@@ -19,6 +19,17 @@ from streamhw.util.formats import SWEEP_REQUEST, require, suggestion
 
 #: The largest grid. Its report is about 10 MB.
 MOST_POINTS = 50_000
+_MOST_WORKERS = 256
+AXES = ("fcas", "fold", "format", "mhz", "device", "board")
+_LIMITS = ("max_watts", "max_error", "min_throughput")
+_FIXED = tuple(option.name for option in fields(Options) if option.name not in AXES)
+_SWITCHES = tuple(option.name for option in fields(Options) if "bool" in str(option.type))
+SETTINGS = (
+    *AXES,
+    *_FIXED,
+    *_LIMITS,
+    *("objective", "size", "inputs", "confirm", "timeout", "workers", "scheduler"),
+)
 
 
 def numbers(axis: str, given: Any) -> tuple[Any, ...]:
@@ -81,28 +92,17 @@ def _span(axis: str, text: str) -> Iterator[Any]:
         yield int(value) if value.denominator == 1 else float(value)
 
 
-_MOST_WORKERS = 256
-AXES = ("fcas", "fold", "format", "mhz", "device", "board")
-_LIMITS = ("max_watts", "max_error", "min_throughput")
-_FIXED = tuple(option.name for option in fields(Options) if option.name not in AXES)
-_SWITCHES = tuple(option.name for option in fields(Options) if "bool" in str(option.type))
-SETTINGS = (
-    *AXES,
-    *_FIXED,
-    *_LIMITS,
-    *("objective", "size", "inputs", "confirm", "timeout", "workers", "scheduler"),
-)
-
-
 @dataclass(frozen=True)
 class Request:
+    """A sweep's settings, checked."""
+
     #: The values of each axis that the user named.
     axes: dict[str, tuple[Any, ...]] = field(default_factory=dict)
     #: Build options that all points share.
     fixed: dict[str, Any] = field(default_factory=dict)
     goal: Goal = field(default_factory=Goal)
     #: Stream elements in one call.
-    size: int = Workload.length
+    size: int = UseCase.length
     #: The data to find each format's error on: an .npz file, or arrays by argument name.
     inputs: Path | Mapping[str, Any] | None = None
     confirm: int = 0
@@ -163,7 +163,7 @@ def _setting(name: str, value: Any) -> Any:
         case "device" | "board":
             return names(name, value)
         case "size":
-            return Workload(_whole(name, value, 1, math.inf)).length
+            return UseCase(_whole(name, value, 1, math.inf)).length
         case "confirm":
             return _whole(name, value, 0, MOST_POINTS)
         case "workers":

@@ -1,11 +1,11 @@
 """A whole sweep, from a request to ranked results."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import closing
 from dataclasses import replace
 from importlib.util import find_spec
-from itertools import islice, product
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from streamhw.compiler.schedule.planner import MOST_FCAS
 from streamhw.devices import Board, board_for, device_names, load_board, load_device
 from streamhw.estimate.baseline import measure_baseline
 from streamhw.estimate.model import Estimate
+from streamhw.estimate.sweep import Sweep, check_grid
 from streamhw.frontend import Kernel
 from streamhw.ir.boundary import encode_arguments
 from streamhw.ir.bounds.tolerance import Tolerance
@@ -28,7 +29,7 @@ from streamhw.ir.interpret import interpret
 from streamhw.ir.samples import Sampler
 from streamhw.operators.scalars import FLOAT_FORMATS, FloatType, type_name
 from streamhw.tools.sweeps import points
-from streamhw.tools.sweeps.points import Choice, Figures, Platform, Result
+from streamhw.tools.sweeps.points import Candidate, Choice, Figures, Platform
 from streamhw.tools.sweeps.request import MOST_POINTS, Request
 from streamhw.tools.sweeps.tasks import FAILURE, Bench, Found, Subject
 from streamhw.tools.sweeps.work import Runner, Store
@@ -46,7 +47,7 @@ _LANE_COUNTS = sorted({base << shift for base in (1, 3) for shift in range(MOST_
 _MOST_FOLDS = 6
 
 
-class Accuracy:
+class ErrorMeasure:
     """A format's error against NumPy, on the user's data or on random data."""
 
     def __init__(self, design: Design, inputs: Path | Mapping[str, Any] | None) -> None:
@@ -115,10 +116,11 @@ def choices(design: Design, subject: Subject, request: Request) -> list[Choice]:
         _platforms(design, request),
     ]
     folds = axes.get("fold", (design.options.fold,) if "fcas" in axes else ())
-    _check_size(
+    check_grid(
         math.prod(map(len, outer))
         * (len(folds) or _MOST_FOLDS)
         * (len(axes.get("fcas", ())) or len(_LANE_COUNTS)),
+        MOST_POINTS,
         is_exact="fcas" in axes,
     )
     found: list[Choice] = []
@@ -136,14 +138,6 @@ def own_formats(design: Design) -> list[FloatType]:
     nodes = every_node(design.traced)
     types = {design.options.format or n.type for n in nodes if isinstance(n.type, FloatType)}
     return sorted(types, key=lambda type_: (type_.width, type_.fraction))
-
-
-def _check_size(count: int, is_exact: bool) -> None:
-    if count > MOST_POINTS:
-        raise InputError(
-            f"the grid has {'' if is_exact else 'up to '}{count:,} points, and the limit is "
-            f"{MOST_POINTS:,}: take larger steps, then sweep again around the best"
-        )
 
 
 def _formats(design: Design, request: Request) -> list[str | None]:
@@ -191,7 +185,9 @@ def _explored(subject: Subject, first: Choice, folds: tuple[Any, ...]) -> Iterat
     yield from (replace(first, fold=fold, fcas=fcas) for fold in folds for fcas in counts[fold])
 
 
-class Study:
+class KernelSweep(Sweep[Candidate]):
+    """The sweep of one kernel. Synthesis and simulation confirm a point."""
+
     def __init__(self, kernel: Kernel | str, request: Request) -> None:
         """Refuses bad input. The long work is in `run`."""
         if missing := [name for name in _EXTRAS if not find_spec(name)]:
@@ -205,28 +201,25 @@ class Study:
             kernel if isinstance(kernel, str) else f"{kernel.source.file}:{self.name}"
         )
         subject = Subject(design)
-        self.accuracy = Accuracy(design, request.inputs)
+        self.accuracy = ErrorMeasure(design, request.inputs)
         with working("Choosing the points"):
             self._choices = choices(design, subject, request)
         self.bench = Bench(subject, measure_baseline(design.kernel), request.size, request.timeout)
-        self.results: list[Result] = []
+        self.results = []
         #: What the synthesis tools found for each confirmed point.
-        self.synthesised: dict[Result, Found] = {}
+        self.synthesised: dict[Candidate, Found] = {}
         self.computed = self.reused = 0
 
     def run(self, folder: Path | None) -> None:
         """Keeps each result in `folder` as it finishes, and does nothing again that is there."""
         store = Store(folder and folder / "results.sqlite")
-        with closing(store), closing(Runner(self.bench, store, self.request)) as work:
-            self._model(work)
-            points.rank(self.results, self.request.goal)
-            if self.request.confirm:
-                self._confirm(work)
-                points.rank(self.results, self.request.goal)
-        self.computed, self.reused = work.computed, work.reused
+        self._runner = runner = Runner(self.bench, store, self.request)
+        with closing(store), closing(runner):
+            self.explore(self.request.confirm)
+        self.computed, self.reused = runner.computed, runner.reused
 
     @property
-    def recommended(self) -> Result | None:
+    def recommended(self) -> Candidate | None:
         return next((each for each in self.results if each.recommended), None)
 
     @property
@@ -235,22 +228,26 @@ class Study:
         best, planes = self.bench.baseline.best, self.bench.subject.in_format(None).planner.planes
         return (best.one_core * planes, best.all_cores * planes) if best else None
 
-    def estimate(self, result: Result) -> Estimate:
+    def estimate(self, result: Candidate) -> Estimate:
         return self.bench.estimate(result.choice, self.synthesised.get(result))
 
     def rows(self) -> list[dict[str, Any]]:
         return [result.as_row(self.name, model_version()) for result in self.results]
 
-    def _model(self, work: Runner) -> None:
+    def _modelled(self) -> list[Candidate]:
         with working("Finding each format's error"):
             formats = dict.fromkeys(choice.format for choice in self._choices)
             described = {each: (self._format_name(each), self._error(each)) for each in formats}
-        for choice, found in zip(self._choices, work.model(self._choices), strict=True):
-            result = Result(choice, *described[choice.format], failure=found.get(FAILURE, ""))
+        results = []
+        for choice, found in zip(self._choices, self._runner.model(self._choices), strict=True):
+            result = Candidate(choice, *described[choice.format], failure=found.get(FAILURE, ""))
             result.modelled = None if result.failure else Figures(**found)
-            self.results.append(result)
-        if all(result.failure for result in self.results):
-            raise InputError(self.results[0].failure)
+            results.append(result)
+        return results
+
+    def _rank(self) -> None:
+        super()._rank()
+        points.recommend(self.results, self.request.goal)
 
     def _format_name(self, format: str | None) -> str:
         return format or "+".join(map(type_name, own_formats(self.design))) or "integer"
@@ -261,17 +258,20 @@ class Study:
         except KernelError:
             return None
 
-    def _confirm(self, work: Runner) -> None:
+    def _promising(self) -> Iterator[Candidate]:
         """Points that differ only in their board, or in how their fold was chosen, count as one."""
-        alike: dict[tuple[Any, ...], list[Result]] = {}
-        for result in self.results:
-            if result.modelled:
-                alike.setdefault(_hardware(result), []).append(result)
-        eligible = points.candidates(self.results)
-        front = [each for each in eligible if each.pareto or each.recommended]
-        promising = _unique(map(_hardware, self.request.goal.best_first(front)))
-        groups = [alike[hardware] for hardware in islice(promising, self.request.confirm)]
-        findings = work.confirm([group[0].choice for group in groups])
+        eligible, seen = points.candidates(self.results), set()
+        for each in self.request.goal.best_first(
+            [r for r in eligible if r.pareto or r.recommended]
+        ):
+            if _hardware(each) not in seen:
+                seen.add(_hardware(each))
+                yield each
+
+    def _confirm(self, chosen: list[Candidate]) -> None:
+        built = [each for each in self.results if each.modelled]
+        groups = [[each for each in built if _hardware(each) == _hardware(one)] for one in chosen]
+        findings = self._runner.confirm([group[0].choice for group in groups])
         with working("Comparing the interpreter with NumPy"):
             matches_numpy = self.accuracy.interpreter_matches_numpy()
         for group, (synthesis, simulation) in zip(groups, findings, strict=True):
@@ -280,7 +280,7 @@ class Study:
             for result in group:
                 self._record(result, synthesis, simulation)
 
-    def _record(self, result: Result, synthesis: Found, simulation: Found) -> None:
+    def _record(self, result: Candidate, synthesis: Found, simulation: Found) -> None:
         problems = []
         if FAILURE in simulation:
             problems.append(f"its simulation failed: {simulation[FAILURE]}")
@@ -296,14 +296,6 @@ class Study:
         result.failure = "; ".join(problems)
 
 
-def _hardware(result: Result) -> tuple[Any, ...]:
+def _hardware(result: Candidate) -> tuple[Any, ...]:
     choice = result.choice
     return choice.platform.device, choice.format, choice.mhz, result.figures.fold, choice.fcas
-
-
-def _unique(values: Iterable[Any]) -> Iterable[Any]:
-    seen = set()
-    for value in values:
-        if value not in seen:
-            seen.add(value)
-            yield value

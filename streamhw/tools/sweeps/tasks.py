@@ -11,7 +11,7 @@ from streamhw.devices import Device
 from streamhw.devices.synthesis import can_route, synthesise
 from streamhw.devices.synthesis.tools import find_tool
 from streamhw.estimate.baseline import Baseline
-from streamhw.estimate.model import Estimate, Workload
+from streamhw.estimate.model import Estimate, UseCase
 from streamhw.estimate.power import toggle_rate
 from streamhw.ir.graph import every_node
 from streamhw.ir.storing import graph_key
@@ -109,7 +109,7 @@ class Bench:
     def estimate(self, choice: Choice, found: Found | None = None) -> Estimate:
         """With what `synthesis` has `found` in place of the model's area and clock."""
         design = self.subject.design(choice)
-        point, workload = design.point, Workload(self.size, board=choice.platform.board)
+        point, workload = design.point, UseCase(self.size, board=choice.platform.board)
         if found:
             mhz = found["fmax_mhz"] or point.mhz
             point = replace(point, known_cost=Cost(**found["cost"]), known_mhz=mhz)
@@ -187,7 +187,7 @@ def perform(bench: Bench, kind: str, choice: Choice) -> Found:
 
 
 @dataclass(frozen=True)
-class Batch:
+class Tasks:
     """Tasks of one kind that go to a worker together."""
 
     kind: str

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from streamhw.tools.sweeps.points import Choice
 from streamhw.tools.sweeps.request import Request
-from streamhw.tools.sweeps.tasks import FAILURE, Batch, Bench, Found, perform, tools_key
+from streamhw.tools.sweeps.tasks import FAILURE, Bench, Found, Tasks, perform, tools_key
 from streamhw.util.cache import digest
 from streamhw.util.errors import InputError
 from streamhw.util.formats import SWEEP_STORE
@@ -185,7 +185,7 @@ class Runner:
         return self._cluster
 
 
-def _batches(kind: str, tasks: Queue) -> Iterator[Batch]:
+def _batches(kind: str, tasks: Queue) -> Iterator[Tasks]:
     remaining = iter(tasks)
     while batch := dict(islice(remaining, _POINTS_PER_BATCH if kind == "model" else 1)):
-        yield Batch(kind, list(batch), list(batch.values()))
+        yield Tasks(kind, list(batch), list(batch.values()))

@@ -1,20 +1,21 @@
-"""Design points ranked by the whole program's time. The best are confirmed by a sampled replay."""
+"""The sweep of a trace: design points ranked by the whole program's time."""
 
-import csv
-import io
 import json
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import product
 from pathlib import Path
 from typing import Any
 
+from streamhw.estimate.sweep import Sweep, as_csv, check_folder, check_grid
 from streamhw.operators.base import counts
 from streamhw.tools.traces.machine import Machine
 from streamhw.tools.traces.replaying import Application, replay_sample
 from streamhw.tools.traces.sampling import selection_for
 from streamhw.tools.traces.trace import Trace
 from streamhw.util.errors import InputError
-from streamhw.util.files import check_own_files, write_own_files
+from streamhw.util.files import write_own_files
 from streamhw.util.formats import RANKING
 from streamhw.util.progress import log, working
 from streamhw.util.rendering import render
@@ -22,102 +23,93 @@ from streamhw.util.rendering import render
 MOST_POINTS = 2000
 
 
-def rank(trace: Trace, axes: Mapping[str, Sequence[Any]], confirm: int) -> dict[str, Any]:
-    """`axes` gives the values of each build option, and of `board`."""
-    grid = [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
-    if len(grid) > MOST_POINTS:
-        raise InputError(f"{len(grid):,} points are too many: a trace takes {MOST_POINTS:,}")
-    application, refusals = Application(trace), []
-    points: list[tuple[dict[str, Any], dict[str, Any]]] = []
-    with working(f"Modelling {len(grid):,} points"):
-        for options in grid:
-            try:
-                machine = Machine(trace.units, **options)
-                cycles = application.modelled_cycles(machine)
-                points.append((_point(application, machine, options, cycles), options))
-            except InputError as error:
-                refusals.append(str(error))
-    if not points:
-        raise InputError(refusals[0])
-    points.sort(key=lambda each: _order(each[0]))
-    for place, (point, options) in enumerate(points[:confirm]):
-        if point["fits"]:
-            log.info("Confirming point %d by a sampled replay", place + 1)
-            machine = Machine(trace.units, **options)
-            found = replay_sample(trace, machine, selection_for(trace, machine)[0])
-            point |= _point(application, machine, options, found.cycles)
-            point |= {"cycles_source": "sampled simulation", "error": found.error}
-    ranked = sorted((point for point, _ in points), key=_order)
-    _mark_the_front(ranked)
-    return {
-        **RANKING.header,
-        "trace": trace.path.name,
-        "points": len(ranked),
-        "pareto": sum(point["pareto"] for point in ranked),
-        "refused": sorted(set(refusals)),
-        "recorded_seconds": None if trace.simulated_seconds else trace.seconds,
-        "ranking": ranked,
-    }
+@dataclass
+class _Ranked:
+    options: dict[str, Any]
+    row: dict[str, Any] = field(default_factory=dict)
+    failure: str = ""
+    pareto: bool = False
+
+    @property
+    def is_viable(self) -> bool:
+        return bool(self.row.get("fits"))
+
+    @property
+    def costs(self) -> tuple[float, int]:
+        """Times that agree to three digits are a tie, which the smaller design wins."""
+        return float(f"{self.row['seconds']:.3g}"), self.row["lut"]
 
 
-def as_text(ranking: dict[str, Any]) -> str:
-    return render(__package__, "ranking.txt", found=ranking)
+class TraceSweep(Sweep[_Ranked]):
+    """`axes` has the values of each build option, and of `board`. A sampled replay confirms."""
 
+    def __init__(self, trace: Trace, axes: Mapping[str, Sequence[Any]]) -> None:
+        check_grid(math.prod(map(len, axes.values())), MOST_POINTS)
+        self._trace, self._application = trace, Application(trace)
+        self._grid = [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
 
-def check_folder(directory: Path) -> None:
-    """Raises what `save` would."""
-    if (directory / "points.json").exists() and not (directory / "ranking.json").exists():
-        raise InputError(f"{directory} holds a design's sweep: choose another folder with --out")
-    check_own_files(directory / name for name in ("report.html", "ranking.json", "points.csv"))
+    def run(self, folder: Path, confirm: int) -> dict[str, Any]:
+        """Writes the report, and gives the data of ranking.json."""
+        from streamhw.tools.traces.charts import ranking_chart
 
+        check_folder(folder, "ranking.json")
+        self.explore(confirm)
+        trace, rows = self._trace, [each.row | {"pareto": each.pareto} for each in self._ordered()]
+        recorded = None if trace.simulated_seconds else trace.seconds
+        found = {
+            **RANKING.header,
+            "trace": trace.path.name,
+            "points": len(rows),
+            "pareto": sum(each.pareto for each in self.results),
+            "refused": sorted({each.failure for each in self.results} - {""}),
+            "recorded_seconds": recorded,
+            "ranking": rows,
+        }
+        page = render(__package__, "ranking.html", found=found, chart=ranking_chart(rows, recorded))
+        texts = {"report.html": page, "ranking.json": json.dumps(found, indent=1) + "\n"}
+        texts["points.csv"] = as_csv(rows)
+        write_own_files({folder / name: text for name, text in texts.items()})
+        return found
 
-def save(ranking: dict[str, Any], directory: Path) -> Path:
-    from streamhw.tools.traces.charts import ranking_chart
+    def _modelled(self) -> list[_Ranked]:
+        points = list(map(_Ranked, self._grid))
+        with working(f"Modelling {len(points):,} points"):
+            for point in points:
+                try:
+                    machine = Machine(self._trace.units, **point.options)
+                    self._fill(point, machine, self._application.modelled_cycles(machine))
+                except InputError as error:
+                    point.failure = str(error)
+        return points
 
-    points, page, table = ranking["ranking"], directory / "report.html", io.StringIO()
-    writer = csv.DictWriter(table, list(points[0]), lineterminator="\n")
-    writer.writeheader()
-    writer.writerows({key: _as_cell(value) for key, value in point.items()} for point in points)
-    chart = ranking_chart(points, ranking["recorded_seconds"])
-    html = render(__package__, "ranking.html", found=ranking, chart=chart)
-    data = json.dumps(ranking, indent=1) + "\n"
-    sheet = directory / "points.csv"
-    write_own_files({page: html, directory / "ranking.json": data, sheet: table.getvalue()})
-    return page
+    def _promising(self) -> Iterator[_Ranked]:
+        return (each for each in self._ordered() if each.is_viable)
 
+    def _confirm(self, chosen: list[_Ranked]) -> None:
+        for place, point in enumerate(chosen, 1):
+            log.info("Confirming point %d by a sampled replay", place)
+            machine = Machine(self._trace.units, **point.options)
+            found = replay_sample(self._trace, machine, selection_for(self._trace, machine)[0])
+            self._fill(point, machine, found.cycles)
+            point.row |= {"cycles_source": "sampled simulation", "error": found.error}
 
-def _point(
-    application: Application, machine: Machine, options: dict[str, Any], cycles: float
-) -> dict[str, Any]:
-    replayers = machine.replayers.values()
-    return {
-        **options,
-        "device": machine.device.name,
-        "board": machine.board and machine.board.name,
-        "fcas": max(replayer.point.fcas for replayer in replayers),
-        "fold": max(replayer.point.fold for replayer in replayers),
-        **counts(machine.cost),
-        "fits": machine.fits,
-        "fmax_mhz": machine.mhz,
-        "cycles": round(cycles),
-        "cycles_source": "modelled",
-        "error": None,
-        **application.times(machine, cycles),
-    }
+    def _ordered(self) -> list[_Ranked]:
+        built = (each for each in self.results if not each.failure)
+        return sorted(built, key=lambda each: (not each.is_viable, each.costs))
 
-
-def _order(point: dict[str, Any]) -> tuple[bool, float, int]:
-    """Times that agree to three digits are a tie, which the smaller design wins."""
-    return not point["fits"], float(f"{point['seconds']:.3g}"), point["lut"]
-
-
-def _mark_the_front(ranked: list[dict[str, Any]]) -> None:
-    smallest = float("inf")
-    for point in ranked:
-        point["pareto"] = point["fits"] and point["lut"] < smallest
-        smallest = min(smallest, point["lut"])
-
-
-def _as_cell(value: Any) -> Any:
-    """A spreadsheet would run a name that begins like a formula."""
-    return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@")) else value
+    def _fill(self, point: _Ranked, machine: Machine, cycles: float) -> None:
+        replayers = machine.replayers.values()
+        point.row = {
+            **point.options,
+            "device": machine.device.name,
+            "board": machine.board and machine.board.name,
+            "fcas": max(replayer.point.fcas for replayer in replayers),
+            "fold": max(replayer.point.fold for replayer in replayers),
+            **counts(machine.cost),
+            "fits": machine.fits,
+            "fmax_mhz": machine.mhz,
+            "cycles": round(cycles),
+            "cycles_source": "modelled",
+            "error": None,
+            **self._application.times(machine, cycles),
+        }

@@ -1,6 +1,6 @@
 import pytest
 
-from streamhw.estimate.baseline import Baseline, Timing
+from streamhw.estimate.baseline import Baseline, CpuRate
 from streamhw.tools.sweeps import study
 from streamhw.tools.sweeps.request import Request
 
@@ -10,7 +10,7 @@ def cpu(monkeypatch):
     """Sets the CPU's rate, so that no test depends on a timing."""
 
     def set_rate(rate):
-        timing = rate and Timing(rate, 4 * rate)
+        timing = rate and CpuRate(rate, 4 * rate)
         baseline = Baseline("a processor", 4, timing, timing, "" if rate else "it raises")
         monkeypatch.setattr(study, "measure_baseline", lambda kernel: baseline)
         return baseline
@@ -22,7 +22,7 @@ def cpu(monkeypatch):
 @pytest.fixture
 def swept(cpu):
     def run(kernel, folder=None, **settings):
-        made = study.Study(kernel, Request.of(settings))
+        made = study.KernelSweep(kernel, Request.of(settings))
         made.run(folder)
         return made
 

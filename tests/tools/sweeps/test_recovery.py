@@ -18,7 +18,7 @@ import streamhw
 from streamhw import ToolError
 from streamhw.tools.sweeps import cluster
 from streamhw.tools.sweeps.request import Request
-from streamhw.tools.sweeps.study import Study
+from streamhw.tools.sweeps.study import KernelSweep
 from streamhw.tools.sweeps.work import Store
 from tests.tools.sweeps.samples import user_board, user_device, user_kernel
 
@@ -135,7 +135,7 @@ def unseen_study(folder, **settings):
     kernel = user_kernel(folder)
     user_board(folder / "board.toml")
     settings.setdefault("device", user_device(folder / "part.toml", board="board.toml"))
-    study = Study(kernel, Request.of(settings))
+    study = KernelSweep(kernel, Request.of(settings))
     shutil.rmtree(folder)
     return study
 

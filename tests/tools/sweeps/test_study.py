@@ -11,7 +11,7 @@ from streamhw.api.design import Design
 from streamhw.designs.plf import plf
 from streamhw.designs.saxpy import saxpy
 from streamhw.devices import load_board
-from streamhw.estimate.model import Estimate, Workload
+from streamhw.estimate.model import Estimate, UseCase
 from streamhw.tools.sweeps.tasks import Subject
 from streamhw.tools.sweeps.work import Runner
 from tests.rtl.core import kernels
@@ -39,7 +39,7 @@ def test_each_row_has_exactly_the_figures_of_estimate(cpu, monkeypatch):
     for row, fold in zip(rows[1::2], [2, "auto"] * 4, strict=True):
         options = {name: row[name] for name in ("fcas", "format", "device")}
         design = Design(plf, fold=fold, mhz=120, **options)
-        workload = Workload(5000, board=load_board("kv260"))
+        workload = UseCase(5000, board=load_board("kv260"))
         alone = Estimate(design.point, design.search, baseline, workload).as_json()
         assert {name: row[name] for name in SHARED} == {name: alone[name] for name in SHARED}
         assert row["dispatch_seconds"] == alone["seconds"]["dispatch"]

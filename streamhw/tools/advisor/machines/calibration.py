@@ -13,7 +13,7 @@ import numpy as np
 
 from streamhw.devices.gpus import find_gpus
 from streamhw.estimate.power import CPU_WATTS_PER_CORE
-from streamhw.tools.advisor.machines.fpga import Fpga
+from streamhw.tools.advisor.machines.fpga import FpgaBoard
 from streamhw.tools.advisor.machines.profile import (
     SIZES,
     DeviceProfile,
@@ -167,7 +167,9 @@ def _own_key() -> str:
     return digest(str(MACHINE.version), machine_key(), software)
 
 
-def calibrate(fpga: Fpga | None, simulates: bool, sizes: tuple[int, ...] = SIZES) -> MachineProfile:
+def calibrate(
+    fpga: FpgaBoard | None, simulates: bool, sizes: tuple[int, ...] = SIZES
+) -> MachineProfile:
     with working("Measuring this machine (`streamhw calibrate` does that again)"):
         devices = {"cpu": measure_cpu(sizes)}
         if gpu := measure_gpu(sizes):
@@ -180,7 +182,7 @@ def calibrate(fpga: Fpga | None, simulates: bool, sizes: tuple[int, ...] = SIZES
     return profile
 
 
-def devices_for(fpga: Fpga, paths: Sequence[Path]) -> tuple[str, dict[str, DeviceProfile]]:
+def devices_for(fpga: FpgaBoard, paths: Sequence[Path]) -> tuple[str, dict[str, DeviceProfile]]:
     """The name of the CPU's machine, and each device. A file's take the place of this machine's."""
     profiles = [MACHINE.load(MachineProfile, path) for path in paths]
     if not any(each.kind == "cpu" for profile in profiles for each in profile.devices.values()):
@@ -202,4 +204,4 @@ def devices_for(fpga: Fpga, paths: Sequence[Path]) -> tuple[str, dict[str, Devic
 def _own() -> MachineProfile:
     if stored := load_record("advisor", _own_key()):
         return convert(MachineProfile, stored, least=-math.inf)
-    return calibrate(Fpga(), simulates=False)
+    return calibrate(FpgaBoard(), simulates=False)

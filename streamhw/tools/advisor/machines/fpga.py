@@ -20,7 +20,9 @@ _MOST_FILL = 0.25
 _SIMULATED_ITEMS = 4000
 
 
-class Fpga:
+class FpgaBoard:
+    """A device and its board, as the advisor's target."""
+
     def __init__(self, device: str | None = None, board: str | None = None) -> None:
         self.option = device or DEFAULT_DEVICE
         self.device = load_device(self.option)

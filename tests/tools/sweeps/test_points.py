@@ -1,17 +1,8 @@
-import numpy as np
 import pytest
 
 from streamhw.designs.saxpy import saxpy
 from streamhw.tools.sweeps.answer import Answer
-from streamhw.tools.sweeps.points import undominated
 from tests.tools.sweeps.samples import user_board
-
-
-@pytest.mark.parametrize("seed", range(5))
-def test_the_front_is_every_row_that_no_other_dominates(seed):
-    costs = np.random.default_rng(seed).integers(0, 6, (60, 2 + seed % 3))
-    expected = [not any((b <= a).all() and (b < a).any() for b in costs) for a in costs]
-    assert undominated(costs.tolist()).tolist() == expected
 
 
 def test_constraints_and_the_objective_pick_the_point(swept):

@@ -1,5 +1,5 @@
 import json
-from dataclasses import replace
+from dataclasses import astuple, replace
 
 import numpy as np
 import pytest
@@ -8,11 +8,11 @@ from streamhw import Stream, kernel
 from streamhw.api.design import Design
 from streamhw.designs.plf import plf
 from streamhw.designs.saxpy import saxpy
-from streamhw.devices import Board, device_names, load_device
+from streamhw.devices import Board, load_device
 from streamhw.estimate.area import fits, resources
-from streamhw.estimate.model import Workload, comparison
+from streamhw.estimate.baseline import Baseline, CpuRate, in_turn
+from streamhw.estimate.model import UseCase, comparison
 from streamhw.estimate.point import Point
-from streamhw.estimate.time import with_fitted_link
 from streamhw.operators.base import Cost
 from streamhw.util.errors import InputError
 
@@ -22,11 +22,6 @@ BOARD = Board("test", memory_gb_per_second=1.2, link_gb_per_second=8, link_micro
 @kernel(x=Stream(np.float32))
 def running_sum(x):
     return np.cumsum(x)
-
-
-def really_fits(kernel, **options):
-    design = Design(kernel, **options)
-    return fits(resources(design.plan), design.device)
 
 
 def test_to_fit_is_to_need_at_most_all_of_each_resource():
@@ -41,20 +36,6 @@ def test_to_fit_is_to_need_at_most_all_of_each_resource():
 def test_folding_divides_the_dsps(fold, multipliers):
     plan = Design(plf, fcas=8, fold=fold, device="xc5vfx200t").plan
     assert resources(plan).dsp == 8 * multipliers * 2
-
-
-@pytest.mark.parametrize("fcas", [4, 12, 28])
-def test_auto_takes_the_smallest_fold_that_fits(fcas):
-    fold = Design(plf, fcas=fcas).plan.fold
-    assert really_fits(plf, fcas=fcas, fold=fold)
-    assert not any(really_fits(plf, fcas=fcas, fold=less) for less in range(1, fold))
-
-
-@pytest.mark.parametrize("device", device_names())
-def test_the_most_fcas_fit_and_one_more_does_not(estimate_of, device):
-    most = estimate_of(saxpy, device=device).most_fcas
-    assert really_fits(saxpy, fcas=most, device=device)
-    assert not really_fits(saxpy, fcas=most + 1, device=device)
 
 
 def test_a_design_that_is_too_large_says_so_and_is_given_advice_that_holds(estimate_of):
@@ -134,7 +115,7 @@ def test_the_rest_of_the_program_bounds_its_speedup(estimate_of):
 def test_a_recurrence_is_named_with_its_line(estimate_of):
     estimate = estimate_of(running_sum, fcas=4)
     assert estimate.bottleneck == "recurrence"
-    assert "test_estimate.py:" in estimate.report()
+    assert "test_model.py:" in estimate.report()
 
 
 def test_more_hardware_takes_more_power(estimate_of):
@@ -154,20 +135,16 @@ def test_a_missing_baseline_is_labelled(estimate_of):
     assert "No speedup" in estimate.report()
 
 
-def test_a_link_is_fitted_to_timings():
-    board = with_fitted_link(BOARD, [(size, 25e-6 + size / 3e9) for size in (1e3, 1e6, 1e9)])
-    assert (board.link_gb_per_second, board.link_microseconds) == pytest.approx((3, 25))
-
-
-@pytest.mark.parametrize(
-    "timings", [[(1, 1)], [(1, 2), (2, 1)], [(1, 1), (2, 1)], [(1, 0), (2, 1)]]
-)
-def test_timings_that_fix_no_link_are_refused(timings):
-    with pytest.raises(InputError, match="timings"):
-        with_fitted_link(BOARD, timings)
-
-
 @pytest.mark.parametrize("given", [{"length": 0}, {"share": 85}, {"reconfiguration": float("nan")}])
 def test_an_impossible_workload_is_refused(given):
     with pytest.raises(InputError):
-        Workload(**given)
+        UseCase(**given)
+
+
+def test_a_chains_cpu_runs_its_kernels_in_turn():
+    quick = Baseline("a processor", 4, CpuRate(1, 1), CpuRate(6, 12))
+    slow = Baseline("a processor", 4, CpuRate(3, 4), None, "it has no native code")
+    both = in_turn([quick, slow])
+    assert astuple(both.best) == pytest.approx((2, 3))
+    assert both.missing == slow.missing
+    assert in_turn([quick, replace(slow, numpy=None)]).best is None

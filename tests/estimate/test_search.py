@@ -1,0 +1,75 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from streamhw import Call, Chain, Link
+from streamhw.api.design import Design
+from streamhw.designs.plf import plf
+from streamhw.designs.rotate import rotate
+from streamhw.designs.saxpy import saxpy
+from streamhw.devices import device_names
+from streamhw.estimate.area import MARGINS, fits, resources
+
+
+def really_fits(kernel, **options):
+    design = Design(kernel, **options)
+    return fits(resources(design.plan), design.device)
+
+
+@pytest.mark.parametrize("fcas", [4, 12, 28])
+def test_auto_takes_the_smallest_fold_that_fits(fcas):
+    fold = Design(plf, fcas=fcas).plan.fold
+    assert really_fits(plf, fcas=fcas, fold=fold)
+    assert not any(really_fits(plf, fcas=fcas, fold=less) for less in range(1, fold))
+
+
+@pytest.mark.parametrize("device", device_names())
+def test_the_most_fcas_fit_and_one_more_does_not(estimate_of, device):
+    most = estimate_of(saxpy, device=device).most_fcas
+    assert really_fits(saxpy, fcas=most, device=device)
+    assert not really_fits(saxpy, fcas=most + 1, device=device)
+
+
+def chain_of(**options):
+    return Chain([rotate, Link(saxpy, narrowing=2)], slots=2, backend="cpu", **options)
+
+
+def is_within_margins(chain):
+    return all(chain.shares[name] <= margin for name, margin in MARGINS.items())
+
+
+def test_auto_takes_the_smallest_fold_that_fits_a_chain():
+    def is_fitting(fold):
+        return max(chain_of(fcas=8, fold=fold).shares.values()) <= 1
+
+    fold = chain_of(fcas=8, fold="auto").fold
+    assert fold > 1 and is_fitting(fold)
+    assert not any(map(is_fitting, range(1, fold)))
+
+
+def test_the_fastest_chain_has_the_most_fcas_within_the_margins_if_more_are_faster():
+    calls = [Call(saxpy, "y", x="x", y="y")] * 20
+    chain = chain_of(device="xc7z020")
+    best = chain.fastest(lambda each: each.predict(calls, items=10**6).seconds)
+    assert chain.fcas == 1 < best.fcas and best.fcas % 2 == 0
+    assert is_within_margins(best)
+    assert not is_within_margins(chain_of(device="xc7z020", fcas=best.fcas + 2))
+
+
+def test_the_fastest_chain_has_fewer_fcas_if_they_are_faster():
+    assert chain_of(device="xc7z020").fastest(lambda each: each.fcas).fcas == 1
+
+
+def test_fcas_are_doubled_while_that_gains_enough_and_leaves_room():
+    search = Design(saxpy, device="xc7z020").search
+    assert search.grown(lambda point: min(point.fcas, 5), 1.3, 1).fcas == 4
+    grown = search.grown(lambda point: point.fcas, 1.3, 0.25)
+    assert grown.fill <= 0.25 < search.at(2 * grown.fcas, 1).fill
+
+
+def test_the_manuals_prediction_runs():
+    page = (Path(__file__).parents[2] / "docs" / "estimates.md").read_text()
+    names = {}
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names)
+    assert names["best"].fcas > 1
