@@ -95,11 +95,6 @@ class Point:
         return self.shares[self.scarcest]
 
     @property
-    def crowding(self) -> float:
-        """The same as a share of the planning margins."""
-        return max(self.shares[name] / margin for name, margin in area.MARGINS.items())
-
-    @property
     def fits(self) -> bool:
         return self.fill <= 1
 

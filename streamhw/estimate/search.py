@@ -7,6 +7,7 @@ from functools import cached_property
 from streamhw.compiler.chains.plan import ChainPlanner
 from streamhw.compiler.schedule.planner import Planner
 from streamhw.devices import Device
+from streamhw.estimate.area import MARGINS
 from streamhw.estimate.point import Point
 from streamhw.operators.base import Target
 from streamhw.util.errors import StreamhwError
@@ -80,7 +81,7 @@ class Search:
 
         If no count is within them, it is the fewest. "auto" folds only then.
         """
-        best = self.most(1 if isinstance(fold, str) else fold, lambda point: point.crowding)
+        best = self._most_within_margins(1 if isinstance(fold, str) else fold)
         if not best:
             return self.at(None, fold)
         score = merit(best)
@@ -115,6 +116,17 @@ class Search:
         largest = self.most(self.folds[-1] if isinstance(fold, str) else fold)
         most = largest.fcas if largest else fewest
         return [*(n * fewest for n in multiples if n * fewest < most), most]
+
+    def _most_within_margins(self, fold: int) -> Point | None:
+        """A chain's tiles halve as it widens, so its block RAM goes in and out of the margin."""
+
+        def crowding(point: Point) -> float:
+            return max(point.shares[n] / (1 if n == "bram" else MARGINS[n]) for n in MARGINS)
+
+        most = self.most(fold, crowding)
+        fewer = self._counts[: self._counts.index(most.fcas) + 1] if most else ()
+        points = (self.at(fcas, fold) for fcas in reversed(fewer))
+        return next((each for each in points if each.shares["bram"] <= MARGINS["bram"]), None)
 
     def _least_fold(self, fcas: int) -> Point:
         """The least that fits. If none does, the one that comes nearest."""
