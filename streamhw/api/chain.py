@@ -214,6 +214,7 @@ class Chain(NamedBuffers):
 
         It tries the most FCAs within the planning margins, and halves them while that is faster.
         If no count is within them it has one FCA, and only then does fold="auto" fold it.
+        It is simulated, unless this one runs on the CPU.
         """
 
         def at(point: Point) -> Chain:
@@ -222,6 +223,8 @@ class Chain(NamedBuffers):
                 vars(other).pop(name, None)
             other._design = self._design.varied(fcas=point.fcas, fold=point.fold)
             other._buffers = {}
+            # A board holds this chain's hardware, which is not the other's.
+            other._backend = "cpu" if self._backend == "cpu" else "simulation"
             return other
 
         design = self._design

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from streamhw import Call, Chain, Link
+from streamhw import Call, Chain, Link, NullBackend
 from streamhw.api.design import Design
 from streamhw.designs.plf import plf
 from streamhw.designs.rotate import rotate
@@ -59,6 +59,20 @@ def test_the_fastest_chain_has_the_most_fcas_within_the_margins_if_more_are_fast
 
 def test_the_fastest_chain_has_fewer_fcas_if_they_are_faster():
     assert chain_of(device="xc7z020").fastest(lambda each: each.fcas).fcas == 1
+
+
+def test_block_ram_that_a_smaller_tile_gives_back_does_not_end_the_search():
+    def chain(fcas):
+        return Chain([saxpy], fcas, device="xck26", backend="cpu")
+
+    best = chain(1).fastest(lambda each: -each.fcas)
+    assert is_within_margins(best)
+    assert not is_within_margins(chain(11)) and best.fcas > 11
+
+
+def test_the_fastest_chain_does_not_drive_the_hardware_of_the_first():
+    best = Chain([saxpy], backend=NullBackend()).fastest(lambda each: -each.fcas)
+    assert best._backend == "simulation"
 
 
 def test_fcas_are_doubled_while_that_gains_enough_and_leaves_room():

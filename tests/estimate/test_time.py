@@ -1,4 +1,4 @@
-"""The time model. A chain's is held to its simulation in the chains' own tests."""
+"""The time model, against simulation and through `Chain.predict`."""
 
 from dataclasses import replace
 
@@ -11,6 +11,7 @@ from streamhw.api.design import Design
 from streamhw.devices import Board
 from streamhw.devices.dram import Dram
 from streamhw.estimate.time import KernelJob, time_of, with_fitted_link
+from tests.runtime.chains import axpy, small_chain, smooth, stats
 
 BOARD = Board("test", memory_gb_per_second=1.2, link_gb_per_second=8, link_microseconds=10)
 MHZ = 150
@@ -39,6 +40,22 @@ def test_a_kernels_cycles_are_those_of_its_simulation_behind_the_dma_shell(
         # The model knows no refresh and no change of row: a twentieth of a busy DRAM's time.
         assert time.cycles == pytest.approx(driver.backend.cycles - before, rel=0.1, abs=50)
         assert time.bound == expected
+
+
+def test_a_lists_cycles_and_bytes_are_those_of_its_simulation():
+    chain = small_chain()
+    calls = [
+        *[Call(axpy, "y", x="x", y="y")] * 3,
+        Call(smooth, "s", x="y"),
+        Call(stats, ("sum", "high", "running"), x="s", offset=1),
+    ]
+    # Tiles of 16 items are the model's worst case. It is 5%, 18% and 2% short of these.
+    for length, error in [(5, 0.1), (200, 0.2), (3000, 0.05)]:
+        chain["x"], chain["y"] = np.ones((2, length), np.int16)
+        time, before = chain.predict(calls), chain.usage
+        chain.run(calls)
+        assert time.bus_bytes == chain.usage.bus_bytes - before.bus_bytes
+        assert time.cycles == pytest.approx(chain.usage.cycles - before.cycles, rel=error)
 
 
 @pytest.fixture
