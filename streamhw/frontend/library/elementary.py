@@ -18,6 +18,9 @@ POWER = "a floating-point power"
 
 #: Each product's rounding adds up to a place, so other whole exponents go to the power operator.
 _MULTIPLIED_OUT = (-2, -1, 3, 4)
+#: Of all the multiplied-out powers in NumPy's formats, only this one's cube is finite and yet
+#: overflows, since its square is rounded up.
+_LAST_CUBED = float(np.cbrt(np.float64(np.finfo(np.float32).max)).astype(np.float32))
 #: Beside this 1 is nothing. In a narrow format it is infinite, and an overflow must tell instead.
 _HUGE = 2.0**60
 LN2 = math.log(2)
@@ -64,6 +67,9 @@ def float_power(x: Any, y: Any) -> Any:
     with inexact(POWER):
         if exponent == 0.5:
             return np.where(x == -np.inf, np.inf, abs(np.sqrt(x)))
+        if exponent == 3 and x.dtype == np.float32:
+            last = np.copysign(np.float32(_LAST_CUBED**3), x)
+            return np.where(abs(x) == _LAST_CUBED, last, x * x * x)
         if exponent in _MULTIPLIED_OUT:
             return whole_power(x if exponent > 0 else 1 / x, abs(int(exponent)))
         return np.exp2(y) if base == 2 else operate("power", x, y)

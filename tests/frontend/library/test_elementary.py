@@ -75,15 +75,7 @@ def test_a_constant_exponent_holds_next_to_overflow_and_underflow(y, dtype):
     with np.errstate(all="ignore"):
         inside = np.geomspace(ends[2], ends[0], 300) ** (1 / exponent)
         x = np.concatenate([around(ends ** (1 / exponent), dtype), inside, SPECIAL]).astype(dtype)
-        (got,), true = interpret(graph, [x]), x.astype(np.longdouble) ** exponent
-        if (y, dtype) == (3, np.float32):
-            # As documented: the square is rounded up, and the last finite cube overflows.
-            early = np.isinf(got) & np.isfinite(true.astype(dtype))
-            assert len(set(abs(x[early]))) == 1
-            assert (abs(true[early]) > info.max * (1 - info.eps)).all()
-            assert agrees(graph, [x], [true.astype(dtype)])
-            got, true = got[~early], true[~early]
-        assert_within(got, true, 3)
+        assert_within(interpret(graph, [x])[0], x.astype(np.longdouble) ** exponent, 3)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
