@@ -53,7 +53,7 @@ def test_a_compiler_that_was_killed_leaves_no_timing(tmp_path, monkeypatch):
 def measured(monkeypatch):
     """The kernels that were timed."""
     kernels = []
-    result = Baseline("cpu", 1, baseline.Timing(1.0, 1.0), None)
+    result = Baseline("cpu", 1, baseline.CpuRate(1.0, 1.0), None)
     monkeypatch.setattr(baseline, "_measure", lambda kernel, _: kernels.append(kernel) or result)
     return kernels
 
