@@ -3,7 +3,7 @@
 import ctypes
 from collections.abc import Mapping
 
-from streamhw.compiler.interface.axi import Bus, TopPort
+from streamhw.compiler.interface.axi import AxiBus, TopPort
 from streamhw.compiler.interface.top import Interface
 from streamhw.sim.native import COUNT, POINTER, VerilatedModel
 from streamhw.util.errors import InputError
@@ -60,10 +60,10 @@ class Wires:
         pins = map(self._pin, (interface.clock, interface.reset, interface.interrupt))
         return _DesignPins(model.evaluate, model.handle, *pins, 0, self.bus(interface.control))
 
-    def bus(self, bus: Bus) -> _BusPins:
+    def bus(self, bus: AxiBus) -> _BusPins:
         return self.spare_bus(bus.name, bus.data_bits // 8, bus.signals)
 
-    def stream(self, bus: Bus) -> _StreamPins:
+    def stream(self, bus: AxiBus) -> _StreamPins:
         pins = tuple(self._pin(bus.signals[wire].name) for wire in _STREAM_WIRES)
         return _StreamPins(
             pins, self._kept(bus.name.encode()), bus.data_bits // 8, bus.role == "slave"

@@ -25,7 +25,7 @@ from streamhw.util.errors import InputError
 if TYPE_CHECKING:
     from streamhw.packaging.package import Package
 
-#: By the flag's name, the field of `Board` that it sets.
+#: By the flag's name, the field of `Ulx3s` that it sets.
 _BOARD_FIELDS = {"board_mhz": "mhz", "baud": "baud", "board_memory": "memory_kib", "seed": "seed"}
 
 
@@ -122,12 +122,12 @@ def _for_system(args: argparse.Namespace) -> "Package":
 
 def _for_board(args: argparse.Namespace) -> "Package":
     from streamhw.packaging.board.top import BoardTop
-    from streamhw.packaging.board.ulx3s import Board
+    from streamhw.packaging.board.ulx3s import Ulx3s
     from streamhw.packaging.package import Package
 
     predictable_options(args)
     given = {field: getattr(args, name) for name, field in _BOARD_FIELDS.items()}
-    board = Board(args.board, **{field: each for field, each in given.items() if each is not None})
+    board = Ulx3s(args.board, **{field: each for field, each in given.items() if each is not None})
     if args.device and args.device.lower() != board.device.name:
         raise InputError(f"the {board.name} has an {board.device.name}: leave out --device")
     args.device = board.device.name

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamhw.compiler.interface.bus import PAGE_BYTES
-from streamhw.compiler.interface.layout import Array
+from streamhw.compiler.interface.layout import ArrayLayout
 from streamhw.packaging.examples import Example, as_bytes, settled_bits
 from streamhw.rtl.shell.top import KernelSystem
 from streamhw.util.errors import InputError
@@ -19,7 +19,7 @@ _MARGIN = 128
 
 @dataclass(frozen=True)
 class Placed:
-    array: Array
+    array: ArrayLayout
     offset: int
     size: int
 
@@ -43,11 +43,11 @@ class Image:
         self.size = 0
         self.pad(_MARGIN)
 
-    def given(self, array: Array, value: NDArray[Any]) -> Placed:
+    def given(self, array: ArrayLayout, value: NDArray[Any]) -> Placed:
         data = as_bytes(value)
         return self._place(array, data, data, np.full_like(data, 0xFF))
 
-    def awaited(self, array: Array, value: NDArray[Any]) -> Placed:
+    def awaited(self, array: ArrayLayout, value: NDArray[Any]) -> Placed:
         data = as_bytes(value)
         return self._place(array, ~data, data, settled_bits(value))
 
@@ -58,7 +58,7 @@ class Image:
     def as_hex(self) -> str:
         return np.concatenate(self._pieces).tobytes().hex("\n", 3)
 
-    def _place(self, array: Array, *columns: NDArray[np.uint8]) -> Placed:
+    def _place(self, array: ArrayLayout, *columns: NDArray[np.uint8]) -> Placed:
         # Aligned to an element and no more, which is all that the hardware asks.
         self.pad(-self.size % array.element_bytes + array.element_bytes)
         placed = Placed(array, self.size, len(columns[0]))

@@ -8,10 +8,10 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from streamhw.compiler.interface.axi import Bus, Role, TopPort
+from streamhw.compiler.interface.axi import AxiBus, Role, TopPort
 from streamhw.compiler.interface.bus import BusOptions
-from streamhw.compiler.interface.layout import Array, Layout, Result
-from streamhw.compiler.interface.registers import UNTIL_LAST, Access, Flag, Register, RegisterMap
+from streamhw.compiler.interface.layout import ArrayLayout, Layout, ResultLayout
+from streamhw.compiler.interface.registers import UNTIL_LAST, Access, Csr, Flag, RegisterMap
 from streamhw.compiler.interface.top import Interface
 from streamhw.runtime.calls import dtype_of
 from streamhw.util.errors import InputError
@@ -64,13 +64,13 @@ def interface_of(manifest: Mapping[str, Any]) -> Interface:
     )
 
 
-def _bus(name: str, signals: dict[str, TopPort]) -> Bus:
+def _bus(name: str, signals: dict[str, TopPort]) -> AxiBus:
     if "tvalid" in signals:
-        return Bus(
+        return AxiBus(
             name, "AXI4-Stream", "master" if signals["tvalid"].is_output else "slave", signals
         )
     role: Role = "master" if signals["arvalid"].is_output else "slave"
-    return Bus(name, "AXI4" if "arlen" in signals else "AXI4-Lite", role, signals)
+    return AxiBus(name, "AXI4" if "arlen" in signals else "AXI4-Lite", role, signals)
 
 
 def _register_map(stored: Mapping[str, Any]) -> RegisterMap:
@@ -82,7 +82,7 @@ def _register_map(stored: Mapping[str, Any]) -> RegisterMap:
     for name, each in stored.items():
         access = firsts.get(name, access)
         flags = tuple(Flag(flag, bit, "") for flag, bit in each["flags"].items())
-        registers.append(Register(name, access, "", **each | {"flags": flags}))
+        registers.append(Csr(name, access, "", **each | {"flags": flags}))
         access = lasts.get(name, access)
     return RegisterMap(tuple(registers))
 
@@ -95,11 +95,11 @@ def _layout(system: Mapping[str, Any]) -> Layout:
         name = each.get("name", each["label"])
         return name, each["label"], dtype_of(each), tuple(each["shape"]), each["is_stream"]
 
-    arguments = [Array(*fields(each)) for each in system["arguments"] if each["label"]]
+    arguments = [ArrayLayout(*fields(each)) for each in system["arguments"] if each["label"]]
     return Layout(
         inputs=tuple(each for each in arguments if each.is_stream),
         parameters=tuple(each for each in arguments if not each.is_stream),
-        results=tuple(Result(*fields(each)) for each in system["results"]),
+        results=tuple(ResultLayout(*fields(each)) for each in system["results"]),
         overhang=system["overhang"],
         needs_length=system["registers"]["length"]["reset"] != UNTIL_LAST,
     )

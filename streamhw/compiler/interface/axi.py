@@ -27,7 +27,7 @@ class TopPort:
 
 
 @dataclass(frozen=True)
-class Bus:
+class AxiBus:
     """One AXI interface of a top level. `role` is the design's own."""
 
     name: str
@@ -48,7 +48,7 @@ class Bus:
         return next((self.signals[each].bits for each in signals if each in self.signals), 0)
 
 
-def axi(name: str, role: Role, options: BusOptions, id_bits: int = 1) -> Bus:
+def axi(name: str, role: Role, options: BusOptions, id_bits: int = 1) -> AxiBus:
     address = {"id": id_bits, "addr": options.address_bits, "len": 8, "size": 3, "burst": 2}
     address |= {"lock": 1, "cache": 4, "prot": 3, "qos": 4}
     channels = {
@@ -61,7 +61,7 @@ def axi(name: str, role: Role, options: BusOptions, id_bits: int = 1) -> Bus:
     return _bus(name, "AXI4", role, channels)
 
 
-def axi_lite(name: str, role: Role, address_bits: int) -> Bus:
+def axi_lite(name: str, role: Role, address_bits: int) -> AxiBus:
     channels = {
         "aw": {"addr": address_bits},
         "w": {"data": 32, "strb": 4},
@@ -72,16 +72,16 @@ def axi_lite(name: str, role: Role, address_bits: int) -> Bus:
     return _bus(name, "AXI4-Lite", role, channels)
 
 
-def axi_stream(name: str, role: Role, word_bytes: int) -> Bus:
+def axi_stream(name: str, role: Role, word_bytes: int) -> AxiBus:
     signals = {"data": 8 * word_bytes, "keep": word_bytes, "last": 1}
     return _bus(name, "AXI4-Stream", role, {"t": signals})
 
 
-def _bus(name: str, protocol: Protocol, role: Role, channels: _Channels) -> Bus:
+def _bus(name: str, protocol: Protocol, role: Role, channels: _Channels) -> AxiBus:
     signals = {}
     for channel, payload in channels.items():
         sends = (role == "master") != (channel in _ANSWERS)
         for field, bits in {**payload, "valid": 1, "ready": 1}.items():
             signal = channel + field
             signals[signal] = TopPort(f"{name}_{signal}", bits, sends != (field == "ready"))
-    return Bus(name, protocol, role, signals)
+    return AxiBus(name, protocol, role, signals)

@@ -14,6 +14,8 @@ MOST_MASTERS = 16
 
 @dataclass(frozen=True)
 class BusOptions:
+    """What a user chooses of a design's data buses."""
+
     #: "dma" for AXI4 masters, or "stream" for AXI4-Stream ports.
     interface: str = "dma"
     #: Data bits of each port. None is what the datapath needs, from 32 to 512.

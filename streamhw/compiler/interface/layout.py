@@ -16,7 +16,9 @@ MOST_REGISTER_BYTES = 64
 
 
 @dataclass(frozen=True)
-class Array:
+class ArrayLayout:
+    """An argument or result in memory, and the names of its registers."""
+
     name: str
     #: Its name in ports and registers. No two differ in case alone.
     label: str
@@ -62,7 +64,7 @@ class Array:
 
 
 @dataclass(frozen=True)
-class Result(Array):
+class ResultLayout(ArrayLayout):
     @property
     def in_registers(self) -> bool:
         return not self.is_stream and self.item_bytes <= MOST_REGISTER_BYTES
@@ -70,22 +72,22 @@ class Result(Array):
 
 @dataclass(frozen=True)
 class Layout:
-    """Arguments that the kernel never reads have no place in it."""
+    """The arrays of a kernel. Arguments that it never reads have no place among them."""
 
-    inputs: tuple[Array, ...] = ()
-    parameters: tuple[Array, ...] = ()
-    results: tuple[Result, ...] = ()
+    inputs: tuple[ArrayLayout, ...] = ()
+    parameters: tuple[ArrayLayout, ...] = ()
+    results: tuple[ResultLayout, ...] = ()
     #: A result has at most this many items more than the job.
     overhang: int = 0
     #: The core must be told the number of items before it sees them.
     needs_length: bool = False
 
     @property
-    def outputs(self) -> tuple[Result, ...]:
+    def outputs(self) -> tuple[ResultLayout, ...]:
         return tuple(result for result in self.results if not result.in_registers)
 
     @property
-    def moved(self) -> tuple[Array, ...]:
+    def moved(self) -> tuple[ArrayLayout, ...]:
         """The arrays that travel on a data bus."""
         return (*self.inputs, *self.outputs)
 
@@ -93,14 +95,16 @@ class Layout:
     def of(plan: Plan) -> "Layout":
         graph = plan.graph
         results = tuple(
-            Result(f"result{k}", f"result{k}", each.dtype, each.shape, each.mask is not None)
+            ResultLayout(f"result{k}", f"result{k}", each.dtype, each.shape, each.mask is not None)
             for k, each in enumerate(graph.results)
         )
         read = {node.name for node in plan.main.inputs}
         read |= {region.bank.of if region.bank else region.name for region in plan.parameters}
         taken = {result.label for result in results} | {"param"}
         arguments = [
-            Array(port.name, _new_label(port.name, taken), port.dtype, port.shape, port.is_stream)
+            ArrayLayout(
+                port.name, _new_label(port.name, taken), port.dtype, port.shape, port.is_stream
+            )
             for port in graph.ports
             if port.name in read
         ]

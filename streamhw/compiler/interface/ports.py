@@ -12,6 +12,9 @@ from streamhw.operators.scalars import Bits
 from streamhw.util.integers import ceil_div
 from streamhw.util.names import identifier
 
+#: A beat is a row of these, which holds a channel's fields in order, each padded to whole words.
+Words: TypeAlias = NDArray[np.uint32]
+
 
 @dataclass(frozen=True)
 class Field:
@@ -36,6 +39,8 @@ class Channel:
 
 @dataclass(frozen=True)
 class Ports:
+    """The channels of a bare core."""
+
     param: Channel
     #: Its fields are the last flag, the keep mask and each input that the kernel reads.
     input: Channel
@@ -75,13 +80,6 @@ def _output_channel(name: str, array: Array) -> Channel:
         fields.append(Field(f"{name}_keep_{number}", 1, array.lanes))
         fields.append(Field(f"{name}_data_{number}", output.type.width, count))
     return Channel(name, tuple(fields))
-
-
-# A beat is a row of 32-bit words that holds a channel's fields in order, each padded to whole
-# words.
-
-
-Words: TypeAlias = NDArray[np.uint32]
 
 
 def words_of(field: Field) -> int:

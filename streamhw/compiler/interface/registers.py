@@ -24,8 +24,8 @@ class Flag:
 
 
 @dataclass(frozen=True)
-class Register:
-    """One or more 32-bit words, the least significant first."""
+class Csr:
+    """A control or status register: one or more 32-bit words, the least significant first."""
 
     name: str
     access: Access
@@ -48,9 +48,9 @@ class Register:
         return next(flag.bit for flag in self.flags if flag.name == name)
 
 
-def _flagged(name: str, access: Access, summary: str, /, **flags: str) -> Register:
+def _flagged(name: str, access: Access, summary: str, /, **flags: str) -> Csr:
     numbered = tuple(Flag(flag, bit, text) for bit, (flag, text) in enumerate(flags.items()))
-    return Register(name, access, summary, len(numbered), numbered)
+    return Csr(name, access, summary, len(numbered), numbered)
 
 
 CONTROL = replace(
@@ -90,24 +90,24 @@ ERRORS = _flagged(
     aborted="The job was cut short by abort.",
     late_write="An argument or parameter was written while start was 1.",
 )
-#: What `Control` itself implements.
+#: What `JobControl` itself implements.
 COMMON = (
     CONTROL,
     _flagged("global_interrupt_enable", "control", "Gates the interrupt line.", enable="On."),
     _flagged("interrupt_enable", "control", "What is noted in interrupt_status.", **_INTERRUPTS),
     INTERRUPT_STATUS,
     ERRORS,
-    Register("cycles", "report", "From the job's beginning to its last result.", COUNT_BITS),
+    Csr("cycles", "report", "From the job's beginning to its last result.", COUNT_BITS),
 )
 _ORDER = ("control", "argument", "report", "constant", "parameter")
 
 
 @dataclass(frozen=True)
 class RegisterMap:
-    registers: tuple[Register, ...] = ()
+    registers: tuple[Csr, ...] = ()
 
     @staticmethod
-    def of(registers: Iterable[Register]) -> "RegisterMap":
+    def of(registers: Iterable[Csr]) -> "RegisterMap":
         """Places the registers by their kind of access, and otherwise in the order given."""
         ordered = sorted(registers, key=lambda register: _ORDER.index(register.access))
         names = [register.name.lower() for register in ordered]
@@ -119,13 +119,13 @@ class RegisterMap:
             placed += _placed(windows, _power_of_two(max(placed[-1].end, _placed(windows)[-1].end)))
         return RegisterMap(tuple(placed))
 
-    def __iter__(self) -> Iterator[Register]:
+    def __iter__(self) -> Iterator[Csr]:
         return iter(self.registers)
 
-    def __getitem__(self, name: str) -> Register:
+    def __getitem__(self, name: str) -> Csr:
         return {register.name: register for register in self}[name]
 
-    def with_access(self, *kinds: Access) -> tuple[Register, ...]:
+    def with_access(self, *kinds: Access) -> tuple[Csr, ...]:
         return tuple(register for register in self if register.access in kinds)
 
     def as_json(self) -> dict[str, Any]:
@@ -149,7 +149,7 @@ class RegisterMap:
         return self.size.bit_length() - 1
 
 
-def _placed(registers: list[Register], offset: int = 0) -> list[Register]:
+def _placed(registers: list[Csr], offset: int = 0) -> list[Csr]:
     placed = []
     for register in registers:
         offset += -offset % (8 if register.words > 1 else WORD_BYTES)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamhw.compiler.interface.layout import Array, Layout
+from streamhw.compiler.interface.layout import ArrayLayout, Layout
 from streamhw.compiler.interface.ports import Channel, Field, ports_of
 from streamhw.compiler.schedule.plan import Plan
 from streamhw.ir.nodes import LENGTH, Span
@@ -20,8 +20,10 @@ MOST_BEAT_BYTES = 4096
 
 
 @dataclass(frozen=True)
-class Route:
-    array: Array
+class ArrayRoute:
+    """Joins an array in memory to one port of the core."""
+
+    array: ArrayLayout
     #: The core's port, and the format of its elements.
     field: Field
     type: ScalarType
@@ -60,15 +62,15 @@ class Exit:
     """One of the core's output channels."""
 
     channel: Channel
-    results: tuple[Route, ...]
+    results: tuple[ArrayRoute, ...]
     #: The keep and data ports of each check.
     checks: tuple[tuple[str, str], ...] = ()
 
 
-def input_routes(plan: Plan, layout: Layout) -> list[Route]:
+def input_routes(plan: Plan, layout: Layout) -> list[ArrayRoute]:
     fields = ports_of(plan).input.fields[2:]
     return [
-        _checked(Route(array, field, node.type, plan.main.lanes))
+        _checked(ArrayRoute(array, field, node.type, plan.main.lanes))
         for array, field, node in zip(layout.inputs, fields, plan.main.inputs, strict=True)
     ]
 
@@ -89,14 +91,14 @@ def exits(plan: Plan, layout: Layout) -> list[Exit]:
         ):
             start = mask.start if isinstance(mask, Span) and mask.step == 1 else None
             routes.append(
-                _checked(Route(stored, field, output.type, array.lanes, keep.port, start))
+                _checked(ArrayRoute(stored, field, output.type, array.lanes, keep.port, start))
             )
         checks = tuple((keep.port, field.port) for keep, field in fields[len(routes) :])
         found.append(Exit(channel, tuple(routes), checks))
     return found
 
 
-def _checked(route: Route) -> Route:
+def _checked(route: ArrayRoute) -> ArrayRoute:
     lane_bytes = ceil_div(route.piece * route.type.width, 8)
     if route.lanes * lane_bytes > MOST_BEAT_BYTES:
         raise InputError(
@@ -106,7 +108,7 @@ def _checked(route: Route) -> Route:
     return route
 
 
-class Run(NamedTuple):
+class ParameterRun(NamedTuple):
     """Evenly spaced elements of one parameter, for consecutive addresses."""
 
     parameter: str
@@ -116,17 +118,19 @@ class Run(NamedTuple):
     address: int
 
 
-def runs_of(plan: Plan) -> list[Run]:
+def runs_of(plan: Plan) -> list[ParameterRun]:
     runs = []
     for region in plan.parameters:
         if region.bank:
             index = region.bank.index.ravel()
             runs += [
-                Run(region.bank.of, int(index[start]), stride, count, region.address + start)
+                ParameterRun(
+                    region.bank.of, int(index[start]), stride, count, region.address + start
+                )
                 for start, stride, count in _evenly_spaced(index)
             ]
         elif region.name != LENGTH:
-            runs.append(Run(region.name, 0, 1, region.size, region.address))
+            runs.append(ParameterRun(region.name, 0, 1, region.size, region.address))
     return runs
 
 

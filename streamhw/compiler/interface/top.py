@@ -7,7 +7,7 @@ from itertools import chain, cycle
 
 from streamhw.compiler.interface.axi import (
     OTHER_ID_BITS,
-    Bus,
+    AxiBus,
     Role,
     TopPort,
     axi,
@@ -16,7 +16,7 @@ from streamhw.compiler.interface.axi import (
 )
 from streamhw.compiler.interface.bus import COUNT_BITS, BusOptions
 from streamhw.compiler.interface.layout import Layout
-from streamhw.compiler.interface.registers import COMMON, UNTIL_LAST, Register, RegisterMap
+from streamhw.compiler.interface.registers import COMMON, UNTIL_LAST, Csr, RegisterMap
 from streamhw.compiler.interface.routes import exits, input_routes
 from streamhw.compiler.schedule.plan import Plan
 from streamhw.util.cache import digest
@@ -25,7 +25,7 @@ from streamhw.util.names import design_name
 
 #: The data bits that memories have.
 _NARROWEST, _WIDEST = 32, 512
-_SIGNATURE = Register("signature", "constant", "Differs from design to design.")
+_SIGNATURE = Csr("signature", "constant", "Differs from design to design.")
 
 
 @dataclass(frozen=True)
@@ -34,12 +34,12 @@ class Interface:
 
     top: str
     #: The AXI4-Lite slave behind which the `registers` lie.
-    control: Bus
+    control: AxiBus
     #: The AXI4 masters by which the design reaches memory.
-    masters: tuple[Bus, ...] = ()
-    streams: tuple[Bus, ...] = ()
+    masters: tuple[AxiBus, ...] = ()
+    streams: tuple[AxiBus, ...] = ()
     #: Another master's traffic enters by the first bus of a pair, and leaves by the second.
-    passages: tuple[tuple[Bus, Bus], ...] = ()
+    passages: tuple[tuple[AxiBus, AxiBus], ...] = ()
     registers: RegisterMap = field(default_factory=RegisterMap)
     #: Empty for a chain, whose program names its arrays.
     layout: Layout = field(default_factory=Layout)
@@ -51,11 +51,11 @@ class Interface:
     interrupt: str = "interrupt"
 
     @property
-    def data_buses(self) -> tuple[Bus, ...]:
+    def data_buses(self) -> tuple[AxiBus, ...]:
         return (*self.masters, *self.streams, *chain(*self.passages))
 
     @property
-    def buses(self) -> tuple[Bus, ...]:
+    def buses(self) -> tuple[AxiBus, ...]:
         return (self.control, *self.data_buses)
 
     @property
@@ -69,7 +69,7 @@ class Interface:
         )
 
     @property
-    def carriers(self) -> dict[str, Bus]:
+    def carriers(self) -> dict[str, AxiBus]:
         """By label, the bus of each input and output. The k-th uses master k, counted round."""
         return {
             array.label: bus
@@ -107,7 +107,7 @@ def kernel_interface(plan: Plan, options: BusOptions) -> Interface:
 
 
 def predictable_interface(
-    plan: Plan, options: BusOptions, others: int, windows: Sequence[Register]
+    plan: Plan, options: BusOptions, others: int, windows: Sequence[Csr]
 ) -> Interface:
     """Of a DMA shell that `others` masters pass through, with the registers of its `windows`."""
     plain = kernel_interface(plan, options)
@@ -134,12 +134,10 @@ def chain_interface(name: str, options: BusOptions) -> Interface:
         raise InputError("a chain moves one buffer at a time each way: give it one master")
     registers = (
         *COMMON,
-        Register(
-            "program_address", "argument", "Aligned to the bus's words.", options.address_bits
-        ),
-        Register("program_size", "argument", "In bytes."),
-        Register("tiles", "argument", "How often the program runs."),
-        Register("last_row", "argument", "One less than the rows in a tile."),
+        Csr("program_address", "argument", "Aligned to the bus's words.", options.address_bits),
+        Csr("program_size", "argument", "In bytes."),
+        Csr("tiles", "argument", "How often the program runs."),
+        Csr("last_row", "argument", "One less than the rows in a tile."),
         _SIGNATURE,
     )
     top = f"{design_name(name)}_chain"
@@ -160,7 +158,7 @@ def _interface(
     )
 
 
-def _streams(role: Role, labels: Sequence[str], options: BusOptions) -> list[Bus]:
+def _streams(role: Role, labels: Sequence[str], options: BusOptions) -> list[AxiBus]:
     prefix = f"{role[0]}_axis"
     names = [prefix] if len(labels) == 1 else [f"{prefix}_{label}" for label in labels]
     return [axi_stream(name, role, options.word_bytes) for name in names]
@@ -181,9 +179,9 @@ def _needed_width(plan: Plan, layout: Layout, options: BusOptions) -> int:
 
 
 def _kernel_registers(
-    plan: Plan, layout: Layout, options: BusOptions, windows: Sequence[Register] = ()
+    plan: Plan, layout: Layout, options: BusOptions, windows: Sequence[Csr] = ()
 ) -> RegisterMap:
-    length = Register("length", "argument", "The items in each stream of the job.")
+    length = Csr("length", "argument", "The items in each stream of the job.")
     if options.interface == "stream" and not layout.needs_length:
         summary = f"{length.summary} All ones for as many as come before TLAST."
         length = replace(length, summary=summary, reset=UNTIL_LAST)
@@ -191,33 +189,33 @@ def _kernel_registers(
     registers = [
         *COMMON,
         length,
-        Register("input_stalls", "report", "Beats that the core waited for.", COUNT_BITS),
-        Register("output_stalls", "report", "Cycles that a result had to wait.", COUNT_BITS),
-        Register("failed_check", "report", "The first check to fail, from 1; or 0.", check_bits),
+        Csr("input_stalls", "report", "Beats that the core waited for.", COUNT_BITS),
+        Csr("output_stalls", "report", "Cycles that a result had to wait.", COUNT_BITS),
+        Csr("failed_check", "report", "The first check to fail, from 1; or 0.", check_bits),
         *(_buffer_registers(layout, options) if options.interface == "dma" else ()),
         *windows,
         _SIGNATURE,
     ]
     registers += [
-        Register(each.bytes_register, "report", f"Bytes of {each.name}.", options.size_bits)
+        Csr(each.bytes_register, "report", f"Bytes of {each.name}.", options.size_bits)
         for each in layout.moved
     ]
     registers += [
-        Register(each.label, "report", f"The bytes of {each.name}.", 8 * each.item_bytes)
+        Csr(each.label, "report", f"The bytes of {each.name}.", 8 * each.item_bytes)
         for each in layout.results
         if each.in_registers
     ]
     registers += [
-        Register(each.window, "parameter", f"The bytes of {each.name}.", 8 * each.item_bytes)
+        Csr(each.window, "parameter", f"The bytes of {each.name}.", 8 * each.item_bytes)
         for each in layout.parameters
     ]
     return RegisterMap.of(registers)
 
 
-def _buffer_registers(layout: Layout, options: BusOptions) -> Iterator[Register]:
+def _buffer_registers(layout: Layout, options: BusOptions) -> Iterator[Csr]:
     for array in layout.moved:
         where = f"Where {array.name} lies: a multiple of {array.element_bytes}."
-        yield Register(array.address_register, "argument", where, options.address_bits)
+        yield Csr(array.address_register, "argument", where, options.address_bits)
         if array in layout.outputs:
             room = f"The most bytes of {array.name} that may be written."
-            yield Register(array.capacity_register, "argument", room, options.size_bits)
+            yield Csr(array.capacity_register, "argument", room, options.size_bits)

@@ -9,7 +9,7 @@ from streamhw.devices.synthesis import DEFAULT_TIMEOUT_SECONDS, Report, yosys
 from streamhw.devices.synthesis.tools import find_tool
 from streamhw.estimate.point import RESOURCE_NAMES
 from streamhw.packaging.board import BoardCheckError
-from streamhw.packaging.board.ulx3s import Board
+from streamhw.packaging.board.ulx3s import Ulx3s
 from streamhw.util.cache import cached_directory, digest
 from streamhw.util.errors import InputError
 
@@ -23,7 +23,7 @@ class Bitstream:
     report: Report
 
 
-def make_bitstream(verilog: str, top: str, constraints: str, board: Board) -> Bitstream:
+def make_bitstream(verilog: str, top: str, constraints: str, board: Ulx3s) -> Bitstream:
     mapped = yosys.map_to_cells(verilog, top, board.device.family, DEFAULT_TIMEOUT_SECONDS)
     report = yosys.read_report(mapped)
     check_fit(report, board, "synthesised")
@@ -41,7 +41,7 @@ def make_bitstream(verilog: str, top: str, constraints: str, board: Board) -> Bi
     return Bitstream(_pack(routed), report)
 
 
-def check_fit(needs: object, board: Board, source: str) -> None:
+def check_fit(needs: object, board: Ulx3s, source: str) -> None:
     """`needs` has `lut`, `ff`, `dsp` and `bram`, and `source` says where they come from."""
     short = [
         f"{getattr(needs, name):,.0f} {noun} of {getattr(board.device, name):,}"
@@ -55,7 +55,7 @@ def check_fit(needs: object, board: Board, source: str) -> None:
         )
 
 
-def _place_and_route(mapped: Path, top: str, constraints: str, board: Board) -> Path:
+def _place_and_route(mapped: Path, top: str, constraints: str, board: Ulx3s) -> Path:
     tool, device = find_tool("nextpnr-ecp5"), board.device
     arguments = [f"--{device.part}", "--package", device.package, "--speed", device.speed]
     arguments += ["--freq", f"{board.mhz:g}", "--timing-allow-fail", "--seed", str(board.seed)]

@@ -10,7 +10,7 @@ from streamhw.compiler.interface.bus import BusOptions
 from streamhw.compiler.interface.layout import Layout
 from streamhw.packaging.board import BoardCheckError
 from streamhw.packaging.board.pins import SimulatedPort
-from streamhw.packaging.board.ulx3s import Board
+from streamhw.packaging.board.ulx3s import Ulx3s
 from streamhw.packaging.examples import Example, agree, most_cycles
 from streamhw.rtl.serial.bridge import SerialHost
 from streamhw.rtl.shell.top import KernelSystem
@@ -37,10 +37,10 @@ class PinRun:
 class BoardTop:
     design: Design
     system: KernelSystem
-    board: Board
+    board: Ulx3s
 
     @classmethod
-    def of(cls, design: Design, board: Board) -> "BoardTop":
+    def of(cls, design: Design, board: Ulx3s) -> "BoardTop":
         """A fold of "auto" gives no more datapath than the board's memory can keep busy."""
         if design.options.fold == "auto":
             layout, array = Layout.of(design.plan), design.plan.main

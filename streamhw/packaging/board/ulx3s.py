@@ -15,10 +15,29 @@ _VCO_MHZ = 600
 _MOST_MHZ = 200
 #: With a larger one, the phase detector would run below 10 MHz on a 25 MHz board.
 _INPUT_DIVIDER = 2
+NAMES = ("ulx3s-25f", "ulx3s-45f", "ulx3s-85f")
+#: What the board's FT231X can send.
+_BAUD_RATES = range(300, 3_000_001)
+#: Above this many cycles a bit, the UART's 16-bit phase rounds its rate by over 1%.
+_MOST_CYCLES_PER_BIT = 1300
+#: The bytes of an ECP5's block RAM that 32-bit words can use.
+_KIB_PER_BLOCK = 2
+#: Each port of the top level: the board's resource, its number, and the subsignal.
+_PORTS = {
+    "oscillator": ("clk25", 0, None),
+    "reset_n": ("button_pwr", 0, None),
+    "uart_rx": ("uart", 0, "rx"),
+    "uart_tx": ("uart", 0, "tx"),
+    "led_running": ("led", 0, None),
+    "led_interrupt": ("led", 1, None),
+    "esp32_gpio0": ("esp32", 0, "gpio0"),
+}
 
 
 @dataclass(frozen=True)
 class Pll:
+    """The dividers of an ECP5's PLL."""
+
     input_mhz: float
     input_divider: int
     feedback_divider: int
@@ -44,28 +63,6 @@ class Pll:
         return mhz - mhz % (self.input_mhz / _INPUT_DIVIDER)
 
 
-# The ULX3S board as amaranth-boards describes it, and the choices that a user makes for it.
-
-
-NAMES = ("ulx3s-25f", "ulx3s-45f", "ulx3s-85f")
-#: What the board's FT231X can send.
-_BAUD_RATES = range(300, 3_000_001)
-#: Above this many cycles a bit, the UART's 16-bit phase rounds its rate by over 1%.
-_MOST_CYCLES_PER_BIT = 1300
-#: The bytes of an ECP5's block RAM that 32-bit words can use.
-_KIB_PER_BLOCK = 2
-#: Each port of the top level: the board's resource, its number, and the subsignal.
-_PORTS = {
-    "oscillator": ("clk25", 0, None),
-    "reset_n": ("button_pwr", 0, None),
-    "uart_rx": ("uart", 0, "rx"),
-    "uart_tx": ("uart", 0, "tx"),
-    "led_running": ("led", 0, None),
-    "led_interrupt": ("led", 1, None),
-    "esp32_gpio0": ("esp32", 0, "gpio0"),
-}
-
-
 @dataclass(frozen=True)
 class Pin:
     port: str
@@ -74,7 +71,9 @@ class Pin:
 
 
 @dataclass(frozen=True)
-class Board:
+class Ulx3s:
+    """One size of the board, with the clock, the link and the memory that its top level gets."""
+
     name: str
     mhz: float = 50
     baud: int = DEFAULT_BAUD

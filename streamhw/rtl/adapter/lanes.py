@@ -6,14 +6,14 @@ from amaranth.hdl import Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, stream
 from amaranth.lib.memory import Memory
 
-from streamhw.compiler.interface.routes import Route
+from streamhw.compiler.interface.routes import ArrayRoute
 from streamhw.rtl.adapter.gearbox import elements
 from streamhw.rtl.blocks import collision_free_memory, increment_mod, mux_tree
 from streamhw.rtl.streams import Filter, Stage, fire, pipe, through, wire
 from streamhw.util.integers import ceil_div
 
 
-def beats_of(route: Route) -> data.StructLayout:
+def beats_of(route: ArrayRoute) -> data.StructLayout:
     """A piece in each lane that `keep` marks."""
     return data.StructLayout({"data": route.field.bits, "keep": route.lanes, "last": 1})
 
@@ -38,7 +38,7 @@ class _Cursor:
 class _Rounds(Filter):
     """A round is one item for each lane. A chunk is `per_chunk` pieces of one item."""
 
-    def __init__(self, route: Route, per_chunk: int, is_input: bool) -> None:
+    def __init__(self, route: ArrayRoute, per_chunk: int, is_input: bool) -> None:
         self._route = route
         self._per_chunk = per_chunk
         self._chunks = ceil_div(route.pieces, per_chunk)
@@ -87,7 +87,7 @@ class _Rounds(Filter):
 class Dealer(_Rounds):
     """Deals items to the lanes. A round is given when it is whole, a piece in every cycle."""
 
-    def __init__(self, route: Route, per_chunk: int) -> None:
+    def __init__(self, route: ArrayRoute, per_chunk: int) -> None:
         super().__init__(route, per_chunk, is_input=True)
 
     def elaborate(self, platform: Any) -> Module:
@@ -142,7 +142,7 @@ class Gatherer(_Rounds):
     anywhere. The packet ends with an empty chunk.
     """
 
-    def __init__(self, route: Route, per_chunk: int) -> None:
+    def __init__(self, route: ArrayRoute, per_chunk: int) -> None:
         super().__init__(route, per_chunk, is_input=False)
 
     def elaborate(self, platform: Any) -> Module:

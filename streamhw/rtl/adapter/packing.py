@@ -6,7 +6,7 @@ from typing import Any
 from amaranth.hdl import Cat, Const, Module, Mux, Value
 from amaranth.lib import data
 
-from streamhw.compiler.interface.routes import Route
+from streamhw.compiler.interface.routes import ArrayRoute
 from streamhw.operators.base import Target
 from streamhw.rtl.adapter.gearbox import Conversion, Converter, Gearbox, elements
 from streamhw.rtl.adapter.lanes import Dealer, Gatherer, beats_of
@@ -29,7 +29,7 @@ from streamhw.rtl.streams import (
 class Compactor(Filter):
     """Moves the kept pieces, in order, to the lowest lanes. It takes a beat in every cycle."""
 
-    def __init__(self, route: Route) -> None:
+    def __init__(self, route: ArrayRoute) -> None:
         self._route = route
         self._piece_bits = route.piece * route.type.width
         super().__init__(beats_of(route), elements(route.type.width, route.field.count))
@@ -98,7 +98,7 @@ def _running_totals(m: Module, bits: list[Value], width: int) -> list[Value]:
 class Unpacker(Filter):
     """Every word before the last is taken to be full. Part of an element at the end is dropped."""
 
-    def __init__(self, route: Route, word_bytes: int, target: Target) -> None:
+    def __init__(self, route: ArrayRoute, word_bytes: int, target: Target) -> None:
         self._route, self._word_bytes, self._target = route, word_bytes, target
         super().__init__(word_layout(word_bytes), beats_of(route))
 
@@ -148,7 +148,7 @@ class Unpacker(Filter):
 class Packer(Filter):
     """Bytes that a word does not keep are zero."""
 
-    def __init__(self, route: Route, word_bytes: int, target: Target) -> None:
+    def __init__(self, route: ArrayRoute, word_bytes: int, target: Target) -> None:
         self._route, self._word_bytes, self._target = route, word_bytes, target
         super().__init__(beats_of(route), word_layout(word_bytes))
 

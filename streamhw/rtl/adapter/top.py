@@ -10,7 +10,7 @@ from amaranth.lib.wiring import In, Out
 from streamhw.compiler.interface.layout import Layout
 from streamhw.compiler.interface.ports import ports_of
 from streamhw.compiler.interface.registers import RegisterMap
-from streamhw.compiler.interface.routes import Exit, Route, exits, input_routes
+from streamhw.compiler.interface.routes import ArrayRoute, Exit, exits, input_routes
 from streamhw.compiler.schedule.plan import Plan
 from streamhw.rtl.adapter.gearbox import Conversion, Converter
 from streamhw.rtl.adapter.lanes import beats_of
@@ -210,7 +210,7 @@ class Engine(wiring.Component):
         m.d.sync += self.is_starved.eq(feeder.is_feeding & core.in_ready & ~core.in_valid)
         return feeder
 
-    def _unpack(self, m: Module, route: Route, words: stream.Interface) -> Any:
+    def _unpack(self, m: Module, route: ArrayRoute, words: stream.Interface) -> Any:
         label = route.array.label
         filters = {f"unpack_{label}": Unpacker(route, self._word_bytes, self._plan.target)}
         # A folded core takes a beat in one phase only, and the next must fill meanwhile.
@@ -239,13 +239,13 @@ class Engine(wiring.Component):
             m.d.sync += self.checks.eq(Mux(self.begin, 0, self.checks | Mux(valid, failing, 0)))
         return endings
 
-    def _pack(self, m: Module, route: Route, beats: stream.Interface) -> Any:
+    def _pack(self, m: Module, route: ArrayRoute, beats: stream.Interface) -> Any:
         packer = Packer(route, self._word_bytes, self._plan.target)
         words = through(m, beats, **{f"pack_{route.array.label}": packer})
         pipe(m, words, self.outputs[self._layout.outputs.index(route.array)])
         return words
 
-    def _keep(self, m: Module, route: Route, beats: stream.Interface) -> Any:
+    def _keep(self, m: Module, route: ArrayRoute, beats: stream.Interface) -> Any:
         """Shifts a small result into its register, piece by piece."""
         conversion = Conversion(route.type, route.array.stored_type, self._plan.target)
         converter = Converter(conversion, route.piece)

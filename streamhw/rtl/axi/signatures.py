@@ -6,7 +6,7 @@ from amaranth.hdl import Cat, Module, Mux, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Member, Out
 
-from streamhw.compiler.interface.axi import Bus, axi, axi_lite
+from streamhw.compiler.interface.axi import AxiBus, axi, axi_lite
 from streamhw.compiler.interface.bus import BusOptions
 from streamhw.rtl.streams import log2
 from streamhw.util.integers import ceil_div
@@ -18,7 +18,7 @@ _CACHE = 0b0011
 ERROR_BIT = 1
 
 
-def signature_of(bus: Bus, *channels: str) -> wiring.Signature:
+def signature_of(bus: AxiBus, *channels: str) -> wiring.Signature:
     """As the master sees it: every signal, or those of these channels."""
     return wiring.Signature(
         {
@@ -29,7 +29,7 @@ def signature_of(bus: Bus, *channels: str) -> wiring.Signature:
     )
 
 
-def members_of(*buses: Bus) -> dict[str, Member]:
+def members_of(*buses: AxiBus) -> dict[str, Member]:
     """For the signature of a component that has these buses."""
     return {bus.name: (Out if bus.role == "master" else In)(signature_of(bus)) for bus in buses}
 

@@ -11,7 +11,7 @@ from amaranth.lib.wiring import In, Out
 from streamhw.compiler.chains.plan import ChainPlan
 from streamhw.compiler.interface.ports import Channel, beat_words, words_of
 from streamhw.rtl.blocks import delayed, increment_mod, mux_tree
-from streamhw.rtl.chains.state import Job
+from streamhw.rtl.chains.state import ChainState
 from streamhw.rtl.core.component import CorePorts
 from streamhw.rtl.core.top import Rtl
 from streamhw.rtl.streams import Stage, fire, lowest
@@ -22,11 +22,12 @@ _BOUNDS = data.StructLayout({"first": 32, "last": 32, "filled": 32})
 
 
 class KernelAdapter(wiring.Component):
-    """`held` stays as it is for a whole call.
+    """Connects one kernel's core to the scratchpad.
 
-    To an itemwise core, all its calls are one endless stream. Any other has one ordinary call in
-    a job, which stays open from tile to tile. Its `parameters` and `finals` are the beats of its
-    own channels, with each field padded to 32 bits.
+    Each transfer on `rows` brings a row on every one of `operands`, and one transfer on `results`
+    answers it, in order. `held` must not change during a call. To an itemwise core, all its calls
+    are one endless stream. Any other has one call in a job, which stays open from tile to tile;
+    `parameters` and `finals` are the beats of its own channels, each field padded to 32 bits.
     """
 
     def __init__(self, chain: ChainPlan, number: int, rtl: Rtl) -> None:
@@ -157,45 +158,43 @@ def _fields(channel: Channel, beat: Value) -> Iterator[tuple[str, Value]]:
         offset += 32 * words_of(field)
 
 
-# The two ends of a call: rows go from the scratchpad to a kernel, and its results come back.
-
-
 class Issuer(wiring.Component):
-    """Reads a row in every cycle, with no gap between one call and the next.
+    """Takes `calls` and their `held` words, and reads their rows into the adapters.
 
-    A call may begin while the one that makes its operand is still running: each row waits only
-    for the same row of that call.
+    It reads a row in every cycle, with no gap between calls, and offers it two cycles later.
+    `begun` passes each call on at its first row. A call may begin while the one that makes its
+    operand is still running: each row waits only for the same row of that call.
     """
 
-    def __init__(self, job: Job, adapters: Sequence[KernelAdapter]) -> None:
-        self._job = job
+    def __init__(self, state: ChainState, adapters: Sequence[KernelAdapter]) -> None:
+        self._state = state
         self._adapters = adapters
         super().__init__(
             {
-                "calls": In(stream.Signature(job.call)),
-                "held": In(stream.Signature(job.held_word)),
-                "begun": Out(stream.Signature(job.results)),
+                "calls": In(stream.Signature(state.call)),
+                "held": In(stream.Signature(state.held_word)),
+                "begun": Out(stream.Signature(state.results)),
             }
         )
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        job, call = self._job, self.calls.p
-        row = Signal.like(job.last_row, reset_less=False)
-        lead = job.lead(Op.CALL, call.calls)
+        state, call = self._state, self.calls.p
+        row = Signal.like(state.last_row, reset_less=False)
+        lead = state.lead(Op.CALL, call.calls)
         may_read = Cat(
             self.calls.valid,
-            job.has_done(Op.LOAD, call.loads),
-            job.has_done(Op.STORE, call.stores),
-            ~lead[-1] | lead.all() & (job.rows_written > row),
+            state.has_done(Op.LOAD, call.loads),
+            state.has_done(Op.STORE, call.stores),
+            ~lead[-1] | lead.all() & (state.rows_written > row),
             self.begun.ready | row.any(),
         ).all()
         advances, reading = Signal(), Signal()
         m.d.comb += [
             reading.eq(may_read & advances),
-            self.calls.ready.eq(reading & (row == job.last_row)),
+            self.calls.ready.eq(reading & (row == state.last_row)),
             self.begun.valid.eq(reading & (row == 0)),
-            *(self.begun.p[name].eq(call[name]) for name in job.results.members),
+            *(self.begun.p[name].eq(call[name]) for name in state.results.members),
         ]
         with m.If(reading):
             m.d.sync += row.eq(Mux(self.calls.ready, 0, row + 1))
@@ -205,10 +204,10 @@ class Issuer(wiring.Component):
                 return delayed(m, value, stages, reset=reset)
 
         operands = {}
-        for number, port in enumerate(job.chain.scratchpad.ports):
+        for number, port in enumerate(state.chain.scratchpad.ports):
             bank, slot = call[f"bank{number}"], call[f"operand{number}"]
             rows = [
-                job.memories.read(m, each, reading & (bank == at), slot, row)
+                state.memories.read(m, each, reading & (bank == at), slot, row)
                 for at, each in enumerate(port.banks, start=1)
             ]
             operands[port] = later(mux_tree(later(bank, 1), [Const(0, port.row_bits), *rows]), 1)
@@ -219,7 +218,7 @@ class Issuer(wiring.Component):
             held.ready.eq(is_taken & later(self.calls.ready, 2)),
         ]
         for number, adapter in enumerate(self._adapters):
-            ports = job.chain.scratchpad.ports_of[number]
+            ports = state.chain.scratchpad.ports_of[number]
             m.d.comb += [
                 *map(Signal.eq, adapter.operands, (operands[port] for port in ports)),
                 adapter.held.eq(held.p),
@@ -230,7 +229,7 @@ class Issuer(wiring.Component):
 
     def _gather_held(self, m: Module) -> Any:
         """The next call's values are gathered while those of this one are in use."""
-        count, word = max(self._job.chain.instructions.held_words), self.held.p
+        count, word = max(self._state.chain.instructions.held_words), self.held.p
         words = [Signal.like(word.data, reset_less=True, name=f"held{at}") for at in range(count)]
         m.submodules.in_use = in_use = Stage(count * len(word.data))
         place = Signal(range(count))
@@ -246,28 +245,31 @@ class Issuer(wiring.Component):
 
 
 class Retirer(wiring.Component):
-    """Writes results in the order of their calls. A kernel that is early waits with its own."""
+    """Writes the results of the calls that have `begun`, in order, a cycle after each row comes.
 
-    def __init__(self, job: Job, adapters: Sequence[KernelAdapter]) -> None:
-        self._job = job
+    A kernel that is early waits with its own.
+    """
+
+    def __init__(self, state: ChainState, adapters: Sequence[KernelAdapter]) -> None:
+        self._state = state
         self._adapters = adapters
-        super().__init__({"begun": In(stream.Signature(job.results))})
+        super().__init__({"begun": In(stream.Signature(state.results))})
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        job, call, scratchpad = self._job, self.begun.p, self._job.chain.scratchpad
+        state, call, scratchpad = self._state, self.begun.p, self._state.chain.scratchpad
         for number, adapter in enumerate(self._adapters):
             m.d.comb += adapter.results.ready.eq(self.begun.valid & (call.unit == number))
         arrives = Cat(fire(adapter.results) for adapter in self._adapters).any()
-        row = Signal.like(job.last_row, reset_less=False)
-        m.d.comb += self.begun.ready.eq(arrives & (row == job.last_row))
+        row = Signal.like(state.last_row, reset_less=False)
+        m.d.comb += self.begun.ready.eq(arrives & (row == state.last_row))
         with m.If(arrives):
             m.d.sync += row.eq(Mux(self.begun.ready, 0, row + 1))
 
         # The write itself comes a cycle later, and the counts follow it.
-        m.d.sync += job.rows_written.eq(row)
+        m.d.sync += state.rows_written.eq(row)
         ended = delayed(m, self.begun.ready, reset=True)
-        m.d.sync += job.done[Op.CALL].eq(job.done[Op.CALL] + ended)
+        m.d.sync += state.done[Op.CALL].eq(state.done[Op.CALL] + ended)
         for number, bank in enumerate(scratchpad.computed):
             writing: Value = Const(0)
             value: Value | None = None
@@ -279,7 +281,7 @@ class Retirer(wiring.Component):
                     value = own if value is None else Mux(call.unit == unit, own, value)
                     writing |= fire(adapter.results)
             slot, data = delayed(m, call[f"result{number}"]), delayed(m, value)
-            job.memories.write(
-                m, bank, delayed(m, writing, reset=True), slot, job.rows_written, data
+            state.memories.write(
+                m, bank, delayed(m, writing, reset=True), slot, state.rows_written, data
             )
         return m

@@ -9,13 +9,16 @@ from streamhw.compiler.chains.plan import Bank, ChainPlan, Scratchpad
 from streamhw.rtl.streams import log2
 from streamhw.runtime.programs import Op
 
+#: Of the counts of instructions, which wrap. No queue gets 2**23 ahead of another.
+COUNT_BITS = 24
+
 
 def bank_verilog(module: str) -> str:
     return (files(__package__) / "bank.v").read_text(encoding="utf-8").replace("NAME", module)
 
 
 class Memories:
-    """Each bank is written from one place, and each `read` of it makes a copy."""
+    """The scratchpad's RAMs. A bank is written from one place, and each `read` makes a copy."""
 
     def __init__(self, module: str, scratchpad: Scratchpad, rows: int) -> None:
         self.row_bits = log2(rows)
@@ -55,14 +58,9 @@ class Memories:
         return Cat(row[: self.row_bits], slot[: log2(bank.slots)])
 
 
-# What the parts of a chain's hardware share while a job runs.
+class ChainState:
+    """A job's arguments, the scratchpad, and the counts of instructions that are done."""
 
-
-#: Of the counts of instructions, which wrap. No queue gets 2**23 ahead of another.
-COUNT_BITS = 24
-
-
-class Job:
     def __init__(self, chain: ChainPlan, bank_module: str) -> None:
         self.chain = chain
         self.memories = Memories(bank_module, chain.scratchpad, chain.rows)

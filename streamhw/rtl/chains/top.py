@@ -25,8 +25,8 @@ from streamhw.rtl.axi.masters import Reader, Writer
 from streamhw.rtl.axi.sharing import ReadSharing
 from streamhw.rtl.axi.signatures import join
 from streamhw.rtl.chains.pipeline import Issuer, KernelAdapter, Retirer
-from streamhw.rtl.chains.state import Job, bank_verilog
-from streamhw.rtl.chains.transfers import Dispatcher, Loader, Storer
+from streamhw.rtl.chains.state import ChainState, bank_verilog
+from streamhw.rtl.chains.transfers import Decoder, Loader, Storer
 from streamhw.rtl.core import top as kernels
 from streamhw.rtl.shell.control import add_control, top_members
 from streamhw.rtl.shell.description import with_signature
@@ -59,7 +59,7 @@ class ChainSystem(System):
         return [*super().submodules, bank_verilog(self._bank)]
 
     def component(self) -> wiring.Component:
-        return _Top(self.interface, Job(self.plan, self._bank), self.cores)
+        return _Top(self.interface, ChainState(self.plan, self._bank), self.cores)
 
     @cached_property
     def description(self) -> dict[str, Any]:
@@ -77,13 +77,15 @@ class _Top(wiring.Component):
     A bus error or an abort resets it at once. The job ends when the bus has come to rest.
     """
 
-    def __init__(self, interface: Interface, job: Job, cores: tuple[kernels.Rtl, ...]) -> None:
-        self._interface, self._job, self._cores = interface, job, cores
+    def __init__(
+        self, interface: Interface, state: ChainState, cores: tuple[kernels.Rtl, ...]
+    ) -> None:
+        self._interface, self._state, self._cores = interface, state, cores
         super().__init__(top_members(interface))
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        job, interface, bus = self._job, self._interface, self._interface.options
+        state, interface, bus = self._state, self._interface, self._interface.options
         control = add_control(m, self, interface)
         m.submodules.fetcher = fetcher = Reader(bus, bus.word_bytes)
         m.submodules.reader = reader = Reader(bus, bus.word_bytes)
@@ -94,11 +96,11 @@ class _Top(wiring.Component):
         join(m, getattr(self, interface.masters[0].name), sharing.axi, writer.axi)
 
         is_running = Signal()
-        machine = _Machine(job, self._cores)
+        machine = _Machine(state, self._cores)
         m.submodules.machine = DomainRenamer("machine")(machine)
         m.domains.machine = domain = ClockDomain(local=True)
         m.d.comb += [domain.clk.eq(ClockSignal()), domain.rst.eq(ResetSignal() | ~is_running)]
-        for master, part in ((fetcher, machine.dispatcher), (reader, machine.loader)):
+        for master, part in ((fetcher, machine.decoder), (reader, machine.loader)):
             pipe(m, part.command, master.command)
             pipe(m, master.data, part.words)
         pipe(m, machine.storer.command, writer.command)
@@ -116,44 +118,46 @@ class _Top(wiring.Component):
             errors.read.eq(fetcher.error | reader.error),
             errors.write.eq(writer.error),
         ]
-        has_ended = machine.dispatcher.finished & writer.idle
+        has_ended = machine.decoder.finished & writer.idle
         with m.If(has_ended | errors.as_value().any() | control.abort):
             m.d.sync += is_running.eq(0)
         with m.If(control.begin):
             m.d.sync += is_running.eq(1)
             for register in interface.registers.with_access("argument"):
-                m.d.sync += getattr(job, register.name).eq(
+                m.d.sync += getattr(state, register.name).eq(
                     getattr(control.registers, register.name)
                 )
         return m
 
 
 class _Machine(Elaboratable):
-    def __init__(self, job: Job, cores: tuple[kernels.Rtl, ...]) -> None:
-        self._job = job
+    """The decoder, and the queues from it to the loader, the issuer and the storer."""
+
+    def __init__(self, state: ChainState, cores: tuple[kernels.Rtl, ...]) -> None:
+        self._state = state
         self._adapters = [
-            KernelAdapter(job.chain, number, core) for number, core in enumerate(cores)
+            KernelAdapter(state.chain, number, core) for number, core in enumerate(cores)
         ]
-        self.dispatcher = Dispatcher(job)
-        self.loader = Loader(job, self._adapters)
-        self.storer = Storer(job, self._adapters)
+        self.decoder = Decoder(state)
+        self.loader = Loader(state, self._adapters)
+        self.storer = Storer(state, self._adapters)
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        job, dispatcher = self._job, self.dispatcher
-        m.submodules.dispatcher = dispatcher
+        state, decoder = self._state, self.decoder
+        m.submodules.decoder = decoder
         m.submodules.loader = self.loader
         m.submodules.storer = self.storer
-        m.submodules.issuer = issuer = Issuer(job, self._adapters)
-        m.submodules.retirer = retirer = Retirer(job, self._adapters)
+        m.submodules.issuer = issuer = Issuer(state, self._adapters)
+        m.submodules.retirer = retirer = Retirer(state, self._adapters)
         for number, adapter in enumerate(self._adapters):
-            m.submodules[f"socket{number}"] = adapter
-        held_depth = held_queue_depth(max(job.chain.instructions.held_words))
+            m.submodules[f"adapter{number}"] = adapter
+        held_depth = held_queue_depth(max(state.chain.instructions.held_words))
         for name, source, sink, depth in (
-            ("loads", dispatcher.loads, self.loader.loads, QUEUE_DEPTH),
-            ("calls", dispatcher.calls, issuer.calls, QUEUE_DEPTH),
-            ("held", dispatcher.held, issuer.held, held_depth),
-            ("stores", dispatcher.stores, self.storer.stores, QUEUE_DEPTH),
+            ("loads", decoder.loads, self.loader.loads, QUEUE_DEPTH),
+            ("calls", decoder.calls, issuer.calls, QUEUE_DEPTH),
+            ("held", decoder.held, issuer.held, held_depth),
+            ("stores", decoder.stores, self.storer.stores, QUEUE_DEPTH),
             ("begun", issuer.begun, retirer.begun, QUEUE_DEPTH),
         ):
             pipe(m, through(m, source, **{name: Queue(source.p.shape(), depth)}), sink)

@@ -1,4 +1,4 @@
-"""The dispatcher, loader and storer, which move instructions and tiles over the bus."""
+"""The decoder, loader and storer, which move instructions and tiles over the bus."""
 
 import math
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from streamhw.rtl.adapter.gearbox import Gearbox
 from streamhw.rtl.axi.signatures import Commands
 from streamhw.rtl.blocks import mux_tree
 from streamhw.rtl.chains.pipeline import KernelAdapter
-from streamhw.rtl.chains.state import COUNT_BITS, Job
+from streamhw.rtl.chains.state import COUNT_BITS, ChainState
 from streamhw.rtl.streams import Queue, Words, fire, log2
 from streamhw.runtime.programs import Op
 
@@ -48,26 +48,25 @@ def into_words(m: Module, name: str, row: Value, last: Value, word_bits: int) ->
     return box
 
 
-# Reads the program once for each tile, and deals its instructions to their queues.
+class Decoder(wiring.Component):
+    """Reads the program once for each tile, and deals it to `loads`, `calls`, `held` and `stores`.
 
-
-class Dispatcher(wiring.Component):
-    """Takes a word in each cycle, and makes each instruction's waits, slots and address absolute.
-
-    `finished` says that every instruction of every tile is done.
+    `command` asks for the program, which comes on `words`. It takes an instruction word in each
+    cycle, and makes its waits, slots and address absolute. `finished` says that every instruction
+    of every tile is done.
     """
 
-    def __init__(self, job: Job) -> None:
-        self._job = job
-        bus = job.chain.bus
+    def __init__(self, state: ChainState) -> None:
+        self._state = state
+        bus = state.chain.bus
         super().__init__(
             {
                 "command": Out(Commands(bus)),
                 "words": In(Words(bus.word_bytes)),
-                "loads": Out(stream.Signature(job.transfer)),
-                "calls": Out(stream.Signature(job.call)),
-                "held": Out(stream.Signature(job.held_word)),
-                "stores": Out(stream.Signature(job.transfer)),
+                "loads": Out(stream.Signature(state.transfer)),
+                "calls": Out(stream.Signature(state.call)),
+                "held": Out(stream.Signature(state.held_word)),
+                "stores": Out(stream.Signature(state.transfer)),
                 "finished": Out(1),
             }
         )
@@ -76,7 +75,7 @@ class Dispatcher(wiring.Component):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        job, instructions = self._job, self._job.chain.instructions
+        state, instructions = self._state, self._state.chain.instructions
         word = self._fetch(m)
         call, transfer = (
             layout(word.p.data[: layout.size])
@@ -86,7 +85,7 @@ class Dispatcher(wiring.Component):
         with m.If(ends_tile):
             m.d.sync += self._tile.eq(self._tile + 1)
         is_first, is_last = self._tile == 0, Signal()
-        m.d.sync += is_last.eq(self._tile + 1 == job.tiles)
+        m.d.sync += is_last.eq(self._tile + 1 == state.tiles)
         self._resolve(m, self.loads.p, transfer, instructions.destinations, is_first, ends_tile)
         self._resolve(m, self.stores.p, transfer, instructions.sources, is_last, ends_tile)
         self._resolve_call(m, call)
@@ -103,19 +102,19 @@ class Dispatcher(wiring.Component):
         with m.If(fire(self.calls)):
             m.d.sync += words_left.eq(Array(map(Const, instructions.held_words))[call.unit])
 
-        all_done = Cat(job.done[op] == self._dealt[op] for op in Op).all()
-        m.d.sync += self.finished.eq((self._tile == job.tiles) & all_done)
+        all_done = Cat(state.done[op] == self._dealt[op] for op in Op).all()
+        m.d.sync += self.finished.eq((self._tile == state.tiles) & all_done)
         return m
 
     def _fetch(self, m: Module) -> Any:
-        job = self._job
+        state = self._state
         asked = Signal(32)
         m.d.sync += asked.eq(asked + fire(self.command))
-        box = into_rows(m, "words", self.words.p, job.program_size, len(self.held.p.data))
+        box = into_rows(m, "words", self.words.p, state.program_size, len(self.held.p.data))
         m.d.comb += [
-            self.command.valid.eq(asked != job.tiles),
-            self.command.p.address.eq(job.program_address),
-            self.command.p.size.eq(job.program_size),
+            self.command.valid.eq(asked != state.tiles),
+            self.command.p.address.eq(state.program_address),
+            self.command.p.size.eq(state.program_size),
             box.input.valid.eq(self.words.valid),
             self.words.ready.eq(box.input.ready),
         ]
@@ -150,7 +149,7 @@ class Dispatcher(wiring.Component):
         ]
 
     def _resolve_call(self, m: Module, call: Any) -> None:
-        scratchpad, entry = self._job.chain.scratchpad, self.calls.p
+        scratchpad, entry = self._state.chain.scratchpad, self.calls.p
         m.d.comb += entry.unit.eq(call.unit)
         for op in Op:
             name = f"{op.name.lower()}s"
@@ -163,19 +162,19 @@ class Dispatcher(wiring.Component):
             m.d.comb += entry[f"result{number}"].eq(call[f"result{number}"] ^ self._swap(each))
 
 
-# The loader and the storer, which move tiles between the bus and the scratchpad.
-
-
 class Loader(wiring.Component):
-    """Asks for a tile as soon as its slot is free, so that several loads are under way."""
+    """Carries out `loads`: `command` asks for each, and its `words` fill a slot or parameters.
 
-    def __init__(self, job: Job, adapters: Sequence[KernelAdapter]) -> None:
-        self._job = job
+    It asks as soon as the slot is free, so that several loads are under way.
+    """
+
+    def __init__(self, state: ChainState, adapters: Sequence[KernelAdapter]) -> None:
+        self._state = state
         self._adapters = adapters
-        bus = job.chain.bus
+        bus = state.chain.bus
         super().__init__(
             {
-                "loads": In(stream.Signature(job.transfer)),
+                "loads": In(stream.Signature(state.transfer)),
                 "command": Out(Commands(bus)),
                 "words": In(Words(bus.word_bytes)),
             }
@@ -183,11 +182,11 @@ class Loader(wiring.Component):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        job, load = self._job, self.loads.p
-        tail = log2(job.chain.bus.word_bytes)
+        state, load = self._state, self.loads.p
+        tail = log2(state.chain.bus.word_bytes)
         fields = {"endpoint": len(load.endpoint), "slot": len(load.slot), "size": tail}
         m.submodules.asked = asked = Queue(data.StructLayout(fields), QUEUE_DEPTH)
-        may_ask = self.loads.valid & job.has_done(Op.CALL, load.calls) & asked.input.ready
+        may_ask = self.loads.valid & state.has_done(Op.CALL, load.calls) & asked.input.ready
         m.d.comb += [
             self.command.valid.eq(may_ask),
             self.command.p.address.eq(load.address),
@@ -200,11 +199,11 @@ class Loader(wiring.Component):
         return m
 
     def _deliver(self, m: Module, oldest: Any) -> None:
-        job = self._job
+        state = self._state
         has_arrived = Signal()
-        row = Signal.like(job.last_row, reset_less=False)
+        row = Signal.like(state.last_row, reset_less=False)
         outputs = []
-        for number, each in enumerate(job.chain.instructions.destinations):
+        for number, each in enumerate(state.chain.instructions.destinations):
             box = into_rows(m, f"rows{number}", self.words.p, oldest.p.size, each.row_bits)
             with m.If(oldest.valid & ~has_arrived & (oldest.p.endpoint == number)):
                 m.d.comb += [
@@ -215,7 +214,7 @@ class Loader(wiring.Component):
             outputs.append(rows)
             if each.bank:
                 m.d.comb += rows.ready.eq(1)
-                job.memories.write(m, each.bank, rows.valid, oldest.p.slot, row, rows.p.data)
+                state.memories.write(m, each.bank, rows.valid, oldest.p.slot, row, rows.p.data)
             else:
                 assert each.unit is not None
                 writes, is_empty = self._adapters[each.unit].parameters, rows.p.size == 0
@@ -229,19 +228,26 @@ class Loader(wiring.Component):
         with m.If(fire(self.words) & self.words.p.last):
             m.d.sync += has_arrived.eq(1)
         with m.If(oldest.ready):
-            m.d.sync += [has_arrived.eq(0), row.eq(0), job.done[Op.LOAD].eq(job.done[Op.LOAD] + 1)]
+            m.d.sync += [
+                has_arrived.eq(0),
+                row.eq(0),
+                state.done[Op.LOAD].eq(state.done[Op.LOAD] + 1),
+            ]
 
 
 class Storer(wiring.Component):
-    """Writes whole words: every tile in memory is padded to them."""
+    """Carries out `stores` one at a time, as a `command` and the `words` of a slot or of totals.
 
-    def __init__(self, job: Job, adapters: Sequence[KernelAdapter]) -> None:
-        self._job = job
+    It writes whole words: every tile in memory is padded to them.
+    """
+
+    def __init__(self, state: ChainState, adapters: Sequence[KernelAdapter]) -> None:
+        self._state = state
         self._adapters = adapters
-        bus = job.chain.bus
+        bus = state.chain.bus
         super().__init__(
             {
-                "stores": In(stream.Signature(job.transfer)),
+                "stores": In(stream.Signature(state.transfer)),
                 "command": Out(Commands(bus)),
                 "words": Out(Words(bus.word_bytes)),
             }
@@ -249,10 +255,10 @@ class Storer(wiring.Component):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        job, store = self._job, self.stores.p
-        within = log2(job.chain.bus.word_bytes)
+        state, store = self._state, self.stores.p
+        within = log2(state.chain.bus.word_bytes)
         is_open = Signal()
-        may_start = self.stores.valid & ~is_open & job.has_done(Op.CALL, store.calls)
+        may_start = self.stores.valid & ~is_open & state.has_done(Op.CALL, store.calls)
         is_empty = store.size == 0
         m.d.comb += [
             self.command.valid.eq(may_start & ~is_empty),
@@ -263,7 +269,7 @@ class Storer(wiring.Component):
         with m.If(fire(self.command)):
             m.d.sync += is_open.eq(1)
         with m.If(self.stores.ready):
-            m.d.sync += [is_open.eq(0), job.done[Op.STORE].eq(job.done[Op.STORE] + 1)]
+            m.d.sync += [is_open.eq(0), state.done[Op.STORE].eq(state.done[Op.STORE] + 1)]
 
         outputs = self._read(m, is_open)
         m.d.comb += [
@@ -277,22 +283,22 @@ class Storer(wiring.Component):
 
     def _read(self, m: Module, is_open: Signal) -> list[Any]:
         """The words of each source. Only the one that is being stored has any."""
-        job, store, bits = self._job, self.stores.p, len(self.words.p.data)
-        row = Signal.like(job.last_row, reset_less=False)
+        state, store, bits = self._state, self.stores.p, len(self.words.p.data)
+        row = Signal.like(state.last_row, reset_less=False)
         has_more, is_read, is_last, is_taken = Signal(), Signal(), Signal(), Signal()
         advances = ~is_read | is_taken
         with m.If(advances):
-            m.d.sync += [is_read.eq(has_more), is_last.eq(row == job.last_row)]
+            m.d.sync += [is_read.eq(has_more), is_last.eq(row == state.last_row)]
             m.d.sync += [
                 row.eq(Mux(has_more, row + 1, 0)),
-                has_more.eq(has_more & (row != job.last_row)),
+                has_more.eq(has_more & (row != state.last_row)),
             ]
         outputs = []
-        for number, each in enumerate(job.chain.instructions.sources):
+        for number, each in enumerate(state.chain.instructions.sources):
             is_chosen = store.endpoint == number
             if each.bank:
                 reading = advances & has_more & is_chosen
-                value = job.memories.read(m, each.bank, reading, store.slot, row)
+                value = state.memories.read(m, each.bank, reading, store.slot, row)
                 box = into_words(m, f"words{number}", value, is_last, bits)
                 with m.If(is_chosen):
                     m.d.comb += [box.input.valid.eq(is_read), is_taken.eq(box.input.ready)]

@@ -8,7 +8,7 @@ from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Member, Out
 
 from streamhw.compiler.interface.bus import BusOptions
-from streamhw.compiler.interface.layout import Array
+from streamhw.compiler.interface.layout import ArrayLayout
 from streamhw.compiler.interface.top import Interface
 from streamhw.rtl.axi.masters import Reader, Writer
 from streamhw.rtl.axi.signatures import Commands, join
@@ -273,7 +273,9 @@ class TileMover(Mover):
             unusable.append(self._give(m, array, store, self._register(array.capacity_register)))
         m.d.comb += job.errors.buffer.eq(delayed(m, job.begin & Cat(unusable).any(), reset=True))
 
-    def _give(self, m: Module, array: Array, transfer: Load | WriteBack, size: Value) -> Value:
+    def _give(
+        self, m: Module, array: ArrayLayout, transfer: Load | WriteBack, size: Value
+    ) -> Value:
         """Says whether the buffer must be refused."""
         address = self._register(array.address_register)
         m.d.comb += transfer.begin.eq(self.job.begin)
@@ -305,7 +307,7 @@ class TileMover(Mover):
         return writer.idle
 
 
-def _alignment(arrays: Sequence[Array]) -> int:
+def _alignment(arrays: Sequence[ArrayLayout]) -> int:
     return min(array.element_bytes for array in arrays)
 
 

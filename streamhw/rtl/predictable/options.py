@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from streamhw.compiler.interface.bus import COUNT_BITS
-from streamhw.compiler.interface.registers import Register
+from streamhw.compiler.interface.registers import Csr
 from streamhw.devices.dram import Dram
 from streamhw.util.errors import InputError
 
@@ -77,15 +77,15 @@ _SUMMARIES = {
 }
 
 
-def window_registers(split: Split) -> tuple[Register, ...]:
+def window_registers(split: Split) -> tuple[Csr, ...]:
     """After a reset they hold `split`."""
     return (
         *(
-            Register(name, "argument", _SUMMARIES[name], TIME_BITS, reset=cycles)
+            Csr(name, "argument", _SUMMARIES[name], TIME_BITS, reset=cycles)
             for name, cycles in split.registers.items()
         ),
-        Register("windows", "report", "The windows that the job took.", COUNT_BITS),
-        Register(
+        Csr("windows", "report", "The windows that the job took.", COUNT_BITS),
+        Csr(
             "late_cycles",
             "report",
             "By how much the windows slipped. If not 0, an assumption of the bound was broken.",

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from streamhw.compiler.interface.layout import Layout
-from streamhw.compiler.interface.routes import Route, exits, input_routes, runs_of
+from streamhw.compiler.interface.routes import ArrayRoute, exits, input_routes, runs_of
 from streamhw.compiler.schedule.plan import Array, Bins, Plan, Reducer
 from streamhw.compiler.schedule.stateful import registered_latency
 from streamhw.compiler.schedule.timing import Timeline
@@ -29,17 +29,17 @@ class Pace:
     word_bytes: int
 
     @cached_property
-    def inputs(self) -> list[Route]:
+    def inputs(self) -> list[ArrayRoute]:
         return input_routes(self.plan, self.layout)
 
     @cached_property
-    def outputs(self) -> list[Route]:
+    def outputs(self) -> list[ArrayRoute]:
         """One for each of `layout.outputs`."""
         routes = {r.array: r for each in exits(self.plan, self.layout) for r in each.results}
         return [routes[array] for array in self.layout.outputs]
 
     @property
-    def streams(self) -> list[Route]:
+    def streams(self) -> list[ArrayRoute]:
         return [*self.inputs, *(route for route in self.outputs if route.array.is_stream)]
 
     @property
@@ -53,7 +53,7 @@ class Pace:
         lags = sum(any(r.is_interleaved for r in way) for way in (self.inputs, self.outputs))
         return main.beats(length) + main.flush_beats + lags * main.trip_count
 
-    def most_bytes(self, route: Route, beats: int) -> int:
+    def most_bytes(self, route: ArrayRoute, beats: int) -> int:
         """Of a stream, in any run of so many beats."""
         return _carrying(route, self.plan.main, beats) * _beat_bytes(route)
 
@@ -129,7 +129,7 @@ class Pace:
     def _emptying(self) -> int:
         return max((s.size for s in self.plan.main.accumulators if isinstance(s, Bins)), default=0)
 
-    def _stalls(self, routes: list[Route], array: Array, beats: int, ii: int) -> int:
+    def _stalls(self, routes: list[ArrayRoute], array: Array, beats: int, ii: int) -> int:
         """A port passes a word in each cycle, and a beat that is late waits for its phase."""
         stalls = [
             _carrying(route, array, beats)
@@ -139,17 +139,17 @@ class Pace:
         # Where all ports work in every beat, they wait together.
         return max(stalls, default=0) if array.trip_count == 1 else sum(stalls)
 
-    def _dealing(self, route: Route) -> int:
+    def _dealing(self, route: ArrayRoute) -> int:
         """A round between a port and the lanes' memories."""
         chunks = math.ceil(route.pieces / route.chunk(self.word_bytes))
         return route.lanes * (max(chunks, math.ceil(route.array.item_bytes / self.word_bytes)) + 2)
 
 
-def _beat_bytes(route: Route) -> int:
+def _beat_bytes(route: ArrayRoute) -> int:
     return route.field.count * route.array.element_bytes
 
 
-def _carrying(route: Route, array: Array, beats: int) -> int:
+def _carrying(route: ArrayRoute, array: Array, beats: int) -> int:
     """The most of so many beats in a row that bring a piece of this array."""
     rounds, rest = divmod(beats, array.trip_count)
     return rounds * route.pieces + min(rest, route.pieces)

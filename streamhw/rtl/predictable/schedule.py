@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from streamhw.compiler.interface.bus import PAGE_BYTES, BusOptions
-from streamhw.compiler.interface.routes import Route
+from streamhw.compiler.interface.routes import ArrayRoute
 from streamhw.devices.dram import Dram
 from streamhw.rtl.predictable.options import TIME_BITS, Split
 from streamhw.rtl.predictable.pace import Pace
@@ -164,13 +164,13 @@ class Tiling:
     def scratchpad_bytes(self) -> int:
         return sum(ring.depth for ring in (*self.inputs, *self.outputs)) * self.pace.word_bytes
 
-    def _stream_ring(self, route: Route) -> Ring:
+    def _stream_ring(self, route: ArrayRoute) -> Ring:
         # A tile need not end with a word, and a gearbox must see one element past what it gives.
         size = self.pace.most_bytes(route, self.beats) + route.array.element_bytes
         quota = math.ceil(size / self.pace.word_bytes) + 1
         return Ring(quota, 2 * quota)
 
-    def _final_ring(self, route: Route) -> Ring:
+    def _final_ring(self, route: ArrayRoute) -> Ring:
         total = math.ceil(route.array.item_bytes / self.pace.word_bytes) + 1
         finals = sum(not each.array.is_stream for each in self.pace.outputs)
         quota = max(_LEAST_FINAL_QUOTA, sum(ring.quota for ring in self.inputs) // finals)

@@ -13,21 +13,21 @@ from streamhw.compiler.interface.registers import (
     ERRORS,
     INTERRUPT_STATUS,
     WORD_BYTES,
-    Register,
+    Csr,
     RegisterMap,
 )
 from streamhw.compiler.interface.top import Interface
 from streamhw.rtl.axi.signatures import AxiLite, LiteSlave, Writes, members_of, merged
 
 
-def flags_of(register: Register) -> data.StructLayout:
+def flags_of(register: Csr) -> data.StructLayout:
     return data.StructLayout({flag.name: 1 for flag in register.flags})
 
 
 class Registers(wiring.Signature):
-    """As `Control` sees them: it gives the arguments, and takes the reports."""
+    """As `JobControl` sees them: it gives the arguments, and takes the reports."""
 
-    def __init__(self, registers: Iterable[Register]) -> None:
+    def __init__(self, registers: Iterable[Csr]) -> None:
         own = {register.name for register in COMMON}
         super().__init__(
             {
@@ -40,7 +40,7 @@ class Registers(wiring.Signature):
         )
 
 
-class Control(wiring.Component):
+class JobControl(wiring.Component):
     """Runs one job at a time, while the host prepares the next.
 
     `begin` pulses when a job begins. `taken` says that the arguments and parameters have been
@@ -99,13 +99,13 @@ class Control(wiring.Component):
     def _is_written(self, offset: int) -> Value:
         return self.write.valid & (self.write.address == offset)
 
-    def _ones_written(self, m: Module, register: Register) -> Any:
+    def _ones_written(self, m: Module, register: Csr) -> Any:
         bits = Signal(flags_of(register), name=f"{register.name}_written")
         with m.If(self._is_written(self._map[register.name].offset) & self.write.strobes[0]):
             m.d.comb += bits.eq(self.write.data)
         return bits
 
-    def _store(self, m: Module, register: Register, value: Signal) -> None:
+    def _store(self, m: Module, register: Csr, value: Signal) -> None:
         for number in range(register.words):
             word = value[32 * number :][:32]
             with m.If(self._is_written(register.offset + WORD_BYTES * number)):
@@ -190,9 +190,9 @@ def top_members(interface: Interface) -> dict[str, Member]:
     return first | members_of(*interface.data_buses)
 
 
-def add_control(m: Module, top: wiring.Component, interface: Interface) -> Control:
-    """Puts a `Control` behind the control bus and the interrupt of a top level."""
-    m.submodules.control = control = Control(interface.registers)
+def add_control(m: Module, top: wiring.Component, interface: Interface) -> JobControl:
+    """Puts a `JobControl` behind the control bus and the interrupt of a top level."""
+    m.submodules.control = control = JobControl(interface.registers)
     wiring.connect(m, wiring.flipped(getattr(top, interface.control.name)), control.bus)
     m.d.comb += getattr(top, interface.interrupt).eq(control.interrupt)
     return control

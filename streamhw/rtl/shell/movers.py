@@ -7,7 +7,7 @@ from amaranth.hdl import Cat, Module, Mux, Signal, Value
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from streamhw.compiler.interface.layout import Array
+from streamhw.compiler.interface.layout import ArrayLayout
 from streamhw.compiler.interface.registers import ERRORS, UNTIL_LAST
 from streamhw.compiler.interface.top import Interface
 from streamhw.rtl.axi.masters import Reader, Writer
@@ -117,7 +117,9 @@ class DmaMover(Mover):
             m.d.sync += copy.eq(argument)
         return copy
 
-    def _command(self, m: Module, array: Array, command: stream.Interface, size: Value) -> Value:
+    def _command(
+        self, m: Module, array: ArrayLayout, command: stream.Interface, size: Value
+    ) -> Value:
         """Offers the job's one command, once there has been time to refuse it. Says whether to."""
         address = self._latched(m, self._register(array.address_register))
         m.d.comb += [command.p.address.eq(address), command.p.size.eq(size)]
@@ -126,7 +128,7 @@ class DmaMover(Mover):
         return address[: log2(array.element_bytes)].any() | size[self.bus.size_bits :].any()
 
     def _share_ports(self, m: Module, readers: list[Reader], writers: list[Writer]) -> None:
-        ways: list[tuple[str, Any, Sequence[Array], list[Any]]] = [
+        ways: list[tuple[str, Any, Sequence[ArrayLayout], list[Any]]] = [
             ("reads", ReadSharing, self.layout.inputs, readers),
             ("writes", WriteSharing, self.layout.outputs, writers),
         ]
@@ -198,7 +200,7 @@ class StreamMover(Mover):
         has_gap = Mux(words.p.last, (keep[1:] & ~keep[:-1]).any(), ~keep.all())
         return delayed(m, fire(words) & has_gap, reset=True)
 
-    def _misfits(self, m: Module, array: Array) -> Value:
+    def _misfits(self, m: Module, array: ArrayLayout) -> Value:
         """Whether an input brought other bytes than those of the items that were worked on."""
         count = self._register(array.bytes_register)
         expected = delayed(m, scaled(self.job.items, array.item_bytes)[: len(count)])
