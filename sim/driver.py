@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from streamhw.compiler.interface.ports import Channel, Words, pack, ports_of, unpack
 from streamhw.compiler.interface.prototype import describe_control, describe_kernel
-from streamhw.compiler.interface.registers import COMMON, ERRORS, Register, RegisterMap
+from streamhw.compiler.interface.registers import COMMON, ERRORS, Csr, RegisterMap
 from streamhw.compiler.schedule.plan import Array, Output, Plan
 from streamhw.ir.boundary import by_step, decode_result, encode_arguments, failure
 from streamhw.ir.graph import Result
@@ -19,7 +19,7 @@ from streamhw.sim.core import Ending, Simulator, Trace, Transfer
 from streamhw.util.errors import StreamhwError
 
 _REGISTERS = RegisterMap.of(
-    [*COMMON, Register("length", "argument", ""), Register("failed_check", "report", "")]
+    [*COMMON, Csr("length", "argument", ""), Csr("failed_check", "report", "")]
 )
 _CYCLES, _ERRORS, _FAILED_CHECK = (
     _REGISTERS[name].offset for name in ("cycles", "errors", "failed_check")

@@ -86,6 +86,16 @@ class BaseDesign(ABC):
     def varied(self, **changes: Unpack[GivenOptions]) -> Self:
         """The same traced kernels under other options."""
 
+    @property
+    def source(self) -> str:
+        """The file and line of each kernel."""
+        return ", ".join(kernel.source.short for kernel in self.kernels)
+
+    @property
+    def concessions(self) -> list[str]:
+        """What it gives up of NumPy's results."""
+        return self.options.concessions
+
     @cached_property
     def search(self) -> Search:
         """Its other FCA counts and folds."""
@@ -222,6 +232,11 @@ class ChainDesign(BaseDesign):
     @cached_property
     def plan(self) -> ChainPlan:
         return cast(ChainPlan, self.point.plan)
+
+    @property
+    def concessions(self) -> list[str]:
+        own = zip(self.kernels, self.kernel_options, strict=True)
+        return [f"in {kernel.name}, {each}" for kernel, given in own for each in given.concessions]
 
     @cached_property
     def rtl(self) -> "ChainSystem":

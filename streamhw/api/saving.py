@@ -1,12 +1,11 @@
 """The files of a build: Verilog, the manifest and the report. See docs/hardware.md."""
 
-import json
 from collections import Counter, defaultdict
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from streamhw.api.design import Design
+from streamhw.api.design import ChainDesign, Design
 from streamhw.compiler.schedule.datapath import Datapath, Unit
 from streamhw.compiler.schedule.plan import Bins, Plan, Region
 from streamhw.compiler.schedule.stateful import SpanMask
@@ -21,24 +20,83 @@ from streamhw.util.names import design_name
 from streamhw.util.rendering import render
 from streamhw.util.version import own_version
 
+#: Every report compares these: the devices of Sousa, Ilic and Pratas, and the largest ECP5.
+_COMPARED = ("xc4vlx100", "xc5vlx110", "xc5vfx200t", "lfe5u-85f")
 
-def manifest(design: Design, verilog_files: list[str]) -> dict[str, Any]:
+
+@dataclass(frozen=True)
+class UnitRow:
+    kind: str
+    operations: int
+    units: int
+    latency: int
+
+
+@dataclass(frozen=True)
+class Saved:
+    verilog: list[Path]
+    manifest: Path
+    report: Path
+    report_text: str
+    estimate: Estimate
+
+    @property
+    def paths(self) -> list[Path]:
+        return [*self.verilog, self.manifest, self.report]
+
+
+def save(design: Design | ChainDesign, directory: Path) -> Saved:
+    name = design_name(design.name)
+    source, models, described, report = (
+        directory / f"{name}{ending}"
+        for ending in (".v", "_models.v", ".manifest.json", ".report.txt")
+    )
+    rtl = design.rtl
+    verilog = {source: rtl.verilog} | ({models: rtl.models} if rtl.models else {})
+    texts = {**verilog, described: _manifest(design, [path.name for path in verilog])}
+    check_own_files(texts)
+    estimate = design.estimate()
+    text = _report(design, estimate)
+    write_own_files({**texts, report: f"{text}\n"}, obsolete=[models])
+    return Saved(list(verilog), described, report, text, estimate)
+
+
+def _manifest(design: Design | ChainDesign, verilog_files: list[str]) -> str:
     """It depends on the design alone, so equal builds have equal manifests."""
-    plan, options = design.plan, design.options
-    main = plan.main
-    return {
-        **BUILD.header,
+    point, options = design.point, design.options
+    shared = {
         "generator": f"streamhw {own_version()}",
-        "kernel": plan.graph.name,
-        "source": design.kernel.source.short,
+        "kernel": design.name,
+        "source": design.source,
         "top": design.rtl.top,
         "verilog": verilog_files,
         "device": design.device.name,
-        "target": asdict(plan.target),
+        "target": asdict(point.plan.target),
         "float_format": options.format and type_name(options.format),
         "flush_subnormals": options.flush_subnormals,
-        "fcas": plan.fcas,
-        "fold": plan.fold,
+        "fcas": point.fcas,
+        "fold": point.fold,
+    }
+    own = _core(design) if isinstance(design, Design) else _chain(design)
+    return BUILD.dumps(shared | own, indent=2)
+
+
+def _chain(design: ChainDesign) -> dict[str, Any]:
+    system = design.system()
+    return {
+        "lanes": design.plan.lanes,
+        "latency_cycles": design.point.latency,
+        "ports": {
+            bus.name: {port.name: port.bits for port in bus.signals.values()}
+            for bus in system.interface.buses
+        },
+        "system": system.description,
+    }
+
+
+def _core(design: Design) -> dict[str, Any]:
+    plan, main = design.plan, design.plan.main
+    return {
         "lanes": main.lanes,
         "beats_per_element": main.trip_count,
         "cycles_per_beat": main.ii,
@@ -119,22 +177,7 @@ def _wired(plan: Plan, channel: str) -> list[dict[str, Any]]:
     ]
 
 
-# The report of a build.
-
-
-#: Every report compares these: the devices of Sousa, Ilic and Pratas, and the largest ECP5.
-_COMPARED = ("xc4vlx100", "xc5vlx110", "xc5vfx200t", "lfe5u-85f")
-
-
-@dataclass(frozen=True)
-class UnitRow:
-    kind: str
-    operations: int
-    units: int
-    latency: int
-
-
-def build_report(design: Design, own: Estimate) -> str:
+def _report(design: Design | ChainDesign, own: Estimate) -> str:
     def on(device: str) -> Estimate:
         other = design.varied(device=device)
         return Estimate(other.point, other.search, own.baseline)
@@ -143,17 +186,13 @@ def build_report(design: Design, own: Estimate) -> str:
     return render(
         __package__,
         "build.txt",
-        plan=design.plan,
-        device=design.device,
-        units=unit_rows(design.plan.main.fca),
-        setup=unit_rows(setup) if (setup := design.plan.main.fca.setup) else [],
-        epilogue=unit_rows(design.plan.epilogue.fca) if design.plan.epilogue else [],
-        accumulators=_accumulators(design.plan),
-        concessions=design.options.concessions,
+        design=design,
+        point=design.point,
+        unit_rows=unit_rows,
+        accumulators=_accumulators,
         table=comparison([own, *others]),
         warnings=own.warnings,
         float32=_as_float32(design),
-        cost=own.point.cost,
     )
 
 
@@ -185,38 +224,10 @@ def _accumulators(plan: Plan) -> Counter[str]:
     )
 
 
-def _as_float32(design: Design) -> Point | None:
+def _as_float32(design: Design | ChainDesign) -> Point | None:
     """What a float64 design would be in float32, at the same fold."""
-    if design.options.format or not any(node.type == FLOAT64 for node in design.traced.nodes()):
+    graphs = [design.traced] if isinstance(design, Design) else design.kernel_set.graphs
+    nodes = (node for graph in graphs for node in graph.nodes())
+    if design.options.format or not any(node.type == FLOAT64 for node in nodes):
         return None
     return design.varied(format="float32", fold=design.plan.fold).point
-
-
-@dataclass(frozen=True)
-class Saved:
-    verilog: list[Path]
-    manifest: Path
-    report: Path
-    report_text: str
-    estimate: Estimate
-
-    @property
-    def paths(self) -> list[Path]:
-        return [*self.verilog, self.manifest, self.report]
-
-
-def save(design: Design, directory: Path) -> Saved:
-    name = design_name(design.kernel.name)
-    source, models, described, report = (
-        directory / f"{name}{ending}"
-        for ending in (".v", "_models.v", ".manifest.json", ".report.txt")
-    )
-    rtl = design.rtl
-    verilog = {source: rtl.verilog} | ({models: rtl.models} if rtl.models else {})
-    data = json.dumps(manifest(design, [path.name for path in verilog]), indent=2)
-    texts = {**verilog, described: f"{data}\n"}
-    check_own_files(texts)
-    estimate = design.estimate()
-    text = build_report(design, estimate)
-    write_own_files({**texts, report: f"{text}\n"}, obsolete=[models])
-    return Saved(list(verilog), described, report, text, estimate)

@@ -2,7 +2,7 @@
 
 import argparse
 
-from streamhw.cli.options import Outcome, add_design, add_out, design_of, out_of
+from streamhw.cli.options import Outcome, add_design, add_out, any_design_of, out_of
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -13,18 +13,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> Outcome:
     from streamhw.api.saving import save
 
-    design = design_of(args)
-    saved, plan = save(design, out_of(args, design)), design.plan
+    design = any_design_of(args)
+    saved, point = save(design, out_of(args, design)), design.point
     data = {
         "verilog": [str(path.absolute()) for path in saved.verilog],
         "manifest": str(saved.manifest.absolute()),
         "report": str(saved.report.absolute()),
         "top": design.rtl.top,
-        "fcas": plan.fcas,
-        "fold": plan.fold,
-        "latency_cycles": plan.main.latency,
-        "items_per_cycle": plan.items_per_cycle,
-        "gives_up": design.options.concessions,
+        "fcas": point.fcas,
+        "fold": point.fold,
+        "latency_cycles": point.latency,
+        "items_per_cycle": point.items_per_cycle,
+        "gives_up": design.concessions,
         "estimate": saved.estimate.summary(),
     }
     written = "".join(f"\nWrote {path}" for path in saved.paths)

@@ -12,8 +12,8 @@ from streamhw.cli.options import (
     add_design,
     add_out,
     add_predictable,
+    any_design_of,
     bus_fields,
-    design_of,
     out_of,
     predictable_options,
     refuse_flags,
@@ -84,8 +84,8 @@ def run(args: argparse.Namespace) -> Outcome:
         "top": package.system.top,
         "interface": package.system.interface.options.interface,
         "bus_width": package.system.interface.options.width,
-        "fcas": package.design.plan.fcas,
-        "fold": package.design.plan.fold,
+        "fcas": package.point.fcas,
+        "fold": package.point.fold,
         **package.figures(),
     }
     folder = {"directory": directory, "quoted": shlex.quote(str(directory))}
@@ -109,21 +109,26 @@ def _check_flags(args: argparse.Namespace) -> None:
 
 
 def _for_system(args: argparse.Namespace) -> "Package":
-    from streamhw.api.deployment import predictable_of, system_of
-    from streamhw.packaging.package import Package
+    from streamhw.api.deployment import predictable_of
+    from streamhw.api.design import ChainDesign
+    from streamhw.packaging.package import ChainPackage, KernelPackage
 
     bus, tiles = BusOptions(args.interface, **bus_fields(args)), predictable_options(args)
-    design = design_of(args)
+    design = any_design_of(args)
+    if isinstance(design, ChainDesign):
+        refuse_flags(args, ["predictable"], "cannot go with a chain, whose program times its tiles")
+        return ChainPackage(design, design.system(bus), synthesises=args.synth)
     if not tiles:
-        return Package(design, system_of(design, bus), synthesises=args.synth)
+        return KernelPackage(design, design.system(bus), synthesises=args.synth)
     predictable = predictable_of(design, bus, tiles)
-    return Package(design, predictable.system, predictable, synthesises=args.synth)
+    return KernelPackage(design, predictable.system, predictable, synthesises=args.synth)
 
 
 def _for_board(args: argparse.Namespace) -> "Package":
+    from streamhw.api.design import ChainDesign
     from streamhw.packaging.board.top import BoardTop
     from streamhw.packaging.board.ulx3s import Ulx3s
-    from streamhw.packaging.package import Package
+    from streamhw.packaging.package import KernelPackage
 
     predictable_options(args)
     given = {field: getattr(args, name) for name, field in _BOARD_FIELDS.items()}
@@ -133,5 +138,8 @@ def _for_board(args: argparse.Namespace) -> "Package":
     args.device = board.device.name
     if args.mhz is None:
         args.mhz = board.pipelining_mhz
-    top = BoardTop.of(design_of(args), board)
-    return Package(top.design, top.system, board_top=top, synthesises=not args.no_bitstream)
+    design = any_design_of(args)
+    if isinstance(design, ChainDesign):
+        raise InputError("--board cannot go with a chain: name one of its kernels")
+    top = BoardTop.of(design, board)
+    return KernelPackage(top.design, top.system, board_top=top, synthesises=not args.no_bitstream)

@@ -121,12 +121,21 @@ class Point:
         return (value * ratios[0], value * ratios[1]) if ratios else None
 
     @property
-    def items_per_second(self) -> float:
+    def latency(self) -> int:
+        """In cycles: that of the slowest kernel."""
+        return max(core.main.latency for core in self.cores)
+
+    @property
+    def items_per_cycle(self) -> float:
         """If nothing ever stalls it."""
         plan = self.plan
         if isinstance(plan, Plan):
-            return plan.items_per_cycle * self.mhz * 1e6
-        return plan.lanes / sum(unit.cycles_per_row for unit in plan.units) * self.mhz * 1e6
+            return plan.items_per_cycle
+        return plan.lanes / sum(unit.cycles_per_row for unit in plan.units)
+
+    @property
+    def items_per_second(self) -> float:
+        return self.items_per_cycle * self.mhz * 1e6
 
     @cached_property
     def traffic(self) -> Volume:

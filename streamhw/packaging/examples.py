@@ -6,48 +6,127 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streamhw.api.design import Design
+from streamhw.api.design import ChainDesign, Design
 from streamhw.compiler.schedule.plan import Bins, Plan
+from streamhw.ir.graph import Graph
 from streamhw.ir.interpret import interpret
 from streamhw.ir.samples import Sampler
+from streamhw.runtime.calls import Kind, Prototype, bytes_of
+from streamhw.runtime.commands import BoundList, Call, ListBuilder
+from streamhw.runtime.machine import ChainMachine
+from streamhw.runtime.memory import DeviceArray
 from streamhw.util.errors import InputError
 
 #: A long call has about this many items, or this many bytes if that is fewer.
 _ITEMS, _BYTES = 101, 2048
+#: A chain's calls go on into a second tile, if a tile's items have at most this many bytes.
+_TILE_BYTES = 1 << 16
 
 
 @dataclass(frozen=True)
 class Example:
+    """One call of a kernel."""
+
     length: int
     arguments: dict[str, NDArray[Any]]
     #: As the kernel returns them.
     results: list[NDArray[Any]]
 
 
+@dataclass(frozen=True)
+class ChainExample:
+    """One command list, with every value of it by number."""
+
+    bound: BoundList
+    values: dict[int, DeviceArray]
+    calls: list[Example]
+
+
 def examples(design: Design) -> list[Example]:
     """A long call, a short one and an empty one, as far as the kernel takes them."""
     graph, lanes = design.reference, design.plan.main.lanes
     sampler = Sampler(design.traced, np.random.default_rng(0))
-    item_bytes = sum(
-        port.dtype.itemsize * int(np.prod(port.shape)) for port in graph.ports if port.is_stream
-    )
     # Past the longest window, into every lane, and ending in a beat that is not full.
-    long = graph.lead + max(lanes + 1, min(_ITEMS, _BYTES // max(1, item_bytes)))
-    found = []
-    for length in dict.fromkeys(map(sampler.allowed_length, (long, graph.lead + 1, 0))):
-        arrays = sampler.ordinary(length)
+    long = graph.lead + max(lanes + 1, min(_ITEMS, _BYTES // _item_bytes(graph)))
+    lengths = dict.fromkeys(map(sampler.allowed_length, (long, graph.lead + 1, 0)))
+    found = [_example(graph, length, sampler.ordinary(length)) for length in lengths]
+    if not any(found):
+        raise _no_sample(graph)
+    return list(filter(None, found))
+
+
+def chain_example(design: ChainDesign, machine: ChainMachine) -> ChainExample:
+    """Calls each kernel once, in order. Its first stream is the latest result that it can take."""
+    inputs: dict[str, DeviceArray] = {}
+    results: dict[str, DeviceArray] = {}
+    streams: dict[str, NDArray[Any]] = {}
+    listed, calls = [], []
+    for number, (own, member) in enumerate(
+        zip(design.kernel_designs, machine.members, strict=True)
+    ):
+        taken, call = _chained_call(own, member, machine, streams)
+        fresh = {each.name: f"{each.name} of {number}" for each in member.streams[bool(taken) :]}
+        inputs |= {name: DeviceArray.of(call.arguments[each]) for each, name in fresh.items()}
+        names = [f"{number}.{at}" for at in range(len(call.results))]
+        for name, result, value in zip(names, member.results, call.results, strict=True):
+            results[name] = DeviceArray.of(np.asarray(value))
+            streams |= {name: value} if result.is_stream else {}
+        given = {**call.arguments, member.streams[0].name: taken, **fresh}
+        listed.append(Call(number, names, **given))
+        calls.append(call)
+    builder = ListBuilder(machine.members, inputs)
+    bound = builder.built(listed, keep=results)
+    made = {builder.written[name]: value for name, value in results.items()}
+    return ChainExample(bound, dict(enumerate(bound.inputs)) | made, calls)
+
+
+def _chained_call(
+    design: Design, member: Prototype, machine: ChainMachine, streams: dict[str, NDArray[Any]]
+) -> tuple[str | None, Example]:
+    """With the name of the one among `streams` that it takes first, if any."""
+    graph, sampler = design.reference, Sampler(design.traced, np.random.default_rng(0))
+    tile = min(machine.rows * machine.lanes, _TILE_BYTES // _item_bytes(graph))
+    lengths = (graph.lead + tile + machine.lanes + 1, graph.lead + 1)
+    tries: list[tuple[str | None, int]] = [
+        (name, len(array))
+        for name, array in reversed(streams.items())
+        if Kind(array.dtype, array.shape[1:]) == member.stream_kinds[0]
+    ]
+    refusals: tuple[type[Exception], ...] = (InputError, *graph.errors)
+    for name, length in (*tries, *((None, sampler.allowed_length(each)) for each in lengths)):
         try:
-            results = interpret(graph, arrays)
-        except graph.errors:
+            member.places(member.checked_length({"": length}))
+        except refusals:
             continue
-        names = (port.name for port in graph.ports)
-        found.append(Example(length, dict(zip(names, arrays, strict=True)), results))
-    if not found:
-        raise InputError(
-            f"{graph.name} rejects every sample of its arguments, so no bench can be made: "
-            "give them ranges with sample=(low, high)"
-        )
-    return found
+        arrays = sampler.ordinary(length)
+        for at, each in enumerate(member.arguments):
+            if name and each is member.streams[0]:
+                arrays[at] = streams[name]
+            elif each.is_stream and (bits := machine.packed.get(each.dtype.name)):
+                arrays[at] = arrays[at] & each.dtype.type((1 << bits) - 1)
+        if example := _example(graph, length, arrays):
+            return name, example
+    raise _no_sample(graph)
+
+
+def _example(graph: Graph, length: int, arrays: list[NDArray[Any]]) -> Example | None:
+    """None if the kernel rejects the arrays."""
+    names = (port.name for port in graph.ports)
+    try:
+        return Example(length, dict(zip(names, arrays, strict=True)), interpret(graph, arrays))
+    except graph.errors:
+        return None
+
+
+def _item_bytes(graph: Graph) -> int:
+    return max(1, sum(Kind.of(port).nbytes for port in graph.ports if port.is_stream))
+
+
+def _no_sample(graph: Graph) -> InputError:
+    return InputError(
+        f"{graph.name} rejects every sample of its arguments, so no bench can be made: "
+        "give them ranges with sample=(low, high)"
+    )
 
 
 def most_cycles(plan: Plan, calls: list[Example]) -> int:
@@ -69,20 +148,16 @@ def most_cycles(plan: Plan, calls: list[Example]) -> int:
     return 5000 + 16 * cycles
 
 
-def as_bytes(array: NDArray[Any]) -> NDArray[np.uint8]:
-    return np.frombuffer(array.tobytes(), np.uint8)
-
-
 def settled_bits(array: NDArray[Any]) -> NDArray[np.uint8]:
     """For each byte, the bits that must match: of a NaN, only those that make it one."""
     parts = np.ascontiguousarray(array).reshape(-1).view(array.real.dtype)
     mask = np.full((len(parts), parts.itemsize), 0xFF, np.uint8)
     if (is_nan := np.isnan(parts)).any():
-        mask[is_nan] = as_bytes(np.array(np.nan, parts.dtype))
+        mask[is_nan] = bytes_of(np.array(np.nan, parts.dtype))
     return mask.ravel()
 
 
 def agree(found: NDArray[Any], expected: NDArray[Any]) -> bool:
     return (found.shape, found.dtype) == (expected.shape, expected.dtype) and not np.any(
-        (as_bytes(found) ^ as_bytes(expected)) & settled_bits(expected)
+        (bytes_of(found) ^ bytes_of(expected)) & settled_bits(expected)
     )

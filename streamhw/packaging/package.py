@@ -1,7 +1,8 @@
-"""The files of a package, its manifest and its data sheet."""
+"""The files of a kernel's package, and of a chain's."""
 
 import inspect
 import re
+from abc import ABC, abstractmethod
 from collections import Counter
 from dataclasses import asdict, dataclass
 from functools import cached_property
@@ -9,15 +10,20 @@ from importlib.resources import files
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from streamhw.api.design import Design
+from streamhw.api.design import BaseDesign, ChainDesign, Design
+from streamhw.compiler.chains.description import machine_of
 from streamhw.devices.synthesis import Report, synthesise
 from streamhw.estimate.point import Point
-from streamhw.packaging.bench import bench_files
+from streamhw.frontend import Kernel
+from streamhw.packaging.bench import BenchJob, BenchMemory, bench_files, chain_jobs, kernel_job
 from streamhw.packaging.board.bitstream import Bitstream, check_fit, make_bitstream
 from streamhw.packaging.board.top import BoardTop, PinRun
-from streamhw.packaging.examples import Example, examples, most_cycles
+from streamhw.packaging.examples import ChainExample, Example, chain_example, examples, most_cycles
 from streamhw.packaging.manifest import listed_files, manifest_name, manifest_text
+from streamhw.rtl.chains.top import ChainSystem
+from streamhw.rtl.shell.system import System
 from streamhw.rtl.shell.top import KernelSystem
+from streamhw.runtime.machine import ChainMachine
 from streamhw.sim.verilator import blocks_of
 from streamhw.util.files import check_own_files, write_own_files
 from streamhw.util.rendering import render
@@ -28,24 +34,44 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class File:
+class PackageFile:
     name: str
     purpose: str
 
 
 @dataclass(frozen=True)
-class Package:
-    """Each part is made when it is first asked for."""
+class RateLimit:
+    """A part of the design, and the items a cycle that it can pass."""
 
-    design: Design
-    system: KernelSystem
+    name: str
+    items_per_cycle: float
+
+
+@dataclass(frozen=True)
+class Package(ABC):
+    """What kernels' and chains' packages share. Each part is made when it is first asked for."""
+
+    design: BaseDesign
+    system: System
     predictable: "Predictable | None" = None
     board_top: BoardTop | None = None
     #: For the data sheet's figures, and on a board for its bitstream.
     synthesises: bool = False
 
+    @property
+    @abstractmethod
+    def point(self) -> Point:
+        """The modelled figures."""
+
+    @abstractmethod
+    def _bench(self, memory: BenchMemory) -> tuple[list[BenchJob], int]:
+        """Its jobs, and far more cycles than they take."""
+
+    @abstractmethod
+    def _data_sheet(self) -> str: ...
+
     @cached_property
-    def files(self) -> dict[str, File]:
+    def files(self) -> dict[str, PackageFile]:
         """By role. They are named after the top level, so one folder holds several packages."""
         top = self.system.top
         listed = {
@@ -54,7 +80,7 @@ class Package:
             "datasheet": (f"{top}.md", "The data sheet"),
             "core": (f"{top}.core", "A FuseSoC core, with the targets lint, sim and sim_verilator"),
             "header": (f"{top}.h", "The registers, for C and C++"),
-            "driver": (f"{top}.py", "A Python driver, called like the kernel; it needs only NumPy"),
+            "driver": (f"{top}.py", "A Python driver, which needs only NumPy"),
             "bench": (f"{top}_bench.v", "A self-checking bench"),
             "vectors": (f"{top}_vectors.hex", "The bench's inputs and right results"),
         }
@@ -68,20 +94,11 @@ class Package:
             if self.synthesises:
                 listed["bitstream"] = (f"{name}.bit", "Its bitstream")
         listed["manifest"] = (manifest_name(top), "The ports and registers, for scripts")
-        return {role: File(*each) for role, each in listed.items()}
-
-    @cached_property
-    def point(self) -> Point:
-        """The core's modelled figures."""
-        return Point(self.design.plan, self.design.device)
-
-    @cached_property
-    def examples(self) -> list[Example]:
-        return examples(self.design)
+        return {role: PackageFile(*each) for role, each in listed.items()}
 
     @cached_property
     def pin_runs(self) -> list[PinRun]:
-        return self.board_top.check(self.examples) if self.board_top else []
+        return self.board_top.check() if self.board_top else []
 
     @cached_property
     def bitstream(self) -> Bitstream | None:
@@ -96,7 +113,7 @@ class Package:
         """Of the whole design, or of the whole board."""
         if self.board_top or not self.synthesises:
             return self.bitstream.report if self.bitstream else None
-        system, mhz = self.system, self.design.plan.target.mhz
+        system, mhz = self.system, self.point.plan.target.mhz
         return synthesise(system.verilog, system.top, self.design.device, mhz=mhz)
 
     def save(self, directory: Path) -> None:
@@ -128,21 +145,19 @@ class Package:
         }
 
     def _contents(self) -> dict[str, bytes]:
-        system = self.system
-        timeout_cycles = most_cycles(system.plan, self.examples)
-        if self.predictable:
-            timeout_cycles += 16 * sum(
-                self.predictable.bound(each.length) for each in self.examples
-            )
-        bench, vectors = bench_files(system, self.examples, timeout_cycles)
+        system, interface = self.system, self.system.interface
+        memory = BenchMemory(interface)
+        bench, vectors = bench_files(interface, memory, *self._bench(memory))
         board = self.board_top and self.board_top.board
-        ending = render(__package__, "driver_ending.py.txt", top=system.top, board=board)
+        ending = render(
+            __package__, "driver_ending.py.txt", package=self, top=system.top, board=board
+        )
         texts = {
             "verilog": system.verilog,
             "models": system.models,
-            "datasheet": data_sheet(self),
-            "core": render(__package__, "fusesoc.core", system=system),
-            "header": render(__package__, "header.h", system=system),
+            "datasheet": self._data_sheet(),
+            "core": render(__package__, "fusesoc.core", package=self),
+            "header": render(__package__, "header.h", package=self, interface=interface),
             "driver": f"{system.driver_source}\n\n{ending}",
             "bench": bench,
             "vectors": vectors,
@@ -163,12 +178,12 @@ class Package:
         return {
             "generator": f"streamhw {own_version()}",
             "top": system.top,
-            "source": design.kernel.source.short,
+            "source": design.source,
             "device": design.device.name,
             "target": asdict(design.plan.target),
-            "fcas": design.plan.fcas,
+            "fcas": self.point.fcas,
             "fold": design.plan.fold,
-            "gives_up": design.options.concessions,
+            "gives_up": design.concessions,
             "bus": asdict(system.interface.options),
             "ports": list(map(asdict, system.interface.ports)),
             "system": system.description,
@@ -177,37 +192,65 @@ class Package:
             "files": {role: file.name for role, file in self.files.items()},
         }
 
-
-# A package's data sheet, in Markdown.
+    def _rendered(self, template: str, **values: object) -> str:
+        interface, top = self.system.interface, self.board_top
+        mhz = top.board.mhz if top else self.point.plan.target.mhz
+        shared = {"package": self, "design": self.design, "interface": interface, "mhz": mhz}
+        return render(__package__, template, **shared, **values, text=_as_text)
 
 
 @dataclass(frozen=True)
-class Limit:
-    """A part of the design, and the items a cycle that it can pass."""
+class KernelPackage(Package):
+    design: Design
+    system: KernelSystem
 
-    name: str
-    items_per_cycle: float
+    @cached_property
+    def point(self) -> Point:
+        return self.design.point
 
+    @cached_property
+    def examples(self) -> list[Example]:
+        return self.board_top.examples if self.board_top else examples(self.design)
 
-def data_sheet(package: "Package") -> str:
-    design, system = package.design, package.system
-    return render(
-        __package__,
-        "datasheet.md",
-        package=package,
-        system=system,
-        design=design,
-        summary=(inspect.getdoc(design.kernel) or "").partition("\n\n")[0],
-        buses=system.interface.buses,
-        carriers={label: bus.name for label, bus in system.interface.carriers.items()},
-        limits=limits(system),
-        point=package.point,
-        mhz=package.board_top.board.mhz if package.board_top else design.plan.target.mhz,
-        text=_as_text,
-    )
+    def _bench(self, memory: BenchMemory) -> tuple[list[BenchJob], int]:
+        cycles = most_cycles(self.system.plan, self.examples)
+        if self.predictable:
+            cycles += 16 * sum(self.predictable.bound(each.length) for each in self.examples)
+        return [kernel_job(self.system, each, memory) for each in self.examples], cycles
+
+    def _data_sheet(self) -> str:
+        summary = _summary(self.design.kernel)
+        return self._rendered("kernel_datasheet.md", summary=summary, limits=limits(self.system))
 
 
-def limits(system: KernelSystem) -> list[Limit]:
+@dataclass(frozen=True)
+class ChainPackage(Package):
+    design: ChainDesign
+    system: ChainSystem
+
+    @cached_property
+    def point(self) -> Point:
+        return Point(self.system.plan, self.design.device)
+
+    @cached_property
+    def machine(self) -> ChainMachine:
+        return machine_of(self.system.plan)
+
+    @cached_property
+    def example(self) -> ChainExample:
+        return chain_example(self.design, self.machine)
+
+    def _bench(self, memory: BenchMemory) -> tuple[list[BenchJob], int]:
+        calls = zip(self.system.plan.units, self.example.calls, strict=True)
+        cycles = sum(most_cycles(unit.plan, [call]) for unit, call in calls)
+        return list(chain_jobs(self.machine, self.example, memory)), cycles + 16 * memory.size
+
+    def _data_sheet(self) -> str:
+        summaries = list(map(_summary, self.design.kernels))
+        return self._rendered("chain_datasheet.md", summaries=summaries, machine=self.machine)
+
+
+def limits(system: KernelSystem) -> list[RateLimit]:
     """The datapath, and each way of each port, if every result has an item for each that came."""
     plan, layout, ports = system.plan, system.interface.layout, system.interface.carriers
     item_bytes: Counter[str] = Counter()
@@ -215,13 +258,17 @@ def limits(system: KernelSystem) -> list[Limit]:
         for array in arrays:
             item_bytes[f"{way} `{ports[array.label].name}`"] += array.is_stream * array.item_bytes
     return [
-        Limit("through the datapath", plan.main.lanes / plan.cycles_per_item),
+        RateLimit("through the datapath", plan.main.lanes / plan.cycles_per_item),
         *(
-            Limit(name, system.interface.options.word_bytes / size)
+            RateLimit(name, system.interface.options.word_bytes / size)
             for name, size in item_bytes.items()
             if size
         ),
     ]
+
+
+def _summary(kernel: Kernel) -> str:
+    return (inspect.getdoc(kernel) or "").partition("\n\n")[0]
 
 
 def _as_text(words: str) -> str:

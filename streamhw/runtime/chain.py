@@ -127,7 +127,7 @@ class ChainDriver(NamedBuffers):
         self.driver.abort()
         values = dict(enumerate(bound.inputs))
         for program in programs_of(self.machine, bound.commands):
-            job = self.driver.launch(_ProgramLaunch(self.driver.memory, program, bound, values))
+            job = self.driver.launch(ProgramLaunch(self.driver.memory, program, bound, values))
             for store, allocation in job.result():
                 values |= self._stored(store, allocation)
         self._planned += planned_usage(self.machine, bound.commands)
@@ -147,7 +147,7 @@ class ChainDriver(NamedBuffers):
         return {store.value: array}
 
 
-class _ProgramLaunch(Launch):
+class ProgramLaunch(Launch):
     """A program with its addresses and parameters filled in. Its results are what it has stored."""
 
     def __init__(

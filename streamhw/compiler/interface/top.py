@@ -1,8 +1,9 @@
 """The one description of a top level, which its RTL, its package and every harness read."""
 
+import json
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from itertools import chain, cycle
 
 from streamhw.compiler.interface.axi import (
@@ -59,13 +60,18 @@ class Interface:
         return (self.control, *self.data_buses)
 
     @property
+    def bus_ports(self) -> tuple[TopPort, ...]:
+        return tuple(port for bus in self.buses for port in bus.signals.values())
+
+    @property
     def ports(self) -> tuple[TopPort, ...]:
+        ports, first = self.bus_ports, len(self.control.signals)
         return (
             TopPort(self.clock, 1, is_output=False),
             TopPort(self.reset, 1, is_output=False),
-            *self.control.signals.values(),
+            *ports[:first],
             TopPort(self.interrupt, 1, is_output=True),
-            *(port for bus in self.data_buses for port in bus.signals.values()),
+            *ports[first:],
         )
 
     @property
@@ -81,7 +87,8 @@ class Interface:
 
     def signed(self, *contents: str) -> "Interface":
         """With a `signature` that stands for this interface and these texts of what is inside."""
-        signature = int(digest(*contents, repr(self.options), repr(self.registers))[:8], 16)
+        outside = json.dumps([asdict(self.options), self.registers.as_json()])
+        signature = int(digest(*contents, outside)[:8], 16)
         registers = (
             replace(each, reset=signature) if each.name == _SIGNATURE.name else each
             for each in self.registers
@@ -127,11 +134,9 @@ def predictable_interface(
 def chain_interface(name: str, options: BusOptions) -> Interface:
     """Of a chain, which fetches its program and moves its data by one master."""
     if options.interface != "dma":
-        raise InputError(
-            "a chain reads its program and its data from memory: use the dma interface"
-        )
+        raise InputError("a chain reads its program from memory: use --interface dma")
     if options.masters != 1:
-        raise InputError("a chain moves one buffer at a time each way: give it one master")
+        raise InputError("a chain has one master: leave out --masters")
     registers = (
         *COMMON,
         Csr("program_address", "argument", "Aligned to the bus's words.", options.address_bits),

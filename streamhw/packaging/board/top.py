@@ -4,14 +4,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from streamhw.api.deployment import system_of
 from streamhw.api.design import Design
 from streamhw.compiler.interface.bus import BusOptions
 from streamhw.compiler.interface.layout import Layout
 from streamhw.packaging.board import BoardCheckError
 from streamhw.packaging.board.pins import SimulatedPort
 from streamhw.packaging.board.ulx3s import Ulx3s
-from streamhw.packaging.examples import Example, agree, most_cycles
+from streamhw.packaging.examples import Example, agree, examples, most_cycles
 from streamhw.rtl.serial.bridge import SerialHost
 from streamhw.rtl.shell.top import KernelSystem
 from streamhw.rtl.verilog import flat_verilog
@@ -35,6 +34,8 @@ class PinRun:
 
 @dataclass(frozen=True)
 class BoardTop:
+    """A kernel's DMA shell with a PLL, block RAM and a serial link to the host."""
+
     design: Design
     system: KernelSystem
     board: Ulx3s
@@ -50,7 +51,7 @@ class BoardTop:
             )
             fold = item_bytes * array.lanes // (_BUS.word_bytes * array.trip_count)
             design = design.varied(fold=max(fold, design.plan.fold))
-        return cls(design, system_of(design, _BUS), board)
+        return cls(design, design.system(_BUS), board)
 
     @property
     def name(self) -> str:
@@ -59,16 +60,10 @@ class BoardTop:
     @cached_property
     def verilog(self) -> str:
         """Without the system's own, which it instantiates."""
-        system, board = self.system, self.board
-        cycles_per_bit = board.mhz * 1e6 / board.baud
-        host = SerialHost(
-            cycles_per_bit,
-            board.memory_bytes,
-            system.interface.registers.address_bits,
-            system.interface.options,
-        )
-        links = [port for port in system.interface.ports if port.name not in ("aclk", "aresetn")]
-        top = render(__package__, "board.v", top=self.name, system=system, board=board, links=links)
+        interface, board = self.system.interface, self.board
+        cycles_per_bit, control_bits = board.mhz * 1e6 / board.baud, interface.control.address_bits
+        host = SerialHost(cycles_per_bit, board.memory_bytes, control_bits, interface.options)
+        top = render(__package__, "board.v", top=self.name, interface=interface, board=board)
         return f"{top}\n\n{flat_verilog(f'{self.name}_host', host)}"
 
     @property
@@ -79,16 +74,20 @@ class BoardTop:
         verilog = self.verilog + self.system.for_simulation
         return SimulatedPort(verilog, self.name, self.board.pll.input_mhz, baud or self.board.baud)
 
-    def check(self, examples: list[Example]) -> list[PinRun]:
+    @cached_property
+    def examples(self) -> list[Example]:
+        return examples(self.design)
+
+    def check(self) -> list[PinRun]:
         """Runs those of the examples that the board's memory holds. One of some length must be."""
-        shortest = min((each.length for each in examples if each.length), default=0)
-        timeout_cycles = most_cycles(self.system.plan, examples) / (1e6 * self.board.mhz)
+        shortest = min((each.length for each in self.examples if each.length), default=0)
+        timeout_seconds = most_cycles(self.system.plan, self.examples) / (1e6 * self.board.mhz)
         runs = []
         with self.simulated_port() as port, working("Simulating the board through its pins"):
             try:
-                backend: Any = SerialBackend(port, timeout_cycles, clock=lambda: port.seconds)
+                backend: Any = SerialBackend(port, timeout_seconds, clock=lambda: port.seconds)
                 driver = Driver(self.system.description, backend)
-                for example in examples:
+                for example in self.examples:
                     began = port.seconds
                     if self._fits_and_is_right(
                         driver, example, must_fit=example.length <= shortest

@@ -1,4 +1,4 @@
-{% set bytes, address = system.interface.options.word_bytes, system.interface.options.address_bits %}
+{% set bytes, address = interface.options.word_bytes, interface.options.address_bits %}
 // An AXI4 slave on the bench's memory, which takes one burst at a time in each direction.
 module {{ bench }}_memory #(parameter BYTES = {{ bytes }}) (
     input wire aclk, aresetn, input wire [4:0] go,

@@ -1,5 +1,5 @@
 // Sends a part of the bench's memory as one packet.
-module {{ bench }}_source #(parameter BYTES = {{ system.interface.options.word_bytes }}) (
+module {{ bench }}_source #(parameter BYTES = {{ interface.options.word_bytes }}) (
     input wire aclk, aresetn, input wire [4:0] go,
     output reg [8*BYTES-1:0] tdata, output reg [BYTES-1:0] tkeep,
     output reg tlast, tvalid, input wire tready
@@ -31,7 +31,7 @@ module {{ bench }}_source #(parameter BYTES = {{ system.interface.options.word_b
 endmodule
 
 // Stores one packet in the bench's memory, and checks its length and the handshake.
-module {{ bench }}_sink #(parameter BYTES = {{ system.interface.options.word_bytes }}) (
+module {{ bench }}_sink #(parameter BYTES = {{ interface.options.word_bytes }}) (
     input wire aclk, aresetn, input wire [4:0] go,
     input wire [8*BYTES-1:0] tdata, input wire [BYTES-1:0] tkeep,
     input wire tlast, tvalid, output wire tready

@@ -73,3 +73,13 @@ def test_the_shell_of_a_predictable_design_passes_each_other_master_through():
     assert [(entry.name, exit_.name) for entry, exit_ in interface.passages] == [
         (f"s_axi_other{k}", f"m_axi_other{k}") for k in range(3)
     ]
+
+
+def test_the_signature_tells_buses_and_contents_apart():
+    plan = Design(scaled).plan
+    signatures = [
+        kernel_interface(plan, BusOptions(burst=burst)).signed(core).registers["signature"].reset
+        for burst, core in ((16, "a"), (16, "b"), (8, "a"), (16, "a"))
+    ]
+    assert len(set(signatures)) == 3
+    assert signatures[0] == signatures[-1]
