@@ -56,7 +56,7 @@ class Ending(IntEnum):
 
 
 @dataclass(frozen=True)
-class Trace:
+class TransferRecord:
     """What a transfer did."""
 
     ending: Ending
@@ -74,7 +74,7 @@ class Trace:
 class Testbench(Protocol):
     """One instance of a core, from reset."""
 
-    def run(self, transfer: Transfer, is_last: bool) -> Trace:
+    def run(self, transfer: Transfer, is_last: bool) -> TransferRecord:
         """A waveform need not begin before the transfer that `is_last`."""
 
     @property
@@ -89,7 +89,9 @@ class Simulator(ABC):
         self._lock = threading.Lock()
         self._kept: Testbench | None = None
 
-    def run(self, transfers: Sequence[Transfer], waveform: Path | None = None) -> list[Trace]:
+    def run(
+        self, transfers: Sequence[Transfer], waveform: Path | None = None
+    ) -> list[TransferRecord]:
         """Runs transfers back to back, up to the first that hangs or runs on.
 
         A `waveform` is a VCD file that holds at least the last of them, all run from a fresh reset.
@@ -99,7 +101,7 @@ class Simulator(ABC):
                 bench = self._open(waveform)
             else:
                 bench = self._kept = self._kept or self._open(None)
-            traces: list[Trace] = []
+            traces: list[TransferRecord] = []
             try:
                 with working("Simulating"):
                     for number, transfer in enumerate(transfers, start=1):
@@ -144,7 +146,7 @@ class _CompiledTestbench:
                 port = ports[each.port]
                 library.core_add_field(handle, port.value, port.bytes, words_of(each))
 
-    def run(self, transfer: Transfer, is_last: bool) -> Trace:
+    def run(self, transfer: Transfer, is_last: bool) -> TransferRecord:
         if self._waveform and is_last:
             self._model.record(self._waveform)
         arrays = (transfer.parameters, transfer.beats, transfer.idle, transfer.stalls)
@@ -165,7 +167,7 @@ class _CompiledTestbench:
             for number, channel in enumerate(self._rtl.ports.outputs, start=2)
         )
         elapsed = self._library.core_cycles(self._handle)
-        return Trace(Ending(ending), elapsed, self._record(1), tuple(offers))
+        return TransferRecord(Ending(ending), elapsed, self._record(1), tuple(offers))
 
     def _record(self, channel: int) -> Words:
         words = np.empty(self._library.core_record(self._handle, channel, None), "<u4")

@@ -15,7 +15,7 @@ from streamhw.ir.graph import Result
 from streamhw.operators.scalars import Bits
 from streamhw.runtime.backend import NullBackend
 from streamhw.runtime.calls import bytes_of
-from streamhw.sim.core import Ending, Simulator, Trace, Transfer
+from streamhw.sim.core import Ending, Simulator, Transfer, TransferRecord
 from streamhw.util.errors import StreamhwError
 
 _REGISTERS = RegisterMap.of(
@@ -53,13 +53,13 @@ class BeatCodec:
             timeout_cycles=longest_silence(plan),
         )
 
-    def results(self, trace: Trace) -> list[NDArray[Any]]:
+    def results(self, trace: TransferRecord) -> list[NDArray[Any]]:
         """The kernel's results. Raises what the kernel would."""
         if isinstance(decoded := self.decoded(trace), int):
             raise failure(self._plan.graph.checks[decoded])
         return decoded
 
-    def decoded(self, trace: Trace) -> list[NDArray[Any]] | int:
+    def decoded(self, trace: TransferRecord) -> list[NDArray[Any]] | int:
         """The kernel's results, or the number of the first check that failed."""
         if trace.ending is Ending.HUNG:
             raise ProtocolError(

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamhw.rtl.shell.system import System
-from streamhw.sim.cocotb.link import Dut, Link
+from streamhw.sim.cocotb.link import BenchLink, Dut
 from streamhw.sim.verilator import blocks_of
 from streamhw.util.errors import ToolError
 
@@ -36,7 +36,7 @@ class BusModelSimulator:
             raise ToolError("the bus models are not installed: pip install cocotbext-axi")
         ports = [port.name for port in system.interface.ports]
         dut = Dut(system.for_simulation, system.top, ports, blocks_of(*system.cores))
-        self._link = Link(simulator, dut, f"{__package__}.axi_bench", waveform)
+        self._link = BenchLink(simulator, dut, f"{__package__}.axi_bench", waveform)
         self.close = self._link.close
         self._link.ask("connect", system.interface, pauses, seed, timeout_cycles)
 
@@ -81,7 +81,7 @@ class RemoteBuffer:
     """A buffer in the testbench's memory."""
 
     address: int
-    _link: Link
+    _link: BenchLink
 
     def write(self, octets: NDArray[np.uint8]) -> None:
         self._link.ask("store", self.address, octets.tobytes())

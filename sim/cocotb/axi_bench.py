@@ -72,7 +72,7 @@ class _Memory:
         raise LookupError(f"{address:#x} is in no working buffer")
 
 
-class _Bench:
+class _AxiBench:
     def __init__(self, dut: Any) -> None:
         self._dut = dut
         self._cycles = 0
@@ -193,5 +193,5 @@ def _packed(frame: Any) -> bytes:
 
 @cocotb.test()
 async def run(dut: Any) -> None:
-    bench = _Bench(dut)
+    bench = _AxiBench(dut)
     await serve(bench, bench.memory)

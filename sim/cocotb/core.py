@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from streamhw.rtl.core.top import Rtl
-from streamhw.sim.cocotb.link import Dut, Link
-from streamhw.sim.core import Simulator, Testbench, Trace, Transfer
+from streamhw.sim.cocotb.link import BenchLink, Dut
+from streamhw.sim.core import Simulator, Testbench, Transfer, TransferRecord
 from streamhw.sim.verilator import blocks_of
 
 
@@ -24,6 +24,6 @@ class CocotbSimulator(Simulator):
         return bench
 
 
-class _RemoteTestbench(Link):
-    def run(self, transfer: Transfer, is_last: bool) -> Trace:
+class _RemoteTestbench(BenchLink):
+    def run(self, transfer: Transfer, is_last: bool) -> TransferRecord:
         return self.ask("run", transfer)

@@ -8,7 +8,7 @@ from cocotb.triggers import Timer
 
 from streamhw.compiler.interface.ports import Channel, Ports, Words, beat_words, words_of
 from streamhw.sim.cocotb.link import serve
-from streamhw.sim.core import BEAT, Ending, Trace, Transfer
+from streamhw.sim.core import BEAT, Ending, Transfer, TransferRecord
 
 _UNKNOWN_AS_ONE = str.maketrans("XZxz", "1111")
 
@@ -37,7 +37,7 @@ def _read(handle: Any) -> int:
     return int(str(handle.value).translate(_UNKNOWN_AS_ONE), 2)
 
 
-class _Bench:
+class _CoreBench:
     def __init__(self, dut: Any) -> None:
         self._dut = dut
 
@@ -63,7 +63,7 @@ class _Bench:
         await self._set_clock(1)
         self._dut.rst.value = 0
 
-    async def run(self, transfer: Transfer) -> Trace:
+    async def run(self, transfer: Transfer) -> TransferRecord:
         sends = [transfer.parameters, transfer.beats]
         sent: list[list[int]] = [[], []]
         offering = [False, False]
@@ -124,9 +124,9 @@ class _Bench:
             np.array(rows, np.uint32).reshape(-1, BEAT + beat_words(channel))
             for rows, channel in zip(offers, self._ports.outputs, strict=True)
         )
-        return Trace(ending, cycle, np.array(sent[1], np.uint32), tuple(records))
+        return TransferRecord(ending, cycle, np.array(sent[1], np.uint32), tuple(records))
 
 
 @cocotb.test()
 async def run(dut: Any) -> None:
-    await serve(_Bench(dut))
+    await serve(_CoreBench(dut))

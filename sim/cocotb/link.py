@@ -49,7 +49,7 @@ class Dut:
     blocks: Sequence[str]
 
 
-class Link:
+class BenchLink:
     """Starts `bench`, a module whose cocotb test calls `serve`, on "icarus" or "verilator".
 
     Simulated time stands still between requests. `waveform` is whole after `close`.

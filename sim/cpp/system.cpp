@@ -229,7 +229,7 @@ EXPORT system_cycles(System* system) { return system->cycle; }
 
 EXPORT system_violation(System* system) { return address_of(system->violation.c_str()); }
 
-// Fills in the fields of `Traffic`, and then those of a `Progress` for each competitor.
+// Fills in the fields of `BusCounts`, and then of `CompetitorCounts` for each competitor.
 EXPORT system_count(System* system, uint64_t* counts) {
   uint64_t read = 0, written = 0, bursts = 0, in_flight = 0, most_in_flight = 0;
   for (const Port& port : system->ports) {

@@ -14,6 +14,15 @@ from streamhw.util.errors import InputError
 from streamhw.util.integers import ceil_div
 
 _TIMES = ("rcd", "rp", "cl", "ras", "rrd", "wr", "wtr", "rtw", "rfc", "refi")
+#: Tells the memory of a buffer: its address, its data or None if it is gone, and its size.
+Mapper = Callable[[int, int | None, int], None]
+_PAGE_BYTES = 4096
+#: Enough to move a buffer over all banks.
+_MOST_SKIPPED_PAGES = 64
+#: Each competitor has a region of its own, above the design's buffers.
+FIRST_ADDRESS, _REGION_BYTES = 0xC000_0000, 1 << 26
+MOST_COMPETITORS = 16
+_MOST_BEATS = 256
 
 
 @dataclass(frozen=True)
@@ -32,17 +41,19 @@ class Ideal:
             raise InputError(f"{self} would never answer, or answer before it is asked")
 
 
-class Timing(ctypes.Structure):
+class TimingStruct(ctypes.Structure):
+    """`struct Timing` in C++."""
+
     _fields_ = (
         *((name, ctypes.c_double) for name in ("latency", "pauses", "bytes_per_cycle", *_TIMES)),
         *((name, ctypes.c_uint64) for name in ("banks", "row_bytes", "depth", "most_overtakes")),
     )
 
 
-def timing_of(memory: Ideal | Dram) -> Timing:
+def timing_of(memory: Ideal | Dram) -> TimingStruct:
     if isinstance(memory, Ideal):
-        return Timing(latency=memory.latency, pauses=memory.pauses, depth=memory.depth)
-    return Timing(
+        return TimingStruct(latency=memory.latency, pauses=memory.pauses, depth=memory.depth)
+    return TimingStruct(
         bytes_per_cycle=memory.bytes_per_cycle,
         banks=memory.banks,
         row_bytes=memory.row_bytes,
@@ -52,19 +63,8 @@ def timing_of(memory: Ideal | Dram) -> Timing:
     )
 
 
-# Buffers in simulated main memory.
-
-
-#: Tells the memory of a buffer: its address, its data or None if it is gone, and its size.
-Mapper = Callable[[int, int | None, int], None]
-
-_PAGE_BYTES = 4096
-#: Enough to move a buffer over all banks.
-_MOST_SKIPPED_PAGES = 64
-
-
 @dataclass(frozen=True, eq=False)
-class Buffer:
+class SimulatedBuffer:
     """`array` is the very memory that the design sees at `address`."""
 
     address: int
@@ -91,20 +91,20 @@ class Heap:
         self._span = span
         self._random = random.Random(seed) if seed else None
         self._map = map_
-        self._buffers: dict[int, Buffer] = {}
+        self._buffers: dict[int, SimulatedBuffer] = {}
         self._next = span.start
 
-    def allocate(self, size: int, offset: int = 0) -> Buffer:
+    def allocate(self, size: int, offset: int = 0) -> SimulatedBuffer:
         if size < 1 or not 0 <= offset < _PAGE_BYTES:
             raise InputError(f"no buffer has {size} bytes, {offset} bytes into a page")
         skipped = self._random.randrange(_MOST_SKIPPED_PAGES) * _PAGE_BYTES if self._random else 0
         address = self._place(skipped + offset + size) + skipped + offset
-        buffer = self._buffers[address] = Buffer(address, np.zeros(size, np.uint8), self)
+        buffer = self._buffers[address] = SimulatedBuffer(address, np.zeros(size, np.uint8), self)
         self._next = max(self._next, _after(buffer))
         self._map(address, buffer.array.ctypes.data, size)
         return buffer
 
-    def free(self, buffer: Buffer) -> None:
+    def free(self, buffer: SimulatedBuffer) -> None:
         if self._buffers.get(buffer.address) is buffer:
             self._map(buffer.address, None, len(buffer.array))
             del self._buffers[buffer.address]
@@ -125,17 +125,8 @@ class Heap:
         return start
 
 
-def _after(buffer: Buffer) -> int:
+def _after(buffer: SimulatedBuffer) -> int:
     return (ceil_div(buffer.address + len(buffer.array), _PAGE_BYTES) + 1) * _PAGE_BYTES
-
-
-# Other masters of main memory. They have timing and addresses, but no data.
-
-
-#: Each has a region of its own, above the design's buffers.
-FIRST_ADDRESS, _REGION_BYTES = 0xC000_0000, 1 << 26
-MOST_COMPETITORS = 16
-_MOST_BEATS = 256
 
 
 class Pattern(IntEnum):
@@ -148,6 +139,8 @@ class Pattern(IntEnum):
 
 @dataclass(frozen=True)
 class Competitor:
+    """Another master of main memory. It has timing and addresses, but no data."""
+
     pattern: Pattern = Pattern.SEQUENTIAL
     #: Words in a burst: a power of two, cut to 4 KB on a wide bus.
     burst_beats: int = 8
@@ -169,7 +162,9 @@ class Competitor:
             raise InputError("a competitor needs a burst in flight, and spells of 0 cycles or more")
 
 
-class Habits(ctypes.Structure):
+class HabitsStruct(ctypes.Structure):
+    """`struct Habits` in C++: a competitor, and where its addresses lie."""
+
     _fields_ = (
         *((name, ctypes.c_uint64) for name in ("pattern", "burst_beats", "in_flight", "spell")),
         *((name, ctypes.c_double) for name in ("writes", "load")),
@@ -177,8 +172,10 @@ class Habits(ctypes.Structure):
     )
 
 
-def habits_of(competitor: Competitor, number: int, word_bytes: int, timing: Timing) -> Habits:
-    return Habits(
+def habits_of(
+    competitor: Competitor, number: int, word_bytes: int, timing: TimingStruct
+) -> HabitsStruct:
+    return HabitsStruct(
         pattern=competitor.pattern,
         burst_beats=min(competitor.burst_beats, _PAGE_BYTES // word_bytes),
         in_flight=competitor.in_flight,

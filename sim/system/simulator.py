@@ -17,11 +17,11 @@ from streamhw.sim.system.buses import Wires
 from streamhw.sim.system.memory import (
     FIRST_ADDRESS,
     MOST_COMPETITORS,
-    Buffer,
     Competitor,
     Heap,
     Ideal,
     Mapper,
+    SimulatedBuffer,
     habits_of,
     timing_of,
 )
@@ -41,7 +41,7 @@ class _Goal(IntEnum):
 
 
 @dataclass(frozen=True)
-class Traffic:
+class BusCounts:
     """What the design's masters have done since reset."""
 
     bytes_read: int
@@ -60,7 +60,7 @@ class Traffic:
 
 
 @dataclass(frozen=True)
-class Progress:
+class CompetitorCounts:
     """What a competitor has finished since reset. A burst waits from its offer to its answer."""
 
     bytes: int
@@ -124,7 +124,7 @@ class SystemSimulator:
         write = self._library.system_write_words
         self._checked(write(self._system, offset, words.ctypes.data, words.size))
 
-    def allocate(self, size: int, offset: int = 0) -> Buffer:
+    def allocate(self, size: int, offset: int = 0) -> SimulatedBuffer:
         """Zeroed bytes, `offset` bytes into a page."""
         return self._heap.allocate(size, offset)
 
@@ -173,13 +173,15 @@ class SystemSimulator:
         return int(self._library.system_cycles(self._system))
 
     @property
-    def traffic(self) -> Traffic:
-        return Traffic(*self._counts()[: len(fields(Traffic))])
+    def traffic(self) -> BusCounts:
+        return BusCounts(*self._counts()[: len(fields(BusCounts))])
 
     @property
-    def competitors(self) -> list[Progress]:
-        counts, each = self._counts()[len(fields(Traffic)) :], len(fields(Progress))
-        return [Progress(*counts[start : start + each]) for start in range(0, len(counts), each)]
+    def competitors(self) -> list[CompetitorCounts]:
+        counts, each = self._counts()[len(fields(BusCounts)) :], len(fields(CompetitorCounts))
+        return [
+            CompetitorCounts(*counts[start : start + each]) for start in range(0, len(counts), each)
+        ]
 
     def close(self) -> None:
         self._finalizer()
@@ -207,7 +209,10 @@ class SystemSimulator:
             self._library.system_add_competitor(self._system, *parts)
 
     def _counts(self) -> list[int]:
-        counts = (COUNT * (len(fields(Traffic)) + self._competitor_count * len(fields(Progress))))()
+        counts = (
+            COUNT
+            * (len(fields(BusCounts)) + self._competitor_count * len(fields(CompetitorCounts)))
+        )()
         self._library.system_count(self._system, counts)
         return list(counts)
 

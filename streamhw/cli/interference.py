@@ -44,7 +44,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> Outcome:
     from streamhw.tools.interference import report
-    from streamhw.tools.interference.study import SCENARIOS, Study, findings_of
+    from streamhw.tools.interference.study import SCENARIOS, InterferenceStudy, findings_of
 
     names = [name.strip() for name in args.scenarios.split(",")] if args.scenarios else SCENARIOS
     if unknown := [name for name in names if name not in SCENARIOS]:
@@ -52,7 +52,7 @@ def run(args: argparse.Namespace) -> Outcome:
     bus, tiles, design = BusOptions(**bus_fields(args)), tile_options(args), design_of(args)
     report.check_folder(folder := out_of(args, design))
     scenarios = {name: SCENARIOS[name] for name in names}
-    study = Study(design, bus, tiles, scenarios, args.seeds, args.items)
+    study = InterferenceStudy(design, bus, tiles, scenarios, args.seeds, args.items)
     findings = findings_of(study, synthesises=not args.no_synth)
     page = report.save(findings, folder)
     return Outcome(

@@ -11,8 +11,11 @@ from amaranth.lib.wiring import Out
 
 from streamhw.compiler.schedule.stateful import MOST_HISTORY_REGISTERS
 
+#: Cycles from `sync` to phase 0.
+SYNC_LEAD = 3
 
-class Bus(wiring.Signature):
+
+class WriteBus(wiring.Signature):
     """Writes of one element each. Nothing on it ever waits."""
 
     def __init__(self, widths: tuple[int, int]) -> None:
@@ -87,15 +90,11 @@ def serialised(m: Module, values: Sequence[Value], load: Value, shift: Value) ->
     return row[0]
 
 
-# A local copy of the control unit's phase, so that no enable or select has to cross the chip.
+class PhaseDecoder:
+    """A local copy of the control unit's phase, so that no enable or select crosses the chip.
 
-
-#: Cycles from `sync` to phase 0.
-SYNC_LEAD = 3
-
-
-class Phases:
-    """Enables and selects, each decoded a cycle early into a register."""
+    Each is decoded a cycle early into a register. `sync` pulses `SYNC_LEAD` cycles before phase 0.
+    """
 
     def __init__(self, m: Module, ii: int, sync: Value) -> None:
         self._m = m

@@ -18,8 +18,8 @@ def Words(word_bytes: int) -> stream.Signature:
     return stream.Signature(word_layout(word_bytes))
 
 
-class Filter(wiring.Component):
-    """Anything with one stream in and one out."""
+class StreamComponent(wiring.Component):
+    """A component with two ports, the streams `input` and `output`."""
 
     def __init__(self, taken: ShapeLike, given: ShapeLike | None = None) -> None:
         given = taken if given is None else given
@@ -28,8 +28,8 @@ class Filter(wiring.Component):
         )
 
 
-class Stage(Filter):
-    """A register. `ready` passes through it."""
+class PipelineRegister(StreamComponent):
+    """Latency 1, a beat a cycle. A stall passes from `output` to `input` in the same cycle."""
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
@@ -43,12 +43,15 @@ class Stage(Filter):
         return m
 
 
-class Skid(Filter):
-    """Two registers, so that `ready` is registered too."""
+class SkidBuffer(StreamComponent):
+    """A pipeline register whose `ready` is registered too.
+
+    Latency 1, a beat a cycle. In a stall it takes one more beat, and so holds two.
+    """
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        m.submodules.stage = stage = Stage(self.input.p.shape())
+        m.submodules.stage = stage = PipelineRegister(self.input.p.shape())
         spare = Signal(len(Value.cast(self.input.p)), reset_less=True)
         is_full = Signal()
         m.d.comb += [
@@ -63,8 +66,8 @@ class Skid(Filter):
         return m
 
 
-class Queue(Filter):
-    """Holds at least `depth` entries, each for at least two cycles."""
+class Fifo(StreamComponent):
+    """Holds at least `depth` beats. Latency 2, a beat a cycle; `input` stalls only when full."""
 
     def __init__(self, shape: ShapeLike, depth: int) -> None:
         self._depth = max(2, depth)
@@ -88,7 +91,7 @@ def pipe(m: Module, source: stream.Interface, sink: stream.Interface) -> None:
     m.d.comb += [sink.p.eq(source.p), sink.valid.eq(source.valid), source.ready.eq(sink.ready)]
 
 
-def through(m: Module, source: stream.Interface, **filters: Filter) -> stream.Interface:
+def through(m: Module, source: stream.Interface, **filters: StreamComponent) -> stream.Interface:
     """Adds the filters to `m` under their names, one behind the other."""
     for name, each in filters.items():
         m.submodules[name] = each

@@ -25,8 +25,8 @@ from streamhw.sim.core import (
     CompiledSimulator,
     Ending,
     Simulator,
-    Trace,
     Transfer,
+    TransferRecord,
 )
 from streamhw.sim.driver import BeatCodec, ProtocolError
 from streamhw.util.errors import InputError
@@ -55,7 +55,7 @@ class _TraceJudge(ResultJudge):
         self._codec = codec
         self._scenario = scenario
 
-    def judge(self, trace: Trace) -> None:
+    def judge(self, trace: TransferRecord) -> None:
         self._verdict.scenarios.append(self._name)
         self._verdict.cycles += trace.cycles
         self._check_handshakes(trace)
@@ -69,7 +69,7 @@ class _TraceJudge(ResultJudge):
         if self._scenario.is_timed:
             self._check_timing(trace)
 
-    def _check_handshakes(self, trace: Trace) -> None:
+    def _check_handshakes(self, trace: TransferRecord) -> None:
         """An offer that is not taken stands, unchanged, in the next cycle."""
         for channel, offers in zip(self._design.rtl.ports.outputs, trace.offers, strict=True):
             now, then = offers[:-1], offers[1:]
@@ -80,7 +80,7 @@ class _TraceJudge(ResultJudge):
                 cycle = now[broken][0, CYCLE] + 1
                 self.fail(f"the {channel.name} port changed or withdrew its offer in cycle {cycle}")
 
-    def _check_timing(self, trace: Trace) -> None:
+    def _check_timing(self, trace: TransferRecord) -> None:
         plan, verdict = self._design.plan, self._verdict
         array = plan.main
         gaps = np.diff(trace.taken.astype(np.int64))

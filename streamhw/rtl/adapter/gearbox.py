@@ -12,7 +12,7 @@ from streamhw import operators
 from streamhw.operators.base import Operator, Signature, Target
 from streamhw.operators.scalars import BOOL, IntType, ScalarType
 from streamhw.rtl.blocks import delayed, increment_mod
-from streamhw.rtl.streams import Filter, fire, log2, wire
+from streamhw.rtl.streams import StreamComponent, fire, log2, wire
 from streamhw.util.integers import ceil_div
 
 
@@ -21,13 +21,17 @@ def elements(width: int, count: int) -> data.StructLayout:
     return data.StructLayout({"data": width * count, "size": range(count + 1), "last": 1})
 
 
-class Gearbox(Filter):
-    """Gives full beats up to the last, which is empty only if the whole packet is.
+class Gearbox(StreamComponent):
+    """A width converter, from `count_in` elements a beat to `count_out`.
 
-    Every beat taken but the last must bring a multiple of `granule` elements, by default
-    `count_in`. With `record`, no beat given spans two records of that many elements, so each
-    record's final beat may be short. The narrower side moves a beat in every cycle. No path leads
-    from an input to an output but through a register.
+    It gives full beats up to the last, which is empty only if the whole packet is. Every beat taken
+    but the last must bring a multiple of `granule` elements, by default `count_in`. With `record`,
+    no beat given spans two records of that many elements, so each record's final beat may be short.
+
+    A beat is offered a cycle after the element behind it, or the packet's end, was taken. The
+    narrower side moves a beat in every cycle. `input` stalls when the buffer is full, and from a
+    packet's end until that has left. No path leads from an input to an output but through a
+    register.
     """
 
     def __init__(
@@ -105,11 +109,10 @@ class Gearbox(Filter):
         return Cat(cells[bits:], cells[-bits:])
 
 
-# Between the dtype that memory holds and the format that the core works in.
-
-
 @dataclass(frozen=True)
 class Conversion:
+    """Between the dtype that memory holds and the format that the core works in."""
+
     source: ScalarType
     result: ScalarType
     target: Target
@@ -141,8 +144,12 @@ class Conversion:
         return resized
 
 
-class Converter(Filter):
-    """Converts the `count` elements of a beat. A beat takes `conversion.latency + 1` cycles."""
+class FormatConverter(StreamComponent):
+    """Converts the `count` elements of each beat.
+
+    Latency `conversion.latency + 1`, a beat a cycle. A stall stops the whole pipeline, and passes
+    back in the same cycle.
+    """
 
     def __init__(self, conversion: Conversion, count: int) -> None:
         self._conversion = conversion

@@ -9,7 +9,7 @@ from amaranth.lib.memory import Memory
 from streamhw.compiler.interface.routes import ArrayRoute
 from streamhw.rtl.adapter.gearbox import elements
 from streamhw.rtl.blocks import collision_free_memory, increment_mod, mux_tree
-from streamhw.rtl.streams import Filter, Stage, fire, pipe, through, wire
+from streamhw.rtl.streams import PipelineRegister, StreamComponent, fire, pipe, through, wire
 from streamhw.util.integers import ceil_div
 
 
@@ -35,8 +35,11 @@ class _Cursor:
         m.d.sync += [self.chunk.eq(0), self.half.eq(~self.half)]
 
 
-class _Rounds(Filter):
-    """A round is one item for each lane. A chunk is `per_chunk` pieces of one item."""
+class _PingPongBuffer(StreamComponent):
+    """A memory for each lane, with room for two rounds: one filling and one draining.
+
+    A round is one item for each lane. A chunk is `per_chunk` pieces of one item.
+    """
 
     def __init__(self, route: ArrayRoute, per_chunk: int, is_input: bool) -> None:
         self._route = route
@@ -77,15 +80,19 @@ class _Rounds(Filter):
         self, m: Module, memories: list[Memory], at: _Cursor, wanted: Any, fetched: Any
     ) -> list[Value]:
         """Reads every lane for each beat of `wanted`, which comes out with them as `fetched`."""
-        pipe(m, through(m, wanted, fetching=Stage(wanted.p.shape())), fetched)
+        pipe(m, through(m, wanted, fetching=PipelineRegister(wanted.p.shape())), fetched)
         ports = [memory.read_port() for memory in memories]
         for port in ports:
             m.d.comb += [port.addr.eq(at.address), port.en.eq(fire(wanted))]
         return [port.data for port in ports]
 
 
-class Dealer(_Rounds):
-    """Deals items to the lanes. A round is given when it is whole, a piece in every cycle."""
+class Interleaver(_PingPongBuffer):
+    """Takes items one after another, and gives a piece of each lane's item in every beat.
+
+    It takes a chunk a cycle, and stalls while it holds two rounds. A round's first beat is offered
+    2 cycles after its last chunk at the earliest, and the others follow one a cycle.
+    """
 
     def __init__(self, route: ArrayRoute, per_chunk: int) -> None:
         super().__init__(route, per_chunk, is_input=True)
@@ -135,11 +142,15 @@ class Dealer(_Rounds):
         return m
 
 
-class Gatherer(_Rounds):
-    """Gives the kept lanes' items one after another, a chunk in every cycle.
+class Deinterleaver(_PingPongBuffer):
+    """Takes a piece of each lane's item in every beat, and gives the kept items one after another.
 
     The lanes of a round pass their pieces in the same beats. Beats with no lane kept may lie
     anywhere. The packet ends with an empty chunk.
+
+    It takes a beat a cycle, and stalls while it holds two rounds or a packet's end. A round's first
+    chunk is offered 2 cycles after its last beat at the earliest. Each chunk takes a cycle, and so
+    does each lane that is not kept.
     """
 
     def __init__(self, route: ArrayRoute, per_chunk: int) -> None:

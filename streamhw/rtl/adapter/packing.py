@@ -8,12 +8,12 @@ from amaranth.lib import data
 
 from streamhw.compiler.interface.routes import ArrayRoute
 from streamhw.operators.base import Target
-from streamhw.rtl.adapter.gearbox import Conversion, Converter, Gearbox, elements
-from streamhw.rtl.adapter.lanes import Dealer, Gatherer, beats_of
+from streamhw.rtl.adapter.gearbox import Conversion, FormatConverter, Gearbox, elements
+from streamhw.rtl.adapter.lanes import Deinterleaver, Interleaver, beats_of
 from streamhw.rtl.streams import (
-    Filter,
-    Skid,
-    Stage,
+    PipelineRegister,
+    SkidBuffer,
+    StreamComponent,
     log2,
     lowest,
     pipe,
@@ -26,8 +26,12 @@ from streamhw.rtl.streams import (
 )
 
 
-class Compactor(Filter):
-    """Moves the kept pieces, in order, to the lowest lanes. It takes a beat in every cycle."""
+class Compactor(StreamComponent):
+    """Moves a beat's kept pieces, in order, to the lowest lanes.
+
+    Latency 1; where any lane may be empty, one more for each two bits of a lane's number. A beat a
+    cycle. A stall passes back in the same cycle.
+    """
 
     def __init__(self, route: ArrayRoute) -> None:
         self._route = route
@@ -46,7 +50,11 @@ class Compactor(Filter):
             gap = (route.start or 0) % route.lanes * self._piece_bits
             packed = Mux(beat.keep[0], beat.data, beat.data[gap:]) if gap else beat.data
             source, fields = self.input, {"data": packed, "size": size, "last": beat.last}
-        pipe(m, through(m, rewritten(m, source, shape, **fields), packed=Stage(shape)), self.output)
+        pipe(
+            m,
+            through(m, rewritten(m, source, shape, **fields), packed=PipelineRegister(shape)),
+            self.output,
+        )
         return m
 
     def _close_gaps(self, m: Module, size: Value) -> Any:
@@ -66,7 +74,7 @@ class Compactor(Filter):
         )
         for level in range(levels):
             if level % 2 == 0:
-                link = through(m, link, **{f"level{level}": Stage(shape)})
+                link = through(m, link, **{f"level{level}": PipelineRegister(shape)})
             link = rewritten(
                 m, link, shape, size=link.p.size, last=link.p.last, **self._moved(link.p, level)
             )
@@ -95,8 +103,13 @@ def _running_totals(m: Module, bits: list[Value], width: int) -> list[Value]:
     return low + [wire(m, (low[-1] + each)[:width], "gaps") for each in high]
 
 
-class Unpacker(Filter):
-    """Every word before the last is taken to be full. Part of an element at the end is dropped."""
+class Unpacker(StreamComponent):
+    """Turns one input array's words into the core's beats, in the core's format.
+
+    Every word before the last is taken to be full. Part of an element at the end is dropped. The
+    latency and the stalls are those of a `FormatConverter`, a `Gearbox` and, for large items on
+    several lanes, an `Interleaver`.
+    """
 
     def __init__(self, route: ArrayRoute, word_bytes: int, target: Target) -> None:
         self._route, self._word_bytes, self._target = route, word_bytes, target
@@ -107,15 +120,15 @@ class Unpacker(Filter):
         route, width = self._route, self._route.type.width
         count = route.per_word(self._word_bytes)
         conversion = Conversion(route.array.stored_type, route.type, self._target)
-        link = through(m, self._stored_elements(m), converter=Converter(conversion, count))
+        link = through(m, self._stored_elements(m), converter=FormatConverter(conversion, count))
         if route.is_interleaved:
             chunk = route.chunk(self._word_bytes)
             beats = through(
                 m,
                 link,
                 gearbox=Gearbox(width, count, chunk * route.piece, record=route.array.elements),
-                dealer=Dealer(route, chunk),
-                dealt=Stage(beats_of(route)),
+                dealer=Interleaver(route, chunk),
+                dealt=PipelineRegister(beats_of(route)),
             )
         else:
             link = through(m, link, gearbox=Gearbox(width, count, route.field.count))
@@ -138,15 +151,19 @@ class Unpacker(Filter):
         link = through(
             m,
             rewritten(m, self.input, octets, data=word.data, size=size, last=word.last),
-            taken=Stage(octets),
+            taken=PipelineRegister(octets),
             widener=Gearbox(8, word_bytes, each),
         )
         size = link.p.size[log2(each) :]
         return rewritten(m, link, shape, data=link.p.data, size=size, last=link.p.last)
 
 
-class Packer(Filter):
-    """Bytes that a word does not keep are zero."""
+class Packer(StreamComponent):
+    """Turns the core's beats of one result into words, in the dtype that memory holds.
+
+    Bytes that a word does not keep are zero. The latency and the stalls are those of a `Compactor`
+    or a `Deinterleaver`, a `Gearbox`, a `FormatConverter` and a `SkidBuffer`.
+    """
 
     def __init__(self, route: ArrayRoute, word_bytes: int, target: Target) -> None:
         self._route, self._word_bytes, self._target = route, word_bytes, target
@@ -157,7 +174,7 @@ class Packer(Filter):
         route, word_bytes = self._route, self._word_bytes
         each, count = route.array.element_bytes, route.per_word(word_bytes)
         conversion = Conversion(route.type, route.array.stored_type, self._target)
-        link = through(m, self._whole_words(m, count), converter=Converter(conversion, count))
+        link = through(m, self._whole_words(m, count), converter=FormatConverter(conversion, count))
         unit = each
         if each > word_bytes:
             size = link.p.size.shift_left(log2(each))
@@ -177,7 +194,7 @@ class Packer(Filter):
             keep=Cat(bit.replicate(unit) for bit in kept),
             last=link.p.last,
         )
-        pipe(m, through(m, words, given=Skid(word_layout(word_bytes))), self.output)
+        pipe(m, through(m, words, given=SkidBuffer(word_layout(word_bytes))), self.output)
         return m
 
     def _whole_words(self, m: Module, count: int) -> Any:
@@ -190,7 +207,7 @@ class Packer(Filter):
         return through(
             m,
             self.input,
-            gatherer=Gatherer(route, chunk),
-            gathered=Stage(elements(width, chunk * route.piece)),
+            gatherer=Deinterleaver(route, chunk),
+            gathered=PipelineRegister(elements(width, chunk * route.piece)),
             gearbox=Gearbox(width, chunk * route.piece, count, granule),
         )

@@ -28,11 +28,12 @@ def conversions_of(plan: Plan, layout: Layout) -> dict[str, Conversion]:
 
 
 class ParameterStore(wiring.Component):
-    """A memory with the parameters as NumPy holds them, behind the windows of the register map.
+    """A memory with the parameters as NumPy holds them, which `write` reaches at any time.
 
-    After `begin` it gives the core the stream's length and, if anything was written since the
-    last time, every parameter: an element a cycle, and one cycle more for each `Run`. Once
-    `output.ready` is high it must stay so until `is_busy` falls, as a core's does between calls.
+    After `begin` it gives the core, on `output`, the stream's `length` and, if anything was written
+    since the last time, every parameter: an element a cycle, and one cycle more for each run of
+    them. It cannot stall: once `output.ready` is high it must stay so until `is_busy` falls, as a
+    core's does between calls.
     """
 
     def __init__(self, plan: Plan, layout: Layout, register_map: RegisterMap) -> None:

@@ -12,7 +12,7 @@ from streamhw.compiler.interface.ports import ports_of
 from streamhw.compiler.interface.registers import RegisterMap
 from streamhw.compiler.interface.routes import ArrayRoute, Exit, exits, input_routes
 from streamhw.compiler.schedule.plan import Plan
-from streamhw.rtl.adapter.gearbox import Conversion, Converter
+from streamhw.rtl.adapter.gearbox import Conversion, FormatConverter
 from streamhw.rtl.adapter.lanes import beats_of
 from streamhw.rtl.adapter.packing import Packer, Unpacker
 from streamhw.rtl.adapter.parameters import ParameterStore
@@ -20,7 +20,7 @@ from streamhw.rtl.axi.signatures import Writes
 from streamhw.rtl.blocks import delayed, increment_mod
 from streamhw.rtl.core.component import CorePorts
 from streamhw.rtl.streams import (
-    Stage,
+    PipelineRegister,
     Words,
     fire,
     lowest,
@@ -37,11 +37,16 @@ def marks(lanes: int) -> data.StructLayout:
     return data.StructLayout({"keep": lanes, "last": 1})
 
 
-class Feeder(wiring.Component):
-    """After `go`, gives rounds of `steps` beats until an input ends, and then drains the others.
+class StreamJoin(wiring.Component):
+    """Joins the handshakes of `inputs` into that of `output`. The data goes past this unit.
 
-    Input k brings `pieces[k]` pieces in a round, one in each beat from the first; a single piece is
-    held for the whole round. The data goes past this unit. `items` counts those of the first input.
+    After `go` it gives rounds of `steps` beats while `is_feeding`, until an input ends; then it
+    drains the others, and is `idle`. Input k brings `pieces[k]` pieces in a round, one in each beat
+    from the first; a single piece is held for the whole round. `items` counts those of the first
+    input.
+
+    Latency 0, a beat a cycle. A beat waits for every input that is due, and a stall passes back in
+    the same cycle.
     """
 
     def __init__(self, lanes: int, steps: int, pieces: Sequence[int]) -> None:
@@ -91,8 +96,12 @@ class Feeder(wiring.Component):
         return m
 
 
-class Pacer(wiring.Component):
-    """Stands in for the inputs of a kernel that reads only their length."""
+class BeatGenerator(wiring.Component):
+    """The input of a kernel that reads only its stream's length: beats with no data.
+
+    From the cycle after `begin`, `output` offers a beat a cycle for `length` items, and waits in a
+    stall. `abort` makes the beat on offer the last.
+    """
 
     def __init__(self, lanes: int) -> None:
         self._lanes = lanes
@@ -118,12 +127,15 @@ class Pacer(wiring.Component):
         return m
 
 
-class Engine(wiring.Component):
-    """Runs a job on the `core` that is connected to it.
+class CoreAdapter(wiring.Component):
+    """Runs a job on the `core` that is connected to it, from and to packets of words.
 
-    After `begin`, it takes one packet from each of `inputs` and gives one on each of `outputs`,
-    whatever they hold. The job is as long as the shortest input. `taken` and `ended` are levels
-    that fall after `begin`. `results` and `checks` are final once it has ended.
+    `write` sets the parameters. After `begin` it loads them into the core and raises `taken`. Then
+    it takes one packet from each of `inputs`, gives one on each of `outputs`, whatever they hold,
+    and raises `ended`. Both are levels that fall after `begin`. The job is as long as the shortest
+    input, or with none as `length`. `items`, `results` and `checks` are final once it has ended.
+
+    Each stream moves at most a word a cycle, and any may stall: the core then waits for it.
     """
 
     def __init__(
@@ -188,16 +200,19 @@ class Engine(wiring.Component):
         ]
         return store
 
-    def _feed(self, m: Module) -> Feeder:
+    def _feed(self, m: Module) -> StreamJoin:
         core, array = self.core, self._plan.main
         sources = [self._unpack(m, *each) for each in zip(self._inputs, self.inputs, strict=True)]
         pieces = [route.pieces for route in self._inputs]
         if not sources:
-            m.submodules.pacer = pacer = Pacer(array.lanes)
+            m.submodules.pacer = pacer = BeatGenerator(array.lanes)
             m.d.comb += [pacer.begin.eq(self.begin), pacer.length.eq(self.length)]
             m.d.comb += pacer.abort.eq(self.abort)
-            sources, pieces = [through(m, pacer.output, paced=Stage(marks(array.lanes)))], [1]
-        m.submodules.feeder = feeder = Feeder(array.lanes, array.trip_count, pieces)
+            sources, pieces = (
+                [through(m, pacer.output, paced=PipelineRegister(marks(array.lanes)))],
+                [1],
+            )
+        m.submodules.feeder = feeder = StreamJoin(array.lanes, array.trip_count, pieces)
         for source, sink in zip(sources, feeder.inputs, strict=True):
             pipe(m, source, sink)
         m.d.comb += [
@@ -215,7 +230,7 @@ class Engine(wiring.Component):
         filters = {f"unpack_{label}": Unpacker(route, self._word_bytes, self._plan.target)}
         # A folded core takes a beat in one phase only, and the next must fill meanwhile.
         if self._plan.main.ii > 1:
-            filters[f"hold_{label}"] = Stage(beats_of(route))
+            filters[f"hold_{label}"] = PipelineRegister(beats_of(route))
         beats = through(m, words, **filters)
         m.d.comb += getattr(self.core, route.field.port).eq(beats.p.data)
         return rewritten(m, beats, marks(route.lanes), keep=beats.p.keep, last=beats.p.last)
@@ -248,7 +263,7 @@ class Engine(wiring.Component):
     def _keep(self, m: Module, route: ArrayRoute, beats: stream.Interface) -> Any:
         """Shifts a small result into its register, piece by piece."""
         conversion = Conversion(route.type, route.array.stored_type, self._plan.target)
-        converter = Converter(conversion, route.piece)
+        converter = FormatConverter(conversion, route.piece)
         pieces = rewritten(
             m,
             beats,

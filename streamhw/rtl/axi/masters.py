@@ -9,10 +9,10 @@ from amaranth.lib.wiring import In, Out
 from streamhw.compiler.interface.bus import BusOptions
 from streamhw.rtl.axi.signatures import ERROR_BIT, AxiRead, AxiWrite, Commands, describe_bursts
 from streamhw.rtl.streams import (
-    Filter,
-    Queue,
-    Skid,
-    Stage,
+    Fifo,
+    PipelineRegister,
+    SkidBuffer,
+    StreamComponent,
     Words,
     fire,
     log2,
@@ -29,11 +29,12 @@ def unshifted_layout(word_bytes: int) -> data.StructLayout:
     return data.StructLayout({**word_layout(word_bytes).members, "shift": log2(word_bytes)})
 
 
-class Shifter(Filter):
-    """Moves the kept bytes up by `shift`, a multiple of `alignment` that holds for a packet.
+class ByteAligner(StreamComponent):
+    """Moves a packet's bytes up by `shift`, a multiple of `alignment` that holds for the packet.
 
-    Words that end up empty are dropped, unless one is needed to end the packet. A word takes one
-    cycle, and a packet one more if its end spills over.
+    Words that end up empty are dropped, unless one is needed to end the packet. Latency 1, a word a
+    cycle, and one cycle more for a packet whose end spills over. A stall passes back in the same
+    cycle.
     """
 
     def __init__(self, word_bytes: int, alignment: int) -> None:
@@ -79,19 +80,21 @@ class Shifter(Filter):
             {"data": 8 * self._bytes, "stays": self._bytes, "spills": self._bytes, "last": 1}
         )
         parts = {"data": octets, "stays": keep & ~wraps, "spills": keep & wraps, "last": word.last}
-        return through(m, rewritten(m, self.input, layout, **parts), rotated=Stage(layout))
+        return through(
+            m, rewritten(m, self.input, layout, **parts), rotated=PipelineRegister(layout)
+        )
 
 
-# Reads buffers from memory.
+class DmaReader(wiring.Component):
+    """An AXI4 read master. It gives one packet on `data` for each `command`.
 
+    A command's address is a multiple of `alignment`. It reads the whole words that the buffer
+    touches. While `stop` is high no burst begins, and packets end early. `error` pulses for each
+    word that was refused, before that word comes out. `idle` says that every packet has left.
 
-class Reader(wiring.Component):
-    """Gives one packet on `data` for each `command`, whose address is a multiple of `alignment`.
-
-    It reads the whole words that the buffer touches. A burst is asked for only when there is room
-    for all of it, so `rready` is always high and a slow consumer never holds up the bus. The next
-    command's bursts follow at once. While `stop` is high no burst begins, and packets end early.
-    `error` pulses for each word that was refused, before that word comes out.
+    A word a cycle, at least 5 cycles after `axi` brings it. A burst is asked for only when there is
+    room for all of it, so `rready` is always high and a stall on `data` never holds up the bus. The
+    next command's bursts do not wait for this one's data.
     """
 
     def __init__(self, bus: BusOptions, alignment: int = 1) -> None:
@@ -114,8 +117,8 @@ class Reader(wiring.Component):
         within = log2(bus.word_bytes)
         # `first` and `final` are where the buffer's first and last bytes lie in their words.
         note = data.StructLayout({"first": within, "final": within, "ends": 1, "is_empty": 1})
-        m.submodules.bursts = bursts = Queue(note, bus.in_flight)
-        m.submodules.words = words = Queue(
+        m.submodules.bursts = bursts = Fifo(note, bus.in_flight)
+        m.submodules.words = words = Fifo(
             data.StructLayout({"data": len(axi.rdata), "ends_burst": 1}),
             bus.in_flight * bus.burst_words,
         )
@@ -134,9 +137,9 @@ class Reader(wiring.Component):
         output = through(
             m,
             trimmed,
-            trimmed=Stage(trimmed.p.shape()),
-            shifter=Shifter(bus.word_bytes, self._alignment),
-            shifted=Skid(self.data.p.shape()),
+            trimmed=PipelineRegister(trimmed.p.shape()),
+            shifter=ByteAligner(bus.word_bytes, self._alignment),
+            shifted=SkidBuffer(self.data.p.shape()),
         )
         pipe(m, output, self.data)
 
@@ -216,16 +219,16 @@ class Reader(wiring.Component):
         return trimmed
 
 
-# Writes packets to buffers in memory.
+class DmaWriter(wiring.Component):
+    """An AXI4 write master. It writes one packet of `data` for each `command`.
 
+    A command's address is a multiple of `alignment`. The packet may be shorter than its size. Bytes
+    past that size are dropped, and pulse `overflow`; so is the rest of a packet that meets `stop`,
+    in silence. `error` pulses for a burst that was refused, and `finished` when all of a command's
+    bursts have been answered. `idle` says that no command is under way.
 
-class Writer(wiring.Component):
-    """Writes one packet of `data` for each `command`, whose address is a multiple of `alignment`.
-
-    The packet may be shorter than the command's size. Bytes past that size are dropped, and pulse
-    `overflow`; so is the rest of a packet that meets `stop`, in silence. A burst is announced only
-    when all its words are here, so a slow producer never holds up the bus. `error` pulses for a
-    burst that was refused, and `finished` when all of a command's bursts have been answered.
+    A word a cycle; `data` stalls when the FIFOs are full. A burst is announced only when all its
+    words are here, so a slow producer never holds up the bus.
     """
 
     def __init__(self, bus: BusOptions, alignment: int = 1) -> None:
@@ -250,11 +253,11 @@ class Writer(wiring.Component):
         within = log2(bus.word_bytes)
         burst = data.StructLayout({"words": range(bus.burst_words + 1), "ends": 1})
         depth = max(2, bus.in_flight)
-        m.submodules.starts = starts = Stage(bus.address_bits - within)
-        m.submodules.words = words = Queue(len(axi.wdata) + len(axi.wstrb), depth * bus.burst_words)
-        m.submodules.gathered = gathered = Queue(burst, depth)
-        m.submodules.sending = sending = Queue(range(bus.burst_words + 1), depth)
-        m.submodules.unanswered = unanswered = Queue(burst, depth)
+        m.submodules.starts = starts = PipelineRegister(bus.address_bits - within)
+        m.submodules.words = words = Fifo(len(axi.wdata) + len(axi.wstrb), depth * bus.burst_words)
+        m.submodules.gathered = gathered = Fifo(burst, depth)
+        m.submodules.sending = sending = Fifo(range(bus.burst_words + 1), depth)
+        m.submodules.unanswered = unanswered = Fifo(burst, depth)
 
         is_gathering = Signal()
         m.d.comb += [
@@ -265,8 +268,8 @@ class Writer(wiring.Component):
         shifted = through(
             m,
             self._clip(m),
-            shifter=Shifter(bus.word_bytes, self._alignment),
-            shifted=Skid(self.data.p.shape()),
+            shifter=ByteAligner(bus.word_bytes, self._alignment),
+            shifted=SkidBuffer(self.data.p.shape()),
         )
         self._gather(m, shifted, words.input, gathered.input)
         with m.If(fire(self.command) | fire(shifted) & shifted.p.last):

@@ -69,9 +69,6 @@ def join(m: Module, axi: wiring.PureInterface, *halves: wiring.PureInterface | N
             m.d.comb += outer.eq(inner) if member.flow == Out else inner.eq(outer)
 
 
-# An AXI4-Lite slave, reduced to strobes.
-
-
 class Writes(wiring.Signature):
     """A word is written in each cycle of `valid`. `address` counts bytes, and is that of a word."""
 
@@ -90,9 +87,11 @@ def merged(write: wiring.PureInterface, old: Value) -> Value:
 
 
 class LiteSlave(wiring.Component):
-    """Every output is a register. A transfer takes three cycles, and is always answered OKAY.
+    """An AXI4-Lite slave on `bus`, reduced to the strobes `write` and `reading`.
 
-    `read_data` must be the word at `read_address` while `reading` pulses.
+    `read_data` must be the word at `read_address` while `reading` pulses. Every output is a
+    register. A transfer takes three cycles, more if its response stalls, and is always answered
+    OKAY.
     """
 
     def __init__(self, address_bits: int) -> None:

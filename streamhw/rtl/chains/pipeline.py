@@ -14,7 +14,7 @@ from streamhw.rtl.blocks import delayed, increment_mod, mux_tree
 from streamhw.rtl.chains.state import ChainState
 from streamhw.rtl.core.component import CorePorts
 from streamhw.rtl.core.top import Rtl
-from streamhw.rtl.streams import Stage, fire, lowest
+from streamhw.rtl.streams import PipelineRegister, fire, lowest
 from streamhw.runtime.calls import Kind
 from streamhw.runtime.programs import Op
 
@@ -231,7 +231,7 @@ class Issuer(wiring.Component):
         """The next call's values are gathered while those of this one are in use."""
         count, word = max(self._state.chain.instructions.held_words), self.held.p
         words = [Signal.like(word.data, reset_less=True, name=f"held{at}") for at in range(count)]
-        m.submodules.in_use = in_use = Stage(count * len(word.data))
+        m.submodules.in_use = in_use = PipelineRegister(count * len(word.data))
         place = Signal(range(count))
         m.d.comb += [in_use.input.p.eq(Cat(words)), self.held.ready.eq(~in_use.input.valid)]
         with m.If(fire(in_use.input)):

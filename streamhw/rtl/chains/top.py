@@ -21,8 +21,8 @@ from streamhw.compiler.chains.plan import QUEUE_DEPTH, ChainPlan, most_lanes
 from streamhw.compiler.interface.top import Interface, chain_interface
 from streamhw.estimate.area import held_queue_depth
 from streamhw.frontend.arguments import ArgumentCheck
-from streamhw.rtl.axi.masters import Reader, Writer
-from streamhw.rtl.axi.sharing import ReadSharing
+from streamhw.rtl.axi.arbiters import ReadArbiter
+from streamhw.rtl.axi.masters import DmaReader, DmaWriter
 from streamhw.rtl.axi.signatures import join
 from streamhw.rtl.chains.pipeline import Issuer, KernelAdapter, Retirer
 from streamhw.rtl.chains.state import ChainState, bank_verilog
@@ -31,7 +31,7 @@ from streamhw.rtl.core import top as kernels
 from streamhw.rtl.shell.control import add_control, top_members
 from streamhw.rtl.shell.description import with_signature
 from streamhw.rtl.shell.system import System
-from streamhw.rtl.streams import Queue, pipe, through
+from streamhw.rtl.streams import Fifo, pipe, through
 from streamhw.util.errors import InputError
 
 
@@ -87,10 +87,10 @@ class _Top(wiring.Component):
         m = Module()
         state, interface, bus = self._state, self._interface, self._interface.options
         control = add_control(m, self, interface)
-        m.submodules.fetcher = fetcher = Reader(bus, bus.word_bytes)
-        m.submodules.reader = reader = Reader(bus, bus.word_bytes)
-        m.submodules.writer = writer = Writer(bus, bus.word_bytes)
-        m.submodules.sharing = sharing = ReadSharing(bus, 2)
+        m.submodules.fetcher = fetcher = DmaReader(bus, bus.word_bytes)
+        m.submodules.reader = reader = DmaReader(bus, bus.word_bytes)
+        m.submodules.writer = writer = DmaWriter(bus, bus.word_bytes)
+        m.submodules.sharing = sharing = ReadArbiter(bus, 2)
         wiring.connect(m, fetcher.axi, sharing.ports[0])
         wiring.connect(m, reader.axi, sharing.ports[1])
         join(m, getattr(self, interface.masters[0].name), sharing.axi, writer.axi)
@@ -160,5 +160,5 @@ class _Machine(Elaboratable):
             ("stores", decoder.stores, self.storer.stores, QUEUE_DEPTH),
             ("begun", issuer.begun, retirer.begun, QUEUE_DEPTH),
         ):
-            pipe(m, through(m, source, **{name: Queue(source.p.shape(), depth)}), sink)
+            pipe(m, through(m, source, **{name: Fifo(source.p.shape(), depth)}), sink)
         return m

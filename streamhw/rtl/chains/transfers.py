@@ -14,7 +14,7 @@ from streamhw.rtl.axi.signatures import Commands
 from streamhw.rtl.blocks import mux_tree
 from streamhw.rtl.chains.pipeline import KernelAdapter
 from streamhw.rtl.chains.state import COUNT_BITS, ChainState
-from streamhw.rtl.streams import Queue, Words, fire, log2
+from streamhw.rtl.streams import Fifo, Words, fire, log2
 from streamhw.runtime.programs import Op
 
 
@@ -185,7 +185,7 @@ class Loader(wiring.Component):
         state, load = self._state, self.loads.p
         tail = log2(state.chain.bus.word_bytes)
         fields = {"endpoint": len(load.endpoint), "slot": len(load.slot), "size": tail}
-        m.submodules.asked = asked = Queue(data.StructLayout(fields), QUEUE_DEPTH)
+        m.submodules.asked = asked = Fifo(data.StructLayout(fields), QUEUE_DEPTH)
         may_ask = self.loads.valid & state.has_done(Op.CALL, load.calls) & asked.input.ready
         m.d.comb += [
             self.command.valid.eq(may_ask),

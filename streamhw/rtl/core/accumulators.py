@@ -14,17 +14,23 @@ from streamhw.compiler.schedule import plan
 from streamhw.compiler.schedule.stateful import registered_latency
 from streamhw.ir.order import reduce_terms, tree_levels
 from streamhw.operators.base import Operator
-from streamhw.rtl.blocks import Bus, collision_free_memory, delayed, serialised, strobe_after
+from streamhw.rtl.blocks import WriteBus, collision_free_memory, delayed, serialised, strobe_after
 from streamhw.rtl.core.netlist import Library
+
+#: From a bank's address to the register in front of its operator.
+_READ_CYCLES = 3
 
 
 class Accumulator(wiring.Component):
-    """Takes beats while `valid`, up to the one marked `last`, and is reset between calls.
+    """Reduces the whole stream, and then writes its values to the epilogue as parameters.
 
-    It passes the bus on through a register. When it has its values and `go` is high, it writes
-    them from `address` on, and raises `done`, which is the next accumulator's `go`. No beat may
-    come before it is `ready`. One that can fall behind pulses `credit_back` for each beat it has
-    used.
+    It takes beats while `valid`, up to the one marked `last`, and is reset between calls. No beat
+    may come before it is `ready`. One that can fall behind pulses `credit_back` for each beat it
+    has used.
+
+    `bus_in` passes to `bus_out` in one cycle. When it has its values and `go` is high, it writes
+    them there, one a cycle from `address` on, and raises `done`, which is the next accumulator's
+    `go`.
     """
 
     def __init__(
@@ -45,8 +51,8 @@ class Accumulator(wiring.Component):
                 "address": In(bus_widths[0]),
                 "go": In(1),
                 "done": Out(1),
-                "bus_in": In(Bus(bus_widths)),
-                "bus_out": Out(Bus(bus_widths)),
+                "bus_in": In(WriteBus(bus_widths)),
+                "bus_out": Out(WriteBus(bus_widths)),
                 **ports,
             }
         )
@@ -85,13 +91,12 @@ def since(m: Module, strobe: Value) -> Signal:
     return seen
 
 
-# A reduction over the stream that takes a beat in every cycle, whatever the operator's latency.
-
-
-class Reducer(Accumulator):
+class TreeReducer(Accumulator):
     """Combines positions as one binary tree: its lowest levels across the lanes, the rest in time.
 
-    So a floating-point sum has the same bits for any number of lanes and any stalls.
+    So a floating-point sum has the same bits for any number of lanes and any stalls. It takes a
+    beat on `value_*` in every cycle, whatever the operator's latency, and ignores those without
+    `when`.
     """
 
     def __init__(
@@ -228,15 +233,11 @@ class Reducer(Accumulator):
         return total, since(m, is_total)
 
 
-# Scatters into memory.
-
-
-#: From a bank's address to the register in front of its operator.
-_READ_CYCLES = 3
-
-
 class _Bins(Accumulator):
-    """Has a port `update_{k}` for each update of a beat, in order. It empties its bins first."""
+    """A scatter into memory. It has a port `update_{k}` for each update of a beat, in order.
+
+    After a reset it empties a bin a cycle, and is then `ready`.
+    """
 
     def __init__(
         self, bins: plan.Bins, array: plan.Array, bus_widths: tuple[int, int], library: Library
@@ -273,7 +274,7 @@ class _Bins(Accumulator):
 
 
 class BankedBins(_Bins):
-    """Takes a beat in every cycle, with one memory for each update; they join at the end."""
+    """One memory for each update of a beat, combined at the end. A beat a cycle, with no stall."""
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
@@ -317,7 +318,11 @@ class BankedBins(_Bins):
 
 
 class OrderedBins(_Bins):
-    """Applies one update in each cycle, in order, and waits while that update's bin is in use."""
+    """One memory behind a FIFO, for updates whose order matters.
+
+    It starts one update a cycle, and two to the same bin `busy_cycles` apart. So it can fall
+    behind.
+    """
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()

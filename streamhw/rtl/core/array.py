@@ -8,16 +8,24 @@ from streamhw.compiler.schedule import plan
 from streamhw.compiler.schedule.datapath import StatefulUnit, Unit, width_of
 from streamhw.compiler.schedule.plan import LANES_PER_BANK, FcaOutput
 from streamhw.rtl.core import fca
-from streamhw.rtl.core.accumulators import BankedBins, OrderedBins, Reducer
-from streamhw.rtl.core.control import Control, Queue
+from streamhw.rtl.core.accumulators import BankedBins, OrderedBins, TreeReducer
+from streamhw.rtl.core.control import ControlUnit, ResultFifo
 from streamhw.rtl.core.fca import ParameterBank
-from streamhw.rtl.core.netlist import Cell, Library, Net, Wiring, joined, literal, resized
-from streamhw.rtl.core.stateful import HARDWARE, Setting, operand_port, result_port
+from streamhw.rtl.core.netlist import (
+    Library,
+    ModuleInstance,
+    Net,
+    StructuralModule,
+    joined,
+    literal,
+    resized,
+)
+from streamhw.rtl.core.stateful import HARDWARE, ArrayContext, operand_port, result_port
 
 _BUS_LINES = ("valid", "address", "data")
 
 
-def bus_from(instance: Cell, port: str) -> list[Net]:
+def bus_from(instance: ModuleInstance, port: str) -> list[Net]:
     return [instance[f"{port}__{line}"] for line in _BUS_LINES]
 
 
@@ -26,11 +34,11 @@ def bus_into(port: str, bus: Sequence[Net]) -> dict[str, Net]:
 
 
 class PlacedArray:
-    """The caller connects `control`'s handshakes, and places the accumulators."""
+    """An array's instances. The caller connects `control`, and places the accumulators."""
 
     def __init__(
         self,
-        top: Wiring,
+        top: StructuralModule,
         library: Library,
         prefix: str,
         array: plan.Array,
@@ -44,7 +52,7 @@ class PlacedArray:
         self._array = array
         self._bus_widths = bus_widths
         control = library.define(
-            f"{prefix}control", lambda: Control(array, bus_widths, has_epilogue)
+            f"{prefix}control", lambda: ControlUnit(array, bus_widths, has_epilogue)
         )
         self.control = top.place(control, f"{prefix}control", reset)
         self._bus = bus_into("bus", bus_from(self.control, "bus"))
@@ -83,7 +91,7 @@ class PlacedArray:
         offsets = [0, *accumulate(widths)]
         queue = self._library.define(
             f"{self._prefix}queue",
-            lambda: Queue(offsets[-1], array.queue_depth),
+            lambda: ResultFifo(offsets[-1], array.queue_depth),
             keep=array.fcas > 1,
         )
         heads = {}
@@ -103,7 +111,7 @@ class PlacedArray:
 
         return [(gathered(output.elements), gathered((output.keep,))) for output in array.outputs]
 
-    def place_accumulators(self, bus_widths: tuple[int, int], reset: Net) -> list[Cell]:
+    def place_accumulators(self, bus_widths: tuple[int, int], reset: Net) -> list[ModuleInstance]:
         """All but their chain is connected."""
         instances = []
         for number, accumulator in enumerate(self._array.accumulators):
@@ -148,7 +156,7 @@ class PlacedArray:
         array, stateful_unit = self._array, unit.part
         assert isinstance(stateful_unit, StatefulUnit)
         hardware = HARDWARE[type(stateful_unit)]
-        setting = Setting(array.lanes, array.trip_count, self._bus_widths, self._library)
+        setting = ArrayContext(array.lanes, array.trip_count, self._bus_widths, self._library)
         kind = f"{self._prefix}{type(stateful_unit).__name__.lower()}"
         definition = self._library.define(
             kind, lambda: hardware(stateful_unit, setting), key=stateful_unit
@@ -174,9 +182,9 @@ class PlacedArray:
 
     def _place_reducer(
         self, reducer: plan.Reducer, name: str, bus_widths: tuple[int, int], reset: Net
-    ) -> Cell:
+    ) -> ModuleInstance:
         lanes = self._array.lanes
-        make = partial(Reducer, reducer, lanes, bus_widths, self._library)
+        make = partial(TreeReducer, reducer, lanes, bus_widths, self._library)
         definition = self._library.define("reducer", make, key=reducer.operator.module_name)
         instance = self._top.place(definition, name, reset)
         instance["when"] = self._output(0, reducer.when) if reducer.when else literal(1)
@@ -186,7 +194,7 @@ class PlacedArray:
 
     def _place_bins(
         self, bins: plan.Bins, name: str, bus_widths: tuple[int, int], reset: Net
-    ) -> Cell:
+    ) -> ModuleInstance:
         hardware = OrderedBins if bins.in_order else BankedBins
         make = partial(hardware, bins, self._array, bus_widths, self._library)
         instance = self._top.place(self._library.define("bins", make, key=name), name, reset)

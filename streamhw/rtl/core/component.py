@@ -24,14 +24,13 @@ from streamhw.rtl.core.netlist import Library, Net
 from streamhw.rtl.core.top import Rtl, wired
 from streamhw.util.names import design_name
 
-# The core as Amaranth throughout, with no instance of Verilog in it.
-#
-# It has the modules and wires of the Verilog top level, but each instance is elaborated on its own,
-# and the domain's reset reaches every register that has one.
-
 
 def native_core(plan: Plan, ports: Mapping[str, Value]) -> Module:
-    """Reads and drives `ports`, which are those of docs/hardware.md but for `clk` and `rst`."""
+    """Reads and drives `ports`, which are those of docs/hardware.md but for `clk` and `rst`.
+
+    It has the modules and wires of the Verilog top level, but each instance is elaborated on its
+    own, and the domain's reset reaches every register that has one.
+    """
     m = Module()
     top, _ = wired(plan, _InlineLibrary(design_name(plan.graph.name)))
     wires = {**ports, "rst": Const(0)}
@@ -81,9 +80,6 @@ def _value(net: Net, wires: Mapping[str, Value]) -> Value:
     )
 
 
-# The generated core as an Amaranth component.
-
-
 def _sent(channel: Channel) -> dict[str, Member]:
     handshake = {f"{channel.name}_valid": Out(1), f"{channel.name}_ready": In(1)}
     return handshake | {field.port: Out(field.bits) for field in channel.fields}
@@ -101,7 +97,10 @@ class CorePorts(wiring.Signature):
 
 
 class Core(wiring.Component):
-    """An instance of the module `rtl.top`, whose Verilog must be compiled with it."""
+    """An instance of the module `rtl.top`, whose Verilog must be compiled with it.
+
+    docs/hardware.md gives its ports and their timing.
+    """
 
     def __init__(self, rtl: Rtl) -> None:
         self._top = rtl.top
@@ -120,7 +119,7 @@ class Core(wiring.Component):
 
 
 class NativeCore(wiring.Component):
-    """The same core with no Verilog in it, for Amaranth's own simulator and platforms."""
+    """As `Core`, but with no Verilog in it, for Amaranth's own simulator and platforms."""
 
     def __init__(self, plan: Plan) -> None:
         self._plan = plan

@@ -7,16 +7,20 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from streamhw.compiler.schedule.plan import Array
-from streamhw.rtl.blocks import SYNC_LEAD, Bus, collision_free_memory, delayed, increment_mod
+from streamhw.rtl.blocks import SYNC_LEAD, WriteBus, collision_free_memory, delayed, increment_mod
 
 
-class Control(wiring.Component):
-    """Lets beats into the free-running FCAs, and only when their results have somewhere to go.
+class ControlUnit(wiring.Component):
+    """Credit-based flow control: it lets a beat into the FCAs only if its results have room.
 
-    A beat is taken in phase 0 and spends one credit with each consumer: the output queues, and
-    any bins that can stall. After the beat marked last come the flush beats. The call ends when
-    every credit is back and, if there is a epilogue, that has `released` this one.
-    Parameters are taken between calls only, and ahead of a waiting first beat.
+    `param`, `in_*` and `out_*` are the array's handshakes. A beat is taken in phase 0, so at most
+    every `array.ii` cycles, and its results are offered `array.latency` cycles later at the
+    earliest. It spends one credit with each consumer: the result FIFOs, and any bins that can
+    stall. A stall never stops the FCAs: `in_ready` falls when the credits are spent.
+
+    After the beat marked last come the flush beats. The call has `finished` when every credit is
+    back and, if there is an epilogue, that has `released` this array. Parameters are taken between
+    calls only, one a cycle, and ahead of a waiting first beat.
     """
 
     def __init__(self, array: Array, bus_widths: tuple[int, int], has_epilogue: bool) -> None:
@@ -24,7 +28,7 @@ class Control(wiring.Component):
         self._has_epilogue = has_epilogue
         super().__init__(
             {
-                "param": In(Bus(bus_widths)),
+                "param": In(WriteBus(bus_widths)),
                 "param_ready": Out(1),
                 "in_valid": In(1),
                 "in_ready": Out(1),
@@ -32,9 +36,8 @@ class Control(wiring.Component):
                 "out_valid": Out(1),
                 "out_ready": In(1),
                 "out_last": Out(1),
-                # To the FCAs, stateful units and queues. Bit t of `valid` says that a beat is at
-                # time t.
-                "bus": Out(Bus(bus_widths)),
+                # To the FCAs, stateful units and FIFOs. Bit t of `valid` marks a beat at time t.
+                "bus": Out(WriteBus(bus_widths)),
                 "sync": Out(1),
                 "valid": Out(array.latency),
                 "flushing": Out(1),
@@ -168,11 +171,12 @@ class _Credits:
         m.d.sync += self.has_room.eq(Mux(issue, self.spent < most - 1, self.spent < most))
 
 
-class Queue(wiring.Component):
-    """Catches one FCA's results. The control unit's credits keep it from overflowing.
+class ResultFifo(wiring.Component):
+    """One FCA's output FIFO. It has no flags: the control unit's credits keep it from overflowing.
 
-    `push` comes a cycle before its data, which can be fetched a cycle after that. `head` holds
-    the oldest result from the cycle after a `fetch` until the next one.
+    `push` comes a cycle before its data on `tail`, which can be fetched a cycle after that. `head`
+    holds the oldest result from the cycle after a `fetch` until the next one. Both may come in
+    every cycle.
     """
 
     def __init__(self, width: int, depth: int) -> None:

@@ -22,7 +22,7 @@ from streamhw.compiler.schedule.datapath import (
 )
 from streamhw.compiler.schedule.stateful import Rom
 from streamhw.operators.base import Operator
-from streamhw.rtl.blocks import Bus, Phases, delayed, mux_tree
+from streamhw.rtl.blocks import PhaseDecoder, WriteBus, delayed, mux_tree
 from streamhw.rtl.core.netlist import Library
 
 
@@ -39,11 +39,12 @@ def output_port(number: int) -> str:
 
 
 class Fca(wiring.Component):
-    """Runs a datapath freely: it has no handshake, enable or reset.
+    """One compute unit: a datapath's pipeline, with no handshake, enable or reset.
 
-    Items offered in phase 0 give outputs `datapath.latency` cycles later, for that cycle alone.
-    A folded datapath keeps its own phase, from a `sync` pulse `SYNC_LEAD` cycles before each
-    phase 0. Stateful units that stand outside are reached through ports.
+    Items offered on `in_*` in phase 0, every `datapath.ii` cycles, give `out_*` `datapath.latency`
+    cycles later, for that cycle alone. A folded datapath keeps its own phase, from a `sync` pulse
+    `SYNC_LEAD` cycles before each phase 0. Stateful units stand outside: their operands leave on
+    `to_*`, and their results return on `in_*`.
     """
 
     def __init__(self, datapath: Datapath, library: Library) -> None:
@@ -66,7 +67,7 @@ class Fca(wiring.Component):
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         datapath = self._datapath
-        phases = Phases(m, datapath.ii, self.sync if datapath.has_phases else Const(0))
+        phases = PhaseDecoder(m, datapath.ii, self.sync if datapath.has_phases else Const(0))
         wires: dict[Wire, Value] = {wire: getattr(self, input_port(wire)) for wire in self._inputs}
         for unit in datapath.units:
             for wire in unit.results:
@@ -100,7 +101,7 @@ class Fca(wiring.Component):
         return m
 
 
-def _registers(m: Module, line: Line, value: Value, phases: Phases) -> list[Signal]:
+def _registers(m: Module, line: Line, value: Value, phases: PhaseDecoder) -> list[Signal]:
     kind = "d" if line.phase is None else f"p{line.phase}_"
     registers = [
         Signal(line.wire.width, name=f"{line.wire.name}_{kind}{position + 1}", reset_less=True)
@@ -129,14 +130,11 @@ def _cited(unit: Unit) -> str:
     return "|".join(re.sub(r"[^\w.:-]", "_", line, flags=re.ASCII) for line in lines)
 
 
-# The parameters of a few FCAs.
-
-
 class ParameterBank(wiring.Component):
-    """Drives the FCA ports of the same names.
+    """The parameter registers of a few FCAs. Its outputs drive their ports of the same names.
 
-    A write shows three cycles after the bus has it, and in derived values within
-    `Array.settle` cycles.
+    It takes a write a cycle on `bus`. A write shows within three cycles, and in derived values
+    within `Array.settle` cycles. `sync` is the FCA's.
     """
 
     def __init__(
@@ -150,13 +148,13 @@ class ParameterBank(wiring.Component):
         self._addresses = addresses
         self._library = library
         outputs = {input_port(wire): Out(wire.width) for wire in datapath.from_bank}
-        super().__init__({"bus": In(Bus(bus_widths)), "sync": In(1), **outputs})
+        super().__init__({"bus": In(WriteBus(bus_widths)), "sync": In(1), **outputs})
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         datapath = self._datapath
         data = delayed(m, self.bus.data)
-        phases = Phases(m, datapath.ii, self.sync)
+        phases = PhaseDecoder(m, datapath.ii, self.sync)
         values = {
             wire: Signal(wire.width, name=wire.name, reset_less=True) for wire in datapath.stored
         }
@@ -189,7 +187,7 @@ class ParameterBank(wiring.Component):
         return delayed(m, self.bus.valid & self._is_addressed(wires))
 
     def _turn(
-        self, m: Module, coefficient_ram: CoefficientRam, data: Value, phases: Phases
+        self, m: Module, coefficient_ram: CoefficientRam, data: Value, phases: PhaseDecoder
     ) -> None:
         entries = coefficient_ram.entries
         memory = Memory(shape=coefficient_ram.wire.width, depth=len(entries), init=[])

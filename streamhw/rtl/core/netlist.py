@@ -12,10 +12,13 @@ from streamhw.rtl.verilog import rtlil_to_verilog, to_rtlil
 
 #: Shallower operators gain more from being optimised together with their neighbours.
 _LEAST_KEPT_LATENCY = 4
+Run = tuple[str | int, int, int]
 
 
 @dataclass(frozen=True)
 class Definition:
+    """A module, which may have many instances."""
+
     name: str
     component: Component
     #: Synthesis maps it alone: once for all instances, whose registers it then cannot merge.
@@ -25,6 +28,8 @@ class Definition:
 
 
 class Library:
+    """A design's modules and operators, each defined once."""
+
     def __init__(self, prefix: str) -> None:
         self._prefix = prefix
         self._definitions: dict[tuple[str, Hashable], Definition] = {}
@@ -101,15 +106,6 @@ def _rtlil(definition: Definition) -> str:
     return attribute + to_rtlil({definition.name: definition.component})
 
 
-# A Verilog module that holds nothing but instances and the wires between them.
-#
-# The top level is written this way because its ports grow with the number of FCAs. Amaranth
-# handles each bit of them separately, and refuses signals of more than 65,536 bits.
-
-
-Run = tuple[str | int, int, int]
-
-
 @dataclass(frozen=True)
 class Net:
     """A Verilog expression. Only a whole wire can be cut."""
@@ -152,7 +148,7 @@ def resized(net: Net, width: int) -> Net:
 
 
 @dataclass
-class Cell:
+class ModuleInstance:
     """`instance[port]` is the wire on an output, and `instance[port] = net` drives an input."""
 
     definition: Definition
@@ -177,11 +173,17 @@ class Cell:
         return {port: self[port] for port, (is_output, _) in self.ports.items() if is_output}
 
 
-class Wiring:
+class StructuralModule:
+    """A Verilog module that holds nothing but instances and the wires between them.
+
+    The top level is written this way because its ports grow with the number of FCAs. Amaranth
+    handles each bit of them separately, and refuses signals of more than 65,536 bits.
+    """
+
     def __init__(self, name: str) -> None:
         self._name = name
         self._ports: list[str] = []
-        self.instances: list[Cell] = []
+        self.instances: list[ModuleInstance] = []
         self.outputs: dict[str, Net] = {}
         self._ports_of: dict[str, dict[str, tuple[bool, int]]] = {}
         self._clock = self.input("clk")
@@ -195,7 +197,7 @@ class Wiring:
         self._ports.append(f"output {_declared(Net(name, net.width))}")
         self.outputs[name] = net
 
-    def place(self, definition: Definition, name: str, reset: Net | None) -> Cell:
+    def place(self, definition: Definition, name: str, reset: Net | None) -> ModuleInstance:
         """With no `reset`, the module must have no registers."""
         if definition.name not in self._ports_of:
             component = definition.component
@@ -203,7 +205,7 @@ class Wiring:
                 "__".join(map(str, path)): (member.flow == Out, len(signal))
                 for path, member, signal in component.signature.flatten(component)
             }
-        instance = Cell(definition, name, self._ports_of[definition.name])
+        instance = ModuleInstance(definition, name, self._ports_of[definition.name])
         if reset:
             instance.inputs |= {"clk": self._clock, "rst": reset}
         self.instances.append(instance)

@@ -14,7 +14,7 @@ from streamhw.compiler.schedule import stateful
 from streamhw.compiler.schedule.datapath import StatefulUnit
 from streamhw.ir.order import tree_levels
 from streamhw.rtl.blocks import (
-    Bus,
+    WriteBus,
     collision_free_memory,
     delayed,
     increment_mod,
@@ -29,7 +29,7 @@ S = TypeVar("S", bound=StatefulUnit)
 
 
 @dataclass(frozen=True)
-class Setting:
+class ArrayContext:
     """The array around a stateful unit."""
 
     lanes: int
@@ -47,15 +47,16 @@ def result_port(place: int, lane: int) -> str:
 
 
 class StatefulHardware(wiring.Component, Generic[S]):
-    """Takes a beat's operands while `valid`, and has its results after its `latency`.
+    """State that lasts from beat to beat, beside the FCAs. It is reset between calls.
 
-    It never stalls, and is reset between calls.
+    It takes a beat on `operand{k}_{lane}` while `valid`, at most every `least_ii` cycles, and has
+    its `result{k}_{lane}` after its `latency`. It never stalls.
     """
 
     #: Each lane has a copy of its own, with the ports of lane 0.
     is_private: ClassVar[bool] = False
 
-    def __init__(self, stateful_unit: S, setting: Setting) -> None:
+    def __init__(self, stateful_unit: S, setting: ArrayContext) -> None:
         self.stateful_unit = stateful_unit
         self.setting = setting
         self.lanes = 1 if self.is_private else setting.lanes
@@ -80,7 +81,12 @@ class StatefulHardware(wiring.Component, Generic[S]):
 # Stateful units that say where in the stream a beat is.
 
 
-class SpanMask(StatefulHardware[stateful.SpanMask]):
+class SpanMaskHardware(StatefulHardware[stateful.SpanMask]):
+    """Says which lanes lie in a slice of the stream, from the input's `keep`. Latency 1.
+
+    `flushing` and `last_step` are the control unit's.
+    """
+
     def more_ports(self) -> dict[str, Any]:
         return {"keep": In(self.lanes), "flushing": In(1), "last_step": In(1)}
 
@@ -120,7 +126,9 @@ class SpanMask(StatefulHardware[stateful.SpanMask]):
         return Mux(self.flushing, Mux(full_groups != 0, ones, carried), ones if groups else moved)
 
 
-class PositionCounter(StatefulHardware[stateful.PositionCounter]):
+class PositionCounterHardware(StatefulHardware[stateful.PositionCounter]):
+    """Gives each lane its item's index in the stream. Latency 0."""
+
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         steps = self.setting.steps
@@ -135,7 +143,9 @@ class PositionCounter(StatefulHardware[stateful.PositionCounter]):
         return m
 
 
-class BeatCounter(StatefulHardware[stateful.BeatCounter]):
+class BeatCounterHardware(StatefulHardware[stateful.BeatCounter]):
+    """Counts modulo `count`, once in `every` beats and `lag` beats late. Latency 0."""
+
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         every, count, lag = (
@@ -156,7 +166,9 @@ class BeatCounter(StatefulHardware[stateful.BeatCounter]):
 # Stateful units that remember: windows over the stream, tables and scratchpads.
 
 
-class Window(StatefulHardware[stateful.Window]):
+class WindowHardware(StatefulHardware[stateful.Window]):
+    """A line buffer: shift registers, or RAM, that give a stream's earlier values. Latency 1."""
+
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         steps = self.setting.steps
@@ -181,11 +193,13 @@ class Window(StatefulHardware[stateful.Window]):
         return m
 
 
-class Table(StatefulHardware[stateful.Table]):
+class TableHardware(StatefulHardware[stateful.Table]):
+    """A RAM that `bus` loads with a parameter, and that the operand indexes. Latency 2."""
+
     is_private = True
 
     def more_ports(self) -> dict[str, Any]:
-        return {"bus": In(Bus(self.setting.bus_widths))}
+        return {"bus": In(WriteBus(self.setting.bus_widths))}
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
@@ -198,7 +212,9 @@ class Table(StatefulHardware[stateful.Table]):
         return m
 
 
-class Scratchpad(StatefulHardware[stateful.Scratchpad]):
+class ScratchpadHardware(StatefulHardware[stateful.Scratchpad]):
+    """A simple dual-port RAM. Operands: write enable, address, data, read address. Latency 2."""
+
     is_private = True
 
     def elaborate(self, platform: Any) -> Module:
@@ -223,7 +239,13 @@ def _access(
 # Stateful units that carry a value along the stream.
 
 
-class PrefixNetwork(StatefulHardware[stateful.PrefixNetwork]):
+class PrefixNetworkHardware(StatefulHardware[stateful.PrefixNetwork]):
+    """An associative scan: a Sklansky network over the lanes, and a total of earlier beats.
+
+    Each level of the network takes the operator's registered latency, and so does the total's loop,
+    which sets the initiation interval.
+    """
+
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         operator, library = self.stateful_unit.operator, self.setting.library
@@ -246,7 +268,12 @@ class PrefixNetwork(StatefulHardware[stateful.PrefixNetwork]):
         return m
 
 
-class Recurrence(StatefulHardware[stateful.Recurrence]):
+class RecurrenceHardware(StatefulHardware[stateful.Recurrence]):
+    """Any other scan: one datapath in a feedback loop, which takes a beat's lanes in turn.
+
+    The initiation interval is `lanes * cycles_per_item`, and the latency one more.
+    """
+
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         stateful_unit, datapath = self.stateful_unit, self.stateful_unit.step
@@ -291,12 +318,12 @@ class Recurrence(StatefulHardware[stateful.Recurrence]):
 
 
 HARDWARE: dict[type[StatefulUnit], type[StatefulHardware[Any]]] = {
-    stateful.SpanMask: SpanMask,
-    stateful.PositionCounter: PositionCounter,
-    stateful.BeatCounter: BeatCounter,
-    stateful.Window: Window,
-    stateful.Table: Table,
-    stateful.Scratchpad: Scratchpad,
-    stateful.PrefixNetwork: PrefixNetwork,
-    stateful.Recurrence: Recurrence,
+    stateful.SpanMask: SpanMaskHardware,
+    stateful.PositionCounter: PositionCounterHardware,
+    stateful.BeatCounter: BeatCounterHardware,
+    stateful.Window: WindowHardware,
+    stateful.Table: TableHardware,
+    stateful.Scratchpad: ScratchpadHardware,
+    stateful.PrefixNetwork: PrefixNetworkHardware,
+    stateful.Recurrence: RecurrenceHardware,
 }

@@ -12,11 +12,15 @@ from streamhw.compiler.interface.axi import OTHER_ID_BITS
 from streamhw.compiler.interface.bus import COUNT_BITS, BusOptions
 from streamhw.rtl.axi.signatures import Axi
 from streamhw.rtl.predictable.options import TIME_BITS
-from streamhw.rtl.predictable.schedule import Tariff
+from streamhw.rtl.predictable.schedule import BurstCosts
 from streamhw.rtl.streams import scaled, total
 
+#: Of another master: its most bursts under way in each direction.
+MOST_IN_FLIGHT = 16
+_GATED = ("arvalid", "arready", "awvalid", "awready")
 
-class Phases(wiring.Signature):
+
+class WindowHandshake(wiring.Signature):
     """Between the arbiter, whose view this is, and a master that works in phases.
 
     `begin` starts the windows with the three times, and `end` stops them. After `opens` the
@@ -40,18 +44,19 @@ class Phases(wiring.Signature):
         )
 
 
-class Windows(wiring.Component):
-    """Opens a window `lead` + 1 cycles after `begin`, and then one in every `period`.
+class WindowTimer(wiring.Component):
+    """Times the windows: one `lead` + 1 cycles after `begin`, and then one in every `period`.
 
     Each closes `window` cycles later. Time stands still, and `late_cycles` counts, while a window
     is due but other masters are not `drained`, or should close but its phase is not done. So a
-    schedule that is too tight costs time, and never a result.
+    schedule that is too tight costs time, and never a result. `is_reserved` holds from `opens` to
+    `done`, and `until_next` counts down to the next window.
     """
 
     def __init__(self) -> None:
         super().__init__(
             {
-                "phases": Out(Phases()),
+                "phases": Out(WindowHandshake()),
                 "drained": In(1),
                 "is_running": Out(1),
                 "is_reserved": Out(1),
@@ -94,25 +99,20 @@ class Windows(wiring.Component):
         return m
 
 
-#: Of another master: its most bursts under way in each direction.
-MOST_IN_FLIGHT = 16
-_GATED = ("arvalid", "arready", "awvalid", "awready")
-
-
-class Arbiter(wiring.Component):
-    """Keeps the memory free for each window, as `Windows` times them.
+class TdmArbiter(wiring.Component):
+    """A time-division arbiter. It keeps the memory free for each window of `phases`.
 
     Other masters enter at `masters` and leave at `memory`, through wires but for the handshakes of
-    their addresses. A burst is admitted only if it, and all that are under way, will be over
-    before the next window even at the tariff's worst-case prices. Bursts take turns, one in two
-    cycles. A memory phase that is done early gives the rest of its window back.
+    their addresses. An address takes at least two cycles, and at most one passes in two. It stalls
+    until its burst, and all that are under way, will be over before the next window even at their
+    worst-case `costs`. A memory phase that is done early gives the rest of its window back.
     """
 
-    def __init__(self, bus: BusOptions, others: int, tariff: Tariff) -> None:
-        self._tariff = tariff
+    def __init__(self, bus: BusOptions, others: int, costs: BurstCosts) -> None:
+        self._tariff = costs
         super().__init__(
             {
-                "phases": Out(Phases()),
+                "phases": Out(WindowHandshake()),
                 "masters": In(Axi(bus, OTHER_ID_BITS)).array(others),
                 "memory": Out(Axi(bus, OTHER_ID_BITS)).array(others),
             }
@@ -120,11 +120,11 @@ class Arbiter(wiring.Component):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        tariff = self._tariff
-        m.submodules.windows = windows = Windows()
+        costs = self._tariff
+        m.submodules.windows = windows = WindowTimer()
         wiring.connect(m, wiring.flipped(self.phases), windows.phases)
         owed, room, price, paid = (
-            Signal(range(tariff.allowance + 1), name=name)
+            Signal(range(costs.allowance + 1), name=name)
             for name in ("owed", "room", "price", "paid")
         )
         gates = [
@@ -135,13 +135,13 @@ class Arbiter(wiring.Component):
         for master, memory in zip(self.masters, self.memory, strict=True):
             _pass_through(m, master, memory)
 
-        time_left = windows.until_next - tariff.guard
-        with m.If(windows.is_reserved | windows.is_running & (windows.until_next < tariff.guard)):
+        time_left = windows.until_next - costs.guard
+        with m.If(windows.is_reserved | windows.is_running & (windows.until_next < costs.guard)):
             m.d.sync += room.eq(0)
-        with m.Elif(windows.is_running & (windows.until_next < tariff.guard + tariff.allowance)):
+        with m.Elif(windows.is_running & (windows.until_next < costs.guard + costs.allowance)):
             m.d.sync += room.eq(time_left)
         with m.Else():
-            m.d.sync += room.eq(tariff.allowance)
+            m.d.sync += room.eq(costs.allowance)
 
         admitting = _take_turns(m, gates, price, fits=owed + price <= room)
         m.d.sync += [
@@ -153,15 +153,15 @@ class Arbiter(wiring.Component):
 
     def _gate(
         self, m: Module, name: str, channel: str, master: Any, memory: Any, charged: Signal
-    ) -> "_Gate":
-        tariff = self._tariff
+    ) -> "_AddressGate":
+        costs = self._tariff
         valid, ready = getattr(master, f"{channel}valid"), getattr(memory, f"{channel}ready")
         admit, is_admitted = Signal(name=f"{name}_admit"), Signal(name=f"{name}_is_admitted")
         m.submodules[f"{name}_prices"] = prices = SyncFIFO(width=len(charged), depth=MOST_IN_FLIGHT)
         if channel == "ar":
-            word, is_answered = tariff.read_word, memory.rvalid & master.rready & memory.rlast
+            word, is_answered = costs.read_word, memory.rvalid & master.rready & memory.rlast
         else:
-            word, is_answered = tariff.write_word, memory.bvalid & master.bready
+            word, is_answered = costs.write_word, memory.bvalid & master.bready
         m.d.comb += [
             getattr(memory, f"{channel}valid").eq(is_admitted),
             getattr(master, f"{channel}ready").eq(is_admitted & ready),
@@ -170,16 +170,16 @@ class Arbiter(wiring.Component):
             prices.r_en.eq(is_answered),
         ]
         m.d.sync += is_admitted.eq(admit | is_admitted & ~ready)
-        return _Gate(
+        return _AddressGate(
             asks=valid & ~is_admitted & prices.w_rdy,
-            price=scaled(getattr(master, f"{channel}len"), word) + (word + tariff.burst),
+            price=scaled(getattr(master, f"{channel}len"), word) + (word + costs.burst),
             admit=admit,
             paying=Mux(is_answered & prices.r_rdy, prices.r_data, 0),
         )
 
 
 @dataclass(frozen=True)
-class _Gate:
+class _AddressGate:
     """One address channel of another master."""
 
     asks: Value
@@ -196,7 +196,7 @@ def _pass_through(m: Module, master: Any, memory: Any) -> None:
             m.d.comb += ahead.eq(behind) if member.flow == Out else behind.eq(ahead)
 
 
-def _take_turns(m: Module, gates: list[_Gate], price: Signal, fits: Value) -> Value:
+def _take_turns(m: Module, gates: list[_AddressGate], price: Signal, fits: Value) -> Value:
     """A gate keeps its turn until its burst fits, so short bursts cannot starve a long one."""
     turn = Signal(range(len(gates)))
     is_deciding = Signal()

@@ -12,9 +12,9 @@ from streamhw.devices.dram import Dram
 from streamhw.frontend.arguments import ArgumentCheck
 from streamhw.rtl.core.top import Rtl
 from streamhw.rtl.predictable.mover import TileMover
-from streamhw.rtl.predictable.options import Split, TileOptions, window_registers
-from streamhw.rtl.predictable.pace import Pace
-from streamhw.rtl.predictable.schedule import MemoryTime, Schedule, tiling_for
+from streamhw.rtl.predictable.options import TdmSplit, TileOptions, window_registers
+from streamhw.rtl.predictable.schedule import MemoryWcet, TdmSchedule, tiling_for
+from streamhw.rtl.predictable.wcet import DatapathWcet
 from streamhw.rtl.shell.top import KernelSystem
 from streamhw.util.errors import InputError
 from streamhw.util.rendering import render
@@ -23,9 +23,9 @@ from streamhw.util.rendering import render
 @dataclass(frozen=True)
 class Predictable:
     system: KernelSystem
-    schedule: Schedule
+    schedule: TdmSchedule
     #: What the registers hold after a reset.
-    split: Split
+    split: TdmSplit
     others: int
 
     @property
@@ -37,7 +37,7 @@ class Predictable:
         """The items before a tile that it needs. They stay on chip, and are not loaded twice."""
         return dependences(self.system.plan.graph).halo
 
-    def bound(self, length: int, split: Split | None = None) -> int:
+    def bound(self, length: int, split: TdmSplit | None = None) -> int:
         """The most cycles that a job of `length` items takes, under the `assumptions`."""
         return self.schedule.bound(length, split or self.split)
 
@@ -86,8 +86,8 @@ def build_predictable(
     plain = kernel_interface(plan, bus)
     bus = plain.options
     dram = options.dram(bus.word_bytes, plan.target.mhz)
-    tiling = tiling_for(Pace(plan, plain.layout, bus.word_bytes), options.scratchpad_bytes)
-    schedule = Schedule(tiling, MemoryTime(dram, bus))
+    tiling = tiling_for(DatapathWcet(plan, plain.layout, bus.word_bytes), options.scratchpad_bytes)
+    schedule = TdmSchedule(tiling, MemoryWcet(dram, bus))
     split = schedule.split(options.share)
     interface = predictable_interface(plan, bus, options.others, window_registers(split))
     system = KernelSystem(plan, rtl, interface, arguments, partial(TileMover, schedule=schedule))

@@ -10,24 +10,25 @@ from amaranth.lib.wiring import In, Member, Out
 from streamhw.compiler.interface.bus import BusOptions
 from streamhw.compiler.interface.layout import ArrayLayout
 from streamhw.compiler.interface.top import Interface
-from streamhw.rtl.axi.masters import Reader, Writer
+from streamhw.rtl.axi.masters import DmaReader, DmaWriter
 from streamhw.rtl.axi.signatures import Commands, join
 from streamhw.rtl.blocks import collision_free_memory, delayed, increment_mod, strobe_after
-from streamhw.rtl.predictable.arbiter import Arbiter
-from streamhw.rtl.predictable.schedule import PLANNING_CYCLES, Ring, Schedule
+from streamhw.rtl.predictable.arbiter import TdmArbiter
+from streamhw.rtl.predictable.schedule import PLANNING_CYCLES, RingSize, TdmSchedule
 from streamhw.rtl.shell.movers import Mover
 from streamhw.rtl.streams import Words, fire, log2, pipe, scaled
 
 
-class Scratchpad(wiring.Component):
-    """A ring of two tiles: the datapath works on one while a memory phase moves the other.
+class DoubleBuffer(wiring.Component):
+    """A scratchpad for two tiles: the datapath works on one while a memory phase moves the other.
 
     The datapath sees nothing of a memory phase until `swap`: neither the words that were loaded
     (`is_loaded`), nor the room that a write-back has made. So its timing cannot depend on the
     DRAM's. `swap` must not come while the memory's side moves a word.
 
-    It carries one packet at a time. `free` and `held` count the words that `input` can take and
-    `output` can give. A word can leave in the second cycle after it counts as held.
+    It carries one packet at a time, a word a cycle on each side. `free` and `held` count the words
+    that `input` can take and `output` can give; at 0 that side stalls. A word can leave in the
+    second cycle after it counts as held.
     """
 
     def __init__(self, word_bytes: int, depth: int, is_loaded: bool) -> None:
@@ -85,19 +86,18 @@ class Scratchpad(wiring.Component):
         return m
 
 
-# One buffer's part in the memory phases: where it has got to, and what a window moves of it.
+class _TileChannel(wiring.Component):
+    """One buffer's DMA channel, with a `DoubleBuffer` between the streams `memory` and `datapath`.
 
-
-class _Transfer(wiring.Component):
-    """`begin` takes a job's `buffer`. `plan` fixes a window's run, from the state a cycle ago.
+    `begin` takes a job's `buffer`. `plan` fixes a window's run, from the state a cycle ago.
 
     If there is a run, `command` asks for it, and `is_moving` holds until its last word has passed
     `memory`, as a packet of its own. `is_open` holds until the job's last word has.
     """
 
-    def __init__(self, ring: Ring, bus: BusOptions, memory: Member) -> None:
+    def __init__(self, ring: RingSize, bus: BusOptions, memory: Member) -> None:
         self._ring, self._bus = ring, bus
-        self._scratchpad = Scratchpad(bus.word_bytes, ring.depth, is_loaded=memory.flow == In)
+        self._scratchpad = DoubleBuffer(bus.word_bytes, ring.depth, is_loaded=memory.flow == In)
         super().__init__(
             {
                 "begin": In(1),
@@ -141,10 +141,10 @@ class _Transfer(wiring.Component):
         return words, left
 
 
-class Load(_Transfer):
+class LoadChannel(_TileChannel):
     """Fills the scratchpad by a tile, or as far as there is room. `stop` ends the stream."""
 
-    def __init__(self, ring: Ring, bus: BusOptions) -> None:
+    def __init__(self, ring: RingSize, bus: BusOptions) -> None:
         super().__init__(ring, bus, In(Words(bus.word_bytes)))
 
     def elaborate(self, platform: Any) -> Module:
@@ -165,10 +165,10 @@ class Load(_Transfer):
         return m
 
 
-class WriteBack(_Transfer):
-    """Empties the scratchpad of a tile, or of what there is. The `Writer` heeds the capacity."""
+class WriteBackChannel(_TileChannel):
+    """Empties the scratchpad of a tile, or of what there is. The `DmaWriter` heeds the capacity."""
 
-    def __init__(self, ring: Ring, bus: BusOptions) -> None:
+    def __init__(self, ring: RingSize, bus: BusOptions) -> None:
         super().__init__(ring, bus, Out(Words(bus.word_bytes)))
 
     def elaborate(self, platform: Any) -> Module:
@@ -190,18 +190,15 @@ class WriteBack(_Transfer):
         return m
 
 
-# Moves a job's data tile by tile, in memory phases that an arbiter keeps free of other masters.
-
-
 class TileMover(Mover):
     """In window k it loads tile k, and then writes back the results that were ready.
 
     When the window closes the scratchpads swap, and the datapath goes on to the new tile. It never
-    learns of tiles: a stencil's halo, a running sum or a bin stays where it is. One `Reader` and
-    one `Writer` serve all buffers in turn. After an error, windows go on but move no more bursts.
+    learns of tiles: a stencil's halo, a running sum or a bin stays where it is. One `DmaReader` and
+    one `DmaWriter` serve all buffers in turn. After an error, windows go on but move no bursts.
     """
 
-    def __init__(self, interface: Interface, schedule: Schedule) -> None:
+    def __init__(self, interface: Interface, schedule: TdmSchedule) -> None:
         self._schedule, self._passages = schedule, interface.passages
         super().__init__(interface)
 
@@ -210,8 +207,8 @@ class TileMover(Mover):
         job, tiling = self.job, self._schedule.tiling
         self._count_bytes(m)
         phases = self._arbitrate(m)
-        loads = [Load(ring, self.bus) for ring in tiling.inputs]
-        stores = [WriteBack(ring, self.bus) for ring in tiling.outputs]
+        loads = [LoadChannel(ring, self.bus) for ring in tiling.inputs]
+        stores = [WriteBackChannel(ring, self.bus) for ring in tiling.outputs]
         self._give_buffers(m, loads, stores)
 
         stop, may_write = Signal(), Signal()
@@ -241,8 +238,8 @@ class TileMover(Mover):
         return m
 
     def _arbitrate(self, m: Module) -> Any:
-        m.submodules.arbiter = arbiter = Arbiter(
-            self.bus, len(self._passages), self._schedule.tariff
+        m.submodules.arbiter = arbiter = TdmArbiter(
+            self.bus, len(self._passages), self._schedule.costs
         )
         for (entry, exit_), master, memory in zip(
             self._passages, arbiter.masters, arbiter.memory, strict=True
@@ -260,7 +257,9 @@ class TileMover(Mover):
         ]
         return phases
 
-    def _give_buffers(self, m: Module, loads: list[Load], stores: list[WriteBack]) -> None:
+    def _give_buffers(
+        self, m: Module, loads: list[LoadChannel], stores: list[WriteBackChannel]
+    ) -> None:
         job, layout = self.job, self.layout
         unusable = []
         for array, load, words in zip(layout.inputs, loads, self.sources, strict=True):
@@ -274,7 +273,7 @@ class TileMover(Mover):
         m.d.comb += job.errors.buffer.eq(delayed(m, job.begin & Cat(unusable).any(), reset=True))
 
     def _give(
-        self, m: Module, array: ArrayLayout, transfer: Load | WriteBack, size: Value
+        self, m: Module, array: ArrayLayout, transfer: LoadChannel | WriteBackChannel, size: Value
     ) -> Value:
         """Says whether the buffer must be refused."""
         address = self._register(array.address_register)
@@ -282,21 +281,23 @@ class TileMover(Mover):
         m.d.comb += [transfer.buffer.address.eq(address), transfer.buffer.size.eq(size)]
         return address[: log2(array.element_bytes)].any() | size[self.bus.size_bits :].any()
 
-    def _read(self, m: Module, loads: list[Load], stop: Value) -> None:
+    def _read(self, m: Module, loads: list[LoadChannel], stop: Value) -> None:
         if not loads:
             return
-        m.submodules.reader = reader = Reader(self.bus, _alignment(self.layout.inputs))
+        m.submodules.reader = reader = DmaReader(self.bus, _alignment(self.layout.inputs))
         join(m, getattr(self, self.interface.masters[0].name), reader.axi)
         m.d.comb += [reader.stop.eq(stop), self.job.errors.read.eq(reader.error)]
         _first_of(m, [(each.command.valid, each.command, reader.command) for each in loads])
         _first_of(m, [(each.is_moving, reader.data, each.memory) for each in loads])
         m.d.comb += [each.memory.p.eq(reader.data.p) for each in loads]
 
-    def _write(self, m: Module, stores: list[WriteBack], stop: Value, may_write: Value) -> Value:
+    def _write(
+        self, m: Module, stores: list[WriteBackChannel], stop: Value, may_write: Value
+    ) -> Value:
         """Says whether every write has been answered."""
         if not stores:
             return Value.cast(1)
-        m.submodules.writer = writer = Writer(self.bus, _alignment(self.layout.outputs))
+        m.submodules.writer = writer = DmaWriter(self.bus, _alignment(self.layout.outputs))
         join(m, getattr(self, self.interface.masters[0].name), writer.axi)
         errors = self.job.errors
         m.d.comb += [writer.stop.eq(stop), errors.write.eq(writer.error)]
@@ -312,7 +313,7 @@ def _alignment(arrays: Sequence[ArrayLayout]) -> int:
 
 
 def _first_of(m: Module, links: list[tuple[Value, stream.Interface, stream.Interface]]) -> None:
-    """Joins the source and the accumulator of the first link whose condition holds."""
+    """Joins the source and the sink of the first link whose condition holds."""
     for number, (condition, source, sink) in enumerate(links):
         with (m.Elif if number else m.If)(condition):
             pipe(m, source, sink)

@@ -9,6 +9,12 @@ from streamhw.util.errors import InputError
 
 MOST_OTHERS = 8
 MOST_SCRATCHPAD_BYTES = 16 << 20
+TIME_BITS = 32
+_SUMMARIES = {
+    "lead_cycles": "From the job's beginning to its first window.",
+    "window_cycles": "How long the memory is kept for a tile's load and write-back.",
+    "period_cycles": "From one window to the next. Other masters have the rest.",
+}
 
 
 @dataclass(frozen=True)
@@ -46,14 +52,8 @@ class TileOptions:
         return Dram(mhz, rate, t_latency=self.latency_ns)
 
 
-# The registers that a predictable design has beyond those of a plain one.
-
-
-TIME_BITS = 32
-
-
 @dataclass(frozen=True)
-class Split:
+class TdmSplit:
     """How a job divides the memory's time, in cycles. Each is the register NAME_cycles."""
 
     lead: int
@@ -70,14 +70,7 @@ class Split:
         return {f"{name}_cycles": cycles for name, cycles in vars(self).items()}
 
 
-_SUMMARIES = {
-    "lead_cycles": "From the job's beginning to its first window.",
-    "window_cycles": "How long the memory is kept for a tile's load and write-back.",
-    "period_cycles": "From one window to the next. Other masters have the rest.",
-}
-
-
-def window_registers(split: Split) -> tuple[Csr, ...]:
+def window_registers(split: TdmSplit) -> tuple[Csr, ...]:
     """After a reset they hold `split`."""
     return (
         *(

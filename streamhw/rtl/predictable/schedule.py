@@ -9,24 +9,34 @@ from functools import cached_property
 from streamhw.compiler.interface.bus import PAGE_BYTES, BusOptions
 from streamhw.compiler.interface.routes import ArrayRoute
 from streamhw.devices.dram import Dram
-from streamhw.rtl.predictable.options import TIME_BITS, Split
-from streamhw.rtl.predictable.pace import Pace
+from streamhw.rtl.predictable.options import TIME_BITS, TdmSplit
+from streamhw.rtl.predictable.wcet import DatapathWcet
 from streamhw.util.errors import InputError
 
 _MOST_AXI_BEATS = 256
-#: Registers on the way through a `Reader` or `Writer`, and between two of its commands.
+#: Registers on the way through a `DmaReader` or `DmaWriter`, and between two of its commands.
 _PIPELINE, _COMMAND = 12, 8
-#: A `Reader` or `Writer` begins a burst at least this often.
+#: A `DmaReader` or `DmaWriter` begins a burst at least this often.
 _BURST_INTERVAL = 3
-#: From the throttle's decision to the address on the bus, and from an answer to `drained`.
-_THROTTLE_PIPELINE = 8
+#: From the arbiter's decision to the address on the bus, and from an answer to `drained`.
+_ARBITER_PIPELINE = 8
+#: By default a tile grows until one of these makes the fixed cost of a window small beside it.
+_ENOUGH_WORDS, _ENOUGH_CYCLES = 4096, 4096
+#: By default a tile is whole items, unless they need more scratchpad than this.
+_MOST_DEFAULT_BYTES = 256 << 10
+_MOST_BEATS = 1 << 24
+_LEAST_FINAL_QUOTA = 16
+#: From a window's opening to the first command of its phase.
+PLANNING_CYCLES = 3
+#: The most registers on any way between the arbiter, the mover and the control unit.
+_CONTROL_CYCLES = 8
 
 
 @dataclass(frozen=True)
-class Tariff:
-    """What the throttle charges other masters, in cycles of the memory's time.
+class BurstCosts:
+    """The worst-case cycles of memory time that the arbiter counts for another master's burst.
 
-    They may owe `allowance` at once, and must be able to pay `guard` cycles before a window.
+    Bursts under way may add up to `allowance`, and must be over `guard` cycles before a window.
     """
 
     read_word: int
@@ -37,7 +47,9 @@ class Tariff:
 
 
 @dataclass(frozen=True)
-class MemoryTime:
+class MemoryWcet:
+    """Worst-case execution times of DRAM accesses, in cycles."""
+
     dram: Dram
     bus: BusOptions
 
@@ -47,15 +59,15 @@ class MemoryTime:
         return self._with_refresh(self._runs(loads, 0) + self._runs(stores, gathering))
 
     @property
-    def tariff(self) -> Tariff:
+    def costs(self) -> BurstCosts:
         read_word = math.ceil(self._word)
         # A write's data crosses the bus before the memory begins with it.
         write_word = read_word + 1
         # A burst stays within its page, and may need every row of that.
         burst = math.ceil(math.ceil(PAGE_BYTES / self._row) * self._switch)
         allowance = 2 * (self._longest_burst * write_word + burst)
-        drained = self._with_refresh(allowance + self._access + _THROTTLE_PIPELINE)
-        return Tariff(read_word, write_word, burst, allowance, drained - allowance)
+        drained = self._with_refresh(allowance + self._access + _ARBITER_PIPELINE)
+        return BurstCosts(read_word, write_word, burst, allowance, drained - allowance)
 
     def _runs(self, runs: Sequence[int], gathering: int) -> float:
         """Bursts follow each other at the memory's rate, if enough of them are in flight."""
@@ -114,19 +126,8 @@ class MemoryTime:
         return dram.cycles(max(new_row, dram.t_wtr + dram.t_cl, dram.t_rtw, dram.t_rrd)) + 1
 
 
-# How much of a stream is one tile, and the scratchpads that hold two.
-
-
-#: By default a tile grows until one of these makes the fixed cost of a window small beside it.
-_ENOUGH_WORDS, _ENOUGH_CYCLES = 4096, 4096
-#: By default a tile is whole items, unless they need more scratchpad than this.
-_MOST_DEFAULT_BYTES = 256 << 10
-_MOST_BEATS = 1 << 24
-_LEAST_FINAL_QUOTA = 16
-
-
 @dataclass(frozen=True)
-class Ring:
+class RingSize:
     """One buffer's scratchpad, in bus words."""
 
     #: The most that one window moves.
@@ -137,104 +138,100 @@ class Ring:
 
 
 @dataclass(frozen=True)
-class Tiling:
-    pace: Pace
+class ScratchpadTiling:
+    """How much of a stream is one tile, and the scratchpads that hold two."""
+
+    wcet: DatapathWcet
     #: Of one tile.
     beats: int
 
     @cached_property
-    def inputs(self) -> list[Ring]:
-        return [self._stream_ring(route) for route in self.pace.inputs]
+    def inputs(self) -> list[RingSize]:
+        return [self._stream_ring(route) for route in self.wcet.inputs]
 
     @cached_property
-    def outputs(self) -> list[Ring]:
+    def outputs(self) -> list[RingSize]:
         return [
             self._stream_ring(route) if route.array.is_stream else self._final_ring(route)
-            for route in self.pace.outputs
+            for route in self.wcet.outputs
         ]
 
     @property
     def items(self) -> float:
         """In one tile. Less than one, if an item is too large for the scratchpad."""
-        main = self.pace.plan.main
+        main = self.wcet.plan.main
         rounds, rest = divmod(self.beats, main.trip_count)
         return main.lanes * (self.beats / main.trip_count if rest else rounds)
 
     @property
     def scratchpad_bytes(self) -> int:
-        return sum(ring.depth for ring in (*self.inputs, *self.outputs)) * self.pace.word_bytes
+        return sum(ring.depth for ring in (*self.inputs, *self.outputs)) * self.wcet.word_bytes
 
-    def _stream_ring(self, route: ArrayRoute) -> Ring:
+    def _stream_ring(self, route: ArrayRoute) -> RingSize:
         # A tile need not end with a word, and a gearbox must see one element past what it gives.
-        size = self.pace.most_bytes(route, self.beats) + route.array.element_bytes
-        quota = math.ceil(size / self.pace.word_bytes) + 1
-        return Ring(quota, 2 * quota)
+        size = self.wcet.most_bytes(route, self.beats) + route.array.element_bytes
+        quota = math.ceil(size / self.wcet.word_bytes) + 1
+        return RingSize(quota, 2 * quota)
 
-    def _final_ring(self, route: ArrayRoute) -> Ring:
-        total = math.ceil(route.array.item_bytes / self.pace.word_bytes) + 1
-        finals = sum(not each.array.is_stream for each in self.pace.outputs)
+    def _final_ring(self, route: ArrayRoute) -> RingSize:
+        total = math.ceil(route.array.item_bytes / self.wcet.word_bytes) + 1
+        finals = sum(not each.array.is_stream for each in self.wcet.outputs)
         quota = max(_LEAST_FINAL_QUOTA, sum(ring.quota for ring in self.inputs) // finals)
-        return Ring(min(total, quota), min(total, 2 * quota), total)
+        return RingSize(min(total, quota), min(total, 2 * quota), total)
 
 
-def tiling_for(pace: Pace, scratchpad_bytes: int | None) -> Tiling:
+def tiling_for(wcet: DatapathWcet, scratchpad_bytes: int | None) -> ScratchpadTiling:
     """The largest tile of whole items that fits, or else the largest part of an item."""
-    steps = pace.plan.main.trip_count
-    smallest = Tiling(pace, steps if pace.needs_whole_rounds else 1)
+    steps = wcet.plan.main.trip_count
+    smallest = ScratchpadTiling(wcet, steps if wcet.needs_whole_rounds else 1)
     if scratchpad_bytes is None:
-        enough = _ENOUGH_WORDS * pace.word_bytes
+        enough = _ENOUGH_WORDS * wcet.word_bytes
         whole = _largest(
-            pace,
+            wcet,
             steps,
-            lambda t: t.scratchpad_bytes <= enough and pace.cycles(t.beats) <= _ENOUGH_CYCLES,
+            lambda t: t.scratchpad_bytes <= enough and wcet.cycles(t.beats) <= _ENOUGH_CYCLES,
         )
         if whole:
             return whole
-        one_round = Tiling(pace, steps).scratchpad_bytes
+        one_round = ScratchpadTiling(wcet, steps).scratchpad_bytes
         room = max(min(one_round, _MOST_DEFAULT_BYTES), smallest.scratchpad_bytes)
     else:
         room = scratchpad_bytes
     for unit in (steps, smallest.beats):
-        if tiling := _largest(pace, unit, lambda t: t.scratchpad_bytes <= room):
+        if tiling := _largest(wcet, unit, lambda t: t.scratchpad_bytes <= room):
             return tiling
     raise InputError(
-        f"a scratchpad of {room:,} bytes cannot hold two tiles of {pace.plan.graph.name}: "
+        f"a scratchpad of {room:,} bytes cannot hold two tiles of {wcet.plan.graph.name}: "
         f"the smallest that can is {smallest.scratchpad_bytes:,} bytes"
     )
 
 
-def _largest(pace: Pace, unit: int, fits: Callable[[Tiling], bool]) -> Tiling | None:
+def _largest(
+    wcet: DatapathWcet, unit: int, fits: Callable[[ScratchpadTiling], bool]
+) -> ScratchpadTiling | None:
     # With no stream in memory any tile fits, and a long one only delays the end.
-    most = _MOST_BEATS if pace.streams else _ENOUGH_CYCLES
+    most = _MOST_BEATS if wcet.streams else _ENOUGH_CYCLES
     choices = range(unit, max(unit, most) + 1, unit)
-    count = bisect_right(choices, False, key=lambda beats: not fits(Tiling(pace, beats)))
-    return Tiling(pace, choices[count - 1]) if count else None
-
-
-# When each phase of a job runs, and so the most cycles that the job can take.
-#
-# Window k opens at `lead + k * period`, and loads tile k. The datapath works on that tile from when
-# the window closes, and the period is long enough for it to be done before window k + 2 opens,
-# which
-# reuses that half of each scratchpad. That is the latest that anything may happen. The hardware
-# does
-# everything as soon as it can, and nothing in it is made later by something else being earlier.
-
-
-#: From a window's opening to the first command of its phase.
-PLANNING_CYCLES = 3
-#: The most registers on any way between the arbiter, the mover and the control unit.
-_CONTROL_CYCLES = 8
+    count = bisect_right(choices, False, key=lambda beats: not fits(ScratchpadTiling(wcet, beats)))
+    return ScratchpadTiling(wcet, choices[count - 1]) if count else None
 
 
 @dataclass(frozen=True)
-class Schedule:
-    tiling: Tiling
-    memory: MemoryTime
+class TdmSchedule:
+    """When each phase of a job runs at the latest, and so the most cycles that the job can take.
+
+    Window k opens at `lead + k * period`, and loads tile k. The datapath works on that tile from
+    when the window closes. The period is long enough for it to be done before window k + 2 opens,
+    which reuses that half of each scratchpad. The hardware does everything as soon as it can, and
+    nothing in it is made later by something else being earlier.
+    """
+
+    tiling: ScratchpadTiling
+    memory: MemoryWcet
 
     @cached_property
-    def tariff(self) -> Tariff:
-        return self.memory.tariff
+    def costs(self) -> BurstCosts:
+        return self.memory.costs
 
     @cached_property
     def memory_cycles(self) -> int:
@@ -248,9 +245,9 @@ class Schedule:
     @cached_property
     def compute_cycles(self) -> int:
         """The most that the datapath can take over a tile."""
-        return self.tiling.pace.cycles(self.tiling.beats)
+        return self.tiling.wcet.cycles(self.tiling.beats)
 
-    def split(self, share: float) -> Split:
+    def split(self, share: float) -> TdmSplit:
         """Keeps `share` of the memory's time, or less if the datapath could not use that much."""
         if not 0 < share <= 1:
             raise InputError(f"the share is {share!r}, but must be above 0 and at most 1")
@@ -261,16 +258,16 @@ class Schedule:
                 "scratchpad"
             )
         period = max(math.ceil(window / share), self._least_period(window))
-        return Split(self._least_lead(window), window, period)
+        return TdmSplit(self._least_lead(window), window, period)
 
-    def bound(self, length: int, split: Split) -> int:
+    def bound(self, length: int, split: TdmSplit) -> int:
         """The most that the `cycles` register can read after a job of `length` items."""
         self._require_room(split)
-        pace, beats = self.tiling.pace, self.tiling.beats
-        earlier, rest = divmod(pace.beats(length) - 1, beats)
+        wcet, beats = self.tiling.wcet, self.tiling.beats
+        earlier, rest = divmod(wcet.beats(length) - 1, beats)
         # Times count from the opening of window 0.
         computed = earlier * split.period + self._results_by(split.window, rest + 1)
-        finished = computed + pace.epilogue
+        finished = computed + wcet.epilogue
         windows = [
             self._last_for_stream(split, earlier, computed)
             if ring.total is None
@@ -282,10 +279,10 @@ class Schedule:
 
     def _results_by(self, window: int, beats: int) -> int:
         """From the opening of a tile's window until its results are in the scratchpad."""
-        pace = self.tiling.pace
-        return window + _CONTROL_CYCLES + pace.cycles(beats) + pace.latency
+        wcet = self.tiling.wcet
+        return window + _CONTROL_CYCLES + wcet.cycles(beats) + wcet.latency
 
-    def _last_for_stream(self, split: Split, earlier_tiles: int, computed: int) -> int:
+    def _last_for_stream(self, split: TdmSplit, earlier_tiles: int, computed: int) -> int:
         """A window writes one tile back, so the last may have to wait for the one before."""
         lag = math.ceil(self._results_by(split.window, self.tiling.beats) / split.period)
         return earlier_tiles + lag if earlier_tiles else math.ceil(computed / split.period)
@@ -296,12 +293,12 @@ class Schedule:
 
     def _least_lead(self, window: int) -> int:
         """Other masters must drain, and the core must be ready when the first window closes."""
-        draining = self.tariff.allowance + self.tariff.guard
-        return max(draining, self.tiling.pace.prologue - window)
+        draining = self.costs.allowance + self.costs.guard
+        return max(draining, self.tiling.wcet.prologue - window)
 
-    def _require_room(self, split: Split) -> None:
+    def _require_room(self, split: TdmSplit) -> None:
         window = split.window
-        least = Split(self._least_lead(window), self.memory_cycles, self._least_period(window))
+        least = TdmSplit(self._least_lead(window), self.memory_cycles, self._least_period(window))
         for name, cycles in split.registers.items():
             if cycles < least.registers[name]:
                 raise InputError(
@@ -310,6 +307,6 @@ class Schedule:
                 )
 
 
-def _further_windows(ring: Ring, words: int) -> int:
+def _further_windows(ring: RingSize, words: int) -> int:
     """For a result that is no stream. One that overfills its scratchpad waits for the swaps too."""
     return math.ceil(words / ring.quota) + (2 if words > ring.depth else -1)

@@ -1,4 +1,4 @@
-"""All that stands between two serial pins and a design's DMA top level."""
+"""A host on a serial line, and block RAM, for a design's DMA top level."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from amaranth.lib.wiring import In, Out
 from streamhw.compiler.interface.bus import BusOptions
 from streamhw.rtl.axi.signatures import ERROR_BIT, Axi, AxiLite
 from streamhw.rtl.blocks import collision_free_memory, delayed, strobe_after
-from streamhw.rtl.serial.uart import FRAME_WORD, Deframer, Framer, Receiver, Transmitter
+from streamhw.rtl.serial.uart import FRAME_WORD, Deframer, Framer, UartReceiver, UartTransmitter
 from streamhw.runtime.serial import MAGIC, MOST_WORDS, VERSION, Operation
 
 _HEADER = data.StructLayout({"operation": 4, "words": 12, "sequence": 16})
@@ -29,13 +29,19 @@ ACCESS = wiring.Signature(
         "read_data": In(32),
     }
 )
+_DECERR = 0b11
+#: There is a register on each side of the blocks, which lie far apart.
+_READ_LATENCY = 3
+_READS_UNDER_WAY = 8
 
 
-class Bridge(wiring.Component):
-    """Stores a whole request, and acts only once its CRC has proved right.
+class SerialBridge(wiring.Component):
+    """Turns each `request` into accesses of `registers` or `memory`, and gives a `reply`.
 
-    The reply is stored too, and sent again if the next request has the same sequence number. A
-    frame that overlaps the work on another is dropped. `hello` pulses when a host opens the link.
+    It stores a whole request, and acts only once that has `ended` and is `intact`. `request` cannot
+    stall, so a frame that overlaps the work on another is dropped. A word takes two cycles more
+    than its access. The reply is stored too, and sent again if the next request has the same
+    sequence number. It tells of `interrupt`. `hello` pulses when a host opens the link.
     """
 
     request: In(stream.Signature(32, always_ready=True))
@@ -164,20 +170,12 @@ class _Inbox:
         )
 
 
-# Block RAM as an accelerator's main memory.
+class AxiRam(wiring.Component):
+    """Block RAM as an accelerator's main memory. It reads a 32-bit word and writes one in a cycle.
 
-
-_DECERR = 0b11
-#: There is a register on each side of the blocks, which lie far apart.
-_READ_LATENCY = 3
-_READS_UNDER_WAY = 8
-
-
-class Ram(wiring.Component):
-    """Reads a 32-bit word and writes one in each cycle. The host goes before the accelerator.
-
-    `axi` takes incrementing bursts of whole words, one at a time in each direction. An address past
-    the end is answered with an error, and changes nothing.
+    An access by `host` is done in four cycles, and stalls `axi` for one. `axi` takes incrementing
+    bursts of whole words, one at a time in each direction. An address past the end is answered with
+    an error, and changes nothing.
     """
 
     def __init__(self, size_bytes: int, bus: BusOptions) -> None:
@@ -248,8 +246,9 @@ class Ram(wiring.Component):
 
 
 class SerialHost(wiring.Component):
-    """Its AXI ports and `interrupt` have the names of the accelerator's ports that they go to.
+    """All that stands between a UART's pins and an accelerator: a `SerialBridge` and an `AxiRam`.
 
+    Its AXI ports and `interrupt` have the names of the accelerator's ports that they go to.
     `accelerator_resetn` is low in a reset, and for a cycle whenever a host opens the link.
     """
 
@@ -272,13 +271,13 @@ class SerialHost(wiring.Component):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        m.submodules.receiver = receiver = Receiver(self._cycles_per_bit)
+        m.submodules.receiver = receiver = UartReceiver(self._cycles_per_bit)
         m.submodules.deframer = deframer = Deframer()
-        m.submodules.bridge = bridge = Bridge(self._memory_bytes)
+        m.submodules.bridge = bridge = SerialBridge(self._memory_bytes)
         m.submodules.framer = framer = Framer()
-        m.submodules.transmitter = transmitter = Transmitter(self._cycles_per_bit)
+        m.submodules.transmitter = transmitter = UartTransmitter(self._cycles_per_bit)
         m.submodules.master = master = LiteMaster(len(self.s_axi_control.awaddr))
-        ram = Ram(self._memory_bytes, self._bus)
+        ram = AxiRam(self._memory_bytes, self._bus)
         m.submodules.ram = ResetInserter(~self.accelerator_resetn)(ram)
 
         wiring.connect(m, receiver.received, deframer.bytes)
@@ -297,7 +296,10 @@ class SerialHost(wiring.Component):
 
 
 class LiteMaster(wiring.Component):
-    """Makes each access an AXI4-Lite transfer. One past the slave's addresses fails."""
+    """Makes each `access` an AXI4-Lite transfer on `bus`. One past the slave's addresses fails.
+
+    The transfer begins a cycle after `valid`, and `done` follows the response by a cycle.
+    """
 
     def __init__(self, address_bits: int) -> None:
         super().__init__({"access": In(ACCESS), "bus": Out(AxiLite(address_bits))})

@@ -14,6 +14,7 @@ from streamhw.runtime.serial import END, ESCAPE, ESCAPED_END, ESCAPED_ESCAPE
 LEAST_CYCLES_PER_BIT = 8
 _PHASE_BITS = 16
 _BITS_PER_BYTE = 10
+FRAME_WORD = data.StructLayout({"data": 32, "last": 1})
 
 
 def _ticks(m: Module, cycles_per_bit: float, running: Value, first_after: float) -> Value:
@@ -28,10 +29,11 @@ def _ticks(m: Module, cycles_per_bit: float, running: Value, first_after: float)
     return tick
 
 
-class Receiver(wiring.Component):
-    """Offers each byte for one cycle, in the middle of its stop bit. `rx` may be asynchronous.
+class UartReceiver(wiring.Component):
+    """An 8N1 receiver. `rx` may be asynchronous.
 
-    A byte with no stop bit is dropped, and so is a glitch shorter than half a bit.
+    `received` offers each byte for one cycle, in the middle of its stop bit, and cannot stall. A
+    byte with no stop bit is dropped, and so is a glitch shorter than half a bit.
     """
 
     rx: In(1, init=1)
@@ -65,8 +67,11 @@ class Receiver(wiring.Component):
         return m
 
 
-class Transmitter(wiring.Component):
-    """Takes a byte whenever the one before has had its whole stop bit."""
+class UartTransmitter(wiring.Component):
+    """An 8N1 transmitter. `tx` begins a byte in the cycle after `to_send` gives it.
+
+    `to_send` stalls for ten bit times, to the end of the stop bit.
+    """
 
     to_send: In(stream.Signature(8))
     tx: Out(1, init=1)
@@ -90,17 +95,11 @@ class Transmitter(wiring.Component):
         return m
 
 
-# Frames of 32-bit words on a stream of bytes. `link.py` states the format.
-
-
-FRAME_WORD = data.StructLayout({"data": 32, "last": 1})
-
-
 class Deframer(wiring.Component):
-    """Gives a frame's words as they come, its CRC included, and then pulses `ended`.
+    """Decodes frames from `bytes`, which must be at least three cycles apart. It cannot stall.
 
-    With that pulse, `intact` says that the frame was whole words and its CRC was right. Bytes must
-    be at least three cycles apart.
+    `words` gives each word a cycle after its last byte, the CRC included, and then `ended` pulses.
+    With that pulse, `intact` says that the frame was whole words and its CRC was right.
     """
 
     bytes: In(stream.Signature(8, always_ready=True))
@@ -130,7 +129,10 @@ class Deframer(wiring.Component):
 
 
 class Framer(wiring.Component):
-    """Sends the words up to one marked last as a frame, and adds the CRC."""
+    """Encodes the `words` up to one marked last as a frame of `bytes`, and adds the CRC.
+
+    A byte a cycle, with two idle cycles between words. Either side may stall.
+    """
 
     words: In(stream.Signature(FRAME_WORD))
     bytes: Out(stream.Signature(8))

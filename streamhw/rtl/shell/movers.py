@@ -10,8 +10,8 @@ from amaranth.lib.wiring import In, Out
 from streamhw.compiler.interface.layout import ArrayLayout
 from streamhw.compiler.interface.registers import ERRORS, UNTIL_LAST
 from streamhw.compiler.interface.top import Interface
-from streamhw.rtl.axi.masters import Reader, Writer
-from streamhw.rtl.axi.sharing import ReadSharing, WriteSharing
+from streamhw.rtl.axi.arbiters import ReadArbiter, WriteArbiter
+from streamhw.rtl.axi.masters import DmaReader, DmaWriter
 from streamhw.rtl.axi.signatures import join, members_of
 from streamhw.rtl.blocks import delayed, strobe_after
 from streamhw.rtl.shell.control import Registers, flags_of
@@ -81,8 +81,8 @@ class DmaMover(Mover):
         m = Module()
         job, layout = self.job, self.layout
         self._count_bytes(m)
-        readers = [Reader(self.bus, array.element_bytes) for array in layout.inputs]
-        writers = [Writer(self.bus, array.element_bytes) for array in layout.outputs]
+        readers = [DmaReader(self.bus, array.element_bytes) for array in layout.inputs]
+        writers = [DmaWriter(self.bus, array.element_bytes) for array in layout.outputs]
         self._share_ports(m, readers, writers)
 
         length = self._latched(m, job.length)
@@ -100,7 +100,7 @@ class DmaMover(Mover):
 
         stop = Signal()
         m.d.sync += stop.eq(~job.begin & (stop | job.abort | job.errors.as_value().any()))
-        units: list[Reader | Writer] = [*readers, *writers]
+        units: list[DmaReader | DmaWriter] = [*readers, *writers]
         m.d.comb += [each.stop.eq(stop) for each in units]
         m.d.comb += [
             job.errors.read.eq(Cat(reader.error for reader in readers).any()),
@@ -127,10 +127,10 @@ class DmaMover(Mover):
         m.d.sync += command.valid.eq(is_due | command.valid & ~fire(command))
         return address[: log2(array.element_bytes)].any() | size[self.bus.size_bits :].any()
 
-    def _share_ports(self, m: Module, readers: list[Reader], writers: list[Writer]) -> None:
+    def _share_ports(self, m: Module, readers: list[DmaReader], writers: list[DmaWriter]) -> None:
         ways: list[tuple[str, Any, Sequence[ArrayLayout], list[Any]]] = [
-            ("reads", ReadSharing, self.layout.inputs, readers),
-            ("writes", WriteSharing, self.layout.outputs, writers),
+            ("reads", ReadArbiter, self.layout.inputs, readers),
+            ("writes", WriteArbiter, self.layout.outputs, writers),
         ]
         carriers = self.interface.carriers
         for master in self.interface.masters:

@@ -12,7 +12,7 @@ from streamhw.compiler.interface.ports import ports_of
 from streamhw.compiler.interface.top import Interface
 from streamhw.compiler.schedule.plan import Plan
 from streamhw.frontend.arguments import ArgumentCheck
-from streamhw.rtl.adapter.top import Engine
+from streamhw.rtl.adapter.top import CoreAdapter
 from streamhw.rtl.core.component import Core, CorePorts
 from streamhw.rtl.core.top import Rtl
 from streamhw.rtl.shell.control import add_control, top_members
@@ -34,7 +34,7 @@ class Shell(wiring.Component):
         interface = self._mover.interface
         control = add_control(m, self, interface)
         m.submodules.mover = mover = self._mover
-        m.submodules.engine = engine = Engine(
+        m.submodules.engine = engine = CoreAdapter(
             self._plan, mover.layout, interface.registers, mover.bus.word_bytes
         )
         forward(m, self, mover, *(bus.name for bus in interface.data_buses))

@@ -20,7 +20,7 @@ from streamhw.ir.samples import Sampler
 from streamhw.operators.base import Cost, counts
 from streamhw.packaging.examples import agree
 from streamhw.packaging.package import limits
-from streamhw.rtl.predictable import Split, TileOptions
+from streamhw.rtl.predictable import TdmSplit, TileOptions
 from streamhw.rtl.shell.top import KernelSystem
 from streamhw.rtl.verilog import flat_verilog
 from streamhw.runtime.driver import Driver
@@ -39,6 +39,12 @@ SCENARIOS = {
     "one-bank": Competitor(Pattern.ONE_BANK, burst_beats=4, in_flight=16, writes=0.5),
     "long-bursts": Competitor(Pattern.SEQUENTIAL, burst_beats=128, in_flight=16, writes=0.5),
 }
+KINDS = ("plain", "predictable")
+#: A default job has this many tiles, so that its first and last say little.
+_TILES = 32
+_MOST_BYTES = 256 << 20
+#: For other masters to fill the memory's queues before the job, and to show their own rate.
+_WARM_UP_CYCLES, _SOLO_CYCLES = 500, 20_000
 
 
 def described(competitor: Competitor) -> str:
@@ -55,19 +61,10 @@ def described(competitor: Competitor) -> str:
     return ", ".join(words)
 
 
-# Runs one job on both systems, under each scenario and seed.
-
-
-KINDS = ("plain", "predictable")
-#: A default job has this many tiles, so that its first and last say little.
-_TILES = 32
-_MOST_BYTES = 256 << 20
-#: For other masters to fill the memory's queues before the job, and to show their own rate.
-_WARM_UP_CYCLES, _SOLO_CYCLES = 500, 20_000
-
-
 @dataclass(frozen=True)
-class Run:
+class Measurement:
+    """One simulated job."""
+
     cycles: int
     is_right: bool
     #: By how much the windows slipped.
@@ -77,7 +74,9 @@ class Run:
     others_longest_wait: int
 
 
-class Study:
+class InterferenceStudy:
+    """One job on the plain and the predictable system, under each scenario and seed."""
+
     def __init__(
         self,
         design: Design,
@@ -107,16 +106,16 @@ class Study:
         return self.predictable.bound(self.length)
 
     @cached_property
-    def alone(self) -> dict[str, Run]:
+    def alone(self) -> dict[str, Measurement]:
         return {kind: self._run(system) for kind, system in self.systems.items()}
 
     @cached_property
-    def unshared(self) -> Run:
+    def unshared(self) -> Measurement:
         """The predictable design alone, with its registers set to keep all the memory's time."""
         return self._run(self.predictable.system, split=self.predictable.schedule.split(1))
 
     @cached_property
-    def on_ideal_memory(self) -> Run:
+    def on_ideal_memory(self) -> Measurement:
         """The plain design, on a memory with the same latency that keeps up with both ways."""
         dram = self.predictable.dram
         latency = max(1, round(dram.cycles(dram.t_latency)))
@@ -128,9 +127,9 @@ class Study:
         return self.length / min(each.items_per_cycle for each in limits(self.systems["plain"]))
 
     @cached_property
-    def contended(self) -> dict[str, dict[str, list[Run]]]:
+    def contended(self) -> dict[str, dict[str, list[Measurement]]]:
         """By kind and scenario, a run for each seed."""
-        found: dict[str, dict[str, list[Run]]] = {kind: {} for kind in KINDS}
+        found: dict[str, dict[str, list[Measurement]]] = {kind: {} for kind in KINDS}
         for number, (name, competitor) in enumerate(self.scenarios.items(), start=1):
             log.info("Scenario %d of %d: %s", number, len(self.scenarios), name)
             for kind, system in self.systems.items():
@@ -185,8 +184,8 @@ class Study:
         competitor: Competitor | None = None,
         seed: int = 0,
         memory: Ideal | None = None,
-        split: Split | None = None,
-    ) -> Run:
+        split: TdmSplit | None = None,
+    ) -> Measurement:
         arrays, expected = self._call
         named = zip(self.design.traced.ports, arrays, strict=True)
         with closing(self._simulator(system, competitor, seed, memory)) as simulator:
@@ -199,7 +198,7 @@ class Study:
             returned = job.result()
             moved = sum(each.bytes for each in simulator.competitors) - before
             results = returned if isinstance(returned, tuple) else (returned,)
-            return Run(
+            return Measurement(
                 cycles=job.counters.cycles,
                 is_right=all(map(agree, map(np.asarray, results), expected)),
                 late_cycles=driver.read("late_cycles") if system is self.predictable.system else 0,
@@ -208,10 +207,8 @@ class Study:
             )
 
 
-# A study's runs, summed up. This is the JSON, and both reports are made from it.
-
-
-def findings_of(study: Study, synthesises: bool) -> dict[str, Any]:
+def findings_of(study: InterferenceStudy, synthesises: bool) -> dict[str, Any]:
+    """The runs, summed up. This is the JSON, and both reports are made from it."""
     design, plain = study.design, study.alone["plain"]
     kinds = {kind: _of_kind(study, kind) for kind in KINDS}
     return {
@@ -244,7 +241,7 @@ def findings_of(study: Study, synthesises: bool) -> dict[str, Any]:
     }
 
 
-def _of_kind(study: Study, kind: str) -> dict[str, Any]:
+def _of_kind(study: InterferenceStudy, kind: str) -> dict[str, Any]:
     alone, contended = study.alone[kind].cycles, study.contended[kind]
     cycles = [alone, *(run.cycles for runs in contended.values() for run in runs)]
     return {
@@ -264,7 +261,7 @@ def _of_kind(study: Study, kind: str) -> dict[str, Any]:
     }
 
 
-def _problems(study: Study) -> list[str]:
+def _problems(study: InterferenceStudy) -> list[str]:
     problems = []
     for kind in KINDS:
         for name, runs in {"alone": [study.alone[kind]], **study.contended[kind]}.items():

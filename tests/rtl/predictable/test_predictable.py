@@ -4,7 +4,7 @@ import pytest
 from streamhw.api.deployment import predictable_of, simulated
 from streamhw.api.design import Design
 from streamhw.compiler.interface.bus import BusOptions
-from streamhw.rtl.predictable import Split, TileOptions
+from streamhw.rtl.predictable import TdmSplit, TileOptions
 from streamhw.tools.interference.study import SCENARIOS
 from streamhw.util.errors import InputError
 from tests.rtl.shell import kernels
@@ -44,7 +44,7 @@ def test_the_split_is_set_at_run_time(predictable):
 
 
 def test_windows_that_are_too_tight_cost_time_and_are_reported(predictable):
-    tight = Split(lead=0, window=10, period=20)
+    tight = TdmSplit(lead=0, window=10, period=20)
     assert run(predictable, 3000, tight)[1] > 0
     with pytest.raises(InputError, match="no bound"):
         predictable.bound(3000, tight)

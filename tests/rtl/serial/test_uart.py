@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from amaranth.sim import Simulator
 
-from streamhw.rtl.serial.uart import LEAST_CYCLES_PER_BIT, Receiver, Transmitter
+from streamhw.rtl.serial.uart import LEAST_CYCLES_PER_BIT, UartReceiver, UartTransmitter
 
 BYTES = [0x00, 0xFF, 0x55, 0x80, 0x01, 0xA6]
 RATES = [LEAST_CYCLES_PER_BIT, 50 / 3]
@@ -24,7 +24,7 @@ def sampled(bits, cycles_per_bit):
 
 
 def received(levels, cycles_per_bit):
-    receiver, got = Receiver(cycles_per_bit), []
+    receiver, got = UartReceiver(cycles_per_bit), []
 
     async def bench(ctx):
         for level in [1] * 4 + levels + [1] * 20:
@@ -52,7 +52,7 @@ def test_a_glitch_a_missing_stop_bit_and_a_break_give_no_byte():
 
 @pytest.mark.parametrize("cycles_per_bit", RATES)
 def test_each_bit_is_sent_within_a_cycle_of_its_time(cycles_per_bit):
-    transmitter, levels = Transmitter(cycles_per_bit), []
+    transmitter, levels = UartTransmitter(cycles_per_bit), []
 
     async def bench(ctx):
         ctx.set(transmitter.to_send.valid, 1)

@@ -10,11 +10,16 @@ from amaranth.lib.wiring import In, Out
 from streamhw.compiler.interface.bus import BusOptions
 from streamhw.rtl.axi.signatures import AxiRead, AxiWrite, describe_bursts, join
 from streamhw.rtl.blocks import mux_tree
-from streamhw.rtl.streams import Queue
+from streamhw.rtl.streams import Fifo
 
 
-class _Sharing(wiring.Component):
-    """Each of `ports` has at most `bus.in_flight` bursts under way, as a `Reader` or `Writer`."""
+class _RoundRobinArbiter(wiring.Component):
+    """Joins the masters at `ports` onto `axi`. Each has at most `bus.in_flight` bursts under way.
+
+    An address takes one cycle, and at most one passes in two. Data and responses pass through
+    multiplexers, in the order of the addresses, so one port's stall holds up the others. A single
+    port is only wires.
+    """
 
     def __init__(self, bus: BusOptions, count: int, signature: wiring.Signature) -> None:
         self._bus = bus
@@ -52,7 +57,7 @@ class _Sharing(wiring.Component):
         with m.If(~valid | ~asking.bit_select(turn, 1)):
             m.d.sync += turn.eq(_next_asking(turn, list(asking)))
 
-        queues = [Queue(turn.shape(), self._count * self._bus.in_flight) for _ in orders]
+        queues = [Fifo(turn.shape(), self._count * self._bus.in_flight) for _ in orders]
         for name, queue in zip(orders, queues, strict=True):
             m.submodules[name] = queue
             m.d.comb += [queue.input.valid.eq(is_taken), queue.input.p.eq(turn)]
@@ -71,7 +76,9 @@ class _Sharing(wiring.Component):
         return valid & ready
 
 
-class ReadSharing(_Sharing):
+class ReadArbiter(_RoundRobinArbiter):
+    """A round-robin arbiter for the channels AR and R."""
+
     def __init__(self, bus: BusOptions, count: int) -> None:
         super().__init__(bus, count, AxiRead(bus))
 
@@ -81,7 +88,9 @@ class ReadSharing(_Sharing):
         m.d.comb += order.ready.eq(arrives & self.axi.rlast)
 
 
-class WriteSharing(_Sharing):
+class WriteArbiter(_RoundRobinArbiter):
+    """A round-robin arbiter for the channels AW, W and B."""
+
     def __init__(self, bus: BusOptions, count: int) -> None:
         super().__init__(bus, count, AxiWrite(bus))
 

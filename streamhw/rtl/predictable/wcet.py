@@ -1,4 +1,4 @@
-"""The most cycles that the engine and the core can take, when no scratchpad holds them up.
+"""The most cycles that the adapter and the core can take, when no scratchpad holds them up.
 
 Times that depend on the data are taken at their worst: every update meets a busy bin, and a
 filter keeps everything.
@@ -17,13 +17,15 @@ from streamhw.rtl.adapter.gearbox import Conversion
 from streamhw.rtl.adapter.parameters import conversions_of
 
 #: The registers from a scratchpad to the core and on to another: gearboxes, stages and queues.
-_ENGINE_REGISTERS = 32
+_ADAPTER_REGISTERS = 32
 #: For a round to pass from one half of a lane's memory to the other.
 _HANDOVER = 4
 
 
 @dataclass(frozen=True)
-class Pace:
+class DatapathWcet:
+    """Worst-case execution times of the adapter and the core, in cycles."""
+
     plan: Plan
     layout: Layout
     word_bytes: int
@@ -77,7 +79,7 @@ class Pace:
             for route in (*self.inputs, *self.outputs)
         )
         crossing = sum(math.ceil(_beat_bytes(r) / self.word_bytes) for r in self.streams)
-        return _ENGINE_REGISTERS + converting + crossing + self.plan.main.latency + self._ii
+        return _ADAPTER_REGISTERS + converting + crossing + self.plan.main.latency + self._ii
 
     @property
     def prologue(self) -> int:
@@ -86,7 +88,7 @@ class Pace:
         converting = sum(each.latency for each in conversions_of(plan, self.layout).values())
         copying = self._parameter_words + len(runs_of(plan)) + converting
         settling = sum(array.settle + array.ii for array in plan.arrays)
-        return max(copying, self._emptying) + settling + _ENGINE_REGISTERS
+        return max(copying, self._emptying) + settling + _ADAPTER_REGISTERS
 
     @cached_property
     def epilogue(self) -> int:
@@ -108,7 +110,7 @@ class Pace:
             routes, epilogue, epilogue.trip_count + epilogue.flush_beats, epilogue.ii
         )
         crossing = sum(math.ceil(_beat_bytes(route) / self.word_bytes) for route in routes)
-        rest = crossing + epilogue.ii + _ENGINE_REGISTERS
+        rest = crossing + epilogue.ii + _ADAPTER_REGISTERS
         return shortest + max(climbs, default=0) + stalls + rest
 
     @property
