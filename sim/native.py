@@ -8,6 +8,7 @@ import os
 import weakref
 from collections.abc import Mapping, Sequence
 from functools import cache, lru_cache
+from itertools import count
 from pathlib import Path
 
 from streamhw.sim.verilator import cpp_sources, verilated
@@ -78,7 +79,8 @@ class VerilatedModel:
         self.evaluate = ctypes.cast(library.model_evaluate, POINTER)
         self.close = weakref.finalize(self, library.model_close, self.handle)
         self.ports: dict[str, VerilatedPort] = {}
-        for port in ctypes.cast(library.model_ports(self.handle), ctypes.POINTER(VerilatedPort)):
+        listed = ctypes.cast(library.model_ports(self.handle), ctypes.POINTER(VerilatedPort))
+        for port in map(listed.__getitem__, count()):
             if port.name is None:
                 break
             # Verilator puts this before a name that some C++ compilers reserve: `interrupt`.
