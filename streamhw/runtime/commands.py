@@ -47,7 +47,7 @@ class Call:
         return f"<call {name} -> {self.results!r}>"
 
 
-class Kernels(Protocol):
+class ChainKernels(Protocol):
     """A chain's kernels, by their numbers."""
 
     @property
@@ -56,7 +56,7 @@ class Kernels(Protocol):
     def item_bits(self, kind: Kind) -> int: ...
 
 
-class Command(NamedTuple):
+class KernelCommand(NamedTuple):
     """A call. Values are numbered: first the list's inputs, then each result as it is made."""
 
     kernel: int
@@ -78,7 +78,7 @@ class ListWork(NamedTuple):
 class CommandList(NamedTuple):
     """A list of calls without its names and data: all that its programs and timing depend on."""
 
-    steps: tuple[Command, ...]
+    steps: tuple[KernelCommand, ...]
     #: Of the inputs.
     lengths: tuple[int, ...]
     keep: tuple[int, ...]
@@ -88,25 +88,25 @@ class CommandList(NamedTuple):
         """From what JSON makes of one."""
         steps, lengths, keep = lists
         return CommandList(
-            tuple(Command(kernel, *map(tuple, values)) for kernel, *values in steps),
+            tuple(KernelCommand(kernel, *map(tuple, values)) for kernel, *values in steps),
             tuple(lengths),
             tuple(keep),
         )
 
     @staticmethod
-    def each_once(kernels: Kernels, length: int) -> "CommandList":
+    def each_once(kernels: ChainKernels, length: int) -> "CommandList":
         """Calls each kernel on inputs of its own, and keeps every result."""
         inputs = sum(len(member.streams) for member in kernels.members)
         given, made = count(), count(inputs)
         steps = tuple(
-            Command(
+            KernelCommand(
                 at, tuple(islice(given, len(m.streams))), (), tuple(islice(made, len(m.results)))
             )
             for at, m in enumerate(kernels.members)
         )
         return CommandList(steps, (length,) * inputs, tuple(range(inputs, next(made))))
 
-    def streams(self, kernels: Kernels) -> dict[int, tuple[Kind, int]]:
+    def streams(self, kernels: ChainKernels) -> dict[int, tuple[Kind, int]]:
         """The kind and length of each value that is a stream."""
         found: dict[int, tuple[Kind, int]] = {}
         for step in self.steps:
@@ -120,7 +120,7 @@ class CommandList(NamedTuple):
                     found[value] = made, len(place)
         return found
 
-    def work(self, kernels: Kernels) -> ListWork:
+    def work(self, kernels: ChainKernels) -> ListWork:
         streams = self.streams(kernels)
         items: Counter[int] = Counter()
         for step in self.steps:
@@ -128,7 +128,7 @@ class CommandList(NamedTuple):
         read = self.bytes_of(kernels, range(len(self.lengths)))
         return ListWork(items, read, self.bytes_of(kernels, self.keep))
 
-    def bytes_of(self, kernels: Kernels, values: Sequence[int]) -> int:
+    def bytes_of(self, kernels: ChainKernels, values: Sequence[int]) -> int:
         """Of those values that are streams, as the device's memory holds them."""
         streams = self.streams(kernels)
         sized = (streams[value] for value in values if value in streams)
@@ -160,7 +160,7 @@ class ListBuilder:
     def __init__(self, members: Sequence[Prototype], buffers: Mapping[str, DeviceArray]) -> None:
         self._members, self._buffers = members, buffers
         self._values: dict[str, _Named] = {}
-        self._steps: list[Command] = []
+        self._steps: list[KernelCommand] = []
         self._params: list[list[np.ndarray | int]] = []
         self._made = 0
         #: By name: the buffers that the list reads, and the last value that it gives each other.
@@ -183,7 +183,7 @@ class ListBuilder:
                 [n + first if n >= 0 else ZEROS if n == ZEROS else -2 - n for n in numbers]
             )
 
-        steps = tuple(Command(step.kernel, *map(renumbered, step[1:])) for step in self._steps)
+        steps = tuple(KernelCommand(step.kernel, *map(renumbered, step[1:])) for step in self._steps)
         params = [[p + first if isinstance(p, int) else p for p in row] for row in self._params]
         self.written = {name: v.number + first for name, v in self._values.items() if v.number >= 0}
         inputs = list(self.inputs.values())
@@ -234,7 +234,7 @@ class ListBuilder:
             )
         numbers = [streams[s.name].number if s.name in streams else ZEROS for s in member.streams]
         totals = [each for each in params if isinstance(each, int)]
-        self._steps.append(Command(kernel, tuple(numbers), tuple(totals), tuple(results)))
+        self._steps.append(KernelCommand(kernel, tuple(numbers), tuple(totals), tuple(results)))
         self._params.append(params)
 
     def _complete(self, call: Call, kernel: int) -> Mapping[str, Any]:
@@ -288,7 +288,7 @@ class ListBuilder:
             )
         return value.number
 
-    def _kept(self, steps: Sequence[Command], keep: Iterable[str] | None) -> tuple[int, ...]:
+    def _kept(self, steps: Sequence[KernelCommand], keep: Iterable[str] | None) -> tuple[int, ...]:
         if keep is None:
             read = {value for step in steps for value in step.streams}
             return tuple(sorted(set(self.written.values()) - read))

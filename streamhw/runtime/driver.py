@@ -352,7 +352,7 @@ class _KernelLaunch(Launch):
             if entry["updates"]:
                 updated = self._given[entry["updates"]]
                 if isinstance(updated, DeviceArray):
-                    updated.assign(value)
+                    updated.assign(value if result.is_stream else DeviceArray.of(value))
                 else:
                     updated[...] = value
                 value = updated

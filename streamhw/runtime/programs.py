@@ -15,7 +15,7 @@ from enum import IntEnum
 from typing import NamedTuple, TypeAlias
 
 from streamhw.runtime.calls import MOST_ITEMS
-from streamhw.runtime.commands import ZEROS, Command, CommandList
+from streamhw.runtime.commands import ZEROS, KernelCommand, CommandList
 from streamhw.runtime.machine import ChainMachine, TiledLayout
 from streamhw.util.errors import InputError
 from streamhw.util.integers import ceil_div
@@ -36,7 +36,7 @@ class Op(IntEnum):
 
 class PlacedCommand(NamedTuple):
     number: int
-    step: Command
+    step: KernelCommand
     #: Of its arguments' items.
     positions: range
 
@@ -158,7 +158,7 @@ class _Segment:
         self._live: dict[int, int] = {}
         self._in_use: Counter[int] = Counter()
 
-    def add(self, number: int, step: Command, length: int) -> bool:
+    def add(self, number: int, step: KernelCommand, length: int) -> bool:
         """False if the command needs a program of its own."""
         unit = self.machine.units[step.kernel]
         places = {self.made[value] for value in step.streams if value in self.made}
@@ -181,7 +181,7 @@ class _Segment:
         """Whether it must reach the device's memory: for the user, or for a later program."""
         return self._last_use.get(value, 0) > self.calls[-1].number or value in self._keep
 
-    def _find_slots(self, number: int, step: Command) -> bool:
+    def _find_slots(self, number: int, step: KernelCommand) -> bool:
         for value in step.streams:
             if value != ZEROS and self._last_use[value] == number and value in self._live:
                 self._in_use[self._live.pop(value)] -= 1

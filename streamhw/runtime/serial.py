@@ -57,7 +57,7 @@ class LinkError(OSError):
     """The board did not answer, or did not do what was asked."""
 
 
-class Port(Protocol):
+class SerialPort(Protocol):
     """What is used of a `serial.Serial`. A read gives nothing once its timeout has passed."""
 
     @property
@@ -82,10 +82,10 @@ def unframed(escaped: bytes) -> bytes:
     return body if escaped[-4:] == struct.pack("<I", zlib.crc32(body)) else b""
 
 
-class Link:
+class SerialLink:
     """Carries out each request once, or raises. `retries` counts those that were sent again."""
 
-    def __init__(self, port: Port) -> None:
+    def __init__(self, port: SerialPort) -> None:
         self._port = port
         self._sequence = 0
         self._unread = b""
@@ -138,9 +138,9 @@ class SerialBackend:
     most_spare_bytes = 0
 
     def __init__(
-        self, port: Port, job_seconds: float = 60, clock: Callable[[], float] = time.monotonic
+        self, port: SerialPort, job_seconds: float = 60, clock: Callable[[], float] = time.monotonic
     ) -> None:
-        self.link = Link(port)
+        self.link = SerialLink(port)
         self.close = port.close
         self._job_seconds, self._clock = job_seconds, clock
         self._sizes: dict[int, int] = {}
@@ -177,7 +177,7 @@ class SerialBackend:
             if self._clock() > deadline:
                 raise TimeoutError(f"the board raised no interrupt in {self._job_seconds:g} s")
 
-    def allocate(self, nbytes: int) -> "Buffer":
+    def allocate(self, nbytes: int) -> "SerialBuffer":
         size = -(-nbytes // _ALIGNMENT) * _ALIGNMENT
         address = 0
         for start, length in sorted(self._sizes.items()):
@@ -190,12 +190,12 @@ class SerialBackend:
                 "design with a larger --board-memory"
             )
         self._sizes[address] = size
-        return Buffer(self.link, address, self._sizes)
+        return SerialBuffer(self.link, address, self._sizes)
 
 
 @dataclass(frozen=True)
-class Buffer:
-    link: Link
+class SerialBuffer:
+    link: SerialLink
     address: int
     _allocated: dict[int, int]
 

@@ -1,8 +1,11 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
 import streamhw
 from streamhw import InputError, Param, Stream, ToolError
+from streamhw.sim.core import CompiledSimulator
 from tests.rtl.core import kernels
 
 
@@ -81,6 +84,24 @@ def test_an_index_out_of_range_raises_and_the_next_call_works():
     with pytest.raises(IndexError, match=r"kernels.py:\d+"):
         accelerator(np.int8([[0, 20]]), table)
     assert accelerator(np.int8([[-1, 3]]), table)[0].tolist() == [[117, 21]]
+
+
+def test_threads_may_share_it(accelerator):
+    with ThreadPoolExecutor(4) as pool:
+        sums = list(pool.map(lambda length: accelerator(points(length))[1], range(40)))
+    assert sums == [weigh(points(length))[1] for length in range(40)]
+
+
+def test_an_interrupted_call_is_not_run_again(accelerator, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(CompiledSimulator, "run", interrupt)
+        accelerator(x := points(2000))
+    before = accelerator.cycles
+    assert accelerator(x[:3])[1] == weigh(x[:3])[1]
+    assert accelerator._core[0].counters.cycles == accelerator.cycles - before < 500
 
 
 def test_a_plain_function_is_told_how_to_become_a_kernel():

@@ -65,6 +65,77 @@ def test_a_driver_refuses_another_design(system):
         Driver(other, compiled_simulator(system))
 
 
+def test_arrays_stay_on_the_device_between_jobs(system):
+    driver = simulated(system)
+    x = first = driver.to_device(X[:500])
+    for gain in (2, 3, -1):
+        x = driver(x, gain)
+    assert (x.dtype, x.shape, driver.memory.link_bytes) == (X.dtype, (500,), 2000)
+    assert (np.asarray(x) == -6 * X[:500]).all()
+    assert (np.asarray(driver(first, 1)) == X[:500]).all()
+    assert (np.asarray(simulated(system)(x, 1)) == -6 * X[:500]).all()
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_random_queues_of_jobs_on_host_and_device_arrays_give_numpys_results(system, seed):
+    random = np.random.default_rng(seed)
+    driver = simulated(system, memory=Ideal(latency=9, pauses=0.4), seed=seed)
+    hosts = [X[:length] for length in (0, 1, 33, 40, 300)]
+    arrays, jobs = [(x, x) for x in hosts] + [(driver.to_device(x), x) for x in hosts], []
+    for _ in range(30):
+        (ours, theirs), gain = arrays[random.integers(len(arrays))], int(random.integers(-3, 4))
+        jobs.append((driver.submit(ours, gain), scaled(theirs, gain)))
+        if random.random() < 0.5:
+            job, expected = jobs.pop(random.integers(len(jobs)))
+            arrays[random.integers(len(arrays))] = job.result(), expected
+    for ours, theirs in arrays + [(job.result(), expected) for job, expected in jobs]:
+        np.testing.assert_array_equal(np.asarray(ours), theirs, strict=True)
+    assert driver.totals.jobs == 30
+
+
+def test_a_device_array_is_checked_like_any_other(system):
+    driver = simulated(system)
+    with pytest.raises(ValueError, match="x has dtype int16"):
+        driver(driver.to_device(np.ones(3, np.int16)), 2)
+    with pytest.raises(ValueError, match="only a stream"):
+        driver.to_device([1, 2])
+
+
+def test_aborted_jobs_fail_and_the_next_one_is_right(system):
+    driver = simulated(system)
+    jobs = [driver.submit(X, gain) for gain in (2, 3)]
+    driver.abort()
+    for job in jobs:
+        with pytest.raises(DeviceError, match="aborted"):
+            job.result()
+    assert (driver(X[:50], 3) == 3 * X[:50]).all()
+    assert driver.backend.cycles < len(X)
+
+
+def test_a_back_end_needs_only_the_methods_that_the_manual_names(system):
+    simulator = compiled_simulator(system)
+    names = ("read_register", "write_register", "wait", "allocate")
+    backend = SimpleNamespace(**{name: getattr(simulator, name) for name in names})
+    assert (streamhw.build(scaled).driver(backend=backend)(X[:30], 4) == 4 * X[:30]).all()
+
+
+@pytest.mark.long
+def test_updates_filters_and_transposed_results_on_the_device():
+    @streamhw.kernel(x=streamhw.Stream(np.int16, (2,)))
+    def bump(x):
+        x += 1
+        return x, x.T * 2, x[x[:, 0] > 4], x.sum()
+
+    driver, host = streamhw.build(bump).driver(), np.arange(10, dtype=np.int16).reshape(5, 2)
+    resident = driver.to_device(host)
+    for _ in range(2):
+        results = driver(resident)
+        assert results[0] is resident
+        for ours, theirs in zip(results, bump(host), strict=True):
+            assert ours.shape == theirs.shape
+            np.testing.assert_array_equal(np.asarray(ours), theirs)
+
+
 def test_the_pynq_back_end_flushes_and_invalidates_its_buffers(system, monkeypatch):
     simulator = compiled_simulator(system)
 

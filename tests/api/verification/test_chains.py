@@ -28,8 +28,8 @@ def test_the_command_verifies_a_chain(command, tmp_path):
     ("right", "wrong", "found"),
     [
         ('if field["signed"]:', "if False:", "from the hardware"),
-        ("range(each.start + shift,", "range(each.start + shift - 1,", "from the hardware"),
-        ("error = self._read_error()", "error = None", "hardware gives results|was not told"),
+        pytest.param("+ shift,", "+ shift - 1,", "from the hardware", marks=pytest.mark.long),
+        pytest.param("= self._read_error()", "= None", "was not told", marks=pytest.mark.long),
     ],
 )
 def test_a_fault_in_the_generated_driver_is_found(chain, monkeypatch, right, wrong, found):
@@ -38,7 +38,7 @@ def test_a_fault_in_the_generated_driver_is_found(chain, monkeypatch, right, wro
     monkeypatch.setattr(System, "driver_source", source.replace(right, wrong))
     verdict = chain.verify()
     assert not verdict.passed
-    assert any(each in verdict.failure.problem for each in found.split("|"))
+    assert found in verdict.failure.problem
 
 
 @pytest.mark.parametrize("flags", [["--netlist"], ["--inputs", "x.npz"], ["--predictable"]])
