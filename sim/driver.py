@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streamhw.compiler.interface.ports import Channel, Words, pack, ports_of, unpack
+from streamhw.compiler.interface.ports import Channel, Words, beat_words, pack, ports_of, unpack
 from streamhw.compiler.interface.prototype import describe_control, describe_kernel
 from streamhw.compiler.interface.registers import COMMON, ERRORS, Csr, RegisterMap
 from streamhw.compiler.schedule.plan import Array, Output, Plan
@@ -43,12 +43,11 @@ class BeatCodec:
         plan = self._plan
         bits, length = encode_arguments(plan.graph, arrays)
         writes, beats = self._parameter_writes(bits), self._input_beats(bits, length)
-        idle = [self._filler((1, each.count), each.width) for each in self._ports.input.fields]
         epilogue_beats = plan.epilogue.beats(1) + plan.epilogue.flush_beats if plan.epilogue else 0
         return Transfer(
             parameters=writes[(writes != loaded.parameters).any(axis=1)] if loaded else writes,
             beats=beats,
-            idle=pack(self._ports.input, idle)[0],
+            idle=self._idle_beat(),
             most_beats=max(len(beats) + plan.main.flush_beats, epilogue_beats),
             timeout_cycles=longest_silence(plan),
         )
@@ -84,6 +83,12 @@ class BeatCodec:
             for result, output in zip([*streams, *finals], kept, strict=False)
         }
         return [decoded[id(result)] for result in graph.results]
+
+    def _idle_beat(self) -> Words:
+        channel = self._ports.input
+        if self._noise is None:
+            return np.zeros(beat_words(channel), "<u4")
+        return pack(channel, [self._filler((1, f.count), f.width) for f in channel.fields])[0]
 
     def _filler(self, shape: tuple[int, ...], width: int) -> Bits:
         if self._noise is None:

@@ -1,5 +1,6 @@
 """Number formats. A value is its bit pattern, zero-extended in a uint64 array."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -87,7 +88,11 @@ FLOAT_FORMATS = {"float16": FLOAT16, "bfloat16": BFLOAT16, "float32": FLOAT32, "
 
 def scalar_type(dtype: DTypeLike) -> ScalarType:
     """The format of a NumPy dtype, or of each part of a complex one. TypeError if it has none."""
-    dtype = np.dtype(dtype)
+    return _scalar_type(np.dtype(dtype))
+
+
+@functools.cache
+def _scalar_type(dtype: np.dtype[Any]) -> ScalarType:
     if dtype.kind == "b":
         return BOOL
     if dtype.kind in "iu":

@@ -51,9 +51,9 @@ class Backend(Protocol):
 
 
 class NullBackend:
-    """Takes every write and ends every job at once, with results of zero.
+    """Takes every write and ends every job at once. A chain's results are then zero.
 
-    What is left is the host's own share of a call, which can then be timed.
+    What is left is the host's own share of a list, which can then be timed.
 
     >>> import numpy as np
     >>> from streamhw import Call, Chain, NullBackend

@@ -183,7 +183,9 @@ class ListBuilder:
                 [n + first if n >= 0 else ZEROS if n == ZEROS else -2 - n for n in numbers]
             )
 
-        steps = tuple(KernelCommand(step.kernel, *map(renumbered, step[1:])) for step in self._steps)
+        steps = tuple(
+            KernelCommand(step.kernel, *map(renumbered, step[1:])) for step in self._steps
+        )
         params = [[p + first if isinstance(p, int) else p for p in row] for row in self._params]
         self.written = {name: v.number + first for name, v in self._values.items() if v.number >= 0}
         inputs = list(self.inputs.values())

@@ -15,7 +15,7 @@ from enum import IntEnum
 from typing import NamedTuple, TypeAlias
 
 from streamhw.runtime.calls import MOST_ITEMS
-from streamhw.runtime.commands import ZEROS, KernelCommand, CommandList
+from streamhw.runtime.commands import ZEROS, CommandList, KernelCommand
 from streamhw.runtime.machine import ChainMachine, TiledLayout
 from streamhw.util.errors import InputError
 from streamhw.util.integers import ceil_div
