@@ -1,6 +1,6 @@
 """The checks of a call that need the kernel's own function, which a package's driver has not."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,9 +10,12 @@ from streamhw.api.design import ChainDesign, Design
 from streamhw.api.verification.verdict import run_numpy
 from streamhw.compiler.interface.prototype import GraphPrototype
 from streamhw.frontend import Kernel
-from streamhw.runtime.calls import Kind, Operand, as_declared
+from streamhw.frontend.exceptions import arithmetic_signals
+from streamhw.runtime.calls import PYTHON_NUMBERS, Kind, Operand, as_declared
 from streamhw.runtime.commands import Call, ListBuilder, buffer_named
 from streamhw.runtime.memory import DeviceArray
+
+_MOST_PATTERNS = 4096
 
 
 class CheckedPrototype(GraphPrototype):
@@ -30,11 +33,17 @@ class CheckedPrototype(GraphPrototype):
 
 
 class CheckedListBuilder(ListBuilder):
-    """Knows each kernel as itself. Should a check need data, NumPy runs the calls before it."""
+    """Knows each kernel as itself. Should a check need data, NumPy runs the calls before it.
 
-    def __init__(self, design: ChainDesign, buffers: Mapping[str, DeviceArray]) -> None:
+    `harmless` outlives the list, and has the patterns of calls that passed with no data.
+    """
+
+    def __init__(
+        self, design: ChainDesign, buffers: Mapping[str, DeviceArray], harmless: set[Hashable]
+    ) -> None:
         super().__init__(design.kernel_set.members, buffers)
         self._design = design
+        self._harmless = set() if arithmetic_signals() else harmless
         #: The calls that NumPy has yet to run, and what it has made.
         self._behind: list[tuple[int, Sequence[str], Mapping[str, Any], int]] = []
         self._arrays: dict[str, NDArray[Any]] = {}
@@ -48,9 +57,18 @@ class CheckedListBuilder(ListBuilder):
         return {each.name: each.default for each in parameters if each.default is not each.empty}
 
     def _check(self, kernel: int, call: Call, arguments: Mapping[str, Any], length: int) -> None:
-        self._design.arguments[kernel].check_named(
-            arguments, lambda: self._with_data(kernel, arguments, length)
-        )
+        if (pattern := (kernel, *_pattern(arguments))) not in self._harmless:
+            if len(self._harmless) >= _MOST_PATTERNS:
+                self._harmless.clear()
+            needed: list[bool] = []
+
+            def with_data() -> dict[str, Any]:
+                needed.append(True)
+                return self._with_data(kernel, arguments, length)
+
+            self._design.arguments[kernel].check_named(arguments, with_data)
+            if not needed:
+                self._harmless.add(pattern)
         self._behind.append((kernel, call.results, arguments, length))
 
     def _with_data(self, kernel: int, arguments: Mapping[str, Any], length: int) -> dict[str, Any]:
@@ -83,7 +101,7 @@ class DatalessListBuilder(CheckedListBuilder):
         self, design: ChainDesign, buffers: Mapping[str, DeviceArray], items: int | None
     ) -> None:
         self._assumed, self._items = dict(buffers), items
-        super().__init__(design, self._assumed)
+        super().__init__(design, self._assumed, set())
 
     def _defaults(self, kernel: int) -> dict[str, Any]:
         params = dict.fromkeys(each.name for each in self._members[kernel].params)
@@ -101,3 +119,18 @@ class DatalessListBuilder(CheckedListBuilder):
         is_total = isinstance(given, str) and given in self._values
         is_total = is_total and self._values[given].number >= 0
         return super()._param(param, given) if is_total else np.zeros(0)
+
+
+def _pattern(arguments: Mapping[str, Any]) -> list[Hashable]:
+    """All that a check without data sees: names, Python numbers, types, and which are the same."""
+    firsts: dict[Hashable, str] = {}
+    return [
+        (name, repr(each))
+        if type(each) in PYTHON_NUMBERS
+        else (
+            name,
+            type(each),
+            firsts.setdefault(each if isinstance(each, str) else id(each), name),
+        )
+        for name, each in arguments.items()
+    ]

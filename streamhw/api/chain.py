@@ -1,6 +1,6 @@
 """`Chain`, the chain as its user sees it: named buffers, and lists of calls over them."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -103,6 +103,7 @@ class Chain(NamedBuffers):
         kernel_set = _kernel_set(links, slots, packed or {})
         super().__init__(kernel_set.members, kernel_set.packed)
         self._backend = backend
+        self._harmless: set[Hashable] = set()
         self._design = design = ChainDesign(
             kernel_set,
             tile,
@@ -244,7 +245,7 @@ class Chain(NamedBuffers):
         return f"<chain of {names}: {self.fcas} FCAs, for {self._design.device.name}>"
 
     def _list_builder(self) -> ListBuilder:
-        return CheckedListBuilder(self._design, self._buffers)
+        return CheckedListBuilder(self._design, self._buffers, self._harmless)
 
     @cached_property
     def _runner(self) -> "ChainDriver | NativeChain":

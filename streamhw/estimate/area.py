@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from streamhw.compiler.chains.plan import QUEUE_DEPTH, ChainPlan, Scratchpad
+from streamhw.compiler.chains.plan import QUEUE_DEPTH, ChainPlan, ChainScratchpad
 from streamhw.compiler.schedule.plan import Plan
 from streamhw.devices import Device
 from streamhw.estimate.calibration import calibration_of
@@ -64,12 +64,12 @@ def _chain_parts(chain: ChainPlan) -> dict[str, Cost]:
     }
 
 
-def has_room(device: Device, scratchpad: Scratchpad, rows: int) -> bool:
+def has_room(device: Device, scratchpad: ChainScratchpad, rows: int) -> bool:
     room = _SHARE_OF_BLOCK_RAM * device.bram
     return scratchpad_cost(scratchpad, rows, device.family).bram <= room
 
 
-def scratchpad_cost(scratchpad: Scratchpad, rows: int, family: str) -> Cost:
+def scratchpad_cost(scratchpad: ChainScratchpad, rows: int, family: str) -> Cost:
     fabric = Fabric(family)
     return total(fabric.memory(bank.row_bits, bank.slots * rows) for bank in scratchpad.copies())
 

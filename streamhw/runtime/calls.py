@@ -1,7 +1,6 @@
 """A kernel's arguments and results as its description gives them, and the checks of a call."""
 
 import builtins
-import contextlib
 import functools
 import importlib
 import inspect
@@ -18,6 +17,7 @@ FORMAT = "streamhw-system"
 VERSION = 1
 MOST_ITEMS = 1 << 32
 _MOST_KNOWN_LENGTHS = 256
+_ARRAYS, _OWN_ARITHMETIC = (np.ndarray, np.generic), (np.ma.MaskedArray, np.matrix)
 PYTHON_NUMBERS = (bool, int, float, complex)
 #: For `np.shares_memory`, whose exact answer can take exponential time.
 _OVERLAP_WORK: Any = 1 << 20
@@ -97,6 +97,7 @@ class Prototype:
         self.name: str = description["kernel"]
         self.arguments = tuple(map(Operand.described, description["arguments"]))
         self.results = tuple(map(Operand.described, description["results"]))
+        self.names = dict.fromkeys(each.name for each in self.arguments).keys()
         self.streams = tuple(each for each in self.arguments if each.is_stream)
         self.params = tuple(each for each in self.arguments if not each.is_stream)
         self.stream_kinds = tuple(map(Kind.of, self.streams))
@@ -104,6 +105,7 @@ class Prototype:
         self.result_kinds = tuple(
             Kind.of(each) if each.is_stream else None for each in self.results
         )
+        self.all_result_kinds = tuple(map(Kind.of, self.results))
         self.updated = [each["updates"] for each in description["results"] if each["updates"]]
         self._length_tables = [
             np.repeat(rule["steps"], rule["repeats"]).cumsum(dtype=np.int64)
@@ -218,8 +220,8 @@ def as_declared(declared: Any, given: Any) -> np.ndarray:
     name, dtype = declared.name, declared.dtype
     if type(given) in PYTHON_NUMBERS and not declared.is_stream:
         given = _from_number(name, given, dtype)
-    has_own_arithmetic = isinstance(given, np.ma.MaskedArray | np.matrix)
-    if not isinstance(given, np.ndarray | np.generic) or has_own_arithmetic:
+    has_own_arithmetic = isinstance(given, _OWN_ARITHMETIC)
+    if not isinstance(given, _ARRAYS) or has_own_arithmetic:
         raise InputError(
             f"{name} is a {type(given).__name__}, but the kernel declares an array of {dtype}: "
             f"pass np.asarray({name}, np.{dtype})"
@@ -320,7 +322,9 @@ def _from_number(name: str, number: complex, dtype: np.dtype) -> np.ndarray:
     fits = dtype.kind in {bool: "biufVc", int: "iufVc", float: "fVc", complex: "c"}[type(number)]
     if fits and dtype.kind in "iu":
         fits = np.iinfo(dtype).min <= number.real <= np.iinfo(dtype).max
-    with contextlib.suppress(OverflowError):
+    try:
         if fits:
             return np.asarray(number, dtype)
+    except OverflowError:
+        pass
     raise InputError(f"{name} is {number!r}, which is not a value of {dtype}")

@@ -14,6 +14,7 @@ from streamhw.util.integers import ceil_div
 
 #: Stands for a stream of zeros, which takes no memory.
 ZEROS = -1
+_SEQUENCES = (tuple, list)
 #: For each command, each `Param`: an array, or the number of the value that will give it.
 Params: TypeAlias = Sequence[Sequence[np.ndarray | int]]
 
@@ -170,7 +171,7 @@ class ListBuilder:
     def built(self, calls: Iterable[Call], keep: Iterable[str] | None) -> BoundList:
         for number, call in enumerate(calls):
             # A package's driver and streamhw each have a class of this name.
-            if type(call).__name__ != "Call" and not isinstance(call, Call):
+            if not isinstance(call, Call) and type(call).__name__ != "Call":
                 raise InputError(f"item {number} of the list is {call!r}, not a Call")
             try:
                 self._add(call)
@@ -229,11 +230,11 @@ class ListBuilder:
         self._check(kernel, call, arguments, length)
         results = range(self._made, self._made + len(call.results))
         self._made = results.stop
-        made = zip(call.results, results, member.results, member.places(length), strict=True)
-        for name, number, result, place in made:
-            self._values[name] = _Named(
-                number, Kind.of(result), None if place is None else len(place)
-            )
+        made = zip(
+            call.results, results, member.all_result_kinds, member.places(length), strict=True
+        )
+        for name, number, kind, place in made:
+            self._values[name] = _Named(number, kind, None if place is None else len(place))
         numbers = [streams[s.name].number if s.name in streams else ZEROS for s in member.streams]
         totals = [each for each in params if isinstance(each, int)]
         self._steps.append(KernelCommand(kernel, tuple(numbers), tuple(totals), tuple(results)))
@@ -243,12 +244,11 @@ class ListBuilder:
         """The call's arguments, with the function's defaults for any that it leaves out."""
         member, results, given = self._members[kernel], call.results, call.arguments
         wanted = len(member.results)
-        is_names = isinstance(results, tuple | list) and all(isinstance(n, str) for n in results)
+        is_names = isinstance(results, _SEQUENCES) and all(isinstance(n, str) for n in results)
         if not is_names or len(results) != wanted or len(set(results)) != wanted:
             many = f"{wanted} result{'s' * (wanted != 1)}"
             raise InputError(f"{member.name} has {many}: give each its own name")
-        declared = [each.name for each in member.arguments]
-        if given.keys() == set(declared):
+        if given.keys() == (declared := member.names):
             return given
         defaults = self._defaults(kernel)
         if given.keys() - declared or declared - given.keys() - defaults.keys():

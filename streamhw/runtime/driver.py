@@ -244,8 +244,10 @@ class Driver:
         self._command("continue")
 
     def _mask(self, register: str, *flags: str) -> int:
-        bits = self._registers[register]["flags"]
-        return sum([1 << bits[flag] for flag in flags])
+        bits, mask = self._registers[register]["flags"], 0
+        for flag in flags:
+            mask |= 1 << bits[flag]
+        return mask
 
     def _command(self, *flags: str) -> None:
         self.write("control", self._mask("control", "hold", *flags))

@@ -128,3 +128,20 @@ def test_the_manuals_example_runs(monkeypatch):
     names = {}
     exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names)
     assert names["chain"]["largest"] == abs(names["x"]).max()
+
+
+def test_a_call_that_passed_does_not_excuse_one_that_differs():
+    @kernel(x=I16, y=I16, n=streamhw.Param(np.int8))
+    def bump(x, y, n):
+        x += 1
+        x += y + (n + n)
+        return x
+
+    chain = Chain([bump], backend="cpu")
+    chain["a"] = chain["b"] = X
+    for _ in range(2):
+        chain.run([Call(bump, "c", x="a", y="b", n=3)])
+        with pytest.raises(InputError, match="same buffer"):
+            chain.run([Call(bump, "c", x="a", y="a", n=3)])
+        with pytest.raises(InputError, match="Python number"):
+            chain.run([Call(bump, "c", x="a", y="b", n=100)])

@@ -37,6 +37,13 @@ def test_the_next_jobs_parameters_do_not_reach_this_one(system):
     assert (second.result() == 5 * X[:7]).all()
 
 
+def test_the_next_jobs_arrays_do_not_reach_this_one(system):
+    driver = simulated(system)
+    first, second = driver.submit(X, 1), driver.submit(-X, 1)
+    assert (first.result() == X).all()
+    assert (second.result() == -X).all()
+
+
 def test_dma_keeps_nine_tenths_of_the_datapaths_rate_on_a_slow_memory(system):
     driver = simulated(system, memory=Ideal(latency=100))
     driver(X, 2)
@@ -80,7 +87,7 @@ def test_arrays_stay_on_the_device_between_jobs(system):
 def test_random_queues_of_jobs_on_host_and_device_arrays_give_numpys_results(system, seed):
     random = np.random.default_rng(seed)
     driver = simulated(system, memory=Ideal(latency=9, pauses=0.4), seed=seed)
-    hosts = [X[:length] for length in (0, 1, 33, 40, 300)]
+    hosts = [random.permutation(X)[:length] for length in (0, 1, 33, 900, 1000)]
     arrays, jobs = [(x, x) for x in hosts] + [(driver.to_device(x), x) for x in hosts], []
     for _ in range(30):
         (ours, theirs), gain = arrays[random.integers(len(arrays))], int(random.integers(-3, 4))

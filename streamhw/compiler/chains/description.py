@@ -4,7 +4,7 @@ from functools import lru_cache
 from itertools import accumulate
 from typing import Any
 
-from streamhw.compiler.chains.plan import Bank, ChainPlan, Unit, endpoint_number
+from streamhw.compiler.chains.plan import ChainPlan, ChainUnit, ScratchpadBank, endpoint_number
 from streamhw.compiler.interface.ports import beat_words, ports_of, words_of
 from streamhw.compiler.interface.prototype import describe_control
 from streamhw.compiler.interface.registers import RegisterMap
@@ -36,7 +36,7 @@ def machine_of(plan: ChainPlan) -> ChainMachine:
     return ChainMachine(description, plan.kernel_set.members)
 
 
-def _bank(plan: ChainPlan, bank: Bank) -> dict[str, Any]:
+def _bank(plan: ChainPlan, bank: ScratchpadBank) -> dict[str, Any]:
     endpoints = plan.instructions.destinations if bank.is_loaded else plan.instructions.sources
     number = endpoint_number(endpoints, bank)
     return {
@@ -49,7 +49,7 @@ def _bank(plan: ChainPlan, bank: Bank) -> dict[str, Any]:
     }
 
 
-def _unit(plan: ChainPlan, number: int, unit: Unit) -> dict[str, Any]:
+def _unit(plan: ChainPlan, number: int, unit: ChainUnit) -> dict[str, Any]:
     scratchpad, main = plan.scratchpad, unit.plan.main
     ports = map(scratchpad.ports.index, scratchpad.ports_of[number])
     loaded = (scratchpad.loaded[unit.member.stream_kinds[at]] for at in unit.operands)
@@ -70,7 +70,7 @@ def _unit(plan: ChainPlan, number: int, unit: Unit) -> dict[str, Any]:
     }
 
 
-def _parameters(plan: ChainPlan, number: int, unit: Unit) -> dict[str, Any] | None:
+def _parameters(plan: ChainPlan, number: int, unit: ChainUnit) -> dict[str, Any] | None:
     if not unit.plan.parameters:
         return None
     channel = ports_of(unit.plan).param
@@ -90,7 +90,7 @@ def _parameters(plan: ChainPlan, number: int, unit: Unit) -> dict[str, Any] | No
     }
 
 
-def _totals(plan: ChainPlan, number: int, unit: Unit) -> dict[str, Any] | None:
+def _totals(plan: ChainPlan, number: int, unit: ChainUnit) -> dict[str, Any] | None:
     if not (epilogue := unit.plan.epilogue):
         return None
     channel, beats = ports_of(unit.plan).outputs[-1], epilogue.beats(1) + epilogue.flush_beats

@@ -40,7 +40,7 @@ _MOST_ROW_BITS = (65_535 - 2048) // 2
 
 
 @dataclass(frozen=True, eq=False)
-class Unit:
+class ChainUnit:
     """One kernel's hardware in a chain."""
 
     member: Member
@@ -139,7 +139,7 @@ def _for_scratchpad(kernel_set: KernelSet, result: Result, mask: g.Node, delay: 
 
 
 @dataclass(frozen=True, eq=False)
-class Bank:
+class ScratchpadBank:
     """The slots of one kind with one writer: the loader, or a kernel's n-th result of that kind.
 
     So no memory needs two write ports. A *row* is one item for each FCA, and a *slot* holds one
@@ -157,13 +157,13 @@ class OperandPort:
     """Brings one stream argument of whichever kernel is called, from any of these banks."""
 
     row_bits: int
-    banks: tuple[Bank, ...]
+    banks: tuple[ScratchpadBank, ...]
 
 
-class Scratchpad:
+class ChainScratchpad:
     """A chain's banks, and who reads and writes each. A bank is copied for each of its readers."""
 
-    def __init__(self, kernel_set: KernelSet, units: Sequence[Unit], lanes: int) -> None:
+    def __init__(self, kernel_set: KernelSet, units: Sequence[ChainUnit], lanes: int) -> None:
         reads = [_numbered(unit.member.stream_kinds[at] for at in unit.operands) for unit in units]
         writes = [_numbered(filter(None, unit.member.result_kinds)) for unit in units]
         slots: dict[tuple[Kind, int], int] = {}
@@ -171,8 +171,8 @@ class Scratchpad:
             for key in keys:
                 slots[key] = max(slots.get(key, 0), defaults.get("slots", kernel_set.slots))
 
-        def bank(kind: Kind, count: int, is_loaded: bool) -> Bank:
-            return Bank(kind, lanes * kernel_set.item_bits(kind), count, is_loaded)
+        def bank(kind: Kind, count: int, is_loaded: bool) -> ScratchpadBank:
+            return ScratchpadBank(kind, lanes * kernel_set.item_bits(kind), count, is_loaded)
 
         computed = {key: bank(key[0], count, False) for key, count in slots.items()}
         read_keys = list(dict.fromkeys(key for keys in reads for key in keys))
@@ -195,7 +195,7 @@ class Scratchpad:
         self.ports_of = tuple(tuple(ports[key] for key in keys) for keys in reads)
         self.banks_of = tuple(tuple(computed[key] for key in keys) for keys in writes)
 
-    def copies(self) -> Iterator[Bank]:
+    def copies(self) -> Iterator[ScratchpadBank]:
         """One for each operand port that reaches a bank, and one for the storer."""
         for port in self.ports:
             yield from port.banks
@@ -218,7 +218,7 @@ class Endpoint(NamedTuple):
     row_bits: int
     #: Bytes from one tile to the next in the board's memory.
     stride: int
-    bank: Bank | None = None
+    bank: ScratchpadBank | None = None
     unit: int | None = None
 
 
@@ -229,9 +229,9 @@ class InstructionSet:
     """
 
     def __init__(
-        self, units: Sequence[Unit], scratchpad: Scratchpad, rows: int, bus_bytes: int
+        self, units: Sequence[ChainUnit], scratchpad: ChainScratchpad, rows: int, bus_bytes: int
     ) -> None:
-        def of_bank(bank: Bank) -> Endpoint:
+        def of_bank(bank: ScratchpadBank) -> Endpoint:
             words = ceil_div(rows * bank.row_bits, 8 * bus_bytes)
             return Endpoint(bank.row_bits, words * bus_bytes, bank)
 
@@ -259,7 +259,7 @@ class InstructionSet:
         }
         self.call = common | {"loads_back": 8, "stores_back": 8, "unit": _bits(len(units))}
         for number, port in enumerate(scratchpad.ports):
-            # Bank 0 is zeros.
+            # ScratchpadBank 0 is zeros.
             self.call[f"bank{number}"] = _bits(len(port.banks) + 1)
             self.call[f"operand{number}"] = self.slot_bits
         for number in range(len(scratchpad.computed)):
@@ -274,7 +274,7 @@ class InstructionSet:
         )
 
 
-def endpoint_number(endpoints: Sequence[Endpoint], what: Bank | int) -> int:
+def endpoint_number(endpoints: Sequence[Endpoint], what: ScratchpadBank | int) -> int:
     return next(at for at, each in enumerate(endpoints) if what in (each.bank, each.unit))
 
 
@@ -288,8 +288,8 @@ class ChainPlan:
     target: Target
     lanes: int
     fold: int
-    units: tuple[Unit, ...]
-    scratchpad: Scratchpad
+    units: tuple[ChainUnit, ...]
+    scratchpad: ChainScratchpad
     #: In a slot: the most that a tile can have.
     rows: int
     bus: BusOptions
@@ -306,7 +306,7 @@ class ChainPlanner:
         self,
         kernel_set: KernelSet,
         kernel_options: Sequence[Options],
-        has_room: Callable[[Scratchpad, int], bool],
+        has_room: Callable[[ChainScratchpad, int], bool],
         tile: int | None = None,
         bus_bits: int | None = None,
     ) -> None:
@@ -332,19 +332,21 @@ class ChainPlanner:
 
     def plan(self, fcas: int, fold: int, target: Target) -> ChainPlan:
         units = self._units(fcas, fold, target)
-        scratchpad = Scratchpad(self.kernel_set, units, fcas)
+        scratchpad = ChainScratchpad(self.kernel_set, units, fcas)
         widest = max(bank.row_bits for bank in scratchpad.banks)
         bus = replace(self._bus, width=self._bus.width or min(512, max(64, _power_of_two(widest))))
         rows = self._rows(scratchpad, fcas)
         return ChainPlan(self.kernel_set, target, fcas, fold, units, scratchpad, rows, bus)
 
-    def _units(self, lanes: int, fold: int, target: Target) -> tuple[Unit, ...]:
+    def _units(self, lanes: int, fold: int, target: Target) -> tuple[ChainUnit, ...]:
         units = []
         kernel_set = self.kernel_set
         kernels = zip(kernel_set.members, kernel_set.defaults, self._planners(lanes), strict=True)
         for member, own, (planner, delays) in kernels:
             parts = max(n for n in range(1, own.get("narrowing", 1) + 1) if lanes % n == 0)
-            units.append(Unit(member, planner.plan(lanes // parts, fold, target), parts, delays))
+            units.append(
+                ChainUnit(member, planner.plan(lanes // parts, fold, target), parts, delays)
+            )
         return tuple(units)
 
     def _planners(self, lanes: int) -> Iterator[tuple[Planner, tuple[int, ...]]]:
@@ -352,7 +354,7 @@ class ChainPlanner:
             delays, flush = delays_of(member, lanes), options.flush_subnormals
             yield _planner(self.kernel_set, member, options.format, flush, delays), delays
 
-    def _rows(self, scratchpad: Scratchpad, lanes: int) -> int:
+    def _rows(self, scratchpad: ChainScratchpad, lanes: int) -> int:
         if self._tile:
             return max(_LEAST_ROWS, _power_of_two(self._tile / lanes))
         rows = max(_WANTED_ROWS, _power_of_two(_WANTED_ITEMS / lanes))

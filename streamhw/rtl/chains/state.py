@@ -5,7 +5,7 @@ from importlib.resources import files
 from amaranth.hdl import Cat, ClockSignal, Instance, Module, Signal, Value
 from amaranth.lib import data
 
-from streamhw.compiler.chains.plan import Bank, ChainPlan, Scratchpad
+from streamhw.compiler.chains.plan import ChainPlan, ChainScratchpad, ScratchpadBank
 from streamhw.rtl.streams import log2
 from streamhw.runtime.programs import Op
 
@@ -20,7 +20,7 @@ def bank_verilog(module: str) -> str:
 class Memories:
     """The scratchpad's RAMs. A bank is written from one place, and each `read` makes a copy."""
 
-    def __init__(self, module: str, scratchpad: Scratchpad, rows: int) -> None:
+    def __init__(self, module: str, scratchpad: ChainScratchpad, rows: int) -> None:
         self.row_bits = log2(rows)
         self._module = module
         self._writes = {
@@ -33,12 +33,12 @@ class Memories:
         }
 
     def write(
-        self, m: Module, bank: Bank, when: Value, slot: Value, row: Value, data: Value
+        self, m: Module, bank: ScratchpadBank, when: Value, slot: Value, row: Value, data: Value
     ) -> None:
         values = (when, self._address(bank, slot, row), data)
         m.d.comb += map(Signal.eq, self._writes[bank].values(), values)
 
-    def read(self, m: Module, bank: Bank, when: Value, slot: Value, row: Value) -> Signal:
+    def read(self, m: Module, bank: ScratchpadBank, when: Value, slot: Value, row: Value) -> Signal:
         """The row, from the next cycle until the next read."""
         data = Signal(bank.row_bits, name="row_read")
         address = self._address(bank, slot, row)
@@ -54,7 +54,7 @@ class Memories:
         )
         return data
 
-    def _address(self, bank: Bank, slot: Value, row: Value) -> Value:
+    def _address(self, bank: ScratchpadBank, slot: Value, row: Value) -> Value:
         return Cat(row[: self.row_bits], slot[: log2(bank.slots)])
 
 

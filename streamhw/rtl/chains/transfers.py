@@ -8,7 +8,7 @@ from amaranth.hdl import Array, Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from streamhw.compiler.chains.plan import QUEUE_DEPTH, Bank, Endpoint
+from streamhw.compiler.chains.plan import QUEUE_DEPTH, Endpoint, ScratchpadBank
 from streamhw.rtl.adapter.gearbox import Gearbox
 from streamhw.rtl.axi.signatures import Commands
 from streamhw.rtl.blocks import mux_tree
@@ -120,7 +120,7 @@ class Decoder(wiring.Component):
         ]
         return box.output
 
-    def _swap(self, bank: Bank | None) -> Value:
+    def _swap(self, bank: ScratchpadBank | None) -> Value:
         return Mux(self._tile[0], bank.slots // 2, 0) if bank else Const(0)
 
     def _resolve(
