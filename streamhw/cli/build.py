@@ -1,4 +1,4 @@
-"""`streamhw build`"""
+"""Write the Verilog of a kernel or a chain, with its manifest and its report."""
 
 import argparse
 

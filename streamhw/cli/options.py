@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from streamhw.util.errors import InputError
+from streamhw.util.names import design_name
 
 if TYPE_CHECKING:
     from streamhw.api.design import BaseDesign, ChainDesign, Design
@@ -145,7 +146,10 @@ def add_out(parser: argparse.ArgumentParser, what: str) -> None:
 
 
 def out_of(args: argparse.Namespace, design: "BaseDesign") -> Path:
-    return args.out or Path("build", design.name)
+    # The names of all a chain's kernels can be too long for a folder.
+    return args.out or Path(
+        "build", design_name(design.name) if design.kernels[1:] else design.name
+    )
 
 
 def add_bus_options(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:

@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass
 from functools import cached_property
 from importlib.resources import files
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from streamhw.api.design import BaseDesign, ChainDesign, Design
 from streamhw.compiler.chains.description import machine_of
@@ -57,6 +57,7 @@ class Package(ABC):
     board_top: BoardTop | None = None
     #: For the data sheet's figures, and on a board for its bitstream.
     synthesises: bool = False
+    is_chain: ClassVar[bool] = False
 
     @property
     @abstractmethod
@@ -201,6 +202,8 @@ class Package(ABC):
 
 @dataclass(frozen=True)
 class KernelPackage(Package):
+    """Its bench runs a long call, a short one and an empty one."""
+
     design: Design
     system: KernelSystem
 
@@ -225,8 +228,11 @@ class KernelPackage(Package):
 
 @dataclass(frozen=True)
 class ChainPackage(Package):
+    """Its bench runs one list that calls every kernel."""
+
     design: ChainDesign
     system: ChainSystem
+    is_chain = True
 
     @cached_property
     def point(self) -> Point:

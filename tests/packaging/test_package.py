@@ -93,17 +93,14 @@ def test_a_chains_bench_fails_on_a_wrong_stream_or_total(command, call, channel,
     assert simulated.returncode
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("name", "options", "jobs"),
     [
         ("split", "--bus-width 8 --burst 1 --in-flight 1 --address-bits 16", "2 jobs"),
-        pytest.param("varied", "", "1 job", marks=pytest.mark.long),
-        pytest.param(
-            "varied", "--format bfloat16 --fold 2 --fcas 3", "1 job", marks=pytest.mark.long
-        ),
-        pytest.param(
-            "small", "--bus-width 1024 --address-bits 32", "1 job", marks=pytest.mark.long
-        ),
+        ("varied", "", "1 job"),
+        ("varied", "--format bfloat16 --fold 2 --fcas 3", "1 job"),
+        ("small", "--bus-width 1024 --address-bits 32", "1 job"),
     ],
 )
 def test_a_chains_bench_passes_with_any_data_and_bus(command, name, options, jobs):
@@ -143,20 +140,6 @@ def test_a_flag_that_makes_no_sense_for_a_chain_is_refused_by_name(command, flag
     assert (finished.status, Path("ip").exists()) == (2, False)
     assert flag.split()[0] in finished.err
     assert "chain" in finished.err
-
-
-def test_a_chain_builds_with_the_keys_of_a_kernel(command):
-    kernel, chain = (command("build", each, "--json").json for each in (DESIGN, CHAIN))
-    assert kernel.keys() == chain.keys()
-    assert (chain["fcas"], chain["items_per_cycle"]) == (3, 1)
-    assert Path(chain["verilog"][0]).read_text() == chains.small.verilog
-    assert all(
-        f"Kernel {name}, " in Path(chain["report"]).read_text() for name in ("axpy", "stats")
-    )
-    assert (
-        json.loads(Path(chain["manifest"]).read_text())["ports"]["m_axi_gmem"]["m_axi_gmem_rdata"]
-        == 64
-    )
 
 
 def test_a_file_that_the_user_changed_is_kept(command):

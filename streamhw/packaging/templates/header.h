@@ -13,7 +13,7 @@
 #define {{ TOP }}_MAP_BYTES 0x{{ map.size|number("x") }}u
 #define {{ TOP }}_SIGNATURE 0x{{ map["signature"].reset|number("08x") }}u
 
-{% if package.machine is defined %}
+{% if package.is_chain %}
   {% set chain = package.machine.description %}
 /* An instruction is a little-endian word of this many bytes. Its fields begin at these bits. */
 #define {{ TOP }}_INSTRUCTION_BYTES {{ chain.word_bytes }}u
