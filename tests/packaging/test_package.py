@@ -82,7 +82,10 @@ def test_a_chains_package_has_the_keys_of_a_kernels_and_its_bench_passes(command
     assert "3 calls in 2 tiles\nPASS" in simulated.stdout, simulated.stdout + simulated.stderr
 
 
-@pytest.mark.parametrize(("call", "channel", "result"), [(0, "out", 0), (2, "final", 1)])
+@pytest.mark.parametrize(
+    ("call", "channel", "result"),
+    [pytest.param(0, "out", 0, marks=pytest.mark.long), (2, "final", 1)],
+)
 def test_a_chains_bench_fails_on_a_wrong_stream_or_total(command, call, channel, result):
     found = command("package", CHAIN, "--json").json
     verilog, port = Path(found["verilog"][0]), f"assign {channel}_data_{result} = "
@@ -108,6 +111,7 @@ def test_a_chains_bench_passes_with_any_data_and_bus(command, name, options, job
     assert f"PASS: {jobs} in" in (simulated := icarus(found)).stdout, simulated.stdout
 
 
+@pytest.mark.long
 def test_a_chains_data_sheet_shows_a_program_that_runs(command):
     found = command("package", CHAIN, "--out", ".", "--json").json
     shown = re.search(r"```python\n(.*?)```", Path(found["datasheet"]).read_text(), re.S)[1]
