@@ -58,15 +58,18 @@ def run_out_of_memory():
     simulator = simulator_for(DESIGN.rtl, "compiled")
     simulator.run([CALL])
     used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
-    _, hard = resource.getrlimit(resource.RLIMIT_AS)
-    resource.setrlimit(resource.RLIMIT_AS, (used + (64 << 20), hard))
+    soft, hard = resource.getrlimit(resource.RLIMIT_AS)
+    # Less than the 64 MB that glibc would reserve for a new thread, leaving nothing to run it in.
+    resource.setrlimit(resource.RLIMIT_AS, (used + (40 << 20), hard))
     # Every cycle of a stalled offer is recorded.
     with pytest.raises(MemoryError, match="the simulator ran out of memory"):
         simulator.run([replace(CALL, stalls=OUTPUT_STALLED, timeout_cycles=1 << 26)])
+    resource.setrlimit(resource.RLIMIT_AS, (soft, hard))
     assert np.array_equal(CODEC.results(simulator.run([CALL])[0])[0], X + 7)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_memory_that_runs_out_in_the_testbench_is_an_error_that_the_simulator_survives():
     script = f"from {__name__} import run_out_of_memory; run_out_of_memory()"
-    subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parents[2], check=True)
+    root = Path(__file__).parents[2]
+    subprocess.run([sys.executable, "-c", script], cwd=root, check=True, timeout=600)
