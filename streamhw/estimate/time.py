@@ -25,6 +25,9 @@ from streamhw.util.errors import InputError
 
 #: Around a kernel's job: the driver's register accesses, and the DMA shell's own latency.
 _SHELL_CYCLES = 120
+#: A chain's rate is taken on so many items. Its FCAs wait if it is so much slower than they are.
+_LONG_STREAM, _STALLED = 1 << 22, 1.02
+_AMOUNTS = ("link_in", "execution", "link_out", "compute", "memory", "cycles", "bus_bytes")
 
 
 class KernelJob(NamedTuple):
@@ -94,9 +97,6 @@ class Time:
     __mul__ = __rmul__
 
 
-_AMOUNTS = ("link_in", "execution", "link_out", "compute", "memory", "cycles", "bus_bytes")
-
-
 class HostLink(NamedTuple):
     """Between the host's memory and a device's, each way."""
 
@@ -124,11 +124,14 @@ class Rates(NamedTuple):
     def of(point: Point, board: Board | None) -> "Rates":
         traffic = point.traffic
         busier = max(traffic.in_per_element, traffic.out_per_element)
-        return Rates(
-            point.items_per_second,
-            point.planes * _memory_bytes_per_second(board) / traffic.per_element,
-            point.planes * HostLink.of(board).bytes_per_second / busier,
-        )
+        memory = point.planes * _memory_bytes_per_second(board) / traffic.per_element
+        if isinstance(point.plan, ChainPlan):
+            # Its tiles also wait for its own bus, and for one loader and one storer.
+            time = time_of(point, plain_job(point, _LONG_STREAM), board)
+            if time.execution > _STALLED * time.compute:
+                memory = _LONG_STREAM / time.execution
+        link = point.planes * HostLink.of(board).bytes_per_second / busier
+        return Rates(point.items_per_second, memory, link)
 
     @property
     def on_board(self) -> float:
