@@ -8,6 +8,7 @@ import threading
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from enum import IntEnum
 from pathlib import Path
@@ -102,8 +103,10 @@ class Simulator(ABC):
             else:
                 bench = self._kept = self._kept or self._open(None)
             traces: list[TransferRecord] = []
+            # A notice of progress would cost a short call a thread.
+            is_short = sum(len(each.beats) + len(each.parameters) for each in transfers) < 32
             try:
-                with working("Simulating"):
+                with nullcontext() if is_short else working("Simulating"):
                     for number, transfer in enumerate(transfers, start=1):
                         traces.append(bench.run(transfer, is_last=number == len(transfers)))
                         if traces[-1].ending in (Ending.HUNG, Ending.RAN_ON):

@@ -288,8 +288,9 @@ class Driver:
         if launch.received is None and self.description["interface"] != "dma":
             launch.received = self.backend.exchange(launch.send, launch.receive)
         self._wait_for("done", True)
-        times = map(self.report, ("cycles", "input_stalls", "output_stalls"))
-        counters = Counters(1, *times, *launch.bytes_moved(), launch.parameter_bytes)
+        cycles, starved, blocked = map(self.report, ("cycles", "input_stalls", "output_stalls"))
+        read, written = launch.bytes_moved()
+        counters = Counters(1, cycles, starved, blocked, read, written, launch.parameter_bytes)
         error = self._read_error()
         value = None if error else launch.results()
         self._command("continue")

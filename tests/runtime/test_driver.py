@@ -9,6 +9,7 @@ from amaranth.sim import Simulator
 import streamhw
 from streamhw.api.deployment import simulated, system_of
 from streamhw.api.design import Design
+from streamhw.designs.saxpy import saxpy
 from streamhw.runtime.driver import BusError, DeviceError, Driver
 from streamhw.runtime.pynq import PynqBackend
 from streamhw.sim.system import Ideal
@@ -37,11 +38,11 @@ def test_the_next_jobs_parameters_do_not_reach_this_one(system):
     assert (second.result() == 5 * X[:7]).all()
 
 
-def test_the_next_jobs_arrays_do_not_reach_this_one(system):
-    driver = simulated(system)
-    first, second = driver.submit(X, 1), driver.submit(-X, 1)
-    assert (first.result() == X).all()
-    assert (second.result() == -X).all()
+def test_no_array_of_two_jobs_reaches_the_memory_of_another():
+    driver, arrays = streamhw.build(saxpy).driver(), X.astype(np.float32).reshape(2, 2, -1)
+    jobs = [driver.submit(2, x, y) for x, y in arrays]
+    for job, (x, y) in zip(jobs, arrays, strict=True):
+        assert (job.result() == 2 * x + y).all()
 
 
 def test_dma_keeps_nine_tenths_of_the_datapaths_rate_on_a_slow_memory(system):

@@ -117,7 +117,8 @@ class _ChainSession(BusSession):
         self, kernels: Sequence[int], length: int, special: float = 0
     ) -> list[_ExpectedCall]:
         """A list that ends early if a call raises."""
-        self._inputs, self._values, calls = {}, {}, []
+        self._inputs, self._values = {}, {}
+        calls: list[_ExpectedCall] = []
         for kernel in kernels:
             calls += self._drawn_call(kernel, length, special)
             if calls and isinstance(calls[-1].outcome, Exception):
@@ -129,9 +130,10 @@ class _ChainSession(BusSession):
         member, sampler, random = self._members[kernel], self._samplers[kernel], self._random
         first = self._earlier(member.streams[0], None, ())
         length = len(self._values[first]) if first else sampler.allowed_length(length)
+        refusals: tuple[type[Exception], ...] = (InputError, *member.graph.errors)
         try:
             member.places(member.checked_length({"": length}))
-        except (InputError, *member.graph.errors):
+        except refusals:
             return
         given: dict[str, Any] = {}
         arrays = (
