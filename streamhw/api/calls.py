@@ -121,7 +121,7 @@ class DatalessListBuilder(CheckedListBuilder):
         return super()._param(param, given) if is_total else np.zeros(0)
 
 
-def _pattern(arguments: Mapping[str, Any]) -> Sequence[Hashable]:
+def _pattern(arguments: Mapping[str, Any]) -> list[Any]:
     """All that a check without data sees: names, Python numbers, types, and which are the same."""
     firsts: dict[Hashable, str] = {}
     return [
