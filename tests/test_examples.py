@@ -20,6 +20,4 @@ def test_a_public_name_has_an_example_that_runs(name, tmp_path, monkeypatch):
     runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE)
     for example in doctest.DocTestFinder().find(PUBLIC[name], name, globs={}):
         runner.run(example)
-    if not runner.tries:
-        pytest.skip("no example yet")
-    assert not runner.failures
+    assert runner.tries and not runner.failures
