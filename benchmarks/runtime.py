@@ -9,8 +9,7 @@ import numpy as np
 import scipy.fft
 from threadpoolctl import threadpool_limits
 
-from streamhw.tools.distribute.devices.base import CpuWorker, Session
-from streamhw.tools.distribute.devices.query import DeviceRequest, query
+from streamhw.tools.distribute.devices import CpuWorker, DeviceRequest, Session, query
 from streamhw.tools.distribute.distributed import execute
 from streamhw.tools.distribute.fft3d import Fft3d
 from streamhw.tools.distribute.history import History

@@ -13,7 +13,7 @@ import numpy as np
 
 from benchmarks.advisor import programs
 from benchmarks.advisor.sample import located
-from streamhw.tools.advisor.machines.calibration import measure_cpu
+from streamhw.tools.advisor.machines import measure_cpu
 from streamhw.tools.advisor.measuring import measure
 from streamhw.tools.advisor.prediction import on_cpu
 from streamhw.tools.advisor.program import UserProgram, run

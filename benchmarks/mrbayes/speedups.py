@@ -18,10 +18,10 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from streamhw.cli import main as command
-from streamhw.phylo.engine.projection import project
 from streamhw.phylo.mrbayes.analysis import analyse, measure
 from streamhw.phylo.mrbayes.script import Script
 from streamhw.phylo.mrbayes.server import Server
+from streamhw.phylo.projection import project
 from streamhw.util.cache import cached_directory, digest
 from streamhw.util.charts import GREY, SERIES, house_style, svg_of
 from streamhw.util.files import write_own_files

@@ -76,11 +76,10 @@ def _scan(args: argparse.Namespace, program: "UserProgram") -> Outcome:
 
 def _advise(args: argparse.Namespace, program: "UserProgram") -> Outcome:
     from streamhw.tools.advisor import report
-    from streamhw.tools.advisor.extraction.regions import hand_over
-    from streamhw.tools.advisor.machines.calibration import devices_for
-    from streamhw.tools.advisor.machines.fpga import FpgaBoard
+    from streamhw.tools.advisor.machines import FpgaBoard, devices_for
     from streamhw.tools.advisor.measuring import measure
     from streamhw.tools.advisor.prediction import Advice
+    from streamhw.tools.advisor.regions import hand_over
     from streamhw.tools.advisor.signature import ProgramSignature
     from streamhw.util.files import Content, check_own_files, write_own_files
     from streamhw.util.formats import SIGNATURE

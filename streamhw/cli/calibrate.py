@@ -19,9 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Outcome:
-    from streamhw.tools.advisor.machines.calibration import calibrate
-    from streamhw.tools.advisor.machines.fpga import FpgaBoard
-    from streamhw.tools.advisor.machines.profile import SIZES
+    from streamhw.tools.advisor.machines import SIZES, FpgaBoard, calibrate
     from streamhw.tools.advisor.report import as_text
     from streamhw.util.files import check_own_files, write_own_files
     from streamhw.util.formats import MACHINE

@@ -7,7 +7,7 @@ from streamhw.cli.options import Outcome, whole_number
 from streamhw.util.errors import InputError
 
 if TYPE_CHECKING:
-    from streamhw.tools.distribute.devices.query import DeviceRequest
+    from streamhw.tools.distribute.devices import DeviceRequest
 
 
 def add_device_options(parser: argparse.ArgumentParser) -> Any:
@@ -25,7 +25,7 @@ def add_device_options(parser: argparse.ArgumentParser) -> Any:
 
 
 def wanted_of(args: argparse.Namespace, hardware: dict[str, Any], **more: Any) -> "DeviceRequest":
-    from streamhw.tools.distribute.devices.query import DeviceRequest
+    from streamhw.tools.distribute.devices import DeviceRequest
 
     if args.memory is not None and not args.memory > 0:
         raise InputError(f"--memory is {args.memory:g}, but must be above 0")
@@ -46,7 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Outcome:
-    from streamhw.tools.distribute.devices.query import query
+    from streamhw.tools.distribute.devices import query
     from streamhw.tools.distribute.history import History, forget, history_path
     from streamhw.tools.distribute.report import DeviceReport
 

@@ -88,7 +88,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> Outcome:
     from streamhw.devices import load_board
-    from streamhw.tools.distribute.devices.query import query
+    from streamhw.tools.distribute.devices import query
     from streamhw.tools.distribute.distributed import execute, project
     from streamhw.tools.distribute.history import History, history_path
     from streamhw.tools.distribute.problems import as_bad_input, compared

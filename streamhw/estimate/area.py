@@ -7,8 +7,7 @@ from streamhw.compiler.chains.plan import QUEUE_DEPTH, ChainPlan, ChainScratchpa
 from streamhw.compiler.schedule.plan import Plan
 from streamhw.devices import Device
 from streamhw.estimate.calibration import calibration_of
-from streamhw.estimate.counting import counted, total
-from streamhw.estimate.fabric import Fabric, flip_flops
+from streamhw.estimate.counting import Fabric, counted, flip_flops, total
 from streamhw.operators.base import Cost
 
 #: The share of each resource that a design can take and still be likely to route, as FINN plans.

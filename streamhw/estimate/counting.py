@@ -1,23 +1,238 @@
-"""Counts what `hardware` builds for a plan, part by part, before any fitted correction."""
+"""Counts what `rtl` builds for a plan, part by part, before any fitted correction."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
 from itertools import pairwise
 
 from streamhw.compiler.schedule import stateful
-from streamhw.compiler.schedule.datapath import Datapath, Literal, StatefulUnit, width_of
+from streamhw.compiler.schedule.datapath import (
+    Datapath,
+    Literal,
+    Register,
+    StatefulUnit,
+    Tap,
+    Unit,
+    Use,
+    Wire,
+    width_of,
+)
 from streamhw.compiler.schedule.plan import Array, Bins, Plan, Reducer, bus_widths
 from streamhw.compiler.schedule.stateful import MOST_HISTORY_REGISTERS, registered_latency
-from streamhw.estimate.fabric import Fabric, bits_for, counter, flip_flops
-from streamhw.estimate.logic import Logic, logic_of, logic_of_operator
 from streamhw.ir.order import tree, tree_levels
 from streamhw.operators.base import Cost, Operator
+from streamhw.operators.families import family_named
+from streamhw.operators.mapping import Bit, MappedCell, Mapper, Net, feeding
+from streamhw.operators.pipelining import PipelinedOperator
 from streamhw.util.integers import ceil_div
+
+#: A bit, and the phase in which its delay line moves.
+_Line = tuple[MappedCell, int | None]
 
 #: The handshakes and flags of one control unit.
 _CONTROL = Cost(lut=25, ff=12)
 
 Parts = Iterator[tuple[str, Cost]]
+
+
+# What registers, multiplexers and memories cost in a family, as Yosys maps them.
+
+
+@dataclass(frozen=True)
+class _Ram:
+    """A RAM primitive. Yosys picks between primitives, and plain logic, by `price`."""
+
+    #: Each (depth, width) that it can take.
+    shapes: tuple[tuple[int, int], ...]
+    price: float
+    cost: Cost
+
+
+def _block(bits: int, widest: int, price: float, blocks: float) -> _Ram:
+    """Widths of 9 and up use the parity bits."""
+    widths = [width for width in (1, 2, 4, 9, 18, 36, 72) if width <= widest]
+    shapes = tuple((bits >> place, width) for place, width in enumerate(widths))
+    return _Ram(shapes, price, Cost(bram=blocks))
+
+
+_XILINX_BLOCKS = (_block(16384, 36, 129, 0.5), _block(32768, 72, 257, 1))
+_LUT6_RAM = _Ram(((32, 6), (64, 3)), 8, Cost(lut=4))
+_RAMS = {
+    "ecp5": (_Ram(((16, 4),), 4, Cost(lut=6)), _block(16384, 36, 128, 1)),
+    "ice40": (_Ram(((2048, 2), (1024, 4), (512, 8), (256, 16)), 64, Cost(bram=1)),),
+    "virtex4": (_Ram(((16, 1),), 5, Cost(lut=2)), _block(16384, 36, 129, 1)),
+    "virtex5": (_LUT6_RAM, *_XILINX_BLOCKS),
+    "series7": (_LUT6_RAM, *_XILINX_BLOCKS),
+    "ultrascale": (_Ram(((32, 14), (64, 7)), 16, Cost(lut=8)), *_XILINX_BLOCKS),
+}
+#: The registers that one LUT can stand in for.
+_SHIFT_DEPTHS = {"virtex4": 16, "virtex5": 32, "series7": 32, "ultrascale": 32}
+_SHORTEST_SHIFT = 3
+#: Their block RAMs leave a read of the word being written undefined, so Yosys delays each write.
+_NO_READ_FIRST = ("ecp5", "ice40")
+
+
+def bits_for(count: int) -> int:
+    return (count - 1).bit_length()
+
+
+def flip_flops(bits: float) -> Cost:
+    return Cost(ff=bits)
+
+
+def counter(count: int) -> Cost:
+    """One that wraps at `count`."""
+    return Cost(lut=1.5, ff=1) * bits_for(count)
+
+
+class Fabric:
+    def __init__(self, family: str) -> None:
+        self.family = family
+        self._rams = _RAMS[family]
+        self._shift_depth = _SHIFT_DEPTHS.get(family)
+        self._reads_first = family not in _NO_READ_FIRST
+        self._lut_inputs = family_named(family).lut_inputs
+
+    def delay(self, width: int, cycles: int) -> Cost:
+        """Registers in a row, of which only the last is read."""
+        if self._shift_depth and cycles >= _SHORTEST_SHIFT:
+            return Cost(lut=width * math.ceil(cycles / self._shift_depth))
+        return flip_flops(width * cycles)
+
+    def multiplexer(self, width: float, choices: int) -> Cost:
+        if choices < 2:
+            return Cost()
+        per_choice = 0.75 if self._lut_inputs == 4 else 0.3
+        return Cost(lut=width * max(1, per_choice * (choices - 1)))
+
+    def gates(self, inputs: int) -> Cost:
+        """An AND or OR of so many signals."""
+        return Cost(lut=math.ceil(max(0, inputs - 1) / (self._lut_inputs - 1)))
+
+    def memory(self, width: int, depth: int, *, registered: bool = True) -> Cost:
+        """One write port and one read port. Only a `registered` read can use block RAM."""
+        cells = Cost(lut=depth, ff=width * depth) + self.multiplexer(width, depth)
+        options = [(float(width * depth), cells + flip_flops(width * registered))]
+        options += self._mappings(width, depth, registered)
+        return min(options, key=lambda option: option[0])[1]
+
+    def ordered_memory(self, width: int, depth: int) -> Cost:
+        """A read of the word being written gives the old value."""
+        cost = self.memory(width, depth)
+        if not cost.bram or self._reads_first:
+            return cost
+        bypass = Cost(lut=width + 1.5 * bits_for(depth), ff=width + 1)
+        return cost + bypass + flip_flops(width + bits_for(depth) + 1)
+
+    def rom(self, width: int, depth: int) -> Cost:
+        words = 1 << self._lut_inputs
+        leaves = math.ceil(depth / words)
+        options = [(width * depth / words, Cost(lut=width * leaves, ff=width))]
+        options += [each for each in self._mappings(width, depth) if each[1].bram]
+        return min(options, key=lambda option: option[0])[1]
+
+    def _mappings(
+        self, width: int, depth: int, registered: bool = True
+    ) -> list[tuple[float, Cost]]:
+        mappings = []
+        for ram in (ram for ram in self._rams if registered or not ram.cost.bram):
+            for words, bits in ram.shapes:
+                rows = math.ceil(depth / words)
+                count = rows * math.ceil(width / bits)
+                cost = ram.cost * count + self.multiplexer(width, rows)
+                cost += flip_flops(width * (registered and not ram.cost.bram))
+                joins = (width * (rows - 1) + rows * (rows > 1)) / 2
+                mappings.append((ram.price * count + joins + 2, cost))
+        return mappings
+
+
+# Combinational operators and delay lines, mapped together and bit by bit. Synthesis sees them as
+# one circuit: it folds constant bits, drops unread ones, shares registers that hold the same bit,
+# and packs gates of neighbouring operators into one LUT.
+
+
+@dataclass(frozen=True)
+class Logic:
+    carry_luts: float
+    gate_luts: float
+    #: For each length, the runs of one-bit registers of which only the last is read.
+    delays: Counter[int]
+    #: The longest path, and the longest that ends at an output.
+    slowest_ns: float
+    to_outputs_ns: float
+
+
+@lru_cache(maxsize=64)
+def logic_of(datapath: Datapath, family: str) -> Logic:
+    circuit = _Circuit(family)
+    read: list[Tap] = []
+    for unit in datapath.units:
+        if isinstance(unit.part, PipelinedOperator) and not unit.part.latency:
+            operands = [circuit.bits(tap) for tap in unit.uses[0].operands]
+            circuit.wires[unit.results[0]] = unit.part.map_onto(operands)
+        else:
+            read += [tap for use in unit.uses for tap in use.operands]
+    return circuit.logic(circuit.cells(dict.fromkeys(read)), circuit.cells(datapath.outputs))
+
+
+@lru_cache(maxsize=64)
+def logic_of_operator(operator: Operator) -> Logic:
+    """A combinational one that stands alone."""
+    operands = tuple(Wire("operand", type_.width) for type_ in operator.signature.operands)
+    results = (Wire("result", operator.signature.result.width),)
+    unit = Unit("alone", operator, (Use(0, operands, None),), results, shared=False)
+    return logic_of(Datapath(1, 0, operands, (), (unit,), (), results, ()), operator.target.family)
+
+
+class _Circuit:
+    def __init__(self, family: str) -> None:
+        self.wires: dict[Wire, Sequence[Bit]] = {}
+        self._mapper = Mapper(family_named(family), lambda signal: ())
+        self._registers: dict[tuple[_Line, int], MappedCell] = {}
+
+    def bits(self, tap: Tap) -> Sequence[Bit]:
+        if isinstance(tap, Literal):
+            return [tap.bits >> place & 1 for place in range(tap.width)]
+        if isinstance(tap, Register):
+            return [self._registered(bit, tap) for bit in self.bits(tap.line.wire)]
+        if tap not in self.wires:
+            self.wires[tap] = [MappedCell() for _ in range(tap.width)]
+        return self.wires[tap]
+
+    def cells(self, taps: Iterable[Tap]) -> set[MappedCell]:
+        nets = (self._mapper.wire(bit) for tap in taps for bit in self.bits(tap))
+        return {net for net in nets if isinstance(net, MappedCell)}
+
+    def logic(self, operands: set[MappedCell], outputs: set[MappedCell]) -> Logic:
+        """Of all that the operands of the other units, and the outputs, depend on."""
+        cells, _ = feeding(operands | outputs)
+        positions: dict[_Line, list[int]] = defaultdict(lambda: [0])
+        for (line, position), register in self._registers.items():
+            if register in cells:
+                positions[line].append(position)
+        logic = cells.difference(self._registers.values())
+        # A gate that only clears a register's input becomes that register's reset.
+        needed = operands.union(outputs, *(cell.inputs for cell in logic))
+        gates = (cell for cell in logic if not cell.is_carry)
+        return Logic(
+            carry_luts=sum(cell.is_carry for cell in logic),
+            gate_luts=sum(cell.luts for cell in gates if cell in needed or not cell.is_mask),
+            delays=Counter(b - a for each in positions.values() for a, b in pairwise(sorted(each))),
+            slowest_ns=max((cell.arrival for cell in logic), default=0.0),
+            to_outputs_ns=max((cell.arrival for cell in outputs), default=0.0),
+        )
+
+    def _registered(self, bit: Bit, register: Register) -> Net:
+        net = self._mapper.wire(bit)
+        if isinstance(net, int):
+            return net
+        key = (net, register.line.phase), register.position
+        return self._registers.get(key) or self._registers.setdefault(key, MappedCell((net,)))
+
+
+# The parts of a plan.
 
 
 def total(costs: Iterable[Cost]) -> Cost:

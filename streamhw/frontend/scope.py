@@ -24,7 +24,7 @@ from streamhw.frontend.tracer import Intercepted, Tracer, call, is_numeric_array
 #: Called for real on constants, and otherwise looked up in the registry.
 _LIBRARIES = {"numpy", "scipy", "ml_dtypes", "math", "cmath"}
 #: Our modules that are written as users write theirs.
-_OUR_KERNELS = ("streamhw.designs", "streamhw.tools.advisor.machines.idioms")
+_OUR_KERNELS = ("streamhw.designs", "streamhw.tools.advisor.kernels")
 _RANDOM = (
     "the kernel draws random numbers, which would be frozen into the hardware",
     "draw them outside the kernel, and pass them as a Stream or a Param",

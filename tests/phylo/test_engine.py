@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from streamhw.phylo import TreeEngine, load_problem, log_likelihood, site_log_likelihoods
-from streamhw.phylo.engine.projection import project
 from streamhw.phylo.model import parse_model
+from streamhw.phylo.projection import project
 from streamhw.util.errors import InputError
 from tests.phylo.test_likelihood import SHARED, fasta, in_logs
 

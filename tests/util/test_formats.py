@@ -4,9 +4,8 @@ from dataclasses import dataclass
 
 import pytest
 
-from streamhw.tools.advisor.machines.profile import MachineProfile
-from streamhw.tools.traces.intervals import DIMENSIONS, FEATURES
-from streamhw.tools.traces.sampling import Representative, Selection
+from streamhw.tools.advisor.machines import MachineProfile
+from streamhw.tools.traces.sampling import DIMENSIONS, FEATURES, Representative, Selection
 from streamhw.util.errors import InputError
 from streamhw.util.formats import MACHINE, Format, NewerVersionError
 

@@ -10,11 +10,11 @@ from socket import socket
 from typing import Any, TextIO
 
 from streamhw import Usage
-from streamhw.phylo.engine.projection import Projection, project
-from streamhw.phylo.mrbayes import wire
 from streamhw.phylo.mrbayes.hosting import host, stand_in, stopwatch
+from streamhw.phylo.mrbayes.instance import DECLINED, SUCCESS, BeagleReply, read_calls
 from streamhw.phylo.mrbayes.script import Script
 from streamhw.phylo.mrbayes.server import Server
+from streamhw.phylo.projection import Projection, project
 from streamhw.util.errors import InputError, ToolError
 from streamhw.util.programs import find_program
 from streamhw.util.progress import working
@@ -138,9 +138,9 @@ class _StopwatchService:
 
     def serve(self, connection: socket, accepts: Callable[[int], bool]) -> None:
         with connection.makefile("rb") as stream, suppress(ConnectionError):
-            for _, (states,) in wire.calls(stream):
-                status = wire.SUCCESS if accepts(states) else wire.DECLINED
-                connection.sendall(wire.BeagleReply(status).encoded())
+            for _, (states,) in read_calls(stream):
+                status = SUCCESS if accepts(states) else DECLINED
+                connection.sendall(BeagleReply(status).encoded())
 
     def notice(self, text: str) -> None:
         """The run on the engine gives the same ones."""

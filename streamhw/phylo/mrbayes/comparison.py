@@ -16,11 +16,12 @@ from streamhw.phylo.mrbayes.instance import (
     LIKELIHOODS,
     OPERATION_FIELDS,
     SCALING,
+    SUCCESS,
+    BeagleReply,
     Instance,
     Ints,
     Sizes,
 )
-from streamhw.phylo.mrbayes.wire import SUCCESS, BeagleReply
 from streamhw.util.errors import ToolError
 
 #: Of a log-likelihood, for each taxon and site: what float32 is held to.

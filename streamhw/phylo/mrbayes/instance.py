@@ -1,16 +1,23 @@
-"""A BEAGLE instance on the tree engine. Its methods have BEAGLE's names and arguments."""
+"""BEAGLE's calls as native/wire.c sends them, and an instance that answers them on the engine."""
 
 import math
-from collections.abc import Callable
+import struct
+from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any, NamedTuple, Protocol
+from typing import Any, BinaryIO, NamedTuple, Protocol
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from streamhw.phylo.engine import Likelihood, TreeEngine
-from streamhw.phylo.mrbayes.wire import NOT_FINITE, SUCCESS, BeagleReply
 from streamhw.util.errors import InputError
+
+_CALL, _PAIR = struct.Struct("=Q32s"), struct.Struct("=ii")
+_ALIGNMENT = 8
+_ARRAYS = {ord("i"): np.int32, ord("d"): np.float64}
+
+#: BEAGLE's codes for success, for having no implementation, and for a floating-point error.
+SUCCESS, DECLINED, NOT_FINITE = 0, -7, -8
 
 Ints = NDArray[np.int32]
 Floats = NDArray[np.float64]
@@ -21,6 +28,38 @@ LIKELIHOODS = ("CalculateRootLogLikelihoods", "CalculateEdgeLogLikelihoods")
 #: The engine rescales every node and keeps the power with it, so these have nothing to do.
 SCALING = ("ResetScaleFactors", "AccumulateScaleFactors", "RemoveScaleFactors")
 OPERATION_FIELDS = 7
+
+
+class BeagleReply(NamedTuple):
+    status: int = SUCCESS
+    values: ArrayLike = ()
+
+    def encoded(self) -> bytes:
+        values = np.asarray(self.values, np.float64)
+        return _PAIR.pack(self.status, values.size) + values.tobytes()
+
+
+def read_calls(stream: BinaryIO) -> Iterator[tuple[str, list[Any]]]:
+    """Each function's name, less `beagle`, and its arguments: ints, arrays and None."""
+    while len(header := stream.read(_CALL.size)) == _CALL.size:
+        size, name = _CALL.unpack(header)
+        body = stream.read(size)
+        if len(body) < size:
+            return
+        yield name.rstrip(b"\0").decode(), list(_arguments(body))
+
+
+def _arguments(body: bytes) -> Iterator[Any]:
+    position = 0
+    while position < len(body):
+        kind, number = _PAIR.unpack_from(body, position)
+        position += _PAIR.size
+        if kind in _ARRAYS:
+            array = np.frombuffer(body, _ARRAYS[kind], number, position)
+            position += array.nbytes + -array.nbytes % _ALIGNMENT
+            yield array
+        else:
+            yield number if kind == ord("n") else None
 
 
 class Sizes(NamedTuple):
@@ -43,7 +82,10 @@ class Instance(Protocol):
 
 
 class EngineInstance:
-    """The host makes the transition matrices, in float64, and the engine does all the rest."""
+    """The host makes the transition matrices, in float64, and the engine does all the rest.
+
+    The methods have BEAGLE's names and arguments.
+    """
 
     def __init__(self, engine: TreeEngine, sizes: Sizes) -> None:
         self._states = sizes.states

@@ -4,7 +4,7 @@ import os
 import secrets
 from pathlib import Path
 
-from streamhw.phylo.alignment import SIZE_LIMIT
+from streamhw.phylo.alignment import SIZE_LIMIT, is_phylip
 from streamhw.phylo.nexus.syntax import (
     Command,
     abbreviates,
@@ -12,7 +12,6 @@ from streamhw.phylo.nexus.syntax import (
     body_start,
     read_commands,
 )
-from streamhw.phylo.phylip import is_phylip
 from streamhw.util.errors import InputError
 from streamhw.util.formats import read_text
 

@@ -8,7 +8,6 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from streamhw.tools.advisor.extraction.regions import Observed, region_of
 from streamhw.tools.advisor.profiler.counters import ProcessCounters, read_counters
 from streamhw.tools.advisor.program import ProcessExit, UserProgram, run
 from streamhw.tools.advisor.recognition.catalog import Fact
@@ -16,6 +15,7 @@ from streamhw.tools.advisor.recognition.idioms import Dataflow
 from streamhw.tools.advisor.recognition.nests import arrays_of
 from streamhw.tools.advisor.recognition.scanning import Finding
 from streamhw.tools.advisor.recognition.sites import Module
+from streamhw.tools.advisor.regions import Observed, region_of
 from streamhw.tools.advisor.signature import (
     Flow,
     IdiomInstance,

@@ -11,8 +11,7 @@ from streamhw.compiler.schedule.timing import call_cycles
 from streamhw.estimate.point import Point
 from streamhw.ir.nodes import MAX_POSITIONS
 from streamhw.ir.storing import graph_from_data
-from streamhw.tools.advisor.machines.fpga import FpgaBoard
-from streamhw.tools.advisor.machines.profile import DeviceProfile
+from streamhw.tools.advisor.machines import DeviceProfile, FpgaBoard
 from streamhw.tools.advisor.signature import (
     ArrayOperation,
     Flow,

@@ -11,7 +11,7 @@ from functools import partial
 from itertools import count
 from typing import Any
 
-from streamhw.tools.distribute.devices.base import Session, Worker, WorkerModel
+from streamhw.tools.distribute.devices import Session, Worker, WorkerModel
 from streamhw.tools.distribute.dispatcher import Dispatcher
 from streamhw.tools.distribute.history import History
 from streamhw.tools.distribute.jobs import Stage

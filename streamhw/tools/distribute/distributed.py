@@ -14,12 +14,17 @@ from streamhw.api.design import GivenOptions
 from streamhw.frontend import Kernel
 from streamhw.frontend.arguments import ArgumentCheck
 from streamhw.tools.distribute.clocks import RealClock, VirtualClock
-from streamhw.tools.distribute.devices.base import Session, Worker, WorkerModel
-from streamhw.tools.distribute.devices.fpga import FpgaWorker
-from streamhw.tools.distribute.devices.query import DeviceRequest, query
+from streamhw.tools.distribute.devices import (
+    DeviceRequest,
+    FpgaWorker,
+    Session,
+    Worker,
+    WorkerModel,
+    query,
+)
 from streamhw.tools.distribute.history import History, Sample, fit, history_path
 from streamhw.tools.distribute.jobs import Array, Stage, Unfit, Workload
-from streamhw.tools.distribute.kernels.workload import KernelWorkload, Splitter
+from streamhw.tools.distribute.kernels import KernelWorkload, Splitter
 from streamhw.tools.distribute.running import (
     NoDeviceFits,
     NoDeviceLeft,

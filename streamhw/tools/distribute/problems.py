@@ -15,10 +15,10 @@ from streamhw.ir import nodes as g
 from streamhw.ir.graph import Graph, every_node
 from streamhw.ir.samples import Sampler
 from streamhw.operators.scalars import FloatType
-from streamhw.tools.distribute.devices.query import host_memory
+from streamhw.tools.distribute.devices import host_memory
 from streamhw.tools.distribute.fft3d import Fft3d
 from streamhw.tools.distribute.jobs import Array, Workload
-from streamhw.tools.distribute.kernels.workload import KernelWorkload, Splitter
+from streamhw.tools.distribute.kernels import KernelWorkload, Splitter
 from streamhw.tools.distribute.matmul import MatrixProduct
 from streamhw.util.errors import InputError, StreamhwError
 from streamhw.util.progress import working

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from streamhw.tools.distribute.devices.query import Inventory, status_of
+from streamhw.tools.distribute.devices import Inventory, status_of
 from streamhw.tools.distribute.distributed import ProjectedRun
 from streamhw.tools.distribute.history import History, Record, fit, history_path
 from streamhw.tools.distribute.problems import Experiment, NumpyComparison

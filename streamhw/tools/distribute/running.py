@@ -11,9 +11,14 @@ from streamhw.tools.distribute.clocks import Clock
 from streamhw.tools.distribute.dispatcher import Dispatcher
 from streamhw.tools.distribute.history import History
 from streamhw.tools.distribute.jobs import StageSpec, Unfit
-from streamhw.tools.distribute.schedulers import BestSizes, FirstComeFirstServed, Scheduler, search
+from streamhw.tools.distribute.schedulers import (
+    BestSizes,
+    FirstComeFirstServed,
+    Scheduler,
+    SelfTuning,
+    search,
+)
 from streamhw.tools.distribute.slots import Batch, BatchState, WorkerSlot
-from streamhw.tools.distribute.tuning import SelfTuning
 from streamhw.util.errors import InputError, StreamhwError
 from streamhw.util.progress import working
 from streamhw.util.wording import counted

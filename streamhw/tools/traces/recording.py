@@ -1,5 +1,6 @@
 """Writes a program's kernel calls to a trace as they happen. It changes no call's outcome."""
 
+import math
 import multiprocessing
 import os
 import threading
@@ -13,21 +14,24 @@ import numpy as np
 
 from streamhw.compiler.passes import run_passes
 from streamhw.frontend import Kernel, trace
+from streamhw.ir.graph import Port
 from streamhw.tools.traces import layout
-from streamhw.tools.traces.capture import ByteBudget, Capture
 from streamhw.tools.traces.layout import (
+    ARGUMENT,
     BLOB,
     CALL,
     CALLED,
+    MOST_BLOB_BYTES,
     SIMULATED,
     WHOLE,
     Definitions,
     TraceWriter,
     deflated,
+    probe_step,
 )
 from streamhw.tools.traces.processes import Children
 from streamhw.tools.traces.reader import Cursor, TraceReader
-from streamhw.tools.traces.units import TracedKernel, chain_as_data, kernel_as_data
+from streamhw.tools.traces.units import TracedKernel, bytes_of, chain_as_data, kernel_as_data
 from streamhw.util import hooks
 from streamhw.util.errors import InputError, StreamhwError
 from streamhw.util.files import check_own_files, numbered, write_own_files
@@ -37,11 +41,120 @@ if TYPE_CHECKING:
     from streamhw.compiler.chains.graph import KernelSet
     from streamhw.runtime.commands import CommandList
 
+_WHOLE_BYTES = 4 << 20
+_ALWAYS_WHOLE_BYTES = 256
+#: Comparing more than this in every call would cost as much as many a call does.
+_MOST_COMPARED_BYTES = 4096
+#: An excerpt is one run of so many elements in every `_THINNING` of them.
+_RUN_ELEMENTS, _LEAST_RUN_ITEMS, _THINNING = 64, 4, 32
+_MOST_RUNS = 64
+_GOLDEN = (math.sqrt(5) - 1) / 2
+
 #: Kernel objects remembered at once. A program may make a new one for every call.
 _MOST_REMEMBERED = 4096
 _BAD_ARGUMENTS = (TypeError, ValueError, OverflowError)
 _thread = hooks.thread
 _pack_call = CALL.pack
+
+
+class ByteBudget:
+    """The bytes that may still be kept whole."""
+
+    def __init__(self, keeps_all: bool) -> None:
+        self.keeps_all = keeps_all
+        self._left = math.inf if keeps_all else _WHOLE_BYTES
+
+    def grants(self, size: int) -> bool:
+        if size > self._left or size > MOST_BLOB_BYTES:
+            return False
+        self._left -= size
+        return True
+
+
+class Capture:
+    """Keeps enough of one unit's arguments to give the same cycles, in little time and space.
+
+    Parameters are kept when they change. A stream is kept only if its values can change the cycles.
+    Once the budget is spent, excerpts stand for streams and probes for large parameters. It is used
+    under the recorder's lock, in the order of the file.
+    """
+
+    def __init__(self, unit: int, kernel: TracedKernel, budget: ByteBudget) -> None:
+        self.unit = unit
+        self._kernel, self._budget = kernel, budget
+        self.filters = kernel.filters
+        self.result_element_bytes = [result.dtype.itemsize for result in kernel.graph.results]
+        #: Its arguments must be copied before it runs.
+        self.updates = any(result.updates for result in kernel.graph.results)
+        self.first_stream = kernel.graph.ports.index(kernel.streams[0])
+        self.item_elements = math.prod(kernel.streams[0].shape)
+        self.forget()
+
+    def forget(self) -> None:
+        """The next call keeps every parameter again."""
+        #: By position. Each takes an argument, and gives its blob if there is anything new.
+        self.keepers: list[tuple[int, Callable[[Any], bytes]]] = []
+        for at, port in enumerate(self._kernel.graph.ports):
+            decides = port.name in self._kernel.deciding
+            if not port.is_stream:
+                self.keepers.append((at, _parameter_keeper(at, port, decides, self._budget)))
+            elif decides:
+                self.keepers.append((at, _stream_keeper(at, port, self._budget)))
+
+
+def _parameter_keeper(
+    number: int, port: Port, decides: bool, budget: ByteBudget
+) -> Callable[[Any], bytes]:
+    dtype, size, step = port.dtype, bytes_of(port), probe_step(math.prod(port.shape))
+    header, asarray = BLOB.pack(ARGUMENT, number, size), np.asarray
+    is_always_whole = size <= _ALWAYS_WHOLE_BYTES or decides or budget.keeps_all
+    is_compared = is_always_whole or size <= _MOST_COMPARED_BYTES
+    last = b""
+
+    def keep(value: Any) -> bytes:
+        nonlocal last
+        array = asarray(value, dtype)
+        seen = array.tobytes() if is_compared else array.flat[::step].tobytes()
+        if seen == last:
+            return b""
+        if array.nbytes != size:
+            raise ValueError(f"{port.name} has shape {array.shape}, which is not the declared one")
+        last = seen
+        if is_always_whole:
+            return header + seen
+        if budget.grants(size):
+            return header + array.tobytes()
+        probe = array.flat[::step].tobytes()
+        return BLOB.pack(ARGUMENT, number, len(probe)) + probe
+
+    return keep
+
+
+def _stream_keeper(number: int, port: Port, budget: ByteBudget) -> Callable[[Any], bytes]:
+    dtype, item_bytes = port.dtype, bytes_of(port)
+    run = max(_LEAST_RUN_ITEMS, _RUN_ELEMENTS // math.prod(port.shape))
+    place = 0.0
+
+    def keep(value: Any) -> bytes:
+        nonlocal place
+        # Each call's runs lie elsewhere, but in the same places for all of its streams.
+        place = (place + _GOLDEN) % 1
+        length = len(value)
+        if length > run and not budget.grants(length * item_bytes):
+            value = _excerpt(np.asarray(value), run, place)
+        data = np.asarray(value, dtype).tobytes()
+        return BLOB.pack(ARGUMENT, number, len(data)) + data
+
+    return keep
+
+
+def _excerpt(stream: np.ndarray, run: int, place: float) -> np.ndarray:
+    runs = min(len(stream) // (run * _THINNING), _MOST_RUNS) or 1
+    stride = len(stream) // runs
+    first = int(place * (stride - run))
+    if runs == 1:
+        return stream[first : first + run]
+    return stream[: runs * stride].reshape(runs, stride, *stream.shape[1:])[:, first : first + run]
 
 
 @contextmanager

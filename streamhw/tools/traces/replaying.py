@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 
 from streamhw.estimate.time import Time
-from streamhw.tools.traces.intervals import intervals_of
 from streamhw.tools.traces.machine import Machine
 from streamhw.tools.traces.reader import TracedJob
-from streamhw.tools.traces.sampling import Selection, Totals, relative_error
+from streamhw.tools.traces.sampling import Selection, Totals, intervals_of, relative_error
 from streamhw.tools.traces.trace import Trace
 from streamhw.util.errors import InputError
 from streamhw.util.progress import log, working

@@ -8,7 +8,6 @@ import pytest
 
 import streamhw
 from streamhw.api.native_chain import NativeChain
-from streamhw.phylo.mrbayes import driver
 from streamhw.phylo.mrbayes.analysis import analyse, as_text
 from streamhw.phylo.mrbayes.instance import EngineInstance
 from streamhw.phylo.mrbayes.script import Script
@@ -77,7 +76,7 @@ def test_the_drivers_time_has_the_command_lists_and_not_the_back_end(data, monke
 
         return slowed
 
-    monkeypatch.setattr(driver, "thread_time", lambda: clock[0])
+    monkeypatch.setattr("streamhw.phylo.mrbayes.server.thread_time", lambda: clock[0])
     monkeypatch.setattr(NativeChain, "execute", costing(1e6, NativeChain.execute))
     monkeypatch.setattr(ChainedKernel, "held_values", costing(1, ChainedKernel.held_values))
     server = Server("cpu", compares=False)

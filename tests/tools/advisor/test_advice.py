@@ -128,9 +128,7 @@ def test_a_bad_profile_is_refused_before_the_program_runs(command, tmp_path, cha
 
 
 def test_calibrate_writes_a_profile_that_advise_takes(command, tmp_path, monkeypatch):
-    monkeypatch.setattr(
-        "streamhw.tools.advisor.machines.calibration.store_record", lambda *record: None
-    )
+    monkeypatch.setattr("streamhw.tools.advisor.machines.store_record", lambda *record: None)
     found = command("calibrate", "--quick", "--json").json
     assert len(found["devices"]["cpu"]["curves"]) == len(found["devices"]["fpga"]["curves"]) == 8
     (tmp_path / "job.py").write_text(f"import sys\nimport numpy as np\n{CHAIN}")

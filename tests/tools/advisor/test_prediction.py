@@ -5,7 +5,7 @@ from itertools import product
 import numpy as np
 import pytest
 
-from streamhw.tools.advisor.machines.profile import DeviceProfile
+from streamhw.tools.advisor.machines import DeviceProfile
 from streamhw.tools.advisor.prediction import Advice, DeviceMapper, on_cpu
 from streamhw.tools.advisor.recognition.catalog import IDIOMS
 from streamhw.tools.advisor.signature import (

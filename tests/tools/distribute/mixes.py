@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamhw.tools.distribute.clocks import VirtualClock
-from streamhw.tools.distribute.devices.base import WorkerModel
+from streamhw.tools.distribute.devices import WorkerModel
 from streamhw.tools.distribute.history import BatchCost, History
 from streamhw.tools.distribute.jobs import StageSpec
 from streamhw.tools.distribute.running import run_stages

@@ -7,14 +7,13 @@ import numpy as np
 import pytest
 
 from streamhw.tools.distribute.clocks import VirtualClock
-from streamhw.tools.distribute.devices.base import WorkerModel
+from streamhw.tools.distribute.devices import WorkerModel
 from streamhw.tools.distribute.dispatcher import Dispatcher
 from streamhw.tools.distribute.history import History, Record
 from streamhw.tools.distribute.jobs import StageSpec
 from streamhw.tools.distribute.running import run_stages
-from streamhw.tools.distribute.schedulers import FirstComeFirstServed
+from streamhw.tools.distribute.schedulers import FirstComeFirstServed, SelfTuning
 from streamhw.tools.distribute.slots import Limits, WorkerSlot
-from streamhw.tools.distribute.tuning import SelfTuning
 
 
 def random_stage(random, name="jobs"):

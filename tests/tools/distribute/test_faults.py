@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pytest
 
-from streamhw.tools.distribute.devices.base import CpuWorker, Session
+from streamhw.tools.distribute.devices import CpuWorker, Session
 from streamhw.tools.distribute.distributed import execute
 from streamhw.tools.distribute.history import History
 from streamhw.tools.distribute.matmul import MatrixProduct

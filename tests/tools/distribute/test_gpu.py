@@ -7,8 +7,8 @@ import pytest
 
 from streamhw import Stream, kernel
 from streamhw.frontend import trace
-from streamhw.tools.distribute.kernels.analysis import StreamPass
-from streamhw.tools.distribute.kernels.routine import KernelRoutine
+from streamhw.tools.distribute.kernels import KernelRoutine
+from streamhw.tools.distribute.splitting import StreamPass
 
 
 def flushed(array):

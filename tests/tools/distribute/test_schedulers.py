@@ -7,9 +7,15 @@ from streamhw.tools.distribute.clocks import VirtualClock
 from streamhw.tools.distribute.history import BatchCost, History, Record
 from streamhw.tools.distribute.jobs import JobQueue, StageSpec
 from streamhw.tools.distribute.running import run_stages
-from streamhw.tools.distribute.schedulers import BestSizes, FirstComeFirstServed, search
+from streamhw.tools.distribute.schedulers import (
+    BestSizes,
+    FinishTime,
+    FirstComeFirstServed,
+    after_batches,
+    best_shares,
+    search,
+)
 from streamhw.tools.distribute.slots import Limits, WorkerSlot
-from streamhw.tools.distribute.tuning import FinishTime, after_batches, best_shares
 from tests.tools.distribute.mixes import device, outcome, random_mix, seconds
 
 

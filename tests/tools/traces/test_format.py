@@ -8,7 +8,7 @@ import pytest
 
 import streamhw
 from streamhw import InputError, Param, Stream, Trace, frontend
-from streamhw.tools.traces import capture, layout, tables
+from streamhw.tools.traces import layout, recording, tables
 from streamhw.tools.traces.reader import Cursor, TraceReader
 from streamhw.tools.traces.units import kernel_as_data
 from tests.tools.traces.programs import scaled, weigh
@@ -101,7 +101,7 @@ def test_an_update_waits_by_its_distance_from_the_last_one_to_its_bin(seed, tmp_
 
 @pytest.mark.parametrize("all_data", [False, True])
 def test_past_the_budget_runs_of_a_stream_stand_for_it(tmp_path, monkeypatch, all_data):
-    monkeypatch.setattr(capture, "_WHOLE_BYTES", 30_000)
+    monkeypatch.setattr(recording, "_WHOLE_BYTES", 30_000)
     x = np.arange(10_000, dtype=np.int16)
     with streamhw.record(tmp_path / "t", all_data=all_data):
         above(x, 0), above(x, 0)

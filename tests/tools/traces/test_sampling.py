@@ -8,9 +8,17 @@ import pytest
 import streamhw
 from streamhw import InputError, Trace
 from streamhw.tools.traces import sampling, tables
-from streamhw.tools.traces.intervals import DIVISIONS, FEATURES, intervals_of
 from streamhw.tools.traces.replaying import replay_all, replay_sample
-from streamhw.tools.traces.sampling import Selection, Totals, choose, relative_error, selection_for
+from streamhw.tools.traces.sampling import (
+    DIVISIONS,
+    FEATURES,
+    Selection,
+    Totals,
+    choose,
+    intervals_of,
+    relative_error,
+    selection_for,
+)
 from tests.tools.traces.programs import scaled, weigh
 
 

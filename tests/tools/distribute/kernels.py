@@ -12,8 +12,8 @@ from streamhw.ir import nodes
 from streamhw.ir.interpret import interpret
 from streamhw.operators.scalars import FloatType
 from streamhw.tools.distribute.jobs import Unfit
-from streamhw.tools.distribute.kernels.windows import by_windows
-from streamhw.tools.distribute.kernels.workload import KernelWorkload, Splitter
+from streamhw.tools.distribute.kernels import KernelWorkload, Splitter
+from streamhw.tools.distribute.splitting import by_windows
 from tests.frontend.harness import assert_same, draw, is_exact
 
 

@@ -3,7 +3,7 @@ import pytest
 from streamhw.api.loading import load_kernel
 from tests.frontend.harness import kernel_of
 from tests.rtl.core import kernels
-from tests.tools.distribute.kernels.splitting import assert_splits, language_examples, with_engine
+from tests.tools.distribute.kernels import assert_splits, language_examples, with_engine
 
 NAMES = "products window edges filtered totals float_sum running checksum counts weights"
 EXAMPLES = list(language_examples())

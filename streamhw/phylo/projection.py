@@ -9,9 +9,16 @@ from typing import Literal, TypedDict, Unpack
 import numpy as np
 
 from streamhw import Call, Chain, Time
-from streamhw.phylo.engine.engine import TreeEngine
-from streamhw.phylo.engine.kernels import Kernels, kernels_for
-from streamhw.phylo.engine.traversal import WAYS_OF_KEEPING, Counts, Shape, Traversal, side_by_side
+from streamhw.phylo.engine import (
+    WAYS_OF_KEEPING,
+    Counts,
+    Kernels,
+    Shape,
+    Traversal,
+    TreeEngine,
+    kernels_for,
+    side_by_side,
+)
 
 #: AXI's widest.
 _BUS_BITS = 1024

@@ -18,7 +18,7 @@ from streamhw.api.verification.verdict import relative_error, run_numpy
 from streamhw.frontend import Kernel
 from streamhw.ir.graph import Graph
 from streamhw.ir.storing import graph_as_data
-from streamhw.tools.advisor.extraction.drafts import (
+from streamhw.tools.advisor.drafts import (
     Draft,
     KernelArgument,
     NoKernel,

@@ -1,9 +1,10 @@
-"""A call of a kernel as stages of primitive jobs, whose totals are merged."""
+"""A call of any kernel as stages of primitive jobs: how each is computed, and totals merged."""
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -13,17 +14,32 @@ from streamhw.compiler.passes import run_passes
 from streamhw.frontend import Kernel, trace
 from streamhw.ir import nodes as g
 from streamhw.ir.boundary import checked_arguments, decode_result
-from streamhw.ir.graph import Graph, Port, Result
+from streamhw.ir.cpu import Engine, compile_cpu
+from streamhw.ir.cpu.evaluator import whole_evaluator
+from streamhw.ir.cpu.expressions import Unsupported
+from streamhw.ir.graph import Graph, Port, Result, every_node
 from streamhw.ir.interpret import interpret
 from streamhw.ir.nodes import constant
 from streamhw.ir.order import reduce_axis
+from streamhw.ir.storing import graph_key
 from streamhw.operators.scalars import Bits, FloatType, all_ones, to_bits
-from streamhw.tools.distribute.jobs import Array, Stage, Task, Unfit, Workload
-from streamhw.tools.distribute.kernels import analysis
-from streamhw.tools.distribute.kernels.analysis import Decomposition, StreamPass, Total, as_result
-from streamhw.tools.distribute.kernels.routine import KernelRoutine
-from streamhw.tools.distribute.kernels.windows import BOUND_DTYPE, by_windows, rebuilt
+from streamhw.tools.distribute.jobs import Array, Method, Routine, Stage, Task, Unfit, Workload
+from streamhw.tools.distribute.splitting import (
+    BOUND_DTYPE,
+    Decomposition,
+    StreamPass,
+    Total,
+    as_result,
+    by_slices,
+    by_windows,
+    rebuilt,
+    recurrence_in,
+    rounded_up,
+    unsplit,
+)
 from streamhw.util.wording import counted
+
+_METHOD_NAMES = {"native": "native code", "numpy": "NumPy, from the graph"}
 
 #: A job is as large as these allow: it stays in a core's cache, and is quick to simulate.
 JOB_BYTES, _JOB_OPERATIONS = 1 << 20, 1 << 22
@@ -33,6 +49,99 @@ _MOST_ITEMS_OF_A_SCAN = 1 << 14
 _FEWEST_JOBS = 16
 #: A job's own items outweigh its halo, and its totals, by this much.
 _OVERHEAD_RATIO = 8
+
+
+class KernelRoutine(Routine):
+    """Computes a job by the kernel's own function, by native code, or by its graph's nodes."""
+
+    def __init__(self, kernel: Kernel, whole: Graph, pass_: StreamPass) -> None:
+        self._graph = pass_.graph
+        self._source = None
+        if pass_.picks is not None:
+            self._source = _UserFunction(kernel, whole, pass_.picks)
+        self.users_module = getattr(kernel.function, "__module__", "")
+        #: By a CPU's engine, or a GPU's number.
+        self._made: dict[str | int, Method] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Listed first and in order, the nodes pickle without recursing down a long chain."""
+        nodes = every_node(self._source.whole if self._source else self._graph)
+        return _restored, (nodes, self._graph, self._source)
+
+    @cached_property
+    def key(self) -> str:
+        return graph_key(self._graph)
+
+    def hardware(self) -> Graph:
+        return self._graph
+
+    def on_cpu(self, engine: str) -> Method:
+        if engine not in self._made:
+            self._made[engine] = self._cpu_method(engine)
+        return self._made[engine]
+
+    def on_gpu(self, cupy: ModuleType, number: int) -> Method:
+        if number not in self._made:
+            try:
+                evaluator = whole_evaluator(self._graph, cupy)
+            except Unsupported as reason:
+                raise Unfit(str(reason)) from None
+            self._made[number] = Method("CuPy, from the graph", evaluator)
+        return self._made[number]
+
+    def _cpu_method(self, engine: str) -> Method:
+        source = None if engine == "native" else self._source
+        engines: list[Engine] = []
+        # Native code beats a walk of the graph, and a scan that NumPy runs as a loop in Python.
+        if engine != "numpy" and (not source or recurrence_in(self._graph)):
+            engines.append("native")
+        if engine != "native" and not source:
+            engines.append("numpy")
+        try:
+            function, chosen, _ = compile_cpu(self._graph, engines)
+        except Unsupported as reason:
+            if source:
+                return Method("NumPy", source)
+            raise Unfit(f"there is no native code: {reason}") from None
+        return Method(_METHOD_NAMES[chosen], function)
+
+
+def _restored(_nodes: list[g.Node], graph: Graph, source: "_UserFunction | None") -> KernelRoutine:
+    routine = KernelRoutine.__new__(KernelRoutine)
+    vars(routine).update(_graph=graph, _source=source, _made={})
+    return routine
+
+
+class _UserFunction:
+    """The user's function, giving its results in the form of a job's graph."""
+
+    def __init__(self, kernel: Kernel, whole: Graph, picks: tuple[int, ...]) -> None:
+        self.function, self.whole = kernel.function, whole
+        self._signature, self._picks = kernel.signature, picks
+        self._changed = {result.updates for result in whole.results}
+
+    def __call__(self, arguments: Sequence[Array]) -> list[Array]:
+        call = self._signature.bind_partial()
+        for port, array in zip(self.whole.ports, arguments, strict=True):
+            call.arguments[port.name] = (array.copy() if port.name in self._changed else array)[()]
+        # The ends of a slice may divide by zero, say, in rows that are then dropped.
+        with np.errstate(all="ignore"):
+            returned = self.function(*call.args, **call.kwargs)
+        arrays = returned if self.whole.returns_tuple else [returned]
+        picked = [(self.whole.results[number], arrays[number]) for number in self._picks]
+        results = [_by_rows(result, np.asarray(array, result.dtype)) for result, array in picked]
+        for (result, _), array in zip(picked, results, strict=True):
+            if array.shape[result.mask is not None :] != result.shape:
+                # As when np.bincount adds bins. The graph has a check that says so.
+                interpret(self.whole, arguments)
+                raise ValueError(f"{self.whole.name} gave an array of shape {array.shape}")
+        return results
+
+
+def _by_rows(result: Result, array: Array) -> Array:
+    if result.axis:
+        array = np.moveaxis(array, result.axis, 0)
+    return array.reshape(-1, *result.shape) if result.flattened else array
 
 
 class Splitter:
@@ -46,17 +155,17 @@ class Splitter:
 
     @cached_property
     def whole(self) -> Decomposition:
-        return analysis.whole(self.graph)
+        return unsplit(self.graph)
 
     @cached_property
     def slices(self) -> Decomposition | None:
-        return analysis.by_slices(self.graph)
+        return by_slices(self.graph)
 
     @cached_property
     def windows(self) -> Decomposition | None:
         """A CPU has only native code for a window of a scan."""
         split = by_windows(self.graph)
-        if analysis.recurrence_in(self.graph):
+        if recurrence_in(self.graph):
             try:
                 self.routine(split.passes[0]).on_cpu(self._engine)
             except Unfit:
@@ -106,7 +215,7 @@ def _job_items(split: Decomposition, length: int, items: int | None) -> int:
         share = 1 << max(0, (length // _FEWEST_JOBS).bit_length() - 1)
         items = max(min(most, share), min(least, length // 2))
     # A relay's first job hands on a running total from one item before the next job's halo.
-    return analysis.rounded_up(max(1, items, split.halo + is_relay), split.period)
+    return rounded_up(max(1, items, split.halo + is_relay), split.period)
 
 
 def _takes_every_slice(split: Decomposition, length: int, size: int) -> bool:
@@ -181,8 +290,8 @@ class KernelWorkload(Workload):
         self.arguments, self.length = checked_arguments(graph, given)
         self.split, self.size = splitter.cut(self.length, items)
         self.count = max(1, self.length // self.size)
-        self.stages: list[_Sweep] = [
-            _Sweep(self, number, splitter.routine(pass_))
+        self.stages: list[_PassStage] = [
+            _PassStage(self, number, splitter.routine(pass_))
             for number, pass_ in enumerate(self.split.passes)
         ]
         self.notes = _notes(self)
@@ -207,7 +316,7 @@ class KernelWorkload(Workload):
         return max(0, start - self.split.halo), start, stop
 
 
-class _Sweep(Stage):
+class _PassStage(Stage):
     """One pass over the stream."""
 
     routine: KernelRoutine
@@ -240,9 +349,9 @@ class _Sweep(Stage):
     def begin(self) -> None:
         workload = self._workload
         self._carries = [
-            carries(total, sweep.parts(n) if sweep._number < self._number else [], self.count)
-            for sweep in workload.stages[:-1]
-            for n, total in enumerate(sweep.pass_.totals)
+            carries(total, stage.parts(n) if stage._number < self._number else [], self.count)
+            for stage in workload.stages[:-1]
+            for n, total in enumerate(stage.pass_.totals)
         ]
         #: The states that the next job starts from. The first job makes no use of them.
         self._handed: dict[int, list[Array]] = {}
@@ -311,7 +420,7 @@ def _count_below(bound: int, positions: range) -> int:
 
 def _notes(workload: KernelWorkload) -> list[str]:
     split = workload.split
-    scan = analysis.recurrence_in(split.graph)
+    scan = recurrence_in(split.graph)
     if workload.count == 1:
         why = scan or f"{counted(workload.length, 'item')} cannot be cut in two"
         return [f"{workload.name} runs whole, on one device: {why}."]

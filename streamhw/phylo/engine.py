@@ -1,30 +1,154 @@
-"""One tree over one set of site patterns, as buffers and calls of the engine's chain."""
+"""The tree engine: a chain of the kernels tree_join, tree_root and tree_total, and trees on it."""
 
 import weakref
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cache
 from itertools import count
-from typing import Any, NamedTuple
+from os import PathLike
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from streamhw import Call, Chain
-from streamhw.designs.tree_join import HEADROOM
-from streamhw.phylo.engine.kernels import Kernels
-from streamhw.phylo.engine.traversal import (
-    WAYS_OF_KEEPING,
-    Branch,
-    Subtree,
-    Traversal,
-    Walk,
-    route_to,
-    side_by_side,
-)
+from streamhw import Backend, Call, Chain, Kernel, Link, Usage
+from streamhw.designs.protein_join import protein_join
+from streamhw.designs.protein_root import protein_root
+from streamhw.designs.tree_join import HEADROOM, tree_join
+from streamhw.designs.tree_root import tree_root
+from streamhw.designs.tree_total import tree_total
 from streamhw.util import hooks
 from streamhw.util.errors import InputError
+from streamhw.util.wording import counted
+
+#: Tiles of nodes on chip. With four rates, a traversal of 4,096 taxa never needs more.
+SLOTS = 64
+PACKED: dict[Any, int] = {np.uint8: 4}
+DEVICE = "xcu250"
+
+#: Which nodes stay in the board's memory: each one; those that are needed a second time and are
+#: some work to make; or none, so that every result starts from the tips.
+WAYS_OF_KEEPING = ("all", "reused", "none")
+#: A large FPGA does about this many joins in the time that its memory takes to move one node.
+_WORTH_KEEPING = 6
 
 _SERIAL_NUMBERS = count()
+
+
+class Kernels(NamedTuple):
+    join: Kernel
+    root: Kernel
+    total: Kernel
+
+    @property
+    def links(self) -> list[Link]:
+        # The logarithm is needed once for a site, where the others are for each node and rate.
+        return [Link(self.join), Link(self.root, slots=4), Link(self.total, slots=2, narrowing=4)]
+
+
+@cache
+def kernels_for(states: int) -> Kernels:
+    if states not in (4, 20):
+        raise InputError(f"the tree engine has designs for 4 and 20 states, not {states}")
+    joining = (tree_join, tree_root) if states == 4 else (protein_join, protein_root)
+    return Kernels(*joining, tree_total)
+
+
+# The joins that a result needs, under each way of keeping nodes.
+
+
+class Counts(NamedTuple):
+    #: Counted once for all the categories, and with the root's edge if it has one.
+    joins: int
+    #: Children that come from the board's memory, and nodes that go there.
+    tips_read: int
+    nodes_read: int
+    nodes_written: int
+
+
+class Shape(NamedTuple):
+    patterns: int
+    categories: int
+    #: The host is given each pattern's log-likelihood.
+    per_site: bool
+
+
+class Traversal(NamedTuple):
+    patterns: int
+    categories: int
+    per_site: bool
+    #: For each of `WAYS_OF_KEEPING`, whichever of them really ran.
+    counts: tuple[Counts, ...]
+
+    @property
+    def shape(self) -> Shape:
+        return Shape(self.patterns, self.categories, self.per_site)
+
+
+def side_by_side(categories: int) -> list[range]:
+    """The groups of rate categories that go through a tree together.
+
+    Several at once hide the pipeline's latency, and no more than four fit the scratchpad.
+    """
+    return [range(categories)[first : first + 4] for first in range(0, categories, 4)]
+
+
+@dataclass(eq=False, repr=False)
+class Subtree:
+    """Its meaning never changes, so a node can be joined anew while its parent stays as it was."""
+
+    name: str
+    #: Empty for a tip, or for a node whose likelihoods the host gave.
+    children: tuple["Branch", ...] = ()
+    is_tip: bool = False
+    #: Some node's number still stands for it.
+    is_current: bool = True
+    was_needed: bool = False
+    #: The ways of keeping under which it would now be in the board's memory.
+    kept_by: set[str] = field(default_factory=set)
+
+    def __post_init__(self) -> None:
+        self.joins: int = sum(each.subtree.joins for each in self.children) + bool(self.children)
+
+
+class Branch(NamedTuple):
+    subtree: Subtree
+    matrices: NDArray[np.float32]
+
+
+class Route(NamedTuple):
+    #: Children before parents, and larger ones first, so that few results wait on chip.
+    joins: list[Subtree]
+    kept: list[Subtree]
+    counts: Counts
+
+
+def route_to(root: Subtree, keep: str) -> Route:
+    #: For each join, those that making it again would take.
+    efforts: dict[Subtree, int] = {}
+    kept, read = [], set()
+    stack = [(root, False)]
+    while stack:
+        subtree, has_children = stack.pop()
+        children = [branch.subtree for branch in subtree.children]
+        if has_children:
+            effort = 1 + sum(efforts.get(child, 0) for child in children)
+            is_reused = subtree.was_needed and effort >= _WORTH_KEEPING
+            if subtree.is_current and (keep == "all" or (keep == "reused" and is_reused)):
+                kept.append(subtree)
+                effort = 0
+            efforts[subtree] = effort
+        elif not children or keep in subtree.kept_by:
+            read.add(subtree)
+        elif subtree not in efforts:
+            stack.append((subtree, True))
+            stack += [(child, False) for child in sorted(children, key=lambda each: each.joins)]
+    tips = sum(each.is_tip for each in read)
+    return Route(list(efforts), kept, Counts(len(efforts), tips, len(read) - tips, len(kept)))
+
+
+# One tree over one set of site patterns, as buffers and calls of the chain.
 
 
 class Likelihood(NamedTuple):
@@ -121,7 +245,7 @@ class Partition:
             self._retire(self._nodes.popitem()[1])
         _remove(self._chain, [self._weights, self._invariant, self._sites, self._total])
 
-    def _calls(self, route: Walk, root: Subtree, priors: NDArray[np.float32]) -> Iterator[Call]:
+    def _calls(self, route: Route, root: Subtree, priors: NDArray[np.float32]) -> Iterator[Call]:
         kernels = self._kernels
         so_far = self._invariant if self._invariant in self._chain else None
         for group in side_by_side(self._categories):
@@ -136,7 +260,7 @@ class Partition:
                 so_far = self._site
         yield Call(kernels.total, (self._sites, self._total), site=so_far, count=self._weights)
 
-    def _note(self, routes: dict[str, Walk], per_site: bool) -> None:
+    def _note(self, routes: dict[str, Route], per_site: bool) -> None:
         """Follows every way of keeping, so that a projection can compare them."""
         for keep, route in routes.items():
             for subtree in route.kept:
@@ -224,3 +348,97 @@ def _items(likelihoods: NDArray[np.float64]) -> NDArray[np.float32]:
     _, power = np.frexp(likelihoods.max(axis=-1, keepdims=True))
     scaled = np.ldexp(likelihoods, HEADROOM - power)
     return np.concatenate([scaled, power], axis=-1).astype(np.float32)
+
+
+class TreeEngine:
+    """A chain that computes trees' likelihoods. An FCA works on one site at one rate.
+
+    `keep` is which nodes stay in the board's memory between results: "all", "reused" or "none".
+    The other keywords are those of `streamhw.Chain`.
+
+    >>> import numpy as np
+    >>> from streamhw.phylo import TreeEngine
+    >>> pair = TreeEngine(backend="cpu").partition(patterns=1, categories=1)
+    >>> pair.set_tip(0, [0b0001])
+    >>> pair.set_tip(1, [0b0011])
+    >>> found = pair.log_likelihood(0, [0.25] * 4, [1], other=1, matrices=np.eye(4)[None])
+    >>> round(float(np.exp(found.total)), 4)
+    0.25
+    """
+
+    def __init__(
+        self,
+        states: int = 4,
+        backend: str | Backend = "simulation",
+        keep: str = "all",
+        *,
+        fcas: int | None = None,
+        fold: int | Literal["auto"] | None = None,
+        device: str | PathLike[str] | None = None,
+        mhz: float | None = None,
+        format: Any = None,
+        flush_subnormals: bool | None = None,
+        primitives: bool | None = None,
+        dsps_per_multiplier: int | None = None,
+        stages: int | None = None,
+        tile: int | None = None,
+        slots: int | None = None,
+        bus_bits: int | None = None,
+    ) -> None:
+        if format:
+            raise InputError("the tree engine rescales float32's bits, so it takes no --format")
+        self.states = states
+        self._kernels = kernels_for(states)
+        self.chain = Chain(
+            self._kernels.links,
+            fcas,
+            fold,
+            DEVICE if device is None else device,
+            tile=tile,
+            slots=SLOTS if slots is None else slots,
+            packed=PACKED,
+            bus_bits=bus_bits,
+            backend=backend,
+            mhz=mhz,
+            flush_subnormals=flush_subnormals,
+            primitives=primitives,
+            dsps_per_multiplier=dsps_per_multiplier,
+            stages=stages,
+        )
+        #: How often each kind of list has run.
+        self.work: Counter[Traversal] = Counter()
+        self._backend = backend
+        self._keep = keep
+
+    @property
+    def usage(self) -> Usage:
+        return self.chain.usage
+
+    def partition(self, patterns: int, categories: int, keep: str | None = None) -> Partition:
+        keep = keep or self._keep
+        if keep not in WAYS_OF_KEEPING:
+            raise InputError(f"keep is {keep!r}, but must be one of {', '.join(WAYS_OF_KEEPING)}")
+        if patterns < 1 or categories < 1:
+            raise InputError("a partition has at least one site pattern and one rate category")
+        shape = categories, patterns, self.states
+        return Partition(self.chain, self._kernels, self.work, shape, keep)
+
+    def plf(self, *arguments: NDArray[np.float32]) -> NDArray[np.float64]:
+        """One node, called like `designs.plf.plf`. In float64, which undoes the rescaling."""
+        left, right, p_left, p_right = arguments
+        calls, results = [], [f"product {rate}" for rate in range(len(p_left))]
+        for rate, result in enumerate(results):
+            given: dict[str, Any] = {"p_left": p_left[rate], "p_right": p_right[rate]}
+            for side, node in (("left", left), ("right", right)):
+                self.chain[f"{side} {rate}"] = np.pad(node[:, rate], [(0, 0), (0, 1)])
+                given |= {side: f"{side} {rate}", f"{side}_tip": None}
+            calls.append(Call(self._kernels.join, result, **given))
+        self.chain.run(calls)
+        items = np.stack([self.chain[result] for result in results], axis=1).astype(np.float64)
+        return np.ldexp(items[..., :-1], items[..., -1:].astype(int) + HEADROOM)
+
+    def describe(self) -> str:
+        name = f"{self.states}-state tree engine"
+        if self._backend == "cpu":
+            return f"{name}, as native code"
+        return f"{name}, {counted(self.chain.fcas, 'FCA')}, fold {self.chain.fold}"

@@ -1,1 +1,0 @@
-"""Writes an observed expression or loop as a kernel."""

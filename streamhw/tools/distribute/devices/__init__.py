@@ -1,1 +1,0 @@
-"""The devices that take jobs, and the query that finds them."""
