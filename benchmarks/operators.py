@@ -18,8 +18,7 @@ from dataclasses import astuple, replace
 from streamhw.devices import load_device
 from streamhw.devices.synthesis import synthesise
 from streamhw.operators import elementary, encode, operator_for
-from streamhw.operators.base import Signature, Target
-from streamhw.operators.families import FAMILIES
+from streamhw.operators.base import FAMILIES, Signature, Target
 from streamhw.operators.scalars import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, INT64, IntType
 from streamhw.rtl.verilog import to_verilog
 from streamhw.util.cache import cached_directory

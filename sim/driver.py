@@ -10,8 +10,8 @@ from streamhw.compiler.interface.ports import Channel, Words, beat_words, pack, 
 from streamhw.compiler.interface.prototype import describe_control, describe_kernel
 from streamhw.compiler.interface.registers import COMMON, ERRORS, Csr, RegisterMap
 from streamhw.compiler.schedule.plan import Array, Output, Plan
-from streamhw.ir.boundary import by_step, decode_result, encode_arguments, failure
 from streamhw.ir.graph import Result
+from streamhw.ir.interpret import by_step, decode_result, encode_arguments, failure
 from streamhw.operators.scalars import Bits
 from streamhw.runtime.backend import NullBackend
 from streamhw.runtime.calls import bytes_of

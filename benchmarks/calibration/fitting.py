@@ -11,8 +11,7 @@ from streamhw.estimate import calibration
 from streamhw.estimate.clock import period_ns, stage_ns
 from streamhw.estimate.counting import counted
 from streamhw.estimate.point import Point
-from streamhw.operators.base import counts
-from streamhw.operators.families import family_named
+from streamhw.operators.base import counts, family_named
 from streamhw.util.cache import replace_file
 from streamhw.util.formats import CALIBRATION
 

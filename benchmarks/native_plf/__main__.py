@@ -18,8 +18,8 @@ import numpy as np
 
 from streamhw.designs.plf import plf
 from streamhw.frontend import trace
-from streamhw.ir.boundary import encode_arguments
 from streamhw.ir.cpu.native import BoundCall, Native, compiler_command
+from streamhw.ir.interpret import encode_arguments
 from streamhw.ir.simplify import simplify
 from streamhw.util.machine import processor_name
 from streamhw.util.programs import run_program

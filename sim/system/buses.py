@@ -3,7 +3,7 @@
 import ctypes
 from collections.abc import Mapping
 
-from streamhw.compiler.interface.axi import AxiBus, TopPort
+from streamhw.compiler.interface.bus import AxiBus, TopPort
 from streamhw.compiler.interface.top import Interface
 from streamhw.sim.native import COUNT, POINTER, VerilatedModel
 from streamhw.util.errors import InputError

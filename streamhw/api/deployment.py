@@ -3,7 +3,7 @@
 from typing import Any
 
 from streamhw.api.design import ChainDesign, Design
-from streamhw.compiler.chains.description import describe_chain, machine_of
+from streamhw.compiler.chains.plan import describe_chain, machine_of
 from streamhw.compiler.interface.bus import BusOptions
 from streamhw.compiler.interface.top import chain_interface
 from streamhw.devices.dram import Dram

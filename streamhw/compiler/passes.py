@@ -15,10 +15,13 @@ from typing import NamedTuple
 
 from streamhw.compiler.loops.rolling import roll
 from streamhw.compiler.loops.sizing import needs_loop, order_large_sums
-from streamhw.compiler.lowering.epilogue import split_epilogue
-from streamhw.compiler.lowering.scalarise import optimise_scalars, scalarise
-from streamhw.compiler.lowering.spread import spread
-from streamhw.compiler.lowering.tables import gather_from_leaves
+from streamhw.compiler.lowering import (
+    gather_from_leaves,
+    optimise_scalars,
+    scalarise,
+    split_epilogue,
+    spread,
+)
 from streamhw.compiler.options import Options
 from streamhw.ir.graph import Graph
 from streamhw.ir.narrow import narrow

@@ -20,11 +20,11 @@ from numpy.typing import NDArray
 from streamhw.compiler.passes import run_passes
 from streamhw.frontend import Kernel, trace
 from streamhw.ir import nodes as g
-from streamhw.ir.boundary import encode_arguments
-from streamhw.ir.cpu.expressions import LIBRARY_FUNCTIONS, Unsupported, values
+from streamhw.ir.cpu.codegen import LIBRARY_FUNCTIONS
+from streamhw.ir.cpu.evaluator import Unsupported, values
 from streamhw.ir.cpu.native import BoundCall, Native, compiler_key
 from streamhw.ir.graph import Graph, in_order
-from streamhw.ir.interpret import evaluate
+from streamhw.ir.interpret import encode_arguments, evaluate
 from streamhw.ir.samples import Sampler
 from streamhw.ir.storing import graph_key
 from streamhw.operators.scalars import Bits, FloatType

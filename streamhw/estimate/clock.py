@@ -7,8 +7,7 @@ from streamhw.compiler.schedule import stateful
 from streamhw.compiler.schedule.datapath import Datapath, Tap
 from streamhw.compiler.schedule.plan import Plan
 from streamhw.estimate.calibration import calibration_of
-from streamhw.operators.base import Cost, Operator
-from streamhw.operators.families import Family, family_named
+from streamhw.operators.base import Cost, Family, Operator, family_named
 from streamhw.util.integers import ceil_div
 
 #: Levels of LUTs in the control unit's longest path.

@@ -22,9 +22,8 @@ from streamhw.compiler.schedule.datapath import (
 from streamhw.compiler.schedule.plan import Array, Bins, Plan, Reducer, bus_widths
 from streamhw.compiler.schedule.stateful import MOST_HISTORY_REGISTERS, registered_latency
 from streamhw.ir.order import tree, tree_levels
-from streamhw.operators.base import Cost, Operator
-from streamhw.operators.families import family_named
-from streamhw.operators.mapping import Bit, MappedCell, Mapper, Net, feeding
+from streamhw.operators.base import Cost, Operator, family_named
+from streamhw.operators.expressions import Bit, MappedCell, Mapper, Net, feeding
 from streamhw.operators.pipelining import PipelinedOperator
 from streamhw.util.integers import ceil_div
 

@@ -11,12 +11,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamhw.estimate.point import Point
-from streamhw.ir.boundary import encode_arguments
 from streamhw.ir.graph import Graph
-from streamhw.ir.interpret import evaluate
+from streamhw.ir.interpret import encode_arguments, evaluate
 from streamhw.ir.nodes import Rate, Shuffle
 from streamhw.ir.samples import ordinary
-from streamhw.operators.families import family_named
+from streamhw.operators.base import family_named
 
 #: Assumed for a busy core, with its share of the package.
 CPU_WATTS_PER_CORE = 10.0

@@ -11,8 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamhw.compiler.chains.description import machine_of
-from streamhw.compiler.chains.plan import QUEUE_DEPTH, ChainPlan
+from streamhw.compiler.chains.plan import QUEUE_DEPTH, ChainPlan, machine_of
 from streamhw.compiler.schedule.plan import Plan
 from streamhw.compiler.schedule.timing import call_cycles
 from streamhw.devices import Board

@@ -23,10 +23,10 @@ from streamhw.frontend.tracer import Tracer
 from streamhw.frontend.tracing import variant
 from streamhw.frontend.values import Value, any_number, cast, note_number
 from streamhw.ir import nodes
-from streamhw.ir.boundary import checked_arguments
 from streamhw.ir.bounds.propagation import inexact_lines
 from streamhw.ir.bounds.tolerance import agrees
 from streamhw.ir.graph import Graph, every_node
+from streamhw.ir.interpret import checked_arguments
 from streamhw.ir.narrow import optimise
 from streamhw.runtime.calls import as_declared, overlap, same_numbers
 from streamhw.util.errors import InputError, KernelError, SourceLine

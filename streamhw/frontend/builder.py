@@ -5,6 +5,8 @@ Axes of size 1 are kept out of computing nodes, and a chain of rearrangements be
 
 import hashlib
 import math
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +16,8 @@ from streamhw import operators
 from streamhw.frontend import context, exceptions
 from streamhw.frontend.context import current, limit_elements, refuse, user_line
 from streamhw.ir import nodes
-from streamhw.ir.nodes import Node, Rate
+from streamhw.ir.graph import in_order
+from streamhw.ir.nodes import Argument, Node, Rate
 from streamhw.operators.scalars import BOOL, INT64, FloatType, IntType, ScalarType, all_ones
 
 Shape = tuple[int, ...]
@@ -25,6 +28,8 @@ COUNTER = IntType(32, signed=False)
 _PREDICATES = {"lt", "le", "eq", "ne", "isnan", "isinf", "isfinite", "signbit"}
 #: Merging rearrangements of more operands than this would make element-wise filling quadratic.
 _MERGED_OPERANDS = 64
+
+_WITHIN_AN_ITEM = nodes.Elementwise | nodes.Shuffle | nodes.ReduceAxis | nodes.Gather
 
 
 def make(kind: type[Node], operands: tuple[Node, ...] = (), **fields: Any) -> Node:
@@ -267,3 +272,71 @@ def position(type_: IntType = COUNTER) -> Node:
 
 def stream_length() -> Node:
     return make(nodes.Parameter, type=COUNTER, name=nodes.LENGTH)
+
+
+# State carried along the stream, for `scan` and for the NumPy functions that imply one.
+
+
+def placeholder(like: Node) -> Argument:
+    return Argument(type=like.type, shape=like.shape, source=user_line())
+
+
+def carry(
+    states: Sequence[Argument],
+    initial: Sequence[Node],
+    following: Sequence[Node],
+    mask: Node,
+    outputs: Sequence[Node],
+) -> list[Node]:
+    """Closes the loop from `following` back to `states`, and gives `outputs` over that loop.
+
+    Work that does not depend on a state stays outside the loop, where it does not limit the rate.
+    """
+    dependent: set[Node] = set(states)
+    ordered = in_order([*following, *outputs])
+    for node in ordered:
+        if any(operand in dependent for operand in node.operands):
+            if not isinstance(node, _WITHIN_AN_ITEM):
+                refuse(
+                    "a scan's step works along a whole stream",
+                    "let the step use only its state, its item and parameters",
+                )
+            dependent.add(node)
+    looped = [node for node in in_order(following) if node in dependent]
+    needed = [*(operand for node in looped for operand in node.operands), *following]
+    outside = [n for n in dict.fromkeys(needed) if n not in dependent and n.rate != Rate.CONSTANT]
+    passed = {node: placeholder(node) for node in outside}
+    inside = _substituted(looped, dict(passed))
+    scan = nodes.Scan(
+        type=BOOL,
+        operands=(mask, *initial, *outside),
+        arguments=(*states, *passed.values()),
+        step=tuple(inside.get(node, node) for node in following),
+        source=user_line(),
+    )
+    before: dict[Node, Node] = {
+        state: nodes.State(
+            type=state.type, shape=state.shape, operands=(scan,), which=which, source=scan.source
+        )
+        for which, state in enumerate(states)
+    }
+    closed = _substituted([node for node in ordered if node in dependent], before)
+    return [closed.get(node, node) for node in outputs]
+
+
+def _substituted(ordered: list[Node], new: dict[Node, Node]) -> dict[Node, Node]:
+    labels = current().labels
+    for node in ordered:
+        if node.operands:
+            operands = tuple(new.get(operand, operand) for operand in node.operands)
+            new[node] = replace(node, operands=operands, label=labels.get(node, ""))
+    return new
+
+
+def previous(node: Node, mask: Node) -> Node:
+    """The node's value at the last earlier position where the mask was true."""
+    if node.rate != Rate.STREAM:
+        return node
+    state = placeholder(node)
+    initial = broadcast(literal(0, node.type), node.shape)
+    return carry([state], [initial], [node], mask, [state])[0]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from streamhw.frontend import alignment, builder, carry, context, items, layout, lengths, views
+from streamhw.frontend import alignment, builder, context, items, layout, lengths, views
 from streamhw.frontend.context import current, is_tracing, refuse
 from streamhw.frontend.domains import Domain, check, length_node, require_length
 from streamhw.frontend.tracer import Tracer, call, value_of, wrap
@@ -192,7 +192,7 @@ def _scan_in_trace(step: StepFunction, initial: Tree, x: Tree) -> tuple[Tree, Tr
     active.step_checks = []
     starts = [value_of(leaf) for leaf in settled(step, initial, item, _array, _trial)]
     active.step_checks = []
-    placeholders = [start.mapped(carry.placeholder) for start in starts]
+    placeholders = [start.mapped(builder.placeholder) for start in starts]
     seeded = [_seeded(*pair, domain) for pair in zip(placeholders, starts, strict=True)]
     following, y = stepped(step, shaped_like(initial, [wrap(state) for state in seeded]), item)
     nexts = [cast(value_of(new), old.dtype) for new, old in zip(following, starts, strict=True)]
@@ -203,7 +203,7 @@ def _scan_in_trace(step: StepFunction, initial: Tree, x: Tree) -> tuple[Tree, Tr
 
     wanted = [*_parts(placeholders), *_parts(ys), *(each.failed for each in checks)]
     first = _parts([_zero(start) if start.rate == Rate.FINAL else start for start in starts])
-    closed = carry.carry(_parts(placeholders), first, _parts(nexts), domain.mask(), wanted)
+    closed = builder.carry(_parts(placeholders), first, _parts(nexts), domain.mask(), wanted)
     new = dict(zip(wanted, closed, strict=True))
     for each in checks:
         check(new[each.failed], domain, each.message, each.error, each.source)
@@ -238,7 +238,7 @@ def _item(stream: Value) -> Any:
 
 def _trial(leaf: Any) -> Any:
     value = value_of(leaf)
-    unknown = Value(value.dtype, tuple(map(carry.placeholder, value.parts)), weak=value.weak)
+    unknown = Value(value.dtype, tuple(map(builder.placeholder, value.parts)), weak=value.weak)
     return Tracer(unknown, scalar=value.ndim == 0, contiguous=True)
 
 

@@ -9,7 +9,7 @@ from weakref import WeakSet
 
 import numpy as np
 
-from streamhw.frontend import alignment, builder, carry, items, layout, lengths
+from streamhw.frontend import alignment, builder, items, layout, lengths
 from streamhw.frontend.context import refuse, refuse_whole_stream
 from streamhw.frontend.domains import Bound, Domain, require_length
 from streamhw.frontend.lengths import Length, length
@@ -282,7 +282,7 @@ class FilteredSlice:
         rank, keep = builder.reshape(domain.index(), ()), domain.keep
         if stop is not None and stop < 0:
             for _ in range(-stop):
-                whole = whole.mapped(functools.partial(carry.previous, mask=domain.mask()))
+                whole = whole.mapped(functools.partial(builder.previous, mask=domain.mask()))
             start -= stop
         elif stop is not None:
             keep = builder.both(keep, builder.apply("lt", rank, builder.literal(stop)))
@@ -318,8 +318,8 @@ class FilteredItem:
                 )
                 return items.only(node, builder.both(here, domain.mask()))
             for _ in range(-index - 1):
-                node = carry.previous(node, domain.mask())
-            return items.only(carry.previous(node, domain.mask()), items.after(domain))
+                node = builder.previous(node, domain.mask())
+            return items.only(builder.previous(node, domain.mask()), items.after(domain))
 
         return whole.mapped(picked).along(None, None)
 

@@ -11,8 +11,7 @@ from streamhw.operators import elementary
 from streamhw.operators.base import NoHardware, Operator, Signature, Target
 from streamhw.operators.models import describe, evaluate, supports
 from streamhw.operators.models.arithmetic import ARITHMETIC
-from streamhw.operators.rounding import decode, encode
-from streamhw.operators.scalars import FloatType, IntType, ScalarType, all_ones
+from streamhw.operators.scalars import FloatType, IntType, ScalarType, all_ones, decode, encode
 
 __all__ = ["decode", "encode", "error_ulps", "evaluate", "identity", "operator_for", "supports"]
 
@@ -45,13 +44,13 @@ def error_ulps(name: str, type_: ScalarType) -> float:
 def operator_for(signature: Signature, target: Target) -> Operator:
     """The cheapest hardware that gives the model's bits. `NoHardware` if there is none."""
     # Imported here so that the models can be used without loading Amaranth.
-    from streamhw.operators import arithmetic, exact, integer, remainder
+    from streamhw.operators import arithmetic, exact, integer
     from streamhw.operators.elementary import hardware
     from streamhw.operators.pipelining import PipelinedOperator
 
     kind = signature.name, signature.operands, signature.result
     if supports(*kind):
-        for group in (integer, exact, arithmetic, remainder, hardware):
+        for group in (integer, exact, arithmetic, hardware):
             if datapath := group.datapath_for(signature):
                 return PipelinedOperator(signature, target, datapath, partial(evaluate, *kind))
     raise NoHardware(

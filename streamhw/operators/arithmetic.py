@@ -6,29 +6,27 @@ from amaranth.hdl import Cat, Const, Mux, Value
 
 from streamhw.operators.base import Signature
 from streamhw.operators.blocks import (
+    Unpacked,
     add,
     inverted_if,
     leading_zeros,
     less,
     negate_if,
     normalise,
+    pack,
+    pack_sum,
+    result_format,
+    round_and_pack,
     shift_left,
     shift_right,
     shift_right_sticky,
     subtract,
     top_bits,
     top_bits_after_shift,
-)
-from streamhw.operators.expressions import resize
-from streamhw.operators.floating import (
-    Unpacked,
-    pack,
-    pack_sum,
-    result_format,
-    round_and_pack,
     unpack,
     unpack_normalised,
 )
+from streamhw.operators.expressions import resize
 from streamhw.operators.models.exact import cast_width
 from streamhw.operators.multiplier import multiply
 from streamhw.operators.pipelining import Datapath, Pipeline

@@ -7,13 +7,28 @@ from functools import partial
 import numpy as np
 from amaranth.hdl import Cat, Const, Mux, Value
 
-from streamhw.operators.base import Signature
-from streamhw.operators.blocks import add, less, resize, table
-from streamhw.operators.floating import round_and_pack, unpack, unpack_normalised
+from streamhw.operators.base import NoHardware, Signature
+from streamhw.operators.blocks import (
+    add,
+    less,
+    normalise,
+    round_and_pack,
+    shift_left,
+    subtract,
+    table,
+    unpack,
+    unpack_normalised,
+)
+from streamhw.operators.expressions import resize
 from streamhw.operators.integer import true_value
+from streamhw.operators.multiplier import multiply
 from streamhw.operators.pipelining import Datapath, Pipeline
-from streamhw.operators.rounding import encode
-from streamhw.operators.scalars import BOOL, FloatType, IntType
+from streamhw.operators.scalars import BOOL, FloatType, IntType, encode
+from streamhw.operators.scalars import unpack as unpack_bits
+from streamhw.util.integers import ceil_div
+
+#: A general divisor takes one row of long division for each binade; binary32 has 277.
+_MOST_ROWS = 300
 
 
 def _when(flag: Value, value: Value | int) -> Value:
@@ -123,6 +138,80 @@ def _ldexp(type_: FloatType, p: Pipeline, a: Value, b: Value) -> Value:
     return round_and_pack(p, type_, replace(x, exponent=add(p, x.exponent, count)))
 
 
+# fmod, the remainder of a division that truncates. With x = a * 2**(e + d) and y = b * 2**e, it is
+# (a * 2**d mod b) * 2**e.
+
+
+def _binades(type_: FloatType) -> int:
+    return 2 * type_.bias + type_.fraction * type_.subnormals
+
+
+def _reduce(p: Pipeline, value: Value, b: Value) -> Value:
+    """`value mod b`, for a value below twice b."""
+    difference = subtract(p, value, b)
+    return p.step(Mux(difference[-1], value[: len(b)], difference[: len(b)]), "remainder")
+
+
+def _by_long_division(p: Pipeline, a: Value, b: Value, d: Value, most: int) -> Value:
+    """Runs of rows, each of which is taken or passed by as one digit of d says."""
+    places = (most + 1).bit_length() - 1
+    surplus = most + 1 - (1 << places)
+    is_far = resize(d, places + 1)[places]
+    rest = subtract(p, d, p.step(Mux(is_far, surplus, 0)), places)
+    remainder = _reduce(p, a, b)
+    for rows, taken in [(surplus, is_far), *((1 << place, rest[place]) for place in range(places))]:
+        doubled = remainder
+        for _ in range(rows):
+            doubled = _reduce(p, Cat(0, doubled), b)
+        remainder = p.step(Mux(taken, doubled, remainder))
+    return remainder
+
+
+def _by_constant(p: Pipeline, a: Value, b: int, exponent: Value, b_exponent: int) -> Value:
+    """The quotient's fraction, from a table of 2**d / b, times b.
+
+    Both factors are rounded up, and by so little that the product's whole part is exact.
+    """
+    width = len(a)
+    places = 2 * width + 1
+    powers = [pow(2, max(e - b_exponent, 0), b) for e in range(1 << len(exponent))]
+    ratio = table(p, exponent, [ceil_div(power << places, b) for power in powers], places)
+    fraction = multiply(p, a, ratio, places)[width:]
+    return multiply(p, add(p, fraction, Const(1)), Const(b)).shift_right(width + 1)[:width]
+
+
+def _fmod(type_: FloatType, p: Pipeline, a: Value, b: Value) -> Value:
+    if _binades(type_) > _MOST_ROWS and not isinstance(b, Const):
+        raise NoHardware(
+            f"an exact remainder of {type_.width}-bit floats needs {_binades(type_)} rows of long "
+            "division",
+            "make the divisor a constant, use float32, or write x - y * np.floor(x / y)",
+        )
+    x, y = unpack(p, a, type_), unpack_normalised(p, b, type_)
+    d = subtract(p, x.exponent, y.exponent)
+    if not isinstance(b, Const):
+        remainder = _by_long_division(p, x.significand, y.significand, d[:-1], _binades(type_) - 1)
+    else:
+        parts = unpack_bits(np.array([b.value], np.uint64), type_)
+        divisor = max(int(parts.significand[0]), 1)
+        shortfall = type_.fraction + 1 - divisor.bit_length()
+        exponent = int(parts.exponent[0]) + type_.bias + type_.fraction - shortfall
+        if divisor.bit_count() == 1:
+            remainder = shift_left(p, x.significand[:-1], d[:-1])
+        else:
+            remainder = _by_constant(p, x.significand, divisor << shortfall, x.exponent, exponent)
+    remainder = p.step(Mux(d[-1], x.significand, remainder))
+    significand, count = normalise(p, remainder)
+    result = replace(
+        x,
+        exponent=subtract(p, p.step(Mux(d[-1], x.exponent, y.exponent)), count),
+        significand=significand,
+        zero=p.step(x.zero | ~significand[-1]),
+        nan=p.step(x.nan | x.infinite | y.nan | y.zero),
+    )
+    return round_and_pack(p, type_, result)
+
+
 _DATAPATHS: dict[str, Callable[..., Value]] = {
     "neg": lambda type_, p, a: Cat(a[:-1], ~a[-1]),
     "abs": lambda type_, p, a: a[:-1],
@@ -144,6 +233,7 @@ _DATAPATHS: dict[str, Callable[..., Value]] = {
     "frexp_fraction": _frexp_fraction,
     "frexp_exponent": _frexp_exponent,
     "ldexp": _ldexp,
+    "fmod": _fmod,
 }
 
 

@@ -10,11 +10,11 @@ from streamhw.operators.blocks import (
     add_all,
     less,
     negate_if,
-    resize,
     shift_left,
     shift_right,
     subtract,
 )
+from streamhw.operators.expressions import resize
 from streamhw.operators.multiplier import multiply
 from streamhw.operators.pipelining import Datapath, Pipeline
 from streamhw.operators.scalars import IntType

@@ -19,10 +19,17 @@ from typing import TypeAlias
 from amaranth.hdl import Const, Module, Shape, Signal, Value
 from amaranth.lib.wiring import Component, In, Out
 
-from streamhw.operators.base import Cost, Operator, Signature, Target
-from streamhw.operators.expressions import is_wiring, resize, substitute
-from streamhw.operators.families import family_named
-from streamhw.operators.mapping import Bit, MappedCell, Mapper, Net, feeding
+from streamhw.operators.base import Cost, Operator, Signature, Target, family_named
+from streamhw.operators.expressions import (
+    Bit,
+    MappedCell,
+    Mapper,
+    Net,
+    feeding,
+    is_wiring,
+    resize,
+    substitute,
+)
 from streamhw.operators.scalars import Bits
 
 _SLACK_NS = 1e-6

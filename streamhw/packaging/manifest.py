@@ -8,8 +8,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from streamhw.compiler.interface.axi import AxiBus, Role, TopPort
-from streamhw.compiler.interface.bus import BusOptions
+from streamhw.compiler.interface.bus import AxiBus, BusOptions, Role, TopPort
 from streamhw.compiler.interface.layout import ArrayLayout, Layout, ResultLayout
 from streamhw.compiler.interface.registers import UNTIL_LAST, Access, Csr, Flag, RegisterMap
 from streamhw.compiler.interface.top import Interface

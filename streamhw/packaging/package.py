@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from streamhw.api.design import BaseDesign, ChainDesign, Design
-from streamhw.compiler.chains.description import machine_of
+from streamhw.compiler.chains.plan import machine_of
 from streamhw.devices.synthesis import Report, synthesise
 from streamhw.estimate.point import Point
 from streamhw.frontend import Kernel

@@ -10,7 +10,7 @@ from amaranth.back import rtlil
 from amaranth.hdl import ClockDomain, Module, Signal, Value
 from amaranth.lib.wiring import Component, Out
 
-from streamhw.compiler.interface.axi import TopPort
+from streamhw.compiler.interface.bus import TopPort
 from streamhw.compiler.interface.top import Interface
 from streamhw.util.cache import cached_directory, digest
 from streamhw.util.programs import run_program

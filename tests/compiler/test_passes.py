@@ -8,8 +8,7 @@ from streamhw.api.loading import load_kernel
 from streamhw.compiler import passes
 from streamhw.compiler.passes import PASSES, graphs_after
 from streamhw.frontend import trace
-from streamhw.ir.boundary import encode_arguments
-from streamhw.ir.interpret import evaluate
+from streamhw.ir.interpret import encode_arguments, evaluate
 from streamhw.ir.samples import ordinary
 from streamhw.ir.verifier import IllegalGraph
 from tests.frontend.harness import kernel_of

@@ -7,8 +7,7 @@ from dataclasses import replace
 import pytest
 
 from streamhw.operators import arithmetic, operator_for
-from streamhw.operators.base import Signature, Target
-from streamhw.operators.families import FAMILIES
+from streamhw.operators.base import FAMILIES, Signature, Target
 from streamhw.operators.pipelining import PipelinedOperator
 from streamhw.operators.primitives import simulation_models
 from streamhw.operators.scalars import FLOAT32, FLOAT64, IntType

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from streamhw import Call, Chain, InputError, NullBackend
-from streamhw.compiler.chains.description import describe_chain
+from streamhw.compiler.chains.plan import describe_chain
 from streamhw.compiler.interface.top import chain_interface
 from streamhw.runtime.chain import ChainDriver
 from tests.runtime.chains import (

@@ -8,7 +8,7 @@ import numpy as np
 
 from streamhw.compiler.interface.prototype import GraphPrototype, describe_kernel
 from streamhw.compiler.loops.sizing import MOST_UNROLLED_ELEMENTS, is_large
-from streamhw.compiler.lowering.epilogue import split_epilogue
+from streamhw.compiler.lowering import split_epilogue
 from streamhw.compiler.passes import run_passes
 from streamhw.compiler.tiling import dependences
 from streamhw.ir import nodes as g

@@ -1,18 +1,26 @@
 """A kernel's arguments and results as bytes: row-major and little-endian, as NumPy holds them."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from streamhw.compiler.interface.ports import Channel, Field, ports_of
 from streamhw.compiler.schedule.plan import Plan
-from streamhw.ir.nodes import LENGTH
+from streamhw.ir.nodes import LENGTH, Span
 from streamhw.operators.scalars import BOOL, IntType, ScalarType, scalar_type
+from streamhw.util.errors import InputError
+from streamhw.util.integers import ceil_div
 from streamhw.util.names import identifier
 
 #: A result that is no stream, and no larger than this, needs no port or buffer of its own.
 MOST_REGISTER_BYTES = 64
+
+#: Amaranth's signals have fewer than 65,536 bits, and a gearbox holds a little more than a beat.
+MOST_BEAT_BYTES = 4096
 
 
 @dataclass(frozen=True)
@@ -124,3 +132,132 @@ def _new_label(name: str, taken: set[str]) -> str:
         label = f"{identifier(name)}{number}"
     taken.add(label.lower())
     return label
+
+
+# The way that each array and parameter takes between those bytes and the core.
+
+
+@dataclass(frozen=True)
+class ArrayRoute:
+    """Joins an array in memory to one port of the core."""
+
+    array: ArrayLayout
+    #: The core's port, and the format of its elements.
+    field: Field
+    type: ScalarType
+    lanes: int
+    #: Of a result: the port of its keep mask.
+    keep: str = ""
+    #: Of a result: it has every position from this one to its end. None if it may have gaps.
+    start: int | None = None
+
+    @property
+    def piece(self) -> int:
+        """The elements that one lane passes in one beat."""
+        return self.field.count // self.lanes
+
+    @property
+    def pieces(self) -> int:
+        """In one item."""
+        return self.array.elements // self.piece
+
+    @property
+    def is_interleaved(self) -> bool:
+        """The lanes pass their items side by side, and memory holds them one after another."""
+        return self.lanes > 1 and self.pieces > 1
+
+    def per_word(self, word_bytes: int) -> int:
+        """The elements that a word brings. An element that is larger counts as one word."""
+        return max(1, word_bytes // self.array.element_bytes)
+
+    def chunk(self, word_bytes: int) -> int:
+        """If interleaved, the pieces in a word of a lane's memory: enough for the lanes or bus."""
+        return min(self.lanes, self.pieces, ceil_div(self.per_word(word_bytes), self.piece))
+
+
+@dataclass(frozen=True)
+class Exit:
+    """One of the core's output channels."""
+
+    channel: Channel
+    results: tuple[ArrayRoute, ...]
+    #: The keep and data ports of each check.
+    checks: tuple[tuple[str, str], ...] = ()
+
+
+def input_routes(plan: Plan, layout: Layout) -> list[ArrayRoute]:
+    fields = ports_of(plan).input.fields[2:]
+    return [
+        _checked(ArrayRoute(array, field, node.type, plan.main.lanes))
+        for array, field, node in zip(layout.inputs, fields, plan.main.inputs, strict=True)
+    ]
+
+
+def exits(plan: Plan, layout: Layout) -> list[Exit]:
+    found = []
+    arrays = [array for array in plan.arrays if array.outputs]
+    for array, channel in zip(arrays, ports_of(plan).outputs, strict=True):
+        results = [
+            (stored, result.mask)
+            for stored, result in zip(layout.results, plan.graph.results, strict=True)
+            if stored.is_stream == (array is plan.main)
+        ]
+        fields = list(zip(channel.fields[1::2], channel.fields[2::2], strict=True))
+        routes = []
+        for (stored, mask), (keep, field), output in zip(
+            results, fields, array.outputs, strict=False
+        ):
+            start = mask.start if isinstance(mask, Span) and mask.step == 1 else None
+            routes.append(
+                _checked(ArrayRoute(stored, field, output.type, array.lanes, keep.port, start))
+            )
+        checks = tuple((keep.port, field.port) for keep, field in fields[len(routes) :])
+        found.append(Exit(channel, tuple(routes), checks))
+    return found
+
+
+def _checked(route: ArrayRoute) -> ArrayRoute:
+    lane_bytes = ceil_div(route.piece * route.type.width, 8)
+    if route.lanes * lane_bytes > MOST_BEAT_BYTES:
+        raise InputError(
+            f"{route.array.name} passes {route.lanes * lane_bytes:,} bytes in each beat, and an "
+            f"interface takes at most {MOST_BEAT_BYTES:,}: use fewer FCAs, with a smaller fold"
+        )
+    return route
+
+
+class ParameterRun(NamedTuple):
+    """Evenly spaced elements of one parameter, for consecutive addresses."""
+
+    parameter: str
+    first: int
+    stride: int
+    words: int
+    address: int
+
+
+def runs_of(plan: Plan) -> list[ParameterRun]:
+    runs = []
+    for region in plan.parameters:
+        if region.bank:
+            index = region.bank.index.ravel()
+            runs += [
+                ParameterRun(
+                    region.bank.of, int(index[start]), stride, count, region.address + start
+                )
+                for start, stride, count in _evenly_spaced(index)
+            ]
+        elif region.name != LENGTH:
+            runs.append(ParameterRun(region.name, 0, 1, region.size, region.address))
+    return runs
+
+
+def _evenly_spaced(index: NDArray[np.intp]) -> Iterator[tuple[int, int, int]]:
+    strides = [*np.diff(index).tolist(), 0]
+    start = 0
+    while start < len(index):
+        end = start + 1
+        while end < len(index) and strides[end - 1] == strides[start]:
+            end += 1
+        yield start, strides[start], end - start
+        start = end

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from streamhw.compiler.interface.registers import RegisterMap
-from streamhw.ir.boundary import failure
 from streamhw.ir.graph import Check, Graph, LengthRule, LengthTest
+from streamhw.ir.interpret import failure
 from streamhw.runtime.calls import FORMAT, VERSION, Prototype
 
 

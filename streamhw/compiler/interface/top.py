@@ -6,19 +6,19 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from itertools import chain, cycle
 
-from streamhw.compiler.interface.axi import (
+from streamhw.compiler.interface.bus import (
+    COUNT_BITS,
     OTHER_ID_BITS,
     AxiBus,
+    BusOptions,
     Role,
     TopPort,
     axi,
     axi_lite,
     axi_stream,
 )
-from streamhw.compiler.interface.bus import COUNT_BITS, BusOptions
-from streamhw.compiler.interface.layout import Layout
+from streamhw.compiler.interface.layout import Layout, exits, input_routes
 from streamhw.compiler.interface.registers import COMMON, UNTIL_LAST, Csr, RegisterMap
-from streamhw.compiler.interface.routes import exits, input_routes
 from streamhw.compiler.schedule.plan import Plan
 from streamhw.util.cache import digest
 from streamhw.util.errors import InputError

@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 
 from streamhw import operators
-from streamhw.compiler.loops.control import Ints, LoopControl, both
 from streamhw.compiler.loops.sizing import (
     MOST_LANES,
     choose_trip_count,
@@ -18,10 +17,13 @@ from streamhw.compiler.loops.sizing import (
 )
 from streamhw.compiler.loops.timetable import (
     Holds,
+    Ints,
+    LoopControl,
     Placement,
     Router,
     Timetable,
     Timetabler,
+    both,
     element,
     stacked,
 )

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from streamhw import operators
-from streamhw.compiler.loops.control import Ints
+from streamhw.compiler.loops.timetable import Ints
 from streamhw.ir import nodes as g
 from streamhw.ir.graph import Graph, in_order
 from streamhw.ir.nodes import apply, constant, integer

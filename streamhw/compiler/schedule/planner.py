@@ -6,8 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from streamhw.compiler.loops.sizing import takes_turns
-from streamhw.compiler.lowering.scalarise import UPDATE_PARTS
-from streamhw.compiler.lowering.spread import Planes
+from streamhw.compiler.lowering import UPDATE_PARTS, Planes
 from streamhw.compiler.passes import PASSES, graphs_after
 from streamhw.compiler.schedule.datapath import StatefulUnit
 from streamhw.compiler.schedule.plan import (

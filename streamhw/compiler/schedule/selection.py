@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from streamhw.compiler.schedule import stateful
-from streamhw.compiler.schedule.binding import bind
 from streamhw.compiler.schedule.datapath import Datapath, StatefulUnit
 from streamhw.compiler.schedule.modulo import (
     ModuloSchedule,
     ScheduledOp,
+    bind,
     is_item,
     is_parameter,
     units_needed,
@@ -19,8 +19,7 @@ from streamhw.ir.graph import in_order
 from streamhw.ir.order import order_matters
 from streamhw.ir.simplify import COMMUTATIVE
 from streamhw.operators import operator_for
-from streamhw.operators.base import Cost, NoHardware, Operator, Signature, Target
-from streamhw.operators.families import family_named
+from streamhw.operators.base import Cost, NoHardware, Operator, Signature, Target, family_named
 from streamhw.util.errors import KernelError
 
 # Rough prices in LUTs, only to compare two forms of one operator.

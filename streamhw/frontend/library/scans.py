@@ -7,7 +7,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import DTypeLike
 
-from streamhw.frontend import builder, carry, layout, views
+from streamhw.frontend import builder, layout, views
 from streamhw.frontend.context import refuse
 from streamhw.frontend.library.reductions import result_dtype, without_nan
 from streamhw.frontend.library.stencils import along
@@ -60,10 +60,10 @@ def _by_doubling(function: np.ufunc, x: Any, axis: int) -> Any:
 
 def _in_order(op: str, node: Node, mask: Node) -> Node:
     term = builder.reshape(node, builder.squeezed(node.shape))
-    state = carry.placeholder(term)
+    state = builder.placeholder(term)
     start = builder.broadcast(builder.identity(op, term.type), term.shape)
     total = builder.apply(op, state, term)
-    return builder.reshape(carry.carry([state], [start], [total], mask, [total])[0], node.shape)
+    return builder.reshape(builder.carry([state], [start], [total], mask, [total])[0], node.shape)
 
 
 for _function in ASSOCIATIVE:

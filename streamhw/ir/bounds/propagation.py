@@ -13,21 +13,23 @@ from numpy.typing import NDArray
 
 from streamhw import operators
 from streamhw.ir import nodes as g
-from streamhw.ir.boundary import encode_arguments
-from streamhw.ir.bounds import intervals
 from streamhw.ir.bounds.balls import (
+    ANYTHING,
     TINY,
     Ball,
+    Interval,
     Reals,
     after_choice,
     after_operator,
     after_reduction,
+    as_for_nan,
+    interval_after,
+    interval_of,
     largest,
     or_infinite,
 )
-from streamhw.ir.bounds.intervals import Interval, interval_of
 from streamhw.ir.graph import Graph, Result, in_order, rewrite
-from streamhw.ir.interpret import evaluate
+from streamhw.ir.interpret import encode_arguments, evaluate
 from streamhw.ir.nodes import states_of
 from streamhw.operators.scalars import BOOL, Bits, FloatType, all_ones, scalar_type, to_bits
 from streamhw.util.errors import SourceLine
@@ -112,10 +114,10 @@ class Walk:
             if not is_open.any():
                 continue
             if isinstance(node, g.Elementwise):
-                found = intervals.after_operator(node, [range_of(x) for x in node.operands])
+                found = interval_after(node, [range_of(x) for x in node.operands])
                 if node.inexact and node.op in ("add", "sub"):
                     # Complex products and transforms treat infinities in ways of their own.
-                    found = found.where(np.isfinite(ball.value), intervals.ANYTHING)
+                    found = found.where(np.isfinite(ball.value), ANYTHING)
                 ranges[node] = found.where(is_open, interval_of(ball))
                 radius = _reach(ball, ranges[node])
             elif getattr(node, "op", "") in ("fmin", "fmax"):
@@ -130,7 +132,7 @@ class Walk:
         if not any(isinstance(operand.type, FloatType) for operand in node.operands):
             return self._radius(node)
         ball = self.balls[node]
-        is_sure = intervals.as_for_nan(node.op, [range_of(x) for x in node.operands])
+        is_sure = as_for_nan(node.op, [range_of(x) for x in node.operands])
         return np.where(is_sure & (ball.bits == (node.op == "ne")), 0.0, ball.radius)
 
     def bound(self, result: Result, as_kept: bool = False) -> Reals:

@@ -10,11 +10,10 @@ from numpy.typing import NDArray
 
 from streamhw import operators
 from streamhw.ir import nodes as g
-from streamhw.ir.boundary import decode_result
 from streamhw.ir.bounds.balls import Reals, allowed_ulps, largest, quantum
 from streamhw.ir.bounds.propagation import Walk, error_bounds, exceeds
 from streamhw.ir.graph import Graph, Result
-from streamhw.ir.interpret import interpret
+from streamhw.ir.interpret import decode_result, interpret
 from streamhw.operators.elementary import OPERANDS
 from streamhw.operators.scalars import (
     BOOL,

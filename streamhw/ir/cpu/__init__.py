@@ -4,8 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Literal, NamedTuple, TypeAlias
 
-from streamhw.ir.cpu.evaluator import Array, whole_evaluator
-from streamhw.ir.cpu.expressions import Unsupported
+from streamhw.ir.cpu.evaluator import Array, Unsupported, whole_evaluator
 from streamhw.ir.cpu.native import NativeFunction
 from streamhw.ir.graph import Graph
 from streamhw.ir.interpret import interpret

@@ -15,9 +15,8 @@ from numpy.typing import NDArray
 
 from streamhw import operators
 from streamhw.ir import nodes as g
-from streamhw.ir.boundary import failure
-from streamhw.ir.cpu.expressions import Unsupported, values
 from streamhw.ir.graph import Graph, Port, Result
+from streamhw.ir.interpret import failure
 from streamhw.ir.order import reduce_axis
 from streamhw.operators import identity
 from streamhw.operators.elementary import OPERANDS
@@ -33,6 +32,7 @@ from streamhw.operators.scalars import (
     all_ones,
     from_bits,
     scalar_type,
+    signed_values,
     to_bits,
     type_name,
 )
@@ -51,6 +51,10 @@ _FLOAT |= {name: name for name in (*_SAME_NAME, *OPERANDS)}
 _SMALL = int(np.float32(2.0**-103).view(np.int32))
 #: With no small operand, a zero from these is exact.
 _NEVER_UNDERFLOW = ("add", "sub", "floor", "ceil", "trunc", "rint")
+
+
+class Unsupported(Exception):
+    """Why an engine does not take a graph."""
 
 
 def dtype_holding(type_: ScalarType) -> np.dtype[Any]:
@@ -89,11 +93,11 @@ def on_host(array: Any) -> Array:
     return np.asarray(array.get() if hasattr(array, "get") else array)
 
 
-def numbers(bits: Bits, type_: ScalarType) -> Array:
+def values(bits: Bits | int, type_: ScalarType) -> Array:
     """Bit patterns, as an array of `dtype_holding(type_)`."""
-    if isinstance(type_, FloatType) or type_ == BOOL:
-        return from_bits(bits, dtype_holding(type_))
-    return np.asarray(values(bits, type_))
+    bits = np.asarray(bits, np.uint64)
+    true = signed_values(bits, type_) if isinstance(type_, IntType) else bits
+    return from_bits(true, dtype_holding(type_))
 
 
 def wrapped(array: Array, type_: ScalarType) -> Array:
@@ -127,7 +131,7 @@ def operate(
         return found
     masks = (np.uint64(all_ones(type_)) for type_ in types)
     bits = [to_bits(on_host(array)) & mask for array, mask in zip(arrays, masks, strict=True)]
-    return xp.asarray(numbers(operators.evaluate(op, types, result, *bits), result))
+    return xp.asarray(values(operators.evaluate(op, types, result, *bits), result))
 
 
 def _on_integers(
@@ -194,7 +198,7 @@ class Evaluator:
 def _table(node: g.Node) -> Array | None:
     match node:
         case g.Constant():
-            return numbers(node.bits, node.type).reshape(1, *node.shape)
+            return values(node.bits, node.type).reshape(1, *node.shape)
         case g.Shuffle() if node.operands[0].size > 1 or len(node.operands) > 1:
             return node.index.ravel()
     return None
@@ -309,7 +313,7 @@ class Evaluation:
         """Half against half, which keeps to contiguous memory: not the hardware's order."""
         xp = self._xp
         bits = np.full((1, *node.shape), identity(node.op, node.type), np.uint64)
-        total = xp.asarray(numbers(bits, node.type))
+        total = xp.asarray(values(bits, node.type))
         counts = self._stream(mask).reshape(-1, *[1] * len(node.shape))
         terms = xp.where(counts, self._stream(value), total)
         while len(terms):
@@ -331,7 +335,7 @@ def _in_order(node: g.AssociativeScan | g.Scatter, *operands: Array) -> Array:
     else:
         index, value, _, seed = (each[operands[2]] for each in operands)
         index = index.astype(np.intp)
-        found = numbers(np.full(node.size, node.empty, np.uint64), node.type)
+        found = values(np.full(node.size, node.empty, np.uint64), node.type)
         found[index[::-1]] = seed[::-1]
         function.at(found, index, value)
         found = found.reshape(1, *node.shape)

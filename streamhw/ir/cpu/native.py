@@ -10,9 +10,24 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamhw.ir import nodes as g
-from streamhw.ir.cpu.codegen import LANES, CFunction, fixed_values, generate, held, is_filtered
-from streamhw.ir.cpu.evaluator import Array, Evaluation, Evaluator, as_declared, dtype_holding
-from streamhw.ir.cpu.expressions import LIBRARY_FUNCTIONS, storage, values
+from streamhw.ir.cpu.codegen import (
+    LANES,
+    LIBRARY_FUNCTIONS,
+    CFunction,
+    fixed_values,
+    generate,
+    held,
+    is_filtered,
+    storage,
+)
+from streamhw.ir.cpu.evaluator import (
+    Array,
+    Evaluation,
+    Evaluator,
+    as_declared,
+    dtype_holding,
+    values,
+)
 from streamhw.ir.graph import Graph, Result
 from streamhw.operators.elementary import OPERANDS
 from streamhw.operators.scalars import Bits

@@ -6,10 +6,18 @@ from itertools import accumulate
 from amaranth.hdl import Const, Mux, Shape, Value
 
 from streamhw.operators.base import Signature
-from streamhw.operators.blocks import add, resize, shift_right, subtract, table
+from streamhw.operators.blocks import (
+    Unpacked,
+    add,
+    result_format,
+    round_and_pack,
+    shift_right,
+    subtract,
+    table,
+)
 from streamhw.operators.elementary import OPERANDS
 from streamhw.operators.elementary.words import Word, in_order
-from streamhw.operators.floating import Unpacked, result_format, round_and_pack
+from streamhw.operators.expressions import resize
 from streamhw.operators.multiplier import multiply
 from streamhw.operators.pipelining import Datapath, Pipeline
 

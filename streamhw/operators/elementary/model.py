@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 
 from streamhw.operators.elementary.functions import circuit
 from streamhw.operators.elementary.words import Word, in_order
-from streamhw.operators.rounding import Parts, pack, with_sign
-from streamhw.operators.scalars import Bits, FloatType
+from streamhw.operators.scalars import Bits, FloatType, Parts, pack, with_sign
 
 Array: TypeAlias = NDArray[Any]
 

@@ -10,8 +10,15 @@ from numpy.typing import NDArray
 from streamhw.operators import elementary
 from streamhw.operators.models import exact, integers
 from streamhw.operators.models.arithmetic import ARITHMETIC
-from streamhw.operators.rounding import signed_values
-from streamhw.operators.scalars import BOOL, FLOAT64, Bits, FloatType, IntType, ScalarType
+from streamhw.operators.scalars import (
+    BOOL,
+    FLOAT64,
+    Bits,
+    FloatType,
+    IntType,
+    ScalarType,
+    signed_values,
+)
 
 Model: TypeAlias = Callable[..., NDArray[Any]]
 

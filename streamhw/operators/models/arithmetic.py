@@ -12,21 +12,23 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streamhw.operators.rounding import (
+from streamhw.operators.scalars import (
     NATIVE,
+    Bits,
+    FloatType,
     Integers,
     Parts,
     decode,
     encode,
     flushed,
     is_finite,
+    is_nan,
     magnitude,
     native_bits,
     native_values,
     pack,
     unpack,
 )
-from streamhw.operators.scalars import Bits, FloatType, is_nan
 
 _bit_length = np.frompyfunc(int.bit_length, 1, 1)
 _isqrt = np.frompyfunc(math.isqrt, 1, 1)

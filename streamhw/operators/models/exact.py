@@ -6,16 +6,23 @@ from functools import partial
 import numpy as np
 
 from streamhw.operators.models.integers import sign_and_size, wrapped
-from streamhw.operators.rounding import (
+from streamhw.operators.scalars import (
+    BOOL,
     NATIVE,
+    UINT64,
+    Bits,
     Flags,
+    FloatType,
     Integers,
+    IntType,
     Parts,
+    ScalarType,
     bit_length,
     decode,
     encode,
     flushed,
     is_finite,
+    is_nan,
     is_negative,
     keeping_specials,
     magnitude,
@@ -24,7 +31,6 @@ from streamhw.operators.rounding import (
     unpack,
     with_sign,
 )
-from streamhw.operators.scalars import BOOL, UINT64, Bits, FloatType, IntType, ScalarType, is_nan
 
 _ONE = np.uint64(1)
 

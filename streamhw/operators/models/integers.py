@@ -9,8 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from streamhw.operators.rounding import Flags, signed_values
-from streamhw.operators.scalars import Bits, IntType, all_ones
+from streamhw.operators.scalars import Bits, Flags, IntType, all_ones, signed_values
 
 Values: TypeAlias = NDArray[Any]
 

@@ -6,7 +6,7 @@ from amaranth.hdl import Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, stream
 from amaranth.lib.memory import Memory
 
-from streamhw.compiler.interface.routes import ArrayRoute
+from streamhw.compiler.interface.layout import ArrayRoute
 from streamhw.rtl.adapter.gearbox import elements
 from streamhw.rtl.blocks import collision_free_memory, increment_mod, mux_tree
 from streamhw.rtl.streams import PipelineRegister, StreamComponent, fire, pipe, through, wire

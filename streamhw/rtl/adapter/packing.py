@@ -6,7 +6,7 @@ from typing import Any
 from amaranth.hdl import Cat, Const, Module, Mux, Value
 from amaranth.lib import data
 
-from streamhw.compiler.interface.routes import ArrayRoute
+from streamhw.compiler.interface.layout import ArrayRoute
 from streamhw.operators.base import Target
 from streamhw.rtl.adapter.gearbox import Conversion, FormatConverter, Gearbox, elements
 from streamhw.rtl.adapter.lanes import Deinterleaver, Interleaver, beats_of

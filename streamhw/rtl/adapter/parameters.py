@@ -7,9 +7,8 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out
 
-from streamhw.compiler.interface.layout import Layout
+from streamhw.compiler.interface.layout import Layout, runs_of
 from streamhw.compiler.interface.registers import WORD_BYTES, RegisterMap
-from streamhw.compiler.interface.routes import runs_of
 from streamhw.compiler.schedule.plan import Plan, bus_widths
 from streamhw.ir.nodes import LENGTH
 from streamhw.rtl.adapter.gearbox import Conversion

@@ -7,10 +7,9 @@ from amaranth.hdl import Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from streamhw.compiler.interface.layout import Layout
+from streamhw.compiler.interface.layout import ArrayRoute, Exit, Layout, exits, input_routes
 from streamhw.compiler.interface.ports import ports_of
 from streamhw.compiler.interface.registers import RegisterMap
-from streamhw.compiler.interface.routes import ArrayRoute, Exit, exits, input_routes
 from streamhw.compiler.schedule.plan import Plan
 from streamhw.rtl.adapter.gearbox import Conversion, FormatConverter
 from streamhw.rtl.adapter.lanes import beats_of

@@ -6,8 +6,7 @@ from amaranth.hdl import Cat, Module, Mux, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Member, Out
 
-from streamhw.compiler.interface.axi import AxiBus, axi, axi_lite
-from streamhw.compiler.interface.bus import BusOptions
+from streamhw.compiler.interface.bus import AxiBus, BusOptions, axi, axi_lite
 from streamhw.rtl.streams import log2
 from streamhw.util.integers import ceil_div
 

@@ -16,8 +16,7 @@ from amaranth.hdl import (
 )
 from amaranth.lib import wiring
 
-from streamhw.compiler.chains.description import describe_chain
-from streamhw.compiler.chains.plan import QUEUE_DEPTH, ChainPlan, most_lanes
+from streamhw.compiler.chains.plan import QUEUE_DEPTH, ChainPlan, describe_chain, most_lanes
 from streamhw.compiler.interface.top import Interface, chain_interface
 from streamhw.estimate.area import held_queue_depth
 from streamhw.frontend.arguments import ArgumentCheck

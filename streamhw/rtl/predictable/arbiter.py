@@ -8,8 +8,7 @@ from amaranth.lib import wiring
 from amaranth.lib.fifo import SyncFIFO
 from amaranth.lib.wiring import In, Out
 
-from streamhw.compiler.interface.axi import OTHER_ID_BITS
-from streamhw.compiler.interface.bus import COUNT_BITS, BusOptions
+from streamhw.compiler.interface.bus import COUNT_BITS, OTHER_ID_BITS, BusOptions
 from streamhw.rtl.axi.signatures import Axi
 from streamhw.rtl.predictable.options import TIME_BITS
 from streamhw.rtl.predictable.schedule import BurstCosts

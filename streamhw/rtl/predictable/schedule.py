@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from streamhw.compiler.interface.bus import PAGE_BYTES, BusOptions
-from streamhw.compiler.interface.routes import ArrayRoute
+from streamhw.compiler.interface.layout import ArrayRoute
 from streamhw.devices.dram import Dram
 from streamhw.rtl.predictable.options import TIME_BITS, TdmSplit
 from streamhw.rtl.predictable.wcet import DatapathWcet

@@ -8,8 +8,7 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 
-from streamhw.compiler.interface.layout import Layout
-from streamhw.compiler.interface.routes import ArrayRoute, exits, input_routes, runs_of
+from streamhw.compiler.interface.layout import ArrayRoute, Layout, exits, input_routes, runs_of
 from streamhw.compiler.schedule.plan import Array, Bins, Plan, Reducer
 from streamhw.compiler.schedule.stateful import registered_latency
 from streamhw.compiler.schedule.timing import Timeline

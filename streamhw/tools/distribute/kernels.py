@@ -13,12 +13,10 @@ from streamhw import operators
 from streamhw.compiler.passes import run_passes
 from streamhw.frontend import Kernel, trace
 from streamhw.ir import nodes as g
-from streamhw.ir.boundary import checked_arguments, decode_result
 from streamhw.ir.cpu import Engine, compile_cpu
-from streamhw.ir.cpu.evaluator import whole_evaluator
-from streamhw.ir.cpu.expressions import Unsupported
+from streamhw.ir.cpu.evaluator import Unsupported, whole_evaluator
 from streamhw.ir.graph import Graph, Port, Result, every_node
-from streamhw.ir.interpret import interpret
+from streamhw.ir.interpret import checked_arguments, decode_result, interpret
 from streamhw.ir.nodes import constant
 from streamhw.ir.order import reduce_axis
 from streamhw.ir.storing import graph_key

@@ -22,10 +22,9 @@ from streamhw.estimate.baseline import measure_baseline
 from streamhw.estimate.model import Estimate
 from streamhw.estimate.sweep import Sweep, check_grid
 from streamhw.frontend import Kernel
-from streamhw.ir.boundary import encode_arguments
 from streamhw.ir.bounds.tolerance import Tolerance
 from streamhw.ir.graph import Graph, every_node
-from streamhw.ir.interpret import interpret
+from streamhw.ir.interpret import encode_arguments, interpret
 from streamhw.ir.samples import Sampler
 from streamhw.operators.scalars import FLOAT_FORMATS, FloatType, type_name
 from streamhw.tools.sweeps import points

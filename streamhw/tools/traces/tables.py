@@ -9,8 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from streamhw.ir.boundary import encode_arguments
-from streamhw.ir.interpret import evaluate
+from streamhw.ir.interpret import encode_arguments, evaluate
 from streamhw.tools.traces.reader import TracedJob, restored
 from streamhw.tools.traces.units import TracedKernel, bytes_of
 from streamhw.util.integers import ceil_div

@@ -7,8 +7,7 @@ import pytest
 from streamhw import Chain, InputError
 from streamhw.api.deployment import predictable_of
 from streamhw.api.design import Design
-from streamhw.compiler.interface.axi import TopPort
-from streamhw.compiler.interface.bus import BusOptions
+from streamhw.compiler.interface.bus import BusOptions, TopPort
 from streamhw.compiler.interface.top import kernel_interface
 from streamhw.packaging.manifest import interface_of
 from streamhw.rtl.predictable import TileOptions

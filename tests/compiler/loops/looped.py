@@ -3,9 +3,8 @@
 import numpy as np
 
 from streamhw.compiler.loops.rolling import roll
-from streamhw.compiler.lowering.epilogue import split_epilogue
-from streamhw.ir.boundary import decode_result, encode_arguments
-from streamhw.ir.interpret import evaluate
+from streamhw.compiler.lowering import split_epilogue
+from streamhw.ir.interpret import decode_result, encode_arguments, evaluate
 
 
 def _results(graph, values):

@@ -6,7 +6,7 @@ import pytest
 
 from streamhw.compiler.loops.rolling import roll
 from streamhw.compiler.loops.sizing import is_large, order_large_sums, takes_turns
-from streamhw.compiler.lowering.epilogue import split_epilogue
+from streamhw.compiler.lowering import split_epilogue
 from streamhw.frontend import Stream, kernel, trace
 from streamhw.ir import nodes as g
 from streamhw.ir.interpret import interpret

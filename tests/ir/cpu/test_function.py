@@ -7,7 +7,7 @@ import pytest
 from streamhw.api.loading import load_kernel
 from streamhw.frontend import trace
 from streamhw.ir.cpu import compile_cpu
-from streamhw.ir.cpu.expressions import Unsupported
+from streamhw.ir.cpu.evaluator import Unsupported
 from streamhw.ir.cpu.native import NativeFunction
 from streamhw.ir.interpret import interpret
 from streamhw.ir.narrow import narrow

@@ -6,9 +6,9 @@ import pytest
 
 from streamhw.estimate.baseline import agrees, is_exact
 from streamhw.ir import nodes as g
-from streamhw.ir.boundary import encode_arguments
-from streamhw.ir.cpu.expressions import Unsupported
+from streamhw.ir.cpu.evaluator import Unsupported
 from streamhw.ir.cpu.native import Native
+from streamhw.ir.interpret import encode_arguments
 from streamhw.ir.narrow import narrow
 from streamhw.ir.nodes import apply
 from streamhw.ir.simplify import simplify

@@ -4,8 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from streamhw.compiler.interface.axi import axi, axi_lite, axi_stream
-from streamhw.compiler.interface.bus import BusOptions
+from streamhw.compiler.interface.bus import BusOptions, axi, axi_lite, axi_stream
 from streamhw.compiler.interface.top import Interface
 from streamhw.sim.system import SystemSimulator
 

@@ -7,8 +7,8 @@ import pytest
 from amaranth.hdl import Array, Cat, Const, Module, Mux, Signal
 from amaranth.sim import Simulator
 
-from streamhw.operators.families import FAMILIES
-from streamhw.operators.mapping import MappedCell, Mapper
+from streamhw.operators.base import FAMILIES
+from streamhw.operators.expressions import MappedCell, Mapper
 
 BINARY = ["add", "sub", "and_", "or_", "xor", "lt", "le", "gt", "ge", "eq", "ne"]
 FORMS = [
