@@ -13,12 +13,11 @@ if TYPE_CHECKING:
     from streamhw.api.chain import Chain, Link
     from streamhw.estimate.time import Time
     from streamhw.frontend import Kernel, Param, Stream, defaults, kernel, scan
-    from streamhw.runtime.backend import Backend, NullBackend
+    from streamhw.runtime.backend import Backend, NullBackend, PynqBackend
     from streamhw.runtime.chain import Usage
     from streamhw.runtime.commands import Call
     from streamhw.runtime.driver import BusError, DeviceError, Driver
     from streamhw.runtime.memory import DeviceArray
-    from streamhw.runtime.pynq import PynqBackend
     from streamhw.tools.distribute.distributed import distribute
     from streamhw.tools.sweeps import sweep
     from streamhw.tools.traces.recording import record
@@ -61,8 +60,7 @@ __all__ = [
 _HOMES = {
     "Call": "streamhw.runtime.commands",
     "DeviceArray": "streamhw.runtime.memory",
-    "PynqBackend": "streamhw.runtime.pynq",
-    **dict.fromkeys(["Backend", "NullBackend"], "streamhw.runtime.backend"),
+    **dict.fromkeys(["Backend", "NullBackend", "PynqBackend"], "streamhw.runtime.backend"),
     **dict.fromkeys(["BusError", "DeviceError", "Driver"], "streamhw.runtime.driver"),
     **dict.fromkeys(["Chain", "Link"], "streamhw.api.chain"),
     **dict.fromkeys(["Accelerator", "build"], "streamhw.api.accelerator"),

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from streamhw.api.deployment import simulated
+from streamhw.api.accelerator import simulated
 from streamhw.api.design import Design
 from streamhw.designs.plf import plf
 from streamhw.phylo import TreeEngine, load_problem, log_likelihood

@@ -19,7 +19,7 @@ from pathlib import Path
 from streamhw.api.design import Design
 from streamhw.designs.plf import plf
 from streamhw.devices import load_device
-from streamhw.devices.synthesis import synthesise, yosys
+from streamhw.devices.synthesis import NETLIST, map_to_cells, read_report, resources_of, synthesise
 from streamhw.util.errors import StreamhwError
 from streamhw.util.programs import run_program
 
@@ -71,15 +71,15 @@ def overhead(_args):
     for fold in (1, 12):
         design = Design(plf, fcas=4, fold=fold, device=ECP5)
         rtl, names = design.rtl, {unit.name for unit in operators_of(design)}
-        mapped = yosys.map_to_cells(rtl.verilog, rtl.top, "ecp5", TIMEOUT_SECONDS)
-        netlist = json.loads((mapped / yosys.NETLIST).read_text(encoding="utf-8"))
+        mapped = map_to_cells(rtl.verilog, rtl.top, "ecp5", TIMEOUT_SECONDS)
+        netlist = json.loads((mapped / NETLIST).read_text(encoding="utf-8"))
         # Operators keep their hierarchy through mapping, so a cell's name says whose it is.
         inside = sum(
-            yosys.resources_of({cell["type"]: 1})[0]
+            resources_of({cell["type"]: 1})[0]
             for name, cell in netlist["modules"][rtl.top]["cells"].items()
             if names.intersection(name.split(".")[:-1])
         )
-        rest = yosys.read_report(mapped).lut - inside
+        rest = read_report(mapped).lut - inside
         show(fold, f"{inside:,.0f}", f"{rest:,.0f}", f"{rest / inside:.1%}")
 
 

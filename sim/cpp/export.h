@@ -1,4 +1,4 @@
-// How the libraries face Python. native.py loads them.
+// How the libraries face Python. verilator.py loads them.
 
 #pragma once
 

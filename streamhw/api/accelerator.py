@@ -11,11 +11,13 @@ from numpy.typing import DTypeLike
 from streamhw.api.calls import CheckedPrototype
 from streamhw.api.design import Design
 from streamhw.compiler.interface.bus import BusOptions
+from streamhw.devices.dram import Dram
 from streamhw.frontend import Kernel
 from streamhw.runtime.backend import Backend
 from streamhw.runtime.driver import Driver
-from streamhw.sim.core import CompiledSimulator
-from streamhw.sim.driver import CoreBackend
+from streamhw.sim.core import CompiledSimulator, CoreBackend
+from streamhw.sim.memory import IDEAL, Ideal
+from streamhw.sim.system import compiled_simulator
 from streamhw.util import hooks
 from streamhw.util.errors import InputError
 from streamhw.util.progress import log
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
     from amaranth.lib.wiring import Component
 
     from streamhw.api.verification.verdict import Verdict
+    from streamhw.rtl.shell.top import KernelSystem
 
 
 class Accelerator:
@@ -105,8 +108,6 @@ class Accelerator:
 
         `backend` has that hardware, as a board does. By default it is a new simulator.
         """
-        from streamhw.sim.systems import compiled_simulator
-
         bus = _given(width, address_bits, burst, in_flight, masters)
         system = self._design.system(BusOptions(interface, **bus))
         backend = compiled_simulator(system) if backend is None else backend
@@ -199,3 +200,9 @@ def build(
     if not design.point.fits:
         log.warning("By the model, %s does not fit %s.", kernel.name, design.device.name)
     return Accelerator(design)
+
+
+def simulated(design: "Design | KernelSystem", memory: Ideal | Dram = IDEAL) -> Driver:
+    """A driver on a simulator of its own. A system generates its Verilog once for all of them."""
+    system = design.system() if isinstance(design, Design) else design
+    return Driver(system.description, compiled_simulator(system, memory=memory))

@@ -14,21 +14,27 @@ from numpy.typing import DTypeLike
 from streamhw.api.calls import CheckedListBuilder, DatalessListBuilder
 from streamhw.api.design import ChainDesign, Design
 from streamhw.compiler.chains.graph import KernelSet
+from streamhw.compiler.chains.plan import describe_chain, machine_of
+from streamhw.compiler.interface.top import chain_interface
+from streamhw.compiler.passes import run_passes
 from streamhw.devices import board_for
+from streamhw.devices.dram import Dram
 from streamhw.estimate.point import Point
 from streamhw.estimate.time import ChainJob, Time, time_of
 from streamhw.frontend import Kernel
-from streamhw.runtime.backend import Backend
+from streamhw.ir.cpu import Function, compile_cpu
+from streamhw.ir.graph import Graph
+from streamhw.runtime.backend import Backend, NullBackend
 from streamhw.runtime.chain import ChainDriver, NamedBuffers, Usage
-from streamhw.runtime.commands import BoundList, Call, ListBuilder
+from streamhw.runtime.commands import ZEROS, BoundList, Call, ListBuilder
 from streamhw.runtime.memory import DeviceArray
+from streamhw.sim.system import compiled_simulator
 from streamhw.util import hooks
 from streamhw.util.errors import InputError
 from streamhw.util.files import write_own_files
 from streamhw.util.progress import log
 
 if TYPE_CHECKING:
-    from streamhw.api.native_chain import NativeChain
     from streamhw.api.verification.verdict import Verdict
 
 _BACKEND_METHODS = ("read_register", "write_register", "wait", "allocate")
@@ -250,10 +256,7 @@ class Chain(NamedBuffers):
     @cached_property
     def _runner(self) -> "ChainDriver | NativeChain":
         if self._backend == "cpu":
-            from streamhw.api.native_chain import NativeChain
-
             return NativeChain(self._design)
-        from streamhw.api.deployment import chain_driver
 
         return chain_driver(self._design, None if isinstance(self._backend, str) else self._backend)
 
@@ -303,3 +306,61 @@ def _checked_slots(slots: int) -> int:
     if type(slots) is not int or not 2 <= slots <= _MOST_SLOTS or slots.bit_count() != 1:
         raise InputError(f"slots is {slots!r}, but must be a power of two from 2 to {_MOST_SLOTS}")
     return slots
+
+
+def chain_driver(design: ChainDesign, backend: Backend | None = None) -> ChainDriver:
+    """By default on a simulator, whose memory is DRAM with the peak rate of the bus."""
+    plan = design.plan
+    if isinstance(backend, NullBackend):
+        # Only the signature depends on the Verilog, and a back end that runs nothing has none.
+        interface = chain_interface(design.name, plan.bus)
+    else:
+        interface = design.rtl.interface
+    if backend is None:
+        memory = Dram.matching(plan.bus.word_bytes, design.point.mhz)
+        backend = compiled_simulator(design.rtl, memory=memory)
+    return ChainDriver(describe_chain(plan, interface.registers), backend, machine_of(plan))
+
+
+class NativeChain:
+    """Takes a `ChainDriver`'s place, and runs each kernel's graph as native code on whole arrays.
+
+    It counts lists and calls, and no cycles or bytes.
+    """
+
+    def __init__(self, design: ChainDesign) -> None:
+        self._members = design.kernel_set.members
+        self._functions = [
+            _compiled(run_passes(member.graph, "format", "narrow", options))
+            for member, options in zip(self._members, design.kernel_options, strict=True)
+        ]
+        self.usage = Usage()
+
+    def execute(self, bound: BoundList) -> dict[int, DeviceArray]:
+        commands, values = bound.commands, dict(enumerate(bound.inputs))
+        last_use = {v: step for step in commands.steps for v in (*step.streams, *step.totals)}
+        for value in (ZEROS, *commands.keep):
+            last_use.pop(value, None)
+        for number, step in enumerate(commands.steps):
+            member, length = self._members[step.kernel], len(values[max(step.streams)])
+            streams = (
+                np.zeros((length, *kind.shape), kind.dtype) if at == ZEROS else values[at].host
+                for at, kind in zip(step.streams, member.stream_kinds, strict=True)
+            )
+            params = iter(bound.params_of(number, values))
+            arrays = [next(streams if each.is_stream else params) for each in member.arguments]
+            results = map(np.asarray, self._functions[step.kernel](arrays))
+            values.update(zip(step.results, map(DeviceArray.of, results), strict=True))
+            for value in (*step.streams, *step.totals):
+                if last_use.get(value) is step:
+                    values.pop(value, None)
+        self.usage += Usage(lists=1, calls=len(commands.steps))
+        return {value: values[value] for value in commands.keep}
+
+
+def _compiled(graph: Graph) -> Function:
+    # NumPy's own functions would round unlike the hardware.
+    function, _, why = compile_cpu(graph, ("native", "interpreter"))
+    if why:
+        log.warning("%s runs in the interpreter, as it has no native code: %s", graph.name, why)
+    return function

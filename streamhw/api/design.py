@@ -31,6 +31,8 @@ from streamhw.util.errors import InputError, SourceLine
 if TYPE_CHECKING:
     from streamhw.rtl.chains.top import ChainSystem
     from streamhw.rtl.core.top import Rtl
+    from streamhw.rtl.predictable.schedule import TileOptions
+    from streamhw.rtl.predictable.top import Predictable
     from streamhw.rtl.shell.system import System
     from streamhw.rtl.shell.top import KernelSystem
 
@@ -175,6 +177,16 @@ class Design(BaseDesign):
         if all(getattr(other.options, n) == getattr(self.options, n) for n in _NUMERIC_OPTIONS):
             other.planner = self.planner
         return other
+
+
+def system_of(design: Design, bus: BusOptions = _DEFAULT_BUS) -> "KernelSystem":
+    return design.system(bus)
+
+
+def predictable_of(design: Design, bus: BusOptions, tiles: "TileOptions") -> "Predictable":
+    from streamhw.rtl.predictable.top import build_predictable
+
+    return build_predictable(design.plan, design.rtl, bus, tiles, design.arguments)
 
 
 def _interpreted(graph: Graph) -> Kernel:

@@ -14,7 +14,7 @@ from streamhw.util.names import design_name
 
 if TYPE_CHECKING:
     from streamhw.api.design import BaseDesign, ChainDesign, Design
-    from streamhw.rtl.predictable import TileOptions
+    from streamhw.rtl.predictable.schedule import TileOptions
 
 
 DONE, CHECK_FAILED, BAD_INPUT = 0, 1, 2
@@ -215,7 +215,7 @@ def add_tile_options(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup
 
 
 def tile_options(args: argparse.Namespace) -> "TileOptions":
-    from streamhw.rtl.predictable import TileOptions
+    from streamhw.rtl.predictable.schedule import TileOptions
 
     return TileOptions(**{_TILE_OPTIONS[name]: getattr(args, name) for name in _given(args)})
 

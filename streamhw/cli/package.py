@@ -109,8 +109,7 @@ def _check_flags(args: argparse.Namespace) -> None:
 
 
 def _for_system(args: argparse.Namespace) -> "Package":
-    from streamhw.api.deployment import predictable_of
-    from streamhw.api.design import ChainDesign
+    from streamhw.api.design import ChainDesign, predictable_of
     from streamhw.packaging.package import ChainPackage, KernelPackage
 
     bus, tiles = BusOptions(args.interface, **bus_fields(args)), predictable_options(args)
@@ -126,8 +125,7 @@ def _for_system(args: argparse.Namespace) -> "Package":
 
 def _for_board(args: argparse.Namespace) -> "Package":
     from streamhw.api.design import ChainDesign
-    from streamhw.packaging.board.top import BoardTop
-    from streamhw.packaging.board.ulx3s import Ulx3s
+    from streamhw.packaging.board import BoardTop, Ulx3s
     from streamhw.packaging.package import KernelPackage
 
     predictable_options(args)

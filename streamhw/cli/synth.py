@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Outcome:
-    from streamhw.devices.synthesis import vivado
+    from streamhw.devices import vivado
     from streamhw.estimate.synthesised import Synthesised
     from streamhw.rtl.core.top import top_name
     from streamhw.util.rendering import render
@@ -68,7 +68,7 @@ def _synthesise(design: "Design", args: argparse.Namespace) -> "Report":
 
 
 def _write_vivado_files(design: "Design", directory: Path) -> Path:
-    from streamhw.devices.synthesis.vivado import project_files
+    from streamhw.devices.vivado import project_files
 
     rtl = design.rtl
     files = project_files(rtl.verilog, rtl.top, design.device, design.plan.target.mhz)

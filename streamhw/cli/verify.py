@@ -88,7 +88,7 @@ def _of_kernel(args: argparse.Namespace, design: "Design") -> "Verdict":
     if not (args.interface or tiles):
         refuse_flags(args, BUS_FLAGS, "needs --interface")
         return verify(design, inputs=inputs, netlist=args.netlist, **_settings(args, design))
-    from streamhw.api.deployment import predictable_of
+    from streamhw.api.design import predictable_of
     from streamhw.api.verification.interfaces import verify_system
 
     refuse_flags(args, ["netlist"], "is for the bare core: leave out --interface")

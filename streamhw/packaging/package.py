@@ -16,8 +16,7 @@ from streamhw.devices.synthesis import Report, synthesise
 from streamhw.estimate.point import Point
 from streamhw.frontend import Kernel
 from streamhw.packaging.bench import BenchJob, BenchMemory, bench_files, chain_jobs, kernel_job
-from streamhw.packaging.board.bitstream import Bitstream, check_fit, make_bitstream
-from streamhw.packaging.board.top import BoardTop, PinRun
+from streamhw.packaging.board import Bitstream, BoardTop, PinRun, check_fit, make_bitstream
 from streamhw.packaging.examples import ChainExample, Example, chain_example, examples, most_cycles
 from streamhw.packaging.manifest import listed_files, manifest_name, manifest_text
 from streamhw.rtl.chains.top import ChainSystem
@@ -30,7 +29,7 @@ from streamhw.util.rendering import render
 from streamhw.util.version import own_version
 
 if TYPE_CHECKING:
-    from streamhw.rtl.predictable import Predictable
+    from streamhw.rtl.predictable.top import Predictable
 
 
 @dataclass(frozen=True)

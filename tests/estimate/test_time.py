@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from streamhw import Call, Chain, InputError, Param, Stream, kernel
-from streamhw.api.deployment import simulated
+from streamhw.api.accelerator import simulated
 from streamhw.api.design import Design
 from streamhw.devices import Board
 from streamhw.devices.dram import Dram

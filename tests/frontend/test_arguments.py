@@ -8,8 +8,7 @@ import pytest
 
 import streamhw
 from streamhw import Call, Chain, InputError, Param, Stream
-from streamhw.api.deployment import system_of
-from streamhw.api.design import Design
+from streamhw.api.design import Design, system_of
 from streamhw.designs.black_scholes import black_scholes
 from streamhw.frontend import arguments
 from streamhw.ir.interpret import interpret

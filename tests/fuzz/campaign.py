@@ -5,7 +5,7 @@ from functools import partial
 
 from hypothesis import HealthCheck, Phase, given, seed, settings
 
-from streamhw.sim.cocotb.core import CocotbSimulator
+from streamhw.sim.cocotb.simulators import CocotbSimulator
 from tests.fuzz.compare import TooLarge, check
 from tests.fuzz.kernels import cases
 

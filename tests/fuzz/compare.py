@@ -17,7 +17,7 @@ from streamhw.ir.bounds.propagation import error_bounds, exceeds, inexact_lines
 from streamhw.ir.bounds.tolerance import Tolerance, may_end_otherwise
 from streamhw.ir.interpret import interpret
 from streamhw.operators.scalars import from_bits, scalar_type
-from streamhw.sim.driver import BeatCodec
+from streamhw.sim.core import BeatCodec
 from streamhw.util.errors import KernelError
 from tests.compiler.loops.looped import interpret_rolled
 from tests.fuzz.writer import HEADER

@@ -2,7 +2,7 @@
 
 import bitwuzla
 
-from streamhw.devices.synthesis.tools import find_tool
+from streamhw.devices.synthesis import find_tool
 from streamhw.util.cache import cached_directory, digest
 
 _SCRIPT = (

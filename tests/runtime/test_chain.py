@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from streamhw import BusError, Call, Chain, DeviceError
-from streamhw.sim.system import Ideal
-from streamhw.sim.systems import compiled_simulator
+from streamhw.sim.memory import Ideal
+from streamhw.sim.system import compiled_simulator
 from tests.runtime.chains import EVERY, axpy, check_random_list, look_up, small_chain, stats
 
 X = np.arange(2400, dtype=np.int16)

@@ -7,13 +7,13 @@ from amaranth.back import rtlil
 from amaranth.sim import Simulator
 
 import streamhw
-from streamhw.api.deployment import simulated, system_of
+from streamhw.api.accelerator import simulated
 from streamhw.api.design import Design
 from streamhw.designs.saxpy import saxpy
+from streamhw.runtime.backend import PynqBackend
 from streamhw.runtime.driver import BusError, DeviceError, Driver
-from streamhw.runtime.pynq import PynqBackend
-from streamhw.sim.system import Ideal
-from streamhw.sim.systems import compiled_simulator
+from streamhw.sim.memory import Ideal
+from streamhw.sim.system import compiled_simulator
 from tests.rtl.shell.kernels import scaled
 
 X = np.arange(20_000, dtype=np.int32)
@@ -21,7 +21,7 @@ X = np.arange(20_000, dtype=np.int32)
 
 @pytest.fixture(scope="module")
 def system():
-    return system_of(Design(scaled))
+    return Design(scaled).system()
 
 
 def test_an_accelerator_gives_a_driver():
@@ -68,7 +68,7 @@ def test_arguments_are_not_cast_to_fit(system):
 
 
 def test_a_driver_refuses_another_design(system):
-    other = system_of(Design(scaled, fcas=2)).description
+    other = Design(scaled, fcas=2).system().description
     with pytest.raises(DeviceError, match="signature"):
         Driver(other, compiled_simulator(system))
 
@@ -87,7 +87,10 @@ def test_arrays_stay_on_the_device_between_jobs(system):
 @pytest.mark.parametrize("seed", range(4))
 def test_random_queues_of_jobs_on_host_and_device_arrays_give_numpys_results(system, seed):
     random = np.random.default_rng(seed)
-    driver = simulated(system, memory=Ideal(latency=9, pauses=0.4), seed=seed)
+    driver = Driver(
+        system.description,
+        compiled_simulator(system, memory=Ideal(latency=9, pauses=0.4), seed=seed),
+    )
     hosts = [random.permutation(X)[:length] for length in (0, 1, 33, 900, 1000)]
     arrays, jobs = [(x, x) for x in hosts] + [(driver.to_device(x), x) for x in hosts], []
     for _ in range(30):

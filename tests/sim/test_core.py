@@ -9,8 +9,7 @@ import pytest
 from streamhw import Param, Stream, kernel
 from streamhw.api.design import Design
 from streamhw.api.verification.core import simulator_for
-from streamhw.sim.core import Ending
-from streamhw.sim.driver import BeatCodec
+from streamhw.sim.core import BeatCodec, Ending
 
 OUTPUT_STALLED = np.uint8([0b100])
 

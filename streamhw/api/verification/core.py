@@ -14,7 +14,7 @@ from streamhw.api.verification.results import ResultJudge
 from streamhw.api.verification.scenarios import Scenario, Scenarios
 from streamhw.api.verification.verdict import Verdict, outcome_of
 from streamhw.compiler.schedule.timing import MOST_REPLAYED_BEATS, Timeline
-from streamhw.devices.synthesis.netlist import simulation_netlist
+from streamhw.devices.synthesis import simulation_netlist
 from streamhw.ir.bounds.propagation import inexact_lines
 from streamhw.ir.samples import Sampler
 from streamhw.rtl.core.top import Rtl
@@ -22,13 +22,14 @@ from streamhw.sim.core import (
     BEAT,
     CYCLE,
     MOVED,
+    BeatCodec,
     CompiledSimulator,
     Ending,
+    ProtocolError,
     Simulator,
     Transfer,
     TransferRecord,
 )
-from streamhw.sim.driver import BeatCodec, ProtocolError
 from streamhw.util.errors import InputError
 from streamhw.util.files import free_path, write_own_files
 from streamhw.util.progress import working
@@ -109,7 +110,7 @@ class _TraceJudge(ResultJudge):
 def simulator_for(rtl: Rtl, name: str) -> Simulator:
     if name == "compiled":
         return CompiledSimulator(rtl)
-    from streamhw.sim.cocotb.core import CocotbSimulator
+    from streamhw.sim.cocotb.simulators import CocotbSimulator
 
     return CocotbSimulator(rtl, name)
 

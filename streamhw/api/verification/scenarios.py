@@ -11,8 +11,7 @@ from numpy.typing import NDArray
 from streamhw.compiler.schedule.plan import Plan
 from streamhw.ir.nodes import Rate
 from streamhw.ir.samples import Sampler
-from streamhw.sim.core import Transfer
-from streamhw.sim.driver import BeatCodec
+from streamhw.sim.core import BeatCodec, Transfer
 from streamhw.util.integers import ceil_div
 
 _LONG_CALLS = 4

@@ -20,16 +20,14 @@ from streamhw.compiler.chains.plan import QUEUE_DEPTH, ChainPlan, describe_chain
 from streamhw.compiler.interface.top import Interface, chain_interface
 from streamhw.estimate.area import held_queue_depth
 from streamhw.frontend.arguments import ArgumentCheck
-from streamhw.rtl.axi.arbiters import ReadArbiter
-from streamhw.rtl.axi.masters import DmaReader, DmaWriter
+from streamhw.rtl.axi.masters import DmaReader, DmaWriter, ReadArbiter
 from streamhw.rtl.axi.signatures import join
 from streamhw.rtl.chains.pipeline import Issuer, KernelAdapter, Retirer
 from streamhw.rtl.chains.state import ChainState, bank_verilog
 from streamhw.rtl.chains.transfers import Decoder, Loader, Storer
 from streamhw.rtl.core import top as kernels
 from streamhw.rtl.shell.control import add_control, top_members
-from streamhw.rtl.shell.description import with_signature
-from streamhw.rtl.shell.system import System
+from streamhw.rtl.shell.system import System, with_signature
 from streamhw.rtl.streams import Fifo, pipe, through
 from streamhw.util.errors import InputError
 

@@ -10,8 +10,7 @@ from amaranth.lib.wiring import In, Out
 
 from streamhw.compiler.interface.bus import COUNT_BITS, OTHER_ID_BITS, BusOptions
 from streamhw.rtl.axi.signatures import Axi
-from streamhw.rtl.predictable.options import TIME_BITS
-from streamhw.rtl.predictable.schedule import BurstCosts
+from streamhw.rtl.predictable.schedule import TIME_BITS, BurstCosts
 from streamhw.rtl.streams import scaled, total
 
 #: Of another master: its most bursts under way in each direction.

@@ -10,8 +10,7 @@ from amaranth.lib.wiring import In, Out
 from streamhw.compiler.interface.layout import ArrayLayout
 from streamhw.compiler.interface.registers import ERRORS, UNTIL_LAST
 from streamhw.compiler.interface.top import Interface
-from streamhw.rtl.axi.arbiters import ReadArbiter, WriteArbiter
-from streamhw.rtl.axi.masters import DmaReader, DmaWriter
+from streamhw.rtl.axi.masters import DmaReader, DmaWriter, ReadArbiter, WriteArbiter
 from streamhw.rtl.axi.signatures import join, members_of
 from streamhw.rtl.blocks import delayed, strobe_after
 from streamhw.rtl.shell.control import Registers, flags_of

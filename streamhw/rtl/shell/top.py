@@ -16,9 +16,8 @@ from streamhw.rtl.adapter.top import CoreAdapter
 from streamhw.rtl.core.component import Core, CorePorts
 from streamhw.rtl.core.top import Rtl
 from streamhw.rtl.shell.control import add_control, top_members
-from streamhw.rtl.shell.description import describe
 from streamhw.rtl.shell.movers import DmaMover, Mover, StreamMover
-from streamhw.rtl.shell.system import System
+from streamhw.rtl.shell.system import System, describe
 from streamhw.rtl.streams import pipe
 
 

@@ -218,7 +218,7 @@ class FpgaWorker(Worker):
 
     def open(self, stage: Stage) -> Session:
         """On a simulator of its own, since an interrupted call may still be using the last."""
-        from streamhw.api.deployment import simulated
+        from streamhw.api.accelerator import simulated
 
         design = self.design(stage)
         try:
@@ -263,7 +263,7 @@ def _design(graph: Graph, options: Options) -> Design:
 
 @lru_cache(_DESIGNS_KEPT)
 def _system(design: Design) -> "KernelSystem":
-    from streamhw.api.deployment import system_of
+    from streamhw.api.design import system_of
 
     return system_of(design)
 

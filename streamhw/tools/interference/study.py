@@ -10,8 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from streamhw.api.deployment import predictable_of, system_of
-from streamhw.api.design import Design
+from streamhw.api.design import Design, predictable_of, system_of
 from streamhw.compiler.interface.bus import BusOptions
 from streamhw.devices.synthesis import synthesise
 from streamhw.estimate.area import resources
@@ -20,12 +19,12 @@ from streamhw.ir.samples import Sampler
 from streamhw.operators.base import Cost, counts
 from streamhw.packaging.examples import agree
 from streamhw.packaging.package import limits
-from streamhw.rtl.predictable import TdmSplit, TileOptions
+from streamhw.rtl.predictable.schedule import TdmSplit, TileOptions
 from streamhw.rtl.shell.top import KernelSystem
 from streamhw.rtl.verilog import flat_verilog
 from streamhw.runtime.driver import Driver
-from streamhw.sim.system import Competitor, Ideal, Pattern
-from streamhw.sim.systems import compiled_simulator
+from streamhw.sim.memory import Competitor, Ideal, Pattern
+from streamhw.sim.system import compiled_simulator
 from streamhw.util.errors import InputError
 from streamhw.util.formats import INTERFERENCE
 from streamhw.util.progress import log

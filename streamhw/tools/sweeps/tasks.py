@@ -8,8 +8,7 @@ from typing import Any
 from streamhw.api.design import Design
 from streamhw.compiler.options import Options
 from streamhw.devices import Device
-from streamhw.devices.synthesis import can_route, synthesise
-from streamhw.devices.synthesis.tools import find_tool
+from streamhw.devices.synthesis import can_route, find_tool, synthesise
 from streamhw.estimate.baseline import Baseline
 from streamhw.estimate.model import Estimate, UseCase
 from streamhw.estimate.power import toggle_rate

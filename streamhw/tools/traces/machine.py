@@ -75,7 +75,7 @@ class KernelReplayer(_Modelled):
 
     @cached_property
     def _driver(self) -> "Driver":
-        from streamhw.api.deployment import simulated
+        from streamhw.api.accelerator import simulated
 
         return simulated(self._design, memory=self._dram)
 
@@ -114,7 +114,7 @@ class ChainReplayer(_Modelled):
 
     @cached_property
     def _driver(self) -> "ChainDriver":
-        from streamhw.api.deployment import chain_driver
+        from streamhw.api.chain import chain_driver
 
         return chain_driver(self._design)
 

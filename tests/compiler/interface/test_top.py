@@ -5,12 +5,11 @@ from dataclasses import asdict, replace
 import pytest
 
 from streamhw import Chain, InputError
-from streamhw.api.deployment import predictable_of
-from streamhw.api.design import Design
+from streamhw.api.design import Design, predictable_of
 from streamhw.compiler.interface.bus import BusOptions, TopPort
 from streamhw.compiler.interface.top import kernel_interface
 from streamhw.packaging.manifest import interface_of
-from streamhw.rtl.predictable import TileOptions
+from streamhw.rtl.predictable.schedule import TileOptions
 from streamhw.sim.system import SystemSimulator
 from tests.rtl.core.kernels import products
 from tests.rtl.shell.kernels import scaled

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import streamhw
-from streamhw.api.native_chain import NativeChain
+from streamhw.api.chain import NativeChain
 from streamhw.phylo.mrbayes.analysis import analyse, as_text
 from streamhw.phylo.mrbayes.instance import EngineInstance
 from streamhw.phylo.mrbayes.script import Script

@@ -9,8 +9,7 @@ import streamhw
 from streamhw.api.design import Design
 from streamhw.api.verification.core import verify
 from streamhw.ir.interpret import interpret
-from streamhw.sim.core import CompiledSimulator
-from streamhw.sim.driver import BeatCodec
+from streamhw.sim.core import BeatCodec, CompiledSimulator
 from tests.rtl.core import kernels
 
 CASES = [

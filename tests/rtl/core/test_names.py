@@ -7,7 +7,6 @@ import pytest
 
 import streamhw
 from streamhw import Param, Stream
-from streamhw.api.deployment import system_of
 from streamhw.api.design import Design
 from streamhw.compiler.interface.bus import BusOptions
 from streamhw.util.names import design_name
@@ -51,7 +50,7 @@ def sources(tmp_path_factory):
     for design in (Design(total), Design(square)):
         texts += [design.rtl.verilog, design.rtl.models]
     for interface, fcas in (("dma", 1), ("stream", 2)):
-        system = system_of(Design(square, fcas=fcas), BusOptions(interface))
+        system = Design(square, fcas=fcas).system(BusOptions(interface))
         texts += [system.verilog, system.models]
     assert sum("module MULT18X18D" in text for text in texts) > 1
     folder = tmp_path_factory.mktemp("designs")

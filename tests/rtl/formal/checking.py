@@ -9,7 +9,7 @@ from pathlib import Path
 
 import jinja2
 
-from streamhw.devices.synthesis.tools import find_tool
+from streamhw.devices.synthesis import find_tool
 from streamhw.util.cache import cached_directory, digest
 from streamhw.util.programs import run_program
 

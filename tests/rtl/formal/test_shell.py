@@ -2,7 +2,6 @@
 
 import pytest
 
-from streamhw.api.deployment import system_of
 from streamhw.api.design import Design
 from streamhw.compiler.interface.bus import BusOptions
 from streamhw.rtl.verilog import flat_ports, flat_verilog
@@ -14,7 +13,7 @@ pytestmark = pytest.mark.long
 
 
 def model_of(width=8, mutation=None, compared=-1):
-    system = system_of(Design(invert), BusOptions("stream", width))
+    system = Design(invert).system(BusOptions("stream", width))
     verilog, ports = flat_verilog("shell", system.shell()), flat_ports(system.shell())
     checks = harness("shell.sv", system=system, ports=ports, filters=False, compared=compared)
     return Model(mutated(verilog, *mutation) if mutation else verilog, checks)

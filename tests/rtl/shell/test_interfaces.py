@@ -3,12 +3,11 @@
 import numpy as np
 import pytest
 
-from streamhw.api.deployment import predictable_of, system_of
-from streamhw.api.design import Design
+from streamhw.api.design import Design, predictable_of
 from streamhw.api.loading import bundled_names, load_kernel
 from streamhw.api.verification.interfaces import verify_system
 from streamhw.compiler.interface.bus import BusOptions
-from streamhw.rtl.predictable import TileOptions
+from streamhw.rtl.predictable.schedule import TileOptions
 from tests.rtl.core import kernels
 from tests.rtl.core.test_arrays import CASES
 
@@ -32,13 +31,13 @@ def assert_passes(design, system, simulator, items=12):
 @pytest.mark.parametrize(("name", "fcas", "fold", "bus"), QUICK)
 def test_the_generated_driver_gets_numpys_results_under_pauses(name, fcas, fold, bus):
     design = Design(getattr(kernels, name), fcas=fcas, fold=fold)
-    verdict = assert_passes(design, system_of(design, bus), "icarus")
+    verdict = assert_passes(design, design.system(bus), "icarus")
     assert (verdict.bus_errors > 0) == (bus.interface == "dma")
 
 
 def test_a_write_outside_a_result_is_caught():
     design = Design(kernels.window)
-    system = system_of(design, BusOptions("dma", 32))
+    system = design.system(BusOptions("dma", 32))
     port = ".m_axi_gmem__wstrb(m_axi_gmem_wstrb)"
     assert system.verilog.count(port) == 1
     loose = system.verilog.replace(port, ".m_axi_gmem__wstrb()")
@@ -62,7 +61,7 @@ def test_every_stateful_unit_and_sink_works_behind_each_interface(name, fcas, fo
     if kind == "predictable":
         system = predictable_of(design, BusOptions(), TileOptions()).system
     else:
-        system = system_of(design, BusOptions(kind))
+        system = design.system(BusOptions(kind))
     assert_passes(design, system, "compiled", items=3000)
 
 
@@ -71,4 +70,4 @@ def test_every_stateful_unit_and_sink_works_behind_each_interface(name, fcas, fo
 def test_each_bundled_design_works_behind_dma(name):
     design = Design(load_kernel(name), primitives=False)
     design = design.varied(fold=1 if design.plan.main.trip_count > 1 else 12)
-    assert_passes(design, system_of(design), "compiled", items=20)
+    assert_passes(design, design.system(), "compiled", items=20)

@@ -2,7 +2,8 @@ from dataclasses import replace
 
 import pytest
 
-from streamhw.sim.system import Competitor, Dram, Pattern
+from streamhw.devices.dram import Dram
+from streamhw.sim.memory import Competitor, Pattern
 from streamhw.util.errors import InputError
 
 DRAM = Dram.matching(4, 400)

@@ -4,7 +4,8 @@ import threading
 import numpy as np
 import pytest
 
-from streamhw.sim.system import Competitor, Dram, Ideal
+from streamhw.devices.dram import Dram
+from streamhw.sim.memory import Competitor, Ideal
 from streamhw.util.errors import InputError, SimulationError
 
 NO_LAST, RESTLESS, SILENT = 1, 2, 3

@@ -8,7 +8,7 @@ import streamhw
 from streamhw import InputError, Stream
 from streamhw.api.design import Design
 from streamhw.devices import load_device
-from streamhw.devices.synthesis.tools import find_tool
+from streamhw.devices.synthesis import find_tool
 from streamhw.ir.storing import graph_key
 from streamhw.tools.sweeps.tasks import tools_key
 from streamhw.tools.sweeps.work import Store

@@ -41,6 +41,9 @@ class Ideal:
             raise InputError(f"{self} would never answer, or answer before it is asked")
 
 
+IDEAL = Ideal()
+
+
 class TimingStruct(ctypes.Structure):
     """`struct Timing` in C++."""
 

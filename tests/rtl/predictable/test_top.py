@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
 
-from streamhw.api.deployment import predictable_of, simulated
-from streamhw.api.design import Design
+from streamhw import Driver
+from streamhw.api.design import Design, predictable_of
 from streamhw.compiler.interface.bus import BusOptions
-from streamhw.rtl.predictable import TdmSplit, TileOptions
+from streamhw.rtl.predictable.schedule import TdmSplit, TileOptions
+from streamhw.sim.system import compiled_simulator
 from streamhw.tools.interference.study import SCENARIOS
 from streamhw.util.errors import InputError
 from tests.rtl.shell import kernels
@@ -19,7 +20,9 @@ def predictable():
 
 def run(predictable, length, split=None, scenario="long-bursts", seed=0):
     others = [SCENARIOS[scenario]] * 2
-    driver = simulated(predictable.system, memory=predictable.dram, competitors=others, seed=seed)
+    system = predictable.system
+    simulator = compiled_simulator(system, memory=predictable.dram, competitors=others, seed=seed)
+    driver = Driver(system.description, simulator)
     for name, cycles in split.registers.items() if split else ():
         driver.write(name, cycles)
     assert (driver(X[:length], 3) == 3 * X[:length]).all()

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from streamhw.devices import Device
-from streamhw.devices.synthesis.report import Report
+from streamhw.devices.synthesis import Report
 from streamhw.util.errors import InputError
 from streamhw.util.formats import read_text
 

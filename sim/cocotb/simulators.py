@@ -1,4 +1,4 @@
-"""A system between cocotbext-axi's bus models, which share no code with the design or with us."""
+"""A bare core and a system on Icarus or Verilator, each driven by its cocotb testbench."""
 
 import importlib.util
 from collections.abc import Mapping
@@ -8,15 +8,39 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from streamhw.rtl.core.top import Rtl
 from streamhw.rtl.shell.system import System
 from streamhw.sim.cocotb.link import BenchLink, Dut
+from streamhw.sim.core import Simulator, Testbench, Transfer, TransferRecord
 from streamhw.sim.verilator import blocks_of
 from streamhw.util.errors import ToolError
 
 
-class BusModelSimulator:
-    """Has the methods of `SystemSimulator` that a driver needs, and `run`, `fail` and `mend`.
+class CocotbSimulator(Simulator):
+    """A bare core, driven by core_bench.py. `simulator` is "icarus" or "verilator"."""
 
+    def __init__(self, rtl: Rtl, simulator: str) -> None:
+        super().__init__(rtl)
+        self._simulator = simulator
+
+    def _open(self, waveform: Path | None) -> Testbench:
+        rtl = self._rtl
+        ports = ["clk", "rst", *(f"{channel.name}_*" for channel in rtl.ports.channels)]
+        dut = Dut(rtl.for_simulation, rtl.top, ports, blocks_of(rtl))
+        bench = _RemoteTestbench(self._simulator, dut, f"{__package__}.core_bench", waveform)
+        bench.ask("connect", rtl.ports)
+        return bench
+
+
+class _RemoteTestbench(BenchLink):
+    def run(self, transfer: Transfer, is_last: bool) -> TransferRecord:
+        return self.ask("run", transfer)
+
+
+class BusModelSimulator:
+    """A system between cocotbext-axi's bus models, which share no code with the design or with us.
+
+    It has the methods of `SystemSimulator` that a driver needs, and `run`, `fail` and `mend`.
     Every channel holds back in about the share `pauses` of the cycles. A design that keeps its host
     waiting, and moves no data in `timeout_cycles` cycles, has hung. `waveform` is whole after
     `close`.

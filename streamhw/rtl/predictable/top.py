@@ -12,8 +12,14 @@ from streamhw.devices.dram import Dram
 from streamhw.frontend.arguments import ArgumentCheck
 from streamhw.rtl.core.top import Rtl
 from streamhw.rtl.predictable.mover import TileMover
-from streamhw.rtl.predictable.options import TdmSplit, TileOptions, window_registers
-from streamhw.rtl.predictable.schedule import MemoryWcet, TdmSchedule, tiling_for
+from streamhw.rtl.predictable.schedule import (
+    MemoryWcet,
+    TdmSchedule,
+    TdmSplit,
+    TileOptions,
+    tiling_for,
+    window_registers,
+)
 from streamhw.rtl.predictable.wcet import DatapathWcet
 from streamhw.rtl.shell.top import KernelSystem
 from streamhw.util.errors import InputError

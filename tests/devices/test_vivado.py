@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from streamhw.devices import load_device
-from streamhw.devices.synthesis.vivado import project_files, read_reports
+from streamhw.devices.vivado import project_files, read_reports
 from streamhw.util.errors import InputError
 
 # Made-up figures in the layout of Vivado's reports.

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from amaranth.sim import Simulator
 
-from streamhw.rtl.serial.uart import LEAST_CYCLES_PER_BIT, UartReceiver, UartTransmitter
+from streamhw.rtl.serial import LEAST_CYCLES_PER_BIT, UartReceiver, UartTransmitter
 
 BYTES = [0x00, 0xFF, 0x55, 0x80, 0x01, 0xA6]
 RATES = [LEAST_CYCLES_PER_BIT, 50 / 3]

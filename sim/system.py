@@ -1,4 +1,4 @@
-"""A design's top level in a running system. It is a back end for the driver."""
+"""Simulates any top level with its host, main memory and that memory's other masters."""
 
 import ctypes
 import weakref
@@ -6,16 +6,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from enum import IntEnum
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
+from streamhw.compiler.interface.bus import AxiBus, TopPort
 from streamhw.compiler.interface.top import Interface
 from streamhw.devices.dram import Dram
-from streamhw.sim.native import COUNT, POINTER, VerilatedModel, testbench_library
-from streamhw.sim.system.buses import Wires
-from streamhw.sim.system.memory import (
+from streamhw.sim.memory import (
     FIRST_ADDRESS,
+    IDEAL,
     MOST_COMPETITORS,
     Competitor,
     Heap,
@@ -25,13 +26,104 @@ from streamhw.sim.system.memory import (
     habits_of,
     timing_of,
 )
+from streamhw.sim.verilator import COUNT, POINTER, VerilatedModel, blocks_of, testbench_library
 from streamhw.util.errors import InputError, SimulationError
 from streamhw.util.progress import working
+
+if TYPE_CHECKING:
+    from streamhw.rtl.shell.system import System
+
+_ADDRESS = ("valid", "ready", "addr", "len", "size", "burst", "id")
+#: The wires of each channel, in the order of `struct Bus`.
+_CHANNELS = {
+    "ar": _ADDRESS,
+    "aw": _ADDRESS,
+    "w": ("valid", "ready", "data", "strb", "last"),
+    "b": ("valid", "ready", "resp", "id"),
+    "r": ("valid", "ready", "resp", "id", "data", "last"),
+}
+_WIRES = tuple(channel + wire for channel, wires in _CHANNELS.items() for wire in wires)
+_STREAM_WIRES = ("tvalid", "tready", "tdata", "tkeep", "tlast")
+_INCR = 1
 
 #: Cycles between two returns to Python, where Ctrl-C is heard.
 _SLICE = 4096
 _RUNNING, _HUNG, _VIOLATED = -1, -2, -3
-_IDEAL = Ideal()
+
+_LEAST_TIMEOUT = 1 << 22
+
+
+class _Pin(ctypes.Structure):
+    _fields_ = (("value", POINTER), ("bytes", COUNT))
+
+
+class _BusPins(ctypes.Structure):
+    _fields_ = (("name", POINTER), ("word_bytes", COUNT), ("pins", _Pin * len(_WIRES)))
+
+
+class _StreamPins(ctypes.Structure):
+    _fields_ = (
+        ("pins", _Pin * len(_STREAM_WIRES)),
+        *(("name", POINTER), ("word_bytes", COUNT), ("is_source", COUNT)),
+    )
+
+
+class _DesignPins(ctypes.Structure):
+    _fields_ = (
+        *(("evaluate", POINTER), ("model", POINTER)),
+        *(("clock", _Pin), ("reset", _Pin), ("interrupt", _Pin)),
+        *(("reset_level", COUNT), ("control", _BusPins)),
+    )
+
+
+class Wires:
+    """A model's ports as bus.h takes them, with storage for the signals that a bus leaves out."""
+
+    def __init__(self, model: VerilatedModel, interface: Interface) -> None:
+        self._model, self._interface = model, interface
+        self._spares: list[ctypes.Array[ctypes.c_char]] = []
+        for port in interface.ports:
+            if port.name not in model.ports or model.ports[port.name].bits != port.bits:
+                raise InputError(f"{interface.top} has no {port.bits}-bit port {port.name}")
+
+    def design(self) -> _DesignPins:
+        model, interface = self._model, self._interface
+        pins = map(self._pin, (interface.clock, interface.reset, interface.interrupt))
+        return _DesignPins(model.evaluate, model.handle, *pins, 0, self.bus(interface.control))
+
+    def bus(self, bus: AxiBus) -> _BusPins:
+        return self.spare_bus(bus.name, bus.data_bits // 8, bus.signals)
+
+    def stream(self, bus: AxiBus) -> _StreamPins:
+        pins = tuple(self._pin(bus.signals[wire].name) for wire in _STREAM_WIRES)
+        return _StreamPins(
+            pins, self._kept(bus.name.encode()), bus.data_bits // 8, bus.role == "slave"
+        )
+
+    def spare_bus(
+        self, name: str, word_bytes: int, ports: Mapping[str, TopPort] | None = None
+    ) -> _BusPins:
+        """Signals that are not among the `ports` hold what AXI says they default to."""
+        defaults = {"size": word_bytes.bit_length() - 1, "burst": _INCR, "last": 1}
+        defaults["strb"] = (1 << word_bytes) - 1
+
+        def pin(channel: str, wire: str) -> _Pin:
+            if ports and channel + wire in ports:
+                return self._pin(ports[channel + wire].name)
+            size = max(8, word_bytes) if wire in ("data", "strb") else 8
+            return _Pin(self._kept(defaults.get(wire, 0).to_bytes(size, "little")), size)
+
+        pins = tuple(pin(channel, wire) for channel, wires in _CHANNELS.items() for wire in wires)
+        return _BusPins(self._kept(name.encode()), word_bytes, pins)
+
+    def _kept(self, content: bytes) -> int:
+        """The address of a C string that lasts as long as these wires."""
+        self._spares.append(ctypes.create_string_buffer(content))
+        return ctypes.addressof(self._spares[-1])
+
+    def _pin(self, name: str) -> _Pin:
+        port = self._model.ports[name]
+        return _Pin(port.value, port.bytes)
 
 
 class _Goal(IntEnum):
@@ -87,7 +179,7 @@ class SystemSimulator:
         interface: Interface,
         *,
         blocks: Sequence[str] = (),
-        memory: Ideal | Dram = _IDEAL,
+        memory: Ideal | Dram = IDEAL,
         competitors: Sequence[Competitor] = (),
         seed: int = 0,
         timeout_cycles: int = 1 << 22,
@@ -252,3 +344,33 @@ def _mapper(system: ctypes.c_void_p) -> Mapper:
             testbench_library("system").system_map(system, address, data, size)
 
     return map_
+
+
+def compiled_simulator(
+    system: "System",
+    *,
+    memory: Ideal | Dram = IDEAL,
+    competitors: Sequence[Competitor] = (),
+    seed: int = 0,
+    timeout_cycles: int | None = None,
+    waveform: Path | None = None,
+) -> SystemSimulator:
+    """The options are those of `SystemSimulator`. The default timeout suits the design."""
+    return SystemSimulator(
+        system.for_simulation,
+        system.interface,
+        blocks=blocks_of(*system.cores),
+        memory=memory,
+        competitors=competitors,
+        seed=seed,
+        timeout_cycles=timeout_cycles or max(_LEAST_TIMEOUT, timeout_cycles_of(system)),
+        waveform=waveform,
+    )
+
+
+def timeout_cycles_of(system: "System") -> int:
+    """Far more cycles than a working system spends without moving data on its ports."""
+    from streamhw.sim.core import longest_silence  # It loads Amaranth, which a package need not.
+
+    plans = system.core_plans
+    return sum(longest_silence(p) + 4 * sum(each.size for each in p.parameters) for p in plans)

@@ -10,7 +10,7 @@ from streamhw import Stream, kernel
 from streamhw.api.design import Design
 from streamhw.api.verification.core import verify
 from streamhw.devices import load_device
-from streamhw.devices.synthesis import can_route, synthesise, tools
+from streamhw.devices.synthesis import can_route, find_tool, synthesise
 from streamhw.operators import operator_for
 from streamhw.operators.base import Target
 from streamhw.rtl.verilog import to_verilog
@@ -61,7 +61,7 @@ def test_a_slow_tool_is_stopped():
 
 def test_a_missing_tool_says_how_to_install_it():
     with pytest.raises(ToolError, match="pip install yowasp-absent-tool"):
-        tools.find_tool("absent-tool")
+        find_tool("absent-tool")
 
 
 @pytest.mark.long
