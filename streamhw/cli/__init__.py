@@ -1,7 +1,7 @@
 """The command line. It only parses and prints.
 
-Each command is a module here with `add_arguments(parser)` and `run(args) -> Outcome`. One of
-them is named `list`, and hides the builtin in this file.
+A command NAME is two functions of a module here: `add_NAME(parser)` and `run_NAME(args)`, which
+gives an `Outcome`. They import the compiler only when they need it, so that `--help` is quick.
 """
 
 import argparse
@@ -19,26 +19,43 @@ from streamhw.util.programs import DISK_ERRORS, is_about_memory
 from streamhw.util.progress import log
 from streamhw.util.version import own_version
 
+#: By their module, the commands and what each does.
 _COMMANDS = {
-    "list": "list the bundled designs and devices",
-    "show": "print or draw a design's graph and schedule",
-    "build": "write a design's Verilog, manifest and report",
-    "verify": "simulate the Verilog against the interpreter and NumPy",
-    "estimate": "model resources, clock, speedup and power, with no synthesis",
-    "synth": "synthesise, place and route with Yosys and nextpnr",
-    "sweep": "explore FCAs, folds, formats and devices, and report which is worth it",
-    "package": "add AXI interfaces, a driver, a bench and a data sheet, or make a bitstream",
-    "interference": "simulate the plain and the predictable design beside other masters of memory",
-    "likelihood": "compute a tree's log-likelihood on the simulated hardware",
-    "mrbayes": "run MrBayes on the simulated hardware, and project its time on a board",
-    "sequences": "simulate an alignment of any taxa and sites",
-    "record": "run a Python program, and keep a trace of its kernel calls",
-    "profile": "show a trace's calls, operations, bytes and phases",
-    "replay": "repeat a trace on any design point, in full or by a sample",
-    "advise": "find what in a NumPy program is worth moving to an FPGA",
-    "calibrate": "measure this machine's profile for `advise`",
-    "run": "share one job among CPU cores, GPUs, the FPGA and Dask workers",
-    "devices": "list the devices that `run` can use, and their performance history",
+    "designs": {
+        "list": "list the bundled designs and devices",
+        "show": "print or draw a design's graph and schedule",
+        "build": "write a design's Verilog, manifest and report",
+        "estimate": "model resources, clock, speedup and power, with no synthesis",
+        "synth": "synthesise, place and route with Yosys and nextpnr",
+    },
+    "systems": {
+        "verify": "simulate the Verilog against the interpreter and NumPy",
+        "package": "add AXI interfaces, a driver, a bench and a data sheet, or make a bitstream",
+        "interference": (
+            "simulate the plain and the predictable design beside other masters of memory"
+        ),
+    },
+    "sweep": {
+        "sweep": "explore FCAs, folds, formats and devices, and report which is worth it",
+    },
+    "phylo": {
+        "likelihood": "compute a tree's log-likelihood on the simulated hardware",
+        "mrbayes": "run MrBayes on the simulated hardware, and project its time on a board",
+        "sequences": "simulate an alignment of any taxa and sites",
+    },
+    "traces": {
+        "record": "run a Python program, and keep a trace of its kernel calls",
+        "profile": "show a trace's calls, operations, bytes and phases",
+        "replay": "repeat a trace on any design point, in full or by a sample",
+    },
+    "advisor": {
+        "advise": "find what in a NumPy program is worth moving to an FPGA",
+        "calibrate": "measure this machine's profile for `advise`",
+    },
+    "distribute": {
+        "run": "share one job among CPU cores, GPUs, the FPGA and Dask workers",
+        "devices": "list the devices that `run` can use, and their performance history",
+    },
 }
 #: What follows `--` is for the user's program.
 _RUN_PROGRAMS = ("record", "advise")
@@ -137,13 +154,13 @@ def _parser(chosen: str, kind: type[argparse.ArgumentParser]) -> argparse.Argume
     )
     parser.add_argument("--version", action="version", version=f"streamhw {own_version()}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for name, summary in _COMMANDS.items():
-        command = commands.add_parser(
-            name, help=summary, description=f"{summary[0].upper()}{summary[1:]}."
-        )
-        if name == chosen:
-            module = import_module(f"streamhw.cli.{name}")
-            module.add_arguments(command)
-            command.add_argument("--json", action="store_true", help="print one JSON object")
-            command.set_defaults(run=module.run, command=name)
+    for group, summaries in _COMMANDS.items():
+        for name, summary in summaries.items():
+            description = f"{summary[0].upper()}{summary[1:]}."
+            command = commands.add_parser(name, help=summary, description=description)
+            if name == chosen:
+                module = import_module(f"streamhw.cli.{group}")
+                getattr(module, f"add_{name}")(command)
+                command.add_argument("--json", action="store_true", help="print one JSON object")
+                command.set_defaults(run=getattr(module, f"run_{name}"), command=name)
     return parser

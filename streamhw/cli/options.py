@@ -3,7 +3,6 @@
 import argparse
 import json
 import math
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,28 +13,9 @@ from streamhw.util.names import design_name
 
 if TYPE_CHECKING:
     from streamhw.api.design import BaseDesign, ChainDesign, Design
-    from streamhw.rtl.predictable.schedule import TileOptions
 
 
 DONE, CHECK_FAILED, BAD_INPUT = 0, 1, 2
-#: By the flag's name: the field of `BusOptions` that it sets, and what it means.
-_BUS_OPTIONS = {
-    "bus_width": ("width", "data bits of each port, 8 to 1024 (default: what the datapath needs)"),
-    "address_bits": ("address_bits", "of the AXI4 masters (64)"),
-    "burst": ("burst", "the most words in a burst (16)"),
-    "in_flight": ("in_flight", "the most bursts under way for each buffer (16)"),
-    "masters": ("masters", "AXI4 ports that the buffers take turns on (1)"),
-}
-BUS_FLAGS = tuple(_BUS_OPTIONS)
-#: By the flag's name, the field of `TileOptions` that it sets.
-_TILE_OPTIONS = {
-    "scratchpad": "scratchpad_bytes",
-    "share": "share",
-    "others": "others",
-    "dram_gbps": "gigabytes_per_second",
-    "dram_latency": "latency_ns",
-}
-_SIZE = re.compile(r"(\d{1,12}) ?(?:([km])i?)?b?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -152,88 +132,7 @@ def out_of(args: argparse.Namespace, design: "BaseDesign") -> Path:
     )
 
 
-def add_bus_options(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
-    group = parser.add_argument_group("bus options")
-    for name, (_, meaning) in _BUS_OPTIONS.items():
-        flag = f"--{name.replace('_', '-')}"
-        group.add_argument(flag, type=whole_number, metavar="N", help=meaning)
-    return group
-
-
 def refuse_flags(args: argparse.Namespace, names: Iterable[str], because: str) -> None:
     for name in names:
         if getattr(args, name) is not None and getattr(args, name) is not False:
             raise InputError(f"--{name.replace('_', '-')} {because}")
-
-
-def bus_fields(args: argparse.Namespace) -> dict[str, Any]:
-    """The keywords of `BusOptions` that were given."""
-    given = {field: getattr(args, name) for name, (field, _) in _BUS_OPTIONS.items()}
-    return {field: value for field, value in given.items() if value is not None}
-
-
-def add_predictable(parser: argparse.ArgumentParser) -> None:
-    """`--predictable`, and the options that go with it."""
-    add_tile_options(parser).add_argument(
-        "--predictable",
-        action="store_true",
-        help="work in tiles and in time windows, for a run time that other masters cannot change",
-    )
-
-
-def add_tile_options(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
-    group = parser.add_argument_group("options of a predictable design")
-    group.add_argument(
-        "--scratchpad",
-        type=_size,
-        metavar="BYTES",
-        help="on-chip memory for two tiles, such as 64K (default: enough for efficient windows)",
-    )
-    group.add_argument(
-        "--share",
-        type=share,
-        metavar="S",
-        help="the most of the memory's time that the design keeps, until the host sets "
-        "another (0.5)",
-    )
-    group.add_argument(
-        "--others", type=whole_number, metavar="N", help="other masters of the memory (2)"
-    )
-    group.add_argument(
-        "--dram-gbps",
-        type=float,
-        metavar="F",
-        help="the memory's peak rate in GB/s (default: a bus word in each cycle)",
-    )
-    group.add_argument(
-        "--dram-latency",
-        type=float,
-        metavar="NS",
-        help="the round trip through interconnect and memory controller (100)",
-    )
-    return group
-
-
-def tile_options(args: argparse.Namespace) -> "TileOptions":
-    from streamhw.rtl.predictable.schedule import TileOptions
-
-    return TileOptions(**{_TILE_OPTIONS[name]: getattr(args, name) for name in _given(args)})
-
-
-def predictable_options(args: argparse.Namespace) -> "TileOptions | None":
-    """None without `--predictable`. A flag that would then do nothing is a misunderstanding."""
-    if args.predictable:
-        return tile_options(args)
-    for name in _given(args):
-        raise InputError(f"--{name.replace('_', '-')} needs --predictable")
-    return None
-
-
-def _given(args: argparse.Namespace) -> list[str]:
-    return [name for name in _TILE_OPTIONS if getattr(args, name) is not None]
-
-
-def _size(text: str) -> int:
-    if not (found := _SIZE.fullmatch(text)):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a size such as 8192, 64K or 1M")
-    return int(found[1]) << {"": 0, "k": 10, "m": 20}[(found[2] or "").lower()]

@@ -1,4 +1,4 @@
-"""`streamhw sweep`"""
+"""The sweep command, of a design or of a trace."""
 
 import argparse
 from pathlib import Path
@@ -15,6 +15,7 @@ from streamhw.cli.options import (
     whole_number,
 )
 from streamhw.util.errors import InputError
+from streamhw.util.rendering import render
 
 if TYPE_CHECKING:
     from streamhw.tools.sweeps.request import Request
@@ -34,7 +35,7 @@ _RANGES = {
 }
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_sweep(parser: argparse.ArgumentParser) -> None:
     # The ranges take the place of the hardware options of the same names.
     parser.conflict_handler = "resolve"
     parser.add_argument(
@@ -88,11 +89,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_out(parser, "the report, and the results that a later run goes on from")
 
 
-def run(args: argparse.Namespace) -> Outcome:
+def run_sweep(args: argparse.Namespace) -> Outcome:
     from streamhw.tools.sweeps.report import run_and_report
     from streamhw.tools.sweeps.request import SETTINGS, Request
     from streamhw.tools.sweeps.study import KernelSweep
-    from streamhw.util.rendering import render
 
     settings = {name: getattr(args, name) for name in SETTINGS}
     request = Request.of(settings, args.config)
@@ -113,7 +113,6 @@ def run(args: argparse.Namespace) -> Outcome:
 def _rank_for_trace(args: argparse.Namespace, request: "Request") -> Outcome:
     from streamhw.tools.traces.ranking import TraceSweep
     from streamhw.tools.traces.trace import Trace
-    from streamhw.util.rendering import render
 
     if args.design:
         raise InputError("a trace holds its own kernels: leave out the DESIGN")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from streamhw.cli import list as list_command
+from streamhw.cli import designs
 
 KERNEL = """
 import numpy as np, streamhw
@@ -60,7 +60,7 @@ def test_running_out_gives_one_line(command, monkeypatch, error, words):
     def fail(args):
         raise error
 
-    monkeypatch.setattr(list_command, "run", fail)
+    monkeypatch.setattr(designs, "run_list", fail)
     assert_one_line(command("list", "--json"), words)
 
 

@@ -17,7 +17,6 @@ from streamhw.compiler.schedule.plan import Plan
 from streamhw.devices import Device
 from streamhw.estimate.point import RESOURCE_NAMES
 from streamhw.estimate.sweep import undominated
-from streamhw.tools.sweeps.answer import best_by_platform
 from streamhw.tools.sweeps.points import Candidate
 from streamhw.tools.sweeps.study import KernelSweep
 from streamhw.util.charts import BLUE, GREY, INK, ORANGE, PALE, house_style, inline, svg_of
@@ -278,7 +277,7 @@ def _against_error(study: KernelSweep, viable: list[Candidate]) -> Chart:
 
 def siblings(study: KernelSweep) -> dict[Any, list[Candidate]]:
     """By fold, from the best point's own, the points that share its platform, format and clock."""
-    best = best_by_platform(study)[0].choice
+    best = study.best_by_platform()[0].choice
     folds: dict[Any, list[Candidate]] = defaultdict(list)
     for result in sorted(
         study.results, key=lambda each: (each.choice.fold != best.fold, _fcas(each))
@@ -476,7 +475,7 @@ def _roofline(study: KernelSweep) -> Chart:
 
 def _time_split(study: KernelSweep) -> Chart:
     canvas = Canvas("time-split", _WIDTH, left=1.55)
-    viable = [each for each in best_by_platform(study) if each.is_viable]
+    viable = [each for each in study.best_by_platform() if each.is_viable]
     shown = ([each for each in viable if each.choice.platform.board] or viable)[:_MOST_BARS]
     if not shown:
         return canvas.blank("No point fits")

@@ -1,14 +1,18 @@
-"""A sweep's results as data and as files."""
+"""A sweep's answer: the best point and what limits it, as data, as text and as files."""
 
 import math
+import shlex
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from streamhw.estimate.area import MARGINS
+from streamhw.estimate.model import Estimate
+from streamhw.estimate.point import RESOURCE_NAMES
 from streamhw.estimate.sweep import as_csv, check_folder
-from streamhw.tools.sweeps.answer import Answer, best_by_platform, row_of
-from streamhw.tools.sweeps.points import candidates
+from streamhw.tools.sweeps.points import OBJECTIVES, Candidate, candidates
 from streamhw.tools.sweeps.study import KernelSweep
 from streamhw.util.files import write_own_files
 from streamhw.util.formats import SWEEP_POINTS
@@ -19,11 +23,141 @@ from streamhw.util.version import model_version
 if TYPE_CHECKING:
     from streamhw.tools.sweeps.charts import Chart
 
+#: A smaller gain is not worth a remark.
+_NOTABLE = 1.1
+#: Of a clock that has no validated interval, to show how much the answer depends on it.
+_SUPPOSED_ERROR = 0.3
+
 _FIGURES = (
     *("clock", "pareto-area", "pareto-error", "pareto-power"),
     *("resources", "roofline", "speedup", "time-split"),
 )
 _TERMINAL_ROWS = 8
+
+
+@dataclass(frozen=True)
+class Answer:
+    """The findings, and what "answer.txt" makes of them. A point is a row of points.json."""
+
+    findings: dict[str, Any]
+    headline: str
+    #: Each with its label.
+    remarks: list[tuple[str, str]]
+    command: str | None
+
+    @staticmethod
+    def of(study: KernelSweep) -> "Answer":
+        best = study.recommended
+        failed = [each for each in study.results if each.failure]
+        gravest = max(failed, key=lambda r: (r.verified is False, bool(r.modelled)), default=None)
+        findings = {
+            "statuses": sorted({each.status for each in study.results}),
+            "failures": len(failed),
+            "failure": study.row_of(gravest),
+            "best": study.row_of(best),
+            "nearest": None if best else study.row_of(study.nearest_miss(study.results)),
+            **(_about(study, best) if best else {}),
+        }
+        text = render(__package__, "answer.txt", resource_names=RESOURCE_NAMES, **findings)
+        headline, *remarks = (" ".join(part.split()) for part in text.split("\n\n") if part.strip())
+        pairs = [(label, rest) for label, _, rest in (each.partition(" | ") for each in remarks)]
+        return Answer(findings, headline, pairs, _command(study, best) if best else None)
+
+
+def _about(study: KernelSweep, best: Candidate) -> dict[str, Any]:
+    estimate, baseline = study.estimate(best), study.bench.baseline
+    point, shares, traffic = estimate.point, estimate.point.shares, estimate.point.traffic
+    limit, eligible = point.limit, candidates(study.results)
+    winners = [each for each in study.results if each.is_viable and _wins(each)]
+    free = [each for each in winners if estimate.board and not each.choice.platform.board]
+    ranked = set(eligible)
+    unranked = [each for each in study.results if each.status == "ok" and each not in ranked]
+    return {
+        "objective": study.request.goal.objective,
+        "rank": OBJECTIVES[study.request.goal.objective].phrase,
+        "size": study.request.size,
+        "beats_cpu": any(map(_wins, eligible)),
+        "excluded_winners": len(winners) - len(free),
+        "winners_without_board": len(free),
+        "cpu": {
+            "cores": baseline.cores,
+            "missing": baseline.missing,
+            "all_cores": baseline.best and estimate.cpu_rates(baseline.best)[1],
+        },
+        "rate_depends_on_data": point.rate_depends_on_data,
+        "interval": _interval(best, estimate),
+        "board": estimate.board and asdict(estimate.board),
+        "limit": {
+            "kind": estimate.bottleneck,
+            "bytes_in": traffic.in_per_element / point.planes,
+            "bytes_out": traffic.out_per_element / point.planes,
+            "link_items_per_second": estimate.board and estimate.rates.link,
+            "items_per_second": estimate.items_per_second,
+            "recurrence": limit and limit.reason,
+            "source": limit and limit.source and limit.source.short,
+            "most_fcas": estimate.most_fcas,
+        },
+        "without_link": study.row_of(_without_link(eligible, best)),
+        "shares": shares,
+        "above_margin": any(shares[name] > MARGINS[name] for name in MARGINS),
+        "error_data": study.accuracy.data,
+        "gives_up": study.bench.subject.design(best.choice).options.concessions,
+        "unconfirmed_rival": _rival(study, best, eligible),
+        "unranked_rival": _rival(study, best, unranked),
+    }
+
+
+def _wins(result: Candidate) -> bool:
+    return (result.figures.speedup_with_overlap or 0) > 1
+
+
+def _interval(best: Candidate, estimate: Estimate) -> dict[str, Any] | None:
+    """The speedups at the ends of a modelled clock's interval."""
+    if best.is_routed or not best.figures.speedup_with_overlap:
+        return None
+    mhz, clocks = estimate.point.mhz, estimate.point.interval("mhz")
+    ends = clocks or (mhz * (1 - _SUPPOSED_ERROR), mhz * (1 + _SUPPOSED_ERROR))
+    return {
+        "mhz": ends,
+        "speedup": [estimate.overlapped_speedup_at(end) or 0 for end in ends],
+        "supposed_error": None if clocks else _SUPPOSED_ERROR,
+    }
+
+
+def _without_link(eligible: list[Candidate], best: Candidate) -> Candidate | None:
+    """The point that would win if the data stayed on the board."""
+    fastest = max(eligible, key=lambda each: each.figures.items_per_second)
+    speedup, own = fastest.figures.speedup, best.figures.speedup_with_overlap
+    gains = speedup and own and speedup > max(1, own * _NOTABLE)
+    return fastest if gains and best.figures.bottleneck == "link" else None
+
+
+def _rival(study: KernelSweep, best: Candidate, group: list[Candidate]) -> dict[str, Any] | None:
+    goal = study.request.goal
+    cost, rival = OBJECTIVES[goal.objective].cost, goal.best(group)
+    if rival and cost(rival) * _NOTABLE < cost(best):
+        return {"point": study.row_of(rival), "gain": cost(best) / cost(rival)}
+    return None
+
+
+def _command(study: KernelSweep, best: Candidate) -> str:
+    choice = best.choice
+    options = {
+        "fcas": choice.fcas,
+        "fold": best.figures.fold,
+        "device": choice.platform.device_option,
+        "mhz": choice.mhz,
+        "format": choice.format,
+        **study.request.fixed,
+    }
+    words = ["streamhw", "build", study.design_option]
+    for name, value in options.items():
+        flag = name.replace("_", "-")
+        if isinstance(value, bool):
+            words.append(f"--{flag}" if value else f"--no-{flag}")
+        elif value is not None:
+            words += [f"--{flag}", str(value)]
+    return shlex.join(words)
 
 
 class SweepReport:
@@ -67,12 +201,12 @@ class SweepReport:
         study = self._study
         front = [each for each in candidates(study.results) if each.pareto]
         ranked = islice(study.request.goal.best_first(front), _TERMINAL_ROWS)
-        leaders = [each for each in best_by_platform(study) if each.status == "ok"]
+        leaders = [each for each in study.best_by_platform() if each.status == "ok"]
         shown = list(dict.fromkeys([*leaders, *ranked]))[:_TERMINAL_ROWS]
         return self.summary() | {
             "findings": self.answer.findings,
             "remarks": self.answer.remarks,
-            "leaders": [row_of(study, each) for each in shown],
+            "leaders": [study.row_of(each) for each in shown],
             "computed": study.computed,
             "reused": study.reused,
         }
@@ -99,7 +233,7 @@ class SweepReport:
             study=study,
             answer=self.answer,
             summary=self.summary(),
-            leaders=best_by_platform(study),
+            leaders=study.best_by_platform(),
             cpu=study.cpu_rates,
             charts=drawn,
             model=model_version(),

@@ -1,6 +1,7 @@
 """A whole sweep, from a request to ranked results."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import closing
 from dataclasses import replace
@@ -232,6 +233,36 @@ class KernelSweep(Sweep[Candidate]):
 
     def rows(self) -> list[dict[str, Any]]:
         return [result.as_row(self.name, model_version()) for result in self.results]
+
+    def row_of(self, result: Candidate | None) -> dict[str, Any] | None:
+        return result.as_row(self.name, model_version()) if result else None
+
+    def best_by_platform(self) -> list[Candidate]:
+        """The recommended point, then each other platform's best, or else its nearest miss."""
+        groups: dict[Platform, list[Candidate]] = defaultdict(list)
+        for result in self.results:
+            groups[result.choice.platform].append(result)
+        goal = self.request.goal
+        bests = [
+            next((each for each in group if each.recommended), None)
+            or goal.best(points.candidates(group))
+            or self.nearest_miss(group)
+            for group in groups.values()
+        ]
+        cost = points.OBJECTIVES[goal.objective].cost
+
+        def place(result: Candidate) -> tuple[float, ...]:
+            if result.status != "ok":
+                return (2,)
+            return (not result.recommended, not result.choice.platform.board, cost(result))
+
+        return sorted(bests, key=place)
+
+    def nearest_miss(self, results: list[Candidate]) -> Candidate:
+        if viable := [each for each in results if each.is_viable]:
+            return min(viable, key=self.request.goal.shortfall)
+        built = (each for each in results if not each.failure)
+        return min(built, key=lambda each: each.figures.fill, default=results[0])
 
     def _modelled(self) -> list[Candidate]:
         with working("Finding each format's error"):

@@ -11,8 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from streamhw.tools.traces.machine import Machine
 from streamhw.tools.traces.reader import TracedJob
-from streamhw.tools.traces.tables import Table, tables_of
-from streamhw.tools.traces.trace import Trace
+from streamhw.tools.traces.trace import Table, Trace, tables_of
 from streamhw.tools.traces.units import TracedKernel
 from streamhw.util.errors import InputError, ToolError
 from streamhw.util.files import write_own_files

@@ -6,7 +6,7 @@ from streamhw.api.design import Design, predictable_of
 from streamhw.compiler.interface.bus import BusOptions
 from streamhw.rtl.predictable.schedule import TdmSplit, TileOptions
 from streamhw.sim.system import compiled_simulator
-from streamhw.tools.interference.study import SCENARIOS
+from streamhw.tools.interference import SCENARIOS
 from streamhw.util.errors import InputError
 from tests.rtl.shell import kernels
 

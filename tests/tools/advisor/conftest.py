@@ -9,7 +9,7 @@ import pytest
 
 from streamhw.tools.advisor import measuring
 from streamhw.tools.advisor.profiler.counters import Profiler
-from streamhw.tools.advisor.profiler.rewriting import Rewriter
+from streamhw.tools.advisor.profiler.launch import Rewriter
 from streamhw.tools.advisor.program import ProcessExit, UserProgram
 from streamhw.tools.advisor.recognition.catalog import IDIOMS
 from streamhw.tools.advisor.recognition.sites import Module

@@ -1,7 +1,7 @@
 import pytest
 
 from streamhw.designs.saxpy import saxpy
-from streamhw.tools.sweeps.answer import Answer
+from streamhw.tools.sweeps.report import Answer
 from tests.tools.sweeps.samples import user_board
 
 

@@ -8,7 +8,7 @@ import pytest
 
 import streamhw
 from streamhw import InputError, Param, Stream, Trace, frontend
-from streamhw.tools.traces import layout, recording, tables
+from streamhw.tools.traces import layout, recording
 from streamhw.tools.traces.reader import Cursor, TraceReader
 from streamhw.tools.traces.units import kernel_as_data
 from tests.tools.traces.programs import scaled, weigh
@@ -51,7 +51,7 @@ def random_program(seed, path, calls, marks=True):
 
 @pytest.mark.parametrize("seed", range(6))
 def test_a_trace_gives_back_each_call(seed, tmp_path, monkeypatch):
-    monkeypatch.setattr(tables, "_MOST_ROWS", 37)
+    monkeypatch.setattr("streamhw.tools.traces.trace._MOST_ROWS", 37)
     made = random_program(seed, tmp_path / "t", 300)
     trace = Trace(tmp_path / "t")
     for call, job, (kernel, arguments, result, marks) in zip(

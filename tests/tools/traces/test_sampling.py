@@ -7,7 +7,7 @@ import pytest
 
 import streamhw
 from streamhw import InputError, Trace
-from streamhw.tools.traces import sampling, tables
+from streamhw.tools.traces import sampling
 from streamhw.tools.traces.replaying import replay_all, replay_sample
 from streamhw.tools.traces.sampling import (
     DIVISIONS,
@@ -81,7 +81,7 @@ def test_intervals_hold_each_job_once_whatever_the_tables_size(trace, division, 
     starts = whole.first_jobs.astype(int)
     assert starts.tolist() == [0, *np.cumsum(whole.jobs)[:-1]]
     assert whole.modelled.tolist() == np.add.reduceat(modelled, starts).tolist()
-    monkeypatch.setattr(tables, "_MOST_ROWS", 7)
+    monkeypatch.setattr("streamhw.tools.traces.trace._MOST_ROWS", 7)
     in_parts = divided(trace, division)
     assert in_parts.first_jobs.tolist() == starts.tolist()
     assert np.allclose(in_parts.vectors(0), whole.vectors(0))

@@ -1,29 +1,38 @@
 """Runs the program as Python itself would, with probes compiled into the user's own modules."""
 
+import ast
 import atexit
+import copy
 import marshal
 import os
 import runpy
 import sys
-from collections.abc import Collection
+import warnings
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from importlib.machinery import PathFinder, SourceFileLoader
 from importlib.util import decode_source
 from pathlib import Path
 from time import perf_counter
 from types import CodeType, TracebackType
-from typing import Any
+from typing import Any, TypeVar
 
 from streamhw.tools.advisor.profiler.counters import Profiler
-from streamhw.tools.advisor.profiler.probes import Probe
-from streamhw.tools.advisor.profiler.rewriting import Rewriter
+from streamhw.tools.advisor.profiler.probes import NestProbe, Probe, SiteProbe
+from streamhw.tools.advisor.recognition.catalog import Role
 from streamhw.tools.advisor.recognition.patterns import parse_patterns
 from streamhw.tools.advisor.recognition.scopes import is_own
-from streamhw.tools.advisor.recognition.sites import Module
+from streamhw.tools.advisor.recognition.sites import Module, Site
+from streamhw.tools.advisor.recognition.terms import Term
 
 ORDERS = "orders"
 _OUR_FOLDER = str(Path(__file__).parent)
 _INTERRUPTED = 130
+
+Node = TypeVar("Node", bound=ast.AST)
+
+#: Each site is compiled twice, so sites within sites double the code.
+_DEEPEST_NESTING = 6
 
 
 class _Observer:
@@ -120,3 +129,155 @@ def _without_us(entry: TracebackType | None) -> TracebackType | None:
     for each in reversed(kept):
         each.tb_next, entry = entry, each
     return entry
+
+
+class Rewriter:
+    """Compiles a module with probes in it.
+
+    Every expression is still evaluated once, in its own frame and order, and keeps its place in the
+    source, so that tracebacks and warnings read as before.
+    """
+
+    def __init__(self, module: Module, profiler: Profiler) -> None:
+        self._module = module
+        #: By the string that stands for each in the tree, until the code is compiled.
+        self.probes: dict[str, Probe] = {}
+        self._sites: dict[ast.AST, tuple[Site, str]] = {}
+        self._nests: dict[ast.AST, tuple[list[str], str]] = {}
+        self._ticks: dict[ast.AST, tuple[int, str]] = {}
+        self._depth = 0
+        for number, site in enumerate(module.sites):
+            if not module.is_compiled(site.scope):
+                probe = SiteProbe(profiler, (module.file, number), site)
+                self._sites[site.root.node] = site, self._placeholder(probe)
+        for number, nest in enumerate(module.nests):
+            if not module.is_compiled(nest.scope):
+                within = sum(node in self._sites for node in ast.walk(nest.node))
+                name = self._placeholder(NestProbe(profiler, (module.file, number), nest, within))
+                self._nests[nest.node] = nest.names, name
+                self._ticks |= {s.node: (place, name) for place, s in enumerate(nest.statements)}
+
+    def compiled(self) -> CodeType:
+        tree = ast.fix_missing_locations(self._plain(self._module.tree))
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return self._with_probes(compile(tree, self._module.file, "exec", dont_inherit=True))
+
+    def _placeholder(self, probe: Probe) -> str:
+        name = f"<streamhw probe {id(probe)}>"
+        self.probes[name] = probe
+        return name
+
+    def _with_probes(self, code: CodeType) -> CodeType:
+        def replaced(constant: Any) -> Any:
+            if isinstance(constant, CodeType):
+                return self._with_probes(constant)
+            return self.probes.get(constant, constant) if isinstance(constant, str) else constant
+
+        return code.replace(co_consts=tuple(map(replaced, code.co_consts)))
+
+    def _plain(self, node: ast.AST) -> Any:
+        """A node, or for a statement perhaps a list of them."""
+        is_site = node in self._sites and self._depth < _DEEPEST_NESTING
+        self._depth += is_site
+        changed = _with_children(node, self._plain)
+        if is_site:
+            changed = self._guarded(changed, *self._sites[node])
+        self._depth -= is_site
+        if node in self._nests:
+            changed = _timed(changed, *self._nests[node])
+        if node in self._ticks:
+            changed = _counted(changed, *self._ticks[node])
+        return changed
+
+    def _guarded(self, plain: Any, site: Site, probe: str) -> ast.AST:
+        terms = {term.node: term for term in site.terms if term.role is not Role.KEY}
+        skipping, begin = _call(probe, "skipping"), _call(probe, "begin")
+        watched = self._watched(site.root.node, terms, probe)
+        if isinstance(plain, ast.expr):
+            return _at(ast.IfExp(skipping, plain, _call(probe, "end", begin, watched)), plain)
+        target, steps = site.root.inputs[0], [begin]
+        if isinstance(target.node, ast.Name):
+            name = _at(ast.Name(target.node.id, ast.Load()), target.node)
+            steps.append(_call(probe, "see", target.number, name))
+        end = ast.Expr(_call(probe, "end", None, None))
+        return _at(ast.If(skipping, [plain], [*map(ast.Expr, steps), watched, end]), plain)
+
+    def _watched(self, node: ast.AST, terms: dict[ast.AST, Term], probe: str) -> Any:
+        term = terms.get(node)
+        if isinstance(getattr(node, "ctx", None), ast.Store) and term:
+            return self._target(term, terms, probe)
+        if term is None and (node in self._sites or not _holds_terms(node)):
+            return self._plain(node)
+        if term and term.role in (Role.OPERAND, Role.CONSTANT):
+            changed = self._plain(node)
+        else:
+            changed = _with_children(node, lambda child: self._watched(child, terms, probe))
+        if term and term.role is Role.INDEX:
+            changed.slice = _key(probe, term, changed.slice)
+        if term is None or isinstance(node, ast.stmt):
+            return changed
+        return _at(_call(probe, "see", term.number, changed), node)
+
+    def _target(self, term: Term, terms: dict[ast.AST, Term], probe: str) -> ast.AST:
+        if isinstance(term.node, ast.Subscript):
+            changed = _with_children(term.node, lambda child: self._watched(child, terms, probe))
+            changed.value.args.append(ast.Constant(True))
+            changed.slice = _key(probe, term, changed.slice, term.number)
+        else:
+            changed = _with_children(term.node, self._plain)
+        if isinstance(changed, ast.Attribute):
+            changed.value = _call(probe, "attribute", term.number, changed.value, changed.attr)
+        return changed
+
+
+def _holds_terms(node: ast.AST) -> bool:
+    """What can stand between a term and its parts: a method, a keyword, the commas of a key."""
+    return isinstance(node, ast.Attribute | ast.keyword | ast.Tuple)
+
+
+def _with_children(node: ast.AST, change: Callable[[ast.AST], Any]) -> Any:
+    changed = copy.copy(node)
+    for name, value in ast.iter_fields(node):
+        if isinstance(value, ast.AST) and value._fields:
+            setattr(changed, name, change(value))
+        elif isinstance(value, list):
+            parts = [change(each) if isinstance(each, ast.AST) else each for each in value]
+            flat = [one for part in parts for one in (part if isinstance(part, list) else [part])]
+            setattr(changed, name, flat)
+    return changed
+
+
+def _at(node: Node, place: ast.AST) -> Node:
+    return ast.copy_location(node, place)
+
+
+def _member(probe: str, name: str) -> ast.expr:
+    return ast.Attribute(ast.Constant(probe), name, ast.Load())
+
+
+def _call(probe: str, method: str, *arguments: Any) -> ast.Call:
+    given = [each if isinstance(each, ast.expr) else ast.Constant(each) for each in arguments]
+    return ast.Call(_member(probe, method), given, [])
+
+
+def _key(probe: str, index: Term, key: ast.expr, *target: int) -> ast.expr:
+    value = ast.Subscript(_member(probe, "keys"), key, ast.Load())
+    return _call(probe, "key", index.inputs[1].number, value, *target)
+
+
+def _timed(node: ast.stmt | ast.expr, names: list[str], probe: str) -> Any:
+    nothing = ast.arguments([], [], None, [], [], None, [])
+    fetch = [ast.Lambda(nothing, ast.Name(name.partition(".")[0], ast.Load())) for name in names]
+    enter = ast.BoolOp(ast.Or(), [_call(probe, "skipping"), _call(probe, "enter", *fetch)])
+    if isinstance(node, ast.expr):
+        return _at(_call(probe, "leave", enter, node), node)
+    leave = ast.Expr(_call(probe, "leave", None, None))
+    return [_at(ast.Expr(enter), node), _at(ast.Try([node], [], [], [leave]), node)]
+
+
+def _counted(node: ast.stmt | ast.expr, place: int, probe: str) -> Any:
+    tick = ast.Call(ast.Subscript(_member(probe, "ticks"), ast.Constant(place), ast.Load()), [], [])
+    if isinstance(node, ast.expr):
+        return _at(ast.BoolOp(ast.Or(), [tick, node]), node)
+    return [_at(ast.Expr(tick), node), node]

@@ -1,10 +1,9 @@
-"""`streamhw run`"""
+"""The commands that share a job among devices: run and devices."""
 
 import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from streamhw.cli.devices import add_device_options, wanted_of
 from streamhw.cli.options import (
     CHECK_FAILED,
     DONE,
@@ -16,8 +15,11 @@ from streamhw.cli.options import (
 )
 from streamhw.tools.distribute.schedulers import NAMES
 from streamhw.util.errors import InputError
+from streamhw.util.files import check_own_files, write_own_files
+from streamhw.util.progress import log
 
 if TYPE_CHECKING:
+    from streamhw.tools.distribute.devices import DeviceRequest
     from streamhw.tools.distribute.problems import Experiment
     from streamhw.tools.distribute.running import RunLog
 
@@ -28,7 +30,7 @@ def _numbers(text: str) -> list[int]:
     return [whole_number(part.strip()) for part in text.lower().replace("x", ",").split(",")]
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_run(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "design",
         metavar="DESIGN",
@@ -86,7 +88,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_build_options(parser)
 
 
-def run(args: argparse.Namespace) -> Outcome:
+def run_run(args: argparse.Namespace) -> Outcome:
     from streamhw.devices import load_board
     from streamhw.tools.distribute.devices import query
     from streamhw.tools.distribute.distributed import execute, project
@@ -94,7 +96,6 @@ def run(args: argparse.Namespace) -> Outcome:
     from streamhw.tools.distribute.problems import as_bad_input, compared
     from streamhw.tools.distribute.report import RunReport
     from streamhw.tools.distribute.running import check_choices
-    from streamhw.util.files import check_own_files
 
     check_choices(args.scheduler, args.timeout)
     history = History(history_path())
@@ -150,8 +151,6 @@ def _problem(args: argparse.Namespace) -> tuple["Experiment", dict[str, Any]]:
 
 
 def _draw(path: Path, title: str, runs: list["RunLog"]) -> Path | None:
-    from streamhw.util.files import write_own_files
-    from streamhw.util.progress import log
 
     try:
         from streamhw.tools.distribute.timeline import timeline_svg
@@ -160,3 +159,50 @@ def _draw(path: Path, title: str, runs: list["RunLog"]) -> Path | None:
         return None
     write_own_files({path: timeline_svg(title, runs)})
     return path
+
+
+def add_device_options(parser: argparse.ArgumentParser) -> Any:
+    group = parser.add_argument_group("devices")
+    group.add_argument(
+        "--workers", type=whole_number, metavar="N", help="CPU workers (default: one for each core)"
+    )
+    group.add_argument("--no-gpu", dest="gpu", action="store_false", help="leave GPUs out")
+    group.add_argument("--no-fpga", dest="fpga", action="store_false", help="leave the FPGA out")
+    group.add_argument("--dask", metavar="ADDRESS", help="add the workers of this Dask scheduler")
+    group.add_argument(
+        "--memory", type=float, metavar="MB", help="the most data that any device holds at once"
+    )
+    return group
+
+
+def wanted_of(args: argparse.Namespace, hardware: dict[str, Any], **more: Any) -> "DeviceRequest":
+    from streamhw.tools.distribute.devices import DeviceRequest
+
+    if args.memory is not None and not args.memory > 0:
+        raise InputError(f"--memory is {args.memory:g}, but must be above 0")
+    return DeviceRequest(
+        workers=args.workers,
+        gpu=args.gpu,
+        fpga=hardware if args.fpga else None,
+        dask=args.dask,
+        memory=args.memory and args.memory * 1e6,
+        **more,
+    )
+
+
+def add_devices(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--forget", action="store_true", help="erase the performance history")
+    group = add_device_options(parser)
+    group.add_argument("--device", metavar="NAME", help="the FPGA: a part, or a device file")
+
+
+def run_devices(args: argparse.Namespace) -> Outcome:
+    from streamhw.tools.distribute.devices import query
+    from streamhw.tools.distribute.history import History, forget, history_path
+    from streamhw.tools.distribute.report import DeviceReport
+
+    if args.forget:
+        forget(history_path())
+    with query(wanted_of(args, {"device": args.device})) as found:
+        report = DeviceReport(found, History(history_path()))
+        return Outcome(report.as_json(), str(report))

@@ -1,4 +1,4 @@
-"""`streamhw advise`"""
+"""The advisor's commands: advise and calibrate."""
 
 import argparse
 from dataclasses import asdict
@@ -6,12 +6,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from streamhw.cli.options import Outcome, add_out, refuse_flags
+from streamhw.util.files import Content, check_own_files, write_own_files
+from streamhw.util.progress import working
 
 if TYPE_CHECKING:
     from streamhw.tools.advisor.program import UserProgram
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_advise(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [options] (SCRIPT.py | -m MODULE) [-- ARGS]"
     what = parser.add_mutually_exclusive_group(required=True)
     what.add_argument("script", nargs="?", metavar="SCRIPT.py", help="with --static, or a folder")
@@ -46,7 +48,7 @@ def add_fpga(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--board", metavar="NAME", help="a board or a file (the part's usual one)")
 
 
-def run(args: argparse.Namespace) -> Outcome:
+def run_advise(args: argparse.Namespace) -> Outcome:
     from streamhw.tools.advisor.program import UserProgram
 
     if args.signature:
@@ -81,9 +83,7 @@ def _advise(args: argparse.Namespace, program: "UserProgram") -> Outcome:
     from streamhw.tools.advisor.prediction import Advice
     from streamhw.tools.advisor.regions import hand_over
     from streamhw.tools.advisor.signature import ProgramSignature
-    from streamhw.util.files import Content, check_own_files, write_own_files
     from streamhw.util.formats import SIGNATURE
-    from streamhw.util.progress import working
 
     fpga = FpgaBoard(args.device, args.board)
     name = args.signature.absolute().parent.name if args.signature else args.module
@@ -109,3 +109,26 @@ def _advise(args: argparse.Namespace, program: "UserProgram") -> Outcome:
     write_own_files({**contents, **kernels, page: report.as_page(data, signature.sources)})
     data["report"] = str(page)
     return Outcome(data, report.as_text("advice.txt", data), signature.exit_status if saved else 0)
+
+
+def add_calibrate(parser: argparse.ArgumentParser) -> None:
+    add_fpga(parser)
+    parser.add_argument(
+        "--quick", action="store_true", help="fewer sizes, and no simulation of the FPGA's designs"
+    )
+    parser.add_argument(
+        "--out", type=Path, default=Path("build"), metavar="DIR", help="for machine.json (build)"
+    )
+
+
+def run_calibrate(args: argparse.Namespace) -> Outcome:
+    from streamhw.tools.advisor.machines import SIZES, FpgaBoard, calibrate
+    from streamhw.tools.advisor.report import as_text
+    from streamhw.util.formats import MACHINE
+
+    check_own_files([path := (args.out / "machine.json").absolute()])
+    sizes = SIZES[::2] if args.quick else SIZES
+    profile = calibrate(FpgaBoard(args.device, args.board), not args.quick, sizes)
+    write_own_files({path: MACHINE.dumps(profile)})
+    data = asdict(profile) | {"profile": str(path)}
+    return Outcome(data, as_text("calibration.txt", data))

@@ -1,14 +1,70 @@
-"""`streamhw replay`"""
+"""The commands for traces: record, profile and replay."""
 
 import argparse
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from streamhw.cli.options import Outcome, add_build_options, build_options, refuse_flags, share
+from streamhw.cli.options import (
+    Outcome,
+    add_build_options,
+    add_out,
+    build_options,
+    refuse_flags,
+    share,
+)
+from streamhw.util.errors import InputError
+from streamhw.util.files import check_own_files
+from streamhw.util.rendering import render
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_record(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [options] SCRIPT.py [-- ARGS]"
+    parser.add_argument("script", type=Path, metavar="SCRIPT.py", help="a program with kernels")
+    where = parser.add_mutually_exclusive_group()
+    where.add_argument("--trace", type=Path, metavar="FILE", help="default: build/SCRIPT.trace")
+    where.add_argument("--out", type=Path, metavar="DIR", help="the folder for SCRIPT.trace")
+    parser.add_argument(
+        "--all-data",
+        action="store_true",
+        help="keep whole every argument that can change a call's cycles, however large",
+    )
+
+
+def run_record(args: argparse.Namespace) -> Outcome:
+    from streamhw.tools.traces.scripts import run_recorded
+    from streamhw.tools.traces.trace import Trace
+
+    if not args.script.is_file():
+        raise InputError(f"{args.script} is not a file: name a Python script")
+    path = args.trace or Path(args.out or "build", f"{args.script.stem}.trace")
+    status, kept = run_recorded(args.script, args.passed_on, path, args.all_data)
+    data: dict[str, Any] = {"trace": None, "calls": 0, "kernels": [], "bytes": 0}
+    if kept is not None:
+        trace = Trace(path := path.with_name(kept.name))
+        data = {"trace": str(path.absolute()), "calls": len(trace), "kernels": trace.kernels}
+        data["bytes"] = path.stat().st_size
+    data["exit_status"] = status
+    return Outcome(data, render(__package__, "record.txt", path=path, **data), status)
+
+
+def add_profile(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("trace", type=Path, metavar="TRACE", help="from `record` or `mrbayes`")
+    add_out(parser, "the report")
+
+
+def run_profile(args: argparse.Namespace) -> Outcome:
+    from streamhw.tools.traces.trace import Trace
+
+    folder = args.out or Path("build", args.trace.stem)
+    check_own_files([folder / "profile.html", folder / "profile.json"])
+    profile = Trace(args.trace).profile()
+    page = profile.save(folder)
+    data = profile.as_json() | {"report": str(page.absolute())}
+    return Outcome(data, f"{profile}\n\nWrote {page}")
+
+
+def add_replay(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("trace", type=Path, metavar="TRACE", help="from `record` or `mrbayes`")
     parser.add_argument(
         "--sample", action="store_true", help="simulate a few intervals, and extrapolate"
@@ -26,12 +82,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_build_options(parser)
 
 
-def run(args: argparse.Namespace) -> Outcome:
+def run_replay(args: argparse.Namespace) -> Outcome:
     from streamhw.tools.traces.machine import Machine
     from streamhw.tools.traces.replaying import Application, replay_all, replay_sample
     from streamhw.tools.traces.sampling import default_path, selection_for
     from streamhw.tools.traces.trace import Trace
-    from streamhw.util.rendering import render
 
     if not args.sample:
         refuse_flags(args, ["max_error", "selection"], "needs --sample")

@@ -1,0 +1,246 @@
+"""The commands for one design: list, show, build, estimate and synth."""
+
+import argparse
+import inspect
+import math
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from streamhw.cli.options import (
+    Outcome,
+    add_design,
+    add_out,
+    any_design_of,
+    design_of,
+    out_of,
+    whole_number,
+)
+from streamhw.util.errors import InputError
+from streamhw.util.files import write_own_files
+from streamhw.util.progress import working
+from streamhw.util.rendering import render
+
+if TYPE_CHECKING:
+    from streamhw.api.design import Design
+
+
+def add_list(parser: argparse.ArgumentParser) -> None:
+    """It has none."""
+
+
+def run_list(args: argparse.Namespace) -> Outcome:
+    from streamhw.api.loading import bundled_names, load_kernel
+    from streamhw.devices import board_names, device_names
+
+    summaries = {
+        name: (inspect.getdoc(load_kernel(name)) or "").partition("\n")[0]
+        for name in bundled_names()
+    }
+    data = {"designs": summaries, "devices": device_names(), "boards": board_names()}
+    return Outcome(data, render(__package__, "list.txt", **data))
+
+
+def add_show(parser: argparse.ArgumentParser) -> None:
+    from streamhw.compiler.passes import PASSES
+
+    add_design(parser)
+    parser.add_argument(
+        "--after",
+        choices=[each.name for each in PASSES],
+        metavar="PASS",
+        help="print only the graph, as it is after this pass",
+    )
+    parser.add_argument(
+        "--out", type=Path, metavar="DIR", help="also draw them as SVG files, with Graphviz"
+    )
+    parser.formatter_class = argparse.RawDescriptionHelpFormatter
+    listed = (f"  {each.name:11}{each.summary}" for each in PASSES)
+    parser.epilog = "\n".join(["passes, in order:", *listed])
+
+
+def run_show(args: argparse.Namespace) -> Outcome:
+    outcome = _after_pass(args) if args.after else _with_schedule(args)
+    written = "".join(f"\nWrote {path}" for path in outcome.data["drawings"])
+    return Outcome(outcome.data, f"{outcome.text}\n{written}".rstrip())
+
+
+def _with_schedule(args: argparse.Namespace) -> Outcome:
+    from streamhw.compiler.schedule import printing
+    from streamhw.ir.printing import as_text
+
+    plan = design_of(args).plan
+    name, graph, schedule = plan.graph.name, as_text(plan.graph), printing.as_text(plan)
+    drawn = []
+    if args.out:
+        drawn = printing.draw({"graph": plan.graph, "schedule": plan.main.fca}, name, args.out)
+    return Outcome(
+        {"graph": graph, "schedule": schedule, "drawings": list(map(str, drawn))},
+        f"The graph of {name}, simplified\n{graph}\n\n{schedule}",
+    )
+
+
+def _after_pass(args: argparse.Namespace) -> Outcome:
+    """No later pass runs, so this also shows a kernel that one of them refuses."""
+    from streamhw.compiler.passes import graphs_after
+    from streamhw.compiler.schedule.printing import draw
+    from streamhw.frontend import trace
+    from streamhw.ir.printing import as_text
+
+    design, last = design_of(args), args.after
+    options = design.options
+    graphs = graphs_after(trace(design.kernel), "trace", last, options, options.fcas or 1)[last]
+    drawings = dict(zip((f"after-{last}", f"after-{last}.epilogue"), graphs, strict=False))
+    drawn = draw(drawings, design.name, args.out) if args.out else []
+    graph, *epilogue = map(as_text, graphs)
+    data = {"after": last, "graph": graph, "epilogue": next(iter(epilogue), None)}
+    return Outcome(
+        data | {"drawings": list(map(str, drawn))},
+        "\n\nIts epilogue\n".join(
+            [f"The graph of {design.name}, after {last}\n{graph}", *epilogue]
+        ),
+    )
+
+
+def add_build(parser: argparse.ArgumentParser) -> None:
+    add_design(parser)
+    add_out(parser, "the Verilog, manifest and report")
+
+
+def run_build(args: argparse.Namespace) -> Outcome:
+    from streamhw.api.saving import save
+
+    design = any_design_of(args)
+    saved, point = save(design, out_of(args, design)), design.point
+    data = {
+        "verilog": [str(path.absolute()) for path in saved.verilog],
+        "manifest": str(saved.manifest.absolute()),
+        "report": str(saved.report.absolute()),
+        "top": design.rtl.top,
+        "fcas": point.fcas,
+        "fold": point.fold,
+        "latency_cycles": point.latency,
+        "items_per_cycle": point.items_per_cycle,
+        "gives_up": design.concessions,
+        "estimate": saved.estimate.summary(),
+    }
+    written = "".join(f"\nWrote {path}" for path in saved.paths)
+    return Outcome(data, f"{saved.report_text}\n{written}")
+
+
+def _size(text: str) -> int:
+    try:
+        if (size := float(text)).is_integer():
+            return int(size)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"{text!r} is not a whole number, such as 5000 or 1e6")
+
+
+def _timings(text: str) -> list[tuple[float, float]]:
+    try:
+        pairs = (pair.split(":") for pair in text.split(","))
+        return [(float(size), float(seconds)) for size, seconds in pairs]
+    except ValueError:
+        raise argparse.ArgumentTypeError(
+            "write BYTES:SECONDS,..., as in 4096:3e-5,1e8:0.01"
+        ) from None
+
+
+def add_estimate(parser: argparse.ArgumentParser) -> None:
+    add_design(parser)
+    group = parser.add_argument_group("how the kernel is used")
+    group.add_argument(
+        "--size", type=_size, default=10**6, metavar="N", help="stream elements in a call (1e6)"
+    )
+    group.add_argument(
+        "--share", type=float, metavar="F", help="the kernel's share of its program's time, 0 to 1"
+    )
+    group.add_argument("--board", metavar="NAME", help="a bundled board, or a board file")
+    group.add_argument(
+        "--link-timings",
+        type=_timings,
+        metavar="BYTES:SECONDS,...",
+        help="your own timed transfers, to fit the board's link to",
+    )
+    group.add_argument(
+        "--reconfigure",
+        type=float,
+        default=0,
+        metavar="SECONDS",
+        help="time to load the FPGA before each call, where kernels alternate",
+    )
+    group.add_argument("--remeasure", action="store_true", help="time the CPU again")
+
+
+def run_estimate(args: argparse.Namespace) -> Outcome:
+    from streamhw.devices import board_for
+    from streamhw.estimate.model import UseCase, estimate_text
+    from streamhw.estimate.time import with_fitted_link
+
+    design = any_design_of(args)
+    board = board_for(design.device, args.board)
+    if args.link_timings:
+        if not board:
+            raise InputError(f"{design.device.name} has no usual board: name one with --board")
+        board = with_fitted_link(board, args.link_timings)
+    workload = UseCase(args.size, args.share, board, args.reconfigure)
+    estimate = design.estimate(workload, args.remeasure)
+    with working("Trying other folds and FCA counts"):
+        data = estimate.as_json()
+    return Outcome(data, estimate_text(data))
+
+
+def add_synth(parser: argparse.ArgumentParser) -> None:
+    add_design(parser)
+    parser.add_argument("--seed", type=whole_number, default=1, metavar="N", help="for placement")
+    parser.add_argument("--no-route", action="store_true", help="stop after Yosys")
+    parser.add_argument(
+        "--timeout", type=float, default=3600, metavar="SECONDS", help="for each tool (3600)"
+    )
+    add_out(parser, "a Vivado script and constraints, if Vivado supports the device")
+    parser.add_argument(
+        "--vivado-reports",
+        type=Path,
+        metavar="DIR",
+        help="run nothing, and read the reports that the Vivado script left there",
+    )
+
+
+def run_synth(args: argparse.Namespace) -> Outcome:
+    from streamhw.devices import vivado
+    from streamhw.devices.synthesis import synthesise
+    from streamhw.estimate.synthesised import Synthesised
+    from streamhw.rtl.core.top import top_name
+
+    if not 0 < args.timeout < math.inf:
+        raise InputError("--timeout must be a number of seconds above 0")
+    design = design_of(args)
+    script = None
+    if args.vivado_reports:
+        vivado.check_device(design.device)
+        report = vivado.read_reports(args.vivado_reports, top_name(design.plan))
+    else:
+        if design.device.family in vivado.FAMILIES and design.device.part:
+            script = _write_vivado_files(design, out_of(args, design) / "vivado")
+        report = synthesise(
+            design.rtl.verilog,
+            design.rtl.top,
+            design.device,
+            mhz=design.plan.target.mhz,
+            seed=args.seed,
+            route=not args.no_route,
+            timeout_seconds=args.timeout,
+        )
+    data = Synthesised(design.plan, design.device, report).as_json()
+    data["vivado_script"] = script and str(script)
+    folder = script and script.parent
+    return Outcome(data, render(__package__, "synth.txt", vivado_folder=folder, **data))
+
+
+def _write_vivado_files(design: "Design", directory: Path) -> Path:
+    from streamhw.devices.vivado import project_files
+
+    rtl = design.rtl
+    files = project_files(rtl.verilog, rtl.top, design.device, design.plan.target.mhz)
+    write_own_files({directory / name: text for name, text in files.items()})
+    return directory / f"{rtl.top}.tcl"

@@ -1,0 +1,364 @@
+"""The commands that put a design behind AXI buses: verify, package and interference."""
+
+import argparse
+import re
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from streamhw.cli.options import (
+    CHECK_FAILED,
+    DONE,
+    Outcome,
+    add_design,
+    add_out,
+    any_design_of,
+    design_of,
+    out_of,
+    refuse_flags,
+    share,
+    whole_number,
+)
+from streamhw.compiler.interface.bus import INTERFACES, BusOptions
+from streamhw.util.errors import InputError
+from streamhw.util.rendering import render
+
+if TYPE_CHECKING:
+    from streamhw.api.design import BaseDesign, ChainDesign, Design
+    from streamhw.api.verification.verdict import Verdict
+    from streamhw.packaging.package import Package
+    from streamhw.rtl.predictable.schedule import TileOptions
+
+#: By the flag's name: the field of `BusOptions` that it sets, and what it means.
+_BUS_OPTIONS = {
+    "bus_width": ("width", "data bits of each port, 8 to 1024 (default: what the datapath needs)"),
+    "address_bits": ("address_bits", "of the AXI4 masters (64)"),
+    "burst": ("burst", "the most words in a burst (16)"),
+    "in_flight": ("in_flight", "the most bursts under way for each buffer (16)"),
+    "masters": ("masters", "AXI4 ports that the buffers take turns on (1)"),
+}
+BUS_FLAGS = tuple(_BUS_OPTIONS)
+#: By the flag's name, the field of `TileOptions` that it sets.
+_TILE_OPTIONS = {
+    "scratchpad": "scratchpad_bytes",
+    "share": "share",
+    "others": "others",
+    "dram_gbps": "gigabytes_per_second",
+    "dram_latency": "latency_ns",
+}
+_SIZE = re.compile(r"(\d{1,12}) ?(?:([km])i?)?b?", re.IGNORECASE)
+
+#: By the flag's name, the field of `Ulx3s` that it sets.
+_BOARD_FIELDS = {"board_mhz": "mhz", "baud": "baud", "board_memory": "memory_kib", "seed": "seed"}
+
+
+def add_bus_options(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
+    group = parser.add_argument_group("bus options")
+    for name, (_, meaning) in _BUS_OPTIONS.items():
+        flag = f"--{name.replace('_', '-')}"
+        group.add_argument(flag, type=whole_number, metavar="N", help=meaning)
+    return group
+
+
+def bus_fields(args: argparse.Namespace) -> dict[str, Any]:
+    """The keywords of `BusOptions` that were given."""
+    given = {field: getattr(args, name) for name, (field, _) in _BUS_OPTIONS.items()}
+    return {field: value for field, value in given.items() if value is not None}
+
+
+def add_predictable(parser: argparse.ArgumentParser) -> None:
+    """`--predictable`, and the options that go with it."""
+    add_tile_options(parser).add_argument(
+        "--predictable",
+        action="store_true",
+        help="work in tiles and in time windows, for a run time that other masters cannot change",
+    )
+
+
+def add_tile_options(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
+    group = parser.add_argument_group("options of a predictable design")
+    group.add_argument(
+        "--scratchpad",
+        type=_size,
+        metavar="BYTES",
+        help="on-chip memory for two tiles, such as 64K (default: enough for efficient windows)",
+    )
+    group.add_argument(
+        "--share",
+        type=share,
+        metavar="S",
+        help="the most of the memory's time that the design keeps, until the host sets "
+        "another (0.5)",
+    )
+    group.add_argument(
+        "--others", type=whole_number, metavar="N", help="other masters of the memory (2)"
+    )
+    group.add_argument(
+        "--dram-gbps",
+        type=float,
+        metavar="F",
+        help="the memory's peak rate in GB/s (default: a bus word in each cycle)",
+    )
+    group.add_argument(
+        "--dram-latency",
+        type=float,
+        metavar="NS",
+        help="the round trip through interconnect and memory controller (100)",
+    )
+    return group
+
+
+def tile_options(args: argparse.Namespace) -> "TileOptions":
+    from streamhw.rtl.predictable.schedule import TileOptions
+
+    return TileOptions(**{_TILE_OPTIONS[name]: getattr(args, name) for name in _given(args)})
+
+
+def predictable_options(args: argparse.Namespace) -> "TileOptions | None":
+    """None without `--predictable`. A flag that would then do nothing is a misunderstanding."""
+    if args.predictable:
+        return tile_options(args)
+    for name in _given(args):
+        raise InputError(f"--{name.replace('_', '-')} needs --predictable")
+    return None
+
+
+def _given(args: argparse.Namespace) -> list[str]:
+    return [name for name in _TILE_OPTIONS if getattr(args, name) is not None]
+
+
+def _size(text: str) -> int:
+    if not (found := _SIZE.fullmatch(text)):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a size such as 8192, 64K or 1M")
+    return int(found[1]) << {"": 0, "k": 10, "m": 20}[(found[2] or "").lower()]
+
+
+def add_verify(parser: argparse.ArgumentParser) -> None:
+    add_design(parser)
+    parser.add_argument(
+        "--simulator",
+        type=str.lower,
+        choices=["compiled", "icarus", "verilator"],
+        default="compiled",
+        help="the compiled harness (default), or cocotb on Icarus or Verilator",
+    )
+    parser.add_argument("--seed", type=whole_number, default=0, metavar="N", help="default: 0")
+    parser.add_argument(
+        "--items",
+        type=whole_number,
+        metavar="N",
+        help="run at least this many (default: 1000, or 100 through cocotb)",
+    )
+    parser.add_argument(
+        "--inputs", type=Path, metavar="FILE.npz", help="run these arrays, named as the arguments"
+    )
+    parser.add_argument(
+        "--netlist", action="store_true", help="simulate what Yosys makes of the Verilog"
+    )
+    add_out(parser, "a failure's waveform")
+    add_bus_options(parser).add_argument(
+        "--interface",
+        type=str.lower,
+        choices=INTERFACES,
+        help="drive the design through the AXI interfaces that `package` adds; "
+        "on Icarus or Verilator, with cocotbext-axi's bus models",
+    )
+    add_predictable(parser)
+
+
+def run_verify(args: argparse.Namespace) -> Outcome:
+    from streamhw.api.design import ChainDesign
+
+    design = any_design_of(args)
+    verdict = (
+        _of_chain(args, design) if isinstance(design, ChainDesign) else _of_kernel(args, design)
+    )
+    return Outcome(verdict.as_json(), str(verdict), DONE if verdict.passed else CHECK_FAILED)
+
+
+def _of_chain(args: argparse.Namespace, design: "ChainDesign") -> "Verdict":
+    from streamhw.api.verification.chains import verify_chain
+
+    refuse_flags(args, ["netlist", "inputs", "predictable"], "is for one kernel, not a chain")
+    predictable_options(args)
+    system = design.system(BusOptions(args.interface or "dma", **bus_fields(args)))
+    return verify_chain(design, system, **_settings(args, design))
+
+
+def _of_kernel(args: argparse.Namespace, design: "Design") -> "Verdict":
+    from streamhw.api.loading import load_arguments
+    from streamhw.api.verification.core import verify
+
+    tiles = predictable_options(args)
+    inputs = load_arguments(args.inputs, design.kernel) if args.inputs else None
+    if not (args.interface or tiles):
+        refuse_flags(args, BUS_FLAGS, "needs --interface")
+        return verify(design, inputs=inputs, netlist=args.netlist, **_settings(args, design))
+    from streamhw.api.design import predictable_of
+    from streamhw.api.verification.interfaces import verify_system
+
+    refuse_flags(args, ["netlist"], "is for the bare core: leave out --interface")
+    bus = BusOptions(args.interface or "dma", **bus_fields(args))
+    system = predictable_of(design, bus, tiles).system if tiles else design.system(bus)
+    return verify_system(design, system, inputs=inputs, **_settings(args, design))
+
+
+def _settings(args: argparse.Namespace, design: "BaseDesign") -> dict[str, Any]:
+    out = out_of(args, design)
+    return {"seed": args.seed, "simulator": args.simulator, "items": args.items, "out": out}
+
+
+def add_package(parser: argparse.ArgumentParser) -> None:
+    add_design(parser)
+    add_out(parser, "the package")
+    parser.add_argument(
+        "--synth",
+        action="store_true",
+        help="synthesise the whole design, for its area and clock in the data sheet",
+    )
+    add_bus_options(parser).add_argument(
+        "--interface",
+        type=str.lower,
+        choices=INTERFACES,
+        default="dma",
+        help="AXI4 masters that reach memory themselves (default), or AXI4-Stream ports",
+    )
+    add_predictable(parser)
+
+    board = parser.add_argument_group("board options")
+    board.add_argument(
+        "--board",
+        type=str.lower,
+        metavar="NAME",
+        help="add a serial link, and make a bitstream: ulx3s-25f, ulx3s-45f or ulx3s-85f",
+    )
+    board.add_argument(
+        "--board-mhz", type=float, metavar="F", help="its clock, a multiple of 12.5 (50)"
+    )
+    board.add_argument("--baud", type=whole_number, metavar="N", help="of the link (3000000)")
+    board.add_argument(
+        "--board-memory", type=whole_number, metavar="KIB", help="block RAM for the buffers (64)"
+    )
+    board.add_argument("--seed", type=whole_number, metavar="N", help="for placement (1)")
+    board.add_argument(
+        "--no-bitstream", action="store_true", help="simulate the board, but run no synthesis"
+    )
+
+
+def run_package(args: argparse.Namespace) -> Outcome:
+    from streamhw.packaging.board import BoardCheckError
+
+    _check_flags(args)
+    package = _for_system(args) if args.board is None else _for_board(args)
+    directory = out_of(args, package.design)
+    try:
+        package.save(directory)
+    except BoardCheckError as failure:
+        return Outcome({"error": str(failure)}, f"FAILED: {failure}", CHECK_FAILED)
+    paths = {role: str((directory / file.name).absolute()) for role, file in package.files.items()}
+    data = {
+        **paths,
+        "verilog": [paths[role] for role in ("verilog", "models") if role in paths],
+        "top": package.system.top,
+        "interface": package.system.interface.options.interface,
+        "bus_width": package.system.interface.options.width,
+        "fcas": package.point.fcas,
+        "fold": package.point.fold,
+        **package.figures(),
+    }
+    folder = {"directory": directory, "quoted": shlex.quote(str(directory))}
+    return Outcome(data, render(__package__, "summary.txt", package=package, **folder))
+
+
+def _check_flags(args: argparse.Namespace) -> None:
+    """A flag that would do nothing is a misunderstanding."""
+    if args.board is None:
+        refuse_flags(args, [*_BOARD_FIELDS, "no_bitstream"], "needs --board")
+    else:
+        refuse_flags(args, BUS_FLAGS, "cannot go with --board, whose memory has one 32-bit port")
+        refuse_flags(
+            args, ["predictable"], "cannot go with --board, whose memory has no other masters"
+        )
+        refuse_flags(
+            args, ["synth"], "cannot go with --board, whose bitstream gives the same figures"
+        )
+    if args.interface != "dma":
+        refuse_flags(args, [*BUS_FLAGS[1:], "board"], "needs --interface dma")
+
+
+def _for_system(args: argparse.Namespace) -> "Package":
+    from streamhw.api.design import ChainDesign, predictable_of
+    from streamhw.packaging.package import ChainPackage, KernelPackage
+
+    bus, tiles = BusOptions(args.interface, **bus_fields(args)), predictable_options(args)
+    design = any_design_of(args)
+    if isinstance(design, ChainDesign):
+        refuse_flags(args, ["predictable"], "cannot go with a chain, whose program times its tiles")
+        return ChainPackage(design, design.system(bus), synthesises=args.synth)
+    if not tiles:
+        return KernelPackage(design, design.system(bus), synthesises=args.synth)
+    predictable = predictable_of(design, bus, tiles)
+    return KernelPackage(design, predictable.system, predictable, synthesises=args.synth)
+
+
+def _for_board(args: argparse.Namespace) -> "Package":
+    from streamhw.api.design import ChainDesign
+    from streamhw.packaging.board import BoardTop, Ulx3s
+    from streamhw.packaging.package import KernelPackage
+
+    predictable_options(args)
+    given = {field: getattr(args, name) for name, field in _BOARD_FIELDS.items()}
+    board = Ulx3s(args.board, **{field: each for field, each in given.items() if each is not None})
+    if args.device and args.device.lower() != board.device.name:
+        raise InputError(f"the {board.name} has an {board.device.name}: leave out --device")
+    args.device = board.device.name
+    if args.mhz is None:
+        args.mhz = board.pipelining_mhz
+    design = any_design_of(args)
+    if isinstance(design, ChainDesign):
+        raise InputError("--board cannot go with a chain: name one of its kernels")
+    top = BoardTop.of(design, board)
+    return KernelPackage(top.design, top.system, board_top=top, synthesises=not args.no_bitstream)
+
+
+def add_interference(parser: argparse.ArgumentParser) -> None:
+    add_design(parser)
+    add_out(parser, "the report")
+    parser.add_argument(
+        "--items", type=whole_number, metavar="N", help="the job's length (default: 32 tiles)"
+    )
+    parser.add_argument(
+        "--seeds", type=whole_number, default=5, metavar="N", help="runs of each scenario (5)"
+    )
+    parser.add_argument(
+        "--scenarios",
+        type=str.lower,
+        metavar="A,B",
+        help="some of light, spells, streaming, random, one-bank, long-bursts (default: all)",
+    )
+    parser.add_argument(
+        "--no-synth", action="store_true", help="do not synthesise the interfaces for their area"
+    )
+    add_bus_options(parser)
+    add_tile_options(parser)
+
+
+def run_interference(args: argparse.Namespace) -> Outcome:
+    from streamhw.tools import interference
+    from streamhw.tools.interference import SCENARIOS, InterferenceStudy, findings_of
+
+    names = [name.strip() for name in args.scenarios.split(",")] if args.scenarios else SCENARIOS
+    if unknown := [name for name in names if name not in SCENARIOS]:
+        raise InputError(f"there is no scenario {unknown[0]!r}: use {', '.join(SCENARIOS)}")
+    bus, tiles, design = BusOptions(**bus_fields(args)), tile_options(args), design_of(args)
+    interference.check_folder(folder := out_of(args, design))
+    scenarios = {name: SCENARIOS[name] for name in names}
+    study = InterferenceStudy(design, bus, tiles, scenarios, args.seeds, args.items)
+    findings = findings_of(study, synthesises=not args.no_synth)
+    page = interference.save(findings, folder)
+    text = interference.as_text(findings)
+    return Outcome(
+        findings | {"report": str(page.absolute())},
+        f"{text}\n\nWrote {page}, with the charts and what the bound assumes.",
+        CHECK_FAILED if findings["problems"] else DONE,
+    )
