@@ -135,13 +135,13 @@ _define_total(np.logical_or, np.any, np.ndarray.any)
 _define_total(np.logical_and, np.all, np.ndarray.all)
 
 
-def skips_nan(a: Any) -> bool:
-    """NumPy's nan functions do not look for NaN in bfloat16."""
+def sees_nan(a: Any) -> bool:
+    """NumPy's nan functions and its median do not look for NaN in bfloat16."""
     return a.dtype.kind in "fc"
 
 
 def without_nan(a: Any, fill: Any) -> Any:
-    return np.where(np.isnan(a), a.dtype.type(fill), a) if skips_nan(a) else a
+    return np.where(np.isnan(a), a.dtype.type(fill), a) if sees_nan(a) else a
 
 
 @implements(np.nansum)
@@ -209,7 +209,7 @@ def mean(
 @implements(np.nanmean)
 def nanmean(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     a = as_array(a)
-    if not skips_nan(a):
+    if not sees_nan(a):
         return mean(a, axis, keepdims=keepdims)
     return mean(a, axis, a.dtype, keepdims=keepdims, where=~np.isnan(a))
 
@@ -338,7 +338,7 @@ def _define_index_past_nan(function: Any, index_of: Any, fill: float) -> None:
     @implements(function)
     def index_past_nan(a: Any, axis: int | None = None, *, keepdims: bool = False) -> Any:
         a = as_array(a)
-        if skips_nan(a):
+        if sees_nan(a):
             require_never(np.isnan(a).all(axis), "All-NaN slice encountered")
         return index_of(without_nan(a, fill), axis, keepdims=keepdims)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from streamhw.frontend.context import refuse
 from streamhw.frontend.library.gathers import sorts_before
-from streamhw.frontend.library.reductions import axes_of
+from streamhw.frontend.library.reductions import axes_of, sees_nan
 from streamhw.frontend.library.shapes import within_items
 from streamhw.frontend.registry import implements
 from streamhw.frontend.tracer import Operand, Tracer, as_array, value_of
@@ -78,5 +78,6 @@ def median(a: Operand, axis: Any = None, *, keepdims: bool = False) -> Any:
         x = np.concatenate(np.unstack(x, axis=-2), -1)
     ordered, size = sort(x), x.shape[-1]
     middle = ordered[..., (size - 1) // 2 : size // 2 + 1].mean(-1)
-    middle = np.where(np.isnan(ordered[..., -1]), np.nan, middle)
+    if sees_nan(x):
+        middle = np.where(np.isnan(ordered[..., -1]), np.nan, middle)
     return value_of(np.expand_dims(middle, axes) if keepdims else middle)

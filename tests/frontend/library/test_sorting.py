@@ -1,3 +1,8 @@
+import ml_dtypes
+import numpy as np
+import pytest
+
+import streamhw
 from tests.frontend.harness import assert_matches_numpy, cases
 
 
@@ -12,3 +17,9 @@ from tests.frontend.harness import assert_matches_numpy, cases
 """)
 def test_sorting_within_an_item(code):
     assert_matches_numpy(code, exact=True)
+
+
+@pytest.mark.parametrize("size", [3, 4])
+def test_a_median_of_bfloat16_keeps_its_dtype_and_takes_nan_for_the_largest(size):
+    declare = streamhw.kernel(x=streamhw.Stream(ml_dtypes.bfloat16, size))
+    assert_matches_numpy(declare(lambda x: np.median(x, axis=1)), exact=True)
