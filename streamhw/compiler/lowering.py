@@ -124,7 +124,7 @@ class _LookUp:
             if isinstance(table, g.Elementwise):
                 return replace(table, shape=shape, operands=tuple(map(self, table.operands)))
             if isinstance(table, g.Shuffle):
-                return self._in_arrangement(table)
+                return self._in_shuffle(table)
             if isinstance(table, g.Gather):
                 return _LookUp(self.origin, self(table.operands[1]))(table.operands[0])
             if isinstance(table, g.ReduceAxis):
@@ -133,7 +133,7 @@ class _LookUp:
                 return replace(table, shape=shape, operands=(row,))
         return replace(self.origin, type=table.type, shape=shape, operands=(table, self.index))
 
-    def _in_arrangement(self, table: g.Shuffle) -> g.Node:
+    def _in_shuffle(self, table: g.Shuffle) -> g.Node:
         places = table.index.ravel()
         starts = np.cumsum([0, *(operand.size for operand in table.operands)])
         found: g.Node | None = None

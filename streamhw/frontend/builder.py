@@ -314,12 +314,7 @@ def carry(
         step=tuple(inside.get(node, node) for node in following),
         source=user_line(),
     )
-    before: dict[Node, Node] = {
-        state: nodes.State(
-            type=state.type, shape=state.shape, operands=(scan,), which=which, source=scan.source
-        )
-        for which, state in enumerate(states)
-    }
+    before: dict[Node, Node] = dict(zip(states, nodes.states_of(scan), strict=True))
     closed = _substituted([node for node in ordered if node in dependent], before)
     return [closed.get(node, node) for node in outputs]
 

@@ -109,13 +109,22 @@ def current() -> TraceContext:
     return active
 
 
-def user_line() -> SourceLine:
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None:
-        if USER_CODE in frame.f_globals:
-            return SourceLine(frame.f_code.co_filename, frame.f_lineno)
+def user_frame(frame: FrameType | None) -> FrameType | None:
+    """The innermost frame of the user's code, from this one outwards."""
+    while frame is not None and USER_CODE not in frame.f_globals:
         frame = frame.f_back
+    return frame
+
+
+def user_line() -> SourceLine:
+    if frame := user_frame(sys._getframe(1)):
+        return SourceLine(frame.f_code.co_filename, frame.f_lineno)
     return current().kernel_source
+
+
+def first_line(function: Any) -> SourceLine | None:
+    code = getattr(function, "__code__", None)
+    return code and SourceLine(code.co_filename, code.co_firstlineno)
 
 
 def add_step(step: NumberStep) -> None:

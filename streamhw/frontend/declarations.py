@@ -13,7 +13,7 @@ from typing import Any, Literal, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike
 
-from streamhw.frontend.context import MAX_ELEMENTS
+from streamhw.frontend.context import MAX_ELEMENTS, first_line
 from streamhw.operators.scalars import scalar_type
 from streamhw.util import hooks
 from streamhw.util.errors import KernelError, SourceLine
@@ -241,8 +241,7 @@ def kernel(*misplaced: object, **arguments: Declaration) -> Callable[[Callable[.
         )
 
     def declare(function: Callable[..., Any]) -> Kernel:
-        code = getattr(inspect.unwrap(function), "__code__", None)
-        source = SourceLine(code.co_filename, code.co_firstlineno) if code else here
+        source = first_line(inspect.unwrap(function)) or here
         try:
             return Kernel(function, arguments, source)
         except (TypeError, ValueError):

@@ -12,7 +12,7 @@ from streamhw.frontend.domains import Domain, check, length_node, require_length
 from streamhw.frontend.tracer import Tracer, call, value_of, wrap
 from streamhw.frontend.values import Value, cast
 from streamhw.ir.nodes import Node, Rate
-from streamhw.util.errors import KernelError, SourceLine
+from streamhw.util.errors import KernelError
 
 StepFunction = Callable[[Any, Any], tuple[Any, Any]]
 Tree = Any
@@ -42,7 +42,7 @@ def scan(step: StepFunction, initial: Tree, x: Tree) -> tuple[Tree, Tree]:
     """
     if is_tracing():
         return _scan_in_trace(step, initial, x)
-    return looped(step, initial, x, np.array)
+    return _looped(step, initial, x, np.array)
 
 
 def _branches(tree: Tree) -> list[Tree] | None:
@@ -53,18 +53,18 @@ def _branches(tree: Tree) -> list[Tree] | None:
     return [] if tree is None else None
 
 
-def leaves(tree: Tree) -> list[Any]:
+def _leaves(tree: Tree) -> list[Any]:
     branches = _branches(tree)
-    return [tree] if branches is None else [leaf for each in branches for leaf in leaves(each)]
+    return [tree] if branches is None else [leaf for each in branches for leaf in _leaves(each)]
 
 
-def shaped_like(tree: Tree, new: Iterable[Any]) -> Tree:
+def _shaped_like(tree: Tree, new: Iterable[Any]) -> Tree:
     """The tree, with other leaves."""
     remaining = iter(new)
     branches = _branches(tree)
     if branches is None:
         return next(remaining)
-    rebuilt = [shaped_like(branch, remaining) for branch in branches]
+    rebuilt = [_shaped_like(branch, remaining) for branch in branches]
     if isinstance(tree, dict):
         return dict(zip(sorted(tree), rebuilt, strict=True))
     return None if tree is None else getattr(type(tree), "_make", type(tree))(rebuilt)
@@ -75,30 +75,29 @@ def _outline(tree: Tree) -> Any:
     return None if branches is None else list(map(_outline, branches))
 
 
-def misuse(step: StepFunction, problem: str, instead: str) -> KernelError:
-    code = getattr(step, "__code__", None)
-    return KernelError(problem, code and SourceLine(code.co_filename, code.co_firstlineno), instead)
+def _misuse(step: StepFunction, problem: str, instead: str) -> KernelError:
+    return KernelError(problem, context.first_line(step), instead)
 
 
-def stepped(step: StepFunction, state: Tree, item: Tree) -> tuple[list[Any], Tree]:
+def _stepped(step: StepFunction, state: Tree, item: Tree) -> tuple[list[Any], Tree]:
     """One step: the next state's leaves, and the output."""
     result = step(state, item)
     if not isinstance(result, tuple) or len(result) != 2:
-        raise misuse(
+        raise _misuse(
             step,
             "a scan's step must return a pair",
             "return (state, y); to output the state itself, return state, state",
         )
     if _outline(result[0]) != _outline(state):
-        raise misuse(
+        raise _misuse(
             step,
             "a scan's step returns a state of another form than it was given",
             "return (state, y), with the state first and in the form of the initial state",
         )
-    return leaves(result[0]), result[1]
+    return _leaves(result[0]), result[1]
 
 
-def settled(step: StepFunction, initial: Tree, item: Tree, array: Any, trial: Any) -> list[Any]:
+def _settled(step: StepFunction, initial: Tree, item: Tree, array: Any, trial: Any) -> list[Any]:
     """The initial state's leaves, in the dtypes and shapes that the step keeps.
 
     `array` is `np.array`, and `trial` makes a state to try the step on.
@@ -106,14 +105,16 @@ def settled(step: StepFunction, initial: Tree, item: Tree, array: Any, trial: An
     try:
         inspect.signature(step).bind(initial, item)
     except TypeError:
-        raise misuse(step, "a scan's step takes two arguments", "write step(state, item)") from None
-    floats = [leaf.dtype for leaf in leaves(item) if leaf.dtype.kind in "fV"]
+        raise _misuse(
+            step, "a scan's step takes two arguments", "write step(state, item)"
+        ) from None
+    floats = [leaf.dtype for leaf in _leaves(item) if leaf.dtype.kind in "fV"]
     state = [
         np.result_type(*floats).type(leaf) if floats and type(leaf) is float else leaf
-        for leaf in leaves(initial)
+        for leaf in _leaves(initial)
     ]
     for _ in range(SETTLING_ROUNDS):
-        following, _ = stepped(step, shaped_like(initial, [trial(leaf) for leaf in state]), item)
+        following, _ = _stepped(step, _shaped_like(initial, [trial(leaf) for leaf in state]), item)
         pairs = list(zip(state, following, strict=True))
         forms = [(np.result_type(old, new), np.shape(new)) for old, new in pairs]
         if forms == [hasattr(old, "dtype") and (old.dtype, old.shape) for old in state]:
@@ -121,19 +122,19 @@ def settled(step: StepFunction, initial: Tree, item: Tree, array: Any, trial: An
         try:
             state = [
                 array(np.broadcast_to(array(start, dtype), shape))[()]
-                for start, (dtype, shape) in zip(leaves(initial), forms, strict=True)
+                for start, (dtype, shape) in zip(_leaves(initial), forms, strict=True)
             ]
         except ValueError:
             break
-    raise misuse(step, *_UNSTEADY)
+    raise _misuse(step, *_UNSTEADY)
 
 
-def looped(step: StepFunction, initial: Tree, x: Tree, array: Any) -> tuple[Tree, Tree]:
+def _looped(step: StepFunction, initial: Tree, x: Tree, array: Any) -> tuple[Tree, Tree]:
     """The scan as a Python loop."""
-    streams = [array(leaf) for leaf in leaves(x)]
+    streams = [array(leaf) for leaf in _leaves(x)]
     counts = {stream.shape[:1] for stream in streams}
     if len(counts) != 1 or () in counts:
-        raise misuse(step, "a scan needs arrays of one length to run over", "slice them to match")
+        raise _misuse(step, "a scan needs arrays of one length to run over", "slice them to match")
     (count,) = counts.pop()
     if count == 0:
         # One step on zeros shows the dtypes and shapes of the empty results.
@@ -143,23 +144,23 @@ def looped(step: StepFunction, initial: Tree, x: Tree, array: Any) -> tuple[Tree
         return array(leaf) if np.ndim(leaf) else leaf
 
     def item(index: int) -> Tree:
-        return shaped_like(x, [copy(stream[index]) for stream in streams])
+        return _shaped_like(x, [copy(stream[index]) for stream in streams])
 
     with np.errstate(all="ignore"):
-        start = settled(step, initial, item(0), array, copy)
+        start = _settled(step, initial, item(0), array, copy)
     state, rows = list(map(copy, start)), []
     with np.errstate(all=None if count else "ignore"):
         for index in range(max(count, 1)):
-            following, y = stepped(step, shaped_like(initial, state), item(index))
+            following, y = _stepped(step, _shaped_like(initial, state), item(index))
             if any(
                 np.result_type(old, new) != old.dtype
                 for old, new in zip(start, following, strict=True)
             ):
-                raise misuse(step, *_UNSTEADY)
-            rows.append(list(map(copy, leaves(y))))
+                raise _misuse(step, *_UNSTEADY)
+            rows.append(list(map(copy, _leaves(y))))
             state = [array(new, old.dtype)[()] for new, old in zip(following, start, strict=True)]
     columns = [array(column, _dtype_of(column))[:count] for column in zip(*rows, strict=True)]
-    return shaped_like(initial, state if count else map(copy, start)), shaped_like(y, columns)
+    return _shaped_like(initial, state if count else map(copy, start)), _shaped_like(y, columns)
 
 
 def _dtype_of(outputs: tuple[Any, ...]) -> np.dtype[Any]:
@@ -172,9 +173,9 @@ def _array(*args: Any) -> Any:
 
 
 def _scan_in_trace(step: StepFunction, initial: Tree, x: Tree) -> tuple[Tree, Tree]:
-    streams = [value_of(leaf) for leaf in leaves(x)]
+    streams = [value_of(leaf) for leaf in _leaves(x)]
     if all(stream.axis != 0 for stream in streams):
-        return looped(step, initial, x, _array)
+        return _looped(step, initial, x, _array)
     active = current()
     if any(stream.axis != 0 for stream in streams) or active.step_checks is not None:
         refuse(
@@ -184,19 +185,19 @@ def _scan_in_trace(step: StepFunction, initial: Tree, x: Tree) -> tuple[Tree, Tr
     for stream in streams[1:]:
         gap = views.require_ungrouped(stream).count - views.require_ungrouped(streams[0]).count
         require_length(gap, "a scan needs arrays of one length")
-    starts = [value_of(leaf) for leaf in leaves(initial)]
+    starts = [value_of(leaf) for leaf in _leaves(initial)]
     streams = alignment.synchronised([*streams, *map(_off_stream, starts)])[: len(streams)]
     domain = views.require_ungrouped(streams[0])
-    item = shaped_like(x, [_item(stream) for stream in streams])
+    item = _shaped_like(x, [_item(stream) for stream in streams])
 
     active.step_checks = []
-    starts = [value_of(leaf) for leaf in settled(step, initial, item, _array, _trial)]
+    starts = [value_of(leaf) for leaf in _settled(step, initial, item, _array, _trial)]
     active.step_checks = []
     placeholders = [start.mapped(builder.placeholder) for start in starts]
     seeded = [_seeded(*pair, domain) for pair in zip(placeholders, starts, strict=True)]
-    following, y = stepped(step, shaped_like(initial, [wrap(state) for state in seeded]), item)
+    following, y = _stepped(step, _shaped_like(initial, [wrap(state) for state in seeded]), item)
     nexts = [cast(value_of(new), old.dtype) for new, old in zip(following, starts, strict=True)]
-    ys = [value_of(leaf) for leaf in leaves(y)]
+    ys = [value_of(leaf) for leaf in _leaves(y)]
     checks, active.step_checks = active.step_checks, None
     if any(_off_stream(value).rate == Rate.FINAL for value in (*nexts, *ys)):
         context.refuse_whole_stream("using a result over the stream in a scan's step")
@@ -212,7 +213,7 @@ def _scan_in_trace(step: StepFunction, initial: Tree, x: Tree) -> tuple[Tree, Tr
         for state, start in zip(placeholders, starts, strict=True)
     ]
     outputs = [layout.expanded(y.mapped(new.__getitem__), 0).along(0, domain) for y in ys]
-    return shaped_like(initial, list(map(wrap, finals))), shaped_like(y, list(map(wrap, outputs)))
+    return _shaped_like(initial, list(map(wrap, finals))), _shaped_like(y, list(map(wrap, outputs)))
 
 
 def _parts(values: list[Value]) -> list[Any]:

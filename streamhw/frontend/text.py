@@ -6,7 +6,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-from streamhw.frontend.context import USER_CODE, is_tracing, refuse
+from streamhw.frontend.context import USER_CODE, is_tracing, refuse, user_frame
 
 
 class OpaqueText(str):
@@ -45,9 +45,7 @@ def require_only_shown() -> None:
 
     The expression that makes the text, and the variables that take it, may not be compared.
     """
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None and USER_CODE not in frame.f_globals:
-        frame = frame.f_back
+    frame = user_frame(sys._getframe(1))
     if frame is None or not is_tracing():
         return
     code = [each for each in dis.get_instructions(frame.f_code) if _span(each)]

@@ -37,7 +37,7 @@ def _watching() -> Iterator[None]:
         for name, thing in frame.f_locals.items():
             if type(thing) is Tracer and not thing.views and name.isidentifier():
                 _label(thing.storage.value, name)
-        if event == "return" and not _called_by_user(frame):
+        if event == "return" and not context.user_frame(frame.f_back):
             active.kernel_source = SourceLine(frame.f_code.co_filename, frame.f_lineno)
         if event == "line" and time.thread_time() > deadline:
             refuse(
@@ -52,13 +52,6 @@ def _watching() -> Iterator[None]:
         yield
     finally:
         sys.settrace(outer)
-
-
-def _called_by_user(frame: FrameType) -> bool:
-    caller = frame.f_back
-    while caller is not None and USER_CODE not in caller.f_globals:
-        caller = caller.f_back
-    return caller is not None
 
 
 def _label(value: Value, name: str) -> None:
@@ -83,10 +76,9 @@ def trace(kernel: Kernel, *, compare_values: bool = True) -> Graph:
     Leave out the comparison of values with NumPy's only for a graph whose results nobody uses.
     """
     if not isinstance(kernel, Kernel):
-        code = getattr(kernel, "__code__", None)
         raise KernelError(
             f"{getattr(kernel, '__name__', kernel)!r} is not a kernel",
-            code and SourceLine(code.co_filename, code.co_firstlineno),
+            context.first_line(kernel),
             "declare its arguments with @streamhw.kernel(x=Stream(np.float32), ...)",
         )
     with _new_context(kernel) as active:

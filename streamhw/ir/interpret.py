@@ -4,9 +4,9 @@ Every value has a first axis of beats, of length 1 for a node that is not a stre
 runs as it would on one FCA.
 """
 
-from collections import Counter as Tally
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, singledispatchmethod
 from typing import Any
 
@@ -45,12 +45,18 @@ def evaluate(graph: Graph, bits: Mapping[str, Bits], length: int) -> dict[g.Node
     return _Interpreter(graph, bits, length).run(keep_all=True)
 
 
+def evaluate_node(graph: Graph, node: g.Node, bits: Mapping[str, Bits], length: int = 0) -> Bits:
+    """The value of one node, as if the graph computed nothing else."""
+    alone = replace(graph, results=(), checks=(), accumulators=(("", node),))
+    return evaluate(alone, bits, length)[node]
+
+
 def _beats(graph: Graph, length: int) -> int:
     return (length + graph.overhang) * graph.trip_count + graph.tail
 
 
-def _combine(op: str, node: g.Node, left: Bits, right: Bits) -> Bits:
-    return operators.evaluate(op, (node.type, node.type), node.type, left, right)
+def _combine(node: g.Combining, left: Bits, right: Bits) -> Bits:
+    return operators.evaluate(node.op, (node.type, node.type), node.type, left, right)
 
 
 @dataclass
@@ -65,7 +71,7 @@ class _Interpreter:
 
     def run(self, keep_all: bool) -> dict[g.Node, Bits]:
         nodes = self.graph.nodes()
-        readers = Tally(operand for node in nodes for operand in node.operands)
+        readers = Counter(operand for node in nodes for operand in node.operands)
         readers.update(nodes if keep_all else self.graph.roots)
         values: dict[g.Node, Bits] = {}
         for node in nodes:
@@ -133,7 +139,7 @@ class _Interpreter:
 
     @value.register
     def _reduce_axis(self, node: g.ReduceAxis, terms: Bits) -> Bits:
-        return reduce_axis(terms, partial(_combine, node.op, node), axis=-1)
+        return reduce_axis(terms, partial(_combine, node), axis=-1)
 
     @value.register
     def _gather(self, node: g.Gather, table: Bits, index: Bits) -> Bits:
@@ -160,7 +166,7 @@ class _Interpreter:
         total = self.every_beat(value).copy()
         reach = 1
         while reach < self.beats:
-            total[reach:] = _combine(node.op, node, total[:-reach], total[reach:])
+            total[reach:] = _combine(node, total[:-reach], total[reach:])
             reach *= 2
         return total
 
@@ -199,12 +205,11 @@ class _Interpreter:
         if step is not None:
             terms = terms[self.every_beat(step).astype(bool)]
         if not node.in_order:
-            return reduce_axis(np.concatenate([terms, identity]), partial(_combine, node.op, node))[
-                None
-            ]
+            terms = np.concatenate([terms, identity])
+            return reduce_axis(terms, partial(_combine, node))[None]
         total = identity
         for term in terms:
-            total = _combine(node.op, node, total, term[None])
+            total = _combine(node, total, term[None])
         return total
 
     @value.register
@@ -218,7 +223,7 @@ class _Interpreter:
         bins = np.full(node.size, node.empty, np.uint64)
         bins[index[rounds[0]]] = seed[rounds[0]]
         for together in rounds[:-1]:
-            bins[index[together]] = _combine(node.op, node, bins[index[together]], value[together])
+            bins[index[together]] = _combine(node, bins[index[together]], value[together])
         return bins.reshape(1, *node.shape)
 
     @value.register
@@ -230,7 +235,7 @@ class _Interpreter:
         return self.shifted(node, value, node.beats, node.cleared)
 
     @value.register
-    def _buffer(self, node: g.Buffer, *operands: Bits) -> Bits:
+    def _memory(self, node: g.Memory, *operands: Bits) -> Bits:
         columns = [self.every_beat(each).tolist() for each in operands]
         memory = dict(enumerate(self.arbitrary(node, node.depth).tolist()))
         read = []

@@ -12,33 +12,11 @@ from typing import NamedTuple
 import numpy as np
 
 from streamhw import operators
+from streamhw.ir import nodes as g
 from streamhw.ir.graph import Graph, in_order
-from streamhw.ir.nodes import (
-    LENGTH,
-    MAX_POSITIONS,
-    AssociativeScan,
-    Buffer,
-    Constant,
-    Counter,
-    Delay,
-    Elementwise,
-    Gather,
-    Lag,
-    Node,
-    Parameter,
-    Position,
-    Reduce,
-    ReduceAxis,
-    Scan,
-    Scatter,
-    Shuffle,
-    converted,
-    integer,
-    integer_value,
-    integer_values,
-)
+from streamhw.ir.nodes import converted, integer, integer_value
 from streamhw.ir.simplify import simplify
-from streamhw.operators.scalars import FloatType, IntType, ScalarType, all_ones
+from streamhw.operators.scalars import FloatType, IntType, ScalarType, all_ones, signed_values
 
 #: A demand for the true value.
 _EXACT = 64
@@ -61,9 +39,9 @@ class Range(NamedTuple):
         return max(-self.low, self.high)
 
 
-def integer_ranges(nodes: Iterable[Node], trip_count: int = 1) -> dict[Node, Range]:
+def integer_ranges(nodes: Iterable[g.Node], trip_count: int = 1) -> dict[g.Node, Range]:
     """Ranges for the integers among `nodes`, which come operands first."""
-    ranges: dict[Node, Range] = {}
+    ranges: dict[g.Node, Range] = {}
     for node in nodes:
         if isinstance(node.type, IntType):
             ranges[node] = _wrapped(_unwrapped(node, node.type, ranges, trip_count), node.type)
@@ -79,39 +57,37 @@ def _wrapped(exact: Range | None, type_: IntType) -> Range:
 
 
 def _unwrapped(
-    node: Node, type_: IntType, ranges: dict[Node, Range], trip_count: int
+    node: g.Node, type_: IntType, ranges: dict[g.Node, Range], trip_count: int
 ) -> Range | None:
     """The range before the value wraps to its type; None where nothing is known."""
     known = [ranges[operand] for operand in node.operands if operand in ranges]
     match node:
-        case Constant(bits=bits) if node.size:
-            values = integer_values(bits, type_)
+        case g.Constant(bits=bits) if node.size:
+            values = signed_values(bits, type_)
             return Range(int(values.min()), int(values.max()))
-        case Parameter(name=name) if name == LENGTH:
-            return Range(0, MAX_POSITIONS - 1)
-        case Position():
-            return Range(0, MAX_POSITIONS - 1)
-        case Counter(count=count):
+        case g.Parameter(name=g.LENGTH) | g.Position():
+            return Range(0, g.MAX_POSITIONS - 1)
+        case g.Counter(count=count):
             return Range(0, count - 1)
-        case Elementwise(op="frexp_exponent", operands=(Node(type=FloatType() as format_),)):
+        case g.Elementwise(op="frexp_exponent", operands=(g.Node(type=FloatType() as format_),)):
             return Range(-format_.bias - format_.fraction, format_.bias + 1)
-        case Elementwise(op=op) if op != "bitcast" and len(known) == len(node.operands):
+        case g.Elementwise(op=op) if op != "bitcast" and len(known) == len(node.operands):
             return _unary(op, *known) if len(known) == 1 else _nary(op, *known)
-        case Shuffle() if known:
+        case g.Shuffle() if known:
             return Range.of(end for each in known for end in each)
-        case Lag(cleared=True):
+        case g.Lag(cleared=True):
             return Range.of([0, *known[0]])
-        case Gather() | Delay() | Lag():
+        case g.Gather() | g.Delay() | g.Lag():
             return known[0]
-        case Buffer():
+        case g.Memory():
             return known[2]
-        case ReduceAxis(op=op, operands=(operand,)):
+        case g.ReduceAxis(op=op, operands=(operand,)):
             return _repeated(op, known[0], operand.shape[-1])
-        case AssociativeScan(op=op):
-            return _repeated(op, known[0], MAX_POSITIONS * trip_count, at_most=True)
-        case Reduce(op=op) | Scatter(op=op):
-            scatters = isinstance(node, Scatter)
-            terms = MAX_POSITIONS * (trip_count * node.operands[0].size if scatters else 1)
+        case g.AssociativeScan(op=op):
+            return _repeated(op, known[0], g.MAX_POSITIONS * trip_count, at_most=True)
+        case g.Reduce(op=op) | g.Scatter(op=op):
+            scatters = isinstance(node, g.Scatter)
+            terms = g.MAX_POSITIONS * (trip_count * node.operands[0].size if scatters else 1)
             neutral = integer_value(operators.identity(op, type_), type_)
             return _repeated(op, Range.of([neutral, *known[scatters]]), terms, at_most=True)
     return None
@@ -199,11 +175,13 @@ def narrow(graph: Graph) -> Graph:
     )
 
 
-def _narrowed(roots: Sequence[Node], pinned: Collection[Node], trip_count: int) -> dict[Node, Node]:
+def _narrowed(
+    roots: Sequence[g.Node], pinned: Collection[g.Node], trip_count: int
+) -> dict[g.Node, g.Node]:
     nodes = in_order(roots)
     ranges = integer_ranges(nodes, trip_count)
     demands = dict.fromkeys(roots, _EXACT)
-    types: dict[Node, ScalarType] = {}
+    types: dict[g.Node, ScalarType] = {}
     for node in reversed(nodes):
         types[node] = node.type
         if node in ranges and node not in pinned and _may_change_type(node):
@@ -213,7 +191,7 @@ def _narrowed(roots: Sequence[Node], pinned: Collection[Node], trip_count: int) 
         for operand, demand in zip(node.operands, _demands(node, types[node], ranges), strict=True):
             demands[operand] = max(demand, demands.get(operand, 1))
 
-    new: dict[Node, Node] = {}
+    new: dict[g.Node, g.Node] = {}
     for node in nodes:
         type_, known = types[node], ranges.get(node)
         if known and known.low == known.high and node not in pinned and isinstance(type_, IntType):
@@ -224,7 +202,7 @@ def _narrowed(roots: Sequence[Node], pinned: Collection[Node], trip_count: int) 
             # Cutting at each use reaches the values that had to keep their own type.
             if (
                 node.operands[k] in ranges
-                and isinstance(node, Elementwise)
+                and isinstance(node, g.Elementwise)
                 and node.op != "bitcast"
             ):
                 fitting = _cut(IntType.holding(*ranges[node.operands[k]]), demand)
@@ -238,51 +216,48 @@ def _cut(type_: IntType, demand: int) -> IntType:
     return type_ if type_.width <= demand else IntType(demand, signed=False)
 
 
-def _ranks(node: Node) -> bool:
+def _ranks(node: g.Node) -> bool:
     """Whether `node` compares values of its own type, which must therefore be whole."""
-    return isinstance(node, ReduceAxis | AssociativeScan | Reduce | Scatter) and node.op in (
-        "min",
-        "max",
-    )
+    return isinstance(node, g.Combining) and node.op in ("min", "max")
 
 
-def _may_change_type(node: Node) -> bool:
-    if isinstance(node, Elementwise):
+def _may_change_type(node: g.Node) -> bool:
+    if isinstance(node, g.Elementwise):
         return node.op != "bitcast" and all(isinstance(o.type, IntType) for o in node.operands)
-    return isinstance(node, Constant | Position) or bool(_same_typed(node))
+    return isinstance(node, g.Constant | g.Position) or bool(_same_typed(node))
 
 
-def _same_typed(node: Node) -> Sequence[int]:
+def _same_typed(node: g.Node) -> Sequence[int]:
     """Which operands must have the node's own type."""
     match node:
-        case Shuffle():
+        case g.Shuffle():
             return range(len(node.operands))
-        case ReduceAxis() | AssociativeScan() | Reduce() | Delay() | Lag():
+        case g.ReduceAxis() | g.AssociativeScan() | g.Reduce() | g.Delay() | g.Lag():
             return [0]
-        case Buffer():
+        case g.Memory():
             return [2]
-        case Scatter():
+        case g.Scatter():
             return [1, 3]
     return []
 
 
-def _demands(node: Node, type_: ScalarType, ranges: dict[Node, Range]) -> list[int]:
+def _demands(node: g.Node, type_: ScalarType, ranges: dict[g.Node, Range]) -> list[int]:
     """How many low bits of each operand `node` needs to give its value in `type_`."""
     demands = [_EXACT] * len(node.operands)
-    if isinstance(node, Gather):
+    if isinstance(node, g.Gather):
         demands[1] = (node.operands[0].size - 1).bit_length() or 1
-    if isinstance(node, Scatter):
+    if isinstance(node, g.Scatter):
         demands[0] = (node.size - 1).bit_length() or 1
     if not isinstance(type_, IntType) or not _may_change_type(node):
         return demands
     match node:
-        case Elementwise(op="select"):
+        case g.Elementwise(op="select"):
             demands[1:] = type_.width, type_.width
-        case Elementwise(op="shl", operands=(_, count)):
+        case g.Elementwise(op="shl", operands=(_, count)):
             demands[0] = max(1, type_.width - max(0, ranges[count].low))
-        case Elementwise(op="shr", operands=(_, count)) if ranges[count].low >= 0:
+        case g.Elementwise(op="shr", operands=(_, count)) if ranges[count].low >= 0:
             demands[0] = min(_EXACT, type_.width + ranges[count].high)
-        case Elementwise(op=op) if op in _MODULAR:
+        case g.Elementwise(op=op) if op in _MODULAR:
             demands = [type_.width] * len(demands)
         case _:
             for k in _same_typed(node):
@@ -290,22 +265,22 @@ def _demands(node: Node, type_: ScalarType, ranges: dict[Node, Range]) -> list[i
     return demands
 
 
-def _retyped(node: Node, type_: ScalarType, operands: list[Node]) -> Node:
-    if isinstance(node, Gather):
+def _retyped(node: g.Node, type_: ScalarType, operands: list[g.Node]) -> g.Node:
+    if isinstance(node, g.Gather):
         type_ = operands[0].type
-    elif isinstance(node, Scan) or (isinstance(node, Elementwise) and node.op == "bitcast"):
+    elif isinstance(node, g.Scan) or (isinstance(node, g.Elementwise) and node.op == "bitcast"):
         operands = [converted(o, was.type) for o, was in zip(operands, node.operands, strict=True)]
     for k in _same_typed(node):
         operands[k] = converted(operands[k], type_)
-    if isinstance(node, Scan):
+    if isinstance(node, g.Scan):
         inner = _narrowed(node.step, (), 1)
         node = replace(node, step=tuple(converted(inner[each], each.type) for each in node.step))
     old = node.type
     if type_ != old and isinstance(old, IntType):
-        if isinstance(node, Constant):
-            bits = integer_values(node.bits, old).astype(np.uint64)
+        if isinstance(node, g.Constant):
+            bits = signed_values(node.bits, old).astype(np.uint64)
             node = replace(node, bits=np.asarray(bits & np.uint64(all_ones(type_))))
-        elif isinstance(node, Scatter):
+        elif isinstance(node, g.Scatter):
             node = replace(node, empty=integer_value(node.empty, old) & all_ones(type_))
     if type_ == node.type and tuple(operands) == node.operands:
         return node

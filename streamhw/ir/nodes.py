@@ -248,7 +248,7 @@ class Scatter(Node):
 
 # Loops. A looped graph takes `Graph.trip_count` beats for each position, and each FCA works through
 # an item of its own. `Span`, `Position` and `Delay` still count in positions, and keep to the step.
-# `Lag` and `Buffer` belong to one FCA, so they must not carry data from one item to another.
+# `Lag` and `Memory` belong to one FCA, so they must not carry data from one item to another.
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -271,14 +271,18 @@ class Lag(Node):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class Buffer(Node):
-    """A memory, for scalar operands (write enable, write address, data, read address).
+class Memory(Node):
+    """A RAM, for scalar operands (write enable, write address, data, read address).
 
     A read sees the writes of earlier beats. An address outside reads arbitrary bits.
     """
 
     depth: int
     least_rate = Rate.STREAM
+
+
+#: The nodes that combine many values of their own type by one associative `op`.
+Combining = ReduceAxis | AssociativeScan | Reduce | Scatter
 
 
 # Shorthand for the nodes that passes make.
@@ -322,12 +326,3 @@ def uniform_bits(node: Node) -> int | None:
 
 def integer_value(bits: int, type_: IntType) -> int:
     return bits - (1 << type_.width) if bits > type_.max else bits
-
-
-def integer_values(bits: Bits, type_: IntType) -> np.ndarray:
-    """The true values, as int64 or uint64."""
-    bits = np.asarray(bits)
-    if not type_.signed:
-        return bits
-    spare = 64 - type_.width
-    return np.asarray(bits << np.uint64(spare)).view(np.int64) >> spare

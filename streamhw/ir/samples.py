@@ -51,15 +51,11 @@ class Sampler:
         """With these shares of zeros, subnormals, extremes, infinities, NaNs and random bits."""
         arrays = self.ordinary(length)
         for place, port in enumerate(self._graph.ports):
-            is_special = self._random.random(arrays[place].shape) < (
-                streams if port.is_stream else parameters
-            )
+            share = streams if port.is_stream else parameters
+            is_special = self._random.random(arrays[place].shape) < share
             special = self._special_values(port, arrays[place].shape)
-            trial = [
-                *arrays[:place],
-                np.where(is_special, special, arrays[place]),
-                *arrays[place + 1 :],
-            ]
+            trial = arrays.copy()
+            trial[place] = np.where(is_special, special, arrays[place])
             if not self._graph.checks or self._results(trial) is not None:
                 arrays = trial
         return arrays
@@ -97,17 +93,8 @@ class Sampler:
         type_ = scalar_type(port.dtype)
         ones = all_ones(type_)
         if isinstance(type_, FloatType):
-            one, least_normal = type_.bias << type_.fraction, 1 << type_.fraction
-            edges = [
-                0,
-                1,
-                least_normal - 1,
-                least_normal,
-                one - 1,
-                one,
-                one + 1,
-                one - least_normal,
-            ]
+            one, normal = type_.one, 1 << type_.fraction
+            edges = [0, 1, normal - 1, normal, one - 1, one, one + 1, one - normal]
             edges += [type_.infinity - 1, type_.infinity, type_.nan]
             edges += [edge | type_.sign_bit for edge in edges]
         else:

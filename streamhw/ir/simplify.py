@@ -7,26 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamhw import operators
-from streamhw.ir.graph import Graph, Result, in_order
-from streamhw.ir.interpret import evaluate
-from streamhw.ir.nodes import (
-    Argument,
-    Constant,
-    Counter,
-    Delay,
-    Elementwise,
-    Gather,
-    Lag,
-    Node,
-    Rate,
-    ReduceAxis,
-    Scan,
-    Shuffle,
-    constant,
-    integer,
-    integer_value,
-    uniform_bits,
-)
+from streamhw.ir import nodes as g
+from streamhw.ir.graph import Graph, in_order
+from streamhw.ir.interpret import evaluate_node
+from streamhw.ir.nodes import constant, integer, integer_value, uniform_bits
 from streamhw.operators.scalars import BOOL, Bits, FloatType, IntType, all_ones
 
 COMMUTATIVE = frozenset(
@@ -38,11 +22,11 @@ _ARITHMETIC = frozenset({"add", "sub", "mul", "div", "fma", "sqrt"})
 _NOT_SETTINGS = frozenset({"operands", "source", "label", "rate"})
 
 
-def simpler(node: Elementwise) -> Node:
+def simpler(node: g.Elementwise) -> g.Node:
     """A node with the same type and bits and less work in it, or else `node` itself."""
     if node.op in COMMUTATIVE:
         a, b = node.operands
-        if isinstance(a, Constant) and not isinstance(b, Constant):
+        if isinstance(a, g.Constant) and not isinstance(b, g.Constant):
             return replace(node, operands=(b, a))
     if node.op == "select":
         return _select(node)
@@ -60,20 +44,20 @@ def simpler(node: Elementwise) -> Node:
     return node
 
 
-def _is(node: Node, op: str) -> bool:
-    return isinstance(node, Elementwise) and node.op == op
+def _is(node: g.Node, op: str) -> bool:
+    return isinstance(node, g.Elementwise) and node.op == op
 
 
-def _as(node: Elementwise, op: str, *operands: Node) -> Elementwise:
+def _as(node: g.Elementwise, op: str, *operands: g.Node) -> g.Elementwise:
     return replace(node, op=op, operands=operands)
 
 
-def _copy(node: Elementwise, value: Node) -> Node:
+def _copy(node: g.Elementwise, value: g.Node) -> g.Node:
     """`value` in the type of `node`."""
     return value if value.type == node.type else _as(node, "convert", value)
 
 
-def _select(node: Elementwise) -> Node:
+def _select(node: g.Elementwise) -> g.Node:
     condition, if_true, if_false = node.operands
     known = uniform_bits(condition)
     if known is not None or if_true is if_false:
@@ -88,7 +72,7 @@ def _select(node: Elementwise) -> Node:
     return node
 
 
-def _convert(node: Elementwise) -> Node:
+def _convert(node: g.Elementwise) -> g.Node:
     (a,) = node.operands
     if a.type == node.type:
         return a
@@ -107,14 +91,14 @@ def _convert(node: Elementwise) -> Node:
     return node
 
 
-def _is_arithmetic(node: Node) -> bool:
-    return isinstance(node, Elementwise) and node.op in _ARITHMETIC
+def _is_arithmetic(node: g.Node) -> bool:
+    return isinstance(node, g.Elementwise) and node.op in _ARITHMETIC
 
 
-def _without_neutral(node: Node) -> Node:
+def _without_neutral(node: g.Node) -> g.Node:
     """Takes `x * 1`, `x * -1` and `x + -0.0` for `x` or `-x`, which they are but for a NaN's bits
     and for flushing. Only arithmetic cannot tell."""
-    if not isinstance(node, Elementwise) or not isinstance(node.type, FloatType):
+    if not isinstance(node, g.Elementwise) or not isinstance(node.type, FloatType):
         return node
     if node.op in ("add", "mul"):
         a, b = node.operands
@@ -126,7 +110,7 @@ def _without_neutral(node: Node) -> Node:
     return node
 
 
-def _float(node: Elementwise, type_: FloatType) -> Node:
+def _float(node: g.Elementwise, type_: FloatType) -> g.Node:
     a, b = node.operands[0], node.operands[-1]
     if node.op == "neg" and _is(a, "neg"):
         return a.operands[0]
@@ -140,13 +124,13 @@ def _float(node: Elementwise, type_: FloatType) -> Node:
     if plain != node.operands:
         return replace(node, operands=plain)
     if node.op == "sub":
-        negated = Elementwise(
+        negated = g.Elementwise(
             op="neg", type=type_, shape=b.shape, operands=(b,), source=node.source
         )
         return _as(node, "add", a, negated)
     if node.op in ("mul", "div") and _is(a, "neg") and _is(b, "neg"):
         return replace(node, operands=(a.operands[0], b.operands[0]))
-    if node.op == "div" and isinstance(b, Constant):
+    if node.op == "div" and isinstance(b, g.Constant):
         exponent = (b.bits >> np.uint64(type_.fraction)) & np.uint64((1 << type_.exponent) - 1)
         is_power = (b.bits & np.uint64((1 << type_.fraction) - 1)) == 0
         # Both the divisor and its reciprocal must be normal numbers.
@@ -157,14 +141,14 @@ def _float(node: Elementwise, type_: FloatType) -> Node:
     return node
 
 
-def _value(node: Node) -> int | None:
+def _value(node: g.Node) -> int | None:
     bits = uniform_bits(node)
     if bits is None or not isinstance(node.type, IntType):
         return None
     return integer_value(bits, node.type)
 
 
-def _integer(node: Elementwise, type_: IntType) -> Node:
+def _integer(node: g.Elementwise, type_: IntType) -> g.Node:
     op, a, b = node.op, node.operands[0], node.operands[-1]
     if len(node.operands) == 1:
         if op in ("neg", "not") and _is(a, op) and a.type.width >= type_.width:
@@ -182,7 +166,7 @@ def _integer(node: Elementwise, type_: IntType) -> Node:
     return node if known is None else _integer_with_constant(node, type_, known)
 
 
-def _integer_with_constant(node: Elementwise, type_: IntType, known: int) -> Node:
+def _integer_with_constant(node: g.Elementwise, type_: IntType, known: int) -> g.Node:
     op, a, ones = node.op, node.operands[0], all_ones(type_)
     if op in ("add", "sub", "or", "xor") and known & ones == 0:
         return _copy(node, a)
@@ -220,13 +204,13 @@ class Simplifier:
     """Hands out one node, in its simplest form, for each distinct value."""
 
     def __init__(self) -> None:
-        self._by_key: dict[object, Node] = {}
-        self._simplest: dict[Node, Node] = {}
+        self._by_key: dict[object, g.Node] = {}
+        self._simplest: dict[g.Node, g.Node] = {}
 
-    def all_of(self, roots: Iterable[Node]) -> dict[Node, Node]:
+    def all_of(self, roots: Iterable[g.Node]) -> dict[g.Node, g.Node]:
         return {node: self(node) for node in in_order(roots)}
 
-    def __call__(self, node: Node) -> Node:
+    def __call__(self, node: g.Node) -> g.Node:
         """Recurses through the operands that it has not seen yet."""
         if node not in self._simplest:
             operands = tuple(map(self, node.operands))
@@ -235,16 +219,16 @@ class Simplifier:
             if better is not same:
                 best = self(better)
             else:
-                best = _with_simpler_step(same) if isinstance(same, Scan) else same
+                best = _with_simpler_step(same) if isinstance(same, g.Scan) else same
                 best = self._by_key.setdefault(_key(best), best)
             self._simplest[node] = self._simplest[best] = best
         return self._simplest[node]
 
 
-def _key(node: Node) -> object:
-    if isinstance(node, Argument):
+def _key(node: g.Node) -> object:
+    if isinstance(node, g.Argument):
         return node
-    commutes = isinstance(node, Elementwise) and node.op in COMMUTATIVE
+    commutes = isinstance(node, g.Elementwise) and node.op in COMMUTATIVE
     settings = (value for name, value in vars(node).items() if name not in _NOT_SETTINGS)
     return (
         type(node),
@@ -253,38 +237,38 @@ def _key(node: Node) -> object:
     )
 
 
-def _with_simpler_step(scan: Scan) -> Scan:
+def _with_simpler_step(scan: g.Scan) -> g.Scan:
     simplest = Simplifier().all_of(scan.step)
     return replace(scan, step=tuple(simplest[node] for node in scan.step))
 
 
-def _step(node: Node) -> Node:
+def _step(node: g.Node) -> g.Node:
     """One rewrite of a node whose operands are in their simplest form."""
-    if node.rate is Rate.CONSTANT and node.operands and node.size:
-        return _constant_for(node, _folded(node))
+    if node.rate is g.Rate.CONSTANT and node.operands and node.size:
+        return _constant_for(node, evaluate_node(Graph("constant", (), ()), node, {})[0])
     match node:
-        case Elementwise():
+        case g.Elementwise():
             return simpler(node)
-        case Shuffle():
+        case g.Shuffle():
             return _composed(node)
-        case ReduceAxis(operands=(operand,)) if operand.shape[-1] == 1:
-            return _arrangement(node, np.arange(node.size))
-        case Gather(operands=(table, Constant(bits=bits))) if node.shape:
-            return _arrangement(node, np.minimum(bits, table.size - 1)) if table.size else node
-        case Delay(operands=(operand,)):
-            if operand.rate != Rate.STREAM or not node.items:
+        case g.ReduceAxis(operands=(operand,)) if operand.shape[-1] == 1:
+            return _shuffle(node, np.arange(node.size))
+        case g.Gather(operands=(table, g.Constant(bits=bits))) if node.shape:
+            return _shuffle(node, np.minimum(bits, table.size - 1)) if table.size else node
+        case g.Delay(operands=(operand,)):
+            if operand.rate != g.Rate.STREAM or not node.items:
                 return operand
-            if isinstance(operand, Delay):
+            if isinstance(operand, g.Delay):
                 return replace(node, operands=operand.operands, items=node.items + operand.items)
-        case Lag():
+        case g.Lag():
             return _shorter_lag(node)
-        case Counter(count=1):
+        case g.Counter(count=1):
             return _constant_for(node, np.zeros(node.shape, np.uint64))
     return node
 
 
-def _constant_for(node: Node, bits: Bits) -> Constant:
-    return Constant(
+def _constant_for(node: g.Node, bits: Bits) -> g.Constant:
+    return g.Constant(
         type=node.type,
         shape=node.shape,
         bits=np.broadcast_to(np.asarray(bits, np.uint64), node.shape),
@@ -294,14 +278,9 @@ def _constant_for(node: Node, bits: Bits) -> Constant:
     )
 
 
-def _folded(node: Node) -> Bits:
-    alone = Graph("constant", (), (Result(node, None, np.dtype(bool), node.shape),))
-    return evaluate(alone, {}, 0)[node][0]
-
-
-def _arrangement(node: Node, index: NDArray[np.integer]) -> Shuffle:
+def _shuffle(node: g.Node, index: NDArray[np.integer]) -> g.Shuffle:
     """`node` as picks from its first operand."""
-    return Shuffle(
+    return g.Shuffle(
         type=node.type,
         shape=node.shape,
         operands=node.operands[:1],
@@ -312,19 +291,19 @@ def _arrangement(node: Node, index: NDArray[np.integer]) -> Shuffle:
     )
 
 
-def _shorter_lag(node: Lag) -> Node:
+def _shorter_lag(node: g.Lag) -> g.Node:
     (operand,) = node.operands
-    steady = uniform_bits(operand) == 0 if node.cleared else operand.rate != Rate.STREAM
+    steady = uniform_bits(operand) == 0 if node.cleared else operand.rate != g.Rate.STREAM
     if steady or not node.beats:
         return operand
-    if isinstance(operand, Lag) and operand.cleared == node.cleared:
+    if isinstance(operand, g.Lag) and operand.cleared == node.cleared:
         return replace(node, operands=operand.operands, beats=node.beats + operand.beats)
     return node
 
 
 def _picks(
-    operands: tuple[Node, ...], index: NDArray[np.intp]
-) -> list[tuple[Node, NDArray[np.intp], NDArray[np.intp]]]:
+    operands: tuple[g.Node, ...], index: NDArray[np.intp]
+) -> list[tuple[g.Node, NDArray[np.intp], NDArray[np.intp]]]:
     """For each operand that a flat `Shuffle` index uses: where it does, and which elements."""
     if len(operands) == 1:
         return [(operands[0], np.arange(index.size), index)]
@@ -338,16 +317,16 @@ def _picks(
     ]
 
 
-def _composed(node: Shuffle) -> Node:
-    """Picks straight from the nodes behind other arrangements, and from those it uses only."""
+def _composed(node: g.Shuffle) -> g.Node:
+    """Picks straight from the nodes behind other shuffles, and from those it uses only."""
     if not node.size:
         return _constant_for(node, np.zeros(node.shape, np.uint64))
     index = np.empty(node.size, np.intp)
-    starts: dict[Node, int] = {}
+    starts: dict[g.Node, int] = {}
     end = 0
     for operand, places, elements in _picks(node.operands, np.ravel(node.index)):
         sources = [(operand, np.arange(places.size), elements)]
-        if isinstance(operand, Shuffle):
+        if isinstance(operand, g.Shuffle):
             sources = _picks(operand.operands, np.ravel(operand.index)[elements])
         for source, inner_places, inner_elements in sources:
             if source not in starts:

@@ -29,6 +29,7 @@ _STORED_NAMES = {
     "Shuffle": "Arrange",
     "ReduceAxis": "Collapse",
     "AssociativeScan": "Prefix",
+    "Memory": "Buffer",
     "accumulators": "sinks",
     "trip_count": "steps",
 }

@@ -14,11 +14,20 @@ from streamhw.ir.printing import statement
 from streamhw.operators.scalars import BOOL, IntType, all_ones
 
 _WITHIN_ITEMS = frozenset({g.Constant, g.Elementwise, g.Shuffle, g.ReduceAxis, g.Gather})
-_ARGUMENTS = {g.Input, g.Parameter}
+_ARGUMENTS = (g.Input, g.Parameter)
 _ALONG_STREAMS = {g.Span, g.Position, g.Delay, g.AssociativeScan, g.Scan, g.State}
 _ACCUMULATORS = {g.Reduce, g.Scatter}
-_IN_LOOPS = {g.Counter, g.Lag, g.Buffer, g.Bank}
+_IN_LOOPS = {g.Counter, g.Lag, g.Memory, g.Bank}
 _ASSOCIATIVE = frozenset({"add", "mul", "min", "max", "fmin", "fmax", "and", "or", "xor"})
+_OPERAND_COUNTS: dict[type[Node], tuple[int, ...]] = {
+    **dict.fromkeys((g.Constant, g.Input, g.Parameter, g.Bank, g.Argument), (0,)),
+    **dict.fromkeys((g.Span, g.Position, g.Counter), (0,)),
+    **dict.fromkeys((g.Extract, g.ReduceAxis, g.Delay, g.Lag, g.AssociativeScan, g.State), (1,)),
+    g.Gather: (2,),
+    g.Reduce: (2, 3),
+    g.Scatter: (4,),
+    g.Memory: (4,),
+}
 
 
 @dataclass(frozen=True)
@@ -28,7 +37,7 @@ class Level:
 
 
 #: A whole kernel, on arrays.
-KERNEL = Level("kernel", _WITHIN_ITEMS | _ARGUMENTS | _ALONG_STREAMS | _ACCUMULATORS)
+KERNEL = Level("kernel", _WITHIN_ITEMS | {*_ARGUMENTS} | _ALONG_STREAMS | _ACCUMULATORS)
 #: One pass over the stream. Every result is a stream, and nothing reads an accumulator.
 TASK = Level("task", KERNEL.kinds)
 #: A task that may take several beats for each item.
@@ -110,7 +119,7 @@ class _Verifier:
                 return "it mixes a stream with a result of the whole stream"
         if self.level is SCALAR and operands:
             scalars = operands[1:] if kind in (g.Gather, g.Extract) else operands
-            if node.shape or any(each.shape or isinstance(each, _NAMED) for each in scalars):
+            if node.shape or any(each.shape or isinstance(each, _ARGUMENTS) for each in scalars):
                 return "it works on whole arrays"
         if kind is not g.State and any(isinstance(each, g.Scan) for each in operands):
             return "a Scan is read through a State"
@@ -144,7 +153,7 @@ class _Verifier:
 
     def extract(self, node: g.Extract) -> str | None:
         (whole,) = node.operands
-        if not isinstance(whole, _NAMED) or whole.type != node.type:
+        if not isinstance(whole, _ARGUMENTS) or whole.type != node.type:
             return "it needs an argument of its own type"
         return None if 0 <= node.index < whole.size else f"its index is not below {whole.size}"
 
@@ -194,7 +203,7 @@ class _Verifier:
             return "it looks ahead"
         return _unlike(node, node.operands[0])
 
-    def buffer(self, node: g.Buffer) -> str | None:
+    def memory(self, node: g.Memory) -> str | None:
         enable, write_address, data, read_address = node.operands
         if not (_is_flag(enable) and _is_integer(write_address) and _is_integer(read_address)):
             return "it needs a boolean enable and integer addresses"
@@ -237,16 +246,6 @@ class _Verifier:
         return _bad_combiner(node)
 
 
-_NAMED = (g.Input, g.Parameter)
-_OPERAND_COUNTS: dict[type[Node], tuple[int, ...]] = {
-    **dict.fromkeys((g.Constant, g.Input, g.Parameter, g.Bank, g.Argument), (0,)),
-    **dict.fromkeys((g.Span, g.Position, g.Counter), (0,)),
-    **dict.fromkeys((g.Extract, g.ReduceAxis, g.Delay, g.Lag, g.AssociativeScan, g.State), (1,)),
-    g.Gather: (2,),
-    g.Reduce: (2, 3),
-    g.Scatter: (4,),
-    g.Buffer: (4,),
-}
 _RULES: dict[type[Node], Callable[[_Verifier, Any], str | None]] = {
     g.Constant: _Verifier.constant,
     g.Input: _Verifier.argument,
@@ -262,7 +261,7 @@ _RULES: dict[type[Node], Callable[[_Verifier, Any], str | None]] = {
     g.Counter: _Verifier.counter,
     g.Delay: _Verifier.delay,
     g.Lag: _Verifier.delay,
-    g.Buffer: _Verifier.buffer,
+    g.Memory: _Verifier.memory,
     g.AssociativeScan: _Verifier.associative_scan,
     g.Scan: _Verifier.scan,
     g.Argument: lambda *_: None,
@@ -294,7 +293,7 @@ def _bad_index(node: g.Shuffle | g.Bank, size: int) -> str | None:
     return None
 
 
-def _bad_combiner(node: g.ReduceAxis | g.AssociativeScan | g.Reduce | g.Scatter) -> str | None:
+def _bad_combiner(node: g.Combining) -> str | None:
     if node.op in _ASSOCIATIVE and operators.supports(node.op, (node.type, node.type), node.type):
         return None
     return f"{node.op} cannot combine values of {node.type}"

@@ -5,7 +5,7 @@ gives `FloatType.nan` for a NaN. Integer operators take their operands' true val
 types, and wrap the exact result to the result's type.
 """
 
-from functools import cache, partial
+from functools import cache
 
 from streamhw.operators import elementary
 from streamhw.operators.base import NoHardware, Operator, Signature, Target
@@ -21,7 +21,7 @@ def identity(name: str, type_: ScalarType) -> int:
     if isinstance(type_, FloatType):
         return {
             "add": type_.sign_bit,
-            "mul": type_.bias << type_.fraction,
+            "mul": type_.one,
             "min": type_.infinity,
             "max": type_.sign_bit | type_.infinity,
             "fmin": type_.nan,
@@ -52,7 +52,7 @@ def operator_for(signature: Signature, target: Target) -> Operator:
     if supports(*kind):
         for group in (integer, exact, arithmetic, hardware):
             if datapath := group.datapath_for(signature):
-                return PipelinedOperator(signature, target, datapath, partial(evaluate, *kind))
+                return PipelinedOperator(signature, target, datapath)
     raise NoHardware(
         f"there is no hardware for {describe(*kind)}",
         "convert the values to another type with astype",

@@ -47,6 +47,11 @@ class Target:
     #: A fixed depth for floating-point adders and multipliers, whatever the clock.
     stages: int | None = None
 
+    @property
+    def logic_ns(self) -> float:
+        """The time for logic between two registers."""
+        return 1000 / self.mhz - family_named(self.family).register_ns
+
 
 @dataclass(frozen=True)
 class Cost:

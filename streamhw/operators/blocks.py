@@ -64,6 +64,10 @@ def add_all(p: Pipeline, terms: Sequence[Value], width: int | None = None) -> Va
     return resize(total, width) if width else total
 
 
+def is_negative(value: Value) -> Value:
+    return value[-1] if value.shape().signed else Const(0, 1)
+
+
 def inverted_if(value: Value, condition: Value) -> Value:
     """Not a step, so that `add` can merge it."""
     bits = value.as_unsigned()
@@ -272,10 +276,6 @@ def unpack_normalised(p: Pipeline, bits: Value, type_: FloatType) -> Unpacked:
     return replace(x, exponent=exponent, significand=Cat(significand[:-1], 1))
 
 
-def _is_negative(value: Value) -> Value:
-    return value[-1] if value.shape().signed else Const(0, 1)
-
-
 def pack(p: Pipeline, type_: FloatType, x: Unpacked) -> Value:
     """Rounds to nearest even. A subnormal must come with its top bit clear, already shifted.
 
@@ -283,7 +283,7 @@ def pack(p: Pipeline, type_: FloatType, x: Unpacked) -> Value:
     """
     bits = top_bits(p, x.significand, type_.fraction + 3)
     fraction, normal = bits[2:-1], bits[-1]
-    negative = _is_negative(x.exponent)
+    negative = is_negative(x.exponent)
     magnitude = x.exponent[:-1] if x.exponent.shape().signed else x.exponent
     exponent = resize(magnitude, type_.exponent)
     too_large = ~negative & (magnitude[type_.exponent :].any() | exponent.all())

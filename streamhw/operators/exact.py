@@ -10,6 +10,7 @@ from amaranth.hdl import Cat, Const, Mux, Value
 from streamhw.operators.base import NoHardware, Signature
 from streamhw.operators.blocks import (
     add,
+    is_negative,
     less,
     normalise,
     round_and_pack,
@@ -33,10 +34,6 @@ _MOST_ROWS = 300
 
 def _when(flag: Value, value: Value | int) -> Value:
     return Mux(flag, value, 0)
-
-
-def _one(type_: FloatType) -> int:
-    return type_.bias << type_.fraction
 
 
 def _before(p: Pipeline, a: Value, b: Value, on_tie: bool | None) -> Value:
@@ -83,7 +80,7 @@ def _extreme(
 
 def _sign(type_: FloatType, p: Pipeline, a: Value) -> Value:
     x = unpack(p, a, type_)
-    return Mux(x.nan, type_.nan, _when(~x.zero, Cat(Const(_one(type_), len(a) - 1), x.sign)))
+    return Mux(x.nan, type_.nan, _when(~x.zero, Cat(Const(type_.one, len(a) - 1), x.sign)))
 
 
 def _to_integral(name: str, type_: FloatType, p: Pipeline, a: Value) -> Value:
@@ -110,7 +107,7 @@ def _to_integral(name: str, type_: FloatType, p: Pipeline, a: Value) -> Value:
         to_one = away & ~x.zero
     replaced, one = p.step(small | x.nan), p.step(small & to_one)
     kept = _when(~replaced, grown & ~resize(mask, len(size)))
-    return Cat(kept | _when(one, _one(type_)) | _when(x.nan, type_.nan), x.sign & ~x.nan)
+    return Cat(kept | _when(one, type_.one) | _when(x.nan, type_.nan), x.sign & ~x.nan)
 
 
 def _frexp_fraction(type_: FloatType, p: Pipeline, a: Value) -> Value:
@@ -131,7 +128,7 @@ def _ldexp(type_: FloatType, p: Pipeline, a: Value, b: Value) -> Value:
     enough = (2 * type_.bias + type_.fraction + 1).bit_length() + 1
     if len(count) > enough + 1:
         # Any count that sets the highest place kept is as good as a larger one.
-        down = count[-1] if count.shape().signed else Const(0)
+        down = is_negative(count)
         far = p.step(Mux(down, count[enough - 1 :].all(), count[enough - 1 :].any()))
         count = Cat(count[: enough - 1], far, down).as_signed()
     x = unpack_normalised(p, a, type_)

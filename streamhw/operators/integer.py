@@ -8,6 +8,7 @@ from streamhw.operators.base import Signature
 from streamhw.operators.blocks import (
     add,
     add_all,
+    is_negative,
     less,
     negate_if,
     shift_left,
@@ -26,10 +27,6 @@ def true_value(bits: Value, type_: IntType) -> Value:
     if isinstance(bits, Const):
         return Const(Const(bits.value, Shape(type_.width, type_.signed)).value)
     return bits.as_signed() if type_.signed else bits
-
-
-def _is_negative(a: Value) -> Value:
-    return a[-1] if a.shape().signed else Const(0, 1)
 
 
 def _wrapping(p: Pipeline, exact: Value) -> int | None:
@@ -147,7 +144,7 @@ _DATAPATHS: dict[str, Datapath] = {
     "mod": partial(_divide, 1),
     "neg": lambda p, a: subtract(p, Const(0), a, _wrapping(p, -a)),
     "abs": _abs,
-    "sign": lambda p, a: Cat(a.any(), _is_negative(a)).as_signed(),
+    "sign": lambda p, a: Cat(a.any(), is_negative(a)).as_signed(),
     "popcount": _popcount,
     "and": lambda p, a, b: a & b,
     "or": lambda p, a, b: a | b,

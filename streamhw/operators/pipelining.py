@@ -30,7 +30,12 @@ from streamhw.operators.expressions import (
     resize,
     substitute,
 )
+from streamhw.operators.models import evaluate
 from streamhw.operators.scalars import Bits
+
+Datapath: TypeAlias = Callable[..., Value]
+#: Adds a block's hardware to a module, given its operands, and returns its result.
+Builder: TypeAlias = Callable[..., Value]
 
 _SLACK_NS = 1e-6
 _BISECTIONS = 10
@@ -38,6 +43,9 @@ _BISECTIONS = 10
 _PORTS = "abc"
 _WIDE_FANOUT = 12
 _SHORTEST_SHIFT_REGISTER = 3
+
+
+# Staging: where the registers fall.
 
 
 @dataclass(eq=False)
@@ -130,9 +138,7 @@ def _postponed(
     return start
 
 
-Datapath: TypeAlias = Callable[..., Value]
-#: Adds a block's hardware to a module, given its operands, and returns its result.
-Builder: TypeAlias = Callable[..., Value]
+# Recording a datapath, and making its hardware.
 
 
 @dataclass(eq=False, kw_only=True)
@@ -156,7 +162,7 @@ class Pipeline:
         self.target = target
         self.family = family_named(target.family)
         #: The time for logic in one stage.
-        self.budget_ns = 1000 / target.mhz - self.family.register_ns
+        self.budget_ns = target.logic_ns
         #: A datapath sets this to have that many stages whatever the clock.
         self.stages: int | None = None
         self._steps: dict[int, LogicStep] = {}
@@ -255,14 +261,11 @@ class Pipeline:
 
 
 class PipelinedOperator(Operator):
-    """The operator that a datapath and its model make."""
+    """The operator that a datapath makes."""
 
-    def __init__(
-        self, signature: Signature, target: Target, datapath: Datapath, model: Callable[..., Bits]
-    ) -> None:
+    def __init__(self, signature: Signature, target: Target, datapath: Datapath) -> None:
         self.signature = signature
         self.target = target
-        self._model = model
         p = Pipeline(signature, target)
         operands: list[Value] = []
         for index, type_ in enumerate(signature.operands):
@@ -341,7 +344,9 @@ class PipelinedOperator(Operator):
         return bits
 
     def model(self, *operands: Bits) -> Bits:
-        return self._model(*operands)
+        return evaluate(
+            self.signature.name, self.signature.operands, self.signature.result, *operands
+        )
 
     def create(self) -> Component:
         kept = self._registers_between_dsps() if self.target.family == "ice40" else set()

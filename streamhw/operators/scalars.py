@@ -63,6 +63,10 @@ class FloatType:
         return 1 << (self.width - 1)
 
     @property
+    def one(self) -> int:
+        return self.bias << self.fraction
+
+    @property
     def infinity(self) -> int:
         return ((1 << self.exponent) - 1) << self.fraction
 

@@ -106,7 +106,7 @@ def test_the_graphs_boundary_is_checked():
         (graph_of([apply("neg", FLOAT32, SUM)]), TASK, "cannot read a result"),
         (graph_of([LAG]), TASK, "no Lag"),
         (graph_of([g.Counter(type=BOOL, every=1, count=3)]), LOOP, "cannot count"),
-        (graph_of([f32(g.Buffer, ALWAYS, K, X, X, depth=4)]), LOOP, "integer addresses"),
+        (graph_of([f32(g.Memory, ALWAYS, K, X, X, depth=4)]), LOOP, "integer addresses"),
         (scalar_graph(SUM), SCALAR, "no Reduce"),
         (scalar_graph(apply("neg", FLOAT32, X)), SCALAR, "whole arrays"),
         (scalar_graph(f32(g.Extract, ROW, index=3)), SCALAR, "not below 3"),

@@ -1,6 +1,6 @@
 """A chain before any design point is chosen: its kernels, and what tiling asks of each."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -13,7 +13,7 @@ from streamhw.compiler.passes import run_passes
 from streamhw.compiler.tiling import dependences
 from streamhw.ir import nodes as g
 from streamhw.ir.graph import Graph, in_order
-from streamhw.ir.interpret import evaluate
+from streamhw.ir.interpret import evaluate_node
 from streamhw.operators.scalars import IntType, ScalarType, scalar_type
 from streamhw.runtime.calls import Kind
 from streamhw.util.errors import InputError, KernelError
@@ -70,9 +70,8 @@ class Member(GraphPrototype):
         result = self._simplified.results[number]
         mask = result.mask
         assert mask is not None
-        alone = replace(self.graph, results=(), checks=(), accumulators=(("", mask),))
-        values = evaluate(alone, {g.LENGTH: np.asarray(length, np.uint64)}, length)[mask]
-        found = np.flatnonzero(np.broadcast_to(values, length + alone.overhang))
+        values = evaluate_node(self.graph, mask, {g.LENGTH: np.asarray(length, np.uint64)}, length)
+        found = np.flatnonzero(values if mask.rate is g.Rate.STREAM else values.repeat(length))
         if not len(found):
             return range(0)
         even = range(found[0], found[-1] + 1, found[1] - found[0] if len(found) > 1 else 1)

@@ -263,7 +263,7 @@ class InstructionSet:
         }
         self.call = common | {"loads_back": 8, "stores_back": 8, "unit": _bits(len(units))}
         for number, port in enumerate(scratchpad.ports):
-            # ScratchpadBank 0 is zeros.
+            # Bank 0 is zeros.
             self.call[f"bank{number}"] = _bits(len(port.banks) + 1)
             self.call[f"operand{number}"] = self.slot_bits
         for number in range(len(scratchpad.computed)):

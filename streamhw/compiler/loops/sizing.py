@@ -237,9 +237,7 @@ def _as_scan(node: g.AssociativeScan) -> g.Node:
         step=(apply(node.op, node.type, total, term),),
         source=node.source,
     )
-    before = g.State(
-        type=node.type, shape=node.shape, operands=(scan,), which=0, source=node.source
-    )
+    (before,) = g.states_of(scan)
     return replace(apply(node.op, node.type, before, value), label=node.label)
 
 

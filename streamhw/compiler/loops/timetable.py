@@ -356,7 +356,7 @@ class Router:
             data,
             address(word, read[0]),
         )
-        return g.Buffer(type=data.type, operands=operands, depth=words * pages, source=data.source)
+        return g.Memory(type=data.type, operands=operands, depth=words * pages, source=data.source)
 
     def _carried(self, route: OperandRoute) -> g.Node:
         node = route.wire.node

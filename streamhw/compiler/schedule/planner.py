@@ -24,7 +24,7 @@ from streamhw.compiler.schedule.plan import (
 from streamhw.compiler.schedule.selection import OperatorSelector
 from streamhw.compiler.schedule.stateful import PrefixNetwork, Recurrence
 from streamhw.ir.graph import Graph, ScalarOutput
-from streamhw.ir.interpret import evaluate
+from streamhw.ir.interpret import evaluate_node
 from streamhw.ir.nodes import Bank, Input, Node, Parameter, Reduce, Scatter
 from streamhw.ir.order import order_matters
 from streamhw.operators.base import Target
@@ -209,15 +209,12 @@ def _accumulators(work: _ArrayWork, selector: OperatorSelector) -> Iterator[Redu
             yield Bins(operator, address, accumulator.size, accumulator.empty, updates, in_order)
         else:
             when = next(iter(work.slots[name, "when"]), None)
-            first_beat = _first_beat(work.graph, accumulator.operands[2]) if when else 0
+            first_beat = 0
+            if when:
+                first_beat = int(evaluate_node(work.graph, accumulator.operands[2], {}, 1).argmax())
             fixed_order = order_matters(accumulator.op, accumulator.type)
             for offset, value in enumerate(work.slots[name, "value"]):
                 yield Reducer(operator, address + offset, value, when, first_beat, fixed_order)
-
-
-def _first_beat(graph: Graph, when: Node) -> int:
-    alone = replace(graph, results=(), checks=(), accumulators=(("", when),))
-    return int(evaluate(alone, {}, length=1)[when].argmax())
 
 
 def _limits(work: _ArrayWork, selector: OperatorSelector) -> Iterator[IiLimit]:

@@ -19,7 +19,7 @@ from streamhw.ir.graph import in_order
 from streamhw.ir.order import order_matters
 from streamhw.ir.simplify import COMMUTATIVE
 from streamhw.operators import operator_for
-from streamhw.operators.base import Cost, NoHardware, Operator, Signature, Target, family_named
+from streamhw.operators.base import Cost, NoHardware, Operator, Signature, Target
 from streamhw.util.errors import KernelError
 
 # Rough prices in LUTs, only to compare two forms of one operator.
@@ -86,14 +86,10 @@ class OperatorSelector:
             tasks = [task for task in tasks if task.results[0] not in hoisted]
             derived = [value for value in _read_by(tasks, outputs) if value in hoisted]
             setup = ModuloSchedule(
-                [*hoisted.values()], derived, ii, self._logic_ns, least_latency=1
+                [*hoisted.values()], derived, ii, self.target.logic_ns, least_latency=1
             )
-        schedule = ModuloSchedule(tasks, outputs, ii, self._logic_ns, least_latency=1)
+        schedule = ModuloSchedule(tasks, outputs, ii, self.target.logic_ns, least_latency=1)
         return bind(schedule, items, parameters, setup), items, parameters
-
-    @property
-    def _logic_ns(self) -> float:
-        return 1000 / self.target.mhz - family_named(self.target.family).register_ns
 
     def _operation(self, node: g.Elementwise, ii: int) -> ScheduledOp:
         operands = node.operands
@@ -126,7 +122,7 @@ class OperatorSelector:
                 return stateful.PositionCounter(*widths)
             case g.Counter(), _:
                 return stateful.BeatCounter(*widths, node.every, node.count, node.lag)
-            case g.Buffer(), _:
+            case g.Memory(), _:
                 return stateful.Scratchpad(*widths, node.depth)
             case g.AssociativeScan(), _:
                 return stateful.PrefixNetwork(*widths, self.combiner(node.op, node), self.lanes)
@@ -138,7 +134,7 @@ class OperatorSelector:
 
     def _recurrence(self, scan: g.Scan, states: Mapping[tuple[g.Node, int], g.Node]) -> ScheduledOp:
         schedule = ModuloSchedule(
-            self.tasks(scan.step, 1), scan.step, 1, self._logic_ns, least_latency=0
+            self.tasks(scan.step, 1), scan.step, 1, self.target.logic_ns, least_latency=0
         )
         results = tuple(
             states.get((scan, which)) or g.State(type=value.type, which=which, source=scan.source)

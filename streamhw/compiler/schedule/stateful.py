@@ -23,16 +23,12 @@ class SpanMask(StatefulUnit):
     overhang: int
     step: int
 
-    @property
-    def latency(self) -> int:
-        return 1
+    latency = 1
 
 
 @dataclass(frozen=True)
 class PositionCounter(StatefulUnit):
-    @property
-    def latency(self) -> int:
-        return 0
+    latency = 0
 
 
 @dataclass(frozen=True)
@@ -41,9 +37,7 @@ class BeatCounter(StatefulUnit):
     count: int
     lag: int
 
-    @property
-    def latency(self) -> int:
-        return 0
+    latency = 0
 
 
 @dataclass(frozen=True)
@@ -67,9 +61,7 @@ class Window(StatefulUnit):
 
     pasts: tuple[Past, ...]
 
-    @property
-    def latency(self) -> int:
-        return 1
+    latency = 1
 
     def histories(self, lanes: int, trip_count: int) -> list[list[int]]:
         """For each lane, the ages in beats at which its history is read, rising from 0."""
@@ -88,10 +80,7 @@ class Rom(StatefulUnit):
     contents: tuple[int, ...]
 
     is_outside = False
-
-    @property
-    def latency(self) -> int:
-        return 2
+    latency = 2
 
 
 @dataclass(frozen=True)
@@ -101,20 +90,16 @@ class Table(StatefulUnit):
     entries: int
     address: int
 
-    @property
-    def latency(self) -> int:
-        return 2
+    latency = 2
 
 
 @dataclass(frozen=True)
 class Scratchpad(StatefulUnit):
-    """One FCA's memory, for a `Buffer`."""
+    """One FCA's RAM, for a `Memory` node."""
 
     entries: int
 
-    @property
-    def latency(self) -> int:
-        return 2
+    latency = 2
 
 
 @dataclass(frozen=True)

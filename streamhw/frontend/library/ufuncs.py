@@ -14,12 +14,39 @@ from streamhw.frontend.registry import Function, implements, name_of
 from streamhw.frontend.tracer import Operand, Tracer, value_of, wrap
 from streamhw.frontend.values import Value, cast, is_float, type_of
 from streamhw.ir.nodes import Node
+from streamhw.operators import elementary
 from streamhw.operators.scalars import BOOL
 
 TRANSCENDENTAL = "a transcendental function"
 
 #: The forms of ufuncs for complex operands.
 COMPLEX: dict[np.ufunc, Callable[..., Any]] = {}
+
+#: The operator of each ufunc that can also reduce, and its operator for booleans.
+ASSOCIATIVE: dict[np.ufunc, tuple[str, str]] = {
+    np.add: ("add", "or"),
+    np.multiply: ("mul", "and"),
+    np.minimum: ("min", "and"),
+    np.maximum: ("max", "or"),
+    np.fmin: ("fmin", "and"),
+    np.fmax: ("fmax", "or"),
+    np.bitwise_and: ("and", "and"),
+    np.bitwise_or: ("or", "or"),
+    np.bitwise_xor: ("xor", "xor"),
+    np.logical_and: ("and", "and"),
+    np.logical_or: ("or", "or"),
+    np.logical_xor: ("xor", "xor"),
+}
+LOGICAL = (np.logical_and, np.logical_or, np.logical_xor)
+
+_COMPARISONS = {
+    np.less: ("lt", False),
+    np.less_equal: ("le", False),
+    np.greater: ("lt", True),
+    np.greater_equal: ("le", True),
+    np.equal: ("eq", False),
+    np.not_equal: ("ne", False),
+}
 
 
 def operate(op: str, *operands: Operand, dtype: DTypeLike | None = None) -> Any:
@@ -116,33 +143,6 @@ def _define_transcendental(function: np.ufunc) -> None:
             return operate(function.__name__, x)
 
 
-#: The operator of each ufunc that can also reduce, and its operator for booleans.
-ASSOCIATIVE: dict[np.ufunc, tuple[str, str]] = {
-    np.add: ("add", "or"),
-    np.multiply: ("mul", "and"),
-    np.minimum: ("min", "and"),
-    np.maximum: ("max", "or"),
-    np.fmin: ("fmin", "and"),
-    np.fmax: ("fmax", "or"),
-    np.bitwise_and: ("and", "and"),
-    np.bitwise_or: ("or", "or"),
-    np.bitwise_xor: ("xor", "xor"),
-    np.logical_and: ("and", "and"),
-    np.logical_or: ("or", "or"),
-    np.logical_xor: ("xor", "xor"),
-}
-LOGICAL = (np.logical_and, np.logical_or, np.logical_xor)
-
-_COMPARISONS = {
-    np.less: ("lt", False),
-    np.less_equal: ("le", False),
-    np.greater: ("lt", True),
-    np.greater_equal: ("le", True),
-    np.equal: ("eq", False),
-    np.not_equal: ("ne", False),
-}
-
-
 def operator_of(function: np.ufunc, dtype: np.dtype[Any]) -> str:
     op, for_booleans = ASSOCIATIVE[function]
     if dtype.kind == "b":
@@ -185,19 +185,8 @@ _define_for_floats(np.isnan, "isnan", lambda x: np.zeros_like(x, bool))
 _define_for_floats(np.isinf, "isinf", lambda x: np.zeros_like(x, bool))
 _define_for_floats(np.isfinite, "isfinite", lambda x: np.ones_like(x, bool))
 
-for _function in (
-    np.exp,
-    np.exp2,
-    np.log,
-    np.log2,
-    np.tanh,
-    np.sin,
-    np.cos,
-    np.expm1,
-    np.log1p,
-    np.arctan,
-):
-    _define_transcendental(_function)
+for _op in elementary.NAMES:
+    _define_transcendental(getattr(np, _op))
 
 
 @ufunc(np.positive, np.conjugate)

@@ -28,7 +28,7 @@ from streamhw.ir.bounds.balls import (
     largest,
     or_infinite,
 )
-from streamhw.ir.graph import Graph, Result, in_order, rewrite
+from streamhw.ir.graph import Graph, Result, every_node, in_order, rewrite
 from streamhw.ir.interpret import encode_arguments, evaluate
 from streamhw.ir.nodes import states_of
 from streamhw.operators.scalars import BOOL, Bits, FloatType, all_ones, scalar_type, to_bits
@@ -65,9 +65,7 @@ def exceeds(got: NDArray[Any], expected: NDArray[Any], bound: Reals) -> NDArray[
 
 def inexact_lines(graph: Graph) -> list[tuple[SourceLine, str]]:
     """The lines at which NumPy may give other bits, each with the reason."""
-    nodes = graph.nodes()
-    nodes += in_order(each for node in nodes if isinstance(node, g.Scan) for each in node.step)
-    found = {(node.source, node.inexact) for node in nodes if node.source and node.inexact}
+    found = {(n.source, n.inexact) for n in every_node(graph) if n.source and n.inexact}
     return sorted(found, key=lambda each: (each[0].file, each[0].line, each[1]))
 
 

@@ -7,7 +7,7 @@ reductions: work that is done once a call, before or after the stream, is left o
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import count
 from typing import Any
 
@@ -16,7 +16,7 @@ import numpy as np
 from streamhw.ir import nodes as g
 from streamhw.ir.cpu.evaluator import Unsupported, dtype_holding, values
 from streamhw.ir.graph import Graph, Result, in_order
-from streamhw.ir.interpret import evaluate
+from streamhw.ir.interpret import evaluate_node
 from streamhw.ir.order import reduce_terms
 from streamhw.operators import identity
 from streamhw.operators.elementary import OPERANDS
@@ -26,7 +26,6 @@ from streamhw.operators.scalars import (
     FLOAT32,
     FLOAT64,
     UINT64,
-    Bits,
     FloatType,
     IntType,
     ScalarType,
@@ -191,13 +190,6 @@ class CFunction:
     history: int
 
 
-def fixed_values(graph: Graph, nodes: Sequence[g.Node], bits: dict[str, Bits]) -> list[Bits]:
-    """The values of nodes that are not streams."""
-    accumulators = tuple(("", node) for node in nodes)
-    found = evaluate(replace(graph, results=(), checks=(), accumulators=accumulators), bits, 0)
-    return [found[node][0] for node in nodes]
-
-
 def generate(graph: Graph) -> CFunction:
     """Raises Unsupported, with the reason."""
     return _Generator(graph).program()
@@ -297,7 +289,7 @@ class _Generator:
 
     def read(self, node: g.Node) -> list[str] | None:
         if node.rate is g.Rate.CONSTANT:
-            (bits,) = fixed_values(self.graph, [node], {})
+            bits = evaluate_node(self.graph, node, {})
             return [literal(int(each), node.type) for each in bits.ravel()]
         if node.rate is g.Rate.PARAMETER:
             return self.cells(node, "0")

@@ -3,23 +3,12 @@
 import ctypes
 import os
 import threading
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
 from streamhw.ir import nodes as g
-from streamhw.ir.cpu.codegen import (
-    LANES,
-    LIBRARY_FUNCTIONS,
-    CFunction,
-    fixed_values,
-    generate,
-    held,
-    is_filtered,
-    storage,
-)
+from streamhw.ir.cpu.codegen import LANES, LIBRARY_FUNCTIONS, CFunction, generate, held, storage
 from streamhw.ir.cpu.evaluator import (
     Array,
     Evaluation,
@@ -28,7 +17,8 @@ from streamhw.ir.cpu.evaluator import (
     dtype_holding,
     values,
 )
-from streamhw.ir.graph import Graph, Result
+from streamhw.ir.graph import Graph
+from streamhw.ir.interpret import evaluate_node
 from streamhw.operators.elementary import OPERANDS
 from streamhw.operators.scalars import Bits
 from streamhw.util.cache import digest
@@ -93,51 +83,63 @@ class Native:
         self.repeat = ctypes.CDLL(str(library)).repeat
 
 
-class BoundCall:
-    """Native code with its arrays ready. Calls on other threads run at the same time."""
+class _Workspace:
+    """The arrays that native code reads and writes, for streams of up to `capacity` items."""
 
-    def __init__(self, native: Native, bits: dict[str, Bits], length: int) -> None:
-        self._native, self._length = native, length
+    def __init__(self, native: Native, capacity: int) -> None:
+        self.native, self.capacity, self._length = native, capacity, 0
         program = native.program
-        self._arrays = {what: self._allocate(what, bits) for what in program.arrays}
+        self.arrays = {what: self._array(held(what)) for what in program.arrays}
         self._kept = (ctypes.c_int * len(program.results))()
-        addresses = [array.ctypes.data for array in self._arrays.values()]
+        addresses = [array.ctypes.data for array in self.arrays.values()]
         self._addresses = (ctypes.c_void_p * len(addresses))(*addresses)
 
-    def __call__(self, times: int = 1) -> None:
-        self._native.repeat(times, self._length, self._kept, self._addresses)
-
-    def outputs(self) -> list[NDArray[Any]]:
-        """The items of each stream result, then each accumulator, with a row for each item."""
-        program = self._native.program
-        found = []
-        for result, kept in zip(program.results, self._kept, strict=True):
-            if is_filtered(result):
-                found.append(self._arrays[result][:kept])
-            else:
-                span = result.mask
-                assert isinstance(span, g.Span)
-                positions = slice(span.start, self._length + span.overhang, span.step)
-                found.append(self._arrays[result.value][positions])
-        return found + [self._arrays[accumulator][:1] for accumulator in program.accumulators]
-
-    def _allocate(self, what: g.Node | Result, bits: dict[str, Bits]) -> NDArray[Any]:
-        node, graph = held(what), self._native.graph
-        is_stream = node.rate is g.Rate.STREAM or any(
-            node is result.value for result in self._native.program.results
-        )
-        rows = self._length + graph.overhang + LANES if is_stream else 1
-        dtype = storage(node.type)
+    def _array(self, node: g.Node) -> Array:
+        """The code may read rows before the first, and up to a round of lanes past the last."""
+        program, dtype = self.native.program, storage(node.type)
+        is_stream = node.rate is g.Rate.STREAM or any(node is r.value for r in program.results)
+        rows = self.capacity + self.native.graph.overhang + LANES if is_stream else 1
         row_bytes = node.size * dtype.itemsize
-        before = self._native.program.history * row_bytes * is_stream
+        before = program.history * row_bytes * is_stream
         raw = np.zeros(before + _CACHE_LINE + rows * row_bytes, np.uint8)
         start = before + -(raw.ctypes.data + before) % _CACHE_LINE
-        array = raw[start : start + rows * row_bytes].view(dtype).reshape(rows, node.size)
-        if isinstance(what, g.Input):
-            array[: self._length] = values(bits[what.name], node.type).reshape(-1, node.size)
-        elif node.rate < g.Rate.STREAM:
-            array[:] = values(fixed_values(graph, [node], bits)[0], node.type).ravel()
-        return array
+        return raw[start : start + rows * row_bytes].view(dtype).reshape(rows, node.size)
+
+    def load(self, length: int, value: Callable[[g.Node], Array]) -> None:
+        """`value` gives an input's items, or a node that is known before the stream."""
+        self._length = length
+        for what, array in self.arrays.items():
+            if isinstance(what, g.Input):
+                array[:length] = value(what).reshape(-1, what.size)
+            elif isinstance(what, g.Node) and what.rate < g.Rate.STREAM:
+                array[:] = value(what).reshape(1, -1)
+
+    def __call__(self, times: int = 1) -> None:
+        self.native.repeat(times, self._length, self._kept, self._addresses)
+
+    def outputs(self) -> list[Array]:
+        """The items of each stream result, then each accumulator, with a row for each item."""
+        program, found = self.native.program, []
+        for result, kept in zip(program.results, self._kept, strict=True):
+            if isinstance(span := result.mask, g.Span):
+                positions = slice(span.start, self._length + span.overhang, span.step)
+                found.append(self.arrays[result.value][positions])
+            else:
+                found.append(self.arrays[result][:kept])
+        return found + [self.arrays[accumulator][:1] for accumulator in program.accumulators]
+
+
+class BoundCall(_Workspace):
+    """Native code with its arguments loaded. Calls on other threads run at the same time."""
+
+    def __init__(self, native: Native, bits: dict[str, Bits], length: int) -> None:
+        def value(node: g.Node) -> Array:
+            if isinstance(node, g.Input):
+                return values(bits[node.name], node.type)
+            return values(evaluate_node(native.graph, node, bits), node.type)
+
+        super().__init__(native, length)
+        self.load(length, value)
 
 
 class NativeFunction:
@@ -146,70 +148,41 @@ class NativeFunction:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
         self._native = Native(graph)
-        self._program = self._native.program
         self._evaluator = Evaluator(graph)
-        nodes = self._evaluator.nodes
+        nodes, accumulators = self._evaluator.nodes, self._native.program.accumulators
         self._before = [node for node in nodes if node.rate < g.Rate.STREAM]
-        self._after = [
-            n for n in nodes if n.rate is g.Rate.FINAL and n not in self._program.accumulators
-        ]
-        self._rows = {result.value for result in self._program.results}
-        self._kept = threading.local()
+        self._after = [n for n in nodes if n.rate is g.Rate.FINAL and n not in accumulators]
+        self._thread = threading.local()
 
     def __call__(self, arguments: Sequence[Array]) -> list[Array]:
-        call, program = Evaluation(self._evaluator, arguments), self._program
+        call, program = Evaluation(self._evaluator, arguments), self._native.program
         if call.length + self._graph.overhang > _MOST_POSITIONS:
             raise InputError(f"native code takes at most {_MOST_POSITIONS:,} items at once")
         for node in self._before:
             call.compute(node)
-        arrays = self._arrays(call.length)
-        for what, array in arrays.items():
-            if isinstance(what, g.Input):
-                array[: call.length] = call.arguments[what.name].reshape(-1, what.size)
-            elif isinstance(what, g.Node) and what.rate < g.Rate.STREAM:
-                array[:] = call.values[what].reshape(1, -1)
-        counts = (ctypes.c_int * len(program.results))()
-        addresses = (ctypes.c_void_p * len(arrays))(*(a.ctypes.data for a in arrays.values()))
-        self._native.repeat(1, call.length, counts, addresses)
-        for accumulator in program.accumulators:
-            total = arrays[accumulator][:1].astype(dtype_holding(accumulator.type))
-            call.values[accumulator] = total.reshape(1, *accumulator.shape)
+        run = self._workspace(call.length)
+        run.load(
+            call.length,
+            lambda node: (
+                call.arguments[node.name] if isinstance(node, g.Input) else call.values[node]
+            ),
+        )
+        run()
+        for node in program.accumulators:
+            total = run.arrays[node][:1].astype(dtype_holding(node.type))
+            call.values[node] = total.reshape(1, *node.shape)
         for node in self._after:
             call.compute(node)
         call.check()
-        kept = iter(counts)
+        streams = iter(run.outputs())
         return [
-            self._stream(result, arrays, call.length, next(kept))
-            if result.mask
-            else call.result(result)
+            as_declared(result, next(streams).copy()) if result.mask else call.result(result)
             for result in self._graph.results
         ]
 
-    def _stream(
-        self, result: Result, arrays: dict[g.Node | Result, Array], length: int, kept: int
-    ) -> Array:
-        if is_filtered(result):
-            rows = arrays[result][:kept]
-        else:
-            span = result.mask
-            assert isinstance(span, g.Span)
-            rows = arrays[result.value][span.start : length + span.overhang : span.step]
-        return as_declared(result, rows.copy())
-
-    def _arrays(self, length: int) -> dict[g.Node | Result, Array]:
+    def _workspace(self, length: int) -> _Workspace:
         """This thread's, kept from call to call since fresh memory is slow to touch."""
-        if getattr(self._kept, "length", -1) < length:
-            self._kept.arrays = {
-                what: self._array(held(what), length) for what in self._program.arrays
-            }
-            self._kept.length = length
-        arrays: dict[g.Node | Result, Array] = self._kept.arrays
-        return arrays
-
-    def _array(self, node: g.Node, length: int) -> Array:
-        """The code may read rows before the first, and up to a round of lanes past the last."""
-        if node.rate is not g.Rate.STREAM and node not in self._rows:
-            return np.zeros((1, node.size), storage(node.type))
-        before = self._program.history
-        rows = before + length + self._graph.overhang + LANES
-        return np.zeros((rows, node.size), storage(node.type))[before:]
+        kept: _Workspace | None = getattr(self._thread, "workspace", None)
+        if kept is None or kept.capacity < length:
+            kept = self._thread.workspace = _Workspace(self._native, length)
+        return kept

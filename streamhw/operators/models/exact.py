@@ -35,12 +35,8 @@ from streamhw.operators.scalars import (
 _ONE = np.uint64(1)
 
 
-def _one(type_: FloatType) -> np.uint64:
-    return np.uint64(type_.bias << type_.fraction)
-
-
 def _sign(type_: FloatType, a: Bits) -> Bits:
-    unit = with_sign(is_negative(a, type_), _one(type_), type_)
+    unit = with_sign(is_negative(a, type_), np.uint64(type_.one), type_)
     number = np.where(magnitude(flushed(a, type_), type_), unit, np.uint64(0))
     return np.where(is_nan(a, type_), np.uint64(type_.nan), number)
 

@@ -86,7 +86,7 @@ def test_a_window_over_rows_takes_a_pixel_a_beat_through_line_buffers():
     assert (graph.trip_count, float_operators(graph)) == (1920, {"add": 8})
     assert len(nodes_of(g.Delay, graph)) == 2
     assert max(lag.beats for lag in nodes_of(g.Lag, graph)) == 2
-    assert not nodes_of(g.Buffer, graph)
+    assert not nodes_of(g.Memory, graph)
 
 
 def test_a_window_within_an_image_follows_the_raster_and_needs_no_table():
@@ -94,12 +94,12 @@ def test_a_window_within_an_image_follows_the_raster_and_needs_no_table():
     corners = arranged(image, lambda a: a[:-2, :-2]), arranged(image, lambda a: a[2:, 2:])
     graph = rolled(f32("add", *corners))
     assert [lag.beats for lag in nodes_of(g.Lag, graph)] == [102]
-    assert not any(isinstance(node, g.Buffer | g.Gather) for node in graph.nodes())
+    assert not any(isinstance(node, g.Memory | g.Gather) for node in graph.nodes())
 
 
 def test_a_transpose_goes_through_one_memory_addressed_by_counters():
     graph = rolled(arranged(stream("tile", 48, 20), np.transpose))
-    (memory,) = nodes_of(g.Buffer, graph)
+    (memory,) = nodes_of(g.Memory, graph)
     assert (graph.trip_count, memory.depth) == (960, 2 * 960)
     assert not any(isinstance(node, g.Gather) for node in graph.nodes())
 
@@ -115,7 +115,7 @@ def test_a_matrix_product_keeps_sixteen_multipliers_busy():
     graph = rolled(product(stream("a", 64, 64), stream("b", 64, 64)), length=2)
     assert graph.trip_count == 64**3 // 16
     assert float_operators(graph) == {"mul": 16, "add": 17}
-    assert sum(memory.depth for memory in nodes_of(g.Buffer, graph)) <= 4 * 64 * 64
+    assert sum(memory.depth for memory in nodes_of(g.Memory, graph)) <= 4 * 64 * 64
 
 
 def test_each_multiplier_keeps_only_its_share_of_a_parameter():
