@@ -54,6 +54,7 @@ _FLOAT = {
     "fmax": "({0} > {1}) | ({1} != {1}) ? {0} : {1}",
     "fma": "__builtin_fma{f}({0}, {1}, {2})",
     "copysign": "__builtin_copysign{f}({0}, {1})",
+    "fmod": "__builtin_fmod{f}({0}, {1})",
     "ldexp": "__builtin_ldexp{f}({0}, {1} < -9999 ? -9999 : {1} > 9999 ? 9999 : {1})",
     "frexp_fraction": "__builtin_frexp{f}({0}, &(int){{0}})",
     "frexp_exponent": "({{ int power; __builtin_frexp{f}({0}, &power); power; }})",

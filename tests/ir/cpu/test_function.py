@@ -21,6 +21,7 @@ pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="there is no C co
 
 DESIGNS = "saxpy fir histogram iir peaks plf_root crc32".split()
 EXPRESSIONS = ["np.convolve(x, h)", "x.sum() / len(x), x[x > a]", "z * z", "np.cumsum(k)[1::3]"]
+EXPRESSIONS += ["x % y, d // 0.3"]
 
 
 @pytest.mark.parametrize("name", DESIGNS + EXPRESSIONS)

@@ -65,9 +65,8 @@ def test_every_exact_float_operator_gives_the_interpreters_values(type_):
     x, y, count = stream("x", type_), stream("y", type_), stream("k", IntType(8, True))
     unary = "sqrt neg abs sign floor ceil trunc rint frexp_fraction".split()
     values = [apply(op, type_, x) for op in unary]
-    values += [
-        apply(op, type_, x, y) for op in "add sub mul div min max fmin fmax copysign".split()
-    ]
+    binary = "add sub mul div fmod min max fmin fmax copysign".split()
+    values += [apply(op, type_, x, y) for op in binary]
     values += [apply(op, BOOL, x) for op in ("isnan", "isinf", "isfinite", "signbit")]
     values += [apply("fma", type_, x, y, x), apply("ldexp", type_, x, count)]
     values += [apply("frexp_exponent", IntType(32, True), x)]
