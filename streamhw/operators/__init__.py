@@ -5,7 +5,7 @@ gives `FloatType.nan` for a NaN. Integer operators take their operands' true val
 types, and wrap the exact result to the result's type.
 """
 
-from functools import cache
+from functools import cache, partial
 
 from streamhw.operators import elementary
 from streamhw.operators.base import NoHardware, Operator, Signature, Target
@@ -52,7 +52,7 @@ def operator_for(signature: Signature, target: Target) -> Operator:
     if supports(*kind):
         for group in (integer, exact, arithmetic, hardware):
             if datapath := group.datapath_for(signature):
-                return PipelinedOperator(signature, target, datapath)
+                return PipelinedOperator(signature, target, datapath, partial(evaluate, *kind))
     raise NoHardware(
         f"there is no hardware for {describe(*kind)}",
         "convert the values to another type with astype",

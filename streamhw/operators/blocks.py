@@ -55,13 +55,12 @@ def subtract(p: Pipeline, a: Value, b: Value, width: int | None = None) -> Value
     return difference if width else difference.as_signed()
 
 
-def add_all(p: Pipeline, terms: Sequence[Value], width: int | None = None) -> Value:
-    """The sum of `terms`, or its low `width` bits, from a balanced tree."""
+def add_all(p: Pipeline, terms: Sequence[Value]) -> Value:
+    """The sum of `terms`, from a balanced tree."""
     if len(terms) == 1:
-        return resize(terms[0], width) if width else terms[0]
+        return terms[0]
     half = len(terms) // 2
-    total = add(p, add_all(p, terms[:half]), add_all(p, terms[half:]))
-    return resize(total, width) if width else total
+    return add(p, add_all(p, terms[:half]), add_all(p, terms[half:]))
 
 
 def is_negative(value: Value) -> Value:

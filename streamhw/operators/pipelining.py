@@ -30,7 +30,6 @@ from streamhw.operators.expressions import (
     resize,
     substitute,
 )
-from streamhw.operators.models import evaluate
 from streamhw.operators.scalars import Bits
 
 Datapath: TypeAlias = Callable[..., Value]
@@ -261,11 +260,14 @@ class Pipeline:
 
 
 class PipelinedOperator(Operator):
-    """The operator that a datapath makes."""
+    """The operator that a datapath and its model make."""
 
-    def __init__(self, signature: Signature, target: Target, datapath: Datapath) -> None:
+    def __init__(
+        self, signature: Signature, target: Target, datapath: Datapath, model: Callable[..., Bits]
+    ) -> None:
         self.signature = signature
         self.target = target
+        self._model = model
         p = Pipeline(signature, target)
         operands: list[Value] = []
         for index, type_ in enumerate(signature.operands):
@@ -344,9 +346,7 @@ class PipelinedOperator(Operator):
         return bits
 
     def model(self, *operands: Bits) -> Bits:
-        return evaluate(
-            self.signature.name, self.signature.operands, self.signature.result, *operands
-        )
+        return self._model(*operands)
 
     def create(self) -> Component:
         kept = self._registers_between_dsps() if self.target.family == "ice40" else set()

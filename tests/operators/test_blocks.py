@@ -93,7 +93,7 @@ BLOCKS = {
 def test_blocks_give_exact_results(target):
     signature = Signature("block", (IntType(WIDTH, False),) * 2, IntType(64, False))
     operators = {
-        name: PipelinedOperator(signature, target, datapath)
+        name: PipelinedOperator(signature, target, datapath, model=None)
         for name, (datapath, _) in BLOCKS.items()
     }
     bench = Bench(operators.values(), optimise="-O0")

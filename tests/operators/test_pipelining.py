@@ -85,7 +85,7 @@ def test_asking_for_a_cost_builds_no_hardware():
     gc.collect()
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        assert PipelinedOperator(MUL, TUNED, arithmetic.datapath_for(MUL)).cost.lut
+        assert PipelinedOperator(MUL, TUNED, arithmetic.datapath_for(MUL), model=None).cost.lut
         gc.collect()
     assert not caught
 
