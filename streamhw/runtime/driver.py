@@ -101,7 +101,7 @@ class Job:
         return self._awaited()[0]
 
     def settle(self, counters: Counters, value: Any, error: Exception | None) -> None:
-        self._outcome = counters, value, error
+        self._outcome = self._outcome or (counters, value, error)
 
     def _awaited(self) -> tuple[Counters, Any, Exception | None]:
         while self._outcome is None:
@@ -123,6 +123,20 @@ class Launch:
         #: The memory that the job uses. It is held until the hardware has stopped.
         self.allocations: dict[Any, Allocation] = {}
         self.parameter_bytes = 0
+        #: The caller's arrays that it changes when it is collected.
+        self.updated: list[Any] = []
+
+    def updates(self, *arrays: Any) -> bool:
+        return any(
+            ours is theirs
+            or (
+                isinstance(ours, np.ndarray)
+                and isinstance(theirs, np.ndarray)
+                and np.may_share_memory(ours, theirs)
+            )
+            for ours in self.updated
+            for theirs in arrays
+        )
 
     def bytes_moved(self) -> tuple[int, int]:
         """Into the design and out of it. Like `results`, it is asked while the reports are held."""
@@ -161,6 +175,8 @@ class Driver:
             self.__signature__ = self.prototype.signature
         self._registers = description["registers"]
         self._running: deque[tuple[Job, Launch]] = deque()
+        #: False while the queue and the hardware may disagree, as after Ctrl-C between the two.
+        self._is_in_step = True
         self._loaded: dict[str, np.ndarray] = {}
         self._check_signature()
         self.write("interrupt_enable", self._mask("interrupt_enable", "done", "ready"))
@@ -171,7 +187,12 @@ class Driver:
         return self.submit(*args, **kwargs).result()
 
     def submit(self, /, *args: Any, **kwargs: Any) -> Job:
-        """Queues a call with a copy of its arguments. With two under way, waits for the first."""
+        """Queues a call with a copy of its arguments.
+
+        It first waits for a job that updates one of them, and with two under way, for the first.
+        """
+        while any(each.updates(*args, *kwargs.values()) for _, each in self._running):
+            self._collect()
         given = self.prototype.bound(args, kwargs)
         # Before the new job takes memory, so that it can have the oldest one's.
         self._make_room()
@@ -195,16 +216,26 @@ class Driver:
             self.write(name, value)
         launch.parameter_bytes = sum(self._load(*each) for each in launch.parameters.items())
         job = Job(self._collect)
+        self._is_in_step = False
         self._running.append((job, launch))
         self._command("start")
+        self._is_in_step = True
         return job
 
     def abort(self) -> None:
-        """Ends the jobs that are under way, such as those that Ctrl-C left. Each of them fails."""
-        if self._running:
+        """Ends the jobs that are under way, such as those that Ctrl-C left. Each of them fails.
+
+        One that has already left its results in memory keeps them.
+        """
+        has_memory = self.description["interface"] == "dma"
+        while has_memory and self._is_in_step and self._running and self._is_set("done"):
+            self._collect()
+        if self._running or not self._is_in_step:
+            self._is_in_step = False
             self._come_to_rest()
         while self._running:
             self._running.popleft()[0].settle(Counters(), None, self._fault(("aborted",)))
+        self._is_in_step = True
 
     def read(self, name: str) -> int:
         """A register of any width."""
@@ -279,11 +310,13 @@ class Driver:
         return 4 * int(differs.sum())
 
     def _make_room(self) -> None:
-        while len(self._running) >= _MOST_JOBS:
+        while len(self._running) >= _MOST_JOBS or not self._is_in_step:
             self._collect()
 
     def _collect(self) -> None:
         """Waits for the oldest job, and settles it."""
+        if not self._is_in_step:
+            return self.abort()
         job, launch = self._running[0]
         if launch.received is None and self.description["interface"] != "dma":
             launch.received = self.backend.exchange(launch.send, launch.receive)
@@ -291,12 +324,17 @@ class Driver:
         cycles, starved, blocked = map(self.report, ("cycles", "input_stalls", "output_stalls"))
         read, written = launch.bytes_moved()
         counters = Counters(1, cycles, starved, blocked, read, written, launch.parameter_bytes)
-        error = self._read_error()
-        value = None if error else launch.results()
-        self._command("continue")
-        self._running.popleft()
-        self.counters, self.totals = counters, self.totals + counters
+        value, error = None, self._read_error()
+        try:
+            value = None if error else launch.results()
+        except Exception as failure:  # It is this job's alone, and the next must still run.
+            error = failure
+        self._is_in_step = False
         job.settle(counters, value, error)
+        self.counters, self.totals = counters, self.totals + counters
+        self._running.popleft()
+        self._command("continue")
+        self._is_in_step = True
         launch.allocations.clear()
         self.memory.collect()
 
@@ -327,6 +365,7 @@ class _KernelLaunch(Launch):
         arrays = {each.name: self._checked(each) for each in prototype.arguments}
         lengths = {each.name: len(arrays[each.name]) for each in prototype.streams}
         self.registers["length"] = self._length = prototype.checked_length(lengths)
+        self.updated = [given[name] for name in prototype.updated]
         for name in prototype.updated:
             if isinstance(given[name], np.ndarray) and not given[name].flags.writeable:
                 raise InputError(f"the kernel changes {name} in place, but it is read-only")

@@ -1,4 +1,8 @@
+import contextlib
+import itertools
+import re
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -7,6 +11,7 @@ from amaranth.back import rtlil
 from amaranth.sim import Simulator
 
 import streamhw
+from streamhw import runtime
 from streamhw.api.accelerator import simulated
 from streamhw.api.design import Design
 from streamhw.designs.saxpy import saxpy
@@ -17,6 +22,7 @@ from streamhw.sim.system import compiled_simulator
 from tests.rtl.shell.kernels import scaled
 
 X = np.arange(20_000, dtype=np.int32)
+DONE = 0b10
 
 
 @pytest.fixture(scope="module")
@@ -121,6 +127,81 @@ def test_aborted_jobs_fail_and_the_next_one_is_right(system):
             job.result()
     assert (driver(X[:50], 3) == 3 * X[:50]).all()
     assert driver.backend.cycles < len(X)
+
+
+def test_abort_keeps_a_job_that_has_ended(system):
+    driver = simulated(system)
+    ended, running = driver.submit(X[:5], 2), driver.submit(X, 3)
+    while not driver.read("control") & DONE:
+        pass
+    driver.abort()
+    assert (ended.result() == 2 * X[:5]).all()
+    with pytest.raises(DeviceError, match="aborted"):
+        running.result()
+
+
+@pytest.mark.parametrize("is_written", [False, True])
+@pytest.mark.parametrize("command", range(4))
+def test_ctrl_c_at_any_command_gives_no_job_anothers_result(system, command, is_written):
+    driver, commands, jobs = simulated(system), itertools.count(), []
+    write, control = driver.backend.write_register, system.description["registers"]["control"]
+
+    def interrupted(offset, value):
+        is_due = offset == control["offset"] and next(commands) == command
+        if is_written or not is_due:
+            write(offset, value)
+        if is_due:
+            raise KeyboardInterrupt
+
+    driver.backend.write_register = interrupted
+    with pytest.raises(KeyboardInterrupt):
+        for gain in (2, 3):
+            jobs.append((gain, driver.submit(X[: 10 * gain], gain)))
+        jobs[-1][1].result()
+    for gain, job in jobs:
+        with contextlib.suppress(DeviceError):
+            np.testing.assert_array_equal(job.result(), gain * X[: 10 * gain])
+    np.testing.assert_array_equal(driver(X[:7], 5), 5 * X[:7])
+
+
+@streamhw.kernel(x=streamhw.Stream(np.int32))
+def incremented(x):
+    x += 1
+    return x
+
+
+@pytest.mark.parametrize("on_device", [False, True])
+def test_queued_updates_of_one_array_all_count(on_device):
+    driver, x = streamhw.build(incremented).driver(), X[:9].copy()
+    x = driver.to_device(x) if on_device else x
+    jobs = [driver.submit(x if on_device else x[:]) for _ in range(5)]
+    jobs[-1].result()
+    np.testing.assert_array_equal(np.asarray(x), X[:9] + 5)
+
+
+def test_a_job_whose_result_cannot_be_stored_fails_alone():
+    driver, x = streamhw.build(incremented).driver(), X[:9].copy()
+    job, x.flags.writeable = driver.submit(x), False
+    np.testing.assert_array_equal(driver(X[:3].copy()), X[:3] + 1)
+    with pytest.raises(ValueError, match="read-only"):
+        job.result()
+
+
+def test_an_array_may_change_once_it_has_been_given(system):
+    dma, stream, x = simulated(system), streamhw.build(scaled).driver("stream"), X[:9].copy()
+    resident, job = dma.to_device(x), stream.submit(x, 2)
+    x[:] = -1
+    np.testing.assert_array_equal(np.asarray(resident), X[:9])
+    np.testing.assert_array_equal(job.result(), 2 * X[:9])
+
+
+def test_the_runtime_imports_only_what_a_packaged_driver_holds():
+    found = set()
+    for path in Path(runtime.__file__).parent.glob("*.py"):
+        found |= set(re.findall(r"^ *(?:from|import) ([\w.]+)", path.read_text(), re.MULTILINE))
+    outside = {name for name in found if name.partition(".")[0] not in sys.stdlib_module_names}
+    others = {name for name in outside if not name.startswith(("numpy", "streamhw.runtime"))}
+    assert others == {"serial", "streamhw.util.errors", "streamhw.util.integers"}
 
 
 def test_a_back_end_needs_only_the_methods_that_the_manual_names(system):
