@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from streamhw.tools.sweeps import sweep
     from streamhw.tools.traces.recording import record
     from streamhw.tools.traces.trace import Trace
-    from streamhw.util.hooks import synchronise
+    from streamhw.util.hooks import pause_recording, synchronise
 
 __all__ = [
     "Accelerator",
@@ -50,6 +50,7 @@ __all__ = [
     "defaults",
     "distribute",
     "kernel",
+    "pause_recording",
     "record",
     "scan",
     "sweep",
@@ -70,7 +71,7 @@ _HOMES = {
     "distribute": "streamhw.tools.distribute.distributed",
     "record": "streamhw.tools.traces.recording",
     "sweep": "streamhw.tools.sweeps",
-    "synchronise": "streamhw.util.hooks",
+    **dict.fromkeys(["pause_recording", "synchronise"], "streamhw.util.hooks"),
     "Time": "streamhw.estimate.time",
     "Usage": "streamhw.runtime.chain",
     "Trace": "streamhw.tools.traces.trace",

@@ -71,7 +71,7 @@ class Accelerator:
     @cached_property
     def estimate(self) -> dict[str, Any]:
         """Modelled figures, with the keys of `streamhw estimate --json`."""
-        with hooks.unwatched():
+        with hooks.pause_recording():
             return self._design.estimate().as_json()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:

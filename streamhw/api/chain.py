@@ -187,7 +187,7 @@ class Chain(NamedBuffers):
     @cached_property
     def estimate(self) -> dict[str, Any]:
         """As `streamhw estimate --json`: for one call of each kernel on a million items."""
-        with hooks.unwatched():
+        with hooks.pause_recording():
             return self._design.estimate().as_json() | {"source": "modelled"}
 
     def predict(

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from streamhw import operators
 from streamhw.ir import nodes as g
 from streamhw.ir.graph import Graph, Port, Result, ScalarOutput, in_order, rewrite
-from streamhw.ir.narrow import optimise
+from streamhw.ir.narrow import simplify_and_narrow
 from streamhw.ir.nodes import apply, constant, converted, integer
 from streamhw.ir.order import reduce_terms
 from streamhw.ir.simplify import Simplifier
@@ -192,7 +192,7 @@ def scalarise(graph: Graph) -> Graph:
 
 def optimise_scalars(graph: Graph) -> Graph:
     """Each output then gets its own type again, which is that of its port."""
-    narrowed = optimise(graph)
+    narrowed = simplify_and_narrow(graph)
     shared = Simplifier()
     shared.all_of(narrowed.roots)
     outputs = tuple(

@@ -11,6 +11,7 @@ The passes above a task, on programs and loop nests, belong at the head of this 
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import groupby
 from typing import NamedTuple
 
 from streamhw.compiler.loops.rolling import roll
@@ -102,6 +103,7 @@ PASSES = (
     ),
 )
 _NUMBERS = {each.name: number for number, each in enumerate(PASSES)}
+_FIRST_OF_A_LEVEL = {next(passes).name for _, passes in groupby(PASSES, lambda each: each.level)}
 
 
 def graphs_after(
@@ -125,7 +127,7 @@ def _verified(pass_: Pass, graphs: tuple[Graph, ...], context: Context) -> Itera
     for graph in graphs:
         made = pass_.run(graph, context)
         for each in made if isinstance(made, tuple) else (made,):
-            # What a pass leaves alone has been verified before, unless it comes from the tracer.
-            if each is not graph or pass_ is PASSES[0]:
+            # What a pass leaves alone has been verified, unless its level is new.
+            if each is not graph or pass_.name in _FIRST_OF_A_LEVEL:
                 verify(each, pass_.level, f'the pass "{pass_.name}"')
             yield each

@@ -27,7 +27,7 @@ from streamhw.ir.bounds.propagation import inexact_lines
 from streamhw.ir.bounds.tolerance import agrees
 from streamhw.ir.graph import Graph, every_node
 from streamhw.ir.interpret import checked_arguments
-from streamhw.ir.narrow import optimise
+from streamhw.ir.narrow import simplify_and_narrow
 from streamhw.runtime.calls import as_declared, overlap, same_numbers
 from streamhw.util.errors import InputError, KernelError, SourceLine
 
@@ -354,7 +354,7 @@ def _first_difference(*traces: tuple[Graph, TraceContext]) -> SourceLine | None:
     graphs = [each for each, _ in traces]
     if _form(graphs[0], forms)[0] == _form(graphs[1], forms)[0]:
         return None
-    (ours, numbers), (theirs, others) = (_form(optimise(each), forms) for each in graphs)
+    (ours, numbers), (theirs, others) = (_form(simplify_and_narrow(each), forms) for each in graphs)
     if ours == theirs:
         return None
     shared = set(others.values())

@@ -175,7 +175,7 @@ class Kernel:
     def results_for(self, values: list[Any]) -> list[np.ndarray]:
         """Runs the function as plain NumPy, and gives each of its results as an array."""
         call = self.bound(values)
-        with hooks.unwatched():
+        with hooks.pause_recording():
             returned = self.function(*call.args, **call.kwargs)
         several = isinstance(returned, tuple | list)
         return [np.asarray(each) for each in (returned if several else [returned])]

@@ -108,7 +108,7 @@ def variant(
 def _new_context(kernel: Kernel) -> Iterator[TraceContext]:
     library.load()
     active = TraceContext(kernel.source)
-    with context.activated(active), hooks.unwatched(), exceptions.quiet_arithmetic():
+    with context.activated(active), hooks.pause_recording(), exceptions.quiet_arithmetic():
         try:
             yield active
         except KernelError as error:

@@ -162,7 +162,7 @@ def _nary(op: str, a: Range, b: Range, c: Range | None = None) -> Range | None:
     return None
 
 
-def optimise(graph: Graph) -> Graph:
+def simplify_and_narrow(graph: Graph) -> Graph:
     """Both clean-ups, for the work that a pass has just made."""
     return narrow(simplify(graph))
 

@@ -12,11 +12,11 @@ from Bio.AlignIO.PhylipIO import PhylipIterator, RelaxedPhylipIterator, Sequenti
 from Bio.SeqIO.FastaIO import SimpleFastaParser
 from numpy.typing import NDArray
 
+from streamhw import InputError
 from streamhw.phylo.alphabets import DNA, PROTEIN, Alphabet, StateSets, resemblance
 from streamhw.phylo.nexus.exclusions import Mask, included
 from streamhw.phylo.nexus.matrix import Rows, read_matrix
 from streamhw.phylo.nexus.syntax import Command, abbreviates, is_nexus, read_commands
-from streamhw.util.errors import InputError
 from streamhw.util.formats import read_text
 from streamhw.util.progress import log
 

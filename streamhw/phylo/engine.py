@@ -12,14 +12,12 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from streamhw import Backend, Call, Chain, Kernel, Link, Usage
+from streamhw import Backend, Call, Chain, InputError, Kernel, Link, Usage, synchronise
 from streamhw.designs.protein_join import protein_join
 from streamhw.designs.protein_root import protein_root
 from streamhw.designs.tree_join import HEADROOM, tree_join
 from streamhw.designs.tree_root import tree_root
 from streamhw.designs.tree_total import tree_total
-from streamhw.util import hooks
-from streamhw.util.errors import InputError
 from streamhw.util.wording import counted
 
 #: Tiles of nodes on chip. With four rates, a traversal of 4,096 taxa never needs more.
@@ -236,7 +234,7 @@ class Partition:
         self._chain.run(self._calls(route, root, priors), keep=kept + results)
         self._note(routes, per_site)
         total, *sites = (self._chain[name] for name in results)
-        hooks.synchronise()
+        synchronise()
         return Likelihood(float(total), sites[0] if sites else None)
 
     def close(self) -> None:

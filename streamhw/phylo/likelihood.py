@@ -10,12 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import logsumexp
 
+from streamhw import InputError
 from streamhw.designs.tree_join import BIAS, HEADROOM
 from streamhw.phylo.engine import Likelihood, TreeEngine
 from streamhw.phylo.model import Floats
 from streamhw.phylo.problem import Problem
 from streamhw.phylo.tree import Clade
-from streamhw.util.errors import InputError
 from streamhw.util.progress import log
 
 #: `designs.plf.plf`, or anything that is called like it.

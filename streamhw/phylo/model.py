@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 from scipy.linalg import expm
 from scipy.special import gammainc, gammaincinv
 
+from streamhw import InputError
 from streamhw.phylo.alphabets import DNA, PROTEIN, Alphabet, StateSets
-from streamhw.util.errors import InputError
 from streamhw.util.formats import read_text
 from streamhw.util.progress import log
 

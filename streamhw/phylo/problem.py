@@ -12,12 +12,12 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from streamhw import InputError
 from streamhw.phylo.alignment import read_alignment
 from streamhw.phylo.alphabets import StateSets
 from streamhw.phylo.model import Floats, SubstitutionModel, model_alphabet, parse_model
 from streamhw.phylo.nexus.syntax import unquoted
 from streamhw.phylo.tree import Clade, pruned, read_tree
-from streamhw.util.errors import InputError
 
 _SHOWN = 5
 #: MrBayes holds a name in 100 bytes.

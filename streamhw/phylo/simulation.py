@@ -5,11 +5,11 @@ import re
 import numpy as np
 from numpy.typing import NDArray
 
+from streamhw import InputError
 from streamhw.phylo.alignment import Alignment
 from streamhw.phylo.model import Floats, SubstitutionModel
 from streamhw.phylo.problem import portable_names
 from streamhw.phylo.tree import Clade
-from streamhw.util.errors import InputError
 
 States = NDArray[np.uint8]
 

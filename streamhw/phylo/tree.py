@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
 
+from streamhw import InputError
 from streamhw.phylo.nexus.matrix import taxon_names
 from streamhw.phylo.nexus.syntax import (
     JOINER,
@@ -25,7 +26,6 @@ from streamhw.phylo.nexus.syntax import (
     tokenize,
     unquoted,
 )
-from streamhw.util.errors import InputError
 from streamhw.util.formats import read_text
 
 SIZE_LIMIT = 64 << 20

@@ -1,11 +1,12 @@
 """Lets a recorder see every kernel call and chain job. With none, a call pays for one test."""
 
+import json
 import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
-from importlib import import_module
+from pkgutil import resolve_name
 from typing import Any, NamedTuple, Protocol
 
 _VARIABLE = "STREAMHW_RECORDING"
@@ -33,8 +34,18 @@ thread = _Thread()
 
 
 @contextmanager
-def unwatched() -> Iterator[None]:
-    """Calls that this thread makes inside are not the program's own."""
+def pause_recording() -> Iterator[None]:
+    """Leaves the calls that this thread makes inside it out of any trace.
+
+    >>> import numpy as np, streamhw
+    >>> double = streamhw.kernel(x=streamhw.Stream(np.int32))(lambda x: x + x)
+    >>> with streamhw.record("job.trace"):
+    ...     with streamhw.pause_recording():
+    ...         warm_up = double(np.int32([1]))
+    ...     result = double(np.int32([1, 2]))
+    >>> [call.items for call in streamhw.Trace("job.trace")]
+    [2]
+    """
     outer, thread.is_hidden = thread.is_hidden, True
     try:
         yield
@@ -61,6 +72,8 @@ def synchronise() -> None:
 class Inheritance(NamedTuple):
     """What a child process needs to add its calls to a recording."""
 
+    #: The function, as "module:name", that makes the child's recorder from this.
+    factory: str
     folder: str
     all_data: bool
 
@@ -71,7 +84,7 @@ class Inheritance(NamedTuple):
 
 def inheritance() -> Inheritance | None:
     value = os.environ.get(_VARIABLE)
-    return Inheritance(value[1:], value[0] == "1") if value else None
+    return Inheritance(*json.loads(value)) if value else None
 
 
 def pass_on(given: Inheritance | None) -> None:
@@ -82,7 +95,7 @@ def pass_on(given: Inheritance | None) -> None:
     sent = vars(current_process())["_config"]
     if given:
         _follow_forks()
-        os.environ[_VARIABLE], sent[_VARIABLE] = f"{given.all_data:d}{given.folder}", given
+        os.environ[_VARIABLE], sent[_VARIABLE] = json.dumps(given), given
     else:
         os.environ.pop(_VARIABLE, None)
         sent.pop(_VARIABLE, None)
@@ -114,14 +127,12 @@ class _Heir:
             return None
         with self._lock:
             if current is self:
-                current = import_module("streamhw.tools.traces.recording").child_recorder(
-                    self._given
-                )
+                current = resolve_name(self._given.factory)(self._given)
         return current
 
 
-def _inherit(folder: str, all_data: bool) -> Inheritance:
-    if (given := Inheritance(folder, all_data)) != inheritance():
+def _inherit(factory: str, folder: str, all_data: bool) -> Inheritance:
+    if (given := Inheritance(factory, folder, all_data)) != inheritance():
         pass_on(given)
         _start_as_child()
     return given

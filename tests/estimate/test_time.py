@@ -42,6 +42,16 @@ def test_a_kernels_cycles_are_those_of_its_simulation_behind_the_dma_shell(
         assert time.bound == expected
 
 
+def test_the_link_carries_streams_parameters_and_results():
+    def moved(job):
+        time = time_of(Design(shift).point, job, BOARD)
+        return [round((each - 10e-6) * 8e9) for each in (time.link_in, time.link_out)]
+
+    assert moved(KernelJob(100)) == [404, 400]
+    assert moved(KernelJob(100, loads_parameters=False)) == [400, 400]
+    assert moved(KernelJob(100, result_bytes=24)) == [404, 24]
+
+
 def test_a_lists_cycles_and_bytes_are_those_of_its_simulation():
     chain = small_chain()
     calls = [

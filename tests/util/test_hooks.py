@@ -13,7 +13,7 @@ from streamhw.util import hooks
 
 assert not registered and sent == before
 for _ in range(2):
-    hooks.pass_on(hooks.Inheritance("folder", False))
+    hooks.pass_on(hooks.Inheritance("module:name", "folder", False))
     assert len(registered) == 1 and sent != before
     hooks.pass_on(None)
     assert sent == before

@@ -109,6 +109,11 @@ class Layout:
         read = {node.name for node in plan.main.inputs}
         read |= {region.bank.of if region.bank else region.name for region in plan.parameters}
         taken = {result.label for result in results} | {"param"}
+        # The window of a parameter `a_bytes` has the name of a stream `param_a`'s byte count.
+        windows = (f"param_{identifier(p.name)}".lower() for p in graph.ports if not p.is_stream)
+        taken |= {
+            name.rpartition("_")[0] for name in windows if name.endswith(("_bytes", "_address"))
+        }
         arguments = [
             ArrayLayout(
                 port.name, _new_label(port.name, taken), port.dtype, port.shape, port.is_stream

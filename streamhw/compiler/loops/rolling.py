@@ -29,7 +29,7 @@ from streamhw.compiler.loops.timetable import (
 )
 from streamhw.ir import nodes as g
 from streamhw.ir.graph import Graph, Result, in_order
-from streamhw.ir.narrow import optimise
+from streamhw.ir.narrow import simplify_and_narrow
 from streamhw.ir.nodes import apply, constant, states_of, uniform_bits
 from streamhw.ir.simplify import simplify
 from streamhw.util.errors import KernelError
@@ -51,7 +51,7 @@ def roll(graph: Graph, lanes: int = 1) -> Graph:
                 node.source,
                 "put the long axis along the stream; or, for a running sum, use integers",
             )
-    return optimise(_Roller(simplify(expanded(graph, lanes))).rolled())
+    return simplify_and_narrow(_Roller(simplify(expanded(graph, lanes))).rolled())
 
 
 class _Roller:

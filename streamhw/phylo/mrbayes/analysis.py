@@ -9,13 +9,12 @@ from pathlib import Path
 from socket import socket
 from typing import Any, TextIO
 
-from streamhw import Usage
+from streamhw import InputError, ToolError, Usage
 from streamhw.phylo.mrbayes.hosting import host, stand_in, stopwatch
 from streamhw.phylo.mrbayes.instance import DECLINED, SUCCESS, BeagleReply, read_calls
 from streamhw.phylo.mrbayes.script import Script
 from streamhw.phylo.mrbayes.server import Server
 from streamhw.phylo.projection import Projection, project
-from streamhw.util.errors import InputError, ToolError
 from streamhw.util.programs import find_program
 from streamhw.util.progress import working
 from streamhw.util.rendering import render

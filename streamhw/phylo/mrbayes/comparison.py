@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from streamhw import ToolError
 from streamhw.phylo.mrbayes.hosting import BEAGLE
 from streamhw.phylo.mrbayes.instance import (
     LIKELIHOODS,
@@ -22,7 +23,6 @@ from streamhw.phylo.mrbayes.instance import (
     Ints,
     Sizes,
 )
-from streamhw.util.errors import ToolError
 
 #: Of a log-likelihood, for each taxon and site: what float32 is held to.
 TOLERANCE = 1e-7

@@ -12,9 +12,9 @@ from pathlib import Path
 from threading import Thread
 from typing import Any, Protocol, TextIO
 
+from streamhw import InputError, ToolError
 from streamhw.phylo.mrbayes.script import Script
 from streamhw.phylo.mrbayes.transcript import Transcript
-from streamhw.util.errors import InputError, ToolError
 from streamhw.util.machine import shared_library
 from streamhw.util.programs import find_program
 

@@ -9,8 +9,8 @@ from typing import Any, BinaryIO, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from streamhw import InputError
 from streamhw.phylo.engine import Likelihood, TreeEngine
-from streamhw.util.errors import InputError
 
 _CALL, _PAIR = struct.Struct("=Q32s"), struct.Struct("=ii")
 _ALIGNMENT = 8

@@ -4,6 +4,7 @@ import os
 import secrets
 from pathlib import Path
 
+from streamhw import InputError
 from streamhw.phylo.alignment import SIZE_LIMIT, is_phylip
 from streamhw.phylo.nexus.syntax import (
     Command,
@@ -12,7 +13,6 @@ from streamhw.phylo.nexus.syntax import (
     body_start,
     read_commands,
 )
-from streamhw.util.errors import InputError
 from streamhw.util.formats import read_text
 
 _MOST_DEPTH = 20

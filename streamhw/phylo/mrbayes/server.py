@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from streamhw import NullBackend
+from streamhw import NullBackend, pause_recording
 from streamhw.phylo.engine import TreeEngine
 from streamhw.phylo.mrbayes.comparison import DOUBLE, Beagle, ComparedInstance, Comparison
 from streamhw.phylo.mrbayes.instance import (
@@ -22,7 +22,6 @@ from streamhw.phylo.mrbayes.instance import (
     Sizes,
     read_calls,
 )
-from streamhw.util import hooks
 from streamhw.util.progress import log
 
 _Result = TypeVar("_Result")
@@ -71,7 +70,7 @@ class _TimedInstance:
 
     def call(self, function: str, *arguments: Any) -> BeagleReply | None:
         answer = self._timer.untimed(self._inner.call, function, *arguments)
-        with hooks.unwatched():
+        with pause_recording():
             self._dry.call(function, *arguments)
         return answer
 
@@ -82,7 +81,7 @@ def _dry_engine(states: int, options: dict[str, Any]) -> TreeEngine:
     pair = engine.partition(patterns=1, categories=1)
     for tip in range(2):
         pair.set_tip(tip, [1])
-    with hooks.unwatched():
+    with pause_recording():
         pair.log_likelihood(0, np.ones(states), [1], 1, np.eye(states)[None])
     pair.close()
     return engine

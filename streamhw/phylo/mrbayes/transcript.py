@@ -9,8 +9,8 @@ from contextlib import suppress
 from threading import Lock
 from typing import TextIO
 
+from streamhw import InputError
 from streamhw.phylo.mrbayes.instance import STATES
-from streamhw.util.errors import InputError
 
 #: For the others, MrBayes 3.2.7 gives BEAGLE no rates or drops the result, without a word.
 _SOUND_RATES = ("Equal", "Gamma", "LNorm", "Propinv", "Invgamma")

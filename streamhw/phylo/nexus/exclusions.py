@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from streamhw import InputError
 from streamhw.phylo.alphabets import DNA, Alphabet
 from streamhw.phylo.nexus.matrix import Rows
 from streamhw.phylo.nexus.syntax import Command, Token, abbreviates, name_key, tokenize
-from streamhw.util.errors import InputError
 
 Mask = NDArray[np.bool_]
 

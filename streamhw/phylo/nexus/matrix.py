@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from streamhw import InputError
 from streamhw.phylo.alphabets import DNA, PROTEIN, Alphabet, resemblance
 from streamhw.phylo.nexus.syntax import JOINER, Command, abbreviates, line_of, name_key, tokenize
-from streamhw.util.errors import InputError
 from streamhw.util.progress import log
 
 Rows = list[tuple[str, str]]

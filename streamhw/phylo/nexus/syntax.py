@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import NamedTuple
 
-from streamhw.util.errors import InputError
+from streamhw import InputError
 
 #: A quote opens a token only at its start, so that O'Brien and 5'UTR are plain words.
 _QUOTED = r"""'(?<![\w']')(?:[^'\n]|'')*+'|"(?<!\w")[^"\n]*+\""""

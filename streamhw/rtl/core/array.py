@@ -116,9 +116,11 @@ class PlacedArray:
         instances = []
         for number, accumulator in enumerate(self._array.accumulators):
             if isinstance(accumulator, plan.Bins):
-                instance = self._place_bins(accumulator, f"sink{number}", bus_widths, reset)
+                instance = self._place_bins(accumulator, f"accumulator{number}", bus_widths, reset)
             else:
-                instance = self._place_reducer(accumulator, f"sink{number}", bus_widths, reset)
+                instance = self._place_reducer(
+                    accumulator, f"accumulator{number}", bus_widths, reset
+                )
             instance["valid"] = self._valid(self._array.fca.latency)
             instance["last"] = self.control["last_output"]
             instance["address"] = literal(accumulator.address, bus_widths[0])

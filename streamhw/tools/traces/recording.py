@@ -202,7 +202,8 @@ class RecordingSession:
         except OSError as error:
             raise InputError(f"cannot write {path}: {error.strerror}") from None
         self._outer = hooks.current, hooks.inheritance()
-        hooks.pass_on(hooks.Inheritance(str(self._children.folder), all_data))
+        factory = f"{__name__}:{child_recorder.__name__}"
+        hooks.pass_on(hooks.Inheritance(factory, str(self._children.folder), all_data))
         self._recorder = hooks.current = Recorder(writer, all_data, self._children)
         if multiprocessing.active_children():
             self._recorder.note("Processes that started before the recording are not in it")
@@ -348,7 +349,7 @@ class Recorder:
     ) -> Any:
         if _thread.is_hidden or not job.steps:
             return run()
-        with hooks.unwatched():
+        with hooks.pause_recording():
             start = perf_counter()
             returned = run()
             end = perf_counter()

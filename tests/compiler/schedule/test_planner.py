@@ -98,12 +98,16 @@ def test_a_computed_table_needs_no_operator_for_each_entry():
         {"format": "e1m1"},
         {"format": np.int32},
         {"device": "abacus"},
-        {"colour": "red"},
     ],
 )
 def test_a_bad_option_is_refused_by_name(options):
     with pytest.raises(InputError, match=f"{next(iter(options))}|abacus"):
         streamhw.build(kernels.products, **options)
+
+
+def test_an_unknown_option_is_refused_by_name():
+    with pytest.raises(TypeError, match="colour"):
+        streamhw.build(kernels.products, colour="red")
 
 
 def test_an_operator_with_no_hardware_is_refused_with_its_own_way_out():
