@@ -125,14 +125,14 @@ class Simulator(ABC):
                 bench = self._open(waveform)
             else:
                 bench = self._kept = self._kept or self._open(None)
-            traces: list[TransferRecord] = []
+            records: list[TransferRecord] = []
             # A notice of progress would cost a short call a thread.
             is_short = sum(len(each.beats) + len(each.parameters) for each in transfers) < 32
             try:
                 with nullcontext() if is_short else working("Simulating"):
                     for number, transfer in enumerate(transfers, start=1):
-                        traces.append(bench.run(transfer, is_last=number == len(transfers)))
-                        if traces[-1].ending in (Ending.HUNG, Ending.RAN_ON):
+                        records.append(bench.run(transfer, is_last=number == len(transfers)))
+                        if records[-1].ending in (Ending.HUNG, Ending.RAN_ON):
                             break
             except BaseException:
                 self._kept = None
@@ -140,7 +140,7 @@ class Simulator(ABC):
             finally:
                 if bench is not self._kept:
                     bench.close()
-            return traces
+            return records
 
     @abstractmethod
     def _open(self, waveform: Path | None) -> Testbench: ...
@@ -227,19 +227,19 @@ class BeatCodec:
             timeout_cycles=longest_silence(plan),
         )
 
-    def results(self, trace: TransferRecord) -> list[NDArray[Any]]:
+    def results(self, record: TransferRecord) -> list[NDArray[Any]]:
         """The kernel's results. Raises what the kernel would."""
-        if isinstance(decoded := self.decoded(trace), int):
+        if isinstance(decoded := self.decoded(record), int):
             raise failure(self._plan.graph.checks[decoded])
         return decoded
 
-    def decoded(self, trace: TransferRecord) -> list[NDArray[Any]] | int:
+    def decoded(self, record: TransferRecord) -> list[NDArray[Any]] | int:
         """The kernel's results, or the number of the first check that failed."""
-        if trace.ending is Ending.HUNG:
+        if record.ending is Ending.HUNG:
             raise ProtocolError(
-                f"the hardware stopped moving, and was given up at cycle {trace.cycles}"
+                f"the hardware stopped moving, and was given up at cycle {record.cycles}"
             )
-        if trace.ending is Ending.RAN_ON:
+        if record.ending is Ending.RAN_ON:
             raise ProtocolError("the hardware sent more beats than it was given")
         graph = self._plan.graph
         streams = [result for result in graph.results if result.mask is not None]
@@ -248,7 +248,7 @@ class BeatCodec:
         kept = [
             output
             for number, (array, channel) in enumerate(zip(arrays, self._ports.outputs, strict=True))
-            for output in _outputs(array, channel, trace.beats(number))
+            for output in _outputs(array, channel, record.beats(number))
         ]
         for number, (_, keep, data) in enumerate(kept[len(graph.results) :]):
             if data[keep].any():
@@ -320,9 +320,9 @@ class CoreBackend(NullBackend):
         for port in self._graph.ports:
             values = send.get(port.name, np.empty(0, np.uint8)).view(port.dtype)
             arrays.append(values.reshape((-1,) * port.is_stream + port.shape))
-        (trace,) = self._simulator.run([self._codec.transfer(arrays)])
-        self._words = {_CYCLES: trace.cycles & 0xFFFF_FFFF, _CYCLES + 4: trace.cycles >> 32}
-        if isinstance(results := self._codec.decoded(trace), int):
+        (record,) = self._simulator.run([self._codec.transfer(arrays)])
+        self._words = {_CYCLES: record.cycles & 0xFFFF_FFFF, _CYCLES + 4: record.cycles >> 32}
+        if isinstance(results := self._codec.decoded(record), int):
             self._words |= {_ERRORS: 1 << ERRORS.bit("check"), _FAILED_CHECK: results + 1}
             return {}
         by_item = map(_by_item, results, self._graph.results)

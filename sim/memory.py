@@ -9,6 +9,7 @@ from enum import IntEnum
 import numpy as np
 from numpy.typing import NDArray
 
+from streamhw.compiler.interface.bus import PAGE_BYTES
 from streamhw.devices.dram import Dram
 from streamhw.util.errors import InputError
 from streamhw.util.integers import ceil_div
@@ -16,7 +17,6 @@ from streamhw.util.integers import ceil_div
 _TIMES = ("rcd", "rp", "cl", "ras", "rrd", "wr", "wtr", "rtw", "rfc", "refi")
 #: Tells the memory of a buffer: its address, its data or None if it is gone, and its size.
 Mapper = Callable[[int, int | None, int], None]
-_PAGE_BYTES = 4096
 #: Enough to move a buffer over all banks.
 _MOST_SKIPPED_PAGES = 64
 #: Each competitor has a region of its own, above the design's buffers.
@@ -98,9 +98,9 @@ class Heap:
         self._next = span.start
 
     def allocate(self, size: int, offset: int = 0) -> SimulatedBuffer:
-        if size < 1 or not 0 <= offset < _PAGE_BYTES:
+        if size < 1 or not 0 <= offset < PAGE_BYTES:
             raise InputError(f"no buffer has {size} bytes, {offset} bytes into a page")
-        skipped = self._random.randrange(_MOST_SKIPPED_PAGES) * _PAGE_BYTES if self._random else 0
+        skipped = self._random.randrange(_MOST_SKIPPED_PAGES) * PAGE_BYTES if self._random else 0
         address = self._place(skipped + offset + size) + skipped + offset
         buffer = self._buffers[address] = SimulatedBuffer(address, np.zeros(size, np.uint8), self)
         self._next = max(self._next, _after(buffer))
@@ -120,7 +120,7 @@ class Heap:
             return self._next
         start = self._span.start
         for address, buffer in sorted(self._buffers.items()):
-            if start + size + 2 * _PAGE_BYTES <= address:
+            if start + size + 2 * PAGE_BYTES <= address:
                 return start
             start = _after(buffer)
         if start + size > self._span.stop:
@@ -129,7 +129,7 @@ class Heap:
 
 
 def _after(buffer: SimulatedBuffer) -> int:
-    return (ceil_div(buffer.address + len(buffer.array), _PAGE_BYTES) + 1) * _PAGE_BYTES
+    return (ceil_div(buffer.address + len(buffer.array), PAGE_BYTES) + 1) * PAGE_BYTES
 
 
 class Pattern(IntEnum):
@@ -165,8 +165,8 @@ class Competitor:
             raise InputError("a competitor needs a burst in flight, and spells of 0 cycles or more")
 
 
-class HabitsStruct(ctypes.Structure):
-    """`struct Habits` in C++: a competitor, and where its addresses lie."""
+class TrafficStruct(ctypes.Structure):
+    """`struct Traffic` in C++: a competitor, and where its addresses lie."""
 
     _fields_ = (
         *((name, ctypes.c_uint64) for name in ("pattern", "burst_beats", "in_flight", "spell")),
@@ -175,17 +175,17 @@ class HabitsStruct(ctypes.Structure):
     )
 
 
-def habits_of(
+def traffic_of(
     competitor: Competitor, number: int, word_bytes: int, timing: TimingStruct
-) -> HabitsStruct:
-    return HabitsStruct(
+) -> TrafficStruct:
+    return TrafficStruct(
         pattern=competitor.pattern,
-        burst_beats=min(competitor.burst_beats, _PAGE_BYTES // word_bytes),
+        burst_beats=min(competitor.burst_beats, PAGE_BYTES // word_bytes),
         in_flight=competitor.in_flight,
         spell=competitor.spell_cycles,
         writes=competitor.writes,
         load=competitor.load,
         base=FIRST_ADDRESS + number * _REGION_BYTES,
         span=_REGION_BYTES,
-        bank_stride=max(timing.banks * timing.row_bytes, _PAGE_BYTES),
+        bank_stride=max(timing.banks * timing.row_bytes, PAGE_BYTES),
     )

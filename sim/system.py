@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from enum import IntEnum
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypedDict, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,8 +23,8 @@ from streamhw.sim.memory import (
     Ideal,
     Mapper,
     SimulatedBuffer,
-    habits_of,
     timing_of,
+    traffic_of,
 )
 from streamhw.sim.verilator import COUNT, POINTER, VerilatedModel, blocks_of, testbench_library
 from streamhw.util.errors import InputError, SimulationError
@@ -50,7 +50,7 @@ _INCR = 1
 _SLICE = 4096
 _RUNNING, _HUNG, _VIOLATED = -1, -2, -3
 
-_LEAST_TIMEOUT = 1 << 22
+_TIMEOUT_CYCLES = 1 << 22
 
 
 class _Pin(ctypes.Structure):
@@ -182,7 +182,7 @@ class SystemSimulator:
         memory: Ideal | Dram = IDEAL,
         competitors: Sequence[Competitor] = (),
         seed: int = 0,
-        timeout_cycles: int = 1 << 22,
+        timeout_cycles: int = _TIMEOUT_CYCLES,
         waveform: Path | None = None,
     ) -> None:
         self._interface, self._top, self._timeout_cycles = interface, interface.top, timeout_cycles
@@ -194,7 +194,7 @@ class SystemSimulator:
         self._timing = timing_of(memory)
         design, timing = ctypes.byref(wires.design()), ctypes.byref(self._timing)
         self._running = POINTER(library.system_open(design, timing, timeout_cycles, seed))
-        self._finalizer = weakref.finalize(self, _close, self._running, model)
+        self.close = weakref.finalize(self, _close, self._running, model)
         self._packets: dict[str, NDArray[np.uint8]] = {}
         for bus in interface.masters:
             library.system_add_master(self._system, ctypes.byref(wires.bus(bus)))
@@ -275,9 +275,6 @@ class SystemSimulator:
             CompetitorCounts(*counts[start : start + each]) for start in range(0, len(counts), each)
         ]
 
-    def close(self) -> None:
-        self._finalizer()
-
     @property
     def _system(self) -> ctypes.c_void_p:
         if not self._running:
@@ -296,15 +293,13 @@ class SystemSimulator:
             else:
                 width = max((bus.data_bits // 8 for bus in self._interface.masters), default=8)
                 driven = served = wires.spare_bus(f"competitor {number}", width)
-            habits = habits_of(competitor, number, driven.word_bytes, self._timing)
-            parts = map(ctypes.byref, (driven, served, habits))
+            traffic = traffic_of(competitor, number, driven.word_bytes, self._timing)
+            parts = map(ctypes.byref, (driven, served, traffic))
             self._library.system_add_competitor(self._system, *parts)
 
     def _counts(self) -> list[int]:
-        counts = (
-            COUNT
-            * (len(fields(BusCounts)) + self._competitor_count * len(fields(CompetitorCounts)))
-        )()
+        size = len(fields(BusCounts)) + self._competitor_count * len(fields(CompetitorCounts))
+        counts = (COUNT * size)()
         self._library.system_count(self._system, counts)
         return list(counts)
 
@@ -346,26 +341,21 @@ def _mapper(system: ctypes.c_void_p) -> Mapper:
     return map_
 
 
-def compiled_simulator(
-    system: "System",
-    *,
-    memory: Ideal | Dram = IDEAL,
-    competitors: Sequence[Competitor] = (),
-    seed: int = 0,
-    timeout_cycles: int | None = None,
-    waveform: Path | None = None,
-) -> SystemSimulator:
-    """The options are those of `SystemSimulator`. The default timeout suits the design."""
-    return SystemSimulator(
-        system.for_simulation,
-        system.interface,
-        blocks=blocks_of(*system.cores),
-        memory=memory,
-        competitors=competitors,
-        seed=seed,
-        timeout_cycles=timeout_cycles or max(_LEAST_TIMEOUT, timeout_cycles_of(system)),
-        waveform=waveform,
-    )
+class SimulatorOptions(TypedDict, total=False):
+    """The keywords of `SystemSimulator` that are not the design's."""
+
+    memory: Ideal | Dram
+    competitors: Sequence[Competitor]
+    seed: int
+    timeout_cycles: int
+    waveform: Path | None
+
+
+def compiled_simulator(system: "System", **options: Unpack[SimulatorOptions]) -> SystemSimulator:
+    """The default timeout suits the design."""
+    options.setdefault("timeout_cycles", max(_TIMEOUT_CYCLES, timeout_cycles_of(system)))
+    blocks = blocks_of(*system.cores)
+    return SystemSimulator(system.for_simulation, system.interface, blocks=blocks, **options)
 
 
 def timeout_cycles_of(system: "System") -> int:

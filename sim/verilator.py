@@ -119,7 +119,9 @@ def verilated(
         marks = "".join(f'hier_block -module "{block}"\n' for block in blocks)
         texts["blocks.vlt"] = f"`verilator_config\n{marks}"
         command += ["--hierarchical", *(["--trace-depth", "1"] if trace else [])]
-    command += sorted((name for name in texts if not name.endswith(".h")), key=_configuration_first)
+    # Configuration files come first.
+    units = (name for name in texts if not name.endswith(".h"))
+    command += sorted(units, key=lambda name: not name.endswith(".vlt"))
 
     def build(entry: Path) -> None:
         # Not in the cache, whose path may hold spaces, which Verilator's makefiles refuse.
@@ -140,10 +142,6 @@ def _ports(header: Path) -> str:
     """A line `PORT(name, bits)` for each port of the top level, as Verilator found them."""
     found = _PORT.findall(header.read_text())
     return "".join(f"PORT({name}, {int(high) - int(low) + 1})\n" for name, high, low in found)
-
-
-def _configuration_first(name: str) -> bool:
-    return not name.endswith(".vlt")
 
 
 def tool_versions() -> str:

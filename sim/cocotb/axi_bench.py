@@ -9,11 +9,11 @@ from cocotb.clock import Clock
 from cocotb.triggers import ClockCycles, RisingEdge
 from cocotbext import axi
 
+from streamhw.compiler.interface.bus import PAGE_BYTES
 from streamhw.compiler.interface.top import Interface
 from streamhw.sim.cocotb.link import serve
 from streamhw.util.errors import SimulationError
 
-_PAGE_BYTES = 4096
 #: Pauses come in runs, of about one of these lengths.
 _RUNS = (1, 1, 1, 3, 12)
 #: Bursts and words that the slave takes ahead. By default it takes two.
@@ -31,9 +31,9 @@ class _Memory:
     def allocate(self, size: int, offset: int) -> int:
         page = self.lowest_address
         for address, octets in sorted(self._buffers.items()):
-            if page + offset + size + 2 * _PAGE_BYTES <= address:
+            if page + offset + size + 2 * PAGE_BYTES <= address:
                 break
-            page = ((address + len(octets)) // _PAGE_BYTES + 2) * _PAGE_BYTES
+            page = ((address + len(octets)) // PAGE_BYTES + 2) * PAGE_BYTES
         self._buffers[page + offset] = bytearray(size)
         return page + offset
 
@@ -84,7 +84,7 @@ class _AxiBench:
         dut = self._dut
         # By name, before the models list them: a listing finds Verilator's inner copies instead.
         lines = {port.name: dut[port.name] for port in interface.ports}
-        self._clock = clock = lines[interface.clock]
+        clock = lines[interface.clock]
         self._edge, self._interrupt = RisingEdge(clock), lines[interface.interrupt]
         self._timeout_cycles = timeout_cycles
         # High, so that every bit of an address counts.
@@ -140,12 +140,6 @@ class _AxiBench:
             )
         )
         return {name: _packed(streams[name].recv_nowait(compact=False)) for name in receive}
-
-    async def run(self, cycles: int) -> None:
-        await ClockCycles(self._clock, cycles)
-
-    def cycles(self) -> int:
-        return self._cycles
 
     async def _tick(self, channels: list[Any], pauses: float, seed: int) -> None:
         """Counts the cycles, and pauses each channel at random."""

@@ -40,7 +40,7 @@ class _RemoteTestbench(BenchLink):
 class BusModelSimulator:
     """A system between cocotbext-axi's bus models, which share no code with the design or with us.
 
-    It has the methods of `SystemSimulator` that a driver needs, and `run`, `fail` and `mend`.
+    It has the methods of `SystemSimulator` that a driver needs, and `fail` and `mend`.
     Every channel holds back in about the share `pauses` of the cycles. A design that keeps its host
     waiting, and moves no data in `timeout_cycles` cycles, has hung. `waveform` is whole after
     `close`.
@@ -49,12 +49,12 @@ class BusModelSimulator:
     def __init__(
         self,
         system: System,
-        simulator: str = "icarus",
+        simulator: str,
         *,
-        pauses: float = 0.0,
-        seed: int = 0,
-        timeout_cycles: int = 1 << 16,
-        waveform: Path | None = None,
+        pauses: float,
+        seed: int,
+        timeout_cycles: int,
+        waveform: Path | None,
     ) -> None:
         if not importlib.util.find_spec("cocotbext"):
             raise ToolError("the bus models are not installed: pip install cocotbext-axi")
@@ -86,18 +86,11 @@ class BusModelSimulator:
         received = self._link.ask("exchange", packets, list(receive))
         return {port: _octets(packet) for port, packet in received.items()}
 
-    def run(self, cycles: int) -> None:
-        self._link.ask("run", cycles)
-
     def fail(self, address: int, size: int = 1) -> None:
         self._link.ask("fail", address, size)
 
     def mend(self) -> None:
         self._link.ask("mend")
-
-    @property
-    def cycles(self) -> int:
-        return int(self._link.ask("cycles"))
 
 
 @dataclass(frozen=True)

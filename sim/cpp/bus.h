@@ -1,5 +1,5 @@
 // The wires of AXI buses, wherever they live: in a Verilated model, or in Python's spare storage.
-// buses.py lists the same members in the same order.
+// system.py lists the same members in the same order.
 
 #pragma once
 

@@ -1,4 +1,4 @@
-// Another master of main memory. competitors.py describes its habits.
+// Another master of main memory. memory.py describes its traffic.
 
 #pragma once
 
@@ -7,7 +7,7 @@
 
 #include "bus.h"
 
-struct Habits {
+struct Traffic {
   enum Pattern : uint64_t { SEQUENTIAL, RANDOM, ONE_BANK } pattern;
   uint64_t burst_beats, in_flight, spell_cycles;
   double writes, load;
@@ -16,31 +16,32 @@ struct Habits {
 
 class Competitor {
  public:
-  Competitor(const Bus& bus, const Habits& habits, uint64_t seed)
-      : bus(bus), habits(habits), random(seed), burst_bytes(habits.burst_beats * bus.word_bytes) {
+  Competitor(const Bus& bus, const Traffic& traffic, uint64_t seed)
+      : bus(bus), traffic(traffic), random(seed),
+        burst_bytes(traffic.burst_beats * bus.word_bytes) {
     for (uint64_t& offset : cursors) offset = any_offset();
     for (const AddressChannel* channel : {&bus.ar, &bus.aw}) {
-      channel->len.set(habits.burst_beats - 1);
+      channel->len.set(traffic.burst_beats - 1);
       channel->size.set(__builtin_ctzll(bus.word_bytes));
       channel->burst.set(INCR);
     }
     for (uint64_t k = 0; k < bus.word_bytes; ++k) bus.w.strb.value[k / 8] |= 1 << k % 8;
     bus.r.ready.raise_if(true);
     bus.b.ready.raise_if(true);
-    will_write = random.chance(habits.writes);
-    is_resting = habits.spell_cycles && random.chance(0.5);
+    will_write = random.chance(traffic.writes);
+    is_resting = traffic.spell_cycles && random.chance(0.5);
   }
 
   void drive(uint64_t cycle) {
-    if (habits.spell_cycles && random.chance(1.0 / habits.spell_cycles)) is_resting = !is_resting;
-    if (!is_resting) credit = std::min<double>(credit + habits.load, 2 * habits.burst_beats);
-    const bool is_due = !is_resting && (habits.load >= 1 || credit >= habits.burst_beats);
-    if (is_due && !is_asking[will_write] && asked[0].size() + asked[1].size() < habits.in_flight)
+    if (traffic.spell_cycles && random.chance(1.0 / traffic.spell_cycles)) is_resting = !is_resting;
+    if (!is_resting) credit = std::min<double>(credit + traffic.load, 2 * traffic.burst_beats);
+    const bool is_due = !is_resting && (traffic.load >= 1 || credit >= traffic.burst_beats);
+    if (is_due && !is_asking[will_write] && asked[0].size() + asked[1].size() < traffic.in_flight)
       ask(cycle);
     bus.ar.valid.raise_if(is_asking[0]);
     bus.aw.valid.raise_if(is_asking[1]);
     bus.w.valid.raise_if(unsent);
-    bus.w.last.raise_if(unsent % habits.burst_beats == 1 % habits.burst_beats);
+    bus.w.last.raise_if(unsent % traffic.burst_beats == 1 % traffic.burst_beats);
   }
 
   void sample(uint64_t cycle) {
@@ -55,21 +56,21 @@ class Competitor {
   uint64_t bytes = 0, bursts = 0, waited = 0, longest_wait = 0;
 
  private:
-  uint64_t any_offset() { return random.next() % (habits.span / burst_bytes) * burst_bytes; }
+  uint64_t any_offset() { return random.next() % (traffic.span / burst_bytes) * burst_bytes; }
 
   uint64_t next_offset(uint64_t& cursor) {
-    if (habits.pattern == Habits::RANDOM) return any_offset();
-    cursor += habits.pattern == Habits::ONE_BANK ? habits.bank_stride : burst_bytes;
-    return cursor %= habits.span;
+    if (traffic.pattern == Traffic::RANDOM) return any_offset();
+    cursor += traffic.pattern == Traffic::ONE_BANK ? traffic.bank_stride : burst_bytes;
+    return cursor %= traffic.span;
   }
 
   void ask(uint64_t cycle) {
-    (will_write ? bus.aw : bus.ar).addr.set(habits.base + next_offset(cursors[will_write]));
+    (will_write ? bus.aw : bus.ar).addr.set(traffic.base + next_offset(cursors[will_write]));
     is_asking[will_write] = true;
     asked[will_write].push_back(cycle);
-    if (will_write) unsent += habits.burst_beats;
-    credit = std::max(0.0, credit - habits.burst_beats);
-    will_write = random.chance(habits.writes);
+    if (will_write) unsent += traffic.burst_beats;
+    credit = std::max(0.0, credit - traffic.burst_beats);
+    will_write = random.chance(traffic.writes);
   }
 
   void finish(std::deque<uint64_t>& since, uint64_t cycle) {
@@ -82,7 +83,7 @@ class Competitor {
   }
 
   const Bus bus;
-  const Habits habits;
+  const Traffic traffic;
   Random random;
   const uint64_t burst_bytes;
   // Reads, then writes

@@ -180,9 +180,9 @@ EXPORT system_add_master(System* system, const Bus* bus) try {
 
 // The two buses are one, unless the competitor's traffic passes through the design.
 EXPORT system_add_competitor(System* system, const Bus* driven, const Bus* served,
-                             const Habits* habits) try {
+                             const Traffic* traffic) try {
   system->add_port(*served, false);
-  system->competitors.emplace_back(*driven, *habits, system->random.next());
+  system->competitors.emplace_back(*driven, *traffic, system->random.next());
   return DONE;
 } CATCH_NO_MEMORY
 

@@ -4,20 +4,18 @@ import threading
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 from numpy.typing import DTypeLike
 
 from streamhw.api.calls import CheckedPrototype
 from streamhw.api.design import Design
 from streamhw.compiler.interface.bus import BusOptions
-from streamhw.devices.dram import Dram
 from streamhw.frontend import Kernel
 from streamhw.runtime.backend import Backend
 from streamhw.runtime.driver import Driver
 from streamhw.sim.core import CompiledSimulator, CoreBackend
-from streamhw.sim.memory import IDEAL, Ideal
-from streamhw.sim.system import compiled_simulator
+from streamhw.sim.system import SimulatorOptions, compiled_simulator
 from streamhw.util import hooks
 from streamhw.util.errors import InputError
 from streamhw.util.progress import log
@@ -202,7 +200,7 @@ def build(
     return Accelerator(design)
 
 
-def simulated(design: "Design | KernelSystem", memory: Ideal | Dram = IDEAL) -> Driver:
+def simulated(design: "Design | KernelSystem", **options: Unpack[SimulatorOptions]) -> Driver:
     """A driver on a simulator of its own. A system generates its Verilog once for all of them."""
     system = design.system() if isinstance(design, Design) else design
-    return Driver(system.description, compiled_simulator(system, memory=memory))
+    return Driver(system.description, compiled_simulator(system, **options))

@@ -1,6 +1,5 @@
 """Finds the kernel or chain that a command names, and a user's own arrays for it."""
 
-import difflib
 import pkgutil
 import sys
 import traceback
@@ -18,6 +17,7 @@ from streamhw.api.design import ChainDesign, Design, GivenOptions
 from streamhw.frontend import Kernel
 from streamhw.util.cache import digest
 from streamhw.util.errors import InputError, StreamhwError
+from streamhw.util.formats import nearest_name
 from streamhw.util.version import PACKAGE
 
 
@@ -54,8 +54,8 @@ def _load(design: str) -> Kernel | Chain:
         return _pick(_run_file(Path(file)), name, file)
     if file != design or file.lower().endswith(".py"):
         raise InputError(f"there is no file {file}")
-    near = difflib.get_close_matches(design.lower(), bundled_names(), n=1)
-    hint = f"Did you mean {near[0]}?" if near else "`streamhw list` shows them."
+    near = nearest_name(design, bundled_names())
+    hint = f"Did you mean {near}?" if near else "`streamhw list` shows them."
     raise InputError(f"{design!r} is neither file.py:function nor a bundled design. {hint}")
 
 

@@ -6,7 +6,7 @@ import shutil
 import subprocess
 import sys
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
@@ -58,8 +58,6 @@ _XILINX_CELL_MODELS = "+/xilinx/cells_sim.v"
 _UNMODELLED = ("DP16KD", "PDPW16KD", "RAMB", "DSP48E2")
 
 DSP = "MULT18X18D"
-
-
 _ROUTED_FAMILIES = ("ecp5", "ice40")
 
 #: An ECP5 design of more LUTs gets these options. The default router would take hours over it.
@@ -149,7 +147,13 @@ class Tool:
     #: Said with the progress of its work.
     remark: str = ""
 
-    def run(self, arguments: Sequence[str], directory: Path, what: str, seconds: float) -> None:
+    def run(
+        self,
+        arguments: Sequence[str],
+        directory: Path,
+        what: str,
+        seconds: float = DEFAULT_TIMEOUT_SECONDS,
+    ) -> None:
         """Runs in `directory`, which is all that YoWASP's tools can see, and keeps a log there."""
         log = directory / f"{self.name}.log"
         with working(what + self.remark), log.open("wb") as output:
@@ -185,7 +189,9 @@ def find_tool(name: str, shipped_with: str | None = None) -> Tool:
     return Tool(name, command, described, f" ({name} also compiles itself at its first start)")
 
 
-def map_to_cells(verilog: str, top: str, family: str, timeout_seconds: float) -> Path:
+def map_to_cells(
+    verilog: str, top: str, family: str, timeout_seconds: float = DEFAULT_TIMEOUT_SECONDS
+) -> Path:
     """The cache entry that holds the netlist and its statistics."""
     if not re.fullmatch(r"[A-Za-z_][\w$]*", top, re.ASCII):
         raise InputError(f"{top!r} is not the name of a Verilog module")
@@ -224,15 +230,17 @@ def read_report(mapped: Path) -> Report:
     return Report(int(lut), int(ff), int(dsp), bram, cells, (find_tool("yosys").version,))
 
 
-def simulation_netlist(
-    verilog: str, top: str, family: str, timeout_seconds: float = DEFAULT_TIMEOUT_SECONDS
-) -> str:
+def simulation_netlist(verilog: str, top: str, family: str) -> str:
     """Module `top` as Yosys maps it, with each cell replaced by Yosys's own model of that cell.
 
     Only the ECP5's MULT18X18D stays an instance. Raises InputError for other cells with no model.
     """
-    mapped = map_to_cells(verilog, top, family, timeout_seconds)
-    _check_modelled(read_report(mapped).cells)
+    mapped = map_to_cells(verilog, top, family)
+    if missing := [cell for cell in read_report(mapped).cells if cell.startswith(_UNMODELLED)]:
+        raise InputError(
+            f"the netlist cannot be simulated: Yosys has no model of its {missing[0]} cells. "
+            "It has models of all the iCE40's: try --device ice40up5k"
+        )
     tool = find_tool("yosys")
     script = (
         f"read_verilog -defer {_CELL_MODELS.get(family, _XILINX_CELL_MODELS)}; "
@@ -247,19 +255,11 @@ def simulation_netlist(
         netlist = json.loads((mapped / NETLIST).read_text(encoding="utf-8"))
         alone = json.dumps({"modules": {top: netlist["modules"][top]}})
         (directory / NETLIST).write_text(alone, encoding="utf-8")
-        tool.run(["-q", "-p", script], directory, "Writing the netlist", timeout_seconds)
+        tool.run(["-q", "-p", script], directory, "Writing the netlist")
         (directory / NETLIST).unlink()
 
     written = cached_directory("netlists", digest(mapped.name, script), run)
     return (written / _VERILOG).read_text(encoding="utf-8")
-
-
-def _check_modelled(cells: Collection[str]) -> None:
-    if missing := [cell for cell in cells if cell.startswith(_UNMODELLED)]:
-        raise InputError(
-            f"the netlist cannot be simulated: Yosys has no model of its {missing[0]} cells. "
-            "It has models of all the iCE40's: try --device ice40up5k"
-        )
 
 
 def dsp_rows(tool: Tool, chip: Sequence[str], count: int, seconds: float) -> list[list[str]]:
@@ -313,7 +313,7 @@ def _naturally(name: str) -> list[str | int]:
 
 def _is_untimed_dsp(cell: dict[str, Any]) -> bool:
     """nextpnr times no iCE40 multiplier, nor an ECP5's between two of its own registers."""
-    if cell["type"] != "MULT18X18D":
+    if cell["type"] != DSP:
         return bool(cell["type"] == "SB_MAC16")
     clocks = (cell["parameters"].get(f"REG_{at}_CLK", "NONE") for at in ("INPUTA", "OUTPUT"))
     return "NONE" not in clocks

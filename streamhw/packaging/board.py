@@ -13,7 +13,6 @@ from streamhw.compiler.interface.bus import BusOptions
 from streamhw.compiler.interface.layout import Layout
 from streamhw.devices import Device, load_device
 from streamhw.devices.synthesis import (
-    DEFAULT_TIMEOUT_SECONDS,
     NETLIST,
     Report,
     find_tool,
@@ -258,7 +257,7 @@ class Bitstream:
 
 
 def make_bitstream(verilog: str, top: str, constraints: str, board: Ulx3s) -> Bitstream:
-    mapped = map_to_cells(verilog, top, board.device.family, DEFAULT_TIMEOUT_SECONDS)
+    mapped = map_to_cells(verilog, top, board.device.family)
     report = read_report(mapped)
     check_fit(report, board, "synthesised")
     routed = _place_and_route(mapped, top, constraints, board)
@@ -299,7 +298,7 @@ def _place_and_route(mapped: Path, top: str, constraints: str, board: Ulx3s) -> 
     def run(directory: Path) -> None:
         (directory / "board.lpf").write_text(constraints, encoding="utf-8")
         shutil.copyfile(mapped / NETLIST, directory / NETLIST)
-        tool.run(arguments, directory, f"Placing and routing {top}", DEFAULT_TIMEOUT_SECONDS)
+        tool.run(arguments, directory, f"Placing and routing {top}")
         (directory / NETLIST).unlink()
 
     key = digest(mapped.name, constraints, tool.version, *arguments)
@@ -312,7 +311,7 @@ def _pack(routed: Path) -> bytes:
     def run(directory: Path) -> None:
         shutil.copyfile(routed / "board.config", directory / "board.config")
         arguments = ["--compress", "board.config", "board.bit"]
-        tool.run(arguments, directory, "Packing the bitstream", DEFAULT_TIMEOUT_SECONDS)
+        tool.run(arguments, directory, "Packing the bitstream")
         (directory / "board.config").unlink()
 
     packed = cached_directory("bitstreams", digest(routed.name, tool.version), run)

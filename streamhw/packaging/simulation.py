@@ -1,15 +1,12 @@
 """Back ends that simulate a package's own files. Drivers that users keep call these by name."""
 
 import subprocess
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
-from streamhw.devices.dram import Dram
 from streamhw.packaging.manifest import interface_of, manifest_name, read_manifest
 from streamhw.runtime.serial import SerialBackend
-from streamhw.sim.memory import IDEAL, Competitor, Ideal
-from streamhw.sim.system import SystemSimulator
+from streamhw.sim.system import SimulatorOptions, SystemSimulator
 from streamhw.sim.verilator import verilated
 from streamhw.util.errors import ToolError
 from streamhw.util.formats import read_text
@@ -66,28 +63,11 @@ class SimulatedPort:
         return bytes.fromhex(received)
 
 
-def bus_backend(
-    driver: str,
-    top: str,
-    *,
-    memory: Ideal | Dram = IDEAL,
-    competitors: Sequence[Competitor] = (),
-    seed: int = 0,
-    timeout_cycles: int = 1 << 22,
-    waveform: Path | None = None,
-) -> SystemSimulator:
-    """The design beside the file `driver`. The keywords are those of `SystemSimulator`."""
+def bus_backend(driver: str, top: str, **options: Unpack[SimulatorOptions]) -> SystemSimulator:
+    """The design beside the file `driver`."""
     manifest, verilog = _load(driver, top, "verilog", "models")
-    return SystemSimulator(
-        verilog,
-        interface_of(manifest),
-        blocks=manifest["repeated_modules"],
-        memory=memory,
-        competitors=competitors,
-        seed=seed,
-        timeout_cycles=timeout_cycles,
-        waveform=waveform,
-    )
+    blocks = manifest["repeated_modules"]
+    return SystemSimulator(verilog, interface_of(manifest), blocks=blocks, **options)
 
 
 def pin_backend(driver: str, top: str) -> SerialBackend:

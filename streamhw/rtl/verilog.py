@@ -58,12 +58,11 @@ def rtlil_to_verilog(text: str) -> str:
 
 
 def _lines(component: Component) -> dict[TopPort, Value]:
-    return {
-        TopPort("_".join(map(str, path)), len(Value.cast(line)), member.flow == Out): Value.cast(
-            line
-        )
-        for path, member, line in component.signature.flatten(component)
-    }
+    lines = {}
+    for path, member, line in component.signature.flatten(component):
+        value = Value.cast(line)
+        lines[TopPort("_".join(map(str, path)), len(value), member.flow == Out)] = value
+    return lines
 
 
 def flat_ports(component: Component) -> tuple[TopPort, ...]:

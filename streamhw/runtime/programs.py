@@ -226,12 +226,8 @@ def _compiled(segment: _Segment) -> ChainProgram:
 
 class _SlotAllocator:
     def __init__(self, segment: _Segment, rows: int, tiles: int) -> None:
-        self._machine, self._segment, self._rows, self._tiles = (
-            segment.machine,
-            segment,
-            rows,
-            tiles,
-        )
+        self._machine, self._segment = segment.machine, segment
+        self._rows, self._tiles = rows, tiles
         # The slot freed longest ago goes first, so that a write seldom waits for a read.
         self._free = [deque(range(bank.slots)) for bank in self._machine.banks]
         self._slots: dict[_OnChip, TileSlot] = {}

@@ -19,7 +19,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from enum import IntEnum, IntFlag
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -69,15 +69,15 @@ class SerialPort(Protocol):
 
 def framed(body: bytes) -> bytes:
     checked = body + struct.pack("<I", zlib.crc32(body))
-    for special, stand_in in ((ESCAPE, ESCAPED_ESCAPE), (END, ESCAPED_END)):
-        checked = checked.replace(bytes([special]), bytes([ESCAPE, stand_in]))
+    for special, code in ((ESCAPE, ESCAPED_ESCAPE), (END, ESCAPED_END)):
+        checked = checked.replace(bytes([special]), bytes([ESCAPE, code]))
     return bytes([END, *checked, END])
 
 
 def unframed(escaped: bytes) -> bytes:
     """The body of what came between two END bytes, or nothing if that is damaged."""
-    for special, stand_in in ((END, ESCAPED_END), (ESCAPE, ESCAPED_ESCAPE)):
-        escaped = escaped.replace(bytes([ESCAPE, stand_in]), bytes([special]))
+    for special, code in ((END, ESCAPED_END), (ESCAPE, ESCAPED_ESCAPE)):
+        escaped = escaped.replace(bytes([ESCAPE, code]), bytes([special]))
     body = escaped[:-4]
     return body if escaped[-4:] == struct.pack("<I", zlib.crc32(body)) else b""
 
@@ -150,14 +150,16 @@ class SerialBackend:
         self.memory_bytes = int.from_bytes(greeting[8:], "little")
 
     @classmethod
-    def open(cls, device: str, baud: int = DEFAULT_BAUD, **options: Any) -> "SerialBackend":
+    def open(
+        cls, device: str, baud: int = DEFAULT_BAUD, job_seconds: float = 60
+    ) -> "SerialBackend":
         import serial
 
         # The longest frame, every byte escaped, and the latency of a USB adapter.
         timeout = 10 * 8 * (MOST_WORDS + 4) / baud + 0.1
         port = serial.Serial(device, baud, timeout=timeout, exclusive=True)
         try:
-            return cls(port, **options)
+            return cls(port, job_seconds)
         except BaseException:
             port.close()
             raise

@@ -91,10 +91,6 @@ class Format:
         found = data.pop("version", self.version)
         while type(found) is int and found in self.migrations:
             data, found = self.migrations[found](data), found + 1
-        self.require_version(found)
-        return data
-
-    def require_version(self, found: Any) -> None:
         if type(found) is int and found > self.version:
             raise NewerVersionError(
                 f"version is {found}, but must be {self.version}, "
@@ -102,6 +98,7 @@ class Format:
             )
         wanted = "the number {}, without quotes" if isinstance(found, str) else "{}"
         require("version", found, found == self.version, wanted.format(self.version))
+        return data
 
 
 # What users write.

@@ -16,32 +16,31 @@ from streamhw.util.programs import compiler_version, package_versions, run_progr
 
 @cache
 def processor_name() -> str:
-    try:
-        described = Path("/proc/cpuinfo").read_text().split("model name")[1]
-        return described.splitlines()[0].strip(" \t:")
-    except (OSError, IndexError):
-        return platform.processor() or platform.machine()
+    named = re.search(r"model name[ \t:]*(.*)", _system_file("/proc/cpuinfo"))
+    return named[1].strip(" \t:") if named else platform.processor() or platform.machine()
 
 
 @cache
 def instruction_set() -> str:
     """What `-march=native` sees. A hypervisor may give unlike processors one name."""
-    try:
-        described = Path("/proc/cpuinfo").read_text().partition("\n\n")[0]
-    except OSError:
-        described = ""
+    described = _system_file("/proc/cpuinfo").partition("\n\n")[0]
     facts = re.findall(r"(?m)^(?:cpu family|model|flags|Features|CPU part|isa)\s*:.*", described)
     return f"{processor_name()} {facts or np.show_config('dicts').get('SIMD Extensions')}"
 
 
 def machine_key() -> str:
     """For timings. Differs between machines that share a home folder, even if they are alike."""
-    try:
-        installation = Path("/etc/machine-id").read_text()
-    except OSError:
-        installation = ""
+    installation = _system_file("/etc/machine-id")
     software = package_versions("numpy", "scipy")
     return digest(installation, platform.node(), platform.release(), instruction_set(), software)
+
+
+def _system_file(path: str) -> str:
+    """Empty on a system that has none."""
+    try:
+        return Path(path).read_text()
+    except OSError:
+        return ""
 
 
 def shared_library(

@@ -93,10 +93,7 @@ def test_arrays_stay_on_the_device_between_jobs(system):
 @pytest.mark.parametrize("seed", range(4))
 def test_random_queues_of_jobs_on_host_and_device_arrays_give_numpys_results(system, seed):
     random = np.random.default_rng(seed)
-    driver = Driver(
-        system.description,
-        compiled_simulator(system, memory=Ideal(latency=9, pauses=0.4), seed=seed),
-    )
+    driver = simulated(system, memory=Ideal(latency=9, pauses=0.4), seed=seed)
     hosts = [random.permutation(X)[:length] for length in (0, 1, 33, 900, 1000)]
     arrays, jobs = [(x, x) for x in hosts] + [(driver.to_device(x), x) for x in hosts], []
     for _ in range(30):

@@ -1,8 +1,9 @@
 """Verifies a core: simulates its Verilog against the interpreter and NumPy."""
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +28,6 @@ from streamhw.sim.core import (
     Ending,
     ProtocolError,
     Simulator,
-    Transfer,
     TransferRecord,
 )
 from streamhw.util.errors import InputError
@@ -39,40 +39,33 @@ from streamhw.util.wording import counted
 DEFAULT_ITEMS = {"compiled": 1000, "icarus": 100, "verilator": 100}
 
 
-class _TraceJudge(ResultJudge):
-    """Also holds a scenario's trace to the rules of the ports, and to the promised timing."""
+class _RecordJudge(ResultJudge):
+    """Also holds a scenario's record to the rules of the ports, and to the promised timing."""
 
     def __init__(
         self, design: Design, codec: BeatCodec, verdict: Verdict, scenario: Scenario
     ) -> None:
-        super().__init__(
-            design,
-            verdict,
-            scenario.name,
-            scenario.arrays,
-            scenario.is_typical,
-            scenario.is_extreme,
-        )
+        super().__init__(design, verdict, *scenario.call)
         self._codec = codec
         self._scenario = scenario
 
-    def judge(self, trace: TransferRecord) -> None:
+    def judge(self, record: TransferRecord) -> None:
         self._verdict.scenarios.append(self._name)
-        self._verdict.cycles += trace.cycles
-        self._check_handshakes(trace)
-        if trace.ending is Ending.RESET:
+        self._verdict.cycles += record.cycles
+        self._check_handshakes(record)
+        if record.ending is Ending.RESET:
             return
         try:
-            self.compare(outcome_of(lambda: self._codec.results(trace), self._errors))
+            self.compare(outcome_of(lambda: self._codec.results(record), self._errors))
         except ProtocolError as error:
             self.fail(str(error))
             return
         if self._scenario.is_timed:
-            self._check_timing(trace)
+            self._check_timing(record)
 
-    def _check_handshakes(self, trace: TransferRecord) -> None:
+    def _check_handshakes(self, record: TransferRecord) -> None:
         """An offer that is not taken stands, unchanged, in the next cycle."""
-        for channel, offers in zip(self._design.rtl.ports.outputs, trace.offers, strict=True):
+        for channel, offers in zip(self._design.rtl.ports.outputs, record.offers, strict=True):
             now, then = offers[:-1], offers[1:]
             same = (then[:, CYCLE] == now[:, CYCLE] + 1) & (then[:, BEAT:] == now[:, BEAT:]).all(
                 axis=1
@@ -81,10 +74,10 @@ class _TraceJudge(ResultJudge):
                 cycle = now[broken][0, CYCLE] + 1
                 self.fail(f"the {channel.name} port changed or withdrew its offer in cycle {cycle}")
 
-    def _check_timing(self, trace: TransferRecord) -> None:
+    def _check_timing(self, record: TransferRecord) -> None:
         plan, verdict = self._design.plan, self._verdict
         array = plan.main
-        gaps = np.diff(trace.taken.astype(np.int64))
+        gaps = np.diff(record.taken.astype(np.int64))
         if not plan.rate_depends_on_data and (gaps != array.ii).any():
             self.fail(
                 f"beats were taken {gaps[gaps != array.ii][0]} cycles apart, "
@@ -93,18 +86,18 @@ class _TraceJudge(ResultJudge):
         if len(gaps) and verdict.items_per_cycle is None:
             verdict.items_per_cycle = plan.fcas / array.trip_count / float(gaps.mean())
         if array.outputs:
-            beats = min(len(trace.taken), len(trace.offers[0]))
-            latencies = trace.offers[0][:beats, CYCLE].astype(np.int64) - trace.taken[:beats]
+            beats = min(len(record.taken), len(record.offers[0]))
+            latencies = record.offers[0][:beats, CYCLE].astype(np.int64) - record.taken[:beats]
             verdict.latency_cycles = int(latencies.max())
             if (late := latencies != array.latency).any():
                 self.fail(
                     f"a result took {latencies[late][0]} cycles, and the promise is {array.latency}"
                 )
         is_first = len(verdict.scenarios) == 1
-        if is_first and not plan.rate_depends_on_data and len(trace.taken) <= MOST_REPLAYED_BEATS:
+        if is_first and not plan.rate_depends_on_data and len(record.taken) <= MOST_REPLAYED_BEATS:
             promised = Timeline(plan).call(self._length)
-            if trace.cycles != promised:
-                self.fail(f"the call took {trace.cycles} cycles, and the promise is {promised}")
+            if record.cycles != promised:
+                self.fail(f"the call took {record.cycles} cycles, and the promise is {promised}")
 
 
 def simulator_for(rtl: Rtl, name: str) -> Simulator:
@@ -142,17 +135,15 @@ def verify(
         scenarios = list(source.of_user(inputs))
     transfers = [scenario.transfer for scenario in scenarios]
     engine = simulator_for(_synthesised(design) if netlist else design.rtl, simulator)
-    traces = engine.run(transfers)
+    records = engine.run(transfers)
 
     passed = 0
     with working("Comparing with the interpreter and NumPy"):
-        for scenario, trace in zip(scenarios, traces, strict=False):
-            _TraceJudge(design, source.codec, verdict, scenario).judge(trace)
+        for scenario, record in zip(scenarios, records, strict=False):
+            _RecordJudge(design, source.codec, verdict, scenario).judge(record)
             passed += verdict.passed
     if out and not verdict.passed:
-        path = free_path(out / f"{design.rtl.top}_seed{seed}.vcd")
-        _save_waveform(engine, transfers[: passed + 1], path)
-        verdict.waveform = str(path)
+        record_waveform(verdict, out, design.rtl.top, partial(engine.run, transfers[: passed + 1]))
     return verdict
 
 
@@ -184,8 +175,10 @@ def _synthesised(design: Design) -> Rtl:
     return replace(rtl, verilog=verilog, fca_module=rtl.top, fcas=1)
 
 
-def _save_waveform(engine: Simulator, transfers: Sequence[Transfer], path: Path) -> None:
+def record_waveform(verdict: Verdict, out: Path, top: str, run: Callable[[Path], object]) -> None:
+    """`run` repeats the failure into a VCD file, which is then kept in `out`."""
+    path = free_path(out / f"{top}_seed{verdict.seed}.vcd")
     with tempfile.TemporaryDirectory() as scratch, working("Recording a waveform of the failure"):
-        recorded = Path(scratch, "waveform.vcd")
-        engine.run(transfers, recorded)
+        run(recorded := Path(scratch, path.name))
         write_own_files({path: recorded.read_bytes()})
+    verdict.waveform = str(path)

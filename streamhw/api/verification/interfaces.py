@@ -1,10 +1,8 @@
 """Verifies a design through its AXI interfaces, with the driver that is generated for it."""
 
-import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from types import ModuleType
@@ -14,9 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamhw.api.design import Design
-from streamhw.api.verification.core import DEFAULT_ITEMS, check_inputs, new_verdict
+from streamhw.api.verification.core import DEFAULT_ITEMS, check_inputs, new_verdict, record_waveform
 from streamhw.api.verification.results import ResultJudge
-from streamhw.api.verification.scenarios import call_lengths, odd_lengths
+from streamhw.api.verification.scenarios import SampleCall, bus_calls
 from streamhw.api.verification.verdict import Failure, Outcome, Verdict
 from streamhw.compiler.interface.bus import PAGE_BYTES
 from streamhw.ir.samples import Sampler
@@ -25,7 +23,6 @@ from streamhw.rtl.shell.top import KernelSystem
 from streamhw.sim.memory import Ideal
 from streamhw.sim.system import compiled_simulator, timeout_cycles_of
 from streamhw.util.errors import LimitError, SimulationError, StreamhwError
-from streamhw.util.files import free_path, write_own_files
 from streamhw.util.progress import working
 
 _PAUSES = 0.3
@@ -33,14 +30,6 @@ _LATENCY = 7
 
 #: Longer than the widest bus word.
 _FENCE_BYTES = 256
-
-
-@dataclass(frozen=True)
-class _TestCall:
-    name: str
-    arrays: Sequence[NDArray[Any]]
-    is_typical: bool = False
-    is_extreme: bool = False
 
 
 def verify_system(
@@ -79,11 +68,7 @@ def verify_sessions(
 
     verdict = run(None)
     if out and not verdict.passed:
-        path = free_path(out / f"{system.top}_seed{verdict.seed}.vcd")
-        with tempfile.TemporaryDirectory() as scratch, working("Recording a waveform"):
-            run(Path(scratch, path.name))
-            write_own_files({path: Path(scratch, path.name).read_bytes()})
-        verdict.waveform = str(path)
+        record_waveform(verdict, out, system.top, run)
     return verdict
 
 
@@ -99,20 +84,6 @@ def _simulator(system: System, name: str, seed: int, waveform: Path | None) -> A
     return BusModelSimulator(
         system, name, pauses=_PAUSES, seed=seed, timeout_cycles=timeout_cycles, waveform=waveform
     )
-
-
-def _standard_calls(design: Design, items: int, random: np.random.Generator) -> Iterator[_TestCall]:
-    sampler = Sampler(design.traced, random)
-    short, long, long_calls = call_lengths(design.plan, sampler, items)
-    yield _TestCall("ordinary values", sampler.ordinary(long), is_typical=True)
-    yield _TestCall(
-        "special values", sampler.special(long, streams=0.08, parameters=0.05), is_extreme=True
-    )
-    yield _TestCall("special values throughout", sampler.unrestricted(short), is_extreme=True)
-    for length in odd_lengths(design.plan, sampler):
-        yield _TestCall(f"length {length}, new parameters", sampler.ordinary(length))
-    for _ in range(long_calls - 2):
-        yield _TestCall("more ordinary values", sampler.ordinary(long))
 
 
 class BusSession(ABC):
@@ -176,9 +147,9 @@ class _KernelSession(BusSession):
         super().__init__(system, verdict, simulator, alignment)
         if inputs is None:
             items = items or DEFAULT_ITEMS[verdict.simulator]
-            self._calls = list(_standard_calls(design, items, self._random))
+            self._calls = list(bus_calls(design.plan, Sampler(design.traced, self._random), items))
         else:
-            self._calls = [_TestCall("your inputs", inputs, is_typical=True)]
+            self._calls = [SampleCall("your inputs", inputs, is_typical=True)]
 
     def _drive(self) -> None:
         self._driver = self._module.connect(self._backend)
@@ -186,7 +157,7 @@ class _KernelSession(BusSession):
         if self._verdict.interface == "dma":
             self._meet_bus_errors(self._calls[0])
 
-    def _overlap(self, calls: Sequence[_TestCall]) -> None:
+    def _overlap(self, calls: Sequence[SampleCall]) -> None:
         """Each call's parameters are written while the call before it runs."""
         self._step = calls[0].name
         job = self._submit(calls[0])
@@ -196,7 +167,7 @@ class _KernelSession(BusSession):
             self._judge(call, job)
             job = queued
 
-    def _meet_bus_errors(self, call: _TestCall) -> None:
+    def _meet_bus_errors(self, call: SampleCall) -> None:
         arrays = (*self._layout.inputs, *self._layout.outputs)
         self._step = "sizing the buffers"
         self._submit(call).counters  # noqa: B018
@@ -206,20 +177,17 @@ class _KernelSession(BusSession):
             self._expect_bus_error(
                 way, arrays[number].name, number, lambda: self._outcome(self._submit(call))
             )
-            after = _TestCall(f"the call after {self._step}", call.arrays)
+            after = SampleCall(f"the call after {self._step}", call.arrays)
             self._step = after.name
             self._judge(after, self._submit(after))
 
-    def _submit(self, call: _TestCall) -> Any:
+    def _submit(self, call: SampleCall) -> Any:
         named = zip(self._design.traced.ports, call.arrays, strict=True)
         return self._driver.submit(**{port.name: array.copy() for port, array in named})
 
-    def _judge(self, call: _TestCall, job: Any) -> None:
+    def _judge(self, call: SampleCall, job: Any) -> None:
         self._verdict.scenarios.append(call.name)
-        judge = ResultJudge(
-            self._design, self._verdict, call.name, call.arrays, call.is_typical, call.is_extreme
-        )
-        judge.compare(self._outcome(job))
+        ResultJudge(self._design, self._verdict, *call).compare(self._outcome(job))
         self._verdict.cycles += job.counters.cycles
         self._backend.check()
 

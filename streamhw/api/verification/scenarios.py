@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,15 +21,21 @@ _STALL_CYCLES = 4093
 _INPUTS, _OUTPUTS = 0b0011, 0b1100
 
 
-@dataclass(frozen=True)
-class Scenario:
+class SampleCall(NamedTuple):
     name: str
     arrays: Sequence[NDArray[Any]]
-    transfer: Transfer
     #: Its values are like a user's, so its errors are the ones to report.
     is_typical: bool = False
     #: Its values are made to overflow and cancel.
     is_extreme: bool = False
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """A call of a bare core, and how its ports are driven."""
+
+    call: SampleCall
+    transfer: Transfer
 
     @property
     def is_timed(self) -> bool:
@@ -37,7 +43,7 @@ class Scenario:
         return not self.transfer.stalls.any() and not self.transfer.reset_after
 
 
-def call_lengths(plan: Plan, sampler: Sampler, items: int) -> tuple[int, int, int]:
+def _call_lengths(plan: Plan, sampler: Sampler, items: int) -> tuple[int, int, int]:
     """Of a short call and a long one, and how many long ones make `items` items."""
     array = plan.main
     # Past the longest window, so that there are results, and enough beats to use every credit.
@@ -48,10 +54,23 @@ def call_lengths(plan: Plan, sampler: Sampler, items: int) -> tuple[int, int, in
     return sampler.allowed_length(least), long, math.ceil(_LONG_CALLS * share / long)
 
 
-def odd_lengths(plan: Plan, sampler: Sampler) -> list[int]:
+def _odd_lengths(plan: Plan, sampler: Sampler) -> list[int]:
     lanes = plan.main.lanes
     odd = {0, 1, 2, 3, lanes - 1, lanes, lanes + 1, 2 * lanes + 1, plan.graph.lead + 1}
     return sorted({sampler.allowed_length(length) for length in odd})
+
+
+def bus_calls(plan: Plan, sampler: Sampler, items: int) -> Iterator[SampleCall]:
+    """For a system, whose bus models make their own stalls."""
+    short, long, long_calls = _call_lengths(plan, sampler, items)
+    yield SampleCall("ordinary values", sampler.ordinary(long), is_typical=True)
+    special = sampler.special(long, streams=0.08, parameters=0.05)
+    yield SampleCall("special values", special, is_extreme=True)
+    yield SampleCall("special values throughout", sampler.unrestricted(short), is_extreme=True)
+    for length in _odd_lengths(plan, sampler):
+        yield SampleCall(f"length {length}, new parameters", sampler.ordinary(length))
+    for _ in range(long_calls - 2):
+        yield SampleCall("more ordinary values", sampler.ordinary(long))
 
 
 class Scenarios:
@@ -62,20 +81,20 @@ class Scenarios:
         self.codec = BeatCodec(plan, noise=random)
 
     def of_user(self, arrays: Sequence[NDArray[Any]]) -> Iterator[Scenario]:
-        yield replace(self._scenario("your inputs", arrays), is_typical=True)
+        yield self._unstalled(SampleCall("your inputs", arrays, is_typical=True))
         yield self._scenario("your inputs, with stalls", arrays, self._stalls(_INPUTS | _OUTPUTS))
 
     def standard(self, items: int) -> Iterator[Scenario]:
         """At least `items` items in all."""
         sampler = self._sampler
-        short, long, long_calls = call_lengths(self._plan, sampler, items)
+        short, long, long_calls = _call_lengths(self._plan, sampler, items)
         arrays = sampler.ordinary(long)
-        yield replace(self._scenario("ordinary values", arrays), is_typical=True)
+        yield self._unstalled(SampleCall("ordinary values", arrays, is_typical=True))
         yield self._again("parameters kept from the call before", arrays, sampler.ordinary(short))
         yield self._extreme("special values", sampler.special(long, streams=0.08))
         yield self._extreme("special parameters", sampler.special(short, 0.02, parameters=0.15))
         yield self._extreme("special values throughout", sampler.unrestricted(short))
-        for length in odd_lengths(self._plan, sampler):
+        for length in _odd_lengths(self._plan, sampler):
             yield self._scenario(f"length {length}, new parameters", sampler.ordinary(length))
         yield self._scenario("input stalls", sampler.ordinary(long), self._stalls(_INPUTS))
         yield self._scenario("output stalls", sampler.ordinary(short), self._blocked_outputs())
@@ -86,7 +105,7 @@ class Scenarios:
             yield self._scenario("more ordinary values", sampler.ordinary(long))
 
     def _extreme(self, name: str, arrays: Sequence[NDArray[Any]]) -> Scenario:
-        return replace(self._scenario(name, arrays), is_extreme=True)
+        return self._unstalled(SampleCall(name, arrays, is_extreme=True))
 
     def _resets(self, length: int) -> Iterator[Scenario]:
         """With results waiting, and at each stage of the end of a call."""
@@ -100,26 +119,24 @@ class Scenarios:
             doomed = self._scenario(f"reset during {name}", self._sampler.ordinary(length))
             stalls = self._stalls(_OUTPUTS) if name == "mid-stream" else doomed.transfer.stalls
             after = 1 + cycles + int(self._random.integers(array.ii))
-            yield replace(
-                doomed, transfer=replace(doomed.transfer, reset_after=after, stalls=stalls)
-            )
+            yield Scenario(doomed.call, replace(doomed.transfer, reset_after=after, stalls=stalls))
             fresh = self._sampler.ordinary(length)
             yield self._scenario(f"the call after a reset during {name}", fresh)
 
     def _scenario(
         self, name: str, arrays: Sequence[NDArray[Any]], stalls: NDArray[np.uint8] | None = None
     ) -> Scenario:
-        transfer = self.codec.transfer(arrays)
+        scenario = self._unstalled(SampleCall(name, arrays))
         if stalls is None:
-            # The next call then starts at once, which tests that calls do not run together.
-            return Scenario(name, arrays, transfer)
-        linger = self._plan.main.latency + 8
+            return scenario
+        transfer, linger = scenario.transfer, self._plan.main.latency + 8
         timeout_cycles = transfer.timeout_cycles + len(stalls)
-        return Scenario(
-            name,
-            arrays,
-            replace(transfer, stalls=stalls, linger=linger, timeout_cycles=timeout_cycles),
-        )
+        transfer = replace(transfer, stalls=stalls, linger=linger, timeout_cycles=timeout_cycles)
+        return Scenario(scenario.call, transfer)
+
+    def _unstalled(self, call: SampleCall) -> Scenario:
+        """The next call starts at once, which tests that calls do not run together."""
+        return Scenario(call, self.codec.transfer(call.arrays))
 
     def _again(
         self, name: str, before: Sequence[NDArray[Any]], fresh: Sequence[NDArray[Any]]
@@ -130,7 +147,7 @@ class Scenarios:
             for port, old, new in zip(ports, before, fresh, strict=True)
         ]
         transfer = self.codec.transfer(arrays, loaded=self.codec.transfer(before))
-        return Scenario(name, arrays, transfer)
+        return Scenario(SampleCall(name, arrays), transfer)
 
     def _stalls(self, channels: int) -> NDArray[np.uint8]:
         """Each channel pauses for runs of random length, from one cycle to a few intervals."""

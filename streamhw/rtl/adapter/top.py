@@ -207,10 +207,8 @@ class CoreAdapter(wiring.Component):
             m.submodules.pacer = pacer = BeatGenerator(array.lanes)
             m.d.comb += [pacer.begin.eq(self.begin), pacer.length.eq(self.length)]
             m.d.comb += pacer.abort.eq(self.abort)
-            sources, pieces = (
-                [through(m, pacer.output, paced=PipelineRegister(marks(array.lanes)))],
-                [1],
-            )
+            paced = through(m, pacer.output, paced=PipelineRegister(marks(array.lanes)))
+            sources, pieces = [paced], [1]
         m.submodules.feeder = feeder = StreamJoin(array.lanes, array.trip_count, pieces)
         for source, sink in zip(sources, feeder.inputs, strict=True):
             pipe(m, source, sink)

@@ -60,9 +60,9 @@ def describe_bursts(m: Module, axi: wiring.PureInterface, channel: str, bus: Bus
     m.d.comb += [getattr(axi, channel + name).eq(value) for name, value in fixed.items()]
 
 
-def join(m: Module, axi: wiring.PureInterface, *halves: wiring.PureInterface | None) -> None:
+def join(m: Module, axi: wiring.PureInterface, *halves: wiring.PureInterface) -> None:
     """Drives the component's own port `axi` from a reading and a writing master."""
-    for half in filter(None, halves):
+    for half in halves:
         for name, member in half.signature.members.items():
             inner, outer = getattr(half, name), getattr(axi, name)
             m.d.comb += outer.eq(inner) if member.flow == Out else inner.eq(outer)

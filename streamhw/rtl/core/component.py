@@ -25,36 +25,6 @@ from streamhw.rtl.core.top import Rtl, wired
 from streamhw.util.names import design_name
 
 
-def native_core(plan: Plan, ports: Mapping[str, Value]) -> Module:
-    """Reads and drives `ports`, which are those of docs/hardware.md but for `clk` and `rst`.
-
-    It has the modules and wires of the Verilog top level, but each instance is elaborated on its
-    own, and the domain's reset reaches every register that has one.
-    """
-    m = Module()
-    top, _ = wired(plan, _InlineLibrary(design_name(plan.graph.name)))
-    wires = {**ports, "rst": Const(0)}
-    unused = {each.definition.name: each.definition.component for each in top.instances}
-    placed = [
-        (each, unused.pop(each.definition.name, None) or each.definition.make())
-        for each in top.instances
-    ]
-    for instance, component in placed:
-        lines = _lines(component)
-        wires |= {net.text: lines[port] for port, net in instance.outputs().items()}
-    for instance, component in placed:
-        lines = _lines(component)
-        for port, net in instance.inputs.items():
-            if port in lines:
-                m.d.comb += lines[port].eq(_value(net, wires))
-        reset = instance.inputs.get("rst")
-        m.submodules[instance.name] = (
-            ResetInserter(_value(reset, wires))(component) if reset else component
-        )
-    m.d.comb += [ports[name].eq(_value(net, wires)) for name, net in top.outputs.items()]
-    return m
-
-
 class _InlineLibrary(Library):
     def _instance(
         self, operator: Operator, operands: Mapping[str, Value], result: Signal, source: str
@@ -119,7 +89,11 @@ class Core(wiring.Component):
 
 
 class NativeCore(wiring.Component):
-    """As `Core`, but with no Verilog in it, for Amaranth's own simulator and platforms."""
+    """As `Core`, but with no Verilog in it, for Amaranth's own simulator and platforms.
+
+    It has the modules and wires of the Verilog top level, but each instance is elaborated on its
+    own, and the domain's reset reaches every register that has one.
+    """
 
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
@@ -127,4 +101,25 @@ class NativeCore(wiring.Component):
 
     def elaborate(self, platform: Any) -> Module:
         ports = {name: getattr(self, name) for name in self.signature.members}
-        return native_core(self._plan, ports)
+        m = Module()
+        top, _ = wired(self._plan, _InlineLibrary(design_name(self._plan.graph.name)))
+        wires = {**ports, "rst": Const(0)}
+        unused = {each.definition.name: each.definition.component for each in top.instances}
+        placed = [
+            (each, unused.pop(each.definition.name, None) or each.definition.make())
+            for each in top.instances
+        ]
+        for instance, component in placed:
+            lines = _lines(component)
+            wires |= {net.text: lines[port] for port, net in instance.outputs().items()}
+        for instance, component in placed:
+            lines = _lines(component)
+            for port, net in instance.inputs.items():
+                if port in lines:
+                    m.d.comb += lines[port].eq(_value(net, wires))
+            reset = instance.inputs.get("rst")
+            m.submodules[instance.name] = (
+                ResetInserter(_value(reset, wires))(component) if reset else component
+            )
+        m.d.comb += [ports[name].eq(_value(net, wires)) for name, net in top.outputs.items()]
+        return m

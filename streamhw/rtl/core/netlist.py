@@ -87,11 +87,9 @@ class Library:
 
     def verilog(self) -> str:
         # Elaborating the modules is what finds their operators.
-        texts = [_rtlil(definition) for definition in self._definitions.values()]
+        texts = [_rtlil(d.name, d.component, d.is_kept) for d in self._definitions.values()]
         for name, operator in sorted(self._operators.items()):
-            texts.append(
-                _rtlil(Definition(name, operator.create(), _is_kept(operator), operator.create))
-            )
+            texts.append(_rtlil(name, operator.create(), _is_kept(operator)))
         return rtlil_to_verilog("".join(texts))
 
 
@@ -101,9 +99,9 @@ def _is_kept(operator: Operator) -> bool:
     return operator.latency >= _LEAST_KEPT_LATENCY or has_ice40_dsp
 
 
-def _rtlil(definition: Definition) -> str:
-    attribute = 'attribute \\keep_hierarchy "yes"\n' if definition.is_kept else ""
-    return attribute + to_rtlil({definition.name: definition.component})
+def _rtlil(name: str, component: Component, is_kept: bool) -> str:
+    attribute = 'attribute \\keep_hierarchy "yes"\n' if is_kept else ""
+    return attribute + to_rtlil({name: component})
 
 
 @dataclass(frozen=True)

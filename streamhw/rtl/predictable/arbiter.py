@@ -107,7 +107,7 @@ class TdmArbiter(wiring.Component):
     """
 
     def __init__(self, bus: BusOptions, others: int, costs: BurstCosts) -> None:
-        self._tariff = costs
+        self._costs = costs
         super().__init__(
             {
                 "phases": Out(WindowHandshake()),
@@ -118,7 +118,7 @@ class TdmArbiter(wiring.Component):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        costs = self._tariff
+        costs = self._costs
         m.submodules.windows = windows = WindowTimer()
         wiring.connect(m, wiring.flipped(self.phases), windows.phases)
         owed, room, price, paid = (
@@ -152,7 +152,7 @@ class TdmArbiter(wiring.Component):
     def _gate(
         self, m: Module, name: str, channel: str, master: Any, memory: Any, charged: Signal
     ) -> "_AddressGate":
-        costs = self._tariff
+        costs = self._costs
         valid, ready = getattr(master, f"{channel}valid"), getattr(memory, f"{channel}ready")
         admit, is_admitted = Signal(name=f"{name}_admit"), Signal(name=f"{name}_is_admitted")
         m.submodules[f"{name}_prices"] = prices = SyncFIFO(width=len(charged), depth=MOST_IN_FLIGHT)

@@ -79,11 +79,7 @@ class Predictable:
 
 
 def build_predictable(
-    plan: Plan,
-    rtl: Rtl,
-    bus: BusOptions,
-    options: TileOptions,
-    arguments: ArgumentCheck | None = None,
+    plan: Plan, rtl: Rtl, bus: BusOptions, options: TileOptions, arguments: ArgumentCheck
 ) -> Predictable:
     if bus.interface != "dma":
         raise InputError("a predictable design reads memory itself: use the dma interface")

@@ -73,7 +73,7 @@ class System(ABC):
         return standalone_driver(self.top, self.description)
 
 
-def describe(plan: Plan, interface: Interface, check: ArgumentCheck | None) -> dict[str, Any]:
+def describe(plan: Plan, interface: Interface, check: ArgumentCheck) -> dict[str, Any]:
     layout, kernel = interface.layout, describe_kernel(plan.graph)
     labels = {each.name: each.label for each in (*layout.inputs, *layout.parameters)}
     for entry in kernel["arguments"]:
@@ -85,10 +85,8 @@ def describe(plan: Plan, interface: Interface, check: ArgumentCheck | None) -> d
     return control | with_signature(kernel, check) | {"ports": ports}
 
 
-def with_signature(kernel: dict[str, Any], check: ArgumentCheck | None) -> dict[str, Any]:
+def with_signature(kernel: dict[str, Any], check: ArgumentCheck) -> dict[str, Any]:
     """With what only the function knows: its defaults, and the calls that mean the same to it."""
-    if check is None:
-        return kernel
     names = [entry["name"] for entry in kernel["arguments"]]
     return kernel | {
         "arguments": [entry | _defaults(entry, check) for entry in kernel["arguments"]],

@@ -104,14 +104,14 @@ def _first(bits: Value) -> Value:
 
 
 class KernelSystem(System):
-    """With `arguments`, the driver knows the defaults and the Python numbers to take."""
+    """From `arguments` the driver knows the defaults and the Python numbers to take."""
 
     def __init__(
         self,
         plan: Plan,
         rtl: Rtl,
         interface: Interface,
-        arguments: ArgumentCheck | None = None,
+        arguments: ArgumentCheck,
         mover: Callable[[Interface], Mover] | None = None,
     ) -> None:
         self.plan, self.core_plans = plan, (plan,)
