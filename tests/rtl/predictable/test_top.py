@@ -1,11 +1,10 @@
 import numpy as np
 import pytest
 
-from streamhw import Driver
+from streamhw.api.accelerator import simulated
 from streamhw.api.design import Design, predictable_of
 from streamhw.compiler.interface.bus import BusOptions
 from streamhw.rtl.predictable.schedule import TdmSplit, TileOptions
-from streamhw.sim.system import compiled_simulator
 from streamhw.tools.interference import SCENARIOS
 from streamhw.util.errors import InputError
 from tests.rtl.shell import kernels
@@ -20,9 +19,7 @@ def predictable():
 
 def run(predictable, length, split=None, scenario="long-bursts", seed=0):
     others = [SCENARIOS[scenario]] * 2
-    system = predictable.system
-    simulator = compiled_simulator(system, memory=predictable.dram, competitors=others, seed=seed)
-    driver = Driver(system.description, simulator)
+    driver = simulated(predictable.system, memory=predictable.dram, competitors=others, seed=seed)
     for name, cycles in split.registers.items() if split else ():
         driver.write(name, cycles)
     assert (driver(X[:length], 3) == 3 * X[:length]).all()
