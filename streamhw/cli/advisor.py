@@ -39,11 +39,11 @@ def add_advise(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="devices from `calibrate` on another machine, or from a data sheet",
     )
-    add_fpga(parser)
+    _add_fpga(parser)
     add_out(parser, "the report and the signature")
 
 
-def add_fpga(parser: argparse.ArgumentParser) -> None:
+def _add_fpga(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", metavar="NAME", help="the FPGA: a part or a file (xcu250)")
     parser.add_argument("--board", metavar="NAME", help="a board or a file (the part's usual one)")
 
@@ -112,7 +112,7 @@ def _advise(args: argparse.Namespace, program: "UserProgram") -> Outcome:
 
 
 def add_calibrate(parser: argparse.ArgumentParser) -> None:
-    add_fpga(parser)
+    _add_fpga(parser)
     parser.add_argument(
         "--quick", action="store_true", help="fewer sizes, and no simulation of the FPGA's designs"
     )

@@ -209,7 +209,7 @@ def add_synth(parser: argparse.ArgumentParser) -> None:
 def run_synth(args: argparse.Namespace) -> Outcome:
     from streamhw.devices import vivado
     from streamhw.devices.synthesis import synthesise
-    from streamhw.estimate.synthesised import Synthesised
+    from streamhw.estimate.synthesised import synthesis_data
     from streamhw.rtl.core.top import top_name
 
     if not 0 < args.timeout < math.inf:
@@ -231,7 +231,7 @@ def run_synth(args: argparse.Namespace) -> Outcome:
             route=not args.no_route,
             timeout_seconds=args.timeout,
         )
-    data = Synthesised(design.plan, design.device, report).as_json()
+    data = synthesis_data(design.point, report)
     data["vivado_script"] = script and str(script)
     folder = script and script.parent
     return Outcome(data, render(__package__, "synth.txt", vivado_folder=folder, **data))

@@ -1,6 +1,7 @@
 """The commands that share a job among devices: run and devices."""
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,12 +18,14 @@ from streamhw.tools.distribute.schedulers import NAMES
 from streamhw.util.errors import InputError
 from streamhw.util.files import check_own_files, write_own_files
 from streamhw.util.progress import log
+from streamhw.util.rendering import render
 
 if TYPE_CHECKING:
     from streamhw.tools.distribute.devices import DeviceRequest
     from streamhw.tools.distribute.problems import Experiment
     from streamhw.tools.distribute.running import RunLog
 
+_TEMPLATES = "streamhw.tools.distribute"
 _DEFAULT_SIDES = {"matmul": 1024, "fft3d": 128}
 
 
@@ -70,7 +73,7 @@ def add_run(parser: argparse.ArgumentParser) -> None:
         "--timeout", type=float, metavar="SECONDS", help="after which a silent device has hung"
     )
     add_out(parser, "the timeline")
-    group = add_device_options(parser)
+    group = _add_device_options(parser)
     group.add_argument(
         "--engine",
         type=str.lower,
@@ -94,14 +97,16 @@ def run_run(args: argparse.Namespace) -> Outcome:
     from streamhw.tools.distribute.distributed import execute, project
     from streamhw.tools.distribute.history import History, history_path
     from streamhw.tools.distribute.problems import as_bad_input, compared
-    from streamhw.tools.distribute.report import RunReport
+    from streamhw.tools.distribute.report import run_data
     from streamhw.tools.distribute.running import check_choices
 
     check_choices(args.scheduler, args.timeout)
     history = History(history_path())
     problem, options = _problem(args)
     board = load_board(args.board) if args.board else None
-    wanted = wanted_of(args, options, engine=args.engine, fpga_jobs=args.fpga_jobs, board=board)
+    wanted = replace(
+        _wanted(args, options), engine=args.engine, fpga_jobs=args.fpga_jobs, board=board
+    )
     workload, real, comparison, projection = problem.workload, None, None, None
     path = (args.out or Path("build", workload.name)) / f"{workload.name}.timeline.svg"
     check_own_files([path])
@@ -116,15 +121,15 @@ def run_run(args: argparse.Namespace) -> Outcome:
             projection = project(workload, found.devices, history, args.scheduler)
     runs = [real, projection and projection.run]
     drawn = _draw(path, problem.title, [run for run in runs if run])
-    report = RunReport(problem, real, comparison, projection, drawn)
+    runs_shown = {"real": real, "comparison": comparison, "projection": projection}
+    text = render(_TEMPLATES, "run.txt", problem=problem, timeline=drawn, **runs_shown)
+    data = run_data(real, comparison, projection, drawn)
     failed = comparison and comparison.passed is False
-    return Outcome(report.as_json(), str(report), CHECK_FAILED if failed else DONE)
+    return Outcome(data, text, CHECK_FAILED if failed else DONE)
 
 
 def _problem(args: argparse.Namespace) -> tuple["Experiment", dict[str, Any]]:
     """With the options for its hardware."""
-    from dataclasses import replace
-
     from streamhw.api.loading import load_arguments, load_kernel
     from streamhw.compiler.options import Options
     from streamhw.tools.distribute import problems
@@ -161,7 +166,7 @@ def _draw(path: Path, title: str, runs: list["RunLog"]) -> Path | None:
     return path
 
 
-def add_device_options(parser: argparse.ArgumentParser) -> Any:
+def _add_device_options(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
     group = parser.add_argument_group("devices")
     group.add_argument(
         "--workers", type=whole_number, metavar="N", help="CPU workers (default: one for each core)"
@@ -175,7 +180,7 @@ def add_device_options(parser: argparse.ArgumentParser) -> Any:
     return group
 
 
-def wanted_of(args: argparse.Namespace, hardware: dict[str, Any], **more: Any) -> "DeviceRequest":
+def _wanted(args: argparse.Namespace, hardware: dict[str, Any]) -> "DeviceRequest":
     from streamhw.tools.distribute.devices import DeviceRequest
 
     if args.memory is not None and not args.memory > 0:
@@ -186,23 +191,22 @@ def wanted_of(args: argparse.Namespace, hardware: dict[str, Any], **more: Any) -
         fpga=hardware if args.fpga else None,
         dask=args.dask,
         memory=args.memory and args.memory * 1e6,
-        **more,
     )
 
 
 def add_devices(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--forget", action="store_true", help="erase the performance history")
-    group = add_device_options(parser)
+    group = _add_device_options(parser)
     group.add_argument("--device", metavar="NAME", help="the FPGA: a part, or a device file")
 
 
 def run_devices(args: argparse.Namespace) -> Outcome:
     from streamhw.tools.distribute.devices import query
-    from streamhw.tools.distribute.history import History, forget, history_path
-    from streamhw.tools.distribute.report import DeviceReport
+    from streamhw.tools.distribute.history import forget, history_path
+    from streamhw.tools.distribute.report import devices_data
 
     if args.forget:
         forget(history_path())
-    with query(wanted_of(args, {"device": args.device})) as found:
-        report = DeviceReport(found, History(history_path()))
-        return Outcome(report.as_json(), str(report))
+    with query(_wanted(args, {"device": args.device})) as found:
+        data = devices_data(found)
+    return Outcome(data, render(_TEMPLATES, "devices.txt", **data))

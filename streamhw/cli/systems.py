@@ -37,7 +37,7 @@ _BUS_OPTIONS = {
     "in_flight": ("in_flight", "the most bursts under way for each buffer (16)"),
     "masters": ("masters", "AXI4 ports that the buffers take turns on (1)"),
 }
-BUS_FLAGS = tuple(_BUS_OPTIONS)
+_BUS_FLAGS = tuple(_BUS_OPTIONS)
 #: By the flag's name, the field of `TileOptions` that it sets.
 _TILE_OPTIONS = {
     "scratchpad": "scratchpad_bytes",
@@ -52,7 +52,7 @@ _SIZE = re.compile(r"(\d{1,12}) ?(?:([km])i?)?b?", re.IGNORECASE)
 _BOARD_FIELDS = {"board_mhz": "mhz", "baud": "baud", "board_memory": "memory_kib", "seed": "seed"}
 
 
-def add_bus_options(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
+def _add_bus_options(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
     group = parser.add_argument_group("bus options")
     for name, (_, meaning) in _BUS_OPTIONS.items():
         flag = f"--{name.replace('_', '-')}"
@@ -60,22 +60,27 @@ def add_bus_options(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
     return group
 
 
-def bus_fields(args: argparse.Namespace) -> dict[str, Any]:
-    """The keywords of `BusOptions` that were given."""
-    given = {field: getattr(args, name) for name, (field, _) in _BUS_OPTIONS.items()}
-    return {field: value for field, value in given.items() if value is not None}
+def _given(args: argparse.Namespace, fields: dict[str, str]) -> dict[str, Any]:
+    """The values of the flags that were given, by the field that each sets."""
+    values = {field: getattr(args, name) for name, field in fields.items()}
+    return {field: value for field, value in values.items() if value is not None}
 
 
-def add_predictable(parser: argparse.ArgumentParser) -> None:
+def _bus(args: argparse.Namespace) -> BusOptions:
+    fields = {name: field for name, (field, _) in _BUS_OPTIONS.items()}
+    return BusOptions(args.interface or "dma", **_given(args, fields))
+
+
+def _add_predictable(parser: argparse.ArgumentParser) -> None:
     """`--predictable`, and the options that go with it."""
-    add_tile_options(parser).add_argument(
+    _add_tile_options(parser).add_argument(
         "--predictable",
         action="store_true",
         help="work in tiles and in time windows, for a run time that other masters cannot change",
     )
 
 
-def add_tile_options(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
+def _add_tile_options(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
     group = parser.add_argument_group("options of a predictable design")
     group.add_argument(
         "--scratchpad",
@@ -108,23 +113,18 @@ def add_tile_options(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup
     return group
 
 
-def tile_options(args: argparse.Namespace) -> "TileOptions":
+def _tile_options(args: argparse.Namespace) -> "TileOptions":
     from streamhw.rtl.predictable.schedule import TileOptions
 
-    return TileOptions(**{_TILE_OPTIONS[name]: getattr(args, name) for name in _given(args)})
+    return TileOptions(**_given(args, _TILE_OPTIONS))
 
 
-def predictable_options(args: argparse.Namespace) -> "TileOptions | None":
+def _predictable_options(args: argparse.Namespace) -> "TileOptions | None":
     """None without `--predictable`. A flag that would then do nothing is a misunderstanding."""
     if args.predictable:
-        return tile_options(args)
-    for name in _given(args):
-        raise InputError(f"--{name.replace('_', '-')} needs --predictable")
+        return _tile_options(args)
+    refuse_flags(args, _TILE_OPTIONS, "needs --predictable")
     return None
-
-
-def _given(args: argparse.Namespace) -> list[str]:
-    return [name for name in _TILE_OPTIONS if getattr(args, name) is not None]
 
 
 def _size(text: str) -> int:
@@ -156,14 +156,14 @@ def add_verify(parser: argparse.ArgumentParser) -> None:
         "--netlist", action="store_true", help="simulate what Yosys makes of the Verilog"
     )
     add_out(parser, "a failure's waveform")
-    add_bus_options(parser).add_argument(
+    _add_bus_options(parser).add_argument(
         "--interface",
         type=str.lower,
         choices=INTERFACES,
         help="drive the design through the AXI interfaces that `package` adds; "
         "on Icarus or Verilator, with cocotbext-axi's bus models",
     )
-    add_predictable(parser)
+    _add_predictable(parser)
 
 
 def run_verify(args: argparse.Namespace) -> Outcome:
@@ -180,8 +180,8 @@ def _of_chain(args: argparse.Namespace, design: "ChainDesign") -> "Verdict":
     from streamhw.api.verification.chains import verify_chain
 
     refuse_flags(args, ["netlist", "inputs", "predictable"], "is for one kernel, not a chain")
-    predictable_options(args)
-    system = design.system(BusOptions(args.interface or "dma", **bus_fields(args)))
+    _predictable_options(args)
+    system = design.system(_bus(args))
     return verify_chain(design, system, **_settings(args, design))
 
 
@@ -189,16 +189,16 @@ def _of_kernel(args: argparse.Namespace, design: "Design") -> "Verdict":
     from streamhw.api.loading import load_arguments
     from streamhw.api.verification.core import verify
 
-    tiles = predictable_options(args)
+    tiles = _predictable_options(args)
     inputs = load_arguments(args.inputs, design.kernel) if args.inputs else None
     if not (args.interface or tiles):
-        refuse_flags(args, BUS_FLAGS, "needs --interface")
+        refuse_flags(args, _BUS_FLAGS, "needs --interface")
         return verify(design, inputs=inputs, netlist=args.netlist, **_settings(args, design))
     from streamhw.api.design import predictable_of
     from streamhw.api.verification.interfaces import verify_system
 
     refuse_flags(args, ["netlist"], "is for the bare core: leave out --interface")
-    bus = BusOptions(args.interface or "dma", **bus_fields(args))
+    bus = _bus(args)
     system = predictable_of(design, bus, tiles).system if tiles else design.system(bus)
     return verify_system(design, system, inputs=inputs, **_settings(args, design))
 
@@ -216,14 +216,14 @@ def add_package(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="synthesise the whole design, for its area and clock in the data sheet",
     )
-    add_bus_options(parser).add_argument(
+    _add_bus_options(parser).add_argument(
         "--interface",
         type=str.lower,
         choices=INTERFACES,
         default="dma",
         help="AXI4 masters that reach memory themselves (default), or AXI4-Stream ports",
     )
-    add_predictable(parser)
+    _add_predictable(parser)
 
     board = parser.add_argument_group("board options")
     board.add_argument(
@@ -275,7 +275,7 @@ def _check_flags(args: argparse.Namespace) -> None:
     if args.board is None:
         refuse_flags(args, [*_BOARD_FIELDS, "no_bitstream"], "needs --board")
     else:
-        refuse_flags(args, BUS_FLAGS, "cannot go with --board, whose memory has one 32-bit port")
+        refuse_flags(args, _BUS_FLAGS, "cannot go with --board, whose memory has one 32-bit port")
         refuse_flags(
             args, ["predictable"], "cannot go with --board, whose memory has no other masters"
         )
@@ -283,14 +283,14 @@ def _check_flags(args: argparse.Namespace) -> None:
             args, ["synth"], "cannot go with --board, whose bitstream gives the same figures"
         )
     if args.interface != "dma":
-        refuse_flags(args, [*BUS_FLAGS[1:], "board"], "needs --interface dma")
+        refuse_flags(args, [*_BUS_FLAGS[1:], "board"], "needs --interface dma")
 
 
 def _for_system(args: argparse.Namespace) -> "Package":
     from streamhw.api.design import ChainDesign, predictable_of
     from streamhw.packaging.package import ChainPackage, KernelPackage
 
-    bus, tiles = BusOptions(args.interface, **bus_fields(args)), predictable_options(args)
+    bus, tiles = _bus(args), _predictable_options(args)
     design = any_design_of(args)
     if isinstance(design, ChainDesign):
         refuse_flags(args, ["predictable"], "cannot go with a chain, whose program times its tiles")
@@ -306,9 +306,8 @@ def _for_board(args: argparse.Namespace) -> "Package":
     from streamhw.packaging.board import BoardTop, Ulx3s
     from streamhw.packaging.package import KernelPackage
 
-    predictable_options(args)
-    given = {field: getattr(args, name) for name, field in _BOARD_FIELDS.items()}
-    board = Ulx3s(args.board, **{field: each for field, each in given.items() if each is not None})
+    _predictable_options(args)
+    board = Ulx3s(args.board, **_given(args, _BOARD_FIELDS))
     if args.device and args.device.lower() != board.device.name:
         raise InputError(f"the {board.name} has an {board.device.name}: leave out --device")
     args.device = board.device.name
@@ -339,8 +338,9 @@ def add_interference(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--no-synth", action="store_true", help="do not synthesise the interfaces for their area"
     )
-    add_bus_options(parser)
-    add_tile_options(parser)
+    _add_bus_options(parser)
+    parser.set_defaults(interface="dma")
+    _add_tile_options(parser)
 
 
 def run_interference(args: argparse.Namespace) -> Outcome:
@@ -350,7 +350,7 @@ def run_interference(args: argparse.Namespace) -> Outcome:
     names = [name.strip() for name in args.scenarios.split(",")] if args.scenarios else SCENARIOS
     if unknown := [name for name in names if name not in SCENARIOS]:
         raise InputError(f"there is no scenario {unknown[0]!r}: use {', '.join(SCENARIOS)}")
-    bus, tiles, design = BusOptions(**bus_fields(args)), tile_options(args), design_of(args)
+    bus, tiles, design = _bus(args), _tile_options(args), design_of(args)
     interference.check_folder(folder := out_of(args, design))
     scenarios = {name: SCENARIOS[name] for name in names}
     study = InterferenceStudy(design, bus, tiles, scenarios, args.seeds, args.items)

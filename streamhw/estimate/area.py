@@ -48,10 +48,6 @@ def shares(cost: Cost, device: Device) -> dict[str, float]:
     return found
 
 
-def fits(cost: Cost, device: Device) -> bool:
-    return max(shares(cost, device).values()) <= 1
-
-
 def _chain_parts(chain: ChainPlan) -> dict[str, Cost]:
     """Its kernels as they are modelled alone, and a count of what surrounds them."""
     family = chain.target.family

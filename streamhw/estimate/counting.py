@@ -35,6 +35,12 @@ _CONTROL = Cost(lut=25, ff=12)
 
 Parts = Iterator[tuple[str, Cost]]
 
+#: The registers that one LUT can stand in for.
+_SHIFT_DEPTHS = {"virtex4": 16, "virtex5": 32, "series7": 32, "ultrascale": 32}
+_SHORTEST_SHIFT = 3
+#: Their block RAMs leave a read of the word being written undefined, so Yosys delays each write.
+_NO_READ_FIRST = ("ecp5", "ice40")
+
 
 # What registers, multiplexers and memories cost in a family, as Yosys maps them.
 
@@ -66,11 +72,6 @@ _RAMS = {
     "series7": (_LUT6_RAM, *_XILINX_BLOCKS),
     "ultrascale": (_Ram(((32, 14), (64, 7)), 16, Cost(lut=8)), *_XILINX_BLOCKS),
 }
-#: The registers that one LUT can stand in for.
-_SHIFT_DEPTHS = {"virtex4": 16, "virtex5": 32, "series7": 32, "ultrascale": 32}
-_SHORTEST_SHIFT = 3
-#: Their block RAMs leave a read of the word being written undefined, so Yosys delays each write.
-_NO_READ_FIRST = ("ecp5", "ice40")
 
 
 def bits_for(count: int) -> int:
@@ -158,9 +159,6 @@ class Logic:
     gate_luts: float
     #: For each length, the runs of one-bit registers of which only the last is read.
     delays: Counter[int]
-    #: The longest path, and the longest that ends at an output.
-    slowest_ns: float
-    to_outputs_ns: float
 
 
 @lru_cache(maxsize=64)
@@ -173,7 +171,7 @@ def logic_of(datapath: Datapath, family: str) -> Logic:
             circuit.wires[unit.results[0]] = unit.part.map_onto(operands)
         else:
             read += [tap for use in unit.uses for tap in use.operands]
-    return circuit.logic(circuit.cells(dict.fromkeys(read)), circuit.cells(datapath.outputs))
+    return circuit.logic(dict.fromkeys([*read, *datapath.outputs]))
 
 
 @lru_cache(maxsize=64)
@@ -200,27 +198,23 @@ class _Circuit:
             self.wires[tap] = [MappedCell() for _ in range(tap.width)]
         return self.wires[tap]
 
-    def cells(self, taps: Iterable[Tap]) -> set[MappedCell]:
+    def logic(self, taps: Iterable[Tap]) -> Logic:
+        """Of all that these depend on: the operands of the other units, and the outputs."""
         nets = (self._mapper.wire(bit) for tap in taps for bit in self.bits(tap))
-        return {net for net in nets if isinstance(net, MappedCell)}
-
-    def logic(self, operands: set[MappedCell], outputs: set[MappedCell]) -> Logic:
-        """Of all that the operands of the other units, and the outputs, depend on."""
-        cells, _ = feeding(operands | outputs)
+        read = {net for net in nets if isinstance(net, MappedCell)}
+        cells, _ = feeding(read)
         positions: dict[_Line, list[int]] = defaultdict(lambda: [0])
         for (line, position), register in self._registers.items():
             if register in cells:
                 positions[line].append(position)
         logic = cells.difference(self._registers.values())
         # A gate that only clears a register's input becomes that register's reset.
-        needed = operands.union(outputs, *(cell.inputs for cell in logic))
+        needed = read.union(*(cell.inputs for cell in logic))
         gates = (cell for cell in logic if not cell.is_carry)
         return Logic(
             carry_luts=sum(cell.is_carry for cell in logic),
             gate_luts=sum(cell.luts for cell in gates if cell in needed or not cell.is_mask),
             delays=Counter(b - a for each in positions.values() for a, b in pairwise(sorted(each))),
-            slowest_ns=max((cell.arrival for cell in logic), default=0.0),
-            to_outputs_ns=max((cell.arrival for cell in outputs), default=0.0),
         )
 
     def _registered(self, bit: Bit, register: Register) -> Net:
@@ -337,56 +331,52 @@ def _tree(fabric: Fabric, operator: Operator, leaves: int) -> Parts:
     return _combiners(fabric, operator, leaves - 1, waiting)
 
 
-def _stateful_unit(fabric: Fabric, stateful_unit: StatefulUnit, array: Array) -> Parts:
+def _stateful_unit(fabric: Fabric, part: StatefulUnit, array: Array) -> Parts:
     """For all the lanes of one plane."""
-    if isinstance(stateful_unit, stateful.PrefixNetwork):
+    if isinstance(part, stateful.PrefixNetwork):
         joins = sum(lane.bit_count() for lane in range(array.lanes))
         waiting = tree_levels(array.lanes) * array.lanes - joins
-        yield from _combiners(fabric, stateful_unit.operator, joins + array.lanes, waiting)
-    elif isinstance(stateful_unit, stateful.Recurrence):
-        yield from _datapath(fabric, stateful_unit.step)
-    yield "stations", _stateful_unit_without_operators(fabric, stateful_unit, array)
+        yield from _combiners(fabric, part.operator, joins + array.lanes, waiting)
+    elif isinstance(part, stateful.Recurrence):
+        yield from _datapath(fabric, part.step)
+    yield "stations", _without_operators(fabric, part, array)
 
 
-def _stateful_unit_without_operators(
-    fabric: Fabric, stateful_unit: StatefulUnit, array: Array
-) -> Cost:
-    lanes, width = array.lanes, stateful_unit.result_widths[0]
-    match stateful_unit:
+def _without_operators(fabric: Fabric, part: StatefulUnit, array: Array) -> Cost:
+    lanes, width = array.lanes, part.result_widths[0]
+    match part:
         case stateful.SpanMask():
-            counters = counter(ceil_div(stateful_unit.start, lanes) + 1) + counter(
-                stateful_unit.step
-            )
-            beats, rest = divmod(stateful_unit.overhang, lanes)
+            counters = counter(ceil_div(part.start, lanes) + 1) + counter(part.step)
+            beats, rest = divmod(part.overhang, lanes)
             carried = rest + lanes * bool(beats)
             return counters + counter(beats + 1) + Cost(lut=1, ff=1) * (lanes + carried)
         case stateful.PositionCounter():
             return counter(array.trip_count) + Cost(lut=width, ff=width) * lanes
         case stateful.BeatCounter():
-            return counter(stateful_unit.every) + counter(stateful_unit.count)
+            return counter(part.every) + counter(part.count)
         case stateful.Window():
-            histories = stateful_unit.histories(lanes, array.trip_count)
+            histories = part.histories(lanes, array.trip_count)
             gaps = [older - younger for ages in histories for younger, older in pairwise(ages)]
-            cleared = sum(past.blank > 0 for past in stateful_unit.pasts)
+            cleared = sum(past.blank > 0 for past in part.pasts)
             entry = Cost(lut=width * cleared, ff=width) * lanes
             return entry + total(_history(fabric, width, gap) for gap in gaps)
         case stateful.Rom():
-            return (fabric.rom(width, len(stateful_unit.contents)) + flip_flops(width)) * lanes
+            return (fabric.rom(width, len(part.contents)) + flip_flops(width)) * lanes
         case stateful.Table():
-            write = flip_flops(width + bits_for(stateful_unit.entries) + 1)
-            return (fabric.memory(width, stateful_unit.entries) + flip_flops(width)) * lanes + write
+            write = flip_flops(width + bits_for(part.entries) + 1)
+            return (fabric.memory(width, part.entries) + flip_flops(width)) * lanes + write
         case stateful.Scratchpad():
-            return (fabric.ordered_memory(width, stateful_unit.entries) + flip_flops(width)) * lanes
+            return (fabric.ordered_memory(width, part.entries) + flip_flops(width)) * lanes
         case stateful.PrefixNetwork():
             return Cost(lut=width, ff=width)
         case stateful.Recurrence():
-            state = sum(stateful_unit.result_widths)
-            operands = sum(stateful_unit.operand_widths) - state
+            state = sum(part.result_widths)
+            operands = sum(part.operand_widths) - state
             rows = Cost(lut=operands * (lanes - 1), ff=(operands + state) * lanes)
-            rows += _history(fabric, state, stateful_unit.period - 1)
-            kept = _history(fabric, state, stateful_unit.period - 1)
-            return rows + kept + Cost(lut=state, ff=state + stateful_unit.cycles_per_item)
-    raise TypeError(f"{stateful_unit} has no cost")
+            rows += _history(fabric, state, part.period - 1)
+            kept = _history(fabric, state, part.period - 1)
+            return rows + kept + Cost(lut=state, ff=state + part.cycles_per_item)
+    raise TypeError(f"{part} has no cost")
 
 
 def _history(fabric: Fabric, width: int, beats: int) -> Cost:

@@ -2,64 +2,43 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from functools import cached_property
 from itertools import groupby
 from typing import Any
 
 from streamhw.compiler.schedule.datapath import Datapath, Unit
 from streamhw.compiler.schedule.plan import Plan
 from streamhw.compiler.schedule.stateful import Recurrence
-from streamhw.devices import Device
 from streamhw.devices.synthesis import Hop, Report, can_route
 from streamhw.estimate.point import Point
 from streamhw.operators.base import Cost, counts
 from streamhw.util.errors import SourceLine
 
 
-@dataclass(frozen=True)
-class Synthesised:
-    """A plan's synthesis report, beside the model's figures."""
-
-    plan: Plan
-    device: Device
-    found: Report
-
-    @property
-    def basis(self) -> str:
-        return "placed and routed" if self.found.fmax_mhz else "synthesised"
-
-    @property
-    def items_per_second(self) -> float:
-        """Without stalls, at the routed clock, or at the modelled one where there is none."""
-        return self.plan.items_per_cycle * (self.found.fmax_mhz or self._modelled.mhz) * 1e6
-
-    def as_json(self) -> dict[str, Any]:
-        found = self.found
-        used = counts(Cost(found.lut, found.ff, found.dsp, found.bram))
-        return {
-            "basis": self.basis,
-            "design": self.plan.graph.name,
-            "device": self.device.name,
-            "fcas": self.plan.fcas,
-            "fold": self.plan.fold,
-            **used,
-            "available": {name: getattr(self.device, name) for name in used},
-            "fits": found.fits(self.device),
-            "can_route": can_route(self.device),
-            "fmax_mhz": found.fmax_mhz,
-            "dsp_untimed": found.dsp_untimed,
-            "items_per_second": self.items_per_second,
-            "items_per_second_basis": self.basis if found.fmax_mhz else "modelled",
-            "rate_depends_on_data": self.plan.rate_depends_on_data,
-            "critical_path": _segments(self.plan, found.critical_path),
-            "tools": list(found.tools),
-            "modelled": {**counts(self._modelled.cost), "fmax_mhz": round(self._modelled.mhz, 1)},
-        }
-
-    @cached_property
-    def _modelled(self) -> Point:
-        return Point(self.plan, self.device)
+def synthesis_data(point: Point, found: Report) -> dict[str, Any]:
+    """What `streamhw synth --json` prints for a kernel's point."""
+    (plan,), device = point.cores, point.device
+    used = counts(Cost(found.lut, found.ff, found.dsp, found.bram))
+    basis = "placed and routed" if found.fmax_mhz else "synthesised"
+    return {
+        "basis": basis,
+        "design": point.name,
+        "device": device.name,
+        "fcas": plan.fcas,
+        "fold": plan.fold,
+        **used,
+        "available": {name: getattr(device, name) for name in used},
+        "fits": found.fits(device),
+        "can_route": can_route(device),
+        "fmax_mhz": found.fmax_mhz,
+        "dsp_untimed": found.dsp_untimed,
+        # Without stalls, at the routed clock, or at the modelled one where there is none.
+        "items_per_second": plan.items_per_cycle * (found.fmax_mhz or point.mhz) * 1e6,
+        "items_per_second_basis": basis if found.fmax_mhz else "modelled",
+        "rate_depends_on_data": plan.rate_depends_on_data,
+        "critical_path": _segments(plan, found.critical_path),
+        "tools": list(found.tools),
+        "modelled": {**counts(point.cost), "fmax_mhz": round(point.mhz, 1)},
+    }
 
 
 def _segments(plan: Plan, path: Iterable[Hop]) -> list[dict[str, Any]]:

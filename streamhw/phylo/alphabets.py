@@ -14,6 +14,8 @@ _GAPS = "?-~"
 _PROTEIN_ONLY, _PROTEIN_SHARE = "EFILPQ", 0.1
 _BASES, _BASE_SHARE = "ACGTUN", 0.9
 
+_AMINO_ACIDS = "ARNDCQEGHILKMFPSTWYV"
+
 
 class Alphabet:
     def __init__(self, name: str, unit: str, letters: str, codes: Mapping[str, str]) -> None:
@@ -50,8 +52,6 @@ class Alphabet:
 
 
 DNA = Alphabet("DNA", "a nucleotide", "ACGT", {**ambiguous_dna_values, "U": "T"})
-
-_AMINO_ACIDS = "ARNDCQEGHILKMFPSTWYV"
 #: As in IQ-TREE, a stop and the two rare amino acids, U and O, say nothing.
 PROTEIN = Alphabet(
     "protein",

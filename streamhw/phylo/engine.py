@@ -97,9 +97,7 @@ class Subtree:
     """Its meaning never changes, so a node can be joined anew while its parent stays as it was."""
 
     name: str
-    #: Empty for a tip, or for a node whose likelihoods the host gave.
     children: tuple["Branch", ...] = ()
-    is_tip: bool = False
     #: Some node's number still stands for it.
     is_current: bool = True
     was_needed: bool = False
@@ -107,6 +105,7 @@ class Subtree:
     kept_by: set[str] = field(default_factory=set)
 
     def __post_init__(self) -> None:
+        self.is_tip = not self.children
         self.joins: int = sum(each.subtree.joins for each in self.children) + bool(self.children)
 
 
@@ -170,7 +169,7 @@ class Partition:
         keep: str,
     ) -> None:
         self._chain, self._kernels, self._work, self._keep = chain, kernels, work, keep
-        self._categories, self._patterns, self._states = self._shape = shape
+        self._categories, self._patterns, self._states = shape
         self._identity = np.tile(np.eye(self._states, dtype=np.float32), (self._categories, 1, 1))
         self._nodes: dict[int, Subtree] = {}
         self._weights, self._invariant, self._site, self._sites, self._total = (
@@ -184,12 +183,11 @@ class Partition:
         if sets.dtype.kind not in "iu" or sets.min() < 0 or sets.max() >= 1 << self._states:
             raise InputError(f"a tip's sets of states are whole numbers of {self._states} bits")
         dtype = self._kernels.join.arguments["left_tip"].dtype
-        self._set_leaf(node, Subtree(_named("tip"), is_tip=True), sets.astype(dtype)[None])
-
-    def set_partials(self, node: int, partials: ArrayLike) -> None:
-        """With the axes (category, pattern, state)."""
-        items = _items(_probabilities("partials", partials, self._shape))
-        self._set_leaf(node, Subtree(_named("node")), items)
+        tip = Subtree(_named("tip"))
+        self._chain[tip.name] = sets.astype(dtype)
+        # It cannot be made again, so it stays for as long as any subtree holds it.
+        weakref.finalize(tip, _remove, self._chain, [tip.name]).atexit = False
+        self._replace(node, tip)
 
     def set_weights(self, weights: ArrayLike) -> None:
         """How often each pattern occurs."""
@@ -280,14 +278,6 @@ class Partition:
         if not matrices.sum(axis=2).max() <= 2:
             raise InputError("a transition matrix holds NaN, or has a row that sums to more than 1")
         return Branch(self._subtree(node), matrices)
-
-    def _set_leaf(self, node: int, leaf: Subtree, arrays: NDArray[Any]) -> None:
-        """It cannot be made again, so it stays for as long as any subtree holds it."""
-        names = self._names(leaf)[: len(arrays)]
-        for name, array in zip(names, arrays, strict=True):
-            self._chain[name] = array
-        weakref.finalize(leaf, _remove, self._chain, names).atexit = False
-        self._replace(node, leaf)
 
     def _replace(self, node: int, subtree: Subtree) -> None:
         if node in self._nodes:

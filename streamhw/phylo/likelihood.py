@@ -28,9 +28,12 @@ _HEADROOM = 60
 #: The exponent of a zero: below any other, and safe to add.
 _ZERO_EXPONENT = -(1 << 40)
 
+#: How far below a node's likeliest state another may fall, and how small a matrix's entry may be.
+_STATE_BITS, _ENTRY_BITS = BIAS - 1 + HEADROOM, BIAS - 1
 
-def by_pattern(problem: Problem, plf: Plf) -> Floats:
-    """Each pattern's log-likelihood."""
+
+def _node_by_node(problem: Problem, plf: Plf) -> Floats:
+    """Each pattern's log-likelihood, from one call of `plf` for each node."""
     model = problem.model
     with np.errstate(divide="ignore"):
         groups = [_Pruning(problem, rates, plf).log_likelihoods() for rates in _groups(model.rates)]
@@ -119,11 +122,9 @@ def _ready_to_mix(below: _Conditionals) -> _Conditionals:
     return _Conditionals(np.ldexp(below.fraction, below.exponent - largest), largest, below.length)
 
 
-#: How far below a node's likeliest state another may fall, and how small a matrix's entry may be.
-_STATE_BITS, _ENTRY_BITS = BIAS - 1 + HEADROOM, BIAS - 1
-
-
 class WholeTree:
+    """A problem as one list of the tree engine."""
+
     def __init__(self, problem: Problem) -> None:
         self._problem = problem
         model, branches = problem.model, problem.tree.walk()[1:]
@@ -235,5 +236,5 @@ def _by_pattern(problem: Problem, hardware: Plf | TreeEngine, per_site: bool) ->
             "than float32 reaches. So the hardware does one node at a time, and the host rescales."
         )
         hardware = hardware.plf
-    patterns = by_pattern(problem, hardware)
+    patterns = _node_by_node(problem, hardware)
     return Likelihood(float(problem.counts @ patterns), patterns)

@@ -1,8 +1,10 @@
 """What the tree engine's work would take on a board. All of it is modelled."""
 
+import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from os import PathLike
 from typing import Literal, TypedDict, Unpack
 
@@ -10,6 +12,7 @@ import numpy as np
 
 from streamhw import Call, Chain, Time
 from streamhw.phylo.engine import (
+    DEVICE,
     WAYS_OF_KEEPING,
     Counts,
     Kernels,
@@ -31,6 +34,8 @@ _BOTTLENECKS = {
 
 
 class _Target(TypedDict, total=False):
+    fcas: int | None
+    fold: int | Literal["auto"] | None
     device: str | PathLike[str]
     mhz: float
     flush_subnormals: bool
@@ -67,14 +72,15 @@ def project(
     states: int = 4,
     *,
     board: str | PathLike[str] | None = None,
-    fcas: int | None = None,
-    fold: int | Literal["auto"] | None = None,
     **options: Unpack[_Target],
 ) -> Projection:
     """Without `fcas`, takes the fastest count that leaves the planning margins free."""
     kernels = kernels_for(states)
-    fold = fold or (1 if fcas else "auto")
-    chain = TreeEngine(states, "cpu", fcas=fcas, fold=fold, bus_bits=_BUS_BITS, **options).chain
+    fcas = options.get("fcas")
+    options["fold"] = options.get("fold") or (1 if fcas else "auto")
+    # A device's file may have been edited since the last call. A bundled part has not.
+    is_bundled = re.fullmatch(r"[\w-]+", str(options.get("device") or DEVICE))
+    chain = (_cached_chain if is_bundled else _chain)(states, **options)
     ways = {keep: _bucketed(work, at) for at, keep in enumerate(WAYS_OF_KEEPING)}
     ladders = {each: _ladder(kernels, *each) for lists in ways.values() for each in lists}
     by_fcas: dict[int, dict[str, Time]] = {}
@@ -110,6 +116,14 @@ def project(
         _BOTTLENECKS[times[keep].bound].format(scarcest.upper()),
         round(times[keep].bus_bytes),
     )
+
+
+def _chain(states: int, **options: Unpack[_Target]) -> Chain:
+    return TreeEngine(states, "cpu", bus_bits=_BUS_BITS, **options).chain
+
+
+#: A chain keeps the points that it has planned, and planning is most of a projection's time.
+_cached_chain: Callable[..., Chain] = lru_cache(maxsize=8)(_chain)
 
 
 def _ladder(kernels: Kernels, shape: Shape, counts: Counts) -> tuple[list[Call], list[str]]:

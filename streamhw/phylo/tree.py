@@ -31,6 +31,17 @@ from streamhw.util.formats import read_text
 SIZE_LIMIT = 64 << 20
 _SEVERAL = "it holds several trees, and must hold one"
 
+#: The kinds of token that may come before each kind.
+_FOLLOWS = {
+    "(": {"start", "(", ","},
+    "name": {"(", ",", ")"},
+    "length": {":"},
+    ":": {"(", ",", ")", "name"},
+    ",": {"(", ",", ")", "name", "length"},
+    ")": {"(", ",", ")", "name", "length"},
+    ";": {")", "name", "length"},
+}
+
 
 @dataclass(eq=False, repr=False)
 class Clade:
@@ -155,18 +166,6 @@ def _unexpected(text: str, index: int) -> InputError:
         f"it is not Newick: unexpected {text[index : index + 20]!r}"
         f" at line {line_of(text, index)}, column {column}"
     )
-
-
-#: The kinds of token that may come before each kind.
-_FOLLOWS = {
-    "(": {"start", "(", ","},
-    "name": {"(", ",", ")"},
-    "length": {":"},
-    ":": {"(", ",", ")", "name"},
-    ",": {"(", ",", ")", "name", "length"},
-    ")": {"(", ",", ")", "name", "length"},
-    ";": {")", "name", "length"},
-}
 
 
 def _parse(text: str, code: str, start: int, end: int) -> Clade:

@@ -9,7 +9,7 @@ from streamhw.api.design import Design
 from streamhw.designs.plf import plf
 from streamhw.designs.saxpy import saxpy
 from streamhw.devices import Board, load_device
-from streamhw.estimate.area import fits, resources
+from streamhw.estimate.area import resources
 from streamhw.estimate.baseline import Baseline, CpuRate, in_turn
 from streamhw.estimate.model import UseCase, comparison
 from streamhw.estimate.point import Point
@@ -22,6 +22,10 @@ BOARD = Board("test", memory_gb_per_second=1.2, link_gb_per_second=8, link_micro
 @kernel(x=Stream(np.float32))
 def running_sum(x):
     return np.cumsum(x)
+
+
+def fits(cost, device):
+    return Point(Design(running_sum).plan, device, known_cost=cost).fits
 
 
 def test_to_fit_is_to_need_at_most_all_of_each_resource():

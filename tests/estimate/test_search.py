@@ -9,12 +9,13 @@ from streamhw.designs.plf import plf
 from streamhw.designs.rotate import rotate
 from streamhw.designs.saxpy import saxpy
 from streamhw.devices import device_names
-from streamhw.estimate.area import MARGINS, fits, resources
+from streamhw.estimate.area import MARGINS
+from streamhw.estimate.point import Point
 
 
 def really_fits(kernel, **options):
     design = Design(kernel, **options)
-    return fits(resources(design.plan), design.device)
+    return Point(design.plan, design.device).fits
 
 
 @pytest.mark.parametrize("fcas", [4, 12, 28])

@@ -123,3 +123,16 @@ def test_the_projection_recomputes_where_memory_is_slow(tmp_path):
     board.write_text("version=1\nmemory_gb_per_second=1\nlink_gb_per_second=9\nlink_microseconds=1")
     found = project(engine.work, board=board, fcas=16)
     assert found.seconds_by_keep["none"] < found.seconds_by_keep["all"] / 2
+
+
+def test_projections_plan_a_bundled_part_once_and_read_a_devices_file_anew(tmp_path, monkeypatch):
+    engine = TreeEngine(backend="cpu")
+    ladder_with_a_changed_top(engine, 100, taxa=4)
+    path = tmp_path / "mine.toml"
+    for luts, fits in (1_000_000, True), (10, False):
+        rest = 'version=1\nfamily="series7"\nff=1000000\ndsp=5000\nbram=5000\ndefault_mhz=100'
+        path.write_text(f"{rest}\nlut={luts}")
+        assert project(engine.work, device=str(path), fcas=1).fits is fits
+    first = project(engine.work, fcas=1)
+    monkeypatch.delattr("streamhw.phylo.projection.TreeEngine")
+    assert project(engine.work, fcas=1) == first

@@ -6,11 +6,11 @@ import signal
 import socket
 import subprocess
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from threading import Thread
-from typing import Any, Protocol, TextIO
+from typing import Protocol, TextIO
 
 from streamhw import InputError, ToolError
 from streamhw.phylo.mrbayes.script import Script
@@ -48,17 +48,7 @@ def host(
     for notice in script.notices:
         service.notice(notice)
     ours, theirs = socket.socketpair()
-    mrbayes = running(
-        script,
-        library,
-        {**(variables or {}), "STREAMHW_SOCKET": str(theirs.fileno())},
-        out=out,
-        turned_on=() if screen else ("autoclose", "nowarnings"),
-        shared=[theirs.fileno()],
-        stdin=None if screen and os.isatty(0) else subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=None if screen else subprocess.DEVNULL,
-    )
+    mrbayes = _running(script, library, variables or {}, theirs.fileno(), out, screen is not None)
     with ours, theirs, mrbayes as process:
         theirs.close()
         assert process.stdout
@@ -86,15 +76,13 @@ def host(
 
 
 @contextmanager
-def running(
+def _running(
     script: Script,
     library: Path,
     variables: Mapping[str, str],
-    *,
-    out: Path | None = None,
-    turned_on: Sequence[str] = (),
-    shared: Sequence[int] = (),
-    **streams: Any,
+    connection: int,
+    out: Path | None,
+    is_watched: bool,
 ) -> Iterator["subprocess.Popen[bytes]"]:
     """`library` comes before the real BEAGLE. The process never outlives the block."""
     program = find_program("mb")
@@ -106,22 +94,29 @@ def running(
             return descriptor
 
         # By descriptor, as LD_PRELOAD cannot name a path with a space, nor MrBayes a long one.
-        preloaded = [opened(library), opened(overlay())]
+        preloaded = [opened(library), opened(_compiled("overlay.so", "overlay.c"))]
         folder = opened(script.path.parent)
         name = _name_for_mrbayes(script.path, folder)
         copies = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="streamhw-")))
+        turned_on = () if is_watched else ("autoclose", "nowarnings")
         for path, text in script.copies(*turned_on).items():
             _write_copy(copies, Path(name) if path == script.path else path, text)
         environment = {
             **os.environ,
             **variables,
             "LD_PRELOAD": " ".join(f"/proc/self/fd/{each}" for each in preloaded),
+            "STREAMHW_SOCKET": str(connection),
             "STREAMHW_COPIES": str(copies),
             **({"STREAMHW_OUT": str(out.absolute())} if out else {}),
         }
-        descriptors = [*shared, *preloaded, folder]
-        command = [program, f'"{name}"']
-        process = subprocess.Popen(command, env=environment, pass_fds=descriptors, **streams)
+        process = subprocess.Popen(
+            [program, f'"{name}"'],
+            env=environment,
+            pass_fds=[connection, *preloaded, folder],
+            stdin=None if is_watched and os.isatty(0) else subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=None if is_watched else subprocess.DEVNULL,
+        )
         with process:
             try:
                 yield process
@@ -149,10 +144,6 @@ def _write_copy(copies: Path, path: Path, text: str) -> None:
 
 def stand_in() -> Path:
     return _compiled(BEAGLE, "standin.c", "wire.c")
-
-
-def overlay() -> Path:
-    return _compiled("overlay.so", "overlay.c")
 
 
 def stopwatch() -> Path:

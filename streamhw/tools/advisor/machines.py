@@ -116,7 +116,7 @@ def seconds_of(
 
 
 def curves_of(
-    xp: Any, call_seconds: float, sizes: tuple[int, ...] = SIZES, wait: Wait = tuple
+    xp: Any, call_seconds: float, sizes: tuple[int, ...], wait: Wait = tuple
 ) -> dict[str, list[tuple[float, float]]]:
     curves: dict[str, list[tuple[float, float]]] = {idiom: [] for idiom in IDIOMS}
     for size in sizes:
@@ -135,23 +135,20 @@ def _idiom_calls(xp: Any, size: int) -> dict[str, tuple[float, Callable[[], obje
     side -= 2 * (side * side > third)
     x, y, z = (each[: side * side].reshape(side, side) for each in (a, b, c))
     rows = whole[: 3 * side * side].reshape(-1, side)
+    # In its usual mode, NumPy's `take` would go through a buffer.
+    unchecked = {"mode": "wrap"} if xp is np else {}
     found: dict[str, tuple[float, Callable[[], object]]] = {
         "stream": (24 * third, lambda: xp.add(a, b, out=c)),
         "stencil": (24 * third, lambda: xp.add(a[:-2], b[2:], out=c[1:-1])),
         "reduction": (size, whole.max),
         "transpose": (16 * side * side, lambda: xp.copyto(z, x.T)),
-        "gather": (24 * third, lambda: xp.take(a, index, out=c, **_unchecked(xp))),
+        "gather": (24 * third, lambda: xp.take(a, index, out=c, **unchecked)),
         "scatter": (24 * third, lambda: c.__setitem__(index, a)),
         "matvec": (rows.nbytes, lambda: rows @ a[:side]),
     }
     if size <= _MOST_MATMUL_BYTES:
         found["matmul"] = side**3, lambda: xp.matmul(x, y, out=z)
     return found
-
-
-def _unchecked(xp: Any) -> dict[str, str]:
-    """In its usual mode, NumPy's `take` would go through a buffer."""
-    return {"mode": "wrap"} if xp is np else {}
 
 
 class FpgaBoard:
@@ -308,7 +305,7 @@ def _python_costs() -> dict[str, float]:
     }
 
 
-def measure_gpu(sizes: tuple[int, ...] = SIZES) -> DeviceProfile | None:
+def measure_gpu(sizes: tuple[int, ...]) -> DeviceProfile | None:
     """The first, if there is one."""
     try:
         gpu = find_gpus()[0]
@@ -332,16 +329,13 @@ def _own_key() -> str:
     return digest(str(MACHINE.version), machine_key(), software)
 
 
-def calibrate(
-    fpga: FpgaBoard | None, simulates: bool, sizes: tuple[int, ...] = SIZES
-) -> MachineProfile:
+def calibrate(fpga: FpgaBoard, simulates: bool, sizes: tuple[int, ...] = SIZES) -> MachineProfile:
     with working("Measuring this machine (`streamhw calibrate` does that again)"):
         devices = {"cpu": measure_cpu(sizes)}
         if gpu := measure_gpu(sizes):
             devices["gpu"] = gpu
-    if fpga:
-        with working("Building a design for each idiom"):
-            devices["fpga"] = fpga.profile(simulates)
+    with working("Building a design for each idiom"):
+        devices["fpga"] = fpga.profile(simulates)
     profile = MachineProfile(processor_name(), devices)
     store_record("advisor", _own_key(), asdict(profile))
     return profile

@@ -39,11 +39,11 @@ _MOST_TRIED = 4096
 _LEAST_SPEEDUP = 1.05
 
 
-def on_cpu(cpu: DeviceProfile, variant: Variant, scale: float = 1) -> float:
+def on_cpu(cpu: DeviceProfile, variant: Variant) -> float:
     if any(variant.interpreted):
         prices = (cpu.costs.get(name, 0) for name in ("pass", "subscript", "operation"))
-        return scale * sum(n * price for n, price in zip(variant.interpreted, prices, strict=True))
-    return as_arrays(cpu, variant, scale)
+        return sum(n * price for n, price in zip(variant.interpreted, prices, strict=True))
+    return as_arrays(cpu, variant)
 
 
 def as_arrays(cpu: DeviceProfile, variant: Variant, scale: float = 1) -> float:
@@ -53,7 +53,7 @@ def as_arrays(cpu: DeviceProfile, variant: Variant, scale: float = 1) -> float:
     return scale * pages + sum(_cpu_step(cpu, variant, step, scale) for step in variant.steps)
 
 
-def on_accelerator(device: DeviceProfile, variant: Variant, scale: float = 1) -> float | None:
+def on_accelerator(device: DeviceProfile, variant: Variant, scale: float) -> float | None:
     """One operation after the other. None if the device has no figures for one of them."""
     seconds = 0.0
     for step in variant.steps:

@@ -41,7 +41,7 @@ ENGINES = ("auto", "numpy", "native")
 #: The rest is for the temporaries of the computation.
 _SHARE_OF_GPU_MEMORY = 0.25
 
-#: Of the one job that it gets by default. More would keep the other devices waiting.
+#: Of the one job that the FPGA gets by default. More would keep the other devices waiting.
 MOST_SIMULATED_CYCLES = 1_000_000
 _DESIGNS_KEPT = 8
 

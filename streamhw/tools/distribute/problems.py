@@ -79,8 +79,8 @@ def of_kernel(
     size: Sequence[int] | None,
     blocks: Sequence[int] | None,
     seed: int,
-    engine: str = "auto",
-    inputs: Sequence[Array] | None = None,
+    engine: str,
+    inputs: Sequence[Array] | None,
 ) -> Experiment:
     if any(numbers and len(numbers) > 1 for numbers in (size, blocks)):
         raise InputError("for a kernel, --size and --blocks are each one number of items")

@@ -14,6 +14,7 @@ from streamhw.util.integers import ceil_div
 NAMES = ("tuning", "fcfs", "exhaustive")
 _BATCHES_EACH = 8
 
+#: Of refining the self-tuning shares.
 _ROUNDS = 3
 #: Smaller batches must gain at least this share of the time.
 _WORTHWHILE = 1e-3

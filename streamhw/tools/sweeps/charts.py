@@ -40,6 +40,19 @@ _MOST_MARKERS = 40
 _MOST_FILL = 2
 _WIDTH = 5.3
 _MOST_BARS = 8
+_DOWN_THE_LEFT_SIDE: dict[str, Any] = {
+    "textcoords": "offset points",
+    "rotation": 90,
+    "ha": "right",
+    "va": "top",
+    "color": GREY,
+    "fontsize": 7,
+}
+_PHASES: dict[str, dict[str, Any]] = {
+    "dispatch": {"facecolor": "white", "hatch": "/////"},
+    "execution": {"facecolor": BLUE},
+    "collection": {"facecolor": "#dfe3e9"},
+}
 
 Coordinate = Callable[[Candidate], float]
 
@@ -168,16 +181,6 @@ def _tick(value: float, _: int) -> str:
 # Pareto fronts: throughput against area, power and error.
 
 
-_DOWN_THE_LEFT_SIDE: dict[str, Any] = {
-    "textcoords": "offset points",
-    "rotation": 90,
-    "ha": "right",
-    "va": "top",
-    "color": GREY,
-    "fontsize": 7,
-}
-
-
 def _fronts(study: KernelSweep) -> Iterator[Chart]:
     goal = study.request.goal
     viable = [each for each in study.results if each.is_viable]
@@ -288,15 +291,14 @@ def siblings(study: KernelSweep) -> dict[Any, list[Candidate]]:
 
 
 def _scaling(study: KernelSweep) -> Iterator[Chart]:
-    folds = siblings(study)
+    folds, charts = siblings(study), {"resources": _resources, "clock": _clock, "speedup": _speedup}
     if not folds:
-        yield from (Canvas(name).blank("No point to show") for name in _CHARTS)
+        yield from (Canvas(name).blank("No point to show") for name in charts)
         return
     own, *others = folds
     others = others[:: ceil_div(len(others), _MOST_FOLDS - 1) or 1]
-    for name, chart in _CHARTS.items():
-        canvas = Canvas(name)
-        yield chart(canvas, {fold: folds[fold] for fold in (own, *others)})
+    for name, chart in charts.items():
+        yield chart(Canvas(name), {fold: folds[fold] for fold in (own, *others)})
 
 
 def _resources(canvas: Canvas, folds: dict[Any, list[Candidate]]) -> Chart:
@@ -400,26 +402,7 @@ def _fcas(result: Candidate) -> int:
     return result.choice.fcas
 
 
-_CHARTS: dict[str, Callable[[Canvas, dict[Any, list[Candidate]]], Chart]] = {
-    "resources": _resources,
-    "clock": _clock,
-    "speedup": _speedup,
-}
-
-
 # What holds a design back: the roofline, and where the time of a call goes.
-
-
-_PHASES: dict[str, dict[str, Any]] = {
-    "dispatch": {"facecolor": "white", "hatch": "/////"},
-    "execution": {"facecolor": BLUE},
-    "collection": {"facecolor": "#dfe3e9"},
-}
-
-
-def _limits(study: KernelSweep) -> Iterator[Chart]:
-    yield _roofline(study)
-    yield _time_split(study)
 
 
 def operations_per_item(plan: Plan) -> int:
@@ -504,5 +487,5 @@ def _time_split(study: KernelSweep) -> Chart:
 def draw(study: KernelSweep) -> dict[str, Chart]:
     """Always the same charts, so that none is left in a folder from an earlier sweep."""
     with house_style():
-        charts = [*_fronts(study), *_scaling(study), *_limits(study)]
+        charts = [*_fronts(study), *_scaling(study), _roofline(study), _time_split(study)]
     return {chart.name: chart for chart in charts}

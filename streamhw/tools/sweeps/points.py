@@ -6,11 +6,15 @@ from dataclasses import dataclass, fields
 from typing import Any, Literal
 
 from streamhw.devices import Board, Device
+from streamhw.util.version import model_version
 from streamhw.util.wording import scaled
 
 MODELLED = "modelled"
 #: The model cannot tell points this close apart, so the more exact, then the smaller, wins.
 _TIE = 1.03
+
+#: Shown a second time, as modelled, beside a confirmed point's own.
+COMPARED = ("lut", "ff", "dsp", "bram", "fmax_mhz", "items_per_second", "speedup_with_overlap")
 
 
 @dataclass(frozen=True)
@@ -76,8 +80,6 @@ class Figures:
 
 
 FIGURE_NAMES = tuple(figure.name for figure in fields(Figures))
-#: Shown a second time, as modelled, beside a confirmed point's own.
-COMPARED = ("lut", "ff", "dsp", "bram", "fmax_mhz", "items_per_second", "speedup_with_overlap")
 
 
 @dataclass(eq=False)
@@ -131,7 +133,7 @@ class Candidate:
         needed, available = getattr(self.figures, name), getattr(device, name)
         return f"it needs {needed:,} {name.upper()}s, and {device.name} has {available:,}"
 
-    def as_row(self, design: str, model_version: str) -> dict[str, Any]:
+    def as_row(self, design: str) -> dict[str, Any]:
         """Flat, with the same keys for every point."""
         choice, known = self.choice, self.measured or self.modelled
         board = choice.platform.board
@@ -147,7 +149,7 @@ class Candidate:
             "reason": self.reason,
             "pareto": self.pareto,
             "recommended": self.recommended,
-            "streamhw_model": model_version,
+            "streamhw_model": model_version(),
             "area_basis": "synthesised" if self.measured else MODELLED,
             "clock_basis": "placed and routed" if self.is_routed else MODELLED,
             "verified": self.verified,

@@ -35,7 +35,6 @@ from streamhw.tools.sweeps.tasks import FAILURE, Bench, Found, Subject
 from streamhw.tools.sweeps.work import Runner, Store
 from streamhw.util.errors import InputError, KernelError, ToolError
 from streamhw.util.progress import working
-from streamhw.util.version import model_version
 
 _SAMPLE_LENGTHS = (8, 1000)
 _SAMPLE_VALUES = 1 << 15
@@ -232,10 +231,10 @@ class KernelSweep(Sweep[Candidate]):
         return self.bench.estimate(result.choice, self.synthesised.get(result))
 
     def rows(self) -> list[dict[str, Any]]:
-        return [result.as_row(self.name, model_version()) for result in self.results]
+        return [result.as_row(self.name) for result in self.results]
 
     def row_of(self, result: Candidate | None) -> dict[str, Any] | None:
-        return result.as_row(self.name, model_version()) if result else None
+        return result.as_row(self.name) if result else None
 
     def best_by_platform(self) -> list[Candidate]:
         """The recommended point, then each other platform's best, or else its nearest miss."""

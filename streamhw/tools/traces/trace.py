@@ -31,7 +31,7 @@ LANES = (4, 16, 64)
 _SLICES = 60
 _BARS = " .:-=+*#%@"
 
-#: Updates this far apart or further are taken not to meet.
+#: A scatter's updates this far apart or further are taken not to meet.
 _REACH = 8
 #: Calls are worked out together, each batch under the parameters of its first.
 _MOST_BATCHES = 32

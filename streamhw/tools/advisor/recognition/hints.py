@@ -55,16 +55,13 @@ class NameUses:
         self._scope = scope
         self._firm: dict[str, list[Fact]] = defaultdict(list)
         #: Subscripted or measured: an array, unless something says otherwise.
-        self._containers: set[str] = set()
+        self.containers: set[str] = set()
         for node, parent in scope.nodes:
             self._note(node, parent)
 
     def firm(self, name: str) -> Fact:
         found = self._firm.get(name, [])
         return max(found, key=lambda f: (f.is_array, f.ndim is not None), default=Fact())
-
-    def is_container(self, name: str) -> bool:
-        return name in self._containers
 
     def _say(self, node: ast.AST | None, fact: Fact) -> None:
         if name := dotted(node):
@@ -115,7 +112,7 @@ class NameUses:
                 added = constants.count(None) + sum(last_name(p) == "newaxis" for p in parts)
                 self._say(node.value, array(None if ... in constants else len(parts) - added or 1))
             case _:
-                self._containers.add(dotted(node.value))
+                self.containers.add(dotted(node.value))
 
     def _note_call(self, node: ast.Call) -> None:
         name = self._scope.resolve(node.func)
@@ -126,7 +123,7 @@ class NameUses:
             for size in getattr(node.args[0], "elts", []):
                 self._say_numbers(size, "int")
         elif name == "builtins.len" and node.args:
-            self._containers.add(dotted(node.args[0]))
+            self.containers.add(dotted(node.args[0]))
         elif name.startswith("numpy.") and node.args:
             if catalog.FUNCTIONS.get(name) in _WANT_ARRAYS or name.endswith("_like"):
                 for argument in node.args[: 2 if name in ("numpy.dot", "numpy.matmul") else 1]:

@@ -118,7 +118,7 @@ class Inference:
             return fact._replace(ndim=used.ndim) if used.is_array else fact
         if used.kind != UNKNOWN:
             return used
-        return array() if self._usage(scope).is_container(name) else hints.named(name)
+        return array() if name in self._usage(scope).containers else hints.named(name)
 
     def _bound(self, binding: Binding) -> Fact:
         if binding not in self._known and self._depth < _DEEPEST:

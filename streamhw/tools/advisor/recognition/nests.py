@@ -5,13 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import combinations
 
-from streamhw.tools.advisor.recognition.loops import (
-    Access,
-    LoopStatement,
-    accesses_in,
-    is_plain,
-    statements_in,
-)
+from streamhw.tools.advisor.recognition.loops import Access, LoopStatement, accesses_in, is_plain
 from streamhw.tools.advisor.recognition.scopes import Scope, children, dotted, last_name
 
 
@@ -67,10 +61,6 @@ def nests_in(scope: Scope, statements: list[LoopStatement]) -> list[Nest]:
 
 def _start(node: ast.stmt | ast.expr) -> tuple[int, int]:
     return node.lineno, node.col_offset
-
-
-def loop_statements(scope: Scope) -> list[LoopStatement]:
-    return [statement for statement in statements_in(scope) if statement.used]
 
 
 def arrays_of(statement: LoopStatement) -> list[Access]:

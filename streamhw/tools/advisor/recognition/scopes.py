@@ -78,7 +78,8 @@ class Scope:
     def lookup(self, name: str) -> list[Binding]:
         scope: Scope | None = self
         while scope:
-            if name in scope.bindings and (scope is self or not _is_class(scope)):
+            is_visible = scope is self or not isinstance(scope.node, ast.ClassDef)
+            if name in scope.bindings and is_visible:
                 return scope.bindings[name]
             scope = scope.parent
         return []
@@ -109,10 +110,6 @@ class Scope:
         if hasattr(builtins, name):
             return f"builtins.{name}"
         return f"{self.stars[0]}.{name}" if self.stars else ""
-
-
-def _is_class(scope: Scope) -> bool:
-    return isinstance(scope.node, ast.ClassDef)
 
 
 def dotted(node: ast.AST | None) -> str:

@@ -9,11 +9,10 @@ from functools import cached_property
 from streamhw.tools.advisor.recognition import catalog, terms
 from streamhw.tools.advisor.recognition.catalog import Fact, Role
 from streamhw.tools.advisor.recognition.idioms import Facts, idioms_in
-from streamhw.tools.advisor.recognition.loops import LoopStatement
+from streamhw.tools.advisor.recognition.loops import LoopStatement, statements_in
 from streamhw.tools.advisor.recognition.nests import (
     Nest,
     element_idiom,
-    loop_statements,
     nests_in,
     pass_idiom,
 )
@@ -124,7 +123,9 @@ class Module:
 
     @cached_property
     def _loop_statements(self) -> dict[Scope, list[LoopStatement]]:
-        return {scope: loop_statements(scope) for scope in self.scopes.values()}
+        return {
+            scope: [s for s in statements_in(scope) if s.used] for scope in self.scopes.values()
+        }
 
     @cached_property
     def _loop_statement_of(self) -> dict[ast.AST, LoopStatement]:
