@@ -116,9 +116,7 @@ class DatalessListBuilder(CheckedListBuilder):
         return super()._stream(stream, kind, name)
 
     def _param(self, param: Operand, given: Any) -> NDArray[Any] | int:
-        is_total = isinstance(given, str) and given in self._values
-        is_total = is_total and self._values[given].number >= 0
-        return super()._param(param, given) if is_total else np.zeros(0)
+        return super()._param(param, given) if isinstance(given, str) else np.zeros(0)
 
 
 def _pattern(arguments: Mapping[str, Any]) -> list[Any]:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
 from functools import cached_property, partial
+from numbers import Real
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -213,8 +214,10 @@ class Chain(NamedBuffers):
         kept = {name: value for name, value in builder.written.items() if value in commands.keep}
         sent = _values(send, inputs, "send names {!r}, which the list does not read from memory")
         fetched = _values(fetch, kept, "fetch names {!r}, which the list does not keep")
-        job = ChainJob(commands, sent, fetched)
-        return time_of(self._design.point, job, board_for(self._design.device, board))
+        found = board_for(self._design.device, board)
+        if (sent or fetched) and not found:
+            raise InputError(f"{self.device} has no usual board, so send and fetch need board=")
+        return time_of(self._design.point, ChainJob(commands, sent, fetched), found)
 
     def fastest(self, seconds: Callable[["Chain"], float]) -> "Chain":
         """A new, empty chain like this one, with the FCA count whose `seconds(chain)` is least.
@@ -224,18 +227,22 @@ class Chain(NamedBuffers):
         It is simulated, unless this one runs on the CPU.
         """
 
-        def at(point: Point) -> Chain:
+        def at(point: Point, buffers: Mapping[str, DeviceArray]) -> Chain:
             other = copy(self)
             for name in ("_runner", "estimate"):
                 vars(other).pop(name, None)
             other._design = self._design.varied(fcas=point.fcas, fold=point.fold)
-            other._buffers = {}
+            other._buffers = dict(buffers)
             # A board holds this chain's hardware, which is not the other's.
             other._backend = "cpu" if self._backend == "cpu" else "simulation"
             return other
 
-        design = self._design
-        return at(design.search.shrunk(lambda point: -seconds(at(point)), design.options.fold))
+        def speed(point: Point) -> float:
+            if not isinstance(found := seconds(at(point, self._buffers)), Real):
+                raise InputError(f"fastest needs a number of seconds, not a {type(found).__name__}")
+            return -found
+
+        return at(self._design.search.shrunk(speed, self._design.options.fold), {})
 
     def save(self, directory: str | PathLike[str]) -> list[Path]:
         """Writes the Verilog, and our models of any vendor primitives in it."""

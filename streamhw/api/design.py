@@ -26,6 +26,7 @@ from streamhw.frontend import Kernel, Param, Stream, trace
 from streamhw.frontend.arguments import ArgumentCheck
 from streamhw.ir.graph import Graph
 from streamhw.ir.interpret import interpret
+from streamhw.runtime.chain import NamedBuffers
 from streamhw.util.errors import InputError, SourceLine
 
 if TYPE_CHECKING:
@@ -118,6 +119,8 @@ class Design(BaseDesign):
     """One kernel."""
 
     def __init__(self, kernel: Kernel, **options: Unpack[GivenOptions]) -> None:
+        if isinstance(kernel, NamedBuffers):
+            raise InputError(f"{kernel!r} is built already, and this takes one kernel")
         if not isinstance(kernel, Kernel):
             raise InputError(
                 f"{getattr(kernel, '__name__', kernel)!r} is not a kernel: declare its arguments "
@@ -177,10 +180,6 @@ class Design(BaseDesign):
         if all(getattr(other.options, n) == getattr(self.options, n) for n in _NUMERIC_OPTIONS):
             other.planner = self.planner
         return other
-
-
-def system_of(design: Design, bus: BusOptions = _DEFAULT_BUS) -> "KernelSystem":
-    return design.system(bus)
 
 
 def predictable_of(design: Design, bus: BusOptions, tiles: "TileOptions") -> "Predictable":

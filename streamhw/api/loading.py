@@ -40,7 +40,8 @@ def load_design(design: str, **options: Unpack[GivenOptions]) -> Design | ChainD
 def load_kernel(design: str) -> Kernel:
     found = _load(design)
     if isinstance(found, Chain):
-        raise InputError(f"{design} is a chain, and this takes one kernel: name it after a colon")
+        names = ", ".join(kernel.name for kernel in found._design.kernels)
+        raise InputError(f"{design} is a chain, and this takes one kernel, such as its {names}")
     return found
 
 

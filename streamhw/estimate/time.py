@@ -99,6 +99,10 @@ class Time:
         sums = {name: getattr(self, name) + getattr(other, name) for name in _AMOUNTS}
         return Time(**sums, board=self.board or other.board)
 
+    def __radd__(self, zero: int) -> "Time":
+        """For `sum`, which starts from 0."""
+        return self if zero == 0 else NotImplemented
+
     def __rmul__(self, count: float) -> "Time":
         return replace(self, **{name: count * getattr(self, name) for name in _AMOUNTS})
 

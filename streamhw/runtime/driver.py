@@ -167,6 +167,8 @@ class Driver:
         if description.get("format") != FORMAT or description.get("version") != VERSION:
             found = f"{description.get('format')} version {description.get('version')}"
             raise InputError(f"this driver reads {FORMAT} version {VERSION}, not {found}")
+        if not hasattr(backend, "read_register"):
+            raise InputError(f"{backend!r} is not a back end: it has no read_register")
         self.description, self.backend = description, backend
         self.counters = self.totals = Counters()
         self.memory = MemoryPool(backend, description.get("alignment", 1))

@@ -171,6 +171,16 @@ class DeviceArray:
             raise ValueError("an array on the device can only be copied to the host")
         return np.array(self.host, dtype)
 
+    def __eq__(self, other: object) -> Any:
+        return self.host == other
+
+    def __ne__(self, other: object) -> Any:
+        return self.host != other
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
     def __len__(self) -> int:
         return self.shape[0]
 

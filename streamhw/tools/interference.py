@@ -15,7 +15,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, PercentFormatter
 
-from streamhw.api.design import Design, predictable_of, system_of
+from streamhw.api.design import Design, predictable_of
 from streamhw.compiler.interface.bus import BusOptions
 from streamhw.devices.synthesis import synthesise
 from streamhw.estimate.area import resources
@@ -99,7 +99,7 @@ class InterferenceStudy:
             raise InputError("--seeds must be at least 1")
         self.design, self.scenarios, self.seeds = design, scenarios, seeds
         self.predictable = predictable_of(design, bus, tiles)
-        self.systems = {"plain": system_of(design, bus), "predictable": self.predictable.system}
+        self.systems = {"plain": design.system(bus), "predictable": self.predictable.system}
         self._sampler = Sampler(design.traced, np.random.default_rng(0))
         if length is None:
             length = math.ceil(_TILES * self.predictable.schedule.tiling.items)

@@ -108,12 +108,26 @@ def test_a_buffer_gives_its_own_length_and_a_prediction_changes_no_buffer(chain)
         ({"items": 1.5}, "whole number"),
         ({"items": 9, "send": ["y"]}, "does not read from memory"),
         ({"items": 9, "keep": [], "fetch": ["y"]}, "does not keep"),
+        ({"items": 9, "send": ["x"]}, "need board="),
         ({"items": 9, "board": "kv26"}, "Did you mean kv260"),
     ],
 )
 def test_a_prediction_refuses_what_it_cannot_model(chain, keywords, message):
     with pytest.raises(InputError, match=message):
         chain.predict([Call(shift, "y", x="x")], **keywords)
+
+
+def test_a_prediction_refuses_a_total_that_no_call_makes(chain):
+    with pytest.raises(InputError, match="no buffer 'typo'"):
+        chain.predict([Call(shift, "y", x="x", step="typo")], items=9)
+
+
+def test_the_fastest_chain_is_found_on_this_ones_buffers(chain):
+    chain["x"], calls = np.zeros(10**5, np.int32), [Call(shift, "y", x="x")] * 20
+    best = chain.fastest(lambda each: sum([each.predict(calls)] * 2).seconds)
+    assert best.fcas > 1 and "x" not in best
+    with pytest.raises(InputError, match="number of seconds"):
+        chain.fastest(lambda each: each.predict(calls))
 
 
 def test_a_link_is_fitted_to_timings():

@@ -8,7 +8,7 @@ import pytest
 
 import streamhw
 from streamhw import Call, Chain, InputError, Param, Stream
-from streamhw.api.design import Design, system_of
+from streamhw.api.design import Design
 from streamhw.designs.black_scholes import black_scholes
 from streamhw.frontend import arguments
 from streamhw.ir.interpret import interpret
@@ -254,7 +254,7 @@ def test_a_chain_checks():
 
 
 def test_the_standalone_driver_refuses_what_it_cannot_judge():
-    description = system_of(Design(mixed)).description
+    description = Design(mixed).system().description
     x, y, n = np.zeros(3, np.int16), np.ones(3, np.int16), np.int8(3)
     calls.Prototype(description).bound((x, y, n), {})
     calls.Prototype(description).bound((x, y, n, 5), {})
@@ -266,7 +266,7 @@ def test_the_standalone_driver_refuses_what_it_cannot_judge():
 
 
 def packaged(kernel):
-    return json.loads(json.dumps(system_of(Design(kernel)).description, allow_nan=False))
+    return json.loads(json.dumps(Design(kernel).system().description, allow_nan=False))
 
 
 def test_the_standalone_driver_refuses_one_array_twice_only_where_the_kernel_tells():

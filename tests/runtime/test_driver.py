@@ -113,6 +113,7 @@ def test_a_device_array_is_checked_like_any_other(system):
         driver(driver.to_device(np.ones(3, np.int16)), 2)
     with pytest.raises(ValueError, match="only a stream"):
         driver.to_device([1, 2])
+    assert (driver.to_device(X[:3]) == driver.to_device(X[:3])).all()
 
 
 def test_aborted_jobs_fail_and_the_next_one_is_right(system):

@@ -81,7 +81,7 @@ ERRORS = _flagged(
     "errors",
     "report",
     "If any bit is set, the job's results mean nothing.",
-    check="The kernel met a value that it refuses: see failed_check.",
+    check="The kernel met a value that it refuses: see failed_check, if there is one.",
     length="The packets were not packed whole items, all as many as length says.",
     read="A read was answered with SLVERR or DECERR.",
     write="A write was answered with SLVERR or DECERR.",

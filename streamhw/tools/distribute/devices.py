@@ -263,9 +263,7 @@ def _design(graph: Graph, options: Options) -> Design:
 
 @lru_cache(_DESIGNS_KEPT)
 def _system(design: Design) -> "KernelSystem":
-    from streamhw.api.design import system_of
-
-    return system_of(design)
+    return design.system()
 
 
 @dataclass(eq=False)
