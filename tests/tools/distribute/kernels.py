@@ -19,7 +19,7 @@ from tests.frontend.harness import assert_same, draw, is_exact
 
 def language_examples():
     """Every one-line kernel that the front end's tests build."""
-    root = Path(__file__).parents[4]
+    root = Path(__file__).parents[3]
     for path in sorted((root / "tests" / "frontend").rglob("test_*.py")):
         module = import_module(".".join(path.relative_to(root).with_suffix("").parts))
         for test in vars(module).values():

@@ -7,6 +7,7 @@ from tests.tools.distribute.kernels import assert_splits, language_examples, wit
 
 NAMES = "products window edges filtered totals float_sum running checksum counts weights"
 EXAMPLES = list(language_examples())
+assert EXAMPLES, "the front end's examples were not found"
 
 
 @pytest.mark.parametrize("name", [*NAMES.split(), "image", "padded"])
