@@ -78,6 +78,7 @@ def test_streams_of_different_lengths_are_refused():
         streamhw.build(kernels.products)(np.ones(2, np.int16), np.ones(3, np.int16), 1)
 
 
+@pytest.mark.slow
 def test_an_index_out_of_range_raises_and_the_next_call_works():
     accelerator = streamhw.build(kernels.gather)
     table = np.arange(40, dtype=np.int16).reshape(20, 2)

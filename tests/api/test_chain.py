@@ -31,6 +31,7 @@ def test_random_lists_give_numpys_results_as_native_code(chain, seed):
     check_random_list(chain, EVERY, seed, count=12)
 
 
+@pytest.mark.slow
 def test_by_default_a_chain_is_simulated_and_keeps_what_no_later_call_takes():
     chain = small_chain()
     chain["x"] = X
@@ -115,6 +116,7 @@ def test_a_filter_is_refused_with_its_line():
         Chain([positive])
 
 
+@pytest.mark.slow
 def test_chains_that_begin_alike_keep_their_own_files(tmp_path):
     chains = [Chain(kernels, fcas=1, tile=8, slots=2) for kernels in ([smooth], [smooth, axpy])]
     saved = [chain.save(tmp_path) for chain in chains]

@@ -1,11 +1,14 @@
 import json
 from pathlib import Path
 
+import pytest
+
 from tests.packaging import chains
 
 DESIGN, CHAIN = (f"{chains.__file__}:{name}" for name in ("axpy", "small"))
 
 
+@pytest.mark.slow
 def test_a_chain_builds_with_the_keys_of_a_kernel(command):
     kernel, chain = (command("build", each, "--json").json for each in (DESIGN, CHAIN))
     assert kernel.keys() == chain.keys()

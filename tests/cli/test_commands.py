@@ -36,6 +36,7 @@ def mine(tmp_path):
     return "mine.py"
 
 
+@pytest.mark.slow
 def test_build_writes_verilog_a_manifest_and_a_report(command):
     built = command("build", "plf", "--fcas", 64, "--json").json
     assert (built["top"], built["fcas"]) == ("plf_top", 64)
@@ -49,6 +50,7 @@ def test_build_writes_verilog_a_manifest_and_a_report(command):
     assert all(word in report for word in ("xc4vlx100", "xc5vlx110", "lfe5u-85f", "Modelled"))
 
 
+@pytest.mark.slow
 def test_a_design_that_does_not_fit_builds_and_says_so(command):
     finished = command("build", "plf", "--fcas", 64, "--fold", 1)
     assert finished.status == 0

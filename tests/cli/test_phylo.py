@@ -13,6 +13,7 @@ def files(tmp_path):
     return tmp_path / "a.fasta", tmp_path / "t.nwk"
 
 
+@pytest.mark.slow
 def test_the_hardware_gives_numpys_likelihood(command, files):
     found = command("likelihood", *files, "--model", MODEL, "--fcas", 1, "--json").json
     expected = log_likelihood(load_problem(*files, MODEL), plf)

@@ -31,6 +31,7 @@ def assert_one_line(finished, words):
     assert words in line
 
 
+@pytest.mark.slow
 def test_a_build_from_a_truncated_cache_is_the_same(command, cache):
     assert command("build", "k.py", "--out", "first").status == 0
     for path in cache.rglob("*.*"):

@@ -5,6 +5,7 @@ from streamhw.api.loading import bundled_names, load_kernel
 from streamhw.api.verification.core import verify
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", bundled_names())
 def test_each_bundled_design_passes_verify(name):
     # Folded, since compiling a simulator takes time for each operator.

@@ -52,6 +52,7 @@ def test_the_link_carries_streams_parameters_and_results():
     assert moved(KernelJob(100, result_bytes=24)) == [404, 24]
 
 
+@pytest.mark.slow
 def test_a_lists_cycles_and_bytes_are_those_of_its_simulation():
     chain = small_chain()
     calls = [

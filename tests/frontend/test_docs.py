@@ -40,6 +40,7 @@ def test_the_language_pages_kernels_give_numpys_results():
         assert_matches_numpy(kernel)
 
 
+@pytest.mark.slow
 def test_the_tutorial_runs_as_written(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)

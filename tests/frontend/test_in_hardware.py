@@ -1,6 +1,7 @@
 """The graphs that only the ends of a stream and odd results need, through the Verilog."""
 
 import numpy as np
+import pytest
 
 import streamhw
 from streamhw import Param, Stream
@@ -24,6 +25,7 @@ def edges(x, y, taps):
     )
 
 
+@pytest.mark.slow
 def test_the_accelerator_gives_numpys_results_and_side_effects_for_short_streams():
     accelerator = streamhw.build(edges, fcas=3)
     rng = np.random.default_rng(0)

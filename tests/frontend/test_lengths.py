@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -24,6 +25,7 @@ def test_a_chain_of_slices_has_pythons_length_and_start_for_every_n(chain):
         assert not expected or domain.first.at(n) == expected[0]
 
 
+@pytest.mark.slow
 @settings(derandomize=True, deadline=None, database=None, max_examples=25)
 @given(slices)
 def test_a_chain_of_slices_reads_and_writes_numpys_items(chain):

@@ -10,6 +10,7 @@ from tests.fuzz.compare import Fault, check
 from tests.fuzz.found import FOUND, case_of
 
 
+@pytest.mark.slow
 def test_random_kernels_agree_with_numpy_before_and_after_the_passes():
     campaign = Campaign(rtl=False)
     campaign.run(0, examples=300)
@@ -18,6 +19,7 @@ def test_random_kernels_agree_with_numpy_before_and_after_the_passes():
     assert campaign.tally["left open by NumPy"] < 15
 
 
+@pytest.mark.slow
 def test_random_kernels_give_the_interpreters_bits_on_the_rtl():
     campaign = Campaign(rtl=True)
     campaign.run(0, examples=15)

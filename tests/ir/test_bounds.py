@@ -132,6 +132,7 @@ def test_a_scan_carries_its_bound_from_item_to_item():
     assert bound[0] == 0 < bound.max() < 2e-4
 
 
+@pytest.mark.slow
 def test_a_graph_in_another_order_stays_within_the_bounds_of_random_graphs():
     def marked(node):
         return replace(node, inexact=ORDER) if isinstance(node, g.ReduceAxis | g.Reduce) else node

@@ -1,6 +1,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pytest
 
 from streamhw.frontend import Param, Stream, kernel, trace
 from streamhw.ir import nodes as g
@@ -29,6 +30,7 @@ def over_the_stream(op, value):
     return g.Reduce(op=op, type=value.type, operands=(value, g.Span(type=BOOL)))
 
 
+@pytest.mark.slow
 def test_random_graphs_keep_every_bit_and_the_rules_of_their_nodes():
     own_type = g.Shuffle | g.Delay | g.Gather | g.ReduceAxis | g.AssociativeScan | g.Reduce
     for seed in range(500):

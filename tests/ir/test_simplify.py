@@ -39,6 +39,7 @@ def ops(*values):
     return sorted(node.op for node in nodes if isinstance(node, g.Elementwise))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flush", [False, True])
 def test_random_graphs_keep_every_bit(flush):
     for seed in range(250):

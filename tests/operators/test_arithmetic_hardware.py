@@ -113,6 +113,7 @@ THOROUGH = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "cases",
     [pytest.param(cases, id=name) for name, cases in QUICK.items()]

@@ -87,6 +87,7 @@ BLOCKS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "target", [Target("series7", 450), pytest.param(Target("ecp5", 420), marks=pytest.mark.long)]
 )

@@ -29,6 +29,7 @@ def model(name, type_, *values):
     return decode(evaluate(name, (type_,) * len(operands), type_, *operands), type_)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("type_", "target", "names"),
     [

@@ -29,6 +29,7 @@ def with_constant(name, value, at, type_=FLOAT32):
     return operator_for(Signature(name, (type_, type_), result, tuple(constants)), TARGET)
 
 
+@pytest.mark.slow
 def test_hardware_equals_the_model_in_wide_and_tiny_formats():
     designs = [
         (FLOAT64, Target("ecp5", 280)),
@@ -51,6 +52,7 @@ def test_constant_operands_change_no_result():
     check_all(operators + [operator_for(signature, TARGET) for signature in scalings])
 
 
+@pytest.mark.slow
 def test_operands_that_are_all_constant_or_repeated_change_no_result():
     type_, rng = FloatType(4, 3), random.Random(0)
     names = [Signature(name, (type_,), type_) for name in NAMES]
@@ -81,6 +83,7 @@ def fmod(type_, divisor=None):
     return operator_for(Signature("fmod", (type_, type_), type_, constants), Target("ecp5", 100))
 
 
+@pytest.mark.slow
 def test_remainders_are_exact_for_any_exponents():
     flushing = FloatType(8, 23, subnormals=False)
     check_all(
@@ -88,6 +91,7 @@ def test_remainders_are_exact_for_any_exponents():
     )
 
 
+@pytest.mark.slow
 def test_every_dividend_of_a_constant_divisor():
     divisors = [0, np.inf, np.nan, 0.25, -0.1, 3, 1.999, 65504, 6e-8, 3e-7]
     operators = [fmod(FLOAT16, divisor) for divisor in divisors]

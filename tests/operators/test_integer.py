@@ -103,6 +103,7 @@ def check_all(operators, count=1000):
         check(bench, operator, count)
 
 
+@pytest.mark.slow
 def test_every_pair_of_bytes_gives_pythons_result():
     check_all([operator_for(uniform(name, t), TARGET) for name in NUMPY for t in (I8, U8)])
 

@@ -100,6 +100,7 @@ def bench():
     return Bench([operator_for(signature, TARGET) for signature in SIGNATURES])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "signature", SIGNATURES, ids=lambda s: "-".join(map(str, (s.name, s.operands[-1], s.result)))
 )

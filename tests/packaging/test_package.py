@@ -23,6 +23,7 @@ def fusesoc(target, top):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [[], ["--interface", "stream"], ["--predictable"]])
 def test_the_core_lints_and_its_bench_passes(command, options):
     found = command("package", DESIGN, *options, "--out", "ip", "--json").json
@@ -32,6 +33,7 @@ def test_the_core_lints_and_its_bench_passes(command, options):
     assert "PASS" in simulated.stdout, simulated.stdout + simulated.stderr
 
 
+@pytest.mark.slow
 def test_the_bench_fails_on_a_wrong_result(command):
     found = command("package", DESIGN, "--interface", "stream", "--out", "ip", "--json").json
     verilog, port = Path(found["verilog"][0]), "assign m_axis_tdata = "
@@ -54,6 +56,7 @@ def test_the_header_compiles_and_agrees_with_the_manifest(command):
     assert compiled.returncode == 0, compiled.stderr
 
 
+@pytest.mark.slow
 def test_the_driver_imports_only_numpy_and_runs_its_own_verilog(command):
     command("package", DESIGN, "--out", "ip")
     program = (
@@ -69,6 +72,7 @@ def icarus(found):
     return run("vvp", "bench", f"+vectors={found['vectors']}")
 
 
+@pytest.mark.slow
 def test_a_chains_package_has_the_keys_of_a_kernels_and_its_bench_passes(command):
     kernel, chain = (
         command("package", each, "--out", "ip", "--json").json for each in (DESIGN, CHAIN)
@@ -82,6 +86,7 @@ def test_a_chains_package_has_the_keys_of_a_kernels_and_its_bench_passes(command
     assert "3 calls in 2 tiles\nPASS" in simulated.stdout, simulated.stdout + simulated.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("call", "channel", "result"),
     [pytest.param(0, "out", 0, marks=pytest.mark.long), (2, "final", 1)],
@@ -125,6 +130,7 @@ def test_a_chains_data_sheet_shows_a_program_that_runs(command):
     assert finished.stdout == "[13 26] 13 2\n", finished.stderr
 
 
+@pytest.mark.slow
 def test_a_chains_header_and_data_sheet_give_the_fields_of_its_instructions(command):
     found = command("package", CHAIN, "--json").json
     assert "| 127:64 | `address` |" in Path(found["datasheet"]).read_text()
@@ -146,6 +152,7 @@ def test_a_flag_that_makes_no_sense_for_a_chain_is_refused_by_name(command, flag
     assert "chain" in finished.err
 
 
+@pytest.mark.slow
 def test_a_file_that_the_user_changed_is_kept(command):
     header = Path(command("package", DESIGN, "--out", "ip", "--json").json["header"])
     assert command("package", DESIGN, "--out", "ip", "--fcas", 2).status == 0
@@ -155,6 +162,7 @@ def test_a_file_that_the_user_changed_is_kept(command):
     assert "move it" in finished.err
 
 
+@pytest.mark.slow
 def test_the_boards_top_level_works_through_its_pins(command):
     found = command("package", DESIGN, "--board", "ulx3s-25f", "--no-bitstream", "--json").json
     assert max(each["length"] for each in found["board"]["simulated"]) > 100

@@ -55,6 +55,7 @@ def test_proteins_match_a_float64_reference(saved):
     assert found == pytest.approx(in_logs(problem), abs=1e-7 * 12 * 23)
 
 
+@pytest.mark.slow
 def test_the_rtl_agrees_with_the_native_code_for_two_trees_with_no_rebuild(native, saved):
     engine = TreeEngine()
     for seed in range(2):
@@ -72,6 +73,7 @@ def test_the_protein_rtl_matches_a_float64_reference(saved):
     assert found == pytest.approx(in_logs(problem), abs=1e-7 * 5 * 23)
 
 
+@pytest.mark.slow
 def test_a_deep_tree_is_rescaled(native, saved):
     taxa = 1500
     tree = "(" * (taxa - 1) + "t0:1" + "".join(f",t{n}:1):0.1" for n in range(1, taxa))
@@ -79,6 +81,7 @@ def test_a_deep_tree_is_rescaled(native, saved):
     assert log_likelihood(problem, native) == pytest.approx(in_logs(problem), abs=1e-7 * taxa)
 
 
+@pytest.mark.slow
 def test_a_polytomy_beyond_float32_falls_back_with_a_notice(native, saved, caplog):
     tree = f"({','.join(f't{n}:0.01' for n in range(300))});"
     problem = load_problem(saved(fasta(["A"] * 100 + ["C"] * 200)), saved(tree), "JC")
@@ -125,6 +128,7 @@ def test_the_projection_recomputes_where_memory_is_slow(tmp_path):
     assert found.seconds_by_keep["none"] < found.seconds_by_keep["all"] / 2
 
 
+@pytest.mark.slow
 def test_projections_plan_a_bundled_part_once_and_read_a_devices_file_anew(tmp_path, monkeypatch):
     engine = TreeEngine(backend="cpu")
     ladder_with_a_changed_top(engine, 100, taxa=4)

@@ -72,6 +72,7 @@ def test_random_trees_match_a_float64_reference(problem, rates):
     assert log_likelihood(case, plf) == pytest.approx(in_logs(case), abs=1e-7 * 20 * 23)
 
 
+@pytest.mark.slow
 def test_a_deep_tree_needs_no_recursion_and_does_not_underflow(problem):
     taxa = 1500
     tree = "(" * (taxa - 1) + "t0:1" + "".join(f",t{n}:1):0.1" for n in range(1, taxa))

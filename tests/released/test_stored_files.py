@@ -45,6 +45,7 @@ def test_a_profile_has_its_keys(stored, command):
     assert_keeps_keys(read(stored / "profile/profile.json"), done.json)
 
 
+@pytest.mark.slow
 def test_a_selection_is_reused(stored, command):
     done = command("replay", "job.trace", "--sample", "--json")
     assert done.status == 0, done.err

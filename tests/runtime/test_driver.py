@@ -30,6 +30,7 @@ def system():
     return Design(scaled).system()
 
 
+@pytest.mark.slow
 def test_an_accelerator_gives_a_driver():
     driver = streamhw.build(scaled).driver()
     assert (driver(X[:9], gain=3) == 3 * X[:9]).all()
@@ -44,6 +45,7 @@ def test_the_next_jobs_parameters_do_not_reach_this_one(system):
     assert (second.result() == 5 * X[:7]).all()
 
 
+@pytest.mark.slow
 def test_no_array_of_two_jobs_reaches_the_memory_of_another():
     driver, arrays = streamhw.build(saxpy).driver(), X.astype(np.float32).reshape(2, 2, -1)
     jobs = [driver.submit(2, x, y) for x, y in arrays]
@@ -168,6 +170,7 @@ def incremented(x):
     return x
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("on_device", [False, True])
 def test_queued_updates_of_one_array_all_count(on_device):
     driver, x = streamhw.build(incremented).driver(), X[:9].copy()
@@ -177,6 +180,7 @@ def test_queued_updates_of_one_array_all_count(on_device):
     np.testing.assert_array_equal(np.asarray(x), X[:9] + 5)
 
 
+@pytest.mark.slow
 def test_a_job_whose_result_cannot_be_stored_fails_alone():
     driver, x = streamhw.build(incremented).driver(), X[:9].copy()
     job, x.flags.writeable = driver.submit(x), False

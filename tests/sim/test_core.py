@@ -67,6 +67,7 @@ def run_out_of_memory():
     assert np.array_equal(CODEC.results(simulator.run([CALL])[0])[0], X + 7)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_memory_that_runs_out_in_the_testbench_is_an_error_that_the_simulator_survives():
     script = f"from {__name__} import run_out_of_memory; run_out_of_memory()"

@@ -146,6 +146,7 @@ def test_the_default_folder_holds_the_latest_namesake_unless_it_was_edited(comma
     assert (command("build", "a.py").status, verilog.read_text()) == (2, edited)
 
 
+@pytest.mark.slow
 def test_without_hashes_a_build_is_known_by_its_form_and_kept(command):
     Path("k.py").write_text(KERNEL.format(1))
     command("build", "k.py", "--out", "o")

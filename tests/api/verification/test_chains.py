@@ -16,6 +16,7 @@ def chain():
     return chains.small_chain("cpu")
 
 
+@pytest.mark.slow
 def test_the_command_verifies_a_chain(command, tmp_path):
     (tmp_path / "mine.py").write_text(CHAIN)
     report = command("verify", "mine.py:chain", "--items", 100, "--json").json
@@ -24,6 +25,7 @@ def test_the_command_verifies_a_chain(command, tmp_path):
     assert sum(name.startswith("random list") for name in report["scenarios"]) >= 8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("right", "wrong", "found"),
     [

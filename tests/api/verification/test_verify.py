@@ -4,6 +4,7 @@ import re
 from dataclasses import replace
 
 import numpy as np
+import pytest
 
 import streamhw
 from streamhw import Param, Stream
@@ -37,6 +38,7 @@ def failure_of(design):
     return verdict.failure
 
 
+@pytest.mark.slow
 def test_all_three_simulators_run_the_same_cycles():
     design = Design(saxpy, fcas=2, fold=2)
     verdicts = [
@@ -77,6 +79,7 @@ def test_it_catches_a_mask_that_keeps_every_lane():
     assert "from the hardware, but int16[" in failure_of(design).problem
 
 
+@pytest.mark.slow
 def test_it_catches_an_output_that_ignores_back_pressure():
     design = edited(Design(offset), r"\.out_ready\(out_ready\)", ".out_ready(1'b1)")
     assert "stalls" in failure_of(design).scenario
@@ -95,6 +98,7 @@ def test_it_catches_state_that_outlives_a_call():
     assert failure_of(edited(Design(offset), pattern, r"\1rst")).scenario != "ordinary values"
 
 
+@pytest.mark.slow
 def test_it_catches_a_reset_that_does_nothing():
     assert (
         "after a reset"
@@ -117,12 +121,14 @@ def test_it_catches_hardware_slower_than_promised():
     assert "2 cycles apart, and the promise is 1" in failure_of(design).problem
 
 
+@pytest.mark.slow
 def test_it_catches_a_latency_longer_than_promised():
     design = Design(scaled, stages=3)
     design.rtl = Design(scaled, stages=4).rtl
     assert "a result took" in failure_of(design).problem
 
 
+@pytest.mark.slow
 def test_it_catches_a_hang():
     design = edited(Design(offset), r"assign out_last = [^;]*;", "assign out_last = 0;")
     assert "stopped moving" in failure_of(design).problem
@@ -144,6 +150,7 @@ def test_a_narrower_format_passes_and_reports_its_error():
     assert "every float is bfloat16" in str(verdict)
 
 
+@pytest.mark.slow
 def test_it_finds_values_that_give_finite_results_or_says_that_it_could_not():
     x = Stream(np.float16)
     root = streamhw.kernel(x=x)(lambda x: np.sqrt(x))

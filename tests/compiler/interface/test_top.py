@@ -27,6 +27,7 @@ def system(request):
     return SYSTEMS[request.param]()
 
 
+@pytest.mark.slow
 def test_the_verilog_has_exactly_the_interfaces_ports(system):
     module = re.search(rf"^module {system.top}\(.*?^endmodule", system.verilog, re.M | re.S)[0]
     declared = re.findall(r"^ *(input|output) (?:\[(\d+):0\] )?(\S+) ?;", module, re.M)
@@ -59,6 +60,7 @@ def test_arrays_take_turns_on_the_masters_and_have_a_stream_each():
     assert [stream.carriers[label].name for label in inputs] == [f"s_axis_{x}" for x in inputs]
 
 
+@pytest.mark.slow
 def test_a_simulator_refuses_verilog_with_another_interface():
     design = Design(scaled)
     wider = kernel_interface(design.plan, BusOptions(width=64))

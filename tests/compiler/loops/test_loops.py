@@ -59,6 +59,7 @@ def nodes_of(kind, graph):
     return [node for node in graph.nodes() if isinstance(node, kind) and node.type == FLOAT32]
 
 
+@pytest.mark.slow
 def test_random_graphs_keep_every_bit():
     for seed in range(120):
         graph = RandomGraph(seed, SHAPES).graph(depth=3)

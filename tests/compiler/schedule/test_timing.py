@@ -61,6 +61,7 @@ def long(*case):
     return pytest.param(*case, marks=pytest.mark.long)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kernel", "fcas", "fold"),
     [

@@ -44,6 +44,7 @@ def assert_within(got, true, ulps):
     np.testing.assert_array_max_ulp(got, expected, ulps)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
 @pytest.mark.parametrize("name", NAMES)
 def test_functions_are_within_a_few_places_over_the_whole_range(name, dtype):

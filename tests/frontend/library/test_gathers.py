@@ -6,6 +6,7 @@ from streamhw.ir.interpret import interpret
 from tests.frontend.harness import assert_matches_numpy, cases, kernel_of
 
 
+@pytest.mark.slow
 @cases("""
     np.take(table, i), rows.take(i, axis=0), np.take(table, k, mode="wrap"), np.take(v, [2, 0], 1)
     np.take([1, 2, 3], s, mode="clip"), np.take(rows, cols), table.take(flag)

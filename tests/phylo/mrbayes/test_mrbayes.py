@@ -24,6 +24,7 @@ def data(command):
     return Path("7_90.nex")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "commands",
     [
@@ -44,6 +45,7 @@ def test_every_likelihood_agrees_with_the_real_beagle(command, data, commands):
     assert data.read_bytes() == before
 
 
+@pytest.mark.slow
 def test_the_rtl_runs_mrbayes_and_the_run_is_projected_and_recorded(command, data):
     commands = f"{SEEDS}; set beagleprecision=double; mcmc ngen=20 nchains=1 nruns=1"
     found = command(
@@ -109,6 +111,7 @@ def test_a_crash_of_mrbayes_or_beagle_is_reported(command, data, monkeypatch, wo
     assert "Segmentation fault" in finished.err
 
 
+@pytest.mark.slow
 def test_proteins_run_on_the_20_state_engine(command):
     command("sequences", "--taxa", 5, "--sites", 30, "--model", "WAG")
     commands = "prset aamodelpr=fixed(wag); mcmc ngen=10 nchains=1 nruns=1"

@@ -38,6 +38,7 @@ CASES = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "fcas", "fold"), CASES)
 def test_hardware_passes_every_scenario(name, fcas, fold):
     design = Design(getattr(kernels, name), fcas=fcas, fold=fold)
@@ -45,6 +46,7 @@ def test_hardware_passes_every_scenario(name, fcas, fold):
     assert verdict.passed, str(verdict)
 
 
+@pytest.mark.slow
 def test_large_items_loop_through_memories():
     design = Design(kernels.transposed, fcas=2)
     assert design.plan.main.trip_count > 1
@@ -52,6 +54,7 @@ def test_large_items_loop_through_memories():
     assert verdict.passed, str(verdict)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fcas", [1, 6])
 def test_a_float_sum_has_the_same_bits_for_any_lanes_at_every_length(fcas):
     accelerator = streamhw.build(kernels.float_sum, fcas=fcas)
@@ -61,6 +64,7 @@ def test_a_float_sum_has_the_same_bits_for_any_lanes_at_every_length(fcas):
         assert accelerator(x[:length]) == interpret(graph, [x[:length]])[0], length
 
 
+@pytest.mark.slow
 def test_a_reset_in_any_cycle_leaves_the_next_call_right():
     design = Design(kernels.weights, fcas=2)
     driver = BeatCodec(design.plan)

@@ -30,6 +30,7 @@ def test_names_are_stable_and_readable():
     assert design_name("фильтр") == "filtr_43f548d4"
 
 
+@pytest.mark.slow
 def test_arguments_that_are_spelt_alike_stay_apart():
     words = {"λ": Stream(np.int16), "lamda": Stream(np.int16), "滤": Param(np.int16)}
 
@@ -65,6 +66,7 @@ def compiles(tool, sources):
     assert done.returncode == 0, done.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tool", ["iverilog", "verilator"])
 def test_builds_and_packages_compile_together(sources, tool):
     compiles(tool, sources)

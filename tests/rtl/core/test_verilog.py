@@ -23,6 +23,7 @@ DESIGNS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", DESIGNS)
 def test_icarus_verilator_and_yosys_accept_it_without_a_warning(name, tmp_path):
     rtl = DESIGNS[name]().rtl
@@ -37,6 +38,7 @@ def test_icarus_verilator_and_yosys_accept_it_without_a_warning(name, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_the_verilog_is_the_same_in_every_run_and_folder(tmp_path):
     program = (
         "from streamhw.api.design import Design\n"
@@ -64,6 +66,7 @@ def test_signals_carry_the_users_names_and_lines():
     assert re.search(r'src = "plf\.py:\d+"', verilog)
 
 
+@pytest.mark.slow
 def test_more_fcas_add_instances_but_no_modules():
     few, many = (Design(plf, fcas=fcas, fold=12).rtl.verilog for fcas in (8, 640))
     assert few.count("\nmodule ") == many.count("\nmodule ")

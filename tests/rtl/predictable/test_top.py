@@ -26,6 +26,7 @@ def run(predictable, length, split=None, scenario="long-bursts", seed=0):
     return driver.counters.cycles, driver.read("late_cycles")
 
 
+@pytest.mark.slow
 def test_no_length_or_competitor_passes_the_bound(predictable):
     random = np.random.default_rng(0)
     tile = int(predictable.schedule.tiling.items)
@@ -50,6 +51,7 @@ def test_windows_that_are_too_tight_cost_time_and_are_reported(predictable):
         predictable.bound(3000, tight)
 
 
+@pytest.mark.slow
 def test_interference_slows_only_the_plain_design(command, tmp_path):
     options = ["--seeds", 2, "--scenarios", "Random,long-bursts", "--no-synth", "--json"]
     finished = command("interference", f"{kernels.__file__}:scaled", *options)

@@ -28,6 +28,7 @@ def assert_passes(design, system, simulator, items=12):
     return verdict
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "fcas", "fold", "bus"), QUICK)
 def test_the_generated_driver_gets_numpys_results_under_pauses(name, fcas, fold, bus):
     design = Design(getattr(kernels, name), fcas=fcas, fold=fold)
@@ -35,6 +36,7 @@ def test_the_generated_driver_gets_numpys_results_under_pauses(name, fcas, fold,
     assert (verdict.bus_errors > 0) == (bus.interface == "dma")
 
 
+@pytest.mark.slow
 def test_a_write_outside_a_result_is_caught():
     design = Design(kernels.window)
     system = design.system(BusOptions("dma", 32))
@@ -46,6 +48,7 @@ def test_a_write_outside_a_result_is_caught():
     assert "is in no result" in verdict.failure.problem
 
 
+@pytest.mark.slow
 def test_your_own_inputs_go_through_the_interfaces(command):
     np.savez("in.npz", a=np.float32(2), x=np.ones(5, np.float32), y=np.ones(5, np.float32))
     options = ["--interface", "stream", "--simulator", "icarus", "--inputs", "in.npz", "--json"]

@@ -74,6 +74,7 @@ scaled = sparse @ row
 """
 
 
+@pytest.mark.slow
 def test_extracted_kernels_compute_what_the_program_did(advise, monkeypatch):
     monkeypatch.setattr("streamhw.tools.advisor.measuring._LEAST_SHARE", 0)
     found = advise(REGIONS, "--extract", "out").json
@@ -127,6 +128,7 @@ def test_a_bad_profile_is_refused_before_the_program_runs(command, tmp_path, cha
     assert not (tmp_path / "ran").exists()
 
 
+@pytest.mark.slow
 def test_calibrate_writes_a_profile_that_advise_takes(command, tmp_path, monkeypatch):
     monkeypatch.setattr("streamhw.tools.advisor.machines.store_record", lambda *record: None)
     found = command("calibrate", "--quick", "--json").json

@@ -53,6 +53,7 @@ def test_a_failed_device_gives_its_jobs_back(scheduler):
     assert any("unplugged" in note for note in found.notes)
 
 
+@pytest.mark.slow
 def test_the_late_result_of_a_hung_device_is_not_applied_again():
     began, woken = threading.Event(), threading.Event()
 

@@ -30,6 +30,7 @@ def test_a_run_matches_numpy_at_any_size(command, words):
     assert "<svg" in Path(found["timeline"]).read_text()
 
 
+@pytest.mark.slow
 def test_the_simulated_fpga_gets_one_job(command):
     found = command("run", f"{kernels.__file__}:scaled", "--size", 4000, "--json").json
     assert (found["jobs"]["fpga"], found["max_error"]) == (1, 0)

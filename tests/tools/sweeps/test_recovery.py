@@ -79,6 +79,7 @@ def unbroken():
     return streamhw.sweep("saxpy", **GRID)
 
 
+@pytest.mark.slow
 def test_after_a_kill_the_workers_leave_and_the_same_command_goes_on(tmp_path, unbroken):
     with subprocess.Popen(command(tmp_path, "--workers", "1"), env=ENVIRONMENT) as client:
         wait_until(lambda: saved(tmp_path) or client.poll() is not None)
@@ -89,6 +90,7 @@ def test_after_a_kill_the_workers_leave_and_the_same_command_goes_on(tmp_path, u
     wait_until(lambda: all(map(is_gone, workers)))
 
 
+@pytest.mark.slow
 def test_after_a_full_disk_the_same_command_goes_on(tmp_path, unbroken):
     def limit_files():
         resource.setrlimit(resource.RLIMIT_FSIZE, (900_000, 900_000))
@@ -140,6 +142,7 @@ def unseen_study(folder, **settings):
     return study
 
 
+@pytest.mark.slow
 def test_a_cluster_needs_no_file_and_survives_a_lost_worker_but_not_a_lost_scheduler(
     tmp_path, cpu, monkeypatch
 ):

@@ -56,6 +56,7 @@ def column(page, key):
     return page.locator(f"#points td:nth-child({keys.index(key) + 1})").all_inner_texts()
 
 
+@pytest.mark.slow
 def test_the_page_answers_first_then_sorts_filters_and_shows_points_on_hover(folder, opened):
     summary = json.loads((folder / "points.json").read_text())
     page = opened(folder)
@@ -111,6 +112,7 @@ def test_a_sweep_with_little_to_show_still_has_a_page(cpu, tmp_path, opened, rat
     assert words in opened(tmp_path).inner_text("h1")
 
 
+@pytest.mark.slow
 def test_the_command_replaces_its_own_files_but_never_a_users(cpu, tmp_path, command):
     words = ["sweep", "plf", "--fcas", "4,8,16", "--fold", "1,2", "--out", str(tmp_path)]
     words += ["--device", "xc5vfx200t,xcu250"]

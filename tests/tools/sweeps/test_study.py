@@ -29,6 +29,7 @@ def square(x):
     return x * x
 
 
+@pytest.mark.slow
 def test_each_row_has_exactly_the_figures_of_estimate(cpu, monkeypatch):
     baseline = cpu(1e7)
     monkeypatch.setattr(Estimate, "alternatives", [])

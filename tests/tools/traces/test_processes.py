@@ -44,6 +44,7 @@ def lengths(path):
     return [call.items for call in Trace(path)]
 
 
+@pytest.mark.slow
 def test_children_started_in_any_way_are_recorded_in_order(tmp_path):
     done = recorded(tmp_path, WAYS)
     assert (done.returncode, done.stdout.count("Recorded")) == (0, 1), done.stderr
@@ -91,6 +92,7 @@ def test_an_exception_in_the_block_keeps_the_earlier_trace(tmp_path):
     assert (lengths(tmp_path / "t"), lengths(tmp_path / "t.unfinished")) == ([1], [2])
 
 
+@pytest.mark.slow
 def test_a_childs_chains_filters_and_marks_are_as_the_parents(tmp_path):
     body = """
     from streamhw import Call, Chain

@@ -13,6 +13,7 @@ def trace(tmp_path):
     return tmp_path / "run.trace"
 
 
+@pytest.mark.slow
 def test_a_sample_gives_the_full_replays_cycles_and_is_reused(command, trace):
     full, again = (command("replay", trace, "--json").json for _ in range(2))
     assert full["cycles"] == full["simulated_cycles"] == again["cycles"]
