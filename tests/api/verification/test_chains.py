@@ -31,7 +31,7 @@ def test_the_command_verifies_a_chain(command, tmp_path):
     [
         ('if field["signed"]:', "if False:", "from the hardware"),
         pytest.param("+ shift,", "+ shift - 1,", "from the hardware", marks=pytest.mark.long),
-        pytest.param("= self._read_error()", "= None", "was not told", marks=pytest.mark.long),
+        pytest.param(", self._read_error()", ", None", "was not told", marks=pytest.mark.long),
     ],
 )
 def test_a_fault_in_the_generated_driver_is_found(chain, monkeypatch, right, wrong, found):

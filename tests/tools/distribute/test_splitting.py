@@ -25,4 +25,5 @@ def test_native_code_runs_the_jobs(name):
     [pytest.param(c, marks=[pytest.mark.long] * (n % 12 > 0)) for n, c in enumerate(EXAMPLES)],
 )
 def test_the_languages_examples_split(code):
-    assert_splits(kernel_of(code))
+    # Each histogram is a pair, and a kernel returns a flat tuple.
+    assert_splits(kernel_of(f"sum(({code}), ())" if "np.histogram" in code else code))
