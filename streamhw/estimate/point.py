@@ -1,6 +1,5 @@
 """A design point: the plan of a kernel or a chain on one device, with its area, clock and rate."""
 
-import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -146,7 +145,7 @@ class Point:
 
         def size(each: Port | Result) -> float:
             if isinstance(plan, Plan):
-                return each.dtype.itemsize * math.prod(each.shape)
+                return Kind.of(each).nbytes
             return plan.kernel_set.item_bits(Kind.of(each)) / 8
 
         return Volume(

@@ -17,6 +17,7 @@ from streamhw.runtime.calls import (
     as_declared,
     bytes_of,
     check_kind,
+    overlap,
 )
 from streamhw.runtime.memory import Allocation, DeviceArray, MemoryPool
 from streamhw.util.errors import InputError, StreamhwError
@@ -127,16 +128,7 @@ class Launch:
         self.updated: list[Any] = []
 
     def updates(self, *arrays: Any) -> bool:
-        return any(
-            ours is theirs
-            or (
-                isinstance(ours, np.ndarray)
-                and isinstance(theirs, np.ndarray)
-                and np.may_share_memory(ours, theirs)
-            )
-            for ours in self.updated
-            for theirs in arrays
-        )
+        return any(overlap(ours, theirs) for ours in self.updated for theirs in arrays)
 
     def bytes_moved(self) -> tuple[int, int]:
         """Into the design and out of it. Like `results`, it is asked while the reports are held."""

@@ -272,7 +272,7 @@ class InstructionSet:
         least = max(sum(self.transfer.values()), sum(self.call.values())) / 8
         # Wider words load large parameters sooner, and make every instruction larger.
         wanted = min(bus_bytes, max(unit.held_bytes for unit in units) // 8 + 1)
-        self.word_bytes = 1 << _bits(int(ceil_div(max(least, wanted), 1)))
+        self.word_bytes = 1 << _bits(math.ceil(max(least, wanted)))
         self.held_words = tuple(
             max(1, ceil_div(unit.held_bytes, self.word_bytes)) for unit in units
         )

@@ -1,6 +1,5 @@
 """A call of any kernel as stages of primitive jobs: how each is computed, and totals merged."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
@@ -21,6 +20,7 @@ from streamhw.ir.nodes import constant
 from streamhw.ir.order import reduce_axis
 from streamhw.ir.storing import graph_key
 from streamhw.operators.scalars import Bits, FloatType, all_ones, to_bits
+from streamhw.runtime.calls import Kind
 from streamhw.tools.distribute.jobs import Array, Method, Routine, Stage, Task, Unfit, Workload
 from streamhw.tools.distribute.splitting import (
     BOUND_DTYPE,
@@ -193,7 +193,7 @@ def bytes_of(graph: Graph) -> tuple[int, int]:
     """Of arguments and results: for each item, and once for a call."""
 
     def size(array: Port | Result) -> int:
-        return array.dtype.itemsize * math.prod(array.shape)
+        return Kind.of(array).nbytes
 
     per_item = sum(size(port) for port in graph.ports if port.is_stream)
     per_item += sum(size(result) for result in graph.results if result.mask)

@@ -15,6 +15,7 @@ from streamhw.ir import nodes as g
 from streamhw.ir.graph import Graph, every_node
 from streamhw.ir.samples import Sampler
 from streamhw.operators.scalars import FloatType
+from streamhw.runtime.calls import Kind
 from streamhw.tools.distribute.devices import host_memory
 from streamhw.tools.distribute.fft3d import Fft3d
 from streamhw.tools.distribute.jobs import Array, Workload
@@ -146,7 +147,7 @@ def _is_exact(graph: Graph) -> bool:
 
 def _sampled(graph: Graph, length: int | None, seed: int) -> list[Any]:
     streams = [port for port in graph.ports if port.is_stream]
-    item_bytes = sum(port.dtype.itemsize * math.prod(port.shape) for port in streams)
+    item_bytes = sum(Kind.of(port).nbytes for port in streams)
     sampler = Sampler(graph, np.random.default_rng(seed))
     if length is None:
         length = sampler.allowed_length(max(16, min(_DEFAULT_ITEMS, _DEFAULT_BYTES // item_bytes)))

@@ -1,6 +1,5 @@
 """What a trace knows of its kernels. A unit is what becomes hardware: one kernel, or a chain."""
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from streamhw.ir import nodes as g
 from streamhw.ir.graph import Graph, Port, Result, every_node, in_order
 from streamhw.ir.storing import graph_as_data, graph_from_data
 from streamhw.operators.scalars import type_name
+from streamhw.runtime.calls import Kind
 
 if TYPE_CHECKING:
     from streamhw.compiler.chains.graph import KernelSet
@@ -67,7 +67,7 @@ def _operations(node: g.Node) -> Iterator[tuple[str, int]]:
 
 def bytes_of(declared: Port | Result) -> int:
     """Of one item, if it is a stream."""
-    return math.prod(declared.shape) * declared.dtype.itemsize
+    return Kind.of(declared).nbytes
 
 
 class TracedKernel:
