@@ -107,6 +107,8 @@ def shuffle(operands: list[Node], index: Index) -> Node:
     sources, flat = _used(*_merged(operands, index.ravel()))
     if len(sources) == 1 and sources[0].shape == index.shape and _counts_up(flat):
         return sources[0]
+    if len(sources) == 1 and isinstance(sources[0], nodes.Constant) and not index.shape:
+        return constant(sources[0].bits.flat[flat[0]], sources[0].type)
     index = flat.reshape(index.shape)
     return make(nodes.Shuffle, tuple(sources), type=sources[0].type, shape=index.shape, index=index)
 

@@ -1,12 +1,12 @@
 """The state of one trace: where the user's code is, what it has built, and what it must obey."""
 
 import sys
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from types import CodeType, FrameType
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 from weakref import WeakValueDictionary
 
 from streamhw.frontend.lengths import Length
@@ -35,12 +35,23 @@ NumberStep = dict[str, Any]
 ANY_NUMBER = "any Python number"
 
 
+class Dialect(NamedTuple):
+    """What the user's code meets in a whole program, where that differs from a kernel."""
+
+    #: Runs a library's function.
+    call: Callable[[Any, Sequence[Any], dict[str, Any]], Any]
+    #: Stands for something that the user's code has reached. None leaves it to `scope`.
+    proxy: Callable[[Any], Any]
+    builtins: Mapping[str, Any]
+
+
 @dataclass
 class TraceContext:
     """All that one run of a kernel's function on tracers has gathered."""
 
     #: Blamed while none of the user's code runs: the kernel's first line, and later its return.
     kernel_source: SourceLine
+    dialect: Dialect | None = None
     #: Equal nodes are built once, so that two spellings of one mask are one mask.
     nodes: WeakValueDictionary[Hashable, Node] = field(default_factory=WeakValueDictionary)
     operations: int = 0

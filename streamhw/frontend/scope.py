@@ -11,7 +11,7 @@ import contextlib
 import functools
 import importlib
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from types import CellType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
@@ -242,6 +242,12 @@ def _is_users(module: str | None, file: str | None = None) -> bool:
     return package not in _LIBRARIES
 
 
+def is_users_function(thing: Any) -> bool:
+    return isinstance(thing, FunctionType) and _is_users(
+        thing.__globals__.get("__name__"), thing.__code__.co_filename
+    )
+
+
 def _can_be_blamed(file: str) -> bool:
     """A fault inside an installed package is reported at the user's call of it."""
     return "site-packages" not in file or "site-packages" in current().kernel_source.file
@@ -250,7 +256,7 @@ def _can_be_blamed(file: str) -> bool:
 class _Globals(dict[str, Any]):
     def __init__(self, real: dict[str, Any], blamed: bool) -> None:
         super().__init__({name: real[name] for name in real if name.startswith("__")})
-        self["__builtins__"] = _BUILTINS
+        self["__builtins__"] = {**_BUILTINS, **_own_builtins()}
         if blamed:
             self[USER_CODE] = True
         self.real = real
@@ -265,8 +271,6 @@ class _Module:
         self.__real = real
 
     def __getattr__(self, name: str) -> Any:
-        if self.__real is np and name in Bracketed.NAMES:
-            return Bracketed(name)
         found = getattr(self.__real, name)
         return found if name.startswith("__") else adopt(found)
 
@@ -283,7 +287,12 @@ def _import(*args: Any, **kwargs: Any) -> Any:
     return adopt(importlib.__import__(*args, **kwargs))
 
 
-_BUILTINS = {**vars(builtins), **BUILTINS, "__import__": _import}
+_BUILTINS = {**vars(builtins), "__import__": _import}
+
+
+def _own_builtins() -> Mapping[str, Any]:
+    dialect = current().dialect
+    return dialect.builtins if dialect else BUILTINS
 
 
 def adopt(thing: Any) -> Any:
@@ -303,6 +312,12 @@ def _remember(thing: Any, proxy: Any) -> Any:
 
 
 def _proxy(thing: Any) -> Any:
+    dialect = current().dialect
+    if dialect and (own := dialect.proxy(thing)) is not None:
+        return own
+    for name in Bracketed.NAMES:
+        if thing is getattr(np, name):
+            return Bracketed(name)
     if is_numeric_array(thing):
         array = Tracer(values.constant(thing), contiguous=thing.flags.c_contiguous)
         array.storage.read_only = _CAPTURED
@@ -313,9 +328,7 @@ def _proxy(thing: Any) -> Any:
         return _Module(thing) if ours else thing
     if isinstance(thing, Kernel):
         return adopt(thing.function)
-    if isinstance(thing, FunctionType) and _is_users(
-        thing.__globals__.get("__name__"), thing.__code__.co_filename
-    ):
+    if is_users_function(thing):
         return rebuilt(thing)
     if _is_random(thing) or _is_random(getattr(thing, "__self__", None)):
         return _Random()
@@ -363,7 +376,7 @@ def rebuilt(function: FunctionType, is_users: bool = True) -> FunctionType:
 
 def _class(real: Any) -> Any:
     if real in (int, float):
-        return BUILTINS[real.__name__]
+        return _own_builtins()[real.__name__]
     if real in np.sctypeDict.values():
         return scalar_type(real)
     plain = type(real) is type and "__slots__" not in vars(real)

@@ -409,7 +409,8 @@ class Intercepted:
         self.target = target
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return call(self.target, args, kwargs)
+        dialect = current().dialect
+        return (dialect.call if dialect else call)(self.target, args, kwargs)
 
     def __getattr__(self, name: str) -> Any:
         if name == "dtype" and isinstance(self.target, type):

@@ -112,7 +112,7 @@ def _new_context(kernel: Kernel) -> Iterator[TraceContext]:
         try:
             yield active
         except KernelError as error:
-            raise _as_refusal(error) from None
+            raise as_refusal(error) from None
 
 
 def _traced(kernel: Kernel, arguments: dict[str, Any]) -> tuple[Graph, list[Value]]:
@@ -120,7 +120,7 @@ def _traced(kernel: Kernel, arguments: dict[str, Any]) -> tuple[Graph, list[Valu
     try:
         returned = _run(kernel, arguments)
     except Exception as error:
-        raise active.refusal or _as_refusal(error) from None
+        raise active.refusal or as_refusal(error) from None
     if active.refusal is not None:
         raise active.refusal
     several = isinstance(returned, tuple | list)
@@ -189,7 +189,7 @@ def _run(kernel: Kernel, arguments: dict[str, Any]) -> Any:
         active.caller = None
 
 
-def _as_refusal(error: Exception) -> KernelError:
+def as_refusal(error: Exception) -> KernelError:
     source, entry = current().kernel_source, error.__traceback__
     while entry is not None:
         if USER_CODE in entry.tb_frame.f_globals:

@@ -44,7 +44,10 @@ def integer_ranges(nodes: Iterable[g.Node], trip_count: int = 1) -> dict[g.Node,
     ranges: dict[g.Node, Range] = {}
     for node in nodes:
         if isinstance(node.type, IntType):
-            ranges[node] = _wrapped(_unwrapped(node, node.type, ranges, trip_count), node.type)
+            own = Range(*node.bounds) if node.bounds else None
+            ranges[node] = _wrapped(
+                own or _unwrapped(node, node.type, ranges, trip_count), node.type
+            )
     return ranges
 
 

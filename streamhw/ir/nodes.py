@@ -48,6 +48,8 @@ class Node:
     rate: Rate = field(init=False)
 
     least_rate: ClassVar[Rate] = Rate.CONSTANT
+    #: Another node with the same fields is another value.
+    is_unique: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         rate = max([self.least_rate, *(operand.rate for operand in self.operands)])
@@ -56,6 +58,11 @@ class Node:
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def bounds(self) -> tuple[int, int] | None:
+        """Of an integer leaf that is known to stay within less than its type."""
+        return None
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.type}{list(self.shape)}>"
@@ -188,6 +195,7 @@ class Argument(Node):
     """Stands, in a `Scan`'s step, for one of its states or operands."""
 
     least_rate = Rate.STREAM
+    is_unique = True
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)

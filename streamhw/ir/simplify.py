@@ -226,7 +226,7 @@ class Simplifier:
 
 
 def _key(node: g.Node) -> object:
-    if isinstance(node, g.Argument):
+    if node.is_unique:
         return node
     commutes = isinstance(node, g.Elementwise) and node.op in COMMUTATIVE
     settings = (value for name, value in vars(node).items() if name not in _NOT_SETTINGS)

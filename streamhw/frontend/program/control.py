@@ -1,0 +1,358 @@
+"""Branches, loops and early exits whose course is not known until the hardware runs.
+
+Each traces its parts once, on the variables of the innermost call. A loop is traced again until
+what it carries from trip to trip is settled.
+"""
+
+from collections import deque
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from types import FunctionType, ModuleType
+from typing import Any, cast
+
+from streamhw.frontend.context import refuse, user_line
+from streamhw.frontend.program import scalars
+from streamhw.frontend.program.joins import (
+    UNBOUND,
+    Join,
+    MaybeBound,
+    Mismatch,
+    Number,
+    Same,
+    Slot,
+    Unusable,
+    assignment,
+    slot_of,
+)
+from streamhw.frontend.program.state import check, emit, note_write, recording, state
+from streamhw.frontend.program.tracers import Array, Scalar, Traced, integer, truth_node
+from streamhw.ir import nodes as g
+from streamhw.ir.program import statements as s
+from streamhw.ir.program.indices import Facts, Index, index, next_serial
+from streamhw.operators.scalars import BOOL
+
+Variables = dict[str, Any]
+#: Among the variables: what a function returns, or an expression gives.
+RESULT = "the result"
+_MOST_ROUNDS = 12
+_ONE_TYPE = (
+    "give it one type before the loop or branch, as with np.float32(0), float(x) or astype, "
+    "and keep a flag where you would use None"
+)
+
+
+class Retrace(BaseException):
+    """The whole trace starts again, with one more variable `wanted`."""
+
+
+@dataclass(frozen=True, eq=False)
+class NotCarried:
+    """In the place of a variable that a loop binds first, and that nothing has yet read later."""
+
+    key: Hashable
+
+
+@dataclass
+class Path:
+    """One way into a join."""
+
+    variables: Variables
+    facts: Facts
+    #: Where its assignments go, once the join is known.
+    ending: list[s.Statement]
+
+
+class Snapshot:
+    """The Python objects that variables reach. Hardware cannot change them as it runs."""
+
+    def __init__(self, frames: Sequence[Variables]) -> None:
+        self._copies: dict[int, tuple[Any, Any]] = {}
+        pending = [*frames[:-1], *frames[-1].values()]
+        while pending:
+            thing = pending.pop()
+            if isinstance(thing, Array) or _is_users_object(thing):
+                thing = vars(thing)
+            if id(thing) in self._copies or thing is frames[-1]:
+                continue
+            if isinstance(thing, dict | list | set | deque | bytearray):
+                self._copies[id(thing)] = thing, self._contents(thing)
+            if isinstance(thing, dict | list | tuple | deque):
+                pending += thing.values() if isinstance(thing, dict) else thing
+
+    def require_unchanged(self) -> None:
+        for thing, copy in self._copies.values():
+            now = self._contents(thing)
+            if len(now) != len(copy) or any(a is not b for a, b in zip(now, copy, strict=True)):
+                refuse(
+                    "this loop or branch runs in hardware, but changes a Python list, dict or "
+                    "object, an array's shape, or a variable of another function",
+                    "store into an array that is made beforehand, or use a local variable",
+                )
+
+    def restore(self) -> None:
+        for thing, copy in self._copies.values():
+            thing.clear()
+            if isinstance(thing, dict):
+                thing.update(zip(copy[::2], copy[1::2], strict=True))
+            else:
+                thing.update(copy) if isinstance(thing, set) else thing.extend(copy)
+
+    @staticmethod
+    def _contents(thing: Any) -> list[Any]:
+        return [x for pair in thing.items() for x in pair] if isinstance(thing, dict) else [*thing]
+
+
+def _is_users_object(thing: Any) -> bool:
+    is_ours = type(thing).__module__.startswith("streamhw.frontend")
+    is_plain = not isinstance(thing, Traced | type | FunctionType | ModuleType) and not is_ours
+    return is_plain and isinstance(getattr(thing, "__dict__", None), dict)
+
+
+def usable(name: str, thing: Any) -> Any:
+    """What a variable holds, as it is read."""
+    if isinstance(thing, NotCarried):
+        state().wanted.add(thing.key)
+        raise Retrace
+    if isinstance(thing, MaybeBound):
+        check(g.apply("not", BOOL, thing.is_bound), UnboundLocalError, f"{name} has no value yet")
+        return usable(name, thing.value)
+    if isinstance(thing, Unusable):
+        refuse(thing.problem, thing.instead)
+    return thing
+
+
+def _variables() -> Variables:
+    return state().frames[-1]
+
+
+def _set(variables: Variables) -> None:
+    own, given = _variables(), dict(variables)
+    own.clear()
+    own.update({name: thing for name, thing in given.items() if thing is not UNBOUND})
+
+
+def _path_here() -> Path:
+    """Its ending stands in a block of its own, which is filled later."""
+    ending: list[s.Statement] = []
+    emit(s.Block(s.Label("join"), cast(s.Body, ending)))
+    return Path(dict(_variables()), state().facts, ending)
+
+
+def _widened(name: str, slot: Slot, path: Path, join: Join) -> Slot:
+    thing = path.variables.get(name, UNBOUND)
+    if isinstance(getattr(slot, "thing", None), NotCarried):
+        return slot
+    if isinstance(thing, NotCarried):
+        return Same(thing)
+    try:
+        with recording([], path.facts):
+            return slot.widened(thing, join)
+    except Mismatch as mismatch:
+        return Same(Unusable(f"{name} is {mismatch}", _ONE_TYPE))
+
+
+def _end(path: Path, slots: dict[str, Slot], join: Join) -> None:
+    with recording(path.ending, path.facts):
+        things = ((slot, path.variables.get(name, UNBOUND)) for name, slot in slots.items())
+        nodes = [node for slot, thing in things for node in slot.nodes(thing)]
+        if nodes:
+            emit(assignment(join, nodes))
+
+
+def _meet(paths: Sequence[Path], since: int, before: Facts) -> None:
+    """Goes on from where the paths join."""
+    active = state()
+    active.is_reached = bool(paths)
+    if len(paths) < 2:
+        if paths:
+            _set(paths[0].variables)
+            active.facts = paths[0].facts
+        return
+    join, slots = Join(since), dict[str, Slot]()
+    for name in dict.fromkeys(name for path in paths for name in path.variables):
+        slots[name] = Same(paths[0].variables.get(name, UNBOUND))
+        for path in paths[1:]:
+            slots[name] = _widened(name, slots[name], path, join)
+    _set({name: slot.made(name.replace(" ", "_"), join) for name, slot in slots.items()})
+    active.conditions += 1
+    for path in paths:
+        _end(path, slots, join)
+    active.conditions -= 1
+    active.facts = before
+
+
+@contextmanager
+def _conditional() -> Iterator[None]:
+    active, snapshot = state(), Snapshot(state().frames)
+    active.conditions += 1
+    try:
+        yield
+    finally:
+        active.conditions -= 1
+    snapshot.require_unchanged()
+
+
+def branch(condition: Any, then: Callable[[], None], otherwise: Callable[[], None]) -> None:
+    truth = scalars.truth(condition)
+    if not isinstance(truth, Scalar):
+        return then() if truth else otherwise()
+    active, since, before, source = state(), next_serial(), dict(_variables()), user_line()
+    bodies, paths = (list[s.Statement](), list[s.Statement]()), []
+    for body, trace, holds in zip(bodies, (then, otherwise), (True, False), strict=True):
+        known = active.facts
+        if truth.index is not None:
+            known = known.given_truth(truth.index if holds else 1 - truth.index)
+        _set(before)
+        active.is_reached = True
+        with _conditional(), recording(body, known):
+            trace()
+            paths += [_path_here()] if active.is_reached else []
+    emit(s.If(truth_node(truth), tuple(bodies[0]), tuple(bodies[1]), source))
+    _meet(paths, since, active.facts)
+
+
+def choose(condition: Any, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
+    """`if_true() if condition else if_false()`."""
+    truth = scalars.truth(condition)
+    if not isinstance(truth, Scalar):
+        return if_true() if truth else if_false()
+    active, found = state(), []
+    if active.nest_checks is not None:
+        return _selected(truth, if_true(), if_false())
+    start, emitted, before = len(active.statements), active.emitted, dict(_variables())
+
+    def side(value: Callable[[], Any]) -> Callable[[], None]:
+        def trace() -> None:
+            _variables()[RESULT] = value()
+            found.append((_variables()[RESULT], active.emitted))
+
+        return trace
+
+    branch(truth, side(if_true), side(if_false))
+    result = usable(RESULT, _variables().pop(RESULT, None))
+    # With no statement on either side it is a multiplexer, and an index stays an index.
+    is_pure = [count for _, count in found] == [emitted, emitted + 1]
+    is_same = all(thing is before.get(name) for name, thing in _variables().items())
+    if is_pure and is_same and isinstance(result, Scalar) and result.python_if is None:
+        del active.statements[start:]
+        return _selected(truth, found[0][0], found[1][0])
+    return result
+
+
+def _selected(truth: Scalar, a: Any, b: Any) -> Any:
+    try:
+        slot: Any = slot_of(a).widened(b, Join(0))
+    except Mismatch as mismatch:
+        refuse(f"{RESULT} is {mismatch}", _ONE_TYPE)
+    a, b = (scalars.cast(each, slot.dtype) for each in (a, b))
+    return scalars.select(truth, *(map(scalars.as_python, (a, b)) if slot.is_python else (a, b)))
+
+
+@dataclass
+class Target:
+    """The end of a block, which `break`, `continue` or `return` goes to."""
+
+    label: s.Label
+    paths: list[Path] = field(default_factory=list)
+    snapshot: Snapshot | None = None
+
+    def leave(self) -> None:
+        active = state()
+        if not self.paths:
+            active.conditions += 1
+            self.snapshot = Snapshot(active.frames)
+        self.paths.append(_path_here())
+        emit(s.Exit(self.label, user_line()))
+        active.is_reached = False
+
+
+@contextmanager
+def block(name: str) -> Iterator[Target]:
+    active, target, since = state(), Target(s.Label(name)), next_serial()
+    start, facts, memo = len(active.statements), active.facts, dict(active.memo)
+    try:
+        yield target
+    finally:
+        active.conditions -= bool(target.paths)
+    if not target.paths:
+        return
+    paths = [*target.paths, *([_path_here()] if active.is_reached else [])]
+    body = active.statements[start:]
+    if len(paths) == 1 and isinstance(body[-1], s.Exit) and body[-1].label is target.label:
+        del active.statements[-2:]
+    else:
+        assert target.snapshot is not None
+        target.snapshot.require_unchanged()
+        active.statements[start:] = [s.Block(target.label, tuple(body), user_line())]
+        active.memo = {key: each for key, each in memo.items() if key in active.memo}
+    _meet(paths, since, facts)
+
+
+def loop(
+    key: Hashable,
+    assigned: Collection[str],
+    trips: Index | None,
+    trace: Callable[[Any], None],
+    exits: Sequence[Target],
+) -> None:
+    """`trace(trip)` is the body, which may bind the `assigned` names and leave for the `exits`.
+
+    With no `trips` it goes round until it leaves.
+    """
+    active, source, entry = state(), user_line(), _path_here()
+    slots: dict[str, Slot] = {}
+    for name in assigned:
+        thing = entry.variables.get(name, UNBOUND)
+        is_new = thing is UNBOUND or isinstance(thing, NotCarried)
+        if is_new and (key, name) not in active.wanted:
+            slots[name] = Same(NotCarried((key, name)))
+        else:
+            slots[name] = slot_of(thing) if isinstance(slot_of(thing), Number) else Same(thing)
+    active.memo = {each: found for each, found in active.memo.items() if found[1] is None}
+    left = [len(target.paths) for target in exits]
+    for _ in range(_MOST_ROUNDS):
+        join = Join(next_serial())
+        header = entry.variables | {name: slot.made(name, join) for name, slot in slots.items()}
+        axis = None if trips is None else s.Axis.over(trips, "trip")
+        body, writes = list[s.Statement](), len(active.writes)
+        assumed = {*active.known}, {*active.stale}
+        _set(header)
+        active.is_reached = True
+        with _conditional(), recording(body, entry.facts.given(*[trips - 1] if trips else [])):
+            trace(axis and integer(index(axis.variable)))
+            ends = [_path_here()] if active.is_reached else []
+        wider = slots
+        for path in ends:
+            wider = {name: _widened(name, slot, path, join) for name, slot in wider.items()}
+        if all(_is_settled(slots[name], wider[name]) for name in slots):
+            entry.ending.clear()
+            active.conditions += 1
+            for path in (entry, *ends):
+                _end(path, slots, join)
+            active.conditions -= 1
+            for root in dict.fromkeys(active.writes[writes:]):
+                note_write(root)
+            newly_stale = (each for each in active.stale - assumed[1] if each.serial < join.since)
+            if assumed[0] <= active.known.keys() and not any(newly_stale):
+                break
+        slots = wider
+        forget(exits, left)
+    else:
+        refuse("the types of this loop's variables do not settle", _ONE_TYPE)
+    made = s.For(axis, tuple(body), source) if axis else s.Loop(tuple(body), source)
+    active.carried[made] = [each for each in join.variables if isinstance(each, s.Pointer)]
+    emit(made)
+    _set(header)
+    active.is_reached = axis is not None
+
+
+def _is_settled(old: Slot, new: Slot) -> bool:
+    return old == new and (not isinstance(old, Same) or old.thing is cast(Same, new).thing)
+
+
+def forget(exits: Sequence[Target], counts: Sequence[int]) -> None:
+    """Drops the paths of a trace that is not kept."""
+    for target, count in zip(exits, counts, strict=True):
+        state().conditions -= bool(target.paths) and not count
+        del target.paths[count:]
