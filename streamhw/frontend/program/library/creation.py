@@ -1,6 +1,7 @@
 """New arrays, conversions and inquiries."""
 
 import functools
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from streamhw.frontend.context import refuse
 from streamhw.frontend.program import nests, scalars, views
 from streamhw.frontend.program.nests import as_array, as_operand, assign, tabulate
 from streamhw.frontend.program.python import BUILTINS, Trips
-from streamhw.frontend.program.state import check, check_equal, facts
+from streamhw.frontend.program.state import check, check_equal, facts, state
 from streamhw.frontend.program.tracers import (
     Array,
     Operand,
@@ -25,6 +26,11 @@ from streamhw.ir.program.indices import product
 from streamhw.ir.program.statements import MAX_ELEMENTS
 from streamhw.util.errors import LimitError
 
+_IN_DOUBT = (
+    "this changes a reshaped array, which NumPy may have made as a view or as a copy",
+    "take a .copy() of it, or change the array that it was made from",
+)
+
 
 def dtype_of(operand: Operand) -> np.dtype[Any]:
     return operand.dtype if isinstance(operand, Array) else scalars.dtype_of(operand)
@@ -33,6 +39,18 @@ def dtype_of(operand: Operand) -> np.dtype[Any]:
 def require_c_order(order: str | None) -> None:
     if order == "F":
         refuse("Fortran order is not supported", "leave out order=, and transpose where needed")
+
+
+def require_castable(operand: Operand, dtype: Any, casting: Any) -> None:
+    own = result_type(operand, dtype) if scalars.is_python(operand) else dtype_of(operand)
+    if not np.can_cast(own, dtype, casting):
+        raise TypeError(f"cannot cast from {own} to {np.dtype(dtype)} as {casting!r}")
+
+
+def in_doubt(copy: Array, source: Array) -> Array:
+    """For some sizes NumPy gives a view of the source. It serves until either is changed."""
+    state().doubts.append((source.place.root, copy.place.root))
+    return Array(replace(copy.place, read_only=_IN_DOUBT))
 
 
 def new_shape(shape: Operand) -> Shape:

@@ -59,6 +59,11 @@ def into(out: Any, result: Any, where: Operand = True, casting: Any = "same_kind
     return tuple(results) if isinstance(result, tuple) else results[0]
 
 
+def require_never(failed: Operand, message: str, error: type[Exception] = ValueError) -> None:
+    """Makes the call raise if any element is true."""
+    check(truth_node(np.any(failed) if np.ndim(failed) else scalar_of(failed)), error, message)
+
+
 def _operator(function: Any, *operands: Operand) -> Any:
     if function is operator.mul and any(isinstance(each, list | tuple) for each in operands):
         if any(isinstance(each, Scalar) and each.dtype.kind in "iu" for each in operands):
