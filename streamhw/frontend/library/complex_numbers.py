@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from streamhw.frontend import alignment, views
-from streamhw.frontend.context import inexact, refuse
+from streamhw.frontend.context import inexact
 from streamhw.frontend.library.arithmetic import uniform
 from streamhw.frontend.library.elementary import LN2, whole_power
 from streamhw.frontend.library.shapes import within_items
@@ -20,7 +20,7 @@ COMPLEX_ARITHMETIC = "a complex product, quotient or magnitude"
 FOURIER = "a Fourier transform, whose order NumPy leaves open"
 
 #: NumPy too multiplies out a complex power with a whole exponent up to this.
-MOST_MULTIPLICATIONS = 64
+MOST_MULTIPLICATIONS = 99
 
 
 def pair(real: Operand, imaginary: Operand) -> Any:
@@ -78,15 +78,30 @@ def _log(z: Any) -> Any:
     return pair(np.where(np.isinf(z), np.inf, size), np.angle(z))
 
 
+def _is_multiplied_out(exponent: Any) -> Any:
+    n = exponent.real
+    return (exponent.imag == 0) & (n == np.rint(n)) & (abs(n) <= MOST_MULTIPLICATIONS)
+
+
 def _power(z: Any, exponent: Any) -> Any:
     whole = uniform(exponent)
-    if whole is None or whole.imag or whole.real % 1 or abs(whole) > MOST_MULTIPLICATIONS:
-        refuse(
-            "a complex power needs a small, constant, whole exponent",
-            "write it with np.abs, np.angle and np.exp",
-        )
+    if whole is None or not _is_multiplied_out(whole):
+        return _general_power(z, exponent)
     product = whole_power(np.broadcast_arrays(z, exponent)[0], abs(int(whole.real)))
     return product if whole.real >= 0 else 1 / product
+
+
+def _general_power(z: Any, w: Any) -> Any:
+    """exp(w log z), within 4 (1 + |w| + |w log z|) ulp of the result's magnitude.
+
+    A whole exponent that is not a constant goes this way too, which saves a dozen complex products.
+    """
+    nothing, zero = z.dtype.type(complex(np.nan, np.nan)), z.dtype.type(0)
+    power = _exp(_multiply(w, _log(z)))
+    # NumPy's products of an infinity are NaN from the second on.
+    power = np.where(_is_multiplied_out(w) & (w != 2) & ~np.isfinite(z), nothing, power)
+    power = np.where(z == 0, np.where(w.real > 0, zero, nothing), np.where(w == 1, z, power))
+    return np.where(w == 0, 1, power)
 
 
 def _partwise(function: Callable[..., Any], join: Callable[[Any, Any], Any] = pair) -> Any:
