@@ -26,7 +26,7 @@ from streamhw.frontend.program.joins import (
     slot_of,
 )
 from streamhw.frontend.program.state import check, emit, note_write, recording, state
-from streamhw.frontend.program.tracers import Array, Scalar, Traced, integer, truth_node
+from streamhw.frontend.program.tracers import Array, Scalar, Traced, as_index, integer, truth_node
 from streamhw.ir import nodes as g
 from streamhw.ir.program import statements as s
 from streamhw.ir.program.indices import Facts, Index, index, next_serial
@@ -345,6 +345,16 @@ def loop(
     emit(made)
     _set(header)
     active.is_reached = axis is not None
+
+
+def repeat(count: Index, step: Callable[[Index], None]) -> None:
+    """A loop for the library, which carries nothing from trip to trip but what is in memory."""
+    frames = state().frames
+    frames.append({})
+    try:
+        loop(step, (), count, lambda trip: step(as_index(trip)), ())
+    finally:
+        frames.pop()
 
 
 def _is_settled(old: Slot, new: Slot) -> bool:

@@ -181,6 +181,24 @@ def assign(target: Array, value: Operand, where: Operand = True) -> None:
             emit(store)
 
 
+def overwrite(target: Array, element: Callable[..., Any]) -> None:
+    """Stores `element(*indices)`, which reads nothing that is stored at other indices."""
+    with _nest(target.lengths) as (axes, at, checks):
+        stores = _stores(target.place, at, scalars.cast(element(*at), target.dtype))
+    _emit(axes, [*checks, *stores])
+
+
+def scan(target: Array, step: Callable[..., Any]) -> None:
+    """Stores `step(before, *indices)` in row-major order. `before` is what it gave last, or 0."""
+    zeros = scalars.nodes_of(target.dtype.type(0))
+    carried = tuple(Variable(name="running", type=each.type) for each in zeros)
+    emit(s.Assign(carried, zeros, user_line()))
+    with _nest(target.lengths) as (axes, at, checks):
+        after = scalars.cast(step(Scalar(Value(target.dtype, carried)), *at), target.dtype)
+        stores = _stores(target.place, at, after)
+    _emit(axes, [*checks, *stores, s.Assign(carried, scalars.nodes_of(after), user_line())])
+
+
 def scatter(target: Array, shape: Operand, update: Callable[..., tuple[Any, Any, Any]]) -> None:
     """Stores in row-major order. `update(*indices)` gives the place, the value and whether to.
 

@@ -1,34 +1,83 @@
 """Reductions."""
 
 import functools
+import operator
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from streamhw.frontend.context import inexact, refuse
-from streamhw.frontend.library.reductions import OPEN_ORDER
-from streamhw.frontend.library.ufuncs import ASSOCIATIVE, LOGICAL
-from streamhw.frontend.program import nests, scalars
+from streamhw.frontend.context import refuse
+from streamhw.frontend.library.reductions import sees_nan, without_nan
+from streamhw.frontend.library.ufuncs import ASSOCIATIVE
+from streamhw.frontend.program import nests, scalars, views
 from streamhw.frontend.program.library.elementwise import into
-from streamhw.frontend.program.library.shapes import transpose
 from streamhw.frontend.program.nests import as_array
 from streamhw.frontend.program.state import check, facts
-from streamhw.frontend.program.tracers import Array, Operand, implements, integer
-from streamhw.frontend.registry import name_of
-from streamhw.ir.program.indices import product
+from streamhw.frontend.program.tracers import (
+    Array,
+    Operand,
+    as_shape,
+    implements,
+    integer,
+    truth_node,
+)
+from streamhw.frontend.program.views import Shape
+from streamhw.ir.program.indices import ZERO, product
+
+Axes = tuple[int, ...]
 
 
-def axes_of(axis: Any, array: Array) -> tuple[int, ...]:
-    return tuple(
-        range(array.ndim) if axis is None else sorted(normalize_axis_tuple(axis, array.ndim))
-    )
+def axes_of(axis: Any, array: Array) -> Axes:
+    if axis is None or (not array.ndim and axis in (0, -1)):
+        return tuple(range(array.ndim))
+    return tuple(sorted(normalize_axis_tuple(axis, array.ndim)))
 
 
-def with_axes(result: Any, array: Array, axes: tuple[int, ...]) -> Any:
+def moved_last(array: Array, axes: Axes) -> Array:
+    own = array.place.axes
+    kept = [each for axis, each in enumerate(own) if axis not in axes]
+    return Array(array.place.along([*kept, *(own[axis] for axis in axes)]))
+
+
+def with_axes(result: Any, array: Array, axes: Axes) -> Any:
     """`keepdims`."""
     key = tuple(None if axis in axes else slice(None) for axis in range(array.ndim))
     return as_array(result)[key] if key else result
+
+
+def stretched(operand: Operand, shape: Shape) -> Array:
+    array = as_array(operand)
+    views.check_stretches(array.lengths, shape)
+    return Array(array.place.stretched(shape))
+
+
+def each_of(shape: Shape, element: Callable[..., Any]) -> Any:
+    """`tabulate`, but a scalar where there is no axis."""
+    return nests.tabulate(shape, element) if shape else element()
+
+
+def picked(operand: Operand, at: Sequence[Any]) -> Any:
+    """An element of what `each_of` or a reduction gave, by the first of these indices."""
+    return operand.at(*at[: operand.ndim]) if isinstance(operand, Array) else operand
+
+
+def never(wrong: Operand, error: type[Exception], message: str) -> None:
+    """Makes the call raise if any of it is true."""
+    check(truth_node(np.any(wrong) if isinstance(wrong, Array) else wrong), error, message)
+
+
+def require_ordered(array: Array) -> None:
+    if array.dtype.kind == "c":
+        refuse("complex numbers have no useful order", "use np.abs(z), or z.real")
+
+
+def loop_dtype(ufunc: np.ufunc, a: Array, dtype: Any, out: Any) -> np.dtype[Any]:
+    """In which NumPy reduces or accumulates."""
+    if dtype is None and isinstance(out, Array):
+        return ufunc.resolve_dtypes((out.dtype, a.dtype, None), reduction=True, casting="unsafe")[0]
+    return np.asarray(ufunc.reduce(np.ones(1, a.dtype), dtype=dtype)).dtype
 
 
 @implements(np.ufunc.reduce)
@@ -41,95 +90,178 @@ def reduce(
     out: Any = None,
     keepdims: bool = False,
     initial: Operand = None,
+    where: Operand = True,
 ) -> Any:
-    a = as_array(array)
-    axes = axes_of(axis, a) if a.ndim else ()
-    dtype = ufunc.reduce(np.ones(1, a.dtype), dtype=dtype).dtype
-    if ufunc not in ASSOCIATIVE or (dtype.kind == "c" and ufunc is not np.add):
-        refuse(f"{name_of(ufunc)}.reduce of {dtype} is not supported", "write it as a loop")
-    kept = [each for each in range(a.ndim) if each not in axes]
-    moved, reduced = transpose(a, [*kept, *axes]), [a.lengths[each] for each in axes]
-    if ufunc.identity is None and initial is None:
-        message = f"zero-size array to reduction operation {ufunc.__name__} which has no identity"
-        check(facts().zero(product(reduced)), ValueError, message)
-    # As NumPy does, halves are added in single precision.
-    is_half = dtype.itemsize == 2 and dtype.kind in "fV" and ufunc in (np.add, np.multiply)
-    inner = np.float32 if is_half else bool if ufunc in LOGICAL else dtype
-
-    def term(*at: Any) -> Any:
-        return scalars.cast(scalars.cast(moved.at(*at), dtype), inner)
-
-    result = nests.reduce(ufunc, moved.lengths[: len(kept)], reduced, term)
-    result = result.astype(dtype, copy=False)
+    a, out = as_array(array), out[0] if isinstance(out, tuple) else out
+    axes, dtype = axes_of(axis, a), loop_dtype(ufunc, a, dtype, out)
+    # NumPy objects to several axes where the order matters, and to a mask with no start.
+    ufunc.reduce(
+        np.ones((1,) * a.ndim, dtype),
+        axes,
+        where=True if where is True else np.ones((), bool),
+        **({} if initial is None else {"initial": 1}),
+    )
+    moved, rank = moved_last(a, axes), a.ndim - len(axes)
+    mask = None if where is True else moved_last(stretched(where, a.lengths), axes)
+    if mask is not None and mask.dtype != bool:
+        raise TypeError(f"where= takes booleans, and not {mask.dtype}")
     if initial is not None:
-        result = ufunc(scalars.cast(initial, dtype), result)
+        start = scalars.cast(picked(initial, ()), dtype)
+    elif ufunc.identity is not None:
+        start = np.array(ufunc.identity).astype(dtype)[()]
+    else:
+        message = f"zero-size array to reduction operation {ufunc.__name__} which has no identity"
+        check(facts().zero(product(moved.lengths[rank:])), ValueError, message)
+        start = None
+    if ufunc in ASSOCIATIVE and (dtype.kind != "c" or ufunc is np.add):
+        result = _as_tree(ufunc, moved, rank, dtype, mask, start)
+        result = result if initial is None else ufunc(start, result)
+    else:
+        result = _in_order(ufunc, moved, rank, dtype, mask, start)
     return into(out, with_axes(result, a, axes) if keepdims else result, casting="unsafe")
 
 
-def _total(ufunc: np.ufunc, a: Operand, axis: Any = None, *args: Any, **kwargs: Any) -> Any:
-    return reduce(ufunc, a, axis, *args, **kwargs)
-
-
-def _extreme(ufunc: np.ufunc, a: Operand, axis: Any = None, *args: Any, **kwargs: Any) -> Any:
-    return reduce(ufunc, a, axis, None, *args, **kwargs)
-
-
-implements(np.sum, np.ndarray.sum)(functools.partial(_total, np.add))
-implements(np.prod, np.ndarray.prod)(functools.partial(_total, np.multiply))
-implements(np.max, np.amax, np.ndarray.max)(functools.partial(_extreme, np.maximum))
-implements(np.min, np.amin, np.ndarray.min)(functools.partial(_extreme, np.minimum))
-implements(np.any, np.ndarray.any)(functools.partial(_extreme, np.logical_or))
-implements(np.all, np.ndarray.all)(functools.partial(_extreme, np.logical_and))
-
-
-def _count(a: Array, axis: Any) -> Any:
-    return scalars.cast(integer(product(a.lengths[each] for each in axes_of(axis, a))), np.intp)
-
-
-def _averaged_in(a: Array, dtype: Any) -> Any:
-    return np.float64 if dtype is None and a.dtype.kind in "biu" else dtype
-
-
-def _divided(total: Any, count: Any) -> Any:
-    """The sum is inexact already, so a narrow one need not be divided in 64 bits, as NumPy does."""
-    if total.dtype != np.float32:
-        return (total / count).astype(total.dtype, copy=False)
-    with inexact(OPEN_ORDER):
-        return total / scalars.cast(count, total.dtype)
-
-
-@implements(np.mean, np.ndarray.mean)
-def mean(
-    a: Operand, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False
+def _as_tree(
+    ufunc: np.ufunc, a: Array, rank: int, dtype: np.dtype[Any], mask: Array | None, start: Any
 ) -> Any:
-    a = as_array(a)
-    is_half = dtype is None and a.dtype == np.float16
-    total = reduce(
-        np.add, a, axis, np.float32 if is_half else _averaged_in(a, dtype), None, keepdims
-    )
-    result = _divided(total, _count(a, axis))
-    return into(out, result.astype(np.float16) if is_half else result, casting="unsafe")
+    # As NumPy does, halves are added in single precision.
+    is_half = dtype.itemsize == 2 and dtype.kind in "fV" and ufunc in (np.add, np.multiply)
+    nothing = start if ufunc.identity is None else np.array(ufunc.identity).astype(dtype)[()]
+
+    def term(*at: Any) -> Any:
+        number = scalars.cast(a.at(*at), dtype)
+        number = number if mask is None else scalars.select(mask.at(*at), number, nothing)
+        return scalars.cast(number, np.float32) if is_half else number
+
+    result = nests.reduce(ufunc, a.lengths[:rank], a.lengths[rank:], term)
+    return result.astype(dtype, copy=False)
 
 
-@implements(np.var, np.ndarray.var)
-def var(
+def _in_order(
+    ufunc: np.ufunc, a: Array, rank: int, dtype: np.dtype[Any], mask: Array | None, start: Any
+) -> Any:
+    """The last of the running results."""
+
+    def step(before: Any, *at: Any) -> Any:
+        is_first = functools.reduce(operator.and_, (each == 0 for each in at[rank:]), True)
+        number = scalars.cast(a.at(*at), dtype)
+        if start is None:
+            return np.where(is_first, number, ufunc(before, number))
+        before = scalars.select(is_first, start, before)
+        after = ufunc(before, number)
+        return after if mask is None else np.where(mask.at(*at), after, before)
+
+    running = Array(views.allocate(a.lengths, dtype))
+    nests.scan(running, step)
+    last, has_any = [n - 1 for n in a.lengths[rank:]], integer(product(a.lengths[rank:])) > 0
+
+    def result(*at: Any) -> Any:
+        found = running.at(*at, *last, where=has_any)
+        return found if start is None else scalars.select(has_any, found, start)
+
+    return each_of(a.lengths[:rank], result)
+
+
+def _define_total(ufunc: np.ufunc, *names: Any, skips_nan: bool = False) -> None:
+    @implements(*names)
+    def total(
+        a: Operand,
+        axis: Any = None,
+        dtype: Any = None,
+        out: Any = None,
+        keepdims: bool = False,
+        initial: Operand = None,
+        where: Operand = True,
+    ) -> Any:
+        a = without_nan(as_array(a), ufunc.identity) if skips_nan else a
+        return reduce(ufunc, a, axis, dtype, out, keepdims, initial, where)
+
+
+def _define_extreme(ufunc: np.ufunc, *names: Any) -> None:
+    @implements(*names)
+    def extreme(
+        a: Operand,
+        axis: Any = None,
+        out: Any = None,
+        keepdims: bool = False,
+        initial: Operand = None,
+        where: Operand = True,
+    ) -> Any:
+        return reduce(ufunc, a, axis, None, out, keepdims, initial, where)
+
+
+_define_total(np.add, np.sum, np.ndarray.sum)
+_define_total(np.multiply, np.prod, np.ndarray.prod)
+_define_total(np.add, np.nansum, skips_nan=True)
+_define_total(np.multiply, np.nanprod, skips_nan=True)
+_define_extreme(np.maximum, np.max, np.amax, np.ndarray.max)
+_define_extreme(np.minimum, np.min, np.amin, np.ndarray.min)
+_define_extreme(np.fmax, np.nanmax)
+_define_extreme(np.fmin, np.nanmin)
+_define_extreme(np.logical_or, np.any, np.ndarray.any)
+_define_extreme(np.logical_and, np.all, np.ndarray.all)
+
+
+@implements(np.count_nonzero)
+def count_nonzero(a: Operand, axis: Any = None, *, keepdims: bool = False) -> Any:
+    return reduce(np.add, as_array(a).astype(bool, copy=False), axis, np.intp, None, keepdims)
+
+
+@implements(np.ptp)
+def ptp(a: Operand, axis: Any = None, out: Any = None, keepdims: bool = False) -> Any:
+    high, low = (reduce(f, a, axis, keepdims=keepdims) for f in (np.maximum, np.minimum))
+    return into(out, np.subtract(high, low))
+
+
+@implements(np.trace, np.ndarray.trace)
+def trace(
     a: Operand,
-    axis: Any = None,
+    offset: Operand = 0,
+    axis1: int = 0,
+    axis2: int = 1,
     dtype: Any = None,
     out: Any = None,
-    ddof: Operand = 0,
-    keepdims: bool = False,
 ) -> Any:
-    a = as_array(a)
-    dtype, count = _averaged_in(a, dtype), _count(a, axis)
-    x = a - _divided(reduce(np.add, a, axis, dtype, None, True), count)
-    squares = x.real * x.real + x.imag * x.imag if x.dtype.kind == "c" else x * x
-    total = reduce(np.add, squares, axis, dtype, None, keepdims)
-    return into(out, _divided(total, np.maximum(count - ddof, 0)), casting="unsafe")
+    return reduce(np.add, np.diagonal(as_array(a), offset, axis1, axis2), -1, dtype, out)
 
 
-@implements(np.std, np.ndarray.std)
-def std(
-    a: Operand, axis: Any = None, dtype: Any = None, out: Any = None, *args: Any, **kwargs: Any
-) -> Any:
-    return into(out, np.sqrt(var(a, axis, dtype, None, *args, **kwargs)), casting="unsafe")
+implements(np.linalg.trace)(lambda x, /, *, offset=0, dtype=None: trace(x, offset, -2, -1, dtype))
+
+
+def first_extreme(ufunc: np.ufunc, a: Array, rank: int) -> Any:
+    """Its flat index within the axes after the first `rank`, as an int32. A NaN beats all."""
+    kept, reduced = a.lengths[:rank], a.lengths[rank:]
+    best = nests.reduce(ufunc, kept, reduced, a.at)
+
+    def candidate(*at: Any) -> Any:
+        number, place = a.at(*at), ZERO
+        for each, length in zip(as_shape(at[rank:]), reduced, strict=True):
+            place = place * length + each
+        is_best = (number == picked(best, at)) | (number != number)
+        last = np.int32(np.iinfo(np.int32).max)
+        return scalars.select(is_best, scalars.cast(integer(place), np.int32), last)
+
+    return nests.reduce(np.minimum, kept, reduced, candidate)
+
+
+def _define_index_of(ufunc: np.ufunc, *names: Any, nan_as: float | None = None) -> None:
+    @implements(*names)
+    def index_of(
+        a: Operand, axis: int | None = None, out: Any = None, *, keepdims: bool = False
+    ) -> Any:
+        a = as_array(a)
+        require_ordered(a)
+        axes = axes_of(axis if axis is None else operator.index(axis), a)
+        message = f"attempt to get {names[0].__name__} of an empty sequence"
+        check(facts().zero(product(a.lengths[each] for each in axes)), ValueError, message)
+        if nan_as is not None and sees_nan(a):
+            never(np.all(np.isnan(a), axes), ValueError, "All-NaN slice encountered")
+            a = without_nan(a, nan_as)
+        found = first_extreme(ufunc, moved_last(a, axes), a.ndim - len(axes)).astype(np.intp)
+        return into(out, with_axes(found, a, axes) if keepdims else found)
+
+
+_define_index_of(np.maximum, np.argmax, np.ndarray.argmax)
+_define_index_of(np.minimum, np.argmin, np.ndarray.argmin)
+_define_index_of(np.maximum, np.nanargmax, nan_as=-np.inf)
+_define_index_of(np.minimum, np.nanargmin, nan_as=np.inf)

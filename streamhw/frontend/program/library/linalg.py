@@ -1,0 +1,202 @@
+"""Factorisations, and what is solved by them. Each step works on all the matrices of a stack."""
+
+from typing import Any
+
+import numpy as np
+from numpy.linalg import LinAlgError
+
+from streamhw.frontend.context import inexact
+from streamhw.frontend.program import nests, scalars, views
+from streamhw.frontend.program.control import repeat
+from streamhw.frontend.program.library.reductions import (
+    each_of,
+    first_extreme,
+    never,
+    picked,
+    stretched,
+)
+from streamhw.frontend.program.library.statistics import conjugated, divided
+from streamhw.frontend.program.nests import as_array, overwrite, tabulate
+from streamhw.frontend.program.state import check_equal, facts
+from streamhw.frontend.program.tracers import Array, Operand, as_index, implements
+from streamhw.ir.program.indices import ZERO, Index
+
+FACTORISATION = "a factorisation, whose order NumPy leaves to LAPACK"
+
+_SlogdetResult = type(np.linalg.slogdet(np.ones((0, 0))))
+
+
+def square(a: Operand) -> Array:
+    matrix = as_array(a)
+    if matrix.ndim < 2:
+        raise LinAlgError(f"{matrix.ndim}-dimensional array given: it must have at least two")
+    message = "Last 2 dimensions of the array must be square"
+    check_equal(matrix.lengths[-2], matrix.lengths[-1], message, LinAlgError)
+    return matrix
+
+
+def _dtypes(*arrays: Array) -> tuple[np.dtype[Any], np.dtype[Any]]:
+    """That of the work, which NumPy too does in double precision, and that of the result."""
+    samples = [np.ones((1, 1), each.dtype) for each in arrays]
+    dtype = np.linalg.solve(samples[0], samples[-1]).dtype
+    return np.result_type(dtype, np.float64), dtype
+
+
+def _block(a: Array, row: Index, rows: Index | None, column: Index, columns: Index | None) -> Array:
+    """Of each matrix. An axis with no length goes."""
+    return Array(a.place.moved(a.ndim - 1, column, columns).moved(a.ndim - 2, row, rows))
+
+
+def _eliminated(work: Array, may_be_singular: bool = False) -> Array:
+    """The upper triangle after elimination with partial pivoting. It uses `work` up.
+
+    A row that is swapped down is negated, which keeps the determinant as well as the solution.
+    """
+    *stack, n, width = work.lengths
+    upper = Array(views.allocate(work.lengths, work.dtype))
+
+    def size(number: Any) -> Any:
+        return abs(number.real) + abs(number.imag) if work.dtype.kind == "c" else abs(number)
+
+    def step(k: Index) -> None:
+        column = _block(work, k, n - k, k, None)
+        sizes = tabulate(column.lengths, lambda *at: size(column.at(*at)))
+        best = first_extreme(np.maximum, sizes, len(stack))
+        rest, top = _block(work, k, n - k, k, width - k), _block(upper, k, None, k, width - k)
+        if stack:
+            overwrite(top, lambda *at: rest.at(*at[:-1], picked(best, at), at[-1]))
+            old = nests.copy(rest[..., 0, :])
+            nests.scatter(
+                rest,
+                top.lengths,
+                lambda *at: ((*at[:-1], picked(best, at), at[-1]), -old.at(*at), True),
+            )
+        else:
+            row = _block(
+                rest, facts().min(facts().max(as_index(best), 0), n - k - 1), None, ZERO, width - k
+            )
+            overwrite(top, row.at)
+            overwrite(row, lambda j: -rest.at(0, j))
+        pivot = each_of(tuple(stack), lambda *at: top.at(*at, 0))
+        if may_be_singular:
+            pivot = nests.elementwise(np.where, pivot == 0, 1, pivot)
+        else:
+            never(pivot == 0, LinAlgError, "Singular matrix")
+        below = _block(work, k + 1, n - k - 1, k, None)
+        ratios = tabulate(below.lengths, lambda *at: below.at(*at) / picked(pivot, at))
+        corner = _block(work, k + 1, n - k - 1, k + 1, width - k - 1)
+        overwrite(
+            corner, lambda *at: corner.at(*at) - ratios.at(*at[:-1]) * top.at(*at[:-2], at[-1] + 1)
+        )
+
+    repeat(n, step)
+    return upper
+
+
+def _solved(a: Array, b: Array) -> Any:
+    """For the columns of matrices `b`."""
+    wide, dtype = _dtypes(a, b)
+    n, count = a.lengths[-1], b.lengths[-1]
+    check_equal(n, b.lengths[-2], "solve: the matrix and the right-hand side are not aligned")
+    stack = views.broadcast_shape(a.lengths[:-2], b.lengths[:-2])
+    work = Array(views.allocate((*stack, n, n + count), wide))
+    for part, start, width in ((a, ZERO, n), (b, n, count)):
+        overwrite(_block(work, ZERO, n, start, width), stretched(part, (*stack, n, width)).at)
+    x = Array(views.allocate((*stack, n, count), wide))
+
+    def substitute(done: Index) -> None:
+        k = n - 1 - done
+        row, later = _block(upper, k, None, k + 1, done), _block(x, k + 1, done, ZERO, count)
+        known = nests.reduce(
+            np.add,
+            (*stack, count),
+            (done,),
+            lambda *at: row.at(*at[:-2], at[-1]) * later.at(*at[:-2], at[-1], at[-2]),
+        )
+        right = _block(upper, k, None, n, count)
+        overwrite(
+            _block(x, k, None, ZERO, count),
+            lambda *at: (right.at(*at) - known.at(*at)) / upper.at(*at[:-1], k, k),
+        )
+
+    with inexact(FACTORISATION):
+        upper = _eliminated(work)
+        repeat(n, substitute)
+    return x.astype(dtype, copy=False)
+
+
+@implements(np.linalg.solve)
+def solve(a: Operand, b: Operand) -> Any:
+    a, b = square(a), as_array(b)
+    if not b.ndim:
+        raise ValueError("solve: the right-hand side does not have enough dimensions")
+    return _solved(a, b) if b.ndim > 1 else _solved(a, b[:, None])[..., 0]
+
+
+def identity_like(a: Array) -> Array:
+    result: Array = tabulate(a.lengths, lambda *at: at[-1] == at[-2], a.dtype)
+    return result
+
+
+@implements(np.linalg.inv)
+def inv(a: Operand) -> Any:
+    a = square(a)
+    return _solved(a, identity_like(a))
+
+
+def _sign_and_logarithm(a: Array) -> tuple[Any, Any]:
+    upper = _eliminated(nests.copy(a, _dtypes(a)[0]), may_be_singular=True)
+    diagonal = tabulate(a.lengths[:-1], lambda *at: upper.at(*at, at[-1]))
+    sizes = abs(diagonal)
+    signs = np.where(sizes == 0, 0, divided(diagonal, sizes))
+    return signs.prod(-1) + 0, np.log(sizes).sum(-1)
+
+
+@implements(np.linalg.slogdet)
+def slogdet(a: Operand) -> Any:
+    a = square(a)
+    dtype = _dtypes(a)[1]
+    with inexact(FACTORISATION):
+        sign, logarithm = _sign_and_logarithm(a)
+    return _SlogdetResult(sign.astype(dtype), logarithm.astype(np.finfo(dtype).dtype))
+
+
+@implements(np.linalg.det)
+def det(a: Operand) -> Any:
+    """By logarithms, as in NumPy, so that no partial product overflows."""
+    a = square(a)
+    with inexact(FACTORISATION):
+        sign, logarithm = _sign_and_logarithm(a)
+        return (sign * np.exp(logarithm)).astype(_dtypes(a)[1], copy=False)
+
+
+@implements(np.linalg.cholesky)
+def cholesky(a: Operand, /, *, upper: bool = False) -> Any:
+    a = square(a).mT if upper else square(a)
+    (wide, dtype), (*stack, _, n) = _dtypes(a), a.lengths
+    lower = tabulate(a.lengths, lambda *_: 0, wide)
+
+    def step(k: Index) -> None:
+        left, given = _block(lower, k, n - k, ZERO, k), _block(a, k, n - k, k, None)
+        known = nests.reduce(
+            np.add,
+            given.lengths,
+            (k,),
+            lambda *at: left.at(*at) * conjugated(left.at(*at[:-2], 0, at[-1])),
+        )
+
+        def rest(*at: Any) -> Any:
+            return scalars.cast(given.at(*at), wide) - known.at(*at)
+
+        pivot = each_of(tuple(stack), lambda *at: rest(*at, 0).real)
+        never(pivot <= 0, LinAlgError, "Matrix is not positive definite")
+        root = np.sqrt(pivot)
+
+        def element(*at: Any) -> Any:
+            return np.where(at[-1] == 0, picked(root, at), divided(rest(*at), picked(root, at)))
+
+        overwrite(_block(lower, k, n - k, k, None), element)
+
+    with inexact(FACTORISATION):
+        repeat(n, step)
+    return nests.copy(lower.mT, dtype) if upper else lower.astype(dtype, copy=False)
