@@ -15,7 +15,7 @@ from streamhw import operators
 from streamhw.ir import nodes as g
 from streamhw.ir.graph import Graph, in_order
 from streamhw.ir.nodes import converted, integer, integer_value
-from streamhw.ir.simplify import simplify
+from streamhw.ir.simplify import Simplifier, simplify
 from streamhw.operators.scalars import FloatType, IntType, ScalarType, all_ones, signed_values
 
 #: A demand for the true value.
@@ -176,6 +176,15 @@ def narrow(graph: Graph) -> Graph:
     return simplify(
         graph.with_nodes(_narrowed(graph.roots, accumulators, graph.trip_count).__getitem__)
     )
+
+
+def narrowed(roots: Sequence[g.Node]) -> list[g.Node]:
+    """The same values in the same types, simplified, with the fewest bits on the way."""
+    simplest = Simplifier()
+    roots = [simplest.all_of([root])[root] for root in roots]
+    new = _narrowed(roots, (), 1)
+    ends = [converted(new[root], root.type) for root in roots]
+    return [simplest.all_of([end])[end] for end in ends]
 
 
 def _narrowed(

@@ -214,9 +214,10 @@ def bind(
     items: Sequence[Node],
     parameters: Sequence[Node],
     setup: ModuloSchedule | None = None,
+    has_coefficient_rams: bool = True,
 ) -> Datapath:
     """The outputs of `setup` are ready before the first item comes."""
-    binder = _Binder(schedule)
+    binder = _Binder(schedule, has_coefficient_rams)
     if setup is None:
         return binder.datapath(items, parameters)
     for value in setup.outputs:
@@ -229,7 +230,7 @@ def bind(
 
 
 class _Binder:
-    def __init__(self, schedule: ModuloSchedule, has_coefficient_rams: bool = True) -> None:
+    def __init__(self, schedule: ModuloSchedule, has_coefficient_rams: bool) -> None:
         self.has_coefficient_rams = has_coefficient_rams
         self.schedule = schedule
         self.next_number: Counter[str] = Counter()

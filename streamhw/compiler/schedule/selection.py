@@ -62,7 +62,7 @@ class OperatorSelector:
         tasks = []
         for node in nodes:
             if isinstance(node, g.Elementwise):
-                tasks.append(self._operation(node, ii))
+                tasks.append(self.operation(node, ii))
             elif isinstance(node, g.Scan):
                 tasks.append(self._recurrence(node, states))
             elif isinstance(node, g.Delay | g.Lag):
@@ -91,7 +91,7 @@ class OperatorSelector:
         schedule = ModuloSchedule(tasks, outputs, ii, self.target.logic_ns, least_latency=1)
         return bind(schedule, items, parameters, setup), items, parameters
 
-    def _operation(self, node: g.Elementwise, ii: int) -> ScheduledOp:
+    def operation(self, node: g.Elementwise, ii: int) -> ScheduledOp:
         operands = node.operands
         if node.op in COMMUTATIVE:
             # With fixed values on one side, shared units have fewer sources on each.

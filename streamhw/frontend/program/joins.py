@@ -215,7 +215,7 @@ class Tree(Slot):
     slots: tuple[Slot, ...]
 
     def widened(self, thing: Any, join: Join) -> Slot:
-        if thing.__class__ is not self.kind:
+        if self.kind is not type(thing):
             return _either(self, thing, join)
         if _keys(thing) != self.keys:
             raise Mismatch(f"{self} whose entries differ from one path to another")

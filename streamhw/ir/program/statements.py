@@ -6,14 +6,14 @@ A value is a graph of scalar nodes: `Elementwise` over the leaves `Constant`, `V
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from streamhw.ir.graph import Check, in_order, rewrite
 from streamhw.ir.nodes import Constant, Node, Rate, integer, integer_value
-from streamhw.ir.program.indices import ONE, ZERO, Facts, Index, Variable, index, product
+from streamhw.ir.program.indices import ONE, ZERO, Index, Variable, index, product
 from streamhw.operators.scalars import BOOL, INT64, IntType, ScalarType
 from streamhw.util.errors import SourceLine
 from streamhw.util.integers import ceil_div
@@ -241,6 +241,8 @@ class Reduce:
     source: SourceLine | None = None
     #: Why NumPy may give other bits.
     inexact: str = ""
+    #: Its FCAs take neighbours along the last kept axis, and not along the last reduced one.
+    is_across: bool = False
 
     @property
     def axes(self) -> tuple[Axis, ...]:
@@ -295,6 +297,7 @@ class Exit:
 Nest: TypeAlias = Compute | Reduce
 Statement: TypeAlias = Effect | Allocate | Nest | For | Loop | If | Block | Exit
 Body: TypeAlias = tuple[Statement, ...]
+AnyStatement = TypeVar("AnyStatement", bound=Statement)
 
 
 @dataclass(frozen=True, eq=False)
@@ -460,18 +463,23 @@ class Rewriter:
         self,
         rule: Callable[[Node], Node] = lambda node: node,
         change: Callable[[Index], Index] = lambda number: number,
+        keeps_layouts: bool = False,
     ) -> None:
-        self._rule, self._change = rule, change
+        self._rule, self._change, self._keeps_layouts = rule, change, keeps_layouts
 
     @staticmethod
-    def substituting(values: Mapping[Variable, Index], facts: Facts | None = None) -> "Rewriter":
-        return Rewriter(change=lambda number: number.substituted(values, facts))
+    def substituting(values: Mapping[Variable, Index]) -> "Rewriter":
+        return Rewriter(change=lambda number: number.substituted(values))
 
     def nodes(self, roots: Iterable[Node]) -> dict[Node, Node]:
         return rewrite(roots, lambda node: self._rule(self._indexed(node)))
 
-    def statement(self, statement: Statement) -> Statement:
-        return self._with(statement, self.nodes(values_of(statement)))
+    def node(self, root: Node) -> Node:
+        return self.nodes([root])[root]
+
+    def statement(self, statement: AnyStatement) -> AnyStatement:
+        changed: AnyStatement = self._with(statement, self.nodes(values_of(statement)))
+        return changed
 
     def body(self, body: Body) -> Body:
         """All the statements, those within others too."""
@@ -484,6 +492,8 @@ class Rewriter:
         return replace(data, parts=tuple(new[part] for part in data.parts))
 
     def _layout(self, layout: Layout) -> Layout:
+        if self._keeps_layouts:
+            return layout
         root = self._change(index(layout.root)).atom
         assert isinstance(root, Pointer)
         return replace(layout.mapped(self._change), root=root)
@@ -500,7 +510,7 @@ class Rewriter:
             return node if (new := self._change(old)) == old else value_of(new, node.type)
         return node
 
-    def _target(self, target: Element, new: Mapping[Node, Node]) -> Element:
+    def target(self, target: Element, new: Mapping[Node, Node]) -> Element:
         moved = self._indexed(replace(target, operands=tuple(new[n] for n in target.operands)))
         assert isinstance(moved, Element)
         return moved
@@ -513,7 +523,7 @@ class Rewriter:
             case Assign():
                 return replace(s, values=tuple(new[value] for value in s.values))
             case Store():
-                return replace(s, target=self._target(s.target, new), value=new[s.value])
+                return replace(s, target=self.target(s.target, new), value=new[s.value])
             case Check():
                 return replace(s, failed=new[s.failed])
             case Allocate():
@@ -522,7 +532,7 @@ class Rewriter:
                 effects = tuple(self._with(effect, new) for effect in s.effects)
                 return replace(s, axes=self._axes(s.axes), effects=effects)
             case Reduce():
-                targets = (self._target(t, new) if isinstance(t, Element) else t for t in s.targets)
+                targets = (self.target(t, new) if isinstance(t, Element) else t for t in s.targets)
                 return replace(
                     s,
                     kept=self._axes(s.kept),

@@ -1,0 +1,279 @@
+"""Shapes each nest for its streams: indirect reads, the order of its axes, and tiles."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from statistics import fmean
+
+from streamhw import operators
+from streamhw.compiler.program.arithmetic import offset_of, selected
+from streamhw.compiler.program.cleaning import clean, with_axes
+from streamhw.compiler.program.dependence import each_statement, first_facts
+from streamhw.ir import nodes as g
+from streamhw.ir.graph import Check, in_order
+from streamhw.ir.order import order_matters
+from streamhw.ir.program import statements as s
+from streamhw.ir.program.indices import ONE, ZERO, Facts, Index, Variable, index, product, sampled
+from streamhw.operators.scalars import BOOL, INT64, FloatType, ScalarType
+
+#: The beats in a row of a reduction across FCAs, each of which has partial results on the chip.
+COLUMNS = 16
+#: Elements this far apart, in bytes, are still read in bursts, with what lies between them.
+_WIDEST_BURST_STRIDE = 32
+#: Rough cycles, only to compare orders: for each row, element read alone, and element of a burst.
+_ROW, _ALONE, _IN_BURST = 4.0, 4.0, 0.25
+_UNKNOWN_EXTENT = 64
+
+
+def stride_along(element: s.Element, axis: s.Axis) -> Index | None:
+    """In bytes. None if its address is not affine in that axis."""
+    steps = None if element.operands else element.offset.affine([axis.variable])
+    return steps and steps[1][0]
+
+
+def is_burst(stride: Index | None) -> bool:
+    return stride is not None and 0 < (stride.constant or 0) <= _WIDEST_BURST_STRIDE
+
+
+def is_affine(element: s.Element, nest: s.Nest) -> bool:
+    is_steady = element.offset.variables.isdisjoint(s.variables_written(nest))
+    return bool(is_steady and not element.operands and element.offset.affine(a[0] for a in nest.axes))
+
+
+def is_indirect(element: s.Element) -> bool:
+    """Whether it is in the one form that hardware gathers: at an offset that an array holds."""
+    return element.layout.strides == (ONE,) and element.layout.shape == (index(s.MAX_BYTES),)
+
+
+def gather(program: s.Program) -> s.Program:
+    """Every read that is not affine takes its offsets from an array, which a nest before fills."""
+
+    def change(statement: s.Statement, facts: Facts) -> Iterator[s.Statement]:
+        while isinstance(statement, s.Nest) and statement.axes:
+            reads = (each for each in s.elements_read(statement) if not is_indirect(each))
+            nest = statement
+            if (read := next((each for each in reads if not is_affine(each, nest)), None)) is None:
+                break
+            *before, statement = _with_offsets(statement, read)
+            yield from before
+        yield statement
+
+    return clean(replace(program, body=each_statement(program.body, first_facts(program), change)))
+
+
+def _temporary(axes: Sequence[s.Axis], types: Sequence[ScalarType], name: str) -> tuple[s.Allocate, list[s.Element]]:
+    shape, size = [axis.extent for axis in axes], s.bytes_of(types[0])
+    layout = s.Layout.dense(s.Buffer(name=name), shape, size * len(types))
+    at = tuple(index(axis.variable) for axis in axes)
+    parts = [s.Element(type=t, layout=layout, indices=at, part=k * size) for k, t in enumerate(types)]
+    assert isinstance(layout.root, s.Buffer)
+    return s.Allocate(layout.root, product(shape) * (size * len(types))), parts
+
+
+def _with_offsets(nest: s.Nest, read: s.Element) -> list[s.Statement]:
+    allocate, (offsets,) = _temporary(nest.axes, [INT64], "offsets")
+    value = selected(read.guard or s.TRUE, offset_of(read, part=False), s.value_of(index(-1)))
+    needed = set(in_order([value]))
+
+    def goes_ahead(effect: s.Effect) -> bool:
+        nodes = in_order(s.values_of(effect)) if isinstance(effect, Check) else [read]
+        leaves = (n for n in nodes if isinstance(n, s.Element | Variable | s.IndexValue))
+        return all(leaf in needed for leaf in leaves)
+
+    checks = tuple(filter(goes_ahead, s.effects_of(nest)))
+    rest = tuple(each for each in s.effects_of(nest) if each not in checks)
+    nest = replace(nest, effects=rest) if isinstance(nest, s.Compute) else replace(nest, checks=rest)  # type: ignore[arg-type]
+    layout = s.Layout(read.layout.root, (index(s.MAX_BYTES),), (ONE,))
+    operands = (g.apply("le", BOOL, s.value_of(ZERO), offsets), offsets)
+
+    def rule(node: g.Node) -> g.Node:
+        is_twin = isinstance(node, s.Element) and node.operands == read.operands
+        if is_twin and (node.layout, node.indices) == (read.layout, read.indices):  # type: ignore[attr-defined]
+            return replace(node, layout=layout, indices=(None,), operands=operands)  # type: ignore[call-arg]
+        return node
+
+    fill = s.Compute(nest.axes, (*checks, s.Store(offsets, value, nest.source)), nest.source)
+    return [replace(allocate, source=nest.source), fill, s.Rewriter(rule).statement(nest)]
+
+
+def order(program: s.Program) -> s.Program:
+    """Puts each nest's best axis innermost, and joins axes that lie end to end in memory.
+
+    This fixes the order of each float sum, whatever the FCAs: no later pass changes a bit.
+    """
+
+    def change(statement: s.Statement, facts: Facts) -> Iterator[s.Statement]:
+        if not isinstance(statement, s.Nest) or not statement.axes:
+            yield statement
+            return
+        nest = _joined(_permuted(statement, program.examples), facts)
+        if isinstance(nest, s.Reduce) and _needs_two_rounds(nest):
+            axes = nest.axes[:-1]
+            allocate, rows = _temporary(axes, [term.type for term in nest.terms], "rows")
+            yield replace(allocate, source=nest.source)
+            yield _joined(replace(nest, kept=axes, reduced=nest.axes[-1:], targets=tuple(rows)), facts)
+            nest = _joined(replace(nest, reduced=nest.reduced[:-1], terms=tuple(rows), checks=()), facts)
+        yield nest
+
+    return replace(program, body=each_statement(program.body, first_facts(program), change))
+
+
+def _streamed(elements: Sequence[s.Element]) -> list[s.Element]:
+    return [each for each in elements if not is_indirect(each)]
+
+
+def _needs_two_rounds(reduce: s.Reduce) -> bool:
+    """FCAs side by side would start each row of terms afresh, which is another order."""
+    strides = (stride_along(each, reduce.axes[-1]) for each in s.elements_read(reduce))
+    is_wide = all(is_burst(stride) or stride == ZERO for stride in strides)
+    is_ragged = len(reduce.reduced) > 1 and order_matters(reduce.op, reduce.terms[0].type)
+    return is_wide and is_ragged and not reduce.is_across
+
+
+def _permuted(nest: s.Nest, examples: Mapping[Variable, int]) -> s.Nest:
+    targets = s.elements_written(nest)
+    if isinstance(nest, s.Compute) and (s.variables_written(nest) or any(t.operands for t in targets)):
+        return nest
+
+    def cycles(axis: s.Axis) -> float:
+        strides = {(e.layout.root, stride_along(e, axis)) for e in _streamed(s.elements_read(nest))}
+        alone = sum(not is_burst(stride) and stride != ZERO for _, stride in strides)
+        # A reduction writes seldom, but its FCAs write side by side.
+        is_scattered = any(stride_along(each, axis) != ZERO and not is_burst(stride_along(each, axis)) for each in targets)
+        extent = fmean(sampled(axis.extent, examples) or [_UNKNOWN_EXTENT])
+        least = (_ALONE if isinstance(nest, s.Compute) else 1) * is_scattered
+        return max(_ALONE * alone + least, _IN_BURST, _ROW / max(extent, _ROW / 2))
+
+    best = min(reversed(nest.axes), key=cycles)
+
+    def last(axes: Sequence[s.Axis]) -> tuple[s.Axis, ...]:
+        return tuple(sorted(axes, key=lambda axis: axis is best))
+
+    if isinstance(nest, s.Compute):
+        return replace(nest, axes=last(nest.axes))
+    return replace(nest, kept=last(nest.kept), reduced=last(nest.reduced), is_across=best in nest.kept)
+
+
+def _joined(nest: s.Nest, facts: Facts) -> s.Nest:
+    """The inner axis of a pair then runs on past its array's row, into the next."""
+    for place in reversed(range(len(nest.axes) - 1)):
+        outer, inner = nest.axes[place : place + 2]
+        is_border = isinstance(nest, s.Reduce) and place + 1 == len(nest.kept)
+        if not is_border and _are_end_to_end(nest, outer, inner, facts):
+            axis = s.Axis.over(outer.extent * inner.extent, outer.variable.name)
+            axis = s.Axis(replace(axis.variable, high=index(s.MAX_ELEMENTS)), axis.extent)
+            moves = {outer.variable: ZERO, inner.variable: index(axis.variable)}
+            axes = [*nest.axes[:place], axis, *nest.axes[place + 2 :]]
+            nest = s.Rewriter.substituting(moves).statement(nest)
+            if isinstance(nest, s.Reduce) and place >= len(nest.kept):
+                nest = replace(nest, reduced=nest.reduced[1:])
+            nest = with_axes(nest, axes)
+    return nest
+
+
+def _are_end_to_end(nest: s.Nest, outer: s.Axis, inner: s.Axis, facts: Facts) -> bool:
+    pair, moves = {outer.variable, inner.variable}, False
+    known = facts.given(*(axis.extent - 1 for axis in nest.axes))
+    for node in in_order([*s.values_of(nest), *s.elements_written(nest)]):
+        if isinstance(node, Variable | s.IndexValue) and s.variables_in([node]) & pair:
+            return False
+        if isinstance(node, s.Element) and node.offset.variables & pair:
+            steps = node.offset.affine([outer.variable, inner.variable])
+            if steps is None:
+                return False
+            gap = (steps[1][0] - steps[1][1] * inner.extent).substituted({}, known)
+            if not known.proves_equal(gap, 0):
+                return False
+            moves = True
+    return moves
+
+
+def tile(program: s.Program, lanes: int) -> s.Program:
+    """Gives what hardware runs: no nest is empty, and a reduction across FCAs fits its memories."""
+
+    def change(statement: s.Statement, facts: Facts) -> Iterator[s.Statement]:
+        if not isinstance(statement, s.Nest) or not statement.axes:
+            yield statement
+            return
+        work, instead = statement, list[s.Statement]()
+        if isinstance(statement, s.Reduce):
+            fill = _emptied(statement)
+            instead = [] if _runs(statement.reduced, facts) == ONE else _unless_empty(fill, statement.kept, facts)
+            if statement.is_across:
+                work = _tiled(statement, COLUMNS * lanes_of(statement, lanes), facts)  # type: ignore[assignment]
+        yield from _unless_empty(work, statement.axes, facts, instead)
+
+    return replace(program, body=each_statement(program.body, first_facts(program), change))
+
+
+def lanes_of(nest: s.Nest, fcas: int) -> int:
+    """How many FCAs it can keep busy."""
+    is_across = isinstance(nest, s.Reduce) and nest.is_across
+    axis = nest.kept[-1] if isinstance(nest, s.Reduce) and is_across else nest.axes[-1]
+    reads = [stride_along(each, axis) for each in s.elements_read(nest)]
+    is_wide = all(is_burst(stride) or stride == ZERO for stride in reads)
+    if isinstance(nest, s.Compute) or is_across:
+        is_wide = is_wide and all(is_packed(group, axis) for group in grouped(s.elements_written(nest)))
+    if isinstance(nest, s.Compute):
+        return fcas if is_wide and not s.variables_written(nest) else 1
+    if is_across or not is_wide:
+        return fcas if is_wide else 1
+    is_ragged = len(nest.reduced) > 1 and order_matters(nest.op, nest.terms[0].type)
+    # Only a whole subtree of a sum can be added up across lanes.
+    return 1 if is_ragged else 1 << fcas.bit_length() - 1
+
+
+def grouped(elements: Sequence[s.Element]) -> list[list[s.Element]]:
+    """Those that lie close together at every point, each group in the order of its addresses."""
+    groups: dict[object, list[list[s.Element]]] = {}
+    for each in sorted(elements, key=lambda element: element.offset.offset):
+        key = (each.layout.root, each.offset - each.offset.offset, each.operands)
+        near = groups.setdefault(key, [[each]])
+        if each.offset.offset - near[-1][0].offset.offset > 2 * _WIDEST_BURST_STRIDE:
+            near.append([each])
+        elif each is not near[-1][0]:
+            near[-1].append(each)
+    return [group for near in groups.values() for group in near]
+
+
+def span_of(group: Sequence[s.Element]) -> int:
+    return max(e.offset.offset + s.bytes_of(e.type) for e in group) - group[0].offset.offset
+
+
+def is_packed(group: Sequence[s.Element], axis: s.Axis) -> bool:
+    """Whether these targets fill a row with no gap."""
+    stride, size = stride_along(group[0], axis), sum(s.bytes_of(each.type) for each in group)
+    return is_burst(stride) and stride == index(size) and span_of(group) == size
+
+
+def _runs(axes: Sequence[s.Axis], facts: Facts) -> Index:
+    """Whether the box has any point."""
+    return product(facts.negative(-axis.extent) for axis in axes)
+
+
+def _unless_empty(
+    work: s.Statement, axes: Sequence[s.Axis], facts: Facts, instead: Sequence[s.Statement] = ()
+) -> list[s.Statement]:
+    runs = _runs(axes, facts)
+    return [work] if runs == ONE else [s.If(s.value_of(runs, BOOL), (work,), tuple(instead), work.source)]
+
+
+def _emptied(reduce: s.Reduce) -> s.Statement:
+    """What it does with no terms."""
+    effects: list[s.Effect] = []
+    for target in reduce.targets:
+        is_sum = reduce.op == "add" and isinstance(target.type, FloatType)
+        value = g.constant(0 if is_sum else operators.identity(reduce.op, target.type), target.type)
+        is_variable = isinstance(target, Variable)
+        effects.append(s.Assign((target,), (value,)) if is_variable else s.Store(target, value))  # type: ignore[arg-type]
+    return s.Compute(reduce.kept, tuple(effects), reduce.source)
+
+
+def _tiled(reduce: s.Reduce, width: int, facts: Facts) -> s.Statement:
+    axis = reduce.kept[-1]
+    if facts.proves(width - axis.extent):
+        return reduce
+    tiles = s.Axis.over(facts.floordiv(axis.extent + width - 1, width), "tile")
+    start = index(tiles.variable) * width
+    part = s.Axis.over(facts.min(axis.extent - start, width), axis.variable.name)
+    moved = s.Rewriter.substituting({axis.variable: start + part.variable}).statement(reduce)
+    return s.For(tiles, (replace(moved, kept=(*reduce.kept[:-1], part)),), reduce.source)

@@ -1,0 +1,366 @@
+"""Turns a `for` loop into a nest, which is pipelined, where no trip reads what another writes."""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+from streamhw.compiler.program import dependence
+from streamhw.compiler.program.arithmetic import both, expanded, negated, selected
+from streamhw.compiler.program.cleaning import clean, simplified, with_axes
+from streamhw.compiler.program.dependence import (
+    assigned_in,
+    is_same_place,
+    never_meet,
+    never_meet_across,
+)
+from streamhw.ir import nodes as g
+from streamhw.ir.graph import Check, in_order
+from streamhw.ir.program import statements as s
+from streamhw.ir.program.indices import ONE, ZERO, Facts, Index, Term, Variable, index, is_truth
+from streamhw.ir.simplify import Simplifier
+from streamhw.operators.scalars import BOOL
+
+#: An inner loop with a fixed count is unrolled into the nest, within these.
+_MOST_TRIPS, _MOST_STATEMENTS = 16, 400
+_MOST_CONDITIONS = 10
+
+
+class _Stays(Exception):
+    """The loop is left to the sequencer."""
+
+
+def vectorise(program: s.Program) -> s.Program:
+    reads = _reads(program.body) + Counter(program.returned)
+
+    def body(statements: s.Body, facts: Facts) -> Iterator[s.Statement]:
+        for statement in statements:
+            yield from loop(statement, facts)
+            facts = dependence.facts_after(statement, facts)
+
+    def loop(statement: s.Statement, facts: Facts) -> Sequence[s.Statement]:
+        if not isinstance(statement, s.For):
+            return [dependence.within(statement, facts, body)]
+        try:
+            return _of_scalars(statement, facts, set(reads - _reads(statement.body)))
+        except _Stays:
+            inner = dependence.within(statement, facts, body)
+        try:
+            assert isinstance(inner, s.For)
+            return _around_nest(inner, facts)
+        except _Stays:
+            return [inner]
+
+    return clean(replace(program, body=tuple(body(program.body, dependence.first_facts(program)))))
+
+
+def _reads(body: s.Body) -> Counter[Variable]:
+    return Counter(variable for each in s.walk(body) for variable in s.variables_read(each))
+
+
+def _is_hoistable(failed: Index | None, loop: s.Axis, varying: set[Variable]) -> bool:
+    """Whether the trips that pass are consecutive, so that the first and the last speak for all."""
+    if failed is None or failed.variables & (varying - {loop.variable}):
+        return False
+    moving = [atom for atom in failed.atoms if loop.variable in atom.variables]
+    steady = [atom for atom in failed.atoms if atom not in moving]
+    is_monotonic = all(
+        isinstance(atom, Term) and atom.op == "negative" and atom.operands[0].affine([loop.variable])
+        for atom in moving
+    )
+    if not is_monotonic or len(failed.atoms) > _MOST_CONDITIONS or not all(map(is_truth, steady)):
+        return not moving
+    for setting in itertools.product((0, 1), repeat=len(steady)):
+        passing = []
+        for case in itertools.product((0, 1), repeat=len(moving)):
+            values = dict(zip([*steady, *moving], (*setting, *case), strict=True))
+            if not sum(factor for m, factor in failed.terms if all(values[atom] for atom in m)):
+                passing.append(case)
+        free = sum(len(set(column)) - 1 for column in zip(*passing, strict=True))
+        if passing and len(passing) != 1 << free:
+            return False
+    return True
+
+
+def _hoisted(check: Check, loop: s.Axis, facts: Facts) -> list[Check]:
+    failed, runs = s.index_of(check.failed) or ZERO, facts.negative(-loop.extent)
+    known = facts.given(loop.extent - 1)
+    ends = (failed.substituted({loop.variable: end}, known) for end in (ZERO, loop.extent - 1))
+    return [replace(check, failed=s.value_of(runs * end, BOOL)) for end in dict.fromkeys(ends)]
+
+
+def _around_nest(loop: s.For, facts: Facts) -> list[s.Statement]:
+    """A loop whose body is one nest becomes that nest's outermost axis."""
+    *checks, nest = loop.body or [None]
+    axis, varying = loop.axis, {loop.axis.variable}
+    if not isinstance(nest, s.Nest) or s.variables_written(nest):
+        raise _Stays
+    if not all(isinstance(c, Check) and _is_hoistable(s.index_of(c.failed), axis, varying) for c in checks):
+        raise _Stays
+    (known,) = dependence.facts_within(loop, facts)
+    for check in checks:
+        known = dependence.facts_after(check, known)  # type: ignore[arg-type]
+    targets, reads = s.elements_written(nest), s.elements_read(nest)
+    if any(axis.variable in inner.extent.variables for inner in nest.axes):
+        raise _Stays
+    for target, other in itertools.product(targets, [*targets, *reads]):
+        if not never_meet_across(target, other, axis, nest.axes, known):
+            raise _Stays
+    # An extent may have been simplified on the knowledge that the loop runs.
+    inner = [s.Axis(each.variable, facts.max(each.extent, 0)) for each in nest.axes]
+    nest = with_axes(nest, [s.Axis(axis.variable, facts.max(axis.extent, 0)), *inner])
+    return [*(each for check in checks for each in _hoisted(check, axis, facts)), nest]  # type: ignore[arg-type]
+
+
+@dataclass
+class _Trip:
+    """What one trip has done so far, on the paths that lead here."""
+
+    path: g.Node = s.TRUE
+    variables: dict[Variable, g.Node] = field(default_factory=dict)
+    #: For each place, what is stored there and whether.
+    stores: dict[s.Element, tuple[g.Node, g.Node]] = field(default_factory=dict)
+    #: For each test, its check and whether it is made.
+    checks: dict[g.Node, tuple[Check, g.Node]] = field(default_factory=dict)
+
+    def along(self, condition: g.Node) -> "_Trip":
+        path = both(self.path, condition)
+        return _Trip(path, dict(self.variables), dict(self.stores), dict(self.checks))
+
+
+def _merged(truth: g.Node, a: _Trip, b: _Trip, path: g.Node) -> _Trip:
+    """`a` where `truth` holds, and else `b`."""
+    trip = _Trip(path)
+    for v in a.variables | b.variables:
+        trip.variables[v] = selected(truth, a.variables.get(v, v), b.variables.get(v, v))
+    for place, (value, _) in (a.stores | b.stores).items():
+        (x, x_if), (y, y_if) = (each.stores.get(place, (value, s.FALSE)) for each in (a, b))
+        trip.stores[place] = selected(truth, x, y), selected(truth, x_if, y_if)
+    for test, (check, _) in (a.checks | b.checks).items():
+        made = (each.checks.get(test, (check, s.FALSE))[1] for each in (a, b))
+        trip.checks[test] = check, selected(truth, *made)
+    return trip
+
+
+class _Executor:
+    """Runs a trip on symbols, taking both sides of each branch."""
+
+    def __init__(self, loop: s.For, facts: Facts, passed: Sequence[g.Node], simplest: Simplifier) -> None:
+        self._facts, self._passed, self._simplest = facts, passed, simplest
+        self._varying = assigned_in(loop.body)
+        self._exits: dict[s.Label, list[_Trip]] = {}
+        self._count = 0
+
+    def body(self, body: s.Body, trip: _Trip | None) -> _Trip | None:
+        """None where no path reaches the end."""
+        for statement in body:
+            self._count += 1
+            if self._count > _MOST_STATEMENTS:
+                raise _Stays
+            trip = trip and self._statement(statement, trip)
+        return trip
+
+    def _statement(self, statement: s.Statement, trip: _Trip) -> _Trip | None:
+        match statement:
+            case s.Assign() | s.Store() | Check() | s.Compute(axes=()):
+                self._effects(statement, trip)
+                return trip
+            case s.If():
+                truth = self._values([statement.condition], trip)[statement.condition]
+                then = self.body(statement.then, trip.along(truth))
+                otherwise = self.body(statement.otherwise, trip.along(negated(truth)))
+                if not (then and otherwise):
+                    return then or otherwise
+                is_whole = not any(isinstance(each, s.Exit) for each in s.walk([statement]))
+                either = g.apply("or", BOOL, then.path, otherwise.path)
+                return _merged(truth, then, otherwise, trip.path if is_whole else either)
+            case s.Block():
+                self._exits[statement.label], path = [], trip.path
+                end = self.body(statement.body, trip)
+                for left in self._exits.pop(statement.label):
+                    end = _merged(left.path, left, end, g.apply("or", BOOL, left.path, end.path)) if end else left
+                labels = {each.label for each in s.walk([statement]) if isinstance(each, s.Exit)}
+                return replace(end, path=path) if end and labels.isdisjoint(self._exits) else end
+            case s.Exit() if statement.label in self._exits:
+                self._exits[statement.label].append(trip)
+                return None
+            case s.For(axis=axis) if (axis.extent.constant or _MOST_TRIPS + 1) <= _MOST_TRIPS:
+                end = trip
+                for number in range(axis.extent.offset):
+                    if end:
+                        end.variables[axis.variable] = s.value_of(index(number))
+                    end = self.body(statement.body, end)
+                return end
+        raise _Stays
+
+    def _effects(self, statement: s.Statement, trip: _Trip) -> None:
+        values = self._values(s.values_of(statement), trip)
+        effects = s.effects_of(statement)
+        places = {e: self._place(e.target, values, trip) for e in effects if isinstance(e, s.Store)}
+        for effect in effects:
+            if isinstance(effect, s.Assign):
+                if any(isinstance(target, s.Pointer) for target in effect.targets):
+                    raise _Stays
+                trip.variables.update(zip(effect.targets, map(values.get, effect.values), strict=True))  # type: ignore[arg-type]
+            elif isinstance(effect, Check):
+                failed = values[effect.failed]
+                if failed not in self._passed and s.index_of(failed) != ZERO:
+                    trip.checks[failed] = replace(effect, failed=failed), s.TRUE
+            else:
+                guard = values[effect.target.guard] if effect.target.guard else s.TRUE
+                value, place = values[effect.value], places[effect]
+                old, was = trip.stores.get(place, (value, s.FALSE))
+                trip.stores[place] = selected(guard, value, old), selected(guard, s.TRUE, was)
+
+    def _values(self, roots: Sequence[g.Node], trip: _Trip) -> dict[g.Node, g.Node]:
+        values: dict[g.Node, g.Node] = {}
+        for node in in_order(roots):
+            if isinstance(node, s.Element):
+                new = self._read(node, values, trip)
+            elif isinstance(node, s.IndexValue):
+                number = self._index(node.index, trip)
+                is_index = isinstance(number, Index)
+                new = s.value_of(number, node.type) if is_index else g.converted(number, node.type)  # type: ignore[arg-type]
+            elif isinstance(node, Variable):
+                new = trip.variables.get(node, node)
+            else:
+                new = replace(node, operands=tuple(values[each] for each in node.operands))
+            values[node] = self._simplest.all_of([new])[new]
+        return values
+
+    def _index(self, number: Index, trip: _Trip) -> Index | g.Node:
+        known = {v: s.index_of(trip.variables[v]) for v in number.variables & trip.variables.keys()}
+        if all(known.values()):
+            return number.substituted(known, self._facts)  # type: ignore[arg-type]
+        return expanded(number, lambda part: part.variables.isdisjoint(known), trip.variables.__getitem__)
+
+    def _place(self, element: s.Element, values: dict[g.Node, g.Node], trip: _Trip) -> s.Element:
+        """With a guard that is true, so that equal places are one node."""
+        layout = element.layout
+        sizes = (index(layout.root), layout.offset, *layout.strides)
+        if any(size.variables & self._varying for size in sizes):
+            raise _Stays
+        computed = (values[each] for each in element.operands[1:])
+        found = [next(computed) if at is None else self._index(at, trip) for at in element.indices]
+        indices = tuple(at if isinstance(at, Index) else None for at in found)
+        operands = (s.TRUE, *(at for at in found if isinstance(at, g.Node)))
+        place = replace(element, indices=indices, operands=operands)
+        simplest = self._simplest.all_of([place])[place]
+        assert isinstance(simplest, s.Element)
+        return simplest
+
+    def _read(self, element: s.Element, values: dict[g.Node, g.Node], trip: _Trip) -> g.Node:
+        place = self._place(element, values, trip)
+        own = values[element.guard] if element.guard else s.TRUE
+        read: g.Node = self.guarded(place, both(trip.path, own), trip)
+        for other, (value, is_stored) in trip.stores.items():
+            if other is place:
+                read = selected(both(own, is_stored), value, read)
+            elif not never_meet(other, place, (), self._facts):
+                raise _Stays
+        return read
+
+    def guarded(self, place: s.Element, guard: g.Node, trip: _Trip) -> s.Element:
+        """It is not accessed after a check that it may rest on has failed."""
+        if dependence.is_inside(place, self._facts) and not place.offset.variables & self._varying:
+            return replace(place, operands=())
+        for test, (check, is_made) in trip.checks.items():
+            if issubclass(check.error, IndexError) or s.index_of(test) is not None:
+                guard = both(guard, negated(both(is_made, test)))
+        is_plain = s.index_of(guard) == ONE and not place.computed
+        return replace(place, operands=() if is_plain else (guard, *place.operands[1:]))
+
+
+def _of_scalars(loop: s.For, facts: Facts, read_elsewhere: set[Variable]) -> list[s.Statement]:
+    axis, varying, simplest = loop.axis, assigned_in([loop]), Simplifier()
+    (known,) = dependence.facts_within(loop, facts)
+    hoisted: dict[g.Node, Check] = {}
+    while True:
+        executor = _Executor(loop, known, list(hoisted), simplest)
+        trip = executor.body(loop.body, _Trip())
+        if trip is None:
+            raise _Stays
+        more = {
+            test: check
+            for test, (check, is_made) in trip.checks.items()
+            if s.index_of(is_made) == ONE and _is_hoistable(s.index_of(test), axis, varying)
+        }
+        if not more:
+            break
+        hoisted |= more
+        for check in more.values():
+            known = dependence.facts_after(check, known)
+    effects: list[s.Effect] = [
+        replace(check, failed=both(is_made, test)) for test, (check, is_made) in trip.checks.items()
+    ]
+    for place, (value, is_stored) in trip.stores.items():
+        target = executor.guarded(place, is_stored, trip)
+        value = value if target.operands else selected(is_stored, value, target)
+        effects.append(s.Store(target, value, loop.source))
+    nest = s.Compute((s.Axis(axis.variable, facts.max(axis.extent, 0)),), tuple(effects), loop.source)
+    nest = simplified(_carrying(nest, trip.variables, read_elsewhere), facts)
+    checks = [each for check in hoisted.values() for each in _hoisted(check, axis, facts)]
+    return [*checks, *_without_dependence(nest, axis, known)]
+
+
+def _carrying(nest: s.Compute, final: dict[Variable, g.Node], read_elsewhere: set[Variable]) -> s.Compute:
+    """With the variables that a later trip, or what follows the loop, reads."""
+    carried: list[Variable] = []
+    while True:
+        read = read_elsewhere | s.variables_read(nest) | s.variables_in(final[v] for v in carried)
+        if len(needed := [v for v in final if v in read]) == len(carried):
+            break
+        carried = needed
+    assign = s.Assign(tuple(carried), tuple(final[v] for v in carried), nest.source)
+    return replace(nest, effects=(*nest.effects, assign)) if carried else nest
+
+
+def _without_dependence(nest: s.Compute, axis: s.Axis, facts: Facts) -> list[s.Statement]:
+    """What a trip stores and the next reads is carried in a variable. Other dependences stay."""
+    stores = [each for each in nest.effects if isinstance(each, s.Store)]
+    varying, trip = s.variables_written(nest), axis.variable
+    promoted: dict[g.Node, tuple[Variable, s.Store]] = {}
+    for read, store in itertools.product(s.elements_read(nest), stores):
+        if never_meet_across(store.target, read, axis, (), facts, varying):
+            continue
+        following = s.Rewriter.substituting({trip: index(trip) + 1}).node(read)
+        assert isinstance(following, s.Element)
+        is_plain = not (read.operands or store.target.operands or read in promoted)
+        is_steady = s.variables_in([read]).isdisjoint(varying) and read.offset.affine([trip])
+        if not (is_plain and is_steady and is_same_place(following, store.target)):
+            raise _Stays
+        promoted[read] = Variable(name="carried", type=read.type), store
+    held = {v: by for v, by in promoted.values() if trip not in by.target.offset.variables}
+    effects: list[s.Effect] = []
+    for effect in nest.effects:
+        new = _ordered(effect, stores, axis, facts, varying) if isinstance(effect, s.Store) else effect
+        effects += [new] * (effect not in held.values())
+    variables = tuple(variable for variable, _ in promoted.values())
+    if promoted:
+        effects.append(s.Assign(variables, tuple(store.value for _, store in promoted.values())))
+    nest = s.Rewriter(lambda node: promoted[node][0] if node in promoted else node).statement(
+        replace(nest, effects=tuple(effects))
+    )
+    # An address that waits for the trip before cannot be fetched ahead.
+    if not s.variables_in(s.elements_read(nest)).isdisjoint(s.variables_written(nest)):
+        raise _Stays
+    if not promoted:
+        return [nest]
+    start = s.Rewriter.substituting({trip: ZERO}).statement(s.Assign(variables, tuple(promoted)))
+    ends = [replace(store, value=variable) for variable, store in held.items()]
+    runs = s.value_of(Facts().negative(-axis.extent), BOOL)
+    return [s.If(runs, (replace(start, source=nest.source), nest, *ends), (), nest.source)]
+
+
+def _ordered(
+    store: s.Store, stores: Sequence[s.Store], axis: s.Axis, facts: Facts, varying: Sequence[Variable]
+) -> s.Store:
+    """One store may meet itself, since a guard keeps it in order. Two may not meet."""
+    target = store.target
+    for other in (each.target for each in stores if each is not store):
+        is_apart = never_meet_across(target, other, axis, (), facts, varying)
+        if not (is_apart and never_meet(target, other, (), facts)):
+            raise _Stays
+    if target.operands or never_meet_across(target, target, axis, (), facts, varying):
+        return store
+    return replace(store, target=replace(target, operands=(s.TRUE,)))
