@@ -43,6 +43,7 @@ class Dialect(NamedTuple):
     #: Stands for something that the user's code has reached. None leaves it to `scope`.
     proxy: Callable[[Any], Any]
     builtins: Mapping[str, Any]
+    scan: Callable[..., Any]
 
 
 @dataclass

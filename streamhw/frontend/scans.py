@@ -19,7 +19,7 @@ Tree = Any
 
 #: Rounds in which the state's dtypes may widen to what the step makes of them.
 SETTLING_ROUNDS = 4
-_UNSTEADY = (
+UNSTEADY = (
     "a scan's step changes the shape or dtype of its state",
     "return a state like the one that it was given, and start from one, such as np.float32(0)",
 )
@@ -41,7 +41,8 @@ def scan(step: StepFunction, initial: Tree, x: Tree) -> tuple[Tree, Tree]:
     (3.0, [4.0, 6.0, 3.0])
     """
     if is_tracing():
-        return _scan_in_trace(step, initial, x)
+        dialect = current().dialect
+        return (dialect.scan if dialect else _scan_in_trace)(step, initial, x)
     return _looped(step, initial, x, np.array)
 
 
@@ -53,18 +54,18 @@ def _branches(tree: Tree) -> list[Tree] | None:
     return [] if tree is None else None
 
 
-def _leaves(tree: Tree) -> list[Any]:
+def leaves(tree: Tree) -> list[Any]:
     branches = _branches(tree)
-    return [tree] if branches is None else [leaf for each in branches for leaf in _leaves(each)]
+    return [tree] if branches is None else [leaf for each in branches for leaf in leaves(each)]
 
 
-def _shaped_like(tree: Tree, new: Iterable[Any]) -> Tree:
+def shaped_like(tree: Tree, new: Iterable[Any]) -> Tree:
     """The tree, with other leaves."""
     remaining = iter(new)
     branches = _branches(tree)
     if branches is None:
         return next(remaining)
-    rebuilt = [_shaped_like(branch, remaining) for branch in branches]
+    rebuilt = [shaped_like(branch, remaining) for branch in branches]
     if isinstance(tree, dict):
         return dict(zip(sorted(tree), rebuilt, strict=True))
     return None if tree is None else getattr(type(tree), "_make", type(tree))(rebuilt)
@@ -75,26 +76,39 @@ def _outline(tree: Tree) -> Any:
     return None if branches is None else list(map(_outline, branches))
 
 
-def _misuse(step: StepFunction, problem: str, instead: str) -> KernelError:
+def misuse(step: StepFunction, problem: str, instead: str) -> KernelError:
     return KernelError(problem, context.first_line(step), instead)
 
 
-def _stepped(step: StepFunction, state: Tree, item: Tree) -> tuple[list[Any], Tree]:
+def stepped(step: StepFunction, state: Tree, item: Tree) -> tuple[list[Any], Tree]:
     """One step: the next state's leaves, and the output."""
     result = step(state, item)
     if not isinstance(result, tuple) or len(result) != 2:
-        raise _misuse(
+        raise misuse(
             step,
             "a scan's step must return a pair",
             "return (state, y); to output the state itself, return state, state",
         )
     if _outline(result[0]) != _outline(state):
-        raise _misuse(
+        raise misuse(
             step,
             "a scan's step returns a state of another form than it was given",
             "return (state, y), with the state first and in the form of the initial state",
         )
-    return _leaves(result[0]), result[1]
+    return leaves(result[0]), result[1]
+
+
+def first_state(step: StepFunction, initial: Tree, item: Tree) -> list[Any]:
+    """The leaves on which the step is first tried. A Python float takes the item's precision."""
+    try:
+        inspect.signature(step).bind(initial, item)
+    except TypeError:
+        raise misuse(step, "a scan's step takes two arguments", "write step(state, item)") from None
+    floats = [leaf.dtype for leaf in leaves(item) if leaf.dtype.kind in "fV"]
+    return [
+        np.result_type(*floats).type(leaf) if floats and type(leaf) is float else leaf
+        for leaf in leaves(initial)
+    ]
 
 
 def _settled(step: StepFunction, initial: Tree, item: Tree, array: Any, trial: Any) -> list[Any]:
@@ -102,19 +116,9 @@ def _settled(step: StepFunction, initial: Tree, item: Tree, array: Any, trial: A
 
     `array` is `np.array`, and `trial` makes a state to try the step on.
     """
-    try:
-        inspect.signature(step).bind(initial, item)
-    except TypeError:
-        raise _misuse(
-            step, "a scan's step takes two arguments", "write step(state, item)"
-        ) from None
-    floats = [leaf.dtype for leaf in _leaves(item) if leaf.dtype.kind in "fV"]
-    state = [
-        np.result_type(*floats).type(leaf) if floats and type(leaf) is float else leaf
-        for leaf in _leaves(initial)
-    ]
+    state = first_state(step, initial, item)
     for _ in range(SETTLING_ROUNDS):
-        following, _ = _stepped(step, _shaped_like(initial, [trial(leaf) for leaf in state]), item)
+        following, _ = stepped(step, shaped_like(initial, [trial(leaf) for leaf in state]), item)
         pairs = list(zip(state, following, strict=True))
         forms = [(np.result_type(old, new), np.shape(new)) for old, new in pairs]
         if forms == [hasattr(old, "dtype") and (old.dtype, old.shape) for old in state]:
@@ -122,19 +126,19 @@ def _settled(step: StepFunction, initial: Tree, item: Tree, array: Any, trial: A
         try:
             state = [
                 array(np.broadcast_to(array(start, dtype), shape))[()]
-                for start, (dtype, shape) in zip(_leaves(initial), forms, strict=True)
+                for start, (dtype, shape) in zip(leaves(initial), forms, strict=True)
             ]
         except ValueError:
             break
-    raise _misuse(step, *_UNSTEADY)
+    raise misuse(step, *UNSTEADY)
 
 
 def _looped(step: StepFunction, initial: Tree, x: Tree, array: Any) -> tuple[Tree, Tree]:
     """The scan as a Python loop."""
-    streams = [array(leaf) for leaf in _leaves(x)]
+    streams = [array(leaf) for leaf in leaves(x)]
     counts = {stream.shape[:1] for stream in streams}
     if len(counts) != 1 or () in counts:
-        raise _misuse(step, "a scan needs arrays of one length to run over", "slice them to match")
+        raise misuse(step, "a scan needs arrays of one length to run over", "slice them to match")
     (count,) = counts.pop()
     if count == 0:
         # One step on zeros shows the dtypes and shapes of the empty results.
@@ -144,23 +148,23 @@ def _looped(step: StepFunction, initial: Tree, x: Tree, array: Any) -> tuple[Tre
         return array(leaf) if np.ndim(leaf) else leaf
 
     def item(index: int) -> Tree:
-        return _shaped_like(x, [copy(stream[index]) for stream in streams])
+        return shaped_like(x, [copy(stream[index]) for stream in streams])
 
     with np.errstate(all="ignore"):
         start = _settled(step, initial, item(0), array, copy)
     state, rows = list(map(copy, start)), []
     with np.errstate(all=None if count else "ignore"):
         for index in range(max(count, 1)):
-            following, y = _stepped(step, _shaped_like(initial, state), item(index))
+            following, y = stepped(step, shaped_like(initial, state), item(index))
             if any(
                 np.result_type(old, new) != old.dtype
                 for old, new in zip(start, following, strict=True)
             ):
-                raise _misuse(step, *_UNSTEADY)
-            rows.append(list(map(copy, _leaves(y))))
+                raise misuse(step, *UNSTEADY)
+            rows.append(list(map(copy, leaves(y))))
             state = [array(new, old.dtype)[()] for new, old in zip(following, start, strict=True)]
     columns = [array(column, _dtype_of(column))[:count] for column in zip(*rows, strict=True)]
-    return _shaped_like(initial, state if count else map(copy, start)), _shaped_like(y, columns)
+    return shaped_like(initial, state if count else map(copy, start)), shaped_like(y, columns)
 
 
 def _dtype_of(outputs: tuple[Any, ...]) -> np.dtype[Any]:
@@ -173,7 +177,7 @@ def _array(*args: Any) -> Any:
 
 
 def _scan_in_trace(step: StepFunction, initial: Tree, x: Tree) -> tuple[Tree, Tree]:
-    streams = [value_of(leaf) for leaf in _leaves(x)]
+    streams = [value_of(leaf) for leaf in leaves(x)]
     if all(stream.axis != 0 for stream in streams):
         return _looped(step, initial, x, _array)
     active = current()
@@ -185,19 +189,19 @@ def _scan_in_trace(step: StepFunction, initial: Tree, x: Tree) -> tuple[Tree, Tr
     for stream in streams[1:]:
         gap = views.require_ungrouped(stream).count - views.require_ungrouped(streams[0]).count
         require_length(gap, "a scan needs arrays of one length")
-    starts = [value_of(leaf) for leaf in _leaves(initial)]
+    starts = [value_of(leaf) for leaf in leaves(initial)]
     streams = alignment.synchronised([*streams, *map(_off_stream, starts)])[: len(streams)]
     domain = views.require_ungrouped(streams[0])
-    item = _shaped_like(x, [_item(stream) for stream in streams])
+    item = shaped_like(x, [_item(stream) for stream in streams])
 
     active.step_checks = []
     starts = [value_of(leaf) for leaf in _settled(step, initial, item, _array, _trial)]
     active.step_checks = []
     placeholders = [start.mapped(builder.placeholder) for start in starts]
     seeded = [_seeded(*pair, domain) for pair in zip(placeholders, starts, strict=True)]
-    following, y = _stepped(step, _shaped_like(initial, [wrap(state) for state in seeded]), item)
+    following, y = stepped(step, shaped_like(initial, [wrap(state) for state in seeded]), item)
     nexts = [cast(value_of(new), old.dtype) for new, old in zip(following, starts, strict=True)]
-    ys = [value_of(leaf) for leaf in _leaves(y)]
+    ys = [value_of(leaf) for leaf in leaves(y)]
     checks, active.step_checks = active.step_checks, None
     if any(_off_stream(value).rate == Rate.FINAL for value in (*nexts, *ys)):
         context.refuse_whole_stream("using a result over the stream in a scan's step")
@@ -213,7 +217,7 @@ def _scan_in_trace(step: StepFunction, initial: Tree, x: Tree) -> tuple[Tree, Tr
         for state, start in zip(placeholders, starts, strict=True)
     ]
     outputs = [layout.expanded(y.mapped(new.__getitem__), 0).along(0, domain) for y in ys]
-    return _shaped_like(initial, list(map(wrap, finals))), _shaped_like(y, list(map(wrap, outputs)))
+    return shaped_like(initial, list(map(wrap, finals))), shaped_like(y, list(map(wrap, outputs)))
 
 
 def _parts(values: list[Value]) -> list[Any]:

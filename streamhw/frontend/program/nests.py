@@ -143,7 +143,9 @@ def copy(array: Array, dtype: Any = None) -> Array:
 
 
 def _require_writable(target: Array) -> None:
-    if target.place.read_only:
+    if target.place.read_only == views.IN_DOUBT:
+        views.require_copied(target.place.root)
+    elif target.place.read_only:
         refuse(*target.place.read_only)
 
 

@@ -35,7 +35,13 @@ class ProgramContext(TraceContext):
     known: dict[s.Pointer, NDArray[Any]] = field(default_factory=dict)
     #: Copies that may be views in NumPy, by their source; and those whose source has changed.
     doubts: list[tuple[s.Pointer, s.Pointer]] = field(default_factory=list)
+    #: For each of those copies, a truth that holds wherever NumPy would have made a view.
+    views_if: dict[s.Pointer, Index] = field(default_factory=dict)
     stale: set[s.Pointer] = field(default_factory=set)
+    #: Results whose axes NumPy may have laid out in another order than C's.
+    unordered: set[s.Pointer] = field(default_factory=set)
+    #: The library's calls that are under way.
+    calls: int = 0
     writes: list[s.Pointer] = field(default_factory=list)
     #: The integers among the inputs that it is built for.
     examples: dict[Variable, int] = field(default_factory=dict)

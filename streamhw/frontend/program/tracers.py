@@ -27,7 +27,7 @@ from streamhw.ir.graph import in_order
 from streamhw.ir.narrow import integer_ranges
 from streamhw.ir.nodes import Node, converted
 from streamhw.ir.program import statements as s
-from streamhw.ir.program.indices import Index, Variable, index, product
+from streamhw.ir.program.indices import Index, Variable, index, next_serial, product
 from streamhw.operators.scalars import BOOL, INT64
 from streamhw.util.errors import KernelError
 
@@ -38,7 +38,18 @@ Operand = Any
 FUNCTIONS: dict[Any, Entry] = {}
 #: NumPy itself works out an array of constants with at most so many elements.
 _MOST_FOLDED = 1 << 12
-_ATTRIBUTES = {"T": np.transpose, "mT": np.matrix_transpose, "real": np.real, "imag": np.imag}
+_ATTRIBUTES: dict[str, Any] = {
+    "T": np.transpose,
+    "mT": np.matrix_transpose,
+    "real": np.real,
+    "imag": np.imag,
+}
+_ATTRIBUTES |= {"flat": np.ndarray.flat, "nbytes": np.ndarray.nbytes}
+_IN_C_ORDER = {
+    *(np.ndarray.copy, np.ascontiguousarray, np.asfortranarray, np.reshape, np.ndarray.reshape),
+    *(np.matmul, operator.matmul, np.dot, np.ndarray.dot, np.outer, np.take, np.ndarray.take),
+    *(np.repeat, np.ndarray.repeat),
+}
 _BRANCH = "Python needs a truth value here"
 _INTEGER = "Python needs an integer here"
 
@@ -223,7 +234,7 @@ class Array(Traced):
         call(operator.setitem, (self, key, value), {})
 
     def __setattr__(self, name: str, new: Any) -> None:
-        if name in ("real", "imag"):
+        if name in ("real", "imag", "flat"):
             getattr(self, name)[...] = new
         elif name == "shape":
             self.place = call(np.reshape, (self, new), {"copy": False}).place
@@ -344,6 +355,30 @@ def is_traced(*things: Any) -> bool:
 
 
 def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    active, since = state(), next_serial()
+    active.calls += 1
+    try:
+        result = _dispatch(function, args, kwargs)
+    finally:
+        active.calls -= 1
+    made = [each.place for each in leaves([result]) if isinstance(each, Array) and each.ndim > 1]
+    if made and not active.calls and _may_permute(function, args, kwargs):
+        active.unordered |= {view.root for view in made if view.root.serial > since}
+    return result
+
+
+def _may_permute(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+    """NumPy lays most results out as their operands are, and puts an index array's axes first."""
+    if function in _IN_C_ORDER or kwargs.get("order") in ("C", "F"):
+        return False
+    if function is operator.getitem and isinstance(key := args[1], tuple):
+        is_listed = [isinstance(each, Array | list | tuple | range) for each in key]
+        if any(is_listed) and (key[0] is Ellipsis or isinstance(key[0], slice)):
+            return True
+    return any(isinstance(each, Array) and each.place.is_permuted for each in leaves(args))
+
+
+def _dispatch(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     args = [original(argument) for argument in args]
     kwargs = {name: original(argument) for name, argument in kwargs.items()}
     entry, extra = _entry(function)

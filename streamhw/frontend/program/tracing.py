@@ -15,6 +15,7 @@ from streamhw.frontend.declarations import Kernel
 from streamhw.frontend.program import library as program_library
 from streamhw.frontend.program import nests, python, scalars, source, views
 from streamhw.frontend.program.control import Retrace
+from streamhw.frontend.program.library.recurrences import scan
 from streamhw.frontend.program.state import ProgramContext, state
 from streamhw.frontend.program.tracers import FUNCTIONS, Array, Scalar, call
 from streamhw.frontend.tracer import Intercepted, is_numeric_array
@@ -84,7 +85,7 @@ def _traced(
     library.load()
     program_library.load()
     first = context.first_line(inspect.unwrap(function)) or SourceLine(_name(function), 1)
-    active = ProgramContext(first, Dialect(call, _proxy, python.BUILTINS), wanted=wanted)
+    active = ProgramContext(first, Dialect(call, _proxy, python.BUILTINS, scan), wanted=wanted)
     active.frames.append({})
     with context.activated(active), hooks.pause_recording(), exceptions.quiet_arithmetic():
         caller = sys._getframe()

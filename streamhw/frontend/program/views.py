@@ -1,6 +1,7 @@
 """Views: which elements of a buffer an array is made of. None of this moves data."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,14 +19,19 @@ from streamhw.frontend.program.state import (
 )
 from streamhw.frontend.values import DType, type_of
 from streamhw.ir import nodes as g
+from streamhw.ir.graph import Check
 from streamhw.ir.program import statements as s
 from streamhw.ir.program.indices import ONE, ZERO, Index, chosen, index, product, sampled
-from streamhw.operators.scalars import INT64
+from streamhw.operators.scalars import BOOL, INT64
 from streamhw.util.errors import LimitError
 
 Shape = tuple[Index, ...]
 
 _MISMATCH = "operands could not be broadcast together"
+IN_DOUBT = (
+    "this array may or may not share memory with another, and one of them is changed in place",
+    "take a .copy() where it is reshaped, or change the array that it was made from first",
+)
 
 
 @dataclass(frozen=True)
@@ -76,15 +82,57 @@ class View:
         triples = zip(self.shape, self.strides, dense, strict=True)
         return all(length == ONE or facts().proves_equal(a, b) for length, a, b in triples)
 
+    @property
+    def is_contiguous(self) -> bool:
+        """Known to be dense in NumPy too."""
+        return self.is_dense and not self.is_unordered
+
+    @property
+    def is_unordered(self) -> bool:
+        """NumPy may have laid it out in another order of the axes."""
+        return not state().unordered.isdisjoint(self.root.buffers)
+
+    @property
+    def is_permuted(self) -> bool:
+        """In NumPy, an axis may have a longer stride than one before it."""
+        large = defaultdict[Any, int](lambda: 1 << 20)
+        pairs = zip(self.shape, self.strides, strict=True)
+        sizes = [size for n, by in pairs if n != ONE and (size := abs(by.evaluated(large)))]
+        return len(sizes) > 1 and (self.is_unordered or sizes != sorted(sizes, reverse=True))
+
+    @property
+    def contiguous_if(self) -> Index:
+        """A truth that holds wherever it has elements and NumPy finds it contiguous."""
+        dense = s.Layout.dense(self.root, self.shape, self.dtype.itemsize).strides
+        triples = zip(self.shape, self.strides, dense, strict=True)
+        return self._holds([n - 1, own - wanted] for n, own, wanted in triples)
+
+    def reshapes_if(self, shape: Shape) -> Index:
+        """A truth that holds wherever it has elements and NumPy reshapes it as a view."""
+        old, strides = self.shape, self.strides
+        return self._holds(
+            [old[k - 1] - 1, old[k] - 1, strides[k - 1] - strides[k] * old[k]]
+            + [product(old[:k]) - product(shape[:cut]) for cut in range(1, len(shape))]
+            for k in range(1, len(old))
+        )
+
+    def _holds(self, clauses: Iterable[list[Index]]) -> Index:
+        """Whether it has elements, and each clause has a number that is 0."""
+        zero = facts().zero
+        failures = (zero(sum(map(zero, clause), ZERO)) for clause in clauses)
+        return ONE if self.is_unordered else zero(sum(failures, zero(self.size)))
+
+    @property
+    def transposed(self) -> "View":
+        return self.along(self.axes[::-1])
+
     def elements(
         self, at: Sequence[Index | g.Node], guard: g.Node | None = None
     ) -> list[s.Element]:
         """One, or a complex number's two. An index that is a node needs a guard."""
-        if not state().stale.isdisjoint(self.root.buffers):
-            refuse(
-                "this array may or may not share memory with one that was changed in place",
-                "take a .copy() before reshaping or before the change",
-            )
+        for buffer in self.root.buffers:
+            if buffer in state().stale:
+                require_copied(buffer)
         indices: list[Index | None] = []
         operands = [guard] if guard else []
         for axis, start in enumerate(self.starts):
@@ -152,7 +200,8 @@ class View:
         axes = [self.still()] * (len(shape) - len(self.shape)) + self.axes
         new = []
         for (own, step), length in zip(axes, shape, strict=True):
-            moves = ONE if facts().proves_equal(own, length) else 1 - facts().zero(own - 1)
+            moves = ZERO if facts().proves(1 - own) else 1 - facts().zero(own - 1)
+            moves = ONE if facts().proves_equal(own, length) else moves
             new.append((length, tuple(each * moves for each in step)))
         return self.along(new)
 
@@ -163,15 +212,42 @@ class View:
         if len(old) == len(new) and all(map(facts().proves_equal, (a[0] for a in old), new)):
             steps = (step for _, step in old)
             return self.along([self.still() if n == ONE else (n, next(steps)) for n in shape])
-        if len(old) > 1 and not self.is_dense:
+        if self.is_unordered:
             return None
-        dense = s.Layout.dense(self.root, shape, 1, self.offset)
-        stride = self._bytes(old[0][1]) if len(old) == 1 else index(self.dtype.itemsize)
-        layout = replace(dense, strides=tuple(each * stride for each in dense.strides))
+        # Axes that follow on from each other in memory make one run, which any axes may share.
+        runs: list[tuple[Index, Index]] = []
+        for length, step in old:
+            stride = self._bytes(step)
+            if runs and facts().proves_equal(runs[-1][1], stride * length):
+                length *= runs.pop()[0]
+            runs.append((length, stride))
+        strides: list[Index] = []
+        runs, taken = runs or [(ONE, index(self.dtype.itemsize))], ONE
+        for length in reversed(shape):
+            if runs[1:] and facts().proves_equal(taken, runs[-1][0]):
+                runs, taken = runs[:-1], ONE
+            strides.insert(0, runs[-1][1] * taken)
+            taken *= length
+        if runs[1:]:
+            return None
+        layout = s.Layout(self.root, shape, tuple(strides), self.offset)
         return replace(View.of(layout, self.dtype), read_only=self.read_only)
 
     def _bytes(self, indices: Shape) -> Index:
         return sum((a * b for a, b in zip(indices, self.layout.strides, strict=True)), ZERO)
+
+
+def require_copied(copy: s.Pointer) -> None:
+    """From here on it matters that NumPy, too, made a copy and not a view."""
+    active = state()
+    is_view = active.views_if.get(copy, ONE)
+    if not is_view.is_static or is_view.evaluated(active.examples):
+        refuse(*IN_DOUBT)
+    if is_view != ZERO:
+        message = f"at these sizes {IN_DOUBT[0]}: {IN_DOUBT[1]}"
+        failed = s.value_of(is_view, BOOL)
+        active.preconditions.append(Check(failed, LimitError, message, user_line()))
+        active.views_if[copy] = ZERO
 
 
 def _scaled(node: g.Node, by: Index) -> g.Node:
@@ -254,7 +330,7 @@ def check_stretches(shape: Shape, target: Shape) -> None:
         if own == ONE or facts().proves_equal(own, length):
             continue
         if _is_one(own) and not _is_one(length):
-            _require_one(own)
+            _require_one(own, length)
         elif _is_one(own):
             check(
                 (1 - facts().zero(own - length)) * (1 - facts().zero(own - 1)),
@@ -274,7 +350,7 @@ def _common_length(a: Index, b: Index) -> Index:
         check((1 - known.zero(a - b)) * stretches, ValueError, _MISMATCH)
         return chosen(known.zero(a - 1), b, a)
     if _is_one(a) or _is_one(b):
-        _require_one(a if _is_one(a) else b)
+        _require_one(*((a, b) if _is_one(a) else (b, a)))
         return b if _is_one(a) else a
     _require_equal(a, b)
     return b if b.is_static > a.is_static or not b.atoms else a
@@ -285,7 +361,12 @@ def _is_one(length: Index) -> bool:
     return facts().proves(1 - length) if values is None else set(values) == {1}
 
 
-def _require_one(length: Index) -> None:
+def _require_one(length: Index, other: Index) -> None:
+    if facts().proves(1 - length):
+        # Such as the length of `x[:1]`, which also suits an empty `x`.
+        is_empty = facts().zero(length)
+        check(is_empty * facts().negative(1 - other), ValueError, _MISMATCH)
+        return check(is_empty * facts().zero(other - 1), LimitError, f"{_MISMATCH}: one is empty")
     if length.is_static and not facts().proves_equal(length, 1):
         note_fixed(f"{length} is 1")
     message = (

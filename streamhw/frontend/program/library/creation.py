@@ -8,8 +8,8 @@ import numpy as np
 
 from streamhw.frontend.context import refuse
 from streamhw.frontend.program import nests, scalars, views
-from streamhw.frontend.program.nests import as_array, as_operand, assign, tabulate
-from streamhw.frontend.program.python import BUILTINS, Trips
+from streamhw.frontend.program.nests import as_operand, assign, tabulate
+from streamhw.frontend.program.python import Trips
 from streamhw.frontend.program.state import check, check_equal, facts, state
 from streamhw.frontend.program.tracers import (
     Array,
@@ -22,23 +22,16 @@ from streamhw.frontend.program.tracers import (
     leaves,
 )
 from streamhw.frontend.program.views import Shape
-from streamhw.ir.program.indices import product
-from streamhw.ir.program.statements import MAX_ELEMENTS
+from streamhw.frontend.values import type_of
+from streamhw.ir.program.indices import ZERO, Index, index, product
+from streamhw.ir.program.statements import MAX_ELEMENTS, Layout
 from streamhw.util.errors import LimitError
 
-_IN_DOUBT = (
-    "this changes a reshaped array, which NumPy may have made as a view or as a copy",
-    "take a .copy() of it, or change the array that it was made from",
-)
+_NO_WHOLE_ITEMS = "the last axis does not hold a whole number of the new items"
 
 
 def dtype_of(operand: Operand) -> np.dtype[Any]:
     return operand.dtype if isinstance(operand, Array) else scalars.dtype_of(operand)
-
-
-def require_c_order(order: str | None) -> None:
-    if order == "F":
-        refuse("Fortran order is not supported", "leave out order=, and transpose where needed")
 
 
 def require_castable(operand: Operand, dtype: Any, casting: Any) -> None:
@@ -47,10 +40,13 @@ def require_castable(operand: Operand, dtype: Any, casting: Any) -> None:
         raise TypeError(f"cannot cast from {own} to {np.dtype(dtype)} as {casting!r}")
 
 
-def in_doubt(copy: Array, source: Array) -> Array:
-    """For some sizes NumPy gives a view of the source. It serves until either is changed."""
+def in_doubt(copy: Array, source: Array, is_view: Index) -> Array:
+    """NumPy gives a view of the source instead, at most where `is_view` is 1."""
+    if is_view == ZERO:
+        return copy
     state().doubts.append((source.place.root, copy.place.root))
-    return Array(replace(copy.place, read_only=_IN_DOUBT))
+    state().views_if[copy.place.root] = is_view
+    return Array(replace(copy.place, read_only=views.IN_DOUBT))
 
 
 def new_shape(shape: Operand) -> Shape:
@@ -65,10 +61,10 @@ def new_shape(shape: Operand) -> Shape:
 
 @implements(np.full)
 def full(shape: Operand, fill_value: Operand, dtype: Any = None, order: str = "C") -> Array:
-    require_c_order(order)
-    value = as_operand(fill_value)
+    value, lengths = as_operand(fill_value), new_shape(shape)
     dtype = dtype_of(value) if dtype is None else np.dtype(dtype)
-    result = Array(views.allocate(new_shape(shape), dtype))
+    view = views.allocate(lengths[::-1] if order == "F" else lengths, dtype)
+    result = Array(view.transposed if order == "F" else view)
     assign(result, value if isinstance(value, Array) else scalars.cast(value, dtype))
     return result
 
@@ -77,17 +73,22 @@ def _filled(value: int, shape: Operand, dtype: Any = None, order: str = "C") -> 
     return full(shape, value, np.dtype(dtype), order)
 
 
-@implements(np.full_like)
-def full_like(
-    a: Operand, fill_value: Operand, dtype: Any = None, *, shape: Operand = None
+def _filled_like(
+    value: Operand,
+    a: Operand,
+    dtype: Any = None,
+    order: str = "K",
+    subok: bool = True,
+    shape: Operand = None,
 ) -> Array:
     a = as_operand(a)
     shape = nests.lengths_of(a) if shape is None else shape
-    return full(shape, fill_value, dtype_of(a) if dtype is None else dtype)
+    return full(shape, value, dtype_of(a) if dtype is None else dtype, order)
 
 
-def _filled_like(value: int, a: Operand, dtype: Any = None, *, shape: Operand = None) -> Array:
-    return full_like(a, value, dtype, shape=shape)
+@implements(np.full_like)
+def full_like(a: Operand, fill_value: Operand, *args: Any, **kwargs: Any) -> Array:
+    return _filled_like(fill_value, a, *args, **kwargs)
 
 
 # `np.empty` gives zeros, so that no call shows what an earlier one left in memory.
@@ -98,9 +99,8 @@ implements(np.ones_like)(functools.partial(_filled_like, 1))
 
 
 @implements(np.copy)
-def copy(a: Operand, order: str = "K") -> Array:
-    require_c_order(order)
-    return nests.copy(as_array(a))
+def copy(a: Operand, order: str = "K") -> Any:
+    return array(a, order=order)
 
 
 @implements(np.ndarray.copy)
@@ -109,18 +109,35 @@ def copy_of(a: Any, order: str = "C") -> Any:
 
 
 @implements(np.array, views=True)
-def array(object: Operand, dtype: Any = None, *, copy: bool | None = True, ndmin: int = 0) -> Any:
+def array(
+    object: Operand,
+    dtype: Any = None,
+    *,
+    copy: bool | None = True,
+    order: str | None = "K",
+    subok: bool = False,
+    ndmin: int = 0,
+) -> Any:
     if isinstance(object, Trips):
-        result = tabulate(object.length, object.item, dtype)
+        source = tabulate(object.length, object.item, dtype)
     elif not is_traced(object):
-        result = nests.copy(Array(views.constant(np.array(object, dtype))))
+        source, copy = Array(views.constant(np.array(object, dtype))), True
     elif isinstance(object, list | tuple):
-        result = _stacked(object, dtype)
-    elif isinstance(object, Array):
-        is_same = not copy and (dtype is None or np.dtype(dtype) == object.dtype)
-        result = object if is_same else nests.copy(object, dtype)
+        source, copy = _stacked(object, dtype), None
+    elif isinstance(object, Scalar):
+        source, copy = full((), object, dtype), None
     else:
-        result = full((), object, dtype)
+        source = object
+    source = Array(source.place.transposed) if order == "F" else source
+    if copy or (dtype is not None and np.dtype(dtype) != source.dtype):
+        if copy is False:
+            raise ValueError("the array cannot be made without a copy")
+        result = nests.copy(source, dtype)
+    elif order in ("C", "F") and not source.place.is_contiguous:
+        result = in_doubt(nests.copy(source), source, source.place.contiguous_if)
+    else:
+        result = source
+    result = Array(result.place.transposed) if order == "F" else result
     return result[(None,) * (ndmin - result.ndim)] if ndmin > result.ndim else result
 
 
@@ -142,13 +159,57 @@ def _stacked(rows: Any, dtype: Any) -> Array:
 
 
 @implements(np.asarray, np.asanyarray, views=True)
-def asarray(a: Operand, dtype: Any = None, *, copy: bool | None = None) -> Any:
-    return array(a, dtype, copy=copy)
+def asarray(
+    a: Operand, dtype: Any = None, order: str | None = None, *, copy: bool | None = None
+) -> Any:
+    return array(a, dtype, copy=copy, order=order)
+
+
+@implements(np.ascontiguousarray, views=True)
+def ascontiguousarray(a: Operand, dtype: Any = None) -> Any:
+    return array(a, dtype, copy=None, order="C", ndmin=1)
+
+
+@implements(np.asfortranarray, views=True)
+def asfortranarray(a: Operand, dtype: Any = None) -> Any:
+    return array(a, dtype, copy=None, order="F", ndmin=1)
 
 
 @implements(np.astype, np.ndarray.astype, views=True)
-def astype(x: Operand, dtype: Any, /, *, copy: bool = True) -> Any:
-    return array(x, dtype, copy=copy) if isinstance(x, Array) else scalars.cast(x, dtype)
+def astype(
+    x: Operand, /, dtype: Any, order: str = "K", casting: Any = "unsafe", *, copy: bool = True
+) -> Any:
+    require_castable(x, dtype, casting)
+    if not isinstance(x, Array):
+        return scalars.cast(x, dtype)
+    return array(x, np.dtype(dtype), copy=copy or None, order=order)
+
+
+@implements(np.ndarray.view, views=True)
+def view(x: Any, dtype: Any = None) -> Any:
+    dtype = x.dtype if dtype is None or dtype is np.ndarray else np.dtype(dtype)
+    if not isinstance(x, Array):
+        return scalars.on_scalars(lambda number: number.view(dtype), x)
+    type_of(dtype)
+    if dtype.kind == "b" and x.dtype.kind != "b":
+        refuse(f"a view of {x.dtype} as bool is not supported", "write x != 0")
+    place, size = replace(x.place, dtype=dtype), dtype.itemsize
+    for step in (place.offset, *place.strides[:-1]):
+        is_astride = 1 - facts().zero(facts().mod(step, size // (1 + (dtype.kind == "c"))))
+        is_read = 1 - facts().zero(place.size)
+        check(is_astride * is_read, LimitError, f"this view is not aligned to {dtype}: copy first")
+    if size == x.itemsize:
+        return Array(place)
+    if not x.ndim:
+        raise ValueError("an array with no axes keeps its item size in a view")
+    *rows, last = place.shape
+    has_gaps = (1 - facts().zero(place.strides[-1] - x.itemsize)) * (1 - facts().zero(last - 1))
+    has_gaps *= 1 - facts().zero(place.size)
+    check(has_gaps, ValueError, "to change the item size, the last axis must be contiguous")
+    length = facts().floordiv(last * x.itemsize, size)
+    check(1 - facts().zero(length * size - last * x.itemsize), ValueError, _NO_WHOLE_ITEMS)
+    layout = Layout(place.root, (*rows, length), (*place.strides[:-1], index(size)), place.offset)
+    return Array(replace(views.View.of(layout, dtype), read_only=place.read_only))
 
 
 @implements(np.generic)
@@ -161,7 +222,10 @@ def scalar_type(kind: Any, x: Operand = 0, /) -> Any:
 
 
 @implements(np.ndarray.item)
-def item(a: Operand) -> Any:
+def item(a: Operand, *at: Operand) -> Any:
+    if at:
+        key = at[0] if len(at) == 1 else at
+        a = a[key] if isinstance(key, tuple) else a.flat[key]
     if isinstance(a, Array):
         check(1 - facts().zero(a.place.size - 1), ValueError, "item() needs an array of size 1")
         a = a.at(*[0] * a.ndim)
@@ -175,9 +239,7 @@ def fill(a: Array, value: Operand) -> None:
 
 @implements(np.copyto, views=True)
 def copyto(dst: Array, src: Operand, casting: Any = "same_kind", where: Operand = True) -> None:
-    src = as_operand(src)
-    if not scalars.is_python(src) and not np.can_cast(dtype_of(src), dst.dtype, casting):
-        raise TypeError(f"cannot cast from {dtype_of(src)} to {dst.dtype} as {casting!r}")
+    require_castable(as_operand(src), dst.dtype, casting)
     assign(dst, src, where)
 
 
@@ -186,6 +248,8 @@ def shape(a: Operand) -> tuple[Any, ...]:
     return tuple(map(integer, nests.lengths_of(as_operand(a))))
 
 
+implements(np.ndarray.nbytes)(lambda a: a.size * a.itemsize)
+implements(np.iterable)(lambda y: y.ndim > 0 if isinstance(y, Array | Scalar) else np.iterable(y))
 implements(np.ndim)(lambda a: len(shape(a)))
 implements(np.iscomplexobj)(lambda x: dtype_of(as_operand(x)).kind == "c")
 implements(np.isrealobj)(lambda x: dtype_of(as_operand(x)).kind != "c")
@@ -205,66 +269,3 @@ def result_type(*things: Any) -> np.dtype[Any]:
         return thing.dtype if isinstance(thing, Array | Scalar) else thing
 
     return np.result_type(*map(sample, things))
-
-
-@implements(np.arange)
-def arange(*bounds: Operand, dtype: Any = None) -> Any:
-    start, stop, step = {1: (0, *bounds, 1), 2: (*bounds, 1)}.get(len(bounds), bounds)
-    own = np.result_type(np.int64, *(scalars.dtype_of(each) for each in bounds))
-    dtype = own if dtype is None else np.dtype(dtype)
-    if own.kind == "i" and dtype.kind in "iu":
-        trips = BUILTINS["range"](start, stop, step)
-        count = BUILTINS["len"](trips)
-        return tabulate(
-            new_shape(count),
-            lambda i: scalars.cast(i * step + BUILTINS["int"](start), np.int64),
-            dtype,
-        )
-    start, stop, step = map(scalars.as_python, (start, stop, step))
-    count = BUILTINS["max"](BUILTINS["int"](np.ceil((stop - start) / step)), 0)
-    # NumPy steps by the difference of its first two elements.
-    first, second = scalars.cast(start, dtype), scalars.cast(start + step, dtype)
-    delta = second - first
-
-    def element(i: Any) -> Any:
-        return scalars.select(i == 1, second, first + scalars.cast(i, dtype) * delta)
-
-    return tabulate(new_shape(count), element)
-
-
-@implements(np.linspace)
-def linspace(
-    start: Operand, stop: Operand, num: Operand = 50, endpoint: bool = True, *, dtype: Any = None
-) -> Any:
-    start, stop = as_operand(start), as_operand(stop)
-    inner = result_type(start, stop, 1.0)
-    first, last = astype(start, inner), astype(stop, inner)
-    (count,) = new_shape(num)
-    steps = integer(count) - bool(endpoint)
-    delta = last - first
-    divisor = scalars.cast(BUILTINS["max"](steps, 1), inner)
-    step, rank = delta / divisor, len(nests.lengths_of(delta))
-    places = tabulate(count, lambda i: i)[(..., *[None] * rank)]
-    numbers = places.astype(inner)
-    # A step that underflows is taken in two parts.
-    result = np.where(np.any(step == 0), numbers / divisor * delta, numbers * step) + first
-    if endpoint:
-        result = np.where((places == steps) & (places > 0), last, result)
-    if dtype is None:
-        return result
-    return astype(np.floor(result) if np.dtype(dtype).kind in "iu" else result, dtype)
-
-
-@implements(np.mgrid)
-def mgrid(key: Any) -> Any:
-    parts = key if isinstance(key, tuple) else (key,)
-    if any(isinstance(part.step, complex) for part in parts):
-        refuse("a complex step is not supported here", "use np.linspace and np.meshgrid")
-    axes = [arange(0 if p.start is None else p.start, p.stop, p.step or 1) for p in parts]
-    if not isinstance(key, tuple):
-        return axes[0]
-    lengths = tuple(axis.lengths[0] for axis in axes)
-    result = Array(views.allocate(as_shape((len(axes), *lengths)), result_type(*axes)))
-    for number, axis in enumerate(axes):
-        result[number] = axis[(..., *[None] * (len(axes) - 1 - number))]
-    return result

@@ -99,6 +99,9 @@ def ufunc(
     **options: Any,
 ) -> Any:
     operands, out = operands[: function.nin], operands[function.nin :] or out
+    if function is np.power and where is not True and isinstance(operands[1], Array):
+        # A negative power of an integer raises only where it is taken.
+        operands = operands[0], np.where(where, operands[1], operands[1].dtype.type(1))
     first = out[0] if isinstance(out, tuple) else out
     shape = first.lengths if isinstance(first, Array) else None
     result = elementwise(in_kernel(function, **options), *operands, shape=shape)

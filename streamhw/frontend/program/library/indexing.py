@@ -10,7 +10,7 @@ from streamhw.frontend.context import refuse
 from streamhw.frontend.program import nests, scalars, views
 from streamhw.frontend.program.nests import apart, as_array, as_operand, assign, tabulate
 from streamhw.frontend.program.python import Trips
-from streamhw.frontend.program.state import check, check_equal, state
+from streamhw.frontend.program.state import check, check_equal, facts, state
 from streamhw.frontend.program.tracers import (
     Array,
     Operand,
@@ -25,7 +25,7 @@ from streamhw.frontend.program.tracers import (
     truth_node,
 )
 from streamhw.frontend.program.views import Shape, View
-from streamhw.ir.program.indices import ONE, Index
+from streamhw.ir.program.indices import ONE, Index, product
 
 _OUTSIDE = "an index is out of bounds"
 
@@ -133,6 +133,12 @@ def _selection(array: Array, entries: list[Any]) -> _Selection:
             at, _ = checked_index(as_index(entry), view.shape[axis])
             view = view.moved(axis, at, None)
     shape = views.broadcast_shape(*(each.lengths for each in arrays.values()))
+    for axis, each in arrays.items():
+        # NumPy checks the indices even where the other axes leave nothing to take.
+        if (data := known(each)) is not None and data.size:
+            reach = max(int(data.max()) + 1, -int(data.min()))
+            is_used = 1 - facts().zero(product(shape))
+            check(is_used * facts().negative(view.shape[axis] - reach), IndexError, _OUTSIDE)
     arrays = {axis: Array(each.place.stretched(shape)) for axis, each in arrays.items()}
     return _Selection(view, arrays, position if arrays else 0, shape)
 

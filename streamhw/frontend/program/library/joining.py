@@ -11,7 +11,7 @@ from streamhw.frontend.context import refuse
 from streamhw.frontend.library.stencils import along
 from streamhw.frontend.program import nests, scalars, views
 from streamhw.frontend.program.library import creation
-from streamhw.frontend.program.library.elementwise import into, require_never
+from streamhw.frontend.program.library.elementwise import require_never
 from streamhw.frontend.program.library.indexing import checked_index
 from streamhw.frontend.program.library.shapes import (
     broadcast_to,
@@ -61,11 +61,14 @@ def concatenate(
         for length, own in zip(shape, resized(piece.lengths, axis, shape[axis]), strict=True):
             check_equal(length, own, _UNEQUAL)
     total, start = sum((piece.lengths[axis] for piece in pieces), ZERO), ZERO
-    result = Array(views.allocate(creation.new_shape(resized(shape, axis, total)), dtype))
+    shape = creation.new_shape(resized(shape, axis, total))
+    result = Array(views.allocate(shape, dtype)) if out is None else out
+    for length, own in zip(shape, result.lengths, strict=True):
+        check_equal(length, own, "out has the wrong shape")
     for piece in pieces:
         assign(section(result, axis, start, piece.lengths[axis]), piece)
         start += piece.lengths[axis]
-    return into(out, result)
+    return result
 
 
 def _merged(a: Array, axis: int) -> Any:

@@ -19,6 +19,7 @@ from streamhw.frontend.program.state import check, check_equal, facts, fixed
 from streamhw.frontend.program.tracers import (
     Array,
     Operand,
+    Scalar,
     as_index,
     as_shape,
     implements,
@@ -77,7 +78,9 @@ def reshape(a: Operand, /, shape: Operand, order: str = "C", *, copy: bool | Non
         refuse("this array may not be contiguous, so it needs a copy", "use x = x.reshape(...)")
     view = nests.copy(array).place.reshaped(tuple(lengths))
     assert view is not None
-    return Array(view) if copy else in_doubt(Array(view), array)
+    return (
+        Array(view) if copy else in_doubt(Array(view), array, array.place.reshapes_if(view.shape))
+    )
 
 
 @implements(np.ndarray.reshape, views=True)
@@ -89,9 +92,9 @@ def reshape_method(a: Operand, /, *shape: Operand, order: str = "C", copy: Any =
 def ravel(a: Operand, order: str = "C") -> Any:
     array = asarray(a)
     array = array.T if _is_fortran(order, array) else array
-    if array.place.is_dense:
+    if array.place.is_contiguous:
         return reshape(array, array.place.size)
-    return in_doubt(flatten(array), array)
+    return in_doubt(flatten(array), array, array.place.contiguous_if)
 
 
 @implements(np.ndarray.flatten)
@@ -105,7 +108,7 @@ def _axes_moved(function: Any, a: Operand, *args: Any, **kwargs: Any) -> Any:
     sample = np.broadcast_to(False, range(2, array.ndim + 2))
     axes = [array.place.still(), *array.place.axes]
     moved = Array(array.place.along([axes[n - 1] for n in function(sample, *args, **kwargs).shape]))
-    return moved if moved.ndim or isinstance(a, Array) else a
+    return a if not moved.ndim and isinstance(a, Scalar) and not a.is_python else moved
 
 
 _function: Any
@@ -165,6 +168,15 @@ def flip(m: Operand, axis: Any = None) -> Any:
     return a[tuple(slice(None, None, -1 if k in axes else 1) for k in range(a.ndim))]
 
 
+@implements(np.rot90, views=True)
+def rot90(m: Operand, k: int = 1, axes: Any = (0, 1)) -> Any:
+    a = asarray(m)[...]
+    first, second = normalize_axis_tuple(axes, a.ndim)
+    for _ in range(k % 4):
+        a = flip(a, second).swapaxes(first, second)
+    return a
+
+
 def diagonal_view(a: Array, offset: Operand = 0, axis1: int = 0, axis2: int = 1) -> views.View:
     """It may be written to."""
     if a.ndim < 2:
@@ -205,6 +217,6 @@ implements(np.array_split, views=True)(functools.partial(_split, False))
 
 for _function in (
     *(np.atleast_1d, np.atleast_2d, np.atleast_3d, np.hsplit, np.vsplit, np.dsplit),
-    *(np.unstack, np.fliplr, np.flipud, np.rot90),
+    *(np.unstack, np.fliplr, np.flipud),
 ):
     implements(_function, views=True)(numpys_own(_function))
