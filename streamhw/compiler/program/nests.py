@@ -14,9 +14,12 @@ from streamhw.ir.order import order_matters
 from streamhw.ir.program import statements as s
 from streamhw.ir.program.indices import ONE, ZERO, Facts, Index, Variable, index, product, sampled
 from streamhw.operators.scalars import BOOL, INT64, FloatType, ScalarType
+from streamhw.util.errors import LimitError
 
 #: The beats in a row of a reduction across FCAs, each of which has partial results on the chip.
 COLUMNS = 16
+#: Its memories have a place for each level of the tree.
+MOST_TERMS = 1 << 33
 #: Elements this far apart, in bytes, are still read in bursts, with what lies between them.
 _WIDEST_BURST_STRIDE = 32
 #: Rough cycles, only to compare orders: for each row, element read alone, and element of a burst.
@@ -160,7 +163,6 @@ def _joined(nest: s.Nest, facts: Facts) -> s.Nest:
         is_border = isinstance(nest, s.Reduce) and place + 1 == len(nest.kept)
         if not is_border and _are_end_to_end(nest, outer, inner, facts):
             axis = s.Axis.over(outer.extent * inner.extent, outer.variable.name)
-            axis = s.Axis(replace(axis.variable, high=index(s.MAX_ELEMENTS)), axis.extent)
             moves = {outer.variable: ZERO, inner.variable: index(axis.variable)}
             axes = [*nest.axes[:place], axis, *nest.axes[place + 2 :]]
             nest = s.Rewriter.substituting(moves).statement(nest)
@@ -196,6 +198,10 @@ def tile(program: s.Program, lanes: int) -> s.Program:
             return
         work, instead = statement, list[s.Statement]()
         if isinstance(statement, s.Reduce):
+            terms = product(axis.extent for axis in statement.reduced)
+            if statement.reduced[1:] and (excess := facts.negative(MOST_TERMS - terms)) != ZERO:
+                message = f"a reduction takes at most {MOST_TERMS:,} terms for each result"
+                yield Check(s.value_of(excess, BOOL), LimitError, message, statement.source)
             fill = _emptied(statement)
             instead = [] if _runs(statement.reduced, facts) == ONE else _unless_empty(fill, statement.kept, facts)
             if statement.is_across:

@@ -1,0 +1,297 @@
+"""A scheduled program as plain data, which the hardware, the driver and the estimate all read.
+
+A *sequencer* goes through `Step`s. Some work out scalars and set registers, some load or store one
+element, and some run a `Task`: a nest, whose streams flow from memory through the FCAs and back.
+Only one step runs at a time, so all of them share the pipelined operators, and the movers.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
+
+from streamhw.compiler.schedule.datapath import Datapath, width_of
+from streamhw.ir.graph import Check
+from streamhw.ir.program import statements as s
+from streamhw.ir.program.indices import ONE, Index, Variable
+from streamhw.operators.base import Cost, Operator, Target
+from streamhw.operators.scalars import Bits, IntType, ScalarType
+
+if TYPE_CHECKING:
+    from amaranth.lib.wiring import Component
+
+ADDRESS = IntType(s.ADDRESS_BITS, signed=False)
+COUNT = IntType(s.MAX_BYTES.bit_length(), signed=False)
+
+
+class Pooled(Operator):
+    """One of an FCA's pipelined operators, behind the multiplexer and register that share it."""
+
+    def __init__(self, operator: Operator) -> None:
+        self.operator, self.signature, self.target = operator, operator.signature, operator.target
+
+    @property
+    def module_name(self) -> str:
+        return self.operator.module_name
+
+    @property
+    def latency(self) -> int:
+        return self.operator.latency + 1
+
+    @property
+    def delay_ns(self) -> float:
+        return self.operator.delay_ns
+
+    @property
+    def cost(self) -> Cost:
+        """The pool has it."""
+        return Cost()
+
+    def model(self, *operands: Bits) -> Bits:
+        return self.operator.model(*operands)
+
+    def create(self) -> "Component":
+        return self.operator.create()
+
+
+def pool_of(datapaths: Iterable[Datapath]) -> Counter[Operator]:
+    """The operators that serve them all, one datapath at a time."""
+    pool, kinds = Counter[Operator](), dict[str, Operator]()
+    for datapath in datapaths:
+        parts = (unit.part for unit in datapath.units if isinstance(unit.part, Pooled))
+        pool |= Counter(kinds.setdefault(part.module_name, part.operator) for part in parts)
+    return pool
+
+
+class Mover(NamedTuple):
+    """Hardware that carries one stream at a time: rows in bursts, or single elements."""
+
+    is_write: bool
+    is_burst: bool
+    number: int
+
+    def __str__(self) -> str:
+        kind = f"{'burst' if self.is_burst else 'element'}_{'writer' if self.is_write else 'reader'}"
+        return f"{kind}_{self.number}"
+
+
+#: The sequencer's own loads and stores go through these.
+LOADER, STORER = Mover(False, False, 0), Mover(True, False, 0)
+
+
+class Setting(NamedTuple):
+    """A register that tells a mover, or with None the FCAs' control, what the next step does.
+
+    Its name is start, count, bytes, data or skip; or for each level of loops, last or stride.
+    """
+
+    mover: Mover | None
+    name: str
+    level: int = 0
+
+
+class Level(NamedTuple):
+    extent: Index
+    #: In bytes.
+    stride: Index
+
+
+@dataclass(frozen=True, eq=False)
+class Stream:
+    """What a mover does for one task. It visits an address for each point of its `levels`.
+
+    There a "burst" moves a row of `count` elements. An "element" moves one for a beat, and a "row"
+    one for all the beats of a row. A "gather" adds its `offsets` to `start`, and a "scatter" takes
+    its addresses from the FCA.
+    """
+
+    kind: Literal["burst", "element", "row", "gather", "scatter"]
+    mover: Mover
+    start: Index
+    #: The innermost first.
+    levels: tuple[Level, ...]
+    #: The bytes that one point uses, and what the address of the first is a multiple of.
+    span: int
+    alignment: int
+    #: Of a burst: the elements in a row and in a beat, and the bytes from one to the next.
+    count: Index = ONE
+    lanes: int = 1
+    stride: int = 0
+    offsets: "Stream | None" = None
+
+    @property
+    def row_bytes(self) -> Index:
+        return (self.count - 1) * self.stride + self.span
+
+
+class Read(NamedTuple):
+    """An item that comes from memory, so many bytes into a stream's span."""
+
+    stream: Stream
+    offset: int
+
+
+class Position(NamedTuple):
+    """An item that is an index. Level 0 is the axis that the lanes lie along."""
+
+    level: int
+
+
+#: A variable is one that the task carries from point to point.
+Source: TypeAlias = Read | Position | Variable
+
+
+class Field(NamedTuple):
+    """A part of what a lane gives: "failed", a "term", or a mover's "data", "address" or "enable"."""
+
+    name: str
+    of: Mover | int = 0
+
+
+@dataclass(frozen=True)
+class Reduction:
+    operator: Operator
+    terms: int
+    is_across: bool
+    #: Of the task's outer levels, the innermost so many are reduced.
+    levels: int
+    #: Where the results go if the task has no stream to write.
+    variables: tuple[Variable, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """A nest in hardware. A beat is `lanes` neighbours in a row."""
+
+    nest: s.Nest
+    #: The row's first, and then outwards.
+    extents: tuple[Index, ...]
+    lanes: int
+    datapath: Datapath
+    #: For the datapath's items, parameters and outputs. An output has its bit in a field.
+    items: tuple[Source, ...]
+    parameters: tuple[Variable, ...]
+    outputs: tuple[tuple[Field, int] | Variable, ...]
+    reads: tuple[Stream, ...]
+    writes: tuple[Stream, ...]
+    reduction: Reduction | None
+
+    @property
+    def streams(self) -> list[Stream]:
+        """With those that bring a gather's offsets."""
+        return [*self.reads, *(each.offsets for each in self.reads if each.offsets), *self.writes]
+
+    @property
+    def is_sequential(self) -> bool:
+        """A point waits for the one before to leave the FCA."""
+        return any(isinstance(each, Variable) for each in self.outputs)
+
+    @property
+    def ii(self) -> int:
+        fold = self.datapath.ii
+        return (self.datapath.latency // fold + 1) * fold if self.is_sequential else fold
+
+
+class Load(NamedTuple):
+    target: Variable
+
+
+class Save(NamedTuple):
+    size: int
+
+
+@dataclass(eq=False)
+class Step:
+    """A state of the sequencer: an action, which it waits for, or a datapath on registers."""
+
+    action: Task | Load | Save | None = None
+    datapath: Datapath | None = None
+    #: For the datapath's parameters. Its outputs are the `latches`, the `checks` and a condition.
+    parameters: tuple[Variable, ...] = ()
+    latches: tuple[Variable, ...] = ()
+    #: Numbered from 1.
+    checks: tuple[int, ...] = ()
+    #: With `otherwise`, it is taken if the condition is true. None ends the job.
+    following: "Step | None" = None
+    otherwise: "Step | None" = None
+    is_branch: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Spend:
+    """Stands among the statements of `ProgramPlan.timed`, where the sequencer takes these steps."""
+
+    steps: list[Step] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Temporary:
+    """The host sets `copies * capacity` bytes aside, from `base`."""
+
+    buffer: s.Buffer
+    size: Index
+    copies: int
+    base: Variable
+    capacity: Variable
+    #: The check that fails if a size that the host could not know is larger.
+    check: int | None
+
+
+@dataclass(frozen=True, eq=False)
+class ProgramPlan:
+    #: As the hardware runs it, with its tiles.
+    program: s.Program
+    target: Target
+    fcas: int
+    fold: int
+    #: The first is where a job starts.
+    steps: tuple[Step, ...]
+    #: The program's body, with a `Spend` wherever time passes.
+    timed: tuple[object, ...]
+    checks: tuple[Check, ...]
+    temporaries: tuple[Temporary, ...]
+    #: The registers that the host writes: an index of its own, or None for a float argument.
+    hosted: Mapping[Variable, Index | None]
+    #: The registers that the host reads, for the results' nodes and indices that it cannot know.
+    reported: Mapping[object, Variable]
+    settings: Mapping[Setting, Variable]
+
+    @cached_property
+    def tasks(self) -> list[Task]:
+        return [step.action for step in self.steps if isinstance(step.action, Task)]
+
+    @cached_property
+    def movers(self) -> list[Mover]:
+        """Readers first, and of each direction those for bursts."""
+        used = {stream.mover for task in self.tasks for stream in task.streams}
+        used |= {setting.mover for setting in self.settings if setting.mover}
+        return sorted(used, key=lambda mover: (mover.is_write, not mover.is_burst, mover.number))
+
+    @property
+    def lanes(self) -> int:
+        """The FCAs that are built: no more than some task can use."""
+        return max((task.lanes for task in self.tasks), default=1)
+
+    @cached_property
+    def fields(self) -> dict[Field, int]:
+        """The bits of each."""
+        widths: dict[Field, int] = {}
+        for task in self.tasks:
+            for output, tap in zip(task.outputs, task.datapath.outputs, strict=True):
+                if not isinstance(output, Variable):
+                    widths[output[0]] = max(widths.get(output[0], 0), output[1] + width_of(tap))
+        return widths
+
+    @property
+    def queue_depth(self) -> int:
+        """Of the FCAs' results: enough for a beat in every cycle of the longest pipeline."""
+        beats = max((task.datapath.latency // task.ii for task in self.tasks), default=0)
+        return 1 << (beats + 5).bit_length()
+
+
+def stored(variable: Variable) -> ScalarType:
+    """The type of its register."""
+    if not isinstance(variable.type, IntType):
+        return variable.type
+    return IntType.holding(*variable.range)

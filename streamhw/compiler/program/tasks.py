@@ -1,0 +1,240 @@
+"""A nest as a task: its streams, the datapath of one point, and what the sequencer sets for it."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from streamhw.compiler.program import nests
+from streamhw.compiler.program.arithmetic import address_of, expanded
+from streamhw.compiler.program.datapaths import Graph, PoolSelector
+from streamhw.compiler.program.plan import (
+    ADDRESS,
+    Field,
+    Level,
+    Mover,
+    Position,
+    Read,
+    Reduction,
+    Setting,
+    Source,
+    Stream,
+    Task,
+    stored,
+)
+from streamhw.ir import nodes as g
+from streamhw.ir.graph import Check, in_order
+from streamhw.ir.narrow import integer_ranges
+from streamhw.ir.program import statements as s
+from streamhw.ir.program.indices import ONE, ZERO, Index, Variable, index
+from streamhw.operators.base import Signature, Target
+from streamhw.operators.scalars import IntType, ScalarType
+
+
+class Prepared(NamedTuple):
+    task: Task
+    #: What the sequencer works out before it starts the task.
+    parameters: dict[Variable, g.Node]
+
+
+def task_of(
+    nest: s.Nest,
+    fcas: int,
+    fold: int,
+    target: Target,
+    number_of: Callable[[Check], int],
+    register_of: Callable[[g.Node], Variable | None],
+) -> Prepared:
+    """`register_of` gives the register that holds a value already, if one does."""
+    streams = _Streams(nest, nests.lanes_of(nest, fcas))
+    reads = streams.reads()
+    outputs = list(streams.stores()) if isinstance(nest, s.Compute) else []
+    carried = s.variables_written(nest) if isinstance(nest, s.Compute) else []
+    for effect in s.effects_of(nest):
+        if isinstance(effect, s.Assign):
+            values = (g.converted(v, stored(t)) for t, v in zip(effect.targets, effect.values, strict=True))
+            outputs += zip(effect.targets, values, strict=True)
+    if checks := [each for each in s.effects_of(nest) if isinstance(each, Check)]:
+        outputs.append(((Field("failed"), 0), _first_failure(checks, number_of)))
+    reduction = None
+    if isinstance(nest, s.Reduce):
+        outputs += [((Field("term", k), 0), term) for k, term in enumerate(nest.terms)]
+        reduction = streams.reduction(nest, target)
+
+    sources: dict[g.Node, Source] = {**reads, **{variable: variable for variable in carried}}
+    sources |= {axis.variable: Position(level) for level, axis in enumerate(streams.axes)}
+    roots, parameters = _hoisted([node for _, node in outputs], sources, register_of)
+    types = {n: stored(n) if isinstance(n, Variable) else n.type for n in sources}
+    opaque = {node: Variable(name=_name(node), type=node.type) for node in reads}
+    roots = _cut(roots, opaque)
+    behind = {variable: node for node, variable in opaque.items()}
+    scheduled = Graph(roots, target, {opaque.get(n, n): t for n, t in types.items()}).pipelined(fold)
+    task = Task(
+        nest,
+        tuple(axis.extent for axis in streams.axes),
+        streams.lanes,
+        scheduled.datapath,
+        tuple(sources[behind.get(item, item)] for item in scheduled.items),  # type: ignore[call-overload]
+        tuple(scheduled.parameters),
+        tuple(output for output, _ in outputs),
+        tuple(dict.fromkeys(read.stream for read in reads.values())),
+        tuple(streams.writes),
+        reduction,
+    )
+    return Prepared(task, parameters)
+
+
+def _name(element: s.Element) -> str:
+    return element.layout.root.name
+
+
+def _cut(roots: Sequence[g.Node], leaves: dict[Any, Any]) -> list[g.Node]:
+    """With these nodes replaced, and all that is under them."""
+    new: dict[g.Node, g.Node] = {}
+    for node in in_order(roots):
+        operands = tuple(new[each] for each in node.operands)
+        same = node if operands == node.operands else replace(node, operands=operands)
+        new[node] = leaves.get(node, same)
+    return [new[root] for root in roots]
+
+
+def _first_failure(checks: Sequence[Check], number_of: Callable[[Check], int]) -> g.Node:
+    numbers = list(map(number_of, checks))
+    type_ = IntType.holding(0, max(numbers))
+    failure: g.Node = g.integer(0, type_)
+    for check, number in reversed(list(zip(checks, numbers, strict=True))):
+        failure = g.apply("select", type_, check.failed, g.integer(number, type_), failure)
+    return failure
+
+
+def _hoisted(
+    roots: Sequence[g.Node],
+    sources: dict[g.Node, Source],
+    register_of: Callable[[g.Node], Variable | None],
+) -> tuple[list[g.Node], dict[Variable, g.Node]]:
+    """With a variable for each value that is the same at every point."""
+    indices = {
+        node: g.converted(expanded(node.index, lambda part: part.variables.isdisjoint(sources)), node.type)
+        for node in in_order(roots)
+        if isinstance(node, s.IndexValue) and not node.index.variables.isdisjoint(sources)
+    }
+    roots = _cut(roots, indices | {node: node for node in sources})
+    nodes, varying = in_order(roots), set[g.Node]()
+    for node in nodes:
+        if node in sources or not varying.isdisjoint(node.operands):
+            varying.add(node)
+    operands = (each for node in nodes if node in varying - sources.keys() for each in node.operands)
+    ranges, leaves, parameters = integer_ranges(nodes), dict[g.Node, g.Node](), {}
+    for node in dict.fromkeys([*operands, *roots]):
+        if node not in varying and node.rate is not g.Rate.CONSTANT:
+            if (variable := register_of(node)) is None:
+                low, high = map(index, ranges[node]) if node in ranges else (None, None)
+                variable = Variable(name="steady", type=node.type, low=low, high=high)
+                parameters[variable] = node
+            leaves[node] = g.converted(variable, node.type)
+    return _cut(roots, leaves | {node: node for node in sources}), parameters
+
+
+class _Streams:
+    def __init__(self, nest: s.Nest, lanes: int) -> None:
+        self._nest, self.lanes = nest, lanes
+        self.axes = list(nest.axes[::-1])
+        if isinstance(nest, s.Reduce) and nest.is_across:
+            self.axes = [nest.kept[-1], *nest.reduced[::-1], *nest.kept[-2::-1]]
+        self._movers: Counter[tuple[bool, bool]] = Counter()
+        self.writes: list[Stream] = []
+
+    def reads(self) -> dict[s.Element, Read]:
+        everything = s.elements_read(self._nest)
+        gathered = [each for each in everything if nests.is_indirect(each)]
+        offsets = {each.operands[1] for each in gathered}
+        found = {}
+        for group in nests.grouped([e for e in everything if e not in gathered and e not in offsets]):
+            stride = nests.stride_along(group[0], self.axes[0])
+            for part in [group] if nests.is_burst(stride) else [[each] for each in group]:
+                stream = self._affine(part, self.axes, self.lanes, is_write=False)
+                found |= {each: Read(stream, each.offset.offset - part[0].offset.offset) for each in part}
+        for each in gathered:
+            source = self._affine([each.operands[1]], self.axes, 1, is_write=False)  # type: ignore[list-item]
+            size, mover = s.bytes_of(each.type), self._mover(False, False)
+            start = each.offset + each.layout.root
+            found[each] = Read(Stream("gather", mover, start, (), size, size, offsets=source), 0)
+        return found
+
+    def stores(self) -> Iterator[tuple[Any, g.Node]]:
+        """Each output of the datapath, with its value."""
+        values = {e.target: e.value for e in s.effects_of(self._nest) if isinstance(e, s.Store)}
+        affine = [each for each in values if nests.is_affine(each, self._nest)]
+        for stream, group in self._targets(affine, self.axes, self.lanes):
+            for each in group:
+                bit = 8 * (each.offset.offset - group[0].offset.offset)
+                yield (Field("data", stream.mover), bit), values[each]
+        for each in values:
+            if each not in affine:
+                size, mover = s.bytes_of(each.type), self._mover(True, False)
+                self.writes.append(Stream("scatter", mover, ZERO, (), size, size))
+                yield (Field("data", mover), 0), values[each]
+                yield (Field("address", mover), 0), g.converted(address_of(each), ADDRESS)
+                yield (Field("enable", mover), 0), each.guard or s.TRUE
+
+    def reduction(self, reduce: s.Reduce, target: Target) -> Reduction:
+        kept = [axis for axis in self.axes if axis in reduce.kept]
+        list(self._targets(s.elements_written(reduce), kept, self.lanes if reduce.is_across else 1))
+        type_: ScalarType = reduce.terms[0].type
+        signature = Signature(reduce.op, (type_, type_), type_)
+        operator = PoolSelector(target, 1, {}).operator(signature, reduce.terms[0])
+        levels = len(reduce.reduced) - (not reduce.is_across)
+        variables = tuple(s.variables_written(reduce))
+        return Reduction(operator, len(reduce.terms), reduce.is_across, levels, variables)
+
+    def _targets(
+        self, targets: Sequence[s.Element], axes: Sequence[s.Axis], lanes: int
+    ) -> Iterator[tuple[Stream, list[s.Element]]]:
+        for group in nests.grouped(targets):
+            is_packed = bool(axes) and nests.is_packed(group, axes[0])
+            for part in [group] if is_packed else [[each] for each in group]:
+                self.writes.append(self._affine(part, axes, lanes, True, is_packed))
+                yield self.writes[-1], part
+
+    def _affine(
+        self,
+        group: Sequence[s.Element],
+        axes: Sequence[s.Axis],
+        lanes: int,
+        is_write: bool,
+        is_packed: bool = False,
+    ) -> Stream:
+        first = group[0]
+        found = first.offset.affine(axis.variable for axis in axes)
+        assert found is not None
+        start, span, size = found[0] + first.layout.root, nests.span_of(group), s.bytes_of(first.type)
+        levels = tuple(map(Level, (axis.extent for axis in axes), found[1]))
+        if is_packed or (not is_write and nests.is_burst(levels[0].stride)):
+            count, stride = levels[0]
+            mover = self._mover(is_write, True)
+            return Stream("burst", mover, start, levels[1:], span, size, count, lanes, stride.offset)
+        is_row = not is_write and levels[0].stride == ZERO
+        mover = self._mover(is_write, False)
+        return Stream("row" if is_row else "element", mover, start, levels[is_row:], span, size)
+
+    def _mover(self, is_write: bool, is_burst: bool) -> Mover:
+        self._movers[is_write, is_burst] += 1
+        return Mover(is_write, is_burst, self._movers[is_write, is_burst] - 1)
+
+
+def settings_of(task: Task, depths: Counter[Mover | None]) -> Iterator[tuple[Setting, Index]]:
+    """`depths` are the levels that each mover has. Those that the task does not need run once."""
+    outer = [Level(extent, ZERO) for extent in task.extents[1:]]
+    yield Setting(None, "count"), task.extents[0]
+    for mover, levels in [(None, outer), *((each.mover, each.levels) for each in task.streams)]:
+        for number in range(depths[mover]):
+            level = levels[number] if number < len(levels) else Level(ONE, ZERO)
+            yield Setting(mover, "last", number), level.extent - 1
+            if mover and level.extent != ONE:
+                yield Setting(mover, "stride", number), level.stride
+    for stream in task.streams:
+        if stream.kind != "scatter":
+            yield Setting(stream.mover, "start"), stream.start
+        if stream.kind == "burst":
+            yield Setting(stream.mover, "count"), stream.count
+            yield Setting(stream.mover, "bytes"), stream.row_bytes
