@@ -111,7 +111,8 @@ class BaseDesign(ABC):
     def estimate(self, workload: UseCase | None = None, remeasure: bool = False) -> Estimate:
         """It times the kernels on the CPU, unless that has been done."""
         point = self.point
-        baselines = [measure_baseline(kernel, again=remeasure) for kernel in self.kernels]
+        length = (workload or UseCase()).length
+        baselines = [measure_baseline(kernel, length, again=remeasure) for kernel in self.kernels]
         return Estimate(point, self.search, in_turn(baselines), workload)
 
 

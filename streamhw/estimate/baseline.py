@@ -114,6 +114,22 @@ class Baseline:
     native: CpuRate | None
     #: Why a timing is None.
     missing: str = ""
+    #: Of this machine's memory, in bytes a second. None if it was not measured.
+    bandwidth: CpuRate | None = None
+
+    def seconds(self, length: int) -> float | None:
+        """The best time of one call on one core. None if nothing could be timed."""
+        return length / self.best.one_core if self.best else None
+
+    def all_cores_seconds(self, length: int) -> float | None:
+        return length / self.best.all_cores if self.best else None
+
+    def method_at(self, length: int) -> str:
+        return self.method
+
+    def is_extrapolated(self, length: int) -> bool:
+        """Whether such a call is longer than any that was timed."""
+        return False
 
     @property
     def best(self) -> CpuRate | None:
@@ -152,7 +168,7 @@ def in_turn(baselines: Sequence[Baseline]) -> Baseline:
     )
 
 
-def measure_baseline(kernel: Kernel, *, again: bool = False) -> Baseline:
+def measure_baseline(kernel: Kernel, length: int = 1_000_000, *, again: bool = False) -> Baseline:
     """Cached for the kernel's content and this machine, unless measured `again`."""
     traced = trace(kernel, compare_values=False)
     key = _key(kernel, traced)

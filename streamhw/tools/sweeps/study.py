@@ -203,7 +203,8 @@ class KernelSweep(Sweep[Candidate]):
         self.accuracy = ErrorMeasure(design, request.inputs)
         with working("Choosing the points"):
             self._choices = choices(design, subject, request)
-        self.bench = Bench(subject, measure_baseline(design.kernel), request.size, request.timeout)
+        baseline = measure_baseline(design.kernel, request.size)
+        self.bench = Bench(subject, baseline, request.size, request.timeout)
         self.results = []
         #: What the synthesis tools found for each confirmed point.
         self.synthesised: dict[Candidate, Found] = {}

@@ -12,7 +12,7 @@ def cpu(monkeypatch):
     def set_rate(rate):
         timing = rate and CpuRate(rate, 4 * rate)
         baseline = Baseline("a processor", 4, timing, timing, "" if rate else "it raises")
-        monkeypatch.setattr(study, "measure_baseline", lambda kernel: baseline)
+        monkeypatch.setattr(study, "measure_baseline", lambda *_: baseline)
         return baseline
 
     set_rate(1e8)
