@@ -11,6 +11,7 @@ from streamhw.util.errors import InputError, KernelError, StreamhwError, ToolErr
 if TYPE_CHECKING:
     from streamhw.api.accelerator import Accelerator, build
     from streamhw.api.chain import Chain, Link
+    from streamhw.devices import load_board
     from streamhw.estimate.time import Time
     from streamhw.frontend import Kernel, Param, Stream, defaults, kernel, scan
     from streamhw.runtime.backend import Backend, NullBackend, PynqBackend
@@ -50,6 +51,7 @@ __all__ = [
     "defaults",
     "distribute",
     "kernel",
+    "load_board",
     "pause_recording",
     "record",
     "scan",
@@ -69,6 +71,7 @@ _HOMES = {
         ["Kernel", "Param", "Stream", "defaults", "kernel", "scan"], "streamhw.frontend"
     ),
     "distribute": "streamhw.tools.distribute.distributed",
+    "load_board": "streamhw.devices",
     "record": "streamhw.tools.traces.recording",
     "sweep": "streamhw.tools.sweeps",
     **dict.fromkeys(["pause_recording", "synchronise"], "streamhw.util.hooks"),

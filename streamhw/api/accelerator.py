@@ -163,6 +163,7 @@ def build(
     fold: int | Literal["auto"] | None = None,
     device: str | PathLike[str] | None = None,
     *,
+    board: str | PathLike[str] | None = None,
     mhz: float | None = None,
     format: str | DTypeLike | None = None,
     flush_subnormals: bool | None = None,
@@ -173,10 +174,10 @@ def build(
     """Turns a kernel into hardware, or raises `KernelError`.
 
     `fcas` is the number of compute units, and `fold` the cycles between two items entering one of
-    them: "auto" is the smallest that fits `device`. `mhz` is the clock to pipeline for, and
-    `stages` fixes the depth of floating-point adders and multipliers. `format` builds every float
-    as, say, "bfloat16" or "e6m17". `primitives=False` gives portable Verilog. An option that is
-    None has the value of the kernel's `defaults`, or else ours.
+    them: "auto" is the smallest that fits `device`. A `board` selects its own device. `mhz` is the
+    clock to pipeline for, and `stages` fixes the depth of floating-point adders and multipliers.
+    `format` builds every float as, say, "bfloat16" or "e6m17". `primitives=False` gives portable
+    Verilog. An option that is None has the value of the kernel's `defaults`, or else ours.
 
     >>> import streamhw
     >>> from streamhw.designs.saxpy import saxpy
@@ -188,6 +189,7 @@ def build(
         fcas=fcas,
         fold=fold,
         device=device,
+        board=board,
         mhz=mhz,
         format=format,
         flush_subnormals=flush_subnormals,

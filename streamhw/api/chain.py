@@ -18,7 +18,6 @@ from streamhw.compiler.chains.graph import KernelSet
 from streamhw.compiler.chains.plan import describe_chain, machine_of
 from streamhw.compiler.interface.top import chain_interface
 from streamhw.compiler.passes import run_passes
-from streamhw.devices import board_for
 from streamhw.devices.dram import Dram
 from streamhw.estimate.point import Point
 from streamhw.estimate.time import ChainJob, Time, time_of
@@ -88,6 +87,7 @@ class Chain(NamedBuffers):
         fold: int | Literal["auto"] | None = None,
         device: str | PathLike[str] | None = None,
         *,
+        board: str | PathLike[str] | None = None,
         tile: int | None = None,
         slots: int = 16,
         packed: Mapping[DTypeLike, int] | None = None,
@@ -119,6 +119,7 @@ class Chain(NamedBuffers):
             fcas=fcas,
             fold=fold,
             device=device,
+            board=board,
             mhz=mhz,
             format=format,
             flush_subnormals=flush_subnormals,
@@ -205,19 +206,20 @@ class Chain(NamedBuffers):
 
         A stream that has no buffer has `items` items, and a `Param` may be left out. Buffers stay
         on the board, but for the inputs that `send` names and the kept results that `fetch` does.
+        With another `board`, it is the time of this chain built for that board.
         """
         if items is not None and not (isinstance(items, int | np.integer) and items >= 0):
             raise InputError(f"items is {items!r}, but must be a whole number")
-        builder = DatalessListBuilder(self._design, self._buffers, items and int(items))
+        design = self._design if board is None else self._design.varied(board=board)
+        builder = DatalessListBuilder(design, self._buffers, items and int(items))
         commands = builder.built(calls, keep).commands
         inputs = {name: value for value, name in enumerate(builder.inputs)}
         kept = {name: value for name, value in builder.written.items() if value in commands.keep}
         sent = _values(send, inputs, "send names {!r}, which the list does not read from memory")
         fetched = _values(fetch, kept, "fetch names {!r}, which the list does not keep")
-        found = board_for(self._design.device, board)
-        if (sent or fetched) and not found:
+        if (sent or fetched) and not design.board:
             raise InputError(f"{self.device} has no usual board, so send and fetch need board=")
-        return time_of(self._design.point, ChainJob(commands, sent, fetched), found)
+        return time_of(design.point, ChainJob(commands, sent, fetched), design.board)
 
     def fastest(self, seconds: Callable[["Chain"], float]) -> "Chain":
         """A new, empty chain like this one, with the FCA count whose `seconds(chain)` is least.

@@ -2,7 +2,7 @@
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from os import PathLike
@@ -12,11 +12,11 @@ from streamhw.compiler.chains.graph import KernelSet
 from streamhw.compiler.chains.plan import ChainPlan, ChainPlanner
 from streamhw.compiler.interface.bus import BusOptions
 from streamhw.compiler.interface.top import kernel_interface
-from streamhw.compiler.options import Options
+from streamhw.compiler.options import Options, overlaid
 from streamhw.compiler.passes import run_passes
 from streamhw.compiler.schedule.plan import Plan
 from streamhw.compiler.schedule.planner import MOST_FCAS, Planner
-from streamhw.devices import load_device
+from streamhw.devices import select
 from streamhw.estimate.area import has_room
 from streamhw.estimate.baseline import in_turn, measure_baseline
 from streamhw.estimate.model import Estimate, UseCase
@@ -47,6 +47,7 @@ class GivenOptions(TypedDict, total=False):
     fcas: int | None
     fold: int | Literal["auto"] | None
     device: str | PathLike[str] | None
+    board: str | PathLike[str] | None
     mhz: float | None
     format: Any
     flush_subnormals: bool | None
@@ -62,7 +63,8 @@ class BaseDesign(ABC):
 
     def __init__(self, name: str, options: Options) -> None:
         self.name, self.options = name, options
-        self.device = load_device(options.device)
+        #: The board is the one named, or else the device's usual one, if it has one.
+        self.device, self.board = select(options.device, options.board)
 
     @property
     @abstractmethod
@@ -102,7 +104,8 @@ class BaseDesign(ABC):
     @cached_property
     def search(self) -> Search:
         """Its other FCA counts and folds."""
-        return Search(self.planner, self.options.target_for(self.device), self.device)
+        target = self.options.target_for(self.device, self.board)
+        return Search(self.planner, target, self.device, self.board)
 
     @cached_property
     def point(self) -> Point:
@@ -175,12 +178,16 @@ class Design(BaseDesign):
         return KernelSystem(self.plan, self.rtl, kernel_interface(self.plan, bus), self.arguments)
 
     def varied(self, **changes: Unpack[GivenOptions]) -> Self:
-        options: dict[str, Any] = vars(self.options) | changes
-        other = type(self)(self.kernel, **options)
+        other = type(self)(self.kernel, **_changed(vars(self.options), changes))
         other.traced = self.traced
         if all(getattr(other.options, n) == getattr(self.options, n) for n in _NUMERIC_OPTIONS):
             other.planner = self.planner
         return other
+
+
+def _changed(options: Mapping[str, Any], changes: GivenOptions) -> dict[str, Any]:
+    """A change to None goes back to the default."""
+    return overlaid({name: options[name] for name in options if name not in changes}, changes)
 
 
 def predictable_of(design: Design, bus: BusOptions, tiles: "TileOptions") -> "Predictable":
@@ -279,5 +286,5 @@ class ChainDesign(BaseDesign):
         return ChainSystem(replace(self.plan, bus=bus), self.arguments)
 
     def varied(self, **changes: Unpack[GivenOptions]) -> Self:
-        options = self._given | changes
+        options = _changed(self._given, changes)
         return type(self)(self.kernel_set, self._tile, self._bus_bits, self.kernels, **options)

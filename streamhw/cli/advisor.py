@@ -45,7 +45,7 @@ def add_advise(parser: argparse.ArgumentParser) -> None:
 
 def _add_fpga(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", metavar="NAME", help="the FPGA: a part or a file (xcu250)")
-    parser.add_argument("--board", metavar="NAME", help="a board or a file (the part's usual one)")
+    parser.add_argument("--board", metavar="NAME", help="a board or a file; it selects its device")
 
 
 def run_advise(args: argparse.Namespace) -> Outcome:

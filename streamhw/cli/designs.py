@@ -30,14 +30,20 @@ def add_list(parser: argparse.ArgumentParser) -> None:
 
 def run_list(args: argparse.Namespace) -> Outcome:
     from streamhw.api.loading import bundled_names, load_kernel
-    from streamhw.devices import board_names, device_names
+    from streamhw.devices import board_names, device_names, load_board
 
     summaries = {
         name: (inspect.getdoc(load_kernel(name)) or "").partition("\n")[0]
         for name in bundled_names()
     }
-    data = {"designs": summaries, "devices": device_names(), "boards": board_names()}
-    return Outcome(data, render(__package__, "list.txt", **data))
+    boards = list(map(load_board, board_names()))
+    data = {
+        "designs": summaries,
+        "devices": device_names(),
+        "boards": board_names(),
+        "board_devices": {board.name: board.device for board in boards},
+    }
+    return Outcome(data, render(__package__, "list.txt", data=data, boards=boards))
 
 
 def add_show(parser: argparse.ArgumentParser) -> None:
@@ -155,7 +161,6 @@ def add_estimate(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--share", type=float, metavar="F", help="the kernel's share of its program's time, 0 to 1"
     )
-    group.add_argument("--board", metavar="NAME", help="a bundled board, or a board file")
     group.add_argument(
         "--link-timings",
         type=_timings,
@@ -173,12 +178,11 @@ def add_estimate(parser: argparse.ArgumentParser) -> None:
 
 
 def run_estimate(args: argparse.Namespace) -> Outcome:
-    from streamhw.devices import board_for
     from streamhw.estimate.model import UseCase, estimate_text
     from streamhw.estimate.time import with_fitted_link
 
     design = any_design_of(args)
-    board = board_for(design.device, args.board)
+    board = design.board
     if args.link_timings:
         if not board:
             raise InputError(f"{design.device.name} has no usual board: name one with --board")

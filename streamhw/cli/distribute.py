@@ -87,12 +87,10 @@ def add_run(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="the jobs of each stage that are simulated (default: one small job in all)",
     )
-    group.add_argument("--board", metavar="NAME", help="for the FPGA's model: a name or a file")
     add_build_options(parser)
 
 
 def run_run(args: argparse.Namespace) -> Outcome:
-    from streamhw.devices import load_board
     from streamhw.tools.distribute.devices import query
     from streamhw.tools.distribute.distributed import execute, project
     from streamhw.tools.distribute.history import History, history_path
@@ -103,10 +101,7 @@ def run_run(args: argparse.Namespace) -> Outcome:
     check_choices(args.scheduler, args.timeout)
     history = History(history_path())
     problem, options = _problem(args)
-    board = load_board(args.board) if args.board else None
-    wanted = replace(
-        _wanted(args, options), engine=args.engine, fpga_jobs=args.fpga_jobs, board=board
-    )
+    wanted = replace(_wanted(args, options), engine=args.engine, fpga_jobs=args.fpga_jobs)
     workload, real, comparison, projection = problem.workload, None, None, None
     path = (args.out or Path("build", workload.name)) / f"{workload.name}.timeline.svg"
     check_own_files([path])
@@ -131,7 +126,7 @@ def run_run(args: argparse.Namespace) -> Outcome:
 def _problem(args: argparse.Namespace) -> tuple["Experiment", dict[str, Any]]:
     """With the options for its hardware."""
     from streamhw.api.loading import load_arguments, load_kernel
-    from streamhw.compiler.options import Options
+    from streamhw.compiler.options import Options, overlaid
     from streamhw.tools.distribute import problems
 
     name, options = args.design.lower(), build_options(args)
@@ -147,7 +142,7 @@ def _problem(args: argparse.Namespace) -> tuple["Experiment", dict[str, Any]]:
         if args.inputs and args.size:
             raise InputError("--inputs sets the size: leave --size out")
         kernel = load_kernel(args.design)
-        options = kernel.defaults | options
+        options = overlaid(kernel.defaults, options)
         inputs = load_arguments(args.inputs, kernel) if args.inputs else None
         problem = problems.of_kernel(kernel, args.size, args.blocks, args.seed, args.engine, inputs)
     if Options.of({}, options).concessions and args.fpga:

@@ -63,6 +63,10 @@ _BUILD_OPTIONS: dict[str, dict[str, Any]] = {
         "help": "cycles between two items entering one unit; auto is the smallest that fits",
     },
     "device": {"metavar": "NAME", "help": "a part from `streamhw list`, or a device file"},
+    "board": {
+        "metavar": "NAME",
+        "help": "a board from `streamhw list`, or a board file; it selects its device",
+    },
     "mhz": {"type": float, "metavar": "F", "help": "the clock to pipeline for"},
     "format": {
         "metavar": "NAME",

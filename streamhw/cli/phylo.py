@@ -128,9 +128,6 @@ def add_mrbayes(parser: argparse.ArgumentParser) -> None:
     )
     group = parser.add_argument_group("projection")
     group.add_argument(
-        "--board", metavar="NAME", help="a board or its file (default: the device's)"
-    )
-    group.add_argument(
         "--board-fcas",
         type=whole_number,
         metavar="N",
@@ -161,13 +158,13 @@ def run_mrbayes(args: argparse.Namespace) -> Outcome:
 def _target(args: argparse.Namespace) -> dict[str, Any]:
     """Checked now, and not after a long run."""
     from streamhw.compiler.schedule.planner import MOST_FCAS
-    from streamhw.devices import load_board
+    from streamhw.devices import select
 
     if args.board:
-        load_board(args.board)
+        select(args.device, args.board)
     if args.board_fcas is not None and not 1 <= args.board_fcas <= MOST_FCAS:
         raise InputError(f"--board-fcas must be from 1 to {MOST_FCAS}")
-    return build_options(args) | {"board": args.board, "fcas": args.board_fcas}
+    return build_options(args) | {"fcas": args.board_fcas}
 
 
 def add_sequences(parser: argparse.ArgumentParser) -> None:

@@ -24,14 +24,14 @@ _NOT_FOR_TRACES = (
     *("objective", "max_watts", "max_error", "min_throughput", "size", "inputs"),
     *("timeout", "workers", "scheduler"),
 )
-_TRACE_AXES = {"fcas": (1, 2, 4, 8, 16, 32, 64), "device": ("xc7z020", "xcu250")}
+_TRACE_FCAS, _TRACE_DEVICES = (1, 2, 4, 8, 16, 32, 64), ("xc7z020", "xcu250")
 _RANGES = {
     "fcas": "numbers of compute units (default: up to the most that fit)",
     "fold": "cycles between two items entering one unit, or auto",
     "format": "float16, bfloat16, float32, float64 or eXmY",
     "mhz": "clocks to pipeline for",
     "device": "parts from `streamhw list`, or device files",
-    "board": "bundled boards, or board files (default: each device's usual one)",
+    "board": "boards or board files, each with its own device (default: each device's usual one)",
 }
 
 
@@ -111,13 +111,17 @@ def run_sweep(args: argparse.Namespace) -> Outcome:
 
 
 def _rank_for_trace(args: argparse.Namespace, request: "Request") -> Outcome:
+    from streamhw.devices import load_board
     from streamhw.tools.traces.ranking import TraceSweep
     from streamhw.tools.traces.trace import Trace
 
     if args.design:
         raise InputError("a trace holds its own kernels: leave out the DESIGN")
     refuse_flags(args, _NOT_FOR_TRACES, "cannot go with --trace")
-    axes = _TRACE_AXES | request.axes | {name: (each,) for name, each in request.fixed.items()}
+    boards = map(load_board, request.axes.get("board", ()))
+    devices = {} if any(board.device for board in boards) else {"device": _TRACE_DEVICES}
+    fixed = {name: (each,) for name, each in request.fixed.items()}
+    axes = {"fcas": _TRACE_FCAS, **devices, **request.axes, **fixed}
     confirm = request.confirm or int(args.confirm is None)
     folder = args.out or Path("build", f"{args.trace.stem}-ranking")
     found, page = TraceSweep(Trace(args.trace), axes).run(folder, confirm), folder / "report.html"

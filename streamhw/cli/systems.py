@@ -225,13 +225,7 @@ def add_package(parser: argparse.ArgumentParser) -> None:
     )
     _add_predictable(parser)
 
-    board = parser.add_argument_group("board options")
-    board.add_argument(
-        "--board",
-        type=str.lower,
-        metavar="NAME",
-        help="add a serial link, and make a bitstream: ulx3s-25f, ulx3s-45f or ulx3s-85f",
-    )
+    board = parser.add_argument_group("options of a ULX3S board, which gets a bitstream")
     board.add_argument(
         "--board-mhz", type=float, metavar="F", help="its clock, a multiple of 12.5 (50)"
     )
@@ -248,8 +242,11 @@ def add_package(parser: argparse.ArgumentParser) -> None:
 def run_package(args: argparse.Namespace) -> Outcome:
     from streamhw.packaging.board import BoardCheckError
 
-    _check_flags(args)
-    package = _for_system(args) if args.board is None else _for_board(args)
+    design = any_design_of(args)
+    board = None if design.options.board is None else design.board
+    has_bitstream = bool(board and board.bitstream)
+    _check_flags(args, has_bitstream)
+    package = _for_ulx3s(args, design) if has_bitstream else _for_system(args, design)
     directory = out_of(args, package.design)
     try:
         package.save(directory)
@@ -270,10 +267,10 @@ def run_package(args: argparse.Namespace) -> Outcome:
     return Outcome(data, render(__package__, "summary.txt", package=package, **folder))
 
 
-def _check_flags(args: argparse.Namespace) -> None:
+def _check_flags(args: argparse.Namespace, has_bitstream: bool) -> None:
     """A flag that would do nothing is a misunderstanding."""
-    if args.board is None:
-        refuse_flags(args, [*_BOARD_FIELDS, "no_bitstream"], "needs --board")
+    if not has_bitstream:
+        refuse_flags(args, [*_BOARD_FIELDS, "no_bitstream"], "needs --board with a ULX3S")
     else:
         refuse_flags(args, _BUS_FLAGS, "cannot go with --board, whose memory has one 32-bit port")
         refuse_flags(
@@ -282,16 +279,17 @@ def _check_flags(args: argparse.Namespace) -> None:
         refuse_flags(
             args, ["synth"], "cannot go with --board, whose bitstream gives the same figures"
         )
+        if args.interface != "dma":
+            raise InputError("--board needs --interface dma, for a bitstream")
     if args.interface != "dma":
-        refuse_flags(args, [*_BUS_FLAGS[1:], "board"], "needs --interface dma")
+        refuse_flags(args, _BUS_FLAGS[1:], "needs --interface dma")
 
 
-def _for_system(args: argparse.Namespace) -> "Package":
+def _for_system(args: argparse.Namespace, design: "Design | ChainDesign") -> "Package":
     from streamhw.api.design import ChainDesign, predictable_of
     from streamhw.packaging.package import ChainPackage, KernelPackage
 
     bus, tiles = _bus(args), _predictable_options(args)
-    design = any_design_of(args)
     if isinstance(design, ChainDesign):
         refuse_flags(args, ["predictable"], "cannot go with a chain, whose program times its tiles")
         return ChainPackage(design, design.system(bus), synthesises=args.synth)
@@ -301,22 +299,20 @@ def _for_system(args: argparse.Namespace) -> "Package":
     return KernelPackage(design, predictable.system, predictable, synthesises=args.synth)
 
 
-def _for_board(args: argparse.Namespace) -> "Package":
+def _for_ulx3s(args: argparse.Namespace, design: "Design | ChainDesign") -> "Package":
     from streamhw.api.design import ChainDesign
     from streamhw.packaging.board import BoardTop, Ulx3s
     from streamhw.packaging.package import KernelPackage
 
     _predictable_options(args)
-    board = Ulx3s(args.board, **_given(args, _BOARD_FIELDS))
-    if args.device and args.device.lower() != board.device.name:
-        raise InputError(f"the {board.name} has an {board.device.name}: leave out --device")
-    args.device = board.device.name
-    if args.mhz is None:
-        args.mhz = board.pipelining_mhz
-    design = any_design_of(args)
+    assert design.board
+    board = Ulx3s(design.board.name, design.device, **_given(args, _BOARD_FIELDS))
     if isinstance(design, ChainDesign):
-        raise InputError("--board cannot go with a chain: name one of its kernels")
-    top = BoardTop.of(design, board)
+        raise InputError(
+            f"--board {board.name} cannot go with a chain: name one of its kernels for a "
+            f"bitstream, or use --device {design.device.name} for the chain's IP"
+        )
+    top = BoardTop.of(design.varied(mhz=args.mhz or board.pipelining_mhz), board)
     return KernelPackage(top.design, top.system, board_top=top, synthesises=not args.no_bitstream)
 
 

@@ -78,7 +78,6 @@ def add_replay(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="is reused if it exists, and else saved (default: TRACE.selection.json)",
     )
-    parser.add_argument("--board", metavar="NAME", help="for the link (default: the device's)")
     add_build_options(parser)
 
 
@@ -91,7 +90,7 @@ def run_replay(args: argparse.Namespace) -> Outcome:
     if not args.sample:
         refuse_flags(args, ["max_error", "selection"], "needs --sample")
     trace = Trace(args.trace)
-    machine = Machine(trace.units, args.board, **build_options(args))
+    machine = Machine(trace.units, **build_options(args))
     chosen = None
     if args.sample:
         selection, reused = selection_for(trace, machine, args.max_error, args.selection)

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from numbers import Integral, Real
 from os import PathLike
@@ -9,7 +10,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from streamhw.devices import Device
+from streamhw.devices import DEFAULT_DEVICE, Board, Device, clock_limit, load_board, load_device
 from streamhw.operators.base import Target
 from streamhw.operators.scalars import FLOAT_FORMATS, FloatType, type_name
 from streamhw.util.errors import InputError
@@ -26,8 +27,10 @@ class Options:
     fcas: int | None = None
     #: Cycles between two items entering one unit, or the smallest that fits the device.
     fold: int | Literal["auto"] = 1
-    device: str | PathLike[str] = "lfe5u-85f"
-    #: The clock to pipeline for. By default the device's.
+    device: str | PathLike[str] = DEFAULT_DEVICE
+    #: By default the device's usual one.
+    board: str | PathLike[str] | None = None
+    #: The clock to pipeline for, as far as the device and board allow. By default the device's.
     mhz: float | None = None
     #: Build every float in this format: a NumPy dtype, or a name such as "bfloat16" or "e6m17".
     format: Any = None
@@ -65,13 +68,12 @@ class Options:
         for name in (*defaults, *given):
             if name not in known:
                 raise InputError(f"{name} is no build option; they are {', '.join(known)}")
-        named = {name: value for name, value in given.items() if value is not None}
-        return Options(**defaults | named)
+        return Options(**overlaid(defaults, given))
 
-    def target_for(self, device: Device) -> Target:
+    def target_for(self, device: Device, board: Board | None) -> Target:
         return Target(
             device.family,
-            float(self.mhz or device.default_mhz),
+            min(float(self.mhz or device.default_mhz), clock_limit(device, board)[0]),
             self.primitives and device.family == "ecp5",
             self.dsps_per_multiplier,
             self.stages,
@@ -84,6 +86,24 @@ class Options:
             *([f"every float is {type_name(self.format)}"] if self.format else []),
             *(["subnormals are flushed to zero"] if self.flush_subnormals else []),
         ]
+
+
+def overlaid(defaults: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """The given options, where they are not None, over the defaults.
+
+    A board brings its device, and a given device displaces a default board that lacks it.
+    """
+    named = {name: value for name, value in given.items() if value is not None}
+    merged = {name: value for name, value in defaults.items() if value is not None} | named
+    if "board" not in merged:
+        return merged
+    board = load_board(merged["board"])
+    if "device" in named:
+        if "board" not in named and not board.takes(load_device(named["device"])):
+            del merged["board"]
+    elif board.device and ("board" in named or "device" not in merged):
+        merged["device"] = board.device
+    return merged
 
 
 def parse_format(given: Any) -> FloatType:

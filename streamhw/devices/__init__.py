@@ -1,17 +1,22 @@
 """FPGAs and their boards, each described by a TOML file: ours by name, a user's by its path."""
 
+import math
 import os
 import re
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
+from itertools import product
 from os import PathLike
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, Literal, TypeVar
 
 from streamhw.util.errors import InputError
 from streamhw.util.formats import BOARD, DEVICE, Format, convert, nearest_name, require
 
+DEFAULT_DEVICE = "lfe5u-85f"
 FAMILIES = ("ecp5", "ice40", "virtex4", "virtex5", "series7", "ultrascale")
 _PARTS, _BOARDS = Path(__file__).with_name("parts"), Path(__file__).with_name("boards")
+_PORT_BITS = tuple(8 << shift for shift in range(8))
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
@@ -37,31 +42,96 @@ class Device:
     board: str = ""
     source: str = ""
     checked: str = ""
+    #: The data sheet's limits at this speed grade: the clock tree's, a DSP block's, a block RAM's.
+    most_mhz: float | None = None
+    dsp_mhz: float | None = None
+    bram_mhz: float | None = None
 
     def __post_init__(self) -> None:
         if self.family not in FAMILIES:
             raise InputError(f"family is {self.family!r}; use one of {', '.join(FAMILIES)}")
-        _require_positive(self, "lut", "ff", "default_mhz")
-        for name in ("dsp", "bram"):
-            count = getattr(self, name)
-            require(name, count, count >= 0, "a whole number, 0 or more")
+        _require_positive(self, "lut", "ff", "default_mhz", "most_mhz", "dsp_mhz", "bram_mhz")
+        _require_counts(self, "dsp", "bram")
+
+
+@dataclass(frozen=True)
+class Overhead:
+    """Area on a board's FPGA that no design can use."""
+
+    lut: int = 0
+    ff: int = 0
+    dsp: int = 0
+    bram: float = 0
+    #: Whether it was synthesised, quoted or assumed.
+    source: str = ""
+
+    def __post_init__(self) -> None:
+        _require_counts(self, "lut", "ff", "dsp")
+        _require_lines(vars(self))
 
 
 @dataclass(frozen=True)
 class Board:
-    """An FPGA's memory and its link to the host. A transfer takes bytes / rate + a fixed time."""
+    """An FPGA with its memory and its link to the host. None is a figure that is not known.
+
+    A transfer over the link takes bytes / rate + a fixed time.
+    """
 
     name: str
-    #: What the FPGA can read and write of the board's memory, both ways together.
+    #: The peak of all the memory's channels, reading and writing together.
     memory_gb_per_second: float
     #: Between the host's arrays and that memory, each way.
     link_gb_per_second: float
     link_microseconds: float
     source: str = ""
     checked: str = ""
+    #: By name or path. A board that names none goes with any.
+    device: str = ""
+    #: The speed grade of its Lattice FPGA, if that is not the device's own.
+    speed: str = ""
+    #: One master reaches one channel.
+    memory_channels: int = 1
+    memory_gib: float | None = None
+    #: The widest AXI port that one master gets.
+    port_bits: int | None = None
+    #: The share of the peak that long bursts reach.
+    memory_efficiency: float = 1.0
+    #: From a read's address to its first word.
+    memory_nanoseconds: float | None = None
+    #: The most memory that one call may use at once.
+    contiguous_mib: float | None = None
+    #: The fastest clock that the platform gives a kernel.
+    most_mhz: float | None = None
+    #: The memory's controllers, and the rest of the platform, such as the link's logic.
+    controller: Overhead = field(default_factory=Overhead)
+    platform: Overhead = field(default_factory=Overhead)
+    #: The top level with which `package` makes a bitstream, if there is one.
+    bitstream: Literal["", "ulx3s"] = ""
+    #: What an estimate must tell its reader about this board.
+    note: str = ""
 
     def __post_init__(self) -> None:
-        _require_positive(self, "memory_gb_per_second", "link_gb_per_second")
+        _require_positive(self, "memory_gb_per_second", "link_gb_per_second", "memory_channels")
+        _require_positive(self, "memory_gib", "memory_nanoseconds", "contiguous_mib", "most_mhz")
+        share, bits = self.memory_efficiency, self.port_bits
+        require("memory_efficiency", share, 0 < share <= 1, "a share above 0 and at most 1")
+        require("port_bits", bits, bits in (None, *_PORT_BITS), "a power of two from 8 to 1024")
+
+    def takes(self, device: Device) -> bool:
+        """Whether it has this device, or any, or is the one that the device's file names."""
+        if not self.device:
+            return True
+        own = load_device(self.device)
+        return (
+            own.name == device.name
+            or (own.part != "" and own.part == device.part)
+            or (device.board != "" and load_board(device.board) == self)
+        )
+
+    def as_json(self) -> dict[str, Any]:
+        """The figures that its file gives, and where they come from."""
+        unset = asdict(Board("", math.inf, math.inf, math.inf)) | {"source": None, "checked": None}
+        return {name: value for name, value in asdict(self).items() if value != unset[name]}
 
 
 _Described = TypeVar("_Described", Device, Board)
@@ -80,6 +150,11 @@ def load_device(name_or_path: str | PathLike[str]) -> Device:
 
 
 def load_board(name_or_path: str | PathLike[str]) -> Board:
+    """The figures of a bundled board, or of a board file.
+
+    >>> load_board("kv260").device
+    'xck26'
+    """
     return _load(Board, BOARD, _find("board", _BOARDS, name_or_path))
 
 
@@ -89,9 +164,69 @@ def board_for(device: Device, name_or_path: str | PathLike[str] | None = None) -
     return load_board(chosen) if chosen else None
 
 
+def select(
+    device: str | PathLike[str] | None, board: str | PathLike[str] | None
+) -> tuple[Device, Board | None]:
+    """A board alone selects its device, and a device alone implies its usual board, if any."""
+    if board is None:
+        part = load_device(DEFAULT_DEVICE if device is None else device)
+        return part, board_for(part)
+    named = load_board(board)
+    part = load_device((named.device or DEFAULT_DEVICE) if device is None else device)
+    if not named.takes(part):
+        raise InputError(
+            f"the board {named.name} has the device {load_device(named.device).name}, not "
+            f"{part.name}: name only one of them, or use a board file that names no device"
+        )
+    return replace(part, speed=named.speed or part.speed), named
+
+
+def placements(devices: Sequence[str], boards: Sequence[str]) -> list[dict[str, str | None]]:
+    """The `device` and `board` options of a sweep: each board with the devices that it takes.
+
+    A device or a board that goes with none of the others is a contradiction.
+    """
+    if not (devices and boards):
+        pairs = product(devices or [None], boards or [None])
+        return [{"device": device, "board": board} for device, board in pairs]
+    loaded = {name: load_board(name) for name in boards}
+    taken = [(d, b) for d, b in product(devices, boards) if loaded[b].takes(load_device(d))]
+    for device, board in product(devices, boards):
+        if not (any(d == device for d, _ in taken) and any(b == board for _, b in taken)):
+            select(device, board)
+    return [{"device": device, "board": board} for device, board in taken]
+
+
+def clock_limit(
+    device: Device, board: Board | None, has_dsp: bool = False, has_bram: bool = False
+) -> tuple[float, str]:
+    """The fastest clock in MHz that a design may have, and what sets it. It may be infinite."""
+    limits = [
+        (math.inf, ""),
+        (board and board.most_mhz, f"the kernel clock of {board and board.name}"),
+        (device.most_mhz, f"the clock tree of {device.name}"),
+        (has_dsp and device.dsp_mhz, f"the DSP blocks of {device.name}"),
+        (has_bram and device.bram_mhz, f"the block RAM of {device.name}"),
+    ]
+    return min(((float(mhz), what) for mhz, what in limits if mhz), key=lambda limit: limit[0])
+
+
 def _require_positive(record: object, *names: str) -> None:
     for name in names:
-        require(name, getattr(record, name), getattr(record, name) > 0, "a number above 0")
+        value = getattr(record, name)
+        require(name, value, value is None or value > 0, "a number above 0")
+
+
+def _require_counts(record: object, *names: str) -> None:
+    for name in names:
+        count = getattr(record, name)
+        require(name, count, count >= 0, "a whole number, 0 or more")
+
+
+def _require_lines(table: dict[str, Any]) -> None:
+    for name, value in table.items():
+        if isinstance(value, str):
+            require(name, value, not _CONTROL.search(value), "one line of text in quotes")
 
 
 def _names(folder: Path) -> list[str]:
@@ -120,10 +255,10 @@ def _load(kind: type[_Described], format: Format, path: Path) -> _Described:
         for name, value in table.items():
             if isinstance(value, dict) and name not in kind.__annotations__:
                 raise InputError(f"it has the table [{name}], but its fields must stand under none")
-            if isinstance(value, str):
-                require(name, value, not _CONTROL.search(value), "one line of text in quotes")
-        if isinstance(board := table.get("board"), str) and board.lower().endswith(".toml"):
-            table["board"] = str(path.parent / board)
+        _require_lines(table)
+        for name in ("board", "device"):
+            if isinstance(other := table.get(name), str) and other.lower().endswith(".toml"):
+                table[name] = str(path.parent / other)
         record = convert(kind, table)
         if not has_version:
             raise InputError(f"it has no version: add the line version = {format.version}")

@@ -10,7 +10,7 @@ from typing import Any
 
 from streamhw.compiler.schedule.plan import Plan
 from streamhw.compiler.schedule.timing import call_cycles
-from streamhw.devices import Board, board_for
+from streamhw.devices import Board
 from streamhw.estimate.area import MARGINS, breakdown
 from streamhw.estimate.baseline import Baseline, CpuRate
 from streamhw.estimate.calibration import calibration_of
@@ -62,7 +62,7 @@ class Estimate:
         self.point, self._search, self.baseline = point, search, baseline
         self.workload = workload or UseCase()
         self.device = point.device
-        self.board = self.workload.board or board_for(self.device)
+        self.board = self.workload.board or point.board
         self.rates = Rates.of(point, self.board)
 
     @cached_property
@@ -208,7 +208,7 @@ class Estimate:
             "link_items_per_second": self.rates.link if self.board else None,
             "bytes_per_item": point.traffic.per_element / point.planes,
             "cpu_items_per_second": self._cpu(),
-            "board": self.board and asdict(self.board),
+            "board": self.board and self.board.as_json(),
             "size": workload.length,
             "share": workload.share,
             "cycles": cycles,

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from streamhw.compiler.chains.plan import ChainPlan
 from streamhw.compiler.schedule.plan import IiLimit, Plan
-from streamhw.devices import Device
+from streamhw.devices import Board, Device, clock_limit
 from streamhw.estimate import area
 from streamhw.estimate.calibration import calibration_of
 from streamhw.estimate.clock import clock_mhz
@@ -42,6 +42,7 @@ class Point:
     device: Device
     known_cost: Cost | None = None
     known_mhz: float | None = None
+    board: Board | None = None
 
     @property
     def name(self) -> str:
@@ -101,7 +102,13 @@ class Point:
     def mhz(self) -> float:
         """That of the slowest kernel. A chain's scratchpad and sequencer are taken to keep up."""
         fill = self.shares["lut"]
-        return self.known_mhz or min(clock_mhz(core, self.cost, fill) for core in self.cores)
+        mhz = self.known_mhz or min(clock_mhz(core, self.cost, fill) for core in self.cores)
+        return min(mhz, self.clock_limit[0])
+
+    @property
+    def clock_limit(self) -> tuple[float, str]:
+        """The most MHz that the data sheet and the platform allow it, and what sets that."""
+        return clock_limit(self.device, self.board, self.cost.dsp > 0, self.cost.bram > 0)
 
     @property
     def clock_is_extrapolated(self) -> bool:

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from streamhw.compiler.chains.plan import ChainPlanner
 from streamhw.compiler.schedule.planner import Planner
-from streamhw.devices import Device
+from streamhw.devices import Board, Device
 from streamhw.estimate.area import MARGINS
 from streamhw.estimate.point import Point
 from streamhw.operators.base import Target
@@ -24,8 +24,10 @@ Merit = Callable[[Point], float]
 class Search:
     """The points of one design on one device. Assumes that more FCAs never take less of it."""
 
-    def __init__(self, planner: Planner | ChainPlanner, target: Target, device: Device) -> None:
-        self._planner, self._target, self._device = planner, target, device
+    def __init__(
+        self, planner: Planner | ChainPlanner, target: Target, device: Device, board: Board | None
+    ) -> None:
+        self._planner, self._target, self._device, self._board = planner, target, device, board
         self._counts = planner.fca_counts
         self._points: dict[tuple[int, int], Point] = {}
 
@@ -36,7 +38,7 @@ class Search:
             return self._least_fold(fcas)
         if (fcas, fold) not in self._points:
             plan = self._planner.plan(fcas, fold, self._target)
-            self._points[fcas, fold] = Point(plan, self._device)
+            self._points[fcas, fold] = Point(plan, self._device, board=self._board)
         return self._points[fcas, fold]
 
     @cached_property

@@ -11,7 +11,7 @@ from typing import Any
 from streamhw.api.design import Design
 from streamhw.compiler.interface.bus import BusOptions
 from streamhw.compiler.interface.layout import Layout
-from streamhw.devices import Device, load_device
+from streamhw.devices import Device
 from streamhw.devices.synthesis import (
     NETLIST,
     Report,
@@ -38,7 +38,6 @@ _VCO_MHZ = 600
 _MOST_MHZ = 200
 #: With a larger one, the phase detector would run below 10 MHz on a 25 MHz board.
 _INPUT_DIVIDER = 2
-NAMES = ("ulx3s-25f", "ulx3s-45f", "ulx3s-85f")
 #: What the board's FT231X can send.
 _BAUD_RATES = range(300, 3_000_001)
 #: Above this many cycles a bit, the UART's 16-bit phase rounds its rate by over 1%.
@@ -107,6 +106,7 @@ class Ulx3s:
     """One size of the board, with the clock, the link and the memory that its top level gets."""
 
     name: str
+    device: Device
     mhz: float = 50
     baud: int = DEFAULT_BAUD
     memory_kib: int = 64
@@ -114,8 +114,6 @@ class Ulx3s:
     seed: int = 1
 
     def __post_init__(self) -> None:
-        if self.name not in NAMES:
-            raise InputError(f"the board is {self.name!r}: use one of {', '.join(NAMES)}")
         hertz = round(self.pll.mhz * 1e6)
         least = max(_BAUD_RATES[0], ceil_div(hertz, _MOST_CYCLES_PER_BIT))
         most = min(_BAUD_RATES[-1], hertz // LEAST_CYCLES_PER_BIT)
@@ -135,10 +133,6 @@ class Ulx3s:
     @property
     def memory_bytes(self) -> int:
         return 1024 * self.memory_kib
-
-    @cached_property
-    def device(self) -> Device:
-        return replace(load_device(self._platform.device.lower()), speed=self._platform.speed)
 
     @cached_property
     def pll(self) -> Pll:
@@ -161,7 +155,10 @@ class Ulx3s:
             raise ToolError(
                 "amaranth-boards is not installed. Install it with: pip install amaranth-boards"
             ) from None
-        return getattr(ulx3s, f"{self.name.upper().replace('-', '_')}_Platform")()
+        size = self.device.part.upper().replace("K", "F")
+        if not (platform := getattr(ulx3s, f"ULX3S_{size}_Platform", None)):
+            raise InputError(f"no ULX3S has the device {self.device.name}")
+        return platform()
 
 
 @dataclass(frozen=True)

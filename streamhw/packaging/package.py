@@ -137,6 +137,7 @@ class Package(ABC):
             "board": top
             and {
                 **asdict(top.board),
+                "device": top.board.device.name,
                 "top": top.name,
                 "oscillator_mhz": top.board.pll.input_mhz,
                 "simulated": list(map(asdict, self.pin_runs)),
@@ -235,7 +236,7 @@ class ChainPackage(Package):
 
     @cached_property
     def point(self) -> Point:
-        return Point(self.system.plan, self.design.device)
+        return Point(self.system.plan, self.design.device, board=self.design.board)
 
     @cached_property
     def machine(self) -> ChainMachine:

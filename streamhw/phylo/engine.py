@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from streamhw import Backend, Call, Chain, InputError, Kernel, Link, Usage, synchronise
+from streamhw import Backend, Call, Chain, InputError, Kernel, Link, Usage, load_board, synchronise
 from streamhw.designs.protein_join import protein_join
 from streamhw.designs.protein_root import protein_root
 from streamhw.designs.tree_join import HEADROOM, tree_join
@@ -363,6 +363,7 @@ class TreeEngine:
         fcas: int | None = None,
         fold: int | Literal["auto"] | None = None,
         device: str | PathLike[str] | None = None,
+        board: str | PathLike[str] | None = None,
         mhz: float | None = None,
         format: Any = None,
         flush_subnormals: bool | None = None,
@@ -375,13 +376,16 @@ class TreeEngine:
     ) -> None:
         if format:
             raise InputError("the tree engine rescales float32's bits, so it takes no --format")
+        if device is None and (board is None or not load_board(board).device):
+            device = DEVICE
         self.states = states
         self._kernels = kernels_for(states)
         self.chain = Chain(
             self._kernels.links,
             fcas,
             fold,
-            DEVICE if device is None else device,
+            device,
+            board=board,
             tile=tile,
             slots=SLOTS if slots is None else slots,
             packed=PACKED,

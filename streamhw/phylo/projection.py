@@ -12,7 +12,6 @@ import numpy as np
 
 from streamhw import Call, Chain, Time
 from streamhw.phylo.engine import (
-    DEVICE,
     WAYS_OF_KEEPING,
     Counts,
     Kernels,
@@ -37,6 +36,7 @@ class _Target(TypedDict, total=False):
     fcas: int | None
     fold: int | Literal["auto"] | None
     device: str | PathLike[str]
+    board: str | PathLike[str]
     mhz: float
     flush_subnormals: bool
     primitives: bool
@@ -70,16 +70,14 @@ class Projection:
 def project(
     work: Mapping[Traversal, int],
     states: int = 4,
-    *,
-    board: str | PathLike[str] | None = None,
     **options: Unpack[_Target],
 ) -> Projection:
     """Without `fcas`, takes the fastest count that leaves the planning margins free."""
     kernels = kernels_for(states)
     fcas = options.get("fcas")
     options["fold"] = options.get("fold") or (1 if fcas else "auto")
-    # A device's file may have been edited since the last call. A bundled part has not.
-    is_bundled = re.fullmatch(r"[\w-]+", str(options.get("device") or DEVICE))
+    # A user's file may have been edited since the last call. A bundled one has not.
+    is_bundled = re.fullmatch(r"[\w-]*", f"{options.get('device', '')}{options.get('board', '')}")
     chain = (_cached_chain if is_bundled else _chain)(states, **options)
     ways = {keep: _bucketed(work, at) for at, keep in enumerate(WAYS_OF_KEEPING)}
     ladders = {each: _ladder(kernels, *each) for lists in ways.values() for each in lists}
@@ -87,12 +85,12 @@ def project(
 
     def time_on(chain: Chain, shape: Shape, counts: Counts) -> Time:
         (calls, kept), fetch = ladders[shape, counts], ["sites"] * shape.per_site
-        return chain.predict(calls, kept + fetch, items=shape.patterns, fetch=fetch, board=board)
+        return chain.predict(calls, kept + fetch, items=shape.patterns, fetch=fetch)
 
     def times_on(chain: Chain) -> dict[str, Time]:
         if chain.fcas not in by_fcas:
             once = {each: time_on(chain, *each) for each in ladders}
-            idle = chain.predict([], board=board)
+            idle = chain.predict([])
             by_fcas[chain.fcas] = {
                 keep: sum((count * once[each] for each, count in lists.items()), idle)
                 for keep, lists in ways.items()

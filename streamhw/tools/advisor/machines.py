@@ -14,8 +14,9 @@ import numpy as np
 
 from streamhw.api.accelerator import Accelerator
 from streamhw.api.design import Design
+from streamhw.compiler.options import overlaid
 from streamhw.compiler.schedule.timing import call_cycles
-from streamhw.devices import board_for, load_device
+from streamhw.devices import select
 from streamhw.devices.gpus import find_gpus
 from streamhw.estimate.point import Point
 from streamhw.estimate.power import CPU_WATTS_PER_CORE, TYPICAL_TOGGLE_RATE, watts
@@ -155,15 +156,15 @@ class FpgaBoard:
     """A device and its board, as the advisor's target."""
 
     def __init__(self, device: str | None = None, board: str | None = None) -> None:
-        self.option = device or DEFAULT_DEVICE
-        self.device = load_device(self.option)
-        if not (found := board_for(self.device, board)):
+        self.options = overlaid({"device": DEFAULT_DEVICE}, {"device": device, "board": board})
+        self.device, found = select(self.options["device"], board)
+        if not found:
             raise InputError(f"{self.device.name} has no usual board: name one with --board")
         self.board = found
 
     def point_for(self, design: Design) -> Point:
         """Doubles the FCAs for as long as that is a fifth faster with the data on the board."""
-        search = design.varied(device=self.option).search
+        search = design.varied(**self.options).search
         return search.grown(lambda point: Rates.of(point, self.board).on_board, 1.2, _MOST_FILL)
 
     def execution_seconds(self, point: Point, length: int) -> float:
@@ -173,7 +174,7 @@ class FpgaBoard:
         """With `simulates`, the stalls of one simulated FCA on random data are added."""
         curves, powers = {}, []
         for kernel in KERNELS:
-            design = Design(kernel, device=self.option)
+            design = Design(kernel, **self.options)
             point = self.point_for(design)
             stretch = _simulated_over_modelled(design) if simulates else 1
             item_bytes = point.traffic.per_element

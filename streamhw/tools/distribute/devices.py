@@ -20,7 +20,7 @@ from streamhw.api.design import Design
 from streamhw.compiler.options import Options
 from streamhw.compiler.passes import run_passes
 from streamhw.compiler.schedule.timing import call_cycles
-from streamhw.devices import Board, board_for, load_device
+from streamhw.devices import select
 from streamhw.devices.gpus import Gpu, find_gpus
 from streamhw.estimate.time import KernelJob, Time, time_of
 from streamhw.ir.graph import Graph
@@ -51,7 +51,7 @@ _SHARE_OF_DASK_MEMORY = 0.25
 _MEMORY_IF_UNLIMITED = 4 << 30
 
 MOST_WORKERS = 1024
-#: Board files do not say how much memory a board has.
+#: What the simulated FPGA may hold.
 _FPGA_MEMORY = 256 << 20
 #: The CPU workers' part of the host's memory. The rest is for the arrays and temporaries.
 _SHARE_OF_HOST_MEMORY = 0.25
@@ -189,8 +189,6 @@ class FpgaWorker(Worker):
     options: dict[str, Any]
     #: Of each stage. With None, one small job of the last.
     jobs: int | None = None
-    #: For the model. By default the part's usual one.
-    board: Board | None = None
 
     kind = "fpga"
 
@@ -237,7 +235,7 @@ class FpgaWorker(Worker):
         point = design.point
         if not point.fits:
             raise Unfit(f"by the model, the design does not fit {design.device.name}")
-        board = self.board or board_for(design.device)
+        board = design.board
         origin = (
             f"the estimator: {counted(design.plan.fcas, 'FCA')} at {point.mhz:.0f} MHz on "
             f"{design.device.name}, {f'on {board.name}' if board else 'transfers free (no board)'}"
@@ -377,7 +375,6 @@ class DeviceRequest:
     fpga: dict[str, Any] | None = None
     #: Of each stage. By default one small job in all, or every job if there is no other device.
     fpga_jobs: int | None = None
-    board: Board | None = None
     #: A scheduler's address, or a `Client`.
     dask: Any = None
     #: A limit in bytes for every device, below its own.
@@ -445,6 +442,7 @@ def status_of(device: Worker) -> str:
 
 
 def _fpga(wanted: DeviceRequest, options: dict[str, Any], is_alone: bool) -> FpgaWorker:
-    part = load_device(Options.of({}, options).device)
+    chosen = Options.of({}, options)
+    part, _ = select(chosen.device, chosen.board)
     jobs = sys.maxsize if is_alone and wanted.fpga_jobs is None else wanted.fpga_jobs
-    return FpgaWorker("fpga", f"simulated {part.name}", _FPGA_MEMORY, options, jobs, wanted.board)
+    return FpgaWorker("fpga", f"simulated {part.name}", _FPGA_MEMORY, options, jobs)

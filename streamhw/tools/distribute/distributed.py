@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from threadpoolctl import threadpool_limits
 
 from streamhw.api.design import GivenOptions
+from streamhw.compiler.options import overlaid
 from streamhw.frontend import Kernel
 from streamhw.frontend.arguments import ArgumentCheck
 from streamhw.tools.distribute.clocks import RealClock, VirtualClock
@@ -203,6 +204,6 @@ def distribute(
         raise InputError(f"fpga is {fpga!r}, but must be True, False or a dict of build options")
     options = None
     if fpga is not False:
-        options = kernel.defaults | ({} if fpga is True else dict(fpga))
+        options = overlaid(kernel.defaults, {} if fpga is True else fpga)
     wanted = DeviceRequest(workers, engine, gpu, options, dask=dask, memory=memory)
     return Distributed(kernel, wanted, scheduler, timeout)

@@ -25,6 +25,8 @@ class Platform:
     board: Board | None
     #: The device as a command line names it.
     device_option: str
+    #: The board likewise, unless it is only the device's usual one.
+    board_option: str | None = None
 
     def __str__(self) -> str:
         return self.device.name + (f" on {self.board.name}" if self.board else "")
@@ -44,7 +46,8 @@ class Choice:
     @property
     def hardware(self) -> tuple[Any, ...]:
         """What the Verilog and its synthesis depend on."""
-        return self.platform.device, self.format, self.mhz, self.fold, self.fcas
+        most_mhz = self.platform.board and self.platform.board.most_mhz
+        return self.platform.device, most_mhz, self.format, self.mhz, self.fold, self.fcas
 
 
 @dataclass(frozen=True)

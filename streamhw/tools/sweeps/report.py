@@ -146,6 +146,7 @@ def _command(study: KernelSweep, best: Candidate) -> str:
         "fcas": choice.fcas,
         "fold": best.figures.fold,
         "device": choice.platform.device_option,
+        "board": choice.platform.board_option,
         "mhz": choice.mhz,
         "format": choice.format,
         **study.request.fixed,

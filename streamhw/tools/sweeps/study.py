@@ -16,9 +16,9 @@ from numpy.typing import NDArray
 from streamhw.api.design import Design
 from streamhw.api.loading import load_arguments, load_kernel
 from streamhw.api.verification.verdict import outcome_of, relative_error, run_numpy
-from streamhw.compiler.options import parse_format
+from streamhw.compiler.options import Options, parse_format
 from streamhw.compiler.schedule.planner import MOST_FCAS
-from streamhw.devices import Board, board_for, device_names, load_board, load_device
+from streamhw.devices import device_names, placements, select
 from streamhw.estimate.baseline import measure_baseline
 from streamhw.estimate.model import Estimate
 from streamhw.estimate.sweep import Sweep, check_grid
@@ -151,18 +151,19 @@ def _formats(design: Design, request: Request) -> list[str | None]:
 
 
 def _platforms(design: Design, request: Request) -> list[Platform]:
-    axes = request.axes
-    options = axes.get("device") or ([str(design.options.device)] if axes else device_names())
-    devices = {load_device(option): option for option in options}
-    boards: list[Board | None] = list(dict.fromkeys(map(load_board, axes.get("board", ()))))
-    _check_names([*devices], "devices")
-    _check_names(boards, "boards")
-    return [
-        # A worker could not read the board's file, so the device no longer names it.
-        Platform(replace(device, board=""), board, option)
-        for device, option in devices.items()
-        for board in boards or [board_for(device)]
-    ]
+    own = {"device": design.options.device, "board": design.options.board}
+    axes = request.axes or {"device": tuple(device_names())}
+    found = {}
+    for given in placements(axes.get("device", ()), axes.get("board", ())):
+        options = Options.of(own, given)
+        device, board = select(options.device, options.board)
+        # A worker could not read the files that they name, so they no longer name each other.
+        pair = replace(device, board=""), board and replace(board, device="")
+        named = None if options.board is None else str(options.board)
+        found[pair] = Platform(*pair, str(options.device), named)
+    _check_names(list({replace(device, speed="") for device, _ in found}), "devices")
+    _check_names(list({each.board for each in found.values() if each.board_option}), "boards")
+    return list(found.values())
 
 
 def _check_names(records: list[Any], kind: str) -> None:

@@ -54,7 +54,9 @@ class Subject:
 
     def __init__(self, design: Design) -> None:
         graph = design.traced
-        options = replace(design.options, fcas=None, fold=1, device=Options.device, mhz=None)
+        options = replace(
+            design.options, fcas=None, fold=1, device=Options.device, board=None, mhz=None
+        )
         # Listed first and in order, the nodes pickle without recursing down a long chain.
         self.__setstate__((every_node(graph), graph, options))
 
@@ -87,7 +89,7 @@ class Subject:
     def design(self, choice: Choice) -> Design:
         design = copy.copy(self.in_format(choice.format))
         design.options = replace(design.options, fcas=choice.fcas, fold=choice.fold, mhz=choice.mhz)
-        design.device = choice.platform.device
+        design.device, design.board = choice.platform.device, choice.platform.board
         return design
 
     def toggle_rate(self, format: str | None) -> float:

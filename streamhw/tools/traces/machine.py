@@ -10,8 +10,8 @@ import numpy as np
 from streamhw.api.design import ChainDesign, Design, GivenOptions
 from streamhw.compiler.interface.bus import BusOptions
 from streamhw.compiler.interface.top import kernel_interface
-from streamhw.compiler.options import Options
-from streamhw.devices import Board, board_for, load_device
+from streamhw.compiler.options import Options, overlaid
+from streamhw.devices import Board, select
 from streamhw.devices.dram import Dram
 from streamhw.estimate.point import Point
 from streamhw.estimate.time import ChainJob, KernelJob, Time, time_of
@@ -44,7 +44,7 @@ class KernelReplayer(_Modelled):
 
     def __init__(self, unit: TracedUnit, board: Board | None, options: GivenOptions) -> None:
         self._kernel = unit.kernels[0]
-        self._design = Design.of_graph(self._kernel.graph, **{**unit.defaults, **options})
+        self._design = Design.of_graph(self._kernel.graph, **overlaid(unit.defaults, options))
         plan = self._design.plan
         word_bytes = kernel_interface(plan, BusOptions()).options.word_bytes
         super().__init__(self._design.point, board, word_bytes, plan.target.mhz)
@@ -125,15 +125,13 @@ Replayer = KernelReplayer | ChainReplayer
 class Machine:
     """`options` are those of `streamhw.build`, and hold for every unit."""
 
-    def __init__(
-        self, units: list[TracedUnit], board: str | None = None, **options: Unpack[GivenOptions]
-    ) -> None:
+    def __init__(self, units: list[TracedUnit], **options: Unpack[GivenOptions]) -> None:
         if not units:
             raise InputError("the trace has no kernel calls")
-        wanted = [options.get("device"), *(unit.defaults.get("device") for unit in units)]
-        options["device"] = device = next(filter(None, wanted), Options().device)
-        self.device = load_device(device)
-        self.board = board_for(self.device, board)
+        placed = (unit.defaults for unit in units if {"device", "board"} & set(unit.defaults))
+        shared = Options.of(next(placed, {}), {**options})
+        options["device"], options["board"] = shared.device, shared.board
+        self.device, self.board = select(shared.device, shared.board)
         self.units = units
         self.replayers: dict[int, Replayer] = {}
         for unit in units:

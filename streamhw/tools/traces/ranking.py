@@ -8,6 +8,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+from streamhw.devices import placements
 from streamhw.estimate.sweep import Sweep, as_csv, check_folder, check_grid
 from streamhw.operators.base import counts
 from streamhw.tools.traces.machine import Machine
@@ -41,12 +42,17 @@ class _Ranked:
 
 
 class TraceSweep(Sweep[_Ranked]):
-    """`axes` has the values of each build option, and of `board`. A sampled replay confirms."""
+    """`axes` has the values of each build option. A sampled replay confirms."""
 
     def __init__(self, trace: Trace, axes: Mapping[str, Sequence[Any]]) -> None:
         check_grid(math.prod(map(len, axes.values())), MOST_POINTS)
         self._trace, self._application = trace, Application(trace)
-        self._grid = [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
+        others = {name: axes[name] for name in axes if name not in ("device", "board")}
+        places = placements(axes.get("device", ()), axes.get("board", ()))
+        self._grid = [
+            dict(zip(others, values, strict=True)) | place
+            for *values, place in product(*others.values(), places)
+        ]
 
     def run(self, folder: Path, confirm: int) -> dict[str, Any]:
         """Writes the report, and gives the data of ranking.json."""

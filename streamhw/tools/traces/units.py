@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from streamhw.compiler.options import Options
 from streamhw.compiler.passes import run_passes
-from streamhw.devices import device_names
+from streamhw.devices import board_names, device_names
 from streamhw.ir import nodes as g
 from streamhw.ir.graph import Graph, Port, Result, every_node, in_order
 from streamhw.ir.storing import graph_as_data, graph_from_data
@@ -174,5 +174,7 @@ def _portable(defaults: dict[str, Any]) -> dict[str, Any]:
     if options.mhz:
         plain["mhz"] = float(options.mhz)
     if options.device not in device_names():
-        del plain["device"]
+        plain.pop("device", None)
+    if options.board not in board_names():
+        plain.pop("board", None)
     return plain
