@@ -60,7 +60,7 @@ def test_a_users_timings_replace_the_boards_link(command):
         (["--size", "inf"], "not a whole number"),
         (["--share", "85"], "from 0 to 1"),
         (["--board", "kv26"], "Did you mean kv260"),
-        (["--link-timings", "1:2"], "--board"),
+        (["--link-timings", "1:2", "--device", "xc7a35t"], "--board"),
         (["--link-timings", "fast"], "BYTES:SECONDS"),
     ],
 )

@@ -51,7 +51,7 @@ def test_a_design_that_is_too_large_says_so_and_is_given_advice_that_holds(estim
     for advice in data["advice"]:
         tried = estimate_of(plf, fcas=advice["fcas"], fold=advice["fold"], device="lfe5u-85f")
         assert tried.point.fits
-        assert tried.items_per_second == advice["items_per_second"]
+        assert min(tried.rates) == advice["items_per_second"]
 
 
 def test_a_nearly_full_device_is_slower_and_gets_a_warning(estimate_of):
@@ -71,7 +71,7 @@ def test_a_fit_within_the_models_error_is_doubted_and_its_clock_is_extrapolated(
 
 @pytest.mark.parametrize(("cpu", "words"), [(1e10, "loses: one CPU core"), (1e8, "to all 4 cores")])
 def test_it_says_plainly_when_the_fpga_loses(estimate_of, cpu, words):
-    assert words in estimate_of(saxpy, cpu=cpu).report()
+    assert words in estimate_of(saxpy, cpu=cpu, device="xc7a35t").report()
 
 
 def test_a_speedup_counts_the_same_items_on_both_sides(estimate_of):

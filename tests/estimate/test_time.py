@@ -54,7 +54,7 @@ def test_the_link_carries_streams_parameters_and_results():
 
 @pytest.mark.slow
 def test_a_lists_cycles_and_bytes_are_those_of_its_simulation():
-    chain = small_chain()
+    chain = small_chain(device="xc7a35t")
     calls = [
         *[Call(axpy, "y", x="x", y="y")] * 3,
         Call(smooth, "s", x="y"),
@@ -71,7 +71,7 @@ def test_a_lists_cycles_and_bytes_are_those_of_its_simulation():
 
 @pytest.fixture
 def chain():
-    return Chain([shift, total], backend="cpu")
+    return Chain([shift, total], device="xc7a35t", backend="cpu")
 
 
 @pytest.fixture

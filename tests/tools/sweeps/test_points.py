@@ -7,9 +7,9 @@ from tests.tools.sweeps.samples import user_board
 
 def test_constraints_and_the_objective_pick_the_point(swept):
     def pick(**goal):
-        return swept(saxpy, fcas="1:6", device="lfe5u-85f", **goal).recommended.choice.fcas
+        return swept(saxpy, fcas="1:6", device="xc7a35t", **goal).recommended.choice.fcas
 
-    rows = swept(saxpy, fcas="1:6", device="lfe5u-85f").rows()
+    rows = swept(saxpy, fcas="1:6", device="xc7a35t").rows()
     assert pick() == 6
     assert pick(max_watts=rows[2]["watts"]) == 3
     assert pick(objective="power") == 1
@@ -30,11 +30,11 @@ def test_behind_a_slow_link_the_smallest_design_wins_and_the_answer_says_why(swe
 
 
 def test_a_device_with_free_transfers_is_not_ranked_against_one_that_pays(swept):
-    study = swept(saxpy, fcas=8, device="xc7a100t,xc7z020")
+    study = swept(saxpy, fcas=8, device="xc7a35t,xc7z020")
     free, paying = study.results
     assert free.figures.speedup_with_overlap > 5 * paying.figures.speedup_with_overlap
     assert paying.recommended and paying.pareto
-    assert "xc7a100t" in dict(Answer.of(study).remarks)["Not ranked"]
+    assert "xc7a35t" in dict(Answer.of(study).remarks)["Not ranked"]
 
 
 def test_a_win_is_stated_with_its_interval_and_the_command_that_builds_it(swept, cpu):
@@ -62,6 +62,6 @@ def test_a_win_is_stated_with_its_interval_and_the_command_that_builds_it(swept,
 def test_with_nothing_to_recommend_the_answer_gives_the_nearest_miss(
     swept, settings, headline, nearest
 ):
-    answer = Answer.of(swept(saxpy, device="lfe5u-25f", **settings))
+    answer = Answer.of(swept(saxpy, device="xc7a35t", **settings))
     assert (answer.headline, answer.command) == (headline, None)
     assert dict(answer.remarks)["Nearest"].startswith(nearest)

@@ -10,7 +10,7 @@ import streamhw
 from streamhw import InputError
 from streamhw.tools.sweeps.report import _FIGURES
 from streamhw.tools.sweeps.work import Runner
-from tests.tools.sweeps.samples import user_device
+from tests.tools.sweeps.samples import user_board, user_device
 
 NAME = '=</script><img src=x>"$\\a$ {{1}} 芯片'
 ROUTED = {"cost": {"lut": 9876, "ff": 9, "dsp": 1, "bram": 0}, "fmax_mhz": 77.0, "tools": ["tool"]}
@@ -46,7 +46,8 @@ def opened(browser):
 def folder(tmp_path, cpu, monkeypatch):
     monkeypatch.setattr(Runner, "confirm", lambda *_: [(ROUTED, {"items": 9, "mismatch": None})])
     devices = [user_device(tmp_path / "odd.toml", NAME), "lfe5u-45f"]
-    ranges = {"fcas": "1:200", "format": "float32,bfloat16", "board": "kv260", "mhz": "90,100"}
+    ranges = {"fcas": "1:200", "format": "float32,bfloat16", "mhz": "90,100"}
+    ranges["board"] = user_board(tmp_path / "card.toml", 9.6)
     streamhw.sweep("saxpy", device=devices, confirm=1, out=tmp_path, **ranges)
     return tmp_path
 

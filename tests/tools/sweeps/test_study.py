@@ -10,7 +10,6 @@ from streamhw import InputError, Stream
 from streamhw.api.design import Design
 from streamhw.designs.plf import plf
 from streamhw.designs.saxpy import saxpy
-from streamhw.devices import load_board
 from streamhw.estimate.model import Estimate, UseCase
 from streamhw.tools.sweeps.tasks import Subject
 from streamhw.tools.sweeps.work import Runner
@@ -35,12 +34,12 @@ def test_each_row_has_exactly_the_figures_of_estimate(cpu, monkeypatch):
     monkeypatch.setattr(Estimate, "alternatives", [])
     monkeypatch.setattr(Estimate, "most_fcas", 0)
     ranges = {"fcas": "4,36", "fold": "2,auto", "format": "float32,bfloat16", "mhz": 120}
-    rows = streamhw.sweep(plf, device="lfe5u-85f,xc7z020", board="kv260", size=5000, **ranges)
+    rows = streamhw.sweep(plf, board="ecpix5,pynq-z2", size=5000, **ranges)
     assert len(rows) == 16
     for row, fold in zip(rows[1::2], [2, "auto"] * 4, strict=True):
-        options = {name: row[name] for name in ("fcas", "format", "device")}
+        options = {name: row[name] for name in ("fcas", "format", "board")}
         design = Design(plf, fold=fold, mhz=120, **options)
-        workload = UseCase(5000, board=load_board("kv260"))
+        workload = UseCase(5000)
         alone = Estimate(design.point, design.search, baseline, workload).as_json()
         assert {name: row[name] for name in SHARED} == {name: alone[name] for name in SHARED}
         assert row["dispatch_seconds"] == alone["seconds"]["dispatch"]
@@ -150,11 +149,11 @@ def findings(monkeypatch, *found):
 
 def test_a_confirmed_point_has_measured_figures_beside_the_modelled(swept, monkeypatch):
     asked = findings(monkeypatch, (ROUTED, PASSED))
-    study = swept(square, fcas="1:3", confirm=1)
+    study = swept(square, fcas="1:3", device="xc7a35t", confirm=1)
     *others, row = study.rows()
     assert asked == [3]
     assert (row["lut"], row["fmax_mhz"], row["items_per_second"]) == (999, 50, 3 * 50e6)
-    assert row["modelled_lut"] == swept(square, fcas=3).rows()[0]["lut"] != 999
+    assert row["modelled_lut"] == swept(square, fcas=3, device="xc7a35t").rows()[0]["lut"] != 999
     assert (row["area_basis"], row["clock_basis"]) == ("synthesised", "placed and routed")
     assert row["recommended"] and row["verified"] and row["speedup_low"] is None
     assert {(each["area_basis"], each["verified"]) for each in others} == {("modelled", None)}
@@ -166,7 +165,8 @@ def test_a_point_that_the_tools_reject_stays_with_the_reason_and_is_not_recommen
     huge = ROUTED | {"cost": ROUTED["cost"] | {"lut": 10**6}, "fmax_mhz": None}
     wrong = {"items": 10, "mismatch": "result 0 differs"}
     findings(monkeypatch, ({"failure": "no route"}, PASSED), (ROUTED, wrong), (huge, PASSED))
-    first, too_large, mismatched, unrouted = swept(square, fcas="1:4", confirm=3).results
+    study = swept(square, fcas="1:4", device="xc7a35t", confirm=3)
+    first, too_large, mismatched, unrouted = study.results
     assert unrouted.reason == "its synthesis failed: no route"
     assert mismatched.reason == "it fails verification: result 0 differs"
     assert too_large.status == "does not fit" and "1,000,000 LUTs" in too_large.reason
