@@ -53,8 +53,11 @@ def test_the_link_carries_streams_parameters_and_results():
 
 
 @pytest.mark.slow
-def test_a_lists_cycles_and_bytes_are_those_of_its_simulation():
-    chain = small_chain(device="xc7a35t")
+def test_a_lists_cycles_and_bytes_are_those_of_its_simulation(tmp_path):
+    chain, ideal = small_chain(), tmp_path / "ideal.toml"
+    ideal.write_text(
+        "version=1\nmemory_gb_per_second=99\nlink_gb_per_second=1\nlink_microseconds=0"
+    )
     calls = [
         *[Call(axpy, "y", x="x", y="y")] * 3,
         Call(smooth, "s", x="y"),
@@ -63,7 +66,7 @@ def test_a_lists_cycles_and_bytes_are_those_of_its_simulation():
     # Tiles of 16 items are the model's worst case. It is 5%, 18% and 2% short of these.
     for length, error in [(5, 0.1), (200, 0.2), (3000, 0.05)]:
         chain["x"], chain["y"] = np.ones((2, length), np.int16)
-        time, before = chain.predict(calls), chain.usage
+        time, before = chain.predict(calls, board=ideal), chain.usage
         chain.run(calls)
         assert time.bus_bytes == chain.usage.bus_bytes - before.bus_bytes
         assert time.cycles == pytest.approx(chain.usage.cycles - before.cycles, rel=error)
