@@ -20,6 +20,8 @@ from streamhw.api.loading import load_kernel
 from streamhw.compiler.interface.bus import BusOptions
 from streamhw.compiler.interface.top import kernel_interface
 from streamhw.devices.synthesis import synthesise
+from streamhw.estimate.counting import total
+from streamhw.estimate.shell import shell_parts
 from streamhw.rtl.shell.movers import DmaMover
 from streamhw.rtl.shell.top import Shell
 from streamhw.rtl.verilog import flat_verilog
@@ -142,9 +144,6 @@ def measure(name, design, bus):
 
 def errors(design, bus, row):
     """Of each figure: the model's, over that of synthesis, less 1."""
-    from streamhw.estimate.counting import total
-    from streamhw.estimate.shell import shell_parts
-
     cost = total(shell_parts(design.plan, bus).values())
     pairs = {figure: (getattr(cost, figure), float(row[figure])) for figure in FIGURES}
     return {figure: (ours - real) / max(real, 1) for figure, (ours, real) in pairs.items()}

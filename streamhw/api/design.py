@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, Unpack, cast
 from streamhw.compiler.chains.graph import KernelSet
 from streamhw.compiler.chains.plan import ChainPlan, ChainPlanner
 from streamhw.compiler.interface.bus import BusOptions
-from streamhw.compiler.interface.top import kernel_interface
+from streamhw.compiler.interface.top import kernel_bus, kernel_interface
 from streamhw.compiler.options import Options, overlaid
 from streamhw.compiler.passes import run_passes
 from streamhw.compiler.schedule.plan import Plan
 from streamhw.compiler.schedule.planner import MOST_FCAS, Planner
-from streamhw.devices import select
+from streamhw.devices import Board, select
 from streamhw.estimate.area import has_room
 from streamhw.estimate.baseline import in_turn, measure_baseline
 from streamhw.estimate.model import Estimate, UseCase
@@ -92,6 +92,11 @@ class BaseDesign(ABC):
         """The same traced kernels under other options."""
 
     @property
+    def named_board(self) -> Board | None:
+        """The one whose ports the default bus is made for. A usual board changes no port."""
+        return None if self.options.board is None else self.board
+
+    @property
     def source(self) -> str:
         """The file and line of each kernel."""
         return ", ".join(kernel.source.short for kernel in self.kernels)
@@ -105,7 +110,7 @@ class BaseDesign(ABC):
     def search(self) -> Search:
         """Its other FCA counts and folds."""
         target = self.options.target_for(self.device, self.board)
-        return Search(self.planner, target, self.device, self.board)
+        return Search(self.planner, target, self.device, self.board, bool(self.named_board))
 
     @cached_property
     def point(self) -> Point:
@@ -175,7 +180,8 @@ class Design(BaseDesign):
     def system(self, bus: BusOptions = _DEFAULT_BUS) -> "KernelSystem":
         from streamhw.rtl.shell.top import KernelSystem
 
-        return KernelSystem(self.plan, self.rtl, kernel_interface(self.plan, bus), self.arguments)
+        interface = kernel_interface(self.plan, kernel_bus(self.plan, bus, self.named_board))
+        return KernelSystem(self.plan, self.rtl, interface, self.arguments)
 
     def varied(self, **changes: Unpack[GivenOptions]) -> Self:
         other = type(self)(self.kernel, **_changed(vars(self.options), changes))
@@ -193,6 +199,7 @@ def _changed(options: Mapping[str, Any], changes: GivenOptions) -> dict[str, Any
 def predictable_of(design: Design, bus: BusOptions, tiles: "TileOptions") -> "Predictable":
     from streamhw.rtl.predictable.top import build_predictable
 
+    bus = kernel_bus(design.plan, replace(bus, masters=bus.masters or 1), design.named_board)
     return build_predictable(design.plan, design.rtl, bus, tiles, design.arguments)
 
 
@@ -242,7 +249,9 @@ class ChainDesign(BaseDesign):
             for own in kernel_set.defaults
         ]
         room = partial(has_room, self.device)
-        self._planner = ChainPlanner(kernel_set, self.kernel_options, room, tile, bus_bits)
+        self._planner = ChainPlanner(
+            kernel_set, self.kernel_options, room, tile, bus_bits, self.named_board
+        )
 
     @property
     def planner(self) -> ChainPlanner:
@@ -280,7 +289,7 @@ class ChainDesign(BaseDesign):
     def system(self, bus: BusOptions = _DEFAULT_BUS) -> "ChainSystem":
         from streamhw.rtl.chains.top import ChainSystem
 
-        bus = replace(bus, width=bus.width or self.plan.bus.width)
+        bus = replace(bus, width=bus.width or self.plan.bus.width, masters=bus.masters or 1)
         if bus == self.plan.bus:
             return self.rtl
         return ChainSystem(replace(self.plan, bus=bus), self.arguments)

@@ -31,11 +31,17 @@ if TYPE_CHECKING:
 
 #: By the flag's name: the field of `BusOptions` that it sets, and what it means.
 _BUS_OPTIONS = {
-    "bus_width": ("width", "data bits of each port, 8 to 1024 (default: what the datapath needs)"),
+    "bus_width": (
+        "width",
+        "data bits of each port, 8 to 1024 (default: what is needed and can be used)",
+    ),
     "address_bits": ("address_bits", "of the AXI4 masters (64)"),
     "burst": ("burst", "the most words in a burst (16)"),
     "in_flight": ("in_flight", "the most bursts under way for each buffer (16)"),
-    "masters": ("masters", "AXI4 ports that the buffers take turns on (1)"),
+    "masters": (
+        "masters",
+        "AXI4 ports that the buffers take turns on (1, or more with --board)",
+    ),
 }
 _BUS_FLAGS = tuple(_BUS_OPTIONS)
 #: By the flag's name, the field of `TileOptions` that it sets.

@@ -117,6 +117,11 @@ class Board:
         require("memory_efficiency", share, 0 < share <= 1, "a share above 0 and at most 1")
         require("port_bits", bits, bits in (None, *_PORT_BITS), "a power of two from 8 to 1024")
 
+    @property
+    def channel_gb_per_second(self) -> float:
+        """What long bursts reach on one channel."""
+        return self.memory_gb_per_second * self.memory_efficiency / self.memory_channels
+
     def takes(self, device: Device) -> bool:
         """Whether it has this device, or any, or is the one that the device's file names."""
         if not self.device:

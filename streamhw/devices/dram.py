@@ -62,6 +62,26 @@ class Dram:
         return self.gigabytes_per_second * 1000 / self.mhz
 
     @property
+    def availability(self) -> float:
+        """The share of the time that is not spent on refresh, or on opening a row after it."""
+        return 1 - (self.t_rp + self.t_rfc + self.t_rcd + self.t_cl) / self.t_refi
+
+    @property
+    def t_read(self) -> float:
+        """From a read's address to its first word, in a row that must be opened."""
+        return self.t_latency + self.t_rcd + self.t_cl
+
+    @property
+    def t_turns(self) -> float:
+        """What the data bus loses in turning from reads to writes, and back."""
+        return self.t_rtw + self.t_wtr + self.t_cl
+
+    @property
+    def bursts_a_turn(self) -> int:
+        """Between two turns to writing, when both ways have bursts waiting."""
+        return 2 * (self.most_overtakes + 1)
+
+    @property
     def row_bytes(self) -> int:
         chips = math.ceil(self.gigabytes_per_second / _CHIP_GIGABYTES_PER_SECOND)
         return _CHIP_ROW_BYTES << (chips - 1).bit_length()

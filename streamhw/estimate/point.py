@@ -5,11 +5,16 @@ from functools import cached_property
 from typing import NamedTuple
 
 from streamhw.compiler.chains.plan import ChainPlan
+from streamhw.compiler.interface.bus import BusOptions
+from streamhw.compiler.interface.layout import ArrayRoute, Layout, input_routes, result_routes
+from streamhw.compiler.interface.top import kernel_bus
 from streamhw.compiler.schedule.plan import IiLimit, Plan
 from streamhw.devices import Board, Device, clock_limit
 from streamhw.estimate import area
 from streamhw.estimate.calibration import calibration_of
 from streamhw.estimate.clock import clock_mhz
+from streamhw.estimate.counting import total
+from streamhw.estimate.shell import shell_parts
 from streamhw.ir.graph import Port, Result
 from streamhw.ir.nodes import Span
 from streamhw.operators.base import Cost
@@ -43,6 +48,8 @@ class Point:
     known_cost: Cost | None = None
     known_mhz: float | None = None
     board: Board | None = None
+    #: The board was named, so the bus is made for its ports.
+    is_for_board: bool = False
 
     @property
     def name(self) -> str:
@@ -79,11 +86,50 @@ class Point:
 
     @cached_property
     def cost(self) -> Cost:
+        """Of the Verilog that `build` writes: a kernel's bare core, or a whole chain."""
         return self.known_cost or area.resources(self.plan)
 
     @cached_property
+    def bus(self) -> BusOptions:
+        """The one that `package` gives it by default."""
+        if isinstance(self.plan, ChainPlan):
+            return self.plan.bus
+        return kernel_bus(self.plan, BusOptions(), self.board if self.is_for_board else None)
+
+    @cached_property
+    def layouts(self) -> list[Layout]:
+        """Of each kernel's arrays."""
+        return list(map(Layout.of, self.cores))
+
+    @cached_property
+    def routes(self) -> list[ArrayRoute]:
+        """Of each array, between memory and its core."""
+        pairs = zip(self.cores, self.layouts, strict=True)
+        return [route for pair in pairs for route in (*input_routes(*pair), *result_routes(*pair))]
+
+    @cached_property
+    def system_parts(self) -> dict[str, Cost]:
+        """The "core", its "shell", and the board's memory "controller" and "platform"."""
+        shell = total(shell_parts(self.plan, self.bus).values())
+        parts = {"core": self.cost, "shell": shell}
+        if isinstance(self.plan, ChainPlan):
+            parts["core"] = total(map(area.resources, self.cores))
+        for name in ("controller", "platform"):
+            given = getattr(self.board, name, Cost())
+            parts[name] = Cost(given.lut, given.ff, given.dsp, given.bram)
+        return parts
+
+    @cached_property
+    def system(self) -> Cost:
+        """All that is on the device."""
+        parts = self.system_parts
+        shell = parts["shell"] if isinstance(self.plan, Plan) else Cost()
+        return self.cost + shell + parts["controller"] + parts["platform"]
+
+    @cached_property
     def shares(self) -> dict[str, float]:
-        return area.shares(self.cost, self.device)
+        """Of the device, that the system takes."""
+        return area.shares(self.system, self.device)
 
     @property
     def scarcest(self) -> str:
@@ -98,10 +144,20 @@ class Point:
     def fits(self) -> bool:
         return self.fill <= 1
 
+    @property
+    def crowding(self) -> float:
+        """The system's greatest share of any planning margin. Up to 1 it is likely to route."""
+        return max(self.shares[name] / margin for name, margin in area.MARGINS.items())
+
+    @property
+    def _spread(self) -> float:
+        """The share of the LUTs that the core's own wires run across."""
+        return self.cost.lut / self.device.lut
+
     @cached_property
     def mhz(self) -> float:
-        """That of the slowest kernel. A chain's scratchpad and sequencer are taken to keep up."""
-        fill = self.shares["lut"]
+        """That of the slowest kernel. The shell is taken to keep up."""
+        fill = self._spread
         mhz = self.known_mhz or min(clock_mhz(core, self.cost, fill) for core in self.cores)
         return min(mhz, self.clock_limit[0])
 
@@ -119,8 +175,8 @@ class Point:
         """For "lut", "ff" or "mhz": where the errors seen on unseen designs put the true value."""
         calibration = calibration_of(self.device.family)
         ratios = calibration.ratios.get(name)
-        is_too_full = name == "mhz" and self.shares["lut"] > calibration.fullest
-        # The model has not been compared with the synthesis of any chain.
+        is_too_full = name == "mhz" and self._spread > calibration.fullest
+        # The errors are those of single cores.
         if is_too_full or isinstance(self.plan, ChainPlan):
             return None
         value = self.mhz if name == "mhz" else getattr(self.cost, name)

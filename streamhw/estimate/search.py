@@ -25,20 +25,28 @@ class Search:
     """The points of one design on one device. Assumes that more FCAs never take less of it."""
 
     def __init__(
-        self, planner: Planner | ChainPlanner, target: Target, device: Device, board: Board | None
+        self,
+        planner: Planner | ChainPlanner,
+        target: Target,
+        device: Device,
+        board: Board | None,
+        is_for_board: bool = False,
     ) -> None:
         self._planner, self._target, self._device, self._board = planner, target, device, board
+        self._is_for_board = is_for_board
         self._counts = planner.fca_counts
         self._points: dict[tuple[int, int], Point] = {}
 
     def at(self, fcas: int | None, fold: int | str) -> Point:
-        """As a user names it: by default the fewest FCAs, and "auto" is the least fold."""
+        """As a user names it: by default the fewest FCAs, and "auto" is the least fold to route."""
         fcas = fcas or self._counts[0]
         if isinstance(fold, str):
             return self._least_fold(fcas)
         if (fcas, fold) not in self._points:
             plan = self._planner.plan(fcas, fold, self._target)
-            self._points[fcas, fold] = Point(plan, self._device, board=self._board)
+            self._points[fcas, fold] = Point(
+                plan, self._device, board=self._board, is_for_board=self._is_for_board
+            )
         return self._points[fcas, fold]
 
     @cached_property
@@ -131,18 +139,25 @@ class Search:
         return next((each for each in points if each.shares["bram"] <= MARGINS["bram"]), None)
 
     def _least_fold(self, fcas: int) -> Point:
-        """The least that fits. If none does, the one that comes nearest."""
-        if (unfolded := self.at(fcas, 1)).fits:
-            return unfolded
-        too_small = 1
-        for fold in self.folds[1:]:
-            # A fold of k leaves at least a k-th of the DSPs.
-            if fold >= unfolded.shares["dsp"] and self.at(fcas, fold).fits:
+        """The least within the planning margins, else the least that fits, else the smallest."""
+        found = self._least_with(fcas, lambda point: point.crowding, MARGINS["dsp"])
+        found = found or self._least_with(fcas, lambda point: point.fill, 1)
+        return found or min((self.at(fcas, fold) for fold in self.folds), key=lambda p: p.fill)
+
+    def _least_with(self, fcas: int, fill: Merit, most_dsps: float) -> Point | None:
+        """The least fold whose `fill` is at most 1, which allows that share of the DSPs."""
+
+        def has_room(fold: int) -> bool:
+            return fill(self.at(fcas, fold)) <= 1
+
+        # A fold of k leaves at least a k-th of the core's DSPs.
+        dsps, too_small = self.at(fcas, 1).cost.dsp, 0
+        for fold in self.folds:
+            if fold * most_dsps * self._device.dsp >= dsps and has_room(fold):
                 between = range(too_small + 1, fold)
-                steps = bisect_left(between, True, key=lambda each: self.at(fcas, each).fits)
-                return self.at(fcas, between.start + steps)
+                return self.at(fcas, between.start + bisect_left(between, True, key=has_room))
             too_small = fold
-        return min((self.at(fcas, fold) for fold in self.folds), key=lambda point: point.fill)
+        return None
 
     def _smallest(self, largest: list[Point], rate: Merit, wanted: float) -> Point:
         """The least area that all but reaches the `wanted` rate, at the folds of `largest`."""

@@ -10,9 +10,15 @@ from collections.abc import Iterator
 from streamhw import operators
 from streamhw.compiler.chains.plan import QUEUE_DEPTH, ChainPlan, ChainScratchpad, ChainUnit
 from streamhw.compiler.interface.bus import COUNT_BITS, BusOptions
-from streamhw.compiler.interface.layout import ArrayRoute, Layout, exits, input_routes, runs_of
+from streamhw.compiler.interface.layout import (
+    ArrayRoute,
+    Layout,
+    input_routes,
+    result_routes,
+    runs_of,
+)
 from streamhw.compiler.interface.registers import RegisterMap
-from streamhw.compiler.interface.top import chain_interface, kernel_interface
+from streamhw.compiler.interface.top import chain_interface, kernel_registers
 from streamhw.compiler.schedule.plan import Plan, bus_widths
 from streamhw.estimate.counting import Fabric, bits_for, flip_flops, logic_of_operator, total
 from streamhw.operators.base import Cost, Signature, Target, family_named
@@ -135,10 +141,8 @@ class _Shell:
 
 class _Kernel(_Shell):
     def parts(self, plan: Plan) -> dict[str, Cost]:
-        interface = kernel_interface(plan, self.bus, is_checked=False)
-        layout, ports = interface.layout, len(interface.masters)
-        inputs = input_routes(plan, layout)
-        results = [route for each in exits(plan, layout) for route in each.results]
+        layout, ports = Layout.of(plan), self.bus.masters or 1
+        inputs, results = input_routes(plan, layout), result_routes(plan, layout)
         outputs = [route for route in results if route.array in layout.outputs]
 
         masters = [self.reader(self._live(r), r.array.element_bytes) for r in inputs]
@@ -152,7 +156,8 @@ class _Kernel(_Shell):
         adapters += [self.register(route) for route in results if route not in outputs]
         adapters.append(self.counter(32) + Cost(lut=3, ff=1) * plan.main.lanes + _HANDSHAKES * 3)
 
-        registers = self.control(interface.registers) + self.counter(COUNT_BITS) * 2
+        stalls = self.counter(COUNT_BITS) * 2
+        registers = self.control(kernel_registers(plan, layout, self.bus)) + stalls
         return {
             "registers": registers + total(self._job(layout)) + self.parameters(plan, layout),
             "masters": total(masters),

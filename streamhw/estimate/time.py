@@ -12,21 +12,30 @@ from typing import NamedTuple
 import numpy as np
 
 from streamhw.compiler.chains.plan import QUEUE_DEPTH, ChainPlan, machine_of
+from streamhw.compiler.interface.layout import ResultLayout
 from streamhw.compiler.schedule.plan import Plan
 from streamhw.compiler.schedule.timing import call_cycles
+from streamhw.compiler.tiling import dependences
 from streamhw.devices import Board
 from streamhw.devices.dram import Dram
+from streamhw.estimate import host
+from streamhw.estimate.memory import MemoryPath, Traffic
 from streamhw.estimate.point import Point
+from streamhw.ir import nodes as g
+from streamhw.ir.graph import Graph
 from streamhw.runtime.commands import CommandList
 from streamhw.runtime.programs import ChainProgram, Instruction, Op, programs_of
 from streamhw.util.errors import InputError
 from streamhw.util.integers import ceil_div
 
-#: Around a kernel's job: the driver's register accesses, and the DMA shell's own latency.
-_SHELL_CYCLES = 120
-#: A chain's rate is taken on so many items. Its FCAs wait if it is so much slower than they are.
+#: Around a kernel's job, once and for each buffer: register accesses, and the shell's own latency.
+_SHELL_CYCLES, _BUFFER_CYCLES = 85, 17
+#: To write one word of a parameter over AXI4-Lite.
+_WORD_CYCLES = 3
+#: A rate is taken on so many items. A chain's FCAs wait if it is so much slower than they are.
 _LONG_STREAM, _STALLED = 1 << 22, 1.02
-_AMOUNTS = ("link_in", "execution", "link_out", "compute", "memory", "cycles", "bus_bytes")
+_SECONDS = ("host", "link_in", "execution", "link_out", "compute", "memory")
+_AMOUNTS = (*_SECONDS, "cycles", "bus_bytes", "pieces")
 
 #: Cycles that the RTL adds: through a reader, through a writer, from one transfer to the next,
 #: and from the scratchpad to a kernel and back.
@@ -78,10 +87,16 @@ class Time:
     bus_bytes: float = 0
     #: The board's name. With none, the link takes no time and the memory has no peak rate.
     board: str | None = None
+    #: The driver's own work, before and after those, on a back end that answers at once.
+    host: float = 0
+    #: The calls that it takes, if its data must go through the board's memory a piece at a time.
+    pieces: float = 0
+    #: False if its data is too large for that, and cannot be cut. It is timed as if it fitted.
+    fits_memory: bool = True
 
     @property
     def seconds(self) -> float:
-        return self.link_in + self.execution + self.link_out
+        return self.host + self.link_in + self.execution + self.link_out
 
     @property
     def overhead(self) -> float:
@@ -90,14 +105,15 @@ class Time:
 
     @property
     def bound(self) -> str:
-        """What takes the longest: "link", "overhead", "memory" or "compute"."""
-        if self.link_in + self.link_out > self.execution:
-            return "link"
+        """What takes the longest: "host", "link", "overhead", "memory" or "compute"."""
+        if max(self.host, link := self.link_in + self.link_out) > self.execution:
+            return "host" if self.host > link else "link"
         return max(("compute", "memory", "overhead"), key=lambda name: getattr(self, name))
 
     def __add__(self, other: "Time") -> "Time":
         sums = {name: getattr(self, name) + getattr(other, name) for name in _AMOUNTS}
-        return Time(**sums, board=self.board or other.board)
+        fits = self.fits_memory and other.fits_memory
+        return Time(**sums, board=self.board or other.board, fits_memory=fits)
 
     def __radd__(self, zero: int) -> "Time":
         """For `sum`, which starts from 0."""
@@ -136,12 +152,16 @@ class Rates(NamedTuple):
     def of(point: Point, board: Board | None) -> "Rates":
         traffic = point.traffic
         busier = max(traffic.in_per_element, traffic.out_per_element)
-        memory = point.planes * _memory_bytes_per_second(board) / traffic.per_element
-        if isinstance(point.plan, ChainPlan):
-            # Its tiles also wait for its own bus, and for one loader and one storer.
-            time = time_of(point, plain_job(point, _LONG_STREAM), board)
-            if time.execution > _STALLED * time.compute:
-                memory = _LONG_STREAM / time.execution
+        path, hertz = MemoryPath.of(point.bus, point.mhz, board), point.mhz * 1e6
+        if isinstance(point.plan, Plan):
+            cycles = _moving_cycles(point, point.plan, KernelJob(_LONG_STREAM), path)
+        else:
+            job = plain_job(point, _LONG_STREAM)
+            assert isinstance(job, ChainJob)
+            taken = _chain_cycles(point.plan, job, path)
+            # Its tiles also wait for one loader and one storer.
+            cycles = taken.total if taken.total > _STALLED * taken.compute else taken.memory
+        memory = point.planes * _LONG_STREAM * hertz / cycles if cycles else math.inf
         link = point.planes * HostLink.of(board).bytes_per_second / busier
         return Rates(point.items_per_second, memory, link)
 
@@ -152,7 +172,7 @@ class Rates(NamedTuple):
 
 
 class _Cycles(NamedTuple):
-    """A job on the FPGA, and the bytes that it takes each way over the link."""
+    """A job on the FPGA, the bytes that it takes each way over the link, and the driver's time."""
 
     total: float
     compute: float
@@ -160,6 +180,7 @@ class _Cycles(NamedTuple):
     bus_bytes: float
     sent: float
     fetched: float
+    host: float
     #: How often the host starts the hardware and waits for it.
     starts: int = 1
 
@@ -169,14 +190,13 @@ def time_of(
 ) -> Time:
     """`dram` takes the place of the board's memory, as it does in a simulation."""
     plan, hertz = point.plan, point.mhz * 1e6
-    rate = dram.gigabytes_per_second * 1e9 if dram else _memory_bytes_per_second(board)
-    latency = (dram or Dram).t_latency * 1e-9 * hertz
+    path, room = MemoryPath.of(point.bus, point.mhz, board, dram), host.room_of(board)
     if isinstance(job, KernelJob):
         assert isinstance(plan, Plan)
-        cycles = _kernel_cycles(point, plan, job, rate / hertz, latency)
+        pieces, cycles = _kernel_in_pieces(point, plan, job, path, room)
     else:
         assert isinstance(plan, ChainPlan)
-        cycles = _chain_cycles(plan, job, rate / hertz, latency)
+        pieces, cycles = _chain_in_pieces(plan, job, path, room)
     link = HostLink.of(board)
     return Time(
         link.seconds(cycles.sent, cycles.starts),
@@ -187,46 +207,147 @@ def time_of(
         cycles.total,
         cycles.bus_bytes,
         board.name if board else None,
+        cycles.host,
+        pieces or 1,
+        fits_memory=pieces is not None,
     )
 
 
-def _memory_bytes_per_second(board: Board | None) -> float:
-    return board.memory_gb_per_second * 1e9 if board else math.inf
+def _can_be_cut(graph: Graph) -> bool:
+    """Whether calls on slices give its streams, and totals that the host need only merge."""
+    along = dependences(graph)
+
+    def is_merged(node: g.Node) -> bool:
+        if isinstance(node, g.Elementwise) and node.op == "convert":
+            return is_merged(node.operands[0])
+        return node.rate is not g.Rate.FINAL or node in along.accumulators
+
+    return along.is_local and all(is_merged(result.value) for result in graph.results)
 
 
-def _kernel_cycles(
-    point: Point, plan: Plan, job: KernelJob, bytes_per_cycle: float, latency: float
-) -> _Cycles:
+def _added(first: _Cycles, later: _Cycles, count: int) -> _Cycles:
+    return _Cycles._make(a + count * b for a, b in zip(first, later, strict=True))
+
+
+def _kernel_in_pieces(
+    point: Point, plan: Plan, job: KernelJob, path: MemoryPath, room: float
+) -> tuple[int | None, _Cycles]:
+    """How many it takes, or None if it would need several and cannot be cut; and their sum."""
+    each, once = point.traffic.per_element, point.traffic.out_once
+    pieces, halo = host.pieces_for(job.length, each, once, room), 0
+    if pieces != 1:
+        halo = dependences(plan.graph).halo
+        pieces = host.pieces_for(job.length, each, once, room, halo)
+        pieces = pieces if _can_be_cut(plan.graph) else None
+    if pieces in (1, None):
+        return pieces, _kernel_cycles(point, plan, job, path)
+    assert pieces
+    length = ceil_div(job.length, pieces)
+    results = None if job.result_bytes is None else ceil_div(job.result_bytes, pieces)
+    first = _kernel_cycles(point, plan, KernelJob(length, results, job.loads_parameters), path)
+    later = _kernel_cycles(point, plan, KernelJob(length + halo, results, False), path)
+    return pieces, _added(first, later, pieces - 1)
+
+
+def _kernel_cycles(point: Point, plan: Plan, job: KernelJob, path: MemoryPath) -> _Cycles:
     """The streams flow while the core works, so only the first read and the last write wait."""
-    traffic, length = point.traffic, job.length
-    read = length * traffic.in_per_element
-    written: float | None = job.result_bytes
-    if written is None:
-        written = traffic.out_once + length * traffic.out_per_element
-    core, sent = call_cycles(plan, length, replayed=0), read + traffic.in_once
-    if not job.loads_parameters:
-        core, sent = core - sum(region.size for region in plan.parameters), read
-    memory = (read + written) / bytes_per_cycle
-    total = max(core, memory) + _SHELL_CYCLES + 2 * latency
-    compute = plan.main.beats(length) * plan.main.ii
-    return _Cycles(total, compute, memory, read + written, sent, written)
+    traffic, length, (layout,) = point.traffic, job.length, point.layouts
+    read, written = length * traffic.in_per_element, _written(point, job)
+    loading = sum(region.size for region in plan.parameters)
+    core = call_cycles(plan, length, replayed=0) - loading
+    compute, memory = plan.main.beats(length) * plan.main.ii, _moving_cycles(point, plan, job, path)
+    parameters = traffic.in_once * job.loads_parameters
+    fixed = _SHELL_CYCLES + _BUFFER_CYCLES * len(layout.moved)
+    fixed += loading * job.loads_parameters + _WORD_CYCLES * ceil_div(int(parameters), 4)
+    waits = path.latency * (bool(layout.inputs) + bool(layout.outputs))
+    # Lanes with memories of their own start when each has a whole item, and end likewise.
+    rounds = sum(
+        min(length, route.lanes) * route.array.item_bytes / path.port_bytes
+        for route in point.routes
+        if route.is_interleaved
+    )
+    total = max(core + rounds, memory + max(0, core - compute)) + fixed + waits
+    driver = host.call_seconds(len(layout.moved), len(layout.parameters), parameters)
+    return _Cycles(total, compute, memory, read + written, read + parameters, written, driver)
 
 
-def _chain_cycles(
-    plan: ChainPlan, job: ChainJob, bytes_per_cycle: float, latency: float
-) -> _Cycles:
-    programs = programs_of(machine_of(plan), job.commands)
-    rows = [program_cycles(plan, each, bytes_per_cycle, math.ceil(latency)) for each in programs]
+def _written(point: Point, job: KernelJob) -> float:
+    if job.result_bytes is not None:
+        return job.result_bytes
+    return point.traffic.out_once + job.length * point.traffic.out_per_element
+
+
+def _moving_cycles(point: Point, plan: Plan, job: KernelJob, path: MemoryPath) -> float:
+    """That the masters, the memory and the lanes' adapters take, if the core never waits."""
+    (layout,), ports = point.layouts, point.bus.masters or 1
+    masks = {
+        each: result.mask for each, result in zip(layout.results, plan.graph.results, strict=True)
+    }
+
+    def most(array: ResultLayout) -> float:
+        mask = masks[array]
+        items = job.length / (mask.step if isinstance(mask, g.Span) else 1) if mask else 1
+        return items * array.item_bytes
+
+    # What a filter drops is taken from all results alike.
+    kept = _written(point, job) / (sum(map(most, layout.results)) or 1)
+    masters = [
+        Traffic(
+            [job.length * each.item_bytes for each in layout.inputs[port::ports]],
+            [kept * most(each) for each in layout.outputs[port::ports]],
+        )
+        for port in range(ports)
+    ]
+    word_bytes = point.bus.word_bytes
+    chunks = (ceil_div(r.pieces, r.chunk(word_bytes)) for r in point.routes if r.is_interleaved)
+    return max(path.cycles(masters), job.length * max(chunks, default=0))
+
+
+def _chain_in_pieces(
+    plan: ChainPlan, job: ChainJob, path: MemoryPath, room: float
+) -> tuple[int | None, _Cycles]:
+    """A list can be cut only if none of its buffers has to stay on the board."""
+    commands, kernels, whole = job.commands, plan.kernel_set, _chain_cycles(plan, job, path)
+    if room == math.inf:
+        return 1, whole
+    streams = commands.streams(kernels)
+    held = {*range(len(commands.lengths)), *commands.keep} & set(streams)
+    if (pieces := math.ceil(commands.bytes_of(kernels, list(held)) / room)) <= 1:
+        return 1, whole
+    graphs = {kernels.graphs[step.kernel] for step in commands.steps}
+    stays = held.difference(job.sent, job.fetched)
+    if stays or whole.starts > 1 or not all(map(_can_be_cut, graphs)):
+        return None, whole
+    (program,) = programs_of(machine_of(plan), commands)
+    driver = _list_seconds([program]) + len(job.sent) * host.tiling_seconds(0, True, False)
+    waits = 3 * path.latency + 2 * _READING + _WRITING
+    return pieces, _added(whole, _Cycles(waits, 0, 0, 0, program.size, 0, driver), pieces - 1)
+
+
+def _list_seconds(programs: Sequence[ChainProgram]) -> float:
+    calls = sum(len(program.calls) for program in programs)
+    transfers = sum(len(program.instructions) for program in programs) - calls
+    return host.list_seconds(len(programs), calls, transfers)
+
+
+def _chain_cycles(plan: ChainPlan, job: ChainJob, path: MemoryPath) -> _Cycles:
+    programs, kernels = programs_of(machine_of(plan), job.commands), plan.kernel_set
+    rows = [program_cycles(plan, each, path) for each in programs]
     total, compute, memory, moved = map(sum, zip((0, 0, 0, 0), *rows, strict=True))
     # Instructions, parameters and totals always cross the link.
     once = [each for program in programs for each in program.instructions if each.once]
     sent = sum(program.size for program in programs)
     sent += sum(each.size for each in once if each.op is Op.LOAD)
     fetched = sum(each.size for each in once if each.op is Op.STORE)
+    driver = _list_seconds(programs)
     if job.sent or job.fetched:
-        sent += job.commands.bytes_of(plan.kernel_set, job.sent)
-        fetched += job.commands.bytes_of(plan.kernel_set, job.fetched)
-    return _Cycles(total, compute, memory, moved, sent, fetched, len(programs))
+        sent += job.commands.bytes_of(kernels, job.sent)
+        fetched += job.commands.bytes_of(kernels, job.fetched)
+        for value, (kind, length) in job.commands.streams(kernels).items():
+            if value in job.sent or value in job.fetched:
+                is_packed = kernels.item_bits(kind) < 8 * kind.nbytes
+                driver += host.tiling_seconds(length * kind.nbytes, value in job.sent, is_packed)
+    return _Cycles(total, compute, memory, moved, sent, fetched, driver, len(programs))
 
 
 def plain_job(point: Point, length: int) -> KernelJob | ChainJob:
@@ -258,19 +379,19 @@ def with_fitted_link(board: Board, timings: Sequence[tuple[float, float]]) -> Bo
 
 
 def program_cycles(
-    chain: ChainPlan, program: ChainProgram, bytes_per_cycle: float, latency: int
+    chain: ChainPlan, program: ChainProgram, path: MemoryPath
 ) -> tuple[int, int, float, int]:
     """Its cycles in all, those of the FCAs alone and of the memory alone, and the bytes moved.
 
     It follows the first tiles through the three queues, and takes the rest to be like the last.
     """
-    queues = _Queues(chain, program, bytes_per_cycle, latency)
+    queues, latency = _Queues(chain, program, path), math.ceil(path.latency)
     ends = [queues.run_tile(tile) for tile in range(min(program.tiles, _MODELLED_TILES))]
     pipelined = ends[-1]
     if program.tiles > len(ends):
         pipelined += (program.tiles - len(ends)) * (ends[-1] - ends[-3]) / 2
     read, written = program.traffic
-    moving = max(max(read, written) / chain.bus.word_bytes, (read + written) / bytes_per_cycle)
+    moving = path.cycles([Traffic([read], [written])])
     units = [chain.units[call.step.kernel] for call in program.calls]
     computing = program.tiles * program.rows * sum(unit.cycles_per_row for unit in units)
     # Final results come after the last tile, from a second array that runs once.
@@ -291,13 +412,11 @@ def _epilogue(plan: Plan, length: int) -> int:
 class _Queues:
     """When each instruction starts and ends."""
 
-    def __init__(
-        self, chain: ChainPlan, program: ChainProgram, bytes_per_cycle: float, latency: int
-    ) -> None:
+    def __init__(self, chain: ChainPlan, program: ChainProgram, path: MemoryPath) -> None:
         self._chain = chain
         self._program = program
-        self._word_cycles = max(1, chain.bus.word_bytes / bytes_per_cycle)
-        self._latency = latency + _READING
+        self._word_cycles = path.cycles([Traffic([chain.bus.word_bytes], [])])
+        self._latency = math.ceil(path.latency) + _READING
         self._dispatched = float(self._latency)
         self._starts: dict[Op, list[float]] = {op: [] for op in Op}
         self._ends: dict[Op, list[float]] = {op: [] for op in Op}

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from streamhw.api.design import Design
-from streamhw.compiler.interface.bus import BusOptions
+from streamhw.compiler.interface.bus import BITSTREAM_BUS
 from streamhw.compiler.interface.layout import Layout
 from streamhw.devices import Device
 from streamhw.devices.synthesis import (
@@ -56,7 +56,6 @@ _PORTS = {
 }
 
 #: Block RAM answers at once, so there is no latency to hide.
-_BUS = BusOptions(width=32, address_bits=32, in_flight=2)
 
 _SMALLER = "use fewer --fcas, a larger --fold, a narrower --format or less --board-memory"
 
@@ -186,9 +185,9 @@ class BoardTop:
                 sum(each.item_bytes for each in way if each.is_stream)
                 for way in (layout.inputs, layout.outputs)
             )
-            fold = item_bytes * array.lanes // (_BUS.word_bytes * array.trip_count)
+            fold = item_bytes * array.lanes // (BITSTREAM_BUS.word_bytes * array.trip_count)
             design = design.varied(fold=max(fold, design.plan.fold))
-        return cls(design, design.system(_BUS), board)
+        return cls(design, design.system(BITSTREAM_BUS), board)
 
     @property
     def name(self) -> str:

@@ -3,7 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from os import PathLike
 from typing import Literal, TypedDict, Unpack
@@ -85,7 +85,9 @@ def project(
 
     def time_on(chain: Chain, shape: Shape, counts: Counts) -> Time:
         (calls, kept), fetch = ladders[shape, counts], ["sites"] * shape.per_site
-        return chain.predict(calls, kept + fetch, items=shape.patterns, fetch=fetch)
+        time = chain.predict(calls, kept + fetch, items=shape.patterns, fetch=fetch)
+        # The driver's time is measured in the run itself, and is a term of its own.
+        return replace(time, host=0)
 
     def times_on(chain: Chain) -> dict[str, Time]:
         if chain.fcas not in by_fcas:
@@ -117,7 +119,9 @@ def project(
 
 
 def _chain(states: int, **options: Unpack[_Target]) -> Chain:
-    return TreeEngine(states, "cpu", bus_bits=_BUS_BITS, **options).chain
+    """With a board, a bus that is wider than its ports would only take room."""
+    bus_bits = None if options.get("board") else _BUS_BITS
+    return TreeEngine(states, "cpu", bus_bits=bus_bits, **options).chain
 
 
 #: A chain keeps the points that it has planned, and planning is most of a projection's time.

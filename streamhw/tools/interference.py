@@ -99,7 +99,8 @@ class InterferenceStudy:
             raise InputError("--seeds must be at least 1")
         self.design, self.scenarios, self.seeds = design, scenarios, seeds
         self.predictable = predictable_of(design, bus, tiles)
-        self.systems = {"plain": design.system(bus), "predictable": self.predictable.system}
+        plain = design.system(self.predictable.system.interface.options)
+        self.systems = {"plain": plain, "predictable": self.predictable.system}
         self._sampler = Sampler(design.traced, np.random.default_rng(0))
         if length is None:
             length = math.ceil(_TILES * self.predictable.schedule.tiling.items)

@@ -39,7 +39,7 @@ def test_a_kernels_cycles_are_those_of_its_simulation_behind_the_dma_shell(
         time = time_of(point, KernelJob(length), None, dram)
         # The model knows no refresh and no change of row: a twentieth of a busy DRAM's time.
         assert time.cycles == pytest.approx(driver.backend.cycles - before, rel=0.1, abs=50)
-        assert time.bound == expected
+        assert replace(time, host=0).bound == expected
 
 
 def test_the_link_carries_streams_parameters_and_results():

@@ -9,7 +9,7 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 from streamhw.compiler.chains.graph import KernelSet, Member
-from streamhw.compiler.interface.bus import BusOptions
+from streamhw.compiler.interface.bus import BusOptions, default_width
 from streamhw.compiler.interface.ports import Channel, beat_words, ports_of, words_of
 from streamhw.compiler.interface.prototype import describe_control
 from streamhw.compiler.interface.registers import RegisterMap
@@ -17,6 +17,7 @@ from streamhw.compiler.options import Options
 from streamhw.compiler.passes import run_passes
 from streamhw.compiler.schedule.plan import Plan
 from streamhw.compiler.schedule.planner import MOST_FCAS, Planner
+from streamhw.devices import Board
 from streamhw.ir import nodes as g
 from streamhw.ir.graph import Graph, Result
 from streamhw.ir.nodes import LENGTH, converted
@@ -304,7 +305,10 @@ class ChainPlan:
 
 
 class ChainPlanner:
-    """Without a `tile`, slots shrink until `has_room(scratchpad, rows)`."""
+    """Without a `tile`, slots shrink until `has_room(scratchpad, rows)`.
+
+    Without `bus_bits`, the bus takes the widest row in a cycle, within the ports of a `board`.
+    """
 
     def __init__(
         self,
@@ -313,6 +317,7 @@ class ChainPlanner:
         has_room: Callable[[ChainScratchpad, int], bool],
         tile: int | None = None,
         bus_bits: int | None = None,
+        board: Board | None = None,
     ) -> None:
         if tile is not None and not (type(tile) is int and 1 <= tile <= _MOST_TILE):
             raise InputError(f"tile is {tile!r}, but must be from 1 to {_MOST_TILE:,} items")
@@ -320,7 +325,7 @@ class ChainPlanner:
         self._kernel_options = kernel_options
         self._has_room = has_room
         self._tile = tile
-        self._bus = BusOptions(width=bus_bits)
+        self._bus, self._board = BusOptions(width=bus_bits, masters=1), board
 
     @cached_property
     def fca_counts(self) -> Sequence[int]:
@@ -338,7 +343,7 @@ class ChainPlanner:
         units = self._units(fcas, fold, target)
         scratchpad = ChainScratchpad(self.kernel_set, units, fcas)
         widest = max(bank.row_bits for bank in scratchpad.banks)
-        bus = replace(self._bus, width=self._bus.width or min(512, max(64, _power_of_two(widest))))
+        bus = replace(self._bus, width=self._bus.width or default_width(widest, self._board, 64))
         rows = self._rows(scratchpad, fcas)
         return ChainPlan(self.kernel_set, target, fcas, fold, units, scratchpad, rows, bus)
 

@@ -1,9 +1,11 @@
 """A design's buses: what a user chooses of them, and their signals by AXI's own names."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
+from streamhw.devices import Board
 from streamhw.util.errors import InputError
 
 INTERFACES = ("dma", "stream")
@@ -12,6 +14,7 @@ PAGE_BYTES = 4096
 #: Of counters, and of sizes in bytes.
 COUNT_BITS = 48
 MOST_MASTERS = 16
+_WIDEST = 512
 
 Protocol: TypeAlias = Literal["AXI4", "AXI4-Lite", "AXI4-Stream"]
 Role: TypeAlias = Literal["master", "slave"]
@@ -30,14 +33,14 @@ class BusOptions:
 
     #: "dma" for AXI4 masters, or "stream" for AXI4-Stream ports.
     interface: str = "dma"
-    #: Data bits of each port. None is what the datapath needs, from 32 to 512.
+    #: Data bits of each port. None is what the datapath needs, up to 512 or a board's ports.
     width: int | None = None
     address_bits: int = 64
     #: The most words in a burst, and the most bursts that one buffer has under way.
     burst: int = 16
     in_flight: int = 16
-    #: The buffers take turns on this many AXI4 ports.
-    masters: int = 1
+    #: The buffers take turns on this many AXI4 ports. None is 1, or what a board's channels need.
+    masters: int | None = None
 
     def __post_init__(self) -> None:
         if self.interface not in INTERFACES:
@@ -47,7 +50,8 @@ class BusOptions:
         _require("the address width", self.address_bits, 16, 64)
         _require("the burst length", self.burst, 1, 256, power_of_two=True)
         _require("the number of bursts in flight", self.in_flight, 1, 64)
-        _require("the number of masters", self.masters, 1, MOST_MASTERS)
+        if self.masters is not None:
+            _require("the number of masters", self.masters, 1, MOST_MASTERS)
 
     @property
     def word_bytes(self) -> int:
@@ -69,6 +73,16 @@ def _require(what: str, value: int, least: int, most: int, power_of_two: bool = 
     if not is_in_range or (power_of_two and value.bit_count() != 1):
         kind = "a power of two" if power_of_two else "a whole number"
         raise InputError(f"{what} is {value!r}, but must be {kind} from {least} to {most}")
+
+
+#: Of a board's own bitstream, whose memory is block RAM behind a serial link.
+BITSTREAM_BUS = BusOptions(width=32, address_bits=32, in_flight=2, masters=1)
+
+
+def default_width(wanted_bits: float, board: Board | None, least: int = 32) -> int:
+    """The narrowest that memories have which carries so many bits, within the board's ports."""
+    widest = min(_WIDEST, (board and board.port_bits) or _WIDEST)
+    return min(max(least, 1 << (math.ceil(wanted_bits) - 1).bit_length()), widest)
 
 
 @dataclass(frozen=True)

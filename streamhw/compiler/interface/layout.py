@@ -1,7 +1,7 @@
 """A kernel's arguments and results as bytes: row-major and little-endian, as NumPy holds them."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -99,6 +99,19 @@ class Layout:
         """The arrays that travel on a data bus."""
         return (*self.inputs, *self.outputs)
 
+    @property
+    def most_ports(self) -> int:
+        """That would all be used: the k-th input and the k-th output share a master."""
+        return max(1, len(self.inputs), len(self.outputs))
+
+    def port_bytes(self, ports: int) -> list[tuple[list[int], list[int]]]:
+        """For each of so many ports: an item's bytes in each stream that it reads, and writes."""
+
+        def sizes(arrays: Sequence[ArrayLayout]) -> list[int]:
+            return [each.item_bytes for each in arrays if each.is_stream]
+
+        return [(sizes(self.inputs[k::ports]), sizes(self.outputs[k::ports])) for k in range(ports)]
+
     @staticmethod
     def of(plan: Plan) -> "Layout":
         graph = plan.graph
@@ -193,7 +206,7 @@ class Exit:
 def input_routes(plan: Plan, layout: Layout) -> list[ArrayRoute]:
     fields = ports_of(plan).input.fields[2:]
     return [
-        _checked(ArrayRoute(array, field, node.type, plan.main.lanes))
+        ArrayRoute(array, field, node.type, plan.main.lanes)
         for array, field, node in zip(layout.inputs, fields, plan.main.inputs, strict=True)
     ]
 
@@ -213,22 +226,25 @@ def exits(plan: Plan, layout: Layout) -> list[Exit]:
             results, fields, array.outputs, strict=False
         ):
             start = mask.start if isinstance(mask, Span) and mask.step == 1 else None
-            routes.append(
-                _checked(ArrayRoute(stored, field, output.type, array.lanes, keep.port, start))
-            )
+            routes.append(ArrayRoute(stored, field, output.type, array.lanes, keep.port, start))
         checks = tuple((keep.port, field.port) for keep, field in fields[len(routes) :])
         found.append(Exit(channel, tuple(routes), checks))
     return found
 
 
-def _checked(route: ArrayRoute) -> ArrayRoute:
-    lane_bytes = ceil_div(route.piece * route.type.width, 8)
-    if route.lanes * lane_bytes > MOST_BEAT_BYTES:
-        raise InputError(
-            f"{route.array.name} passes {route.lanes * lane_bytes:,} bytes in each beat, and an "
-            f"interface takes at most {MOST_BEAT_BYTES:,}: use fewer FCAs, with a smaller fold"
-        )
-    return route
+def result_routes(plan: Plan, layout: Layout) -> list[ArrayRoute]:
+    return [route for each in exits(plan, layout) for route in each.results]
+
+
+def check_beats(plan: Plan, layout: Layout) -> None:
+    """Refuses those that are too wide, before anything is generated."""
+    for route in (*input_routes(plan, layout), *result_routes(plan, layout)):
+        size = route.lanes * ceil_div(route.piece * route.type.width, 8)
+        if size > MOST_BEAT_BYTES:
+            raise InputError(
+                f"{route.array.name} passes {size:,} bytes in each beat, and an interface takes "
+                f"at most {MOST_BEAT_BYTES:,}: use fewer FCAs, with a smaller fold"
+            )
 
 
 class ParameterRun(NamedTuple):

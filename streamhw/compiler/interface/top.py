@@ -1,13 +1,14 @@
 """The one description of a top level, which its RTL, its package and every harness read."""
 
 import json
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from itertools import chain, cycle
 
 from streamhw.compiler.interface.bus import (
+    BITSTREAM_BUS,
     COUNT_BITS,
+    MOST_MASTERS,
     OTHER_ID_BITS,
     AxiBus,
     BusOptions,
@@ -16,16 +17,16 @@ from streamhw.compiler.interface.bus import (
     axi,
     axi_lite,
     axi_stream,
+    default_width,
 )
-from streamhw.compiler.interface.layout import Layout, exits, input_routes
+from streamhw.compiler.interface.layout import Layout, check_beats
 from streamhw.compiler.interface.registers import COMMON, UNTIL_LAST, Csr, RegisterMap
 from streamhw.compiler.schedule.plan import Plan
+from streamhw.devices import Board
 from streamhw.util.cache import digest
 from streamhw.util.errors import InputError
 from streamhw.util.names import design_name
 
-#: The data bits that memories have.
-_NARROWEST, _WIDEST = 32, 512
 _SIGNATURE = Csr("signature", "constant", "Differs from design to design.")
 
 
@@ -96,20 +97,46 @@ class Interface:
         return replace(self, registers=RegisterMap(tuple(registers)))
 
 
+def kernel_bus(plan: Plan, options: BusOptions, board: Board | None = None) -> BusOptions:
+    """With what the user left open chosen: the narrowest and fewest ports that keep the core busy.
+
+    It has one master, unless it is made for a `board` on which more would be faster.
+    """
+    layout, is_dma = Layout.of(plan), options.interface == "dma"
+    if board and board.bitstream and options == BusOptions():
+        return BITSTREAM_BUS
+    per_cycle = plan.main.lanes / plan.cycles_per_item
+
+    def with_ports(ports: int) -> tuple[float, BusOptions]:
+        """How much slower than the core they are, and the bus."""
+        loads = [[sum(way) * per_cycle for way in port] for port in layout.port_bytes(ports)]
+        busiest = max(map(max, loads))
+        width = options.width or default_width(8 * busiest, board if is_dma else None)
+        slowdown = max(1, 8 * busiest / width)
+        if board:
+            channel_bytes = board.channel_gb_per_second * 1000 / plan.target.mhz
+            slowdown = max(slowdown, max(map(sum, loads)) / channel_bytes)
+        return slowdown, replace(options, width=width, masters=options.masters or ports)
+
+    if not is_dma:
+        return replace(with_ports(layout.most_ports)[1], masters=options.masters or 1)
+    most = min(layout.most_ports, MOST_MASTERS, board.memory_channels if board else 1)
+    counts = [options.masters] if options.masters else range(1, most + 1)
+    return min(map(with_ports, counts), key=lambda choice: choice[0])[1]
+
+
 def kernel_interface(plan: Plan, options: BusOptions) -> Interface:
     """Of a kernel's DMA or stream shell."""
-    layout = Layout.of(plan)
-    options = replace(options, width=options.width or _needed_width(plan, layout, options))
-    # Beats that are too wide are refused here, before anything is generated.
-    input_routes(plan, layout), exits(plan, layout)
-    name, registers = design_name(plan.graph.name), _kernel_registers(plan, layout, options)
+    layout, options = Layout.of(plan), kernel_bus(plan, options)
+    check_beats(plan, layout)
+    name, registers = design_name(plan.graph.name), kernel_registers(plan, layout, options)
     if options.interface == "stream":
         inputs = [each.label for each in layout.inputs]
         outputs = [each.label.removeprefix("result") for each in layout.outputs]
         streams = (*_streams("slave", inputs, options), *_streams("master", outputs, options))
         return replace(_interface(f"{name}_axis", registers, layout, options), streams=streams)
     # No master goes unused.
-    masters = max(1, min(options.masters, max(len(layout.inputs), len(layout.outputs))))
+    masters = min(options.masters or 1, layout.most_ports)
     return _interface(f"{name}_dma", registers, layout, options, masters)
 
 
@@ -127,7 +154,7 @@ def predictable_interface(
         for number in range(others)
     )
     top = f"{design_name(plan.graph.name)}_predictable"
-    registers = _kernel_registers(plan, layout, options, windows)
+    registers = kernel_registers(plan, layout, options, windows)
     return replace(_interface(top, registers, layout, options, masters=1), passages=passages)
 
 
@@ -135,7 +162,7 @@ def chain_interface(name: str, options: BusOptions) -> Interface:
     """Of a chain, which fetches its program and moves its data by one master."""
     if options.interface != "dma":
         raise InputError("a chain reads its program from memory: use --interface dma")
-    if options.masters != 1:
+    if options.masters not in (None, 1):
         raise InputError("a chain has one master: leave out --masters")
     registers = (
         *COMMON,
@@ -169,21 +196,7 @@ def _streams(role: Role, labels: Sequence[str], options: BusOptions) -> list[Axi
     return [axi_stream(name, role, options.word_bytes) for name in names]
 
 
-def _needed_width(plan: Plan, layout: Layout, options: BusOptions) -> int:
-    """The narrowest that keeps the datapath busy."""
-    streams = [each for each in layout.outputs if each.is_stream]
-    is_dma = options.interface == "dma"
-    ports = options.masters if is_dma else max(1, len(layout.inputs), len(streams))
-    item_bytes = max(
-        sum(each.item_bytes for each in way[port::ports])
-        for way in (layout.inputs, streams)
-        for port in range(ports)
-    )
-    bits = math.ceil(8 * item_bytes * plan.main.lanes / plan.cycles_per_item)
-    return min(max(_NARROWEST, 1 << (bits - 1).bit_length()), _WIDEST)
-
-
-def _kernel_registers(
+def kernel_registers(
     plan: Plan, layout: Layout, options: BusOptions, windows: Sequence[Csr] = ()
 ) -> RegisterMap:
     length = Csr("length", "argument", "The items in each stream of the job.")

@@ -18,7 +18,7 @@ from amaranth.lib import wiring
 
 from streamhw.compiler.chains.plan import QUEUE_DEPTH, ChainPlan, describe_chain, most_lanes
 from streamhw.compiler.interface.top import Interface, chain_interface
-from streamhw.estimate.area import held_queue_depth
+from streamhw.estimate.shell import held_queue_depth
 from streamhw.frontend.arguments import ArgumentCheck
 from streamhw.rtl.axi.masters import DmaReader, DmaWriter, ReadArbiter
 from streamhw.rtl.axi.signatures import join

@@ -83,7 +83,7 @@ def build_predictable(
 ) -> Predictable:
     if bus.interface != "dma":
         raise InputError("a predictable design reads memory itself: use the dma interface")
-    if bus.masters != 1:
+    if bus.masters not in (None, 1):
         raise InputError("a predictable design moves one buffer at a time: give it one master")
     plain = kernel_interface(plan, bus)
     bus = plain.options

@@ -8,11 +8,10 @@ from typing import TYPE_CHECKING, Any, Unpack
 import numpy as np
 
 from streamhw.api.design import ChainDesign, Design, GivenOptions
-from streamhw.compiler.interface.bus import BusOptions
-from streamhw.compiler.interface.top import kernel_interface
 from streamhw.compiler.options import Options, overlaid
 from streamhw.devices import Board, select
 from streamhw.devices.dram import Dram
+from streamhw.estimate.area import shares
 from streamhw.estimate.point import Point
 from streamhw.estimate.time import ChainJob, KernelJob, Time, time_of
 from streamhw.operators.base import Cost
@@ -46,7 +45,7 @@ class KernelReplayer(_Modelled):
         self._kernel = unit.kernels[0]
         self._design = Design.of_graph(self._kernel.graph, **overlaid(unit.defaults, options))
         plan = self._design.plan
-        word_bytes = kernel_interface(plan, BusOptions()).options.word_bytes
+        word_bytes = self._design.point.bus.word_bytes
         super().__init__(self._design.point, board, word_bytes, plan.target.mhz)
         self._loaded: list[bytes] | None = None
 
@@ -144,7 +143,11 @@ class Machine:
         self.cost = sum((point.cost for point in points), Cost())
         # Each unit's clock suffers from how full the whole device is.
         together = [replace(point, known_cost=self.cost) for point in points]
-        self.fits, self.mhz = together[0].fits, min(point.mhz for point in together)
+        self.mhz = min(point.mhz for point in together)
+        # Each has its own shell, and they share the board's controller and platform.
+        others = (each.system_parts[part] for each in points[1:] for part in ("core", "shell"))
+        self.system = sum(others, points[0].system)
+        self.fits = max(shares(self.system, self.device).values()) <= 1
 
     def modelled(self, job: TracedJob) -> Time:
         """Its cycles hold at any clock, and so does its time on the link."""

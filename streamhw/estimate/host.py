@@ -1,0 +1,51 @@
+"""The host's share of a call: the driver's own processor time, and the pieces that it must go in.
+
+The driver's time is what it takes on a back end that answers at once, as in `streamhw mrbayes`.
+The terms are those that `benchmarks/driver_time.py` measured on one core of the benchmarks'
+machine. The copy between the host's arrays and the board's memory is the link's, not the driver's.
+"""
+
+import math
+
+from streamhw.devices import Board
+
+#: Of a kernel's call: once, for each buffer and parameter, and for each word of new parameters.
+_CALL, _BUFFER, _PARAMETER, _WORD = 65e-6, 38e-6, 85e-6, 0.2e-6
+#: Of a chain's list: for each of its jobs, calls, and loads or stores.
+_JOB, _COMMAND, _TRANSFER = 60e-6, 15e-6, 6e-6
+#: Laying a chain's buffer out in tiles: once, and for each byte on its way in and out.
+_TILING, _BYTE_IN, _BYTE_OUT = 60e-6, 0.5e-9, 0.2e-9
+#: For each byte of a buffer whose elements the chain packs into fewer bits.
+_PACKED_BYTE = 10e-9
+
+
+def call_seconds(buffers: int, parameters: int, new_parameter_bytes: float) -> float:
+    return _CALL + buffers * _BUFFER + parameters * _PARAMETER + new_parameter_bytes / 4 * _WORD
+
+
+def list_seconds(jobs: int, calls: int, transfers: int) -> float:
+    return jobs * _JOB + calls * _COMMAND + transfers * _TRANSFER
+
+
+def tiling_seconds(size: float, is_sent: bool, is_packed: bool) -> float:
+    """For a chain's buffer of so many bytes on the host."""
+    each = (_BYTE_IN if is_sent else _BYTE_OUT) + _PACKED_BYTE * is_packed
+    return _TILING * is_sent + size * each
+
+
+def room_of(board: Board | None) -> float:
+    """The bytes of the board's memory that one call may use at once."""
+    if not board:
+        return math.inf
+    return min((board.memory_gib or math.inf) * 2**30, (board.contiguous_mib or math.inf) * 2**20)
+
+
+def pieces_for(length: int, each: float, once: float, room: float, halo: int = 0) -> int | None:
+    """The fewest that a stream must be cut into, or None if no piece is small enough.
+
+    A piece takes `once` bytes, and `each` for its own elements and for a `halo` of earlier ones.
+    """
+    if once + length * each <= room:
+        return 1
+    most = math.floor((room - once) / each) - halo if each else 0
+    return math.ceil(length / most) if most > 0 else None

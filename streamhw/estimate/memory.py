@@ -1,0 +1,78 @@
+"""The memory bandwidth that a design's masters reach. It takes only bytes, widths and clocks."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from streamhw.compiler.interface.bus import BusOptions
+from streamhw.devices import Board
+from streamhw.devices.dram import Dram
+
+#: Cycles from a burst's last word until the reader has asked for another in its place.
+_ASKING = 8
+
+
+class Traffic(NamedTuple):
+    """The bytes of each buffer that one master reads, and of each that it writes."""
+
+    reads: Sequence[float]
+    writes: Sequence[float]
+
+
+class MemoryPath(NamedTuple):
+    """From a design's masters, through the board's ports, to its channels. Time is in cycles."""
+
+    bus: BusOptions
+    #: In a cycle: what a port passes each way, and what a channel does both ways together.
+    port_bytes: float
+    channel_bytes: float
+    channels: int
+    #: From a read's address to its first word.
+    latency: float
+    #: What a channel loses each time that it turns from reading to writing and back.
+    turning: float = 0
+    #: The bursts that it serves between two such turns.
+    bursts_a_turn: float = 1
+
+    @staticmethod
+    def of(
+        bus: BusOptions, mhz: float, board: Board | None, dram: Dram | None = None
+    ) -> "MemoryPath":
+        """`dram` takes the place of the board's memory and ports, as it does in a simulation."""
+        if dram:
+            rate = dram.gigabytes_per_second * 1000 / mhz * dram.availability
+            latency, turning = (ns * mhz / 1000 for ns in (dram.t_read, dram.t_turns))
+            return MemoryPath(bus, bus.word_bytes, rate, 1, latency, turning, dram.bursts_a_turn)
+        latency = ((board and board.memory_nanoseconds) or Dram.t_latency) * mhz / 1000
+        if not board:
+            return MemoryPath(bus, bus.word_bytes, math.inf, 1, latency)
+        port = min(bus.word_bytes, (board.port_bits or math.inf) / 8)
+        rate = board.channel_gb_per_second * 1000 / mhz
+        return MemoryPath(bus, port, rate, board.memory_channels, latency)
+
+    def cycles(self, masters: Sequence[Traffic]) -> float:
+        """The longest that any buffer, port or channel is busy. Masters take channels in turn."""
+        busiest = 0.0
+        for master in masters:
+            reads, writes = master
+            busiest = max(busiest, max(sum(reads), sum(writes)) / self.port_bytes)
+            busiest = max(busiest, max((*reads, *writes), default=0) / self.buffer_bytes)
+        for channel in range(min(self.channels, len(masters))):
+            users = masters[channel :: self.channels]
+            read, written = (sum(sum(each[way]) for each in users) for way in range(2))
+            busiest = max(busiest, self.channel_cycles(read, written))
+        return busiest
+
+    @property
+    def buffer_bytes(self) -> float:
+        """In a cycle, for one buffer: it has only so many bursts under way."""
+        bus = self.bus
+        return bus.in_flight * self._burst_bytes / (self.latency + bus.burst_words + _ASKING)
+
+    def channel_cycles(self, read: float, written: float) -> float:
+        bursts = min(read, written, (read + written) / self.bursts_a_turn) / self._burst_bytes
+        return (read + written) / self.channel_bytes + bursts * self.turning
+
+    @property
+    def _burst_bytes(self) -> int:
+        return self.bus.burst_words * self.bus.word_bytes
