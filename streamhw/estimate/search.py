@@ -2,10 +2,11 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 from streamhw.compiler.chains.plan import ChainPlanner
-from streamhw.compiler.schedule.planner import Planner
+from streamhw.compiler.schedule.planner import MOST_FOLD, Planner
 from streamhw.devices import Board, Device
 from streamhw.estimate.area import MARGINS
 from streamhw.estimate.point import Point
@@ -22,7 +23,7 @@ Merit = Callable[[Point], float]
 
 
 class Search:
-    """The points of one design on one device. Assumes that more FCAs never take less of it."""
+    """The points of one design on one device. Assumes that more FCAs take more of it."""
 
     def __init__(
         self,
@@ -51,13 +52,18 @@ class Search:
 
     @cached_property
     def folds(self) -> list[int]:
-        """Rising from 1, about a third apart."""
+        """Rising from 1, about a third apart.
+
+        They go on past the last that saves an operator: with more cycles to a beat, fewer values
+        wait in registers, and the bus is narrower.
+        """
         folds = [1]
         useful = self._planner.useful_folds(self._target)
         for fold in useful[1:]:
             if 3 * fold >= 4 * folds[-1] or fold == useful[-1]:
                 folds.append(fold)
-        return folds
+        deeper = (1 << (2 * useful[-1]).bit_length() - 1, 2 * useful[-1])
+        return sorted({*folds, *(fold for fold in deeper if 1 < useful[-1] < fold <= MOST_FOLD)})
 
     def most(self, fold: int, fill: Merit = lambda point: point.fill) -> Point | None:
         """The most FCAs that fit at this fold: whose `fill` is at most 1."""
@@ -71,7 +77,18 @@ class Search:
             if len(self._points) - known > _GUESSES:
                 guess = (fitting + too_many) // 2
             place = min(max(guess, fitting + 1), too_many - 1)
-        return self.at(counts[fitting], fold) if fitting >= 0 else None
+        return self._rounded_up(self.at(counts[fitting], fold), fill) if fitting >= 0 else None
+
+    def _rounded_up(self, point: Point, fill: Merit) -> Point:
+        """A rounder count has simpler gearboxes, so it may fit where a smaller one does not."""
+        step = point.planes
+        for multiple in (step << shift for shift in range(4, 0, -1)):
+            fcas = (point.fcas // multiple + 1) * multiple
+            grown = replace(point, known_cost=point.cost * (fcas / point.fcas))
+            is_near = fcas in self._counts and fill(grown) <= 1
+            if is_near and fill(rounder := self.at(fcas, point.fold)) <= 1:
+                return self._rounded_up(rounder, fill)
+        return point
 
     def grown(self, merit: Merit, gain: float, most_fill: float) -> Point:
         """From the fewest FCAs, doubled for as long as that gains so much within `most_fill`."""

@@ -1,4 +1,5 @@
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -10,26 +11,33 @@ from streamhw.designs.rotate import rotate
 from streamhw.designs.saxpy import saxpy
 from streamhw.devices import device_names
 from streamhw.estimate.area import MARGINS
-from streamhw.estimate.point import Point
+from streamhw.estimate.search import Search
 
 
-def really_fits(kernel, **options):
-    design = Design(kernel, **options)
-    return Point(design.plan, design.device).fits
+def test_auto_takes_the_smallest_fold_within_the_margins():
+    def crowding(fold):
+        return Design(plf, fcas=12, fold=fold).point.crowding
+
+    fold = Design(plf, fcas=12).plan.fold
+    assert crowding(fold) <= 1 < min(map(crowding, range(1, fold)))
+    assert Design(plf, fcas=12, fold=fold - 1).point.fits
 
 
-@pytest.mark.parametrize("fcas", [4, 12, 28])
-def test_auto_takes_the_smallest_fold_that_fits(fcas):
-    fold = Design(plf, fcas=fcas).plan.fold
-    assert really_fits(plf, fcas=fcas, fold=fold)
-    assert not any(really_fits(plf, fcas=fcas, fold=less) for less in range(1, fold))
+def test_with_no_fold_within_the_margins_auto_takes_the_smallest_that_fits():
+    design = Design(rotate, fcas=2, fold="auto", device="lfe5u-25f")
+    least = min(design.search.at(2, fold).system.lut for fold in design.search.folds)
+    device = replace(design.device, lut=round(1.2 * least))
+    search = Search(design.planner, design.plan.target, device, design.board)
+    point = search.at(2, "auto")
+    assert point.fits and point.crowding > 1 and point.fold > 1
+    assert not any(search.at(2, fold).fits for fold in range(1, point.fold))
 
 
 @pytest.mark.parametrize("device", device_names())
 def test_the_most_fcas_fit_and_one_more_does_not(estimate_of, device):
     most = estimate_of(saxpy, device=device).most_fcas
-    assert really_fits(saxpy, fcas=most, device=device)
-    assert not really_fits(saxpy, fcas=most + 1, device=device)
+    assert not most or Design(saxpy, fcas=most, device=device).point.fits
+    assert not Design(saxpy, fcas=most + 1, device=device).point.fits
 
 
 def chain_of(**options):
@@ -40,9 +48,9 @@ def is_within_margins(chain):
     return all(chain.shares[name] <= margin for name, margin in MARGINS.items())
 
 
-def test_auto_takes_the_smallest_fold_that_fits_a_chain():
+def test_auto_takes_the_smallest_fold_of_a_chain_within_the_margins():
     def is_fitting(fold):
-        return max(chain_of(fcas=8, fold=fold).shares.values()) <= 1
+        return is_within_margins(chain_of(fcas=8, fold=fold))
 
     fold = chain_of(fcas=8, fold="auto").fold
     assert fold > 1 and is_fitting(fold)
