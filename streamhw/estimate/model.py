@@ -242,9 +242,9 @@ class Estimate:
         return _text(
             "warnings.txt",
             estimate=self,
-            needed=counts(point.cost),
+            needed=counts(point.system),
             crowded={name: most for name, most in MARGINS.items() if point.shares[name] > most},
-            may_not_fit=luts and luts[1] > self.device.lut,
+            may_not_fit=luts and luts[1] - point.cost.lut + point.system.lut > self.device.lut,
         ).splitlines()
 
     def _time(self, length: int) -> Time:
