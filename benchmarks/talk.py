@@ -71,13 +71,13 @@ def scaling(options):
             "yes" if ours.point.fits else "no",
             f"{ours.point.mhz:.0f}",
             f"{ours.items_per_second / 1e6:.0f}",
-            f"{ours.speedups[0]:.2f}x",
+            f"{ours.verdict.speedup:.2f}x" if ours.point.fits else "",
         )
     baseline = ours.baseline
-    rate = ours.cpu_rates(baseline.best)[0] / 1e6
-    print(f"\nOur speedup is over one core of {baseline.processor}, measured at {rate:.0f} million")
-    print(f"items/s ({baseline.method}). The talk's is 10.2x at 64 FCAs, and 4.3x for a GeForce")
-    print("8800 GT, over MrBayes 3.1.2 on a 3 GHz x86 of 2009.")
+    rate = ours.workload.length * ours.point.planes / ours.cpu.one_core / 1e6
+    print(f"\nOur speedup, before any transfers, is over one core of {baseline.processor},")
+    print(f"measured at {rate:.0f} million items/s. The talk's is 10.2x at 64 FCAs, and 4.3x for a")
+    print("GeForce 8800 GT, over MrBayes 3.1.2 on a 3 GHz x86 of 2009.")
 
 
 def main():

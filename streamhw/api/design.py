@@ -121,7 +121,10 @@ class BaseDesign(ABC):
         point = self.point
         length = (workload or UseCase()).length
         baselines = [measure_baseline(kernel, length, again=remeasure) for kernel in self.kernels]
-        return Estimate(point, self.search, in_turn(baselines), workload)
+        return Estimate(point, self.search, in_turn(baselines), workload, self.search_on)
+
+    def search_on(self, board: str) -> Search:
+        return self.varied(board=board, device=None).search
 
 
 class Design(BaseDesign):

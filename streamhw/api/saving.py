@@ -191,7 +191,8 @@ def _report(design: Design | ChainDesign, own: Estimate) -> str:
         unit_rows=unit_rows,
         accumulators=_accumulators,
         table=comparison([own, *others]),
-        warnings=own.warnings,
+        verdict=own.verdict.sentences(short=True),
+        warnings=own.cautions,
         float32=_as_float32(design),
     )
 

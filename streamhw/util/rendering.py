@@ -1,6 +1,7 @@
 """Text, HTML and Verilog from templates. An HTML report's template extends "page.html"."""
 
 import shlex
+import textwrap
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
@@ -52,6 +53,7 @@ def _environment(package: str) -> jinja2.Environment:
         "fca_count": fca_count,
         "labelled": _labelled,
         "number": format,
+        "paragraphs": _paragraphs,
         "quoted": lambda word: shlex.quote(str(word)),
         "scaled": scaled,
         "times": times,
@@ -62,6 +64,12 @@ def _environment(package: str) -> jinja2.Environment:
 
 def _cells(numbers: Iterable[float], style: str = ",") -> str:
     return " | ".join(format(number, style) for number in numbers)
+
+
+def _paragraphs(texts: Iterable[str]) -> str:
+    """Each starts a line. A flag stays whole."""
+    lines = textwrap.TextWrapper(100, "", "  ", break_long_words=False, break_on_hyphens=False)
+    return "\n".join(map(lines.fill, texts))
 
 
 def _columns(block: str) -> str:

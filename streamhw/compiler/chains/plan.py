@@ -54,6 +54,8 @@ class ChainUnit:
     parts: int
     #: For each result, the positions by which it is delayed, so as to begin at the start of a row.
     delays: tuple[int, ...]
+    #: The kernel's own, for its formats.
+    options: Options
 
     @cached_property
     def operands(self) -> tuple[int, ...]:
@@ -350,12 +352,13 @@ class ChainPlanner:
     def _units(self, lanes: int, fold: int, target: Target) -> tuple[ChainUnit, ...]:
         units = []
         kernel_set = self.kernel_set
-        kernels = zip(kernel_set.members, kernel_set.defaults, self._planners(lanes), strict=True)
-        for member, own, (planner, delays) in kernels:
+        given = kernel_set.members, kernel_set.defaults, self._kernel_options
+        for member, own, options, (planner, delays) in zip(
+            *given, self._planners(lanes), strict=True
+        ):
             parts = max(n for n in range(1, own.get("narrowing", 1) + 1) if lanes % n == 0)
-            units.append(
-                ChainUnit(member, planner.plan(lanes // parts, fold, target), parts, delays)
-            )
+            plan = planner.plan(lanes // parts, fold, target)
+            units.append(ChainUnit(member, plan, parts, delays, options))
         return tuple(units)
 
     def _planners(self, lanes: int) -> Iterator[tuple[Planner, tuple[int, ...]]]:

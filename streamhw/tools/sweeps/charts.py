@@ -12,8 +12,6 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
-from streamhw.api.saving import unit_rows
-from streamhw.compiler.schedule.plan import Plan
 from streamhw.devices import Device
 from streamhw.estimate.point import RESOURCE_NAMES
 from streamhw.estimate.sweep import undominated
@@ -52,6 +50,13 @@ _PHASES: dict[str, dict[str, Any]] = {
     "dispatch": {"facecolor": "white", "hatch": "/////"},
     "execution": {"facecolor": BLUE},
     "collection": {"facecolor": "#dfe3e9"},
+    "host": {"facecolor": GREY},
+}
+_PHASE_NAMES = {
+    "dispatch": "to the board",
+    "execution": "on the FPGA",
+    "collection": "to the host",
+    "host": "in the driver",
 }
 
 Coordinate = Callable[[Candidate], float]
@@ -331,7 +336,7 @@ def _clock(canvas: Canvas, folds: dict[Any, list[Candidate]]) -> Chart:
 
 def _speedup(canvas: Canvas, folds: dict[Any, list[Candidate]]) -> Chart:
     def speedup(result: Candidate) -> float:
-        return result.figures.speedup_with_overlap or 0
+        return result.figures.speedup or 0
 
     own = next(iter(folds.values()))
     if not speedup(own[0]):
@@ -405,48 +410,48 @@ def _fcas(result: Candidate) -> int:
 # What holds a design back: the roofline, and where the time of a call goes.
 
 
-def operations_per_item(plan: Plan) -> int:
-    """Each use of a unit that is more than wiring, and each update of a reduction."""
-    uses = sum(row.operations for row in unit_rows(plan.main.fca)) + len(plan.main.accumulators)
-    return max(1, uses * plan.main.trip_count)
-
-
 def _roofline(study: KernelSweep) -> Chart:
+    """Of the best point's board. Each slope passes through this kernel's own bound."""
     canvas = Canvas("roofline", _WIDTH)
-    folds = [[each for each in series if each.is_viable] for series in siblings(study).values()]
-    shown = [each for series in folds for each in series]
+    shown = [each for series in siblings(study).values() for each in series if each.is_viable]
     if not shown:
         return canvas.blank("No point fits")
     estimate = study.estimate(study.recommended or shown[0])
-    (plan,), board = estimate.point.cores, estimate.board
-    operations = operations_per_item(plan)
-    intensity = operations * plan.main.planes / estimate.point.traffic.per_element
-    largest = (study.estimate(each) for series in folds for each in series[-1:])
-    fastest = max(each.figures.items_per_second for each in shown)
-    peak = operations * max(fastest, *(each.point.items_per_second for each in largest))
+    work, roofs, board, cpu = estimate.work, estimate.roofline, estimate.board, estimate.cpu
+    if not work.memory:
+        return canvas.blank("A call needs next to none of its data")
+    operations = work.operation_count or sum(work.operations.values()) or work.memory
+    intensity, peak = operations / work.memory, operations / roofs.compute
     slopes = {}
     if board:
-        link, memory = board.link_gb_per_second, board.memory_gb_per_second
-        slopes[f"link, {link:.3g} GB/s each way"] = estimate.rates.link, "-"
-        slopes[f"memory, {memory:.3g} GB/s"] = estimate.rates.memory, "-."
-    ridges = [intensity * peak / (operations * rate) for rate, _ in slopes.values()]
+        slopes[f"link, {scaled(1e9 * board.link_gb_per_second, 'B/s')}"] = roofs.link, "-"
+        slopes[f"memory, {scaled(1e9 * board.memory_gb_per_second, 'B/s')}"] = roofs.memory, "-."
+    ridges = [intensity * seconds / roofs.compute for seconds, _ in slopes.values()]
     left, right = min([intensity, *ridges]) / 6, max([intensity, *ridges]) * 6
     canvas.logarithmic("xy")
-    for (key, (rate, dashes)), ridge in zip(slopes.items(), ridges, strict=True):
-        start = operations * rate * left / intensity
-        canvas.line([left, ridge], [start, peak], key, color=BLUE, linestyle=dashes)
+    for (key, (_, dashes)), ridge in zip(slopes.items(), ridges, strict=True):
+        canvas.line([left, ridge], [peak * left / ridge, peak], key, color=BLUE, linestyle=dashes)
     flat = [min(ridges, default=left), right], [peak, peak]
-    canvas.line(*flat, "most compute in the sweep", color=INK, linewidth=1.8)
-    if rates := study.cpu_rates:
-        canvas.level(operations * rates[0], "one CPU core", "--")
+    canvas.line(*flat, "the device's peak", color=INK, linewidth=1.8)
+    if cpu:
+        canvas.level(operations / cpu.one_core, "one CPU core", "--")
+        if cpu.cores > 1:
+            canvas.level(operations / cpu.all_cores, f"all {cpu.cores} cores", ":")
 
     def x(_: Candidate) -> float:
         return intensity
 
     def y(result: Candidate) -> float:
-        return operations * result.figures.call_items_per_second
+        return operations / result.figures.call_seconds
 
-    canvas.points(shown, x, y, "modelled points", marker="o", markersize=3.6, color=GREY)
+    def resident(result: Candidate) -> float:
+        return operations / result.figures.resident_seconds
+
+    key = "data from the host" if board else "no transfers"
+    canvas.points(shown, x, y, key, marker="o", markersize=3.6, color=GREY)
+    if board:
+        best = [max(shown, key=resident)]
+        canvas.points(best, x, resident, "best with resident data", marker="^", color=BLUE)
     canvas.measured([each for each in shown if each.measured], x, y, "confirmed")
     canvas.recommended(shown, x, y)
     canvas.axes.set_xlim(left, right)
@@ -471,7 +476,7 @@ def _time_split(study: KernelSweep) -> Chart:
         bars = axes.barh(
             rows, shares[:, column], 0.62, starts[:, column], edgecolor=INK, linewidth=0.5, **style
         )
-        canvas.explain(bars, phase)
+        canvas.explain(bars, _PHASE_NAMES[phase])
     for row, total in zip(rows, totals, strict=True):
         axes.text(102, row, scaled(total, "s"), va="center")
         canvas.spots += [(shown[row], across, row) for across in range(0, 101, 4)]
@@ -480,7 +485,7 @@ def _time_split(study: KernelSweep) -> Chart:
     room = max(len(shown), 3)
     axes.set(xlim=(0, 118), ylim=((len(shown) + room - 1) / 2, (len(shown) - room - 1) / 2))
     axes.grid(False)
-    canvas.label(f"Modelled time of a call of {study.request.size:,} elements, in turn", "")
+    canvas.label(f"Modelled time of a call of {study.request.size:,} elements", "")
     return canvas.finish()
 
 

@@ -11,10 +11,13 @@ from streamhw.util.wording import scaled
 
 MODELLED = "modelled"
 #: The model cannot tell points this close apart, so the more exact, then the smaller, wins.
-_TIE = 1.03
+TIE = 1.03
 
 #: Shown a second time, as modelled, beside a confirmed point's own.
-COMPARED = ("lut", "ff", "dsp", "bram", "fmax_mhz", "items_per_second", "speedup_with_overlap")
+COMPARED = (
+    *("lut", "ff", "dsp", "bram", "fmax_mhz"),
+    *("items_per_second", "speedup", "speedup_with_overlap"),
+)
 
 
 @dataclass(frozen=True)
@@ -60,19 +63,31 @@ class Figures:
     ff: int
     dsp: int
     bram: float
-    #: The share of the scarcest resource.
+    #: With the shell, the memory's controller and the board's platform.
+    system_lut: int
+    system_ff: int
+    system_dsp: int
+    system_bram: float
+    #: The system's share of the scarcest resource.
     fill: float
     fits: bool
+    #: Why the design, or a call of this size, does not fit.
+    misfit: str
     fmax_mhz: float
     bottleneck: str
     items_per_second: float
-    #: In a call whose transfers overlap its execution.
+    #: In a whole call, from the host's arrays and back.
     call_items_per_second: float
+    call_seconds: float
+    resident_seconds: float
+    cpu_seconds: float | None
+    bound_seconds: float
     speedup: float | None
     speedup_all_cores: float | None
+    speedup_resident: float | None
     speedup_with_transfers: float | None
     speedup_with_overlap: float | None
-    #: The interval of `speedup_with_overlap` that follows from that of a modelled clock.
+    #: The interval of `speedup` that follows from that of a modelled clock.
     speedup_low: float | None
     speedup_high: float | None
     watts: float
@@ -80,9 +95,10 @@ class Figures:
     dispatch_seconds: float
     execution_seconds: float
     collection_seconds: float
+    host_seconds: float
 
 
-FIGURE_NAMES = tuple(figure.name for figure in fields(Figures))
+FIGURE_NAMES = tuple(figure.name for figure in fields(Figures) if figure.name != "misfit")
 
 
 @dataclass(eq=False)
@@ -114,7 +130,7 @@ class Candidate:
 
     @property
     def is_viable(self) -> bool:
-        return not self.failure and self.figures.fits
+        return not (self.failure or self.figures.misfit)
 
     @property
     def costs(self) -> tuple[float, ...]:
@@ -130,11 +146,7 @@ class Candidate:
 
     @property
     def reason(self) -> str:
-        if self.failure or self.figures.fits:
-            return self.failure or self.exclusion
-        name, device = self.figures.bottleneck, self.choice.platform.device
-        needed, available = getattr(self.figures, name), getattr(device, name)
-        return f"it needs {needed:,} {name.upper()}s, and {device.name} has {available:,}"
+        return self.failure or self.figures.misfit or self.exclusion
 
     def as_row(self, design: str) -> dict[str, Any]:
         """Flat, with the same keys for every point."""
@@ -216,7 +228,7 @@ class Goal:
         cost = OBJECTIVES[self.objective].cost
         left = sorted(results, key=cost)
         while left:
-            bar = cost(left[0]) * _TIE
+            bar = cost(left[0]) * TIE
             best = min((each for each in left if cost(each) <= bar), key=_preference)
             left.remove(best)
             yield best

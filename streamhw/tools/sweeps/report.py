@@ -2,7 +2,8 @@
 
 import math
 import shlex
-from dataclasses import asdict, dataclass
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -12,7 +13,8 @@ from streamhw.estimate.area import MARGINS
 from streamhw.estimate.model import Estimate
 from streamhw.estimate.point import RESOURCE_NAMES
 from streamhw.estimate.sweep import as_csv, check_folder
-from streamhw.tools.sweeps.points import OBJECTIVES, Candidate, candidates
+from streamhw.estimate.verdict import Alternative, Verdict
+from streamhw.tools.sweeps.points import OBJECTIVES, TIE, Candidate, Figures, candidates
 from streamhw.tools.sweeps.study import KernelSweep
 from streamhw.util.files import write_own_files
 from streamhw.util.formats import SWEEP_POINTS
@@ -41,6 +43,8 @@ class Answer:
 
     findings: dict[str, Any]
     headline: str
+    #: The rest of the verdict on the best point.
+    verdict: list[str]
     #: Each with its label.
     remarks: list[tuple[str, str]]
     command: str | None
@@ -58,10 +62,34 @@ class Answer:
             "nearest": None if best else study.row_of(study.nearest_miss(study.results)),
             **(_about(study, best) if best else {}),
         }
-        text = render(__package__, "answer.txt", resource_names=RESOURCE_NAMES, **findings)
+        first, *verdict = findings["verdict"]["text"] if best else [""]
+        text = render(
+            __package__, "answer.txt", resource_names=RESOURCE_NAMES, first=first, **findings
+        )
         headline, *remarks = (" ".join(part.split()) for part in text.split("\n\n") if part.strip())
         pairs = [(label, rest) for label, _, rest in (each.partition(" | ") for each in remarks)]
-        return Answer(findings, headline, pairs, _command(study, best) if best else None)
+        build = shlex.join(["streamhw", "build", study.design_option])
+        command = f"{build} {_flags(study, best)}" if best else None
+        return Answer(findings, headline, verdict, pairs, command)
+
+
+def _verdict(study: KernelSweep, best: Candidate) -> Verdict:
+    """The changes that it weighs are the other eligible points on the same board."""
+    same = [e for e in candidates(study.results) if e.choice.platform == best.choice.platform]
+
+    def fastest(seconds: Callable[[Figures], float]) -> Alternative | None:
+        least = min(seconds(each.figures) for each in same)
+        if seconds(best.figures) < least * _NOTABLE:
+            return None
+        near = (each for each in same if seconds(each.figures) < least * TIE)
+        other = min(near, key=lambda each: each.figures.fill)
+        return Alternative(_flags(study, other, whole=False), study.estimate(other).steps)
+
+    return replace(
+        study.estimate(best).verdict,
+        faster=None if best.figures.bottleneck == "link" else fastest(lambda f: f.call_seconds),
+        faster_resident=fastest(lambda figures: figures.resident_seconds),
+    )
 
 
 def _about(study: KernelSweep, best: Candidate) -> dict[str, Any]:
@@ -73,6 +101,7 @@ def _about(study: KernelSweep, best: Candidate) -> dict[str, Any]:
     ranked = set(eligible)
     unranked = [each for each in study.results if each.status == "ok" and each not in ranked]
     return {
+        "verdict": _verdict(study, best).as_json(),
         "objective": study.request.goal.objective,
         "rank": OBJECTIVES[study.request.goal.objective].phrase,
         "size": study.request.size,
@@ -82,7 +111,7 @@ def _about(study: KernelSweep, best: Candidate) -> dict[str, Any]:
         "cpu": {
             "cores": baseline.cores,
             "missing": baseline.missing,
-            "all_cores": baseline.best and estimate.cpu_rates(baseline.best)[1],
+            "all_cores": study.cpu_rates and study.cpu_rates[1],
         },
         "rate_depends_on_data": point.rate_depends_on_data,
         "interval": _interval(best, estimate),
@@ -108,18 +137,18 @@ def _about(study: KernelSweep, best: Candidate) -> dict[str, Any]:
 
 
 def _wins(result: Candidate) -> bool:
-    return (result.figures.speedup_with_overlap or 0) > 1
+    return (result.figures.speedup or 0) > 1
 
 
 def _interval(best: Candidate, estimate: Estimate) -> dict[str, Any] | None:
     """The speedups at the ends of a modelled clock's interval."""
-    if best.is_routed or not best.figures.speedup_with_overlap:
+    if best.is_routed or not best.figures.speedup:
         return None
     mhz, clocks = estimate.point.mhz, estimate.point.interval("mhz")
     ends = clocks or (mhz * (1 - _SUPPOSED_ERROR), mhz * (1 + _SUPPOSED_ERROR))
     return {
         "mhz": ends,
-        "speedup": [estimate.overlapped_speedup_at(end) or 0 for end in ends],
+        "speedup": [estimate.speedup_at(end) or 0 for end in ends],
         "supposed_error": None if clocks else _SUPPOSED_ERROR,
     }
 
@@ -127,7 +156,7 @@ def _interval(best: Candidate, estimate: Estimate) -> dict[str, Any] | None:
 def _without_link(eligible: list[Candidate], best: Candidate) -> Candidate | None:
     """The point that would win if the data stayed on the board."""
     fastest = max(eligible, key=lambda each: each.figures.items_per_second)
-    speedup, own = fastest.figures.speedup, best.figures.speedup_with_overlap
+    speedup, own = fastest.figures.speedup_resident, best.figures.speedup
     gains = speedup and own and speedup > max(1, own * _NOTABLE)
     return fastest if gains and best.figures.bottleneck == "link" else None
 
@@ -140,18 +169,19 @@ def _rival(study: KernelSweep, best: Candidate, group: list[Candidate]) -> dict[
     return None
 
 
-def _command(study: KernelSweep, best: Candidate) -> str:
-    choice = best.choice
+def _flags(study: KernelSweep, point: Candidate, whole: bool = True) -> str:
+    """That build it. Those that are not `whole` leave out what a platform's points share."""
+    choice = point.choice
+    place = {"device": choice.platform.device_option, "board": choice.platform.board_option}
     options = {
         "fcas": choice.fcas,
-        "fold": best.figures.fold,
-        "device": choice.platform.device_option,
-        "board": choice.platform.board_option,
+        "fold": point.figures.fold,
+        **(place if whole else {}),
         "mhz": choice.mhz,
         "format": choice.format,
-        **study.request.fixed,
+        **(study.request.fixed if whole else {}),
     }
-    words = ["streamhw", "build", study.design_option]
+    words = []
     for name, value in options.items():
         flag = name.replace("_", "-")
         if isinstance(value, bool):
@@ -179,6 +209,7 @@ class SweepReport:
             "failed": sum(bool(each.failure) for each in study.results),
             "confirmed": sum(bool(each.measured and each.verified) for each in study.results),
             "answer": self.answer.headline,
+            "verdict": [self.answer.headline, *self.answer.verdict],
             "command": self.answer.command,
             "recommended": next((row for row in self._finite_rows if row["recommended"]), None),
         }
@@ -208,6 +239,7 @@ class SweepReport:
             "findings": self.answer.findings,
             "remarks": self.answer.remarks,
             "leaders": [study.row_of(each) for each in shown],
+            "boards": [study.row_of(each) for each in study.best_by_platform()],
             "computed": study.computed,
             "reused": study.reused,
         }

@@ -226,8 +226,10 @@ class KernelSweep(Sweep[Candidate]):
     @property
     def cpu_rates(self) -> tuple[float, float] | None:
         """Items a second, on one core and on all."""
-        best, planes = self.bench.baseline.best, self.bench.subject.in_format(None).planner.planes
-        return (best.one_core * planes, best.all_cores * planes) if best else None
+        baseline, size = self.bench.baseline, self.request.size
+        items = size * self.bench.subject.in_format(None).planner.planes
+        one_core, all_cores = baseline.seconds(size), baseline.all_cores_seconds(size)
+        return (items / one_core, items / all_cores) if one_core and all_cores else None
 
     def estimate(self, result: Candidate) -> Estimate:
         return self.bench.estimate(result.choice, self.synthesised.get(result))

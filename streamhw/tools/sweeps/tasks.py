@@ -121,24 +121,31 @@ class Bench:
     def figures(self, choice: Choice, found: Found | None = None) -> Figures:
         estimate = self.estimate(choice, found)
         point, time = estimate.point, estimate.time
-        one_core, all_cores = estimate.speedups or (None, None)
+        verdict, steps, cpu = estimate.verdict, estimate.steps, estimate.cpu
         clocks = None if found and found["fmax_mhz"] else point.interval("mhz")
-        low, high = map(estimate.overlapped_speedup_at, clocks) if clocks else (None, None)
+        low, high = map(estimate.speedup_at, clocks) if clocks else (None, None)
         cells: dict[str, Any] = counts(point.cost)
+        cells |= {f"system_{name}": count for name, count in counts(point.system).items()}
         return Figures(
             fold=point.fold,
             target_mhz=point.plan.target.mhz,
             **cells,
             fill=point.fill,
             fits=point.fits,
+            misfit=verdict.misfit,
             fmax_mhz=round(point.mhz, 1),
             bottleneck=estimate.bottleneck,
             items_per_second=estimate.items_per_second,
-            call_items_per_second=self.size * point.planes / estimate.overlapped,
-            speedup=one_core,
-            speedup_all_cores=all_cores,
-            speedup_with_transfers=estimate.call_speedup(estimate.in_turn),
-            speedup_with_overlap=estimate.call_speedup(estimate.overlapped),
+            call_items_per_second=estimate.call_items_per_second,
+            call_seconds=steps.seconds,
+            resident_seconds=steps.resident,
+            cpu_seconds=cpu.one_core if cpu else None,
+            bound_seconds=estimate.roofline.seconds,
+            speedup=verdict.speedup,
+            speedup_all_cores=verdict.speedup_all_cores,
+            speedup_resident=verdict.resident_speedup,
+            speedup_with_transfers=estimate.speedup_with_transfers,
+            speedup_with_overlap=estimate.speedup_with_overlap,
             speedup_low=low,
             speedup_high=high,
             watts=estimate.watts,
@@ -146,6 +153,7 @@ class Bench:
             dispatch_seconds=time.link_in,
             execution_seconds=time.execution,
             collection_seconds=time.link_out,
+            host_seconds=time.host,
         )
 
 

@@ -143,7 +143,8 @@ fillTable();
 const tip = document.getElementById("tip");
 const halo = element("div", "halo");
 const TIP_ROWS = [
-  ["Speedup in a call", "speedup_with_overlap", "times"],
+  ["Speedup in a call", "speedup_with_transfers", "times"],
+  ["Speedup, resident data", "speedup_resident", "times"],
   ["Items/s in a call", "call_items_per_second", "scaled"],
   ["Items/s, kernel alone", "items_per_second", "scaled"],
   ["MHz", "fmax_mhz", "short"],

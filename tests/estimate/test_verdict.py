@@ -1,0 +1,129 @@
+from dataclasses import replace
+
+import pytest
+
+from streamhw.api.design import Design
+from streamhw.designs.iir import iir
+from streamhw.designs.nbody import nbody
+from streamhw.designs.rotate import rotate
+from streamhw.designs.saxpy import saxpy
+from streamhw.devices import Board
+from streamhw.estimate.model import Estimate, UseCase
+from streamhw.estimate.roofline import Roofline
+from streamhw.estimate.verdict import Alternative, CpuTime, Steps, Verdict
+
+LOSER = Verdict(
+    design="f with 4 FCAs at fold 1",
+    size="100 elements",
+    device="chip",
+    board="card",
+    misfit="",
+    steps=Steps(send=12, run=1, fetch=6, host=1),
+    pace="compute",
+    detail="",
+    cpu=CpuTime(one_core=8, all_cores=2, cores=4),
+    roofline=Roofline(compute=0.1, memory=0.5, link=10),
+    resident_roofline=Roofline(compute=0.1, memory=0.5),
+)
+
+
+def text(**changes):
+    return " ".join(replace(LOSER, **changes).sentences())
+
+
+def test_when_the_roofline_loses_that_comes_first_and_then_the_reuse_that_would_win():
+    first, answer, *_ = LOSER.sentences()
+    assert first.startswith("No design on card can beat the CPU on data that starts on the host")
+    assert "2.5x slower than one CPU core, and 10.0x slower than all 4 cores" in answer
+    for words in ("The link to the host limits it", "2.0x as long as the roofline of 10 s"):
+        assert words in text()
+    # Three uses tie, at 18 + 3 x 2 seconds.
+    assert "4.0x faster than one core, so it wins if 4 or more calls use the data" in text()
+
+
+def test_a_win_over_one_core_is_set_against_all():
+    first, *_ = replace(LOSER, cpu=CpuTime(40, 10, 4)).sentences()
+    assert first.endswith("2.0x faster than one CPU core, but 2.0x slower than all 4 cores.")
+
+
+def test_reuse_may_need_another_design_or_not_help_at_all():
+    slow = LOSER.steps._replace(run=9)
+    other = Alternative("--fcas 8", LOSER.steps)
+    assert "with --fcas 8 it is 4.0x faster" in text(steps=slow, faster_resident=other)
+    assert "No reuse of the data would help" in text(steps=slow)
+    bound = text(steps=slow, resident_roofline=Roofline(1, 8.5))
+    assert "board's memory takes at least 8.5 s" in bound
+
+
+def test_a_design_that_does_not_fit_has_no_speedup(estimate_of):
+    data = estimate_of(saxpy, cpu=1, fcas=4000, board="kv260").as_json()
+    assert not any(value for key, value in data.items() if key.endswith(("speedup", "_cores")))
+    assert data["speedup_with_transfers"] is data["speedup_resident"] is None
+    assert "does not fit kv260: it needs 8,000 DSPs" in data["verdict"]["text"][0]
+
+
+def test_with_no_board_there_is_no_speedup_with_transfers(estimate_of):
+    estimate = estimate_of(saxpy, cpu=1e6, device="xc5vfx200t")
+    data = estimate.as_json()
+    assert data["speedup_with_transfers"] is data["speedup_with_overlap"] is None
+    assert data["verdict"]["wins"] is None and not data["speedup_counts_transfers"]
+    assert estimate.report().startswith("Before any transfers")
+    assert "Name a --board" in estimate.report()
+
+
+def test_a_speedup_is_of_the_whole_call(estimate_of):
+    data = estimate_of(saxpy, cpu=1e8, board="kv260", fcas=4).as_json()
+    steps = [data["seconds"][name] for name in ("host", "dispatch", "execution", "collection")]
+    assert min(steps) > 0 and data["cpu_seconds"] == pytest.approx(0.01)
+    assert data["speedup"] == data["speedup_with_transfers"] == pytest.approx(0.01 / sum(steps))
+
+
+def options_of(flags):
+    names, values = flags.split()[::2], flags.split()[1::2]
+    return {n[2:]: int(v) if v.isdigit() else v for n, v in zip(names, values, strict=True)}
+
+
+@pytest.mark.parametrize(
+    ("kernel", "cpu", "options", "change"),
+    [
+        (saxpy, 4e8, {"board": "alveo-u250"}, "faster"),
+        (saxpy, 1e7, {"board": "pynq-z2", "fcas": 999}, "faster"),
+        (saxpy, 1.5e9, {"board": "alveo-u250"}, "faster_resident"),
+        (rotate, 1e8, {"board": "pynq-z2"}, "elsewhere"),
+        pytest.param(nbody, 1e8, {"device": "xc5vlx110"}, "elsewhere", marks=pytest.mark.slow),
+    ],
+)
+def test_a_change_that_is_advised_gives_the_promised_time(cpu_of, kernel, cpu, options, change):
+    def estimated(**options):
+        design = Design(kernel, **options)
+        return Estimate(design.point, design.search, cpu_of(cpu), None, design.search_on).as_json()
+
+    data = estimated(**options)
+    promised = data["verdict"][change]
+    assert promised["flags"] in " ".join(data["verdict"]["text"])
+    kept = {} if change == "elsewhere" else options
+    tried = estimated(**kept | options_of(promised["flags"]))
+    assert tried["fits"] and tried["call_seconds"] == promised["seconds"]
+    assert tried["seconds"]["resident"] == promised["resident_seconds"]
+    assert tried["verdict"]["uses_to_win"] == promised["uses_to_win"]
+    for advice in data["advice"]:
+        tried = estimated(**options | {"fcas": advice["fcas"], "fold": advice["fold"]})
+        assert tried["fits"] and tried["call_seconds"] == advice["call_seconds"]
+        assert tried["items_per_second"] == advice["items_per_second"]
+
+
+@pytest.mark.parametrize("link", [0.05, 0.5, 1.5])
+def test_more_fcas_are_not_advised_where_the_link_is_the_limit(estimate_of, link):
+    data = estimate_of(saxpy, workload={"board": Board("b", 50, link, 10)}, fcas=2).as_json()
+    assert data["verdict"]["limit"] == "link"
+    assert all(advice["fcas"] <= 2 for advice in data["advice"])
+
+
+def test_overlap_leaves_the_copies_in_turn_and_never_cuts_a_recurrence(estimate_of, cpu_of):
+    workload = {"board": Board("b", 50, 2, 1), "length": 10**8}
+    estimate = estimate_of(saxpy, workload=workload)
+    steps = estimate.steps
+    assert steps.transfers < estimate.overlapped < 0.8 * steps.seconds
+    design = Design(iir)
+    carried = Estimate(design.point, design.search, cpu_of(1), UseCase(**workload))
+    assert carried.overlapped == carried.steps.seconds
