@@ -138,15 +138,15 @@ class Estimate:
         The driver's one thread then copies for one job while the FPGA runs another. Each job pays
         the fixed times, so the total falls with more of them and then rises.
         """
-        plan, length, least = self.point.plan, self.workload.length, self.time.seconds
+        plan, length, least = self.point.plan, self.workload.length, self.steps.seconds
         if isinstance(plan, Plan) and self.point.fits and not dependences(plan.graph).carried:
             for pieces in (1 << power for power in range(1, length.bit_length())):
                 time = self._time(self.point, ceil_div(length, pieces))
                 busier = max(time.seconds - time.execution, time.execution)
-                if (total := time.seconds + (pieces - 1) * busier) >= least:
+                if (total := self._steps(time).seconds + (pieces - 1) * busier) >= least:
                     break
                 least = total
-        return self.workload.reconfiguration + least
+        return least
 
     @cached_property
     def verdict(self) -> Verdict:
@@ -414,7 +414,10 @@ class Estimate:
         if limit:
             return "recurrence", limit.reason + (f" ({limit.source.short})" if limit.source else "")
         share = f"{point.fill:.0%}" if point.fill >= 0.01 else "under 1%"
-        return "compute", f"it uses {share} of the device's {RESOURCE_NAMES[point.scarcest]}"
+        return (
+            "compute",
+            f"the design takes {share} of the device's {RESOURCE_NAMES[point.scarcest]}",
+        )
 
     def _fastest_resident(self) -> Alternative | None:
         def rate(point: Point) -> float:
@@ -470,6 +473,7 @@ class Estimate:
             "gain": self.steps.seconds / seconds if self.point.fits else None,
             "scarcest": point.scarcest,
             "fill": point.fill,
+            "is_crowded": point.crowding > 1,
         }
         return data | {"text": _text("advice.txt", **data)}
 

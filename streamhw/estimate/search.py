@@ -17,6 +17,7 @@ from streamhw.util.errors import StreamhwError
 _GUESSES = 6
 #: A smaller gain is within the model's error, and is not worth advising.
 _WORTHWHILE = 1.15
+_AS_FAST = 0.97
 
 #: How good a point is for the caller's purpose: more is better.
 Merit = Callable[[Point], float]
@@ -127,7 +128,7 @@ class Search:
             fastest = max(map(rate, largest))
             if not point.fits or fastest > own * _WORTHWHILE:
                 found.append(self._smallest(largest, rate, fastest))
-            if point.fits and fastest >= own:
+            if point.fits and fastest >= _AS_FAST * own:
                 smaller = self._smallest(largest, rate, own)
                 found += [smaller] * (smaller.fill * _WORTHWHILE**2 < point.fill)
         return list({id(each): each for each in found if each.fits}.values())
@@ -180,7 +181,7 @@ class Search:
         """The least area that all but reaches the `wanted` rate, at the folds of `largest`."""
 
         def is_enough(point: Point) -> bool:
-            return rate(point) >= 0.97 * wanted
+            return rate(point) >= _AS_FAST * wanted
 
         def fewest(most: Point) -> Point:
             fewer = self._counts[: self._counts.index(most.fcas)]

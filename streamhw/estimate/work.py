@@ -149,7 +149,7 @@ class _Analysis:
                     memory=scalars * size,
                 )
             else:
-                once += Work(sent=np.count_nonzero(need) * size)
+                once += Work(sent=int(np.count_nonzero(need)) * size)
         for result in self._graph.results:
             size = result.value.size * self._scalar_bytes(result, bool(result.mask))
             if result.mask:

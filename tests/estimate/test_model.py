@@ -53,7 +53,7 @@ def test_a_design_that_is_too_large_says_so_and_is_given_advice_that_holds(estim
     for advice in data["advice"]:
         tried = estimate_of(plf, fcas=advice["fcas"], fold=advice["fold"], device="lfe5u-85f")
         assert tried.point.fits
-        assert min(tried.rates) == advice["items_per_second"]
+        assert tried.items_per_second == advice["items_per_second"]
 
 
 def test_a_nearly_full_device_is_slower_and_gets_a_warning(estimate_of):
@@ -74,13 +74,14 @@ def test_a_fit_within_the_models_error_is_doubted_and_its_clock_is_extrapolated(
 
 @pytest.mark.parametrize(("cpu", "words"), [(1e10, "loses: one CPU core"), (1e8, "to all 4 cores")])
 def test_it_says_plainly_when_the_fpga_loses(estimate_of, cpu, words):
-    assert words in estimate_of(saxpy, cpu=cpu, device="xc7a35t").report()
+    assert words in estimate_of(saxpy, cpu=cpu, device="xc7a35t").warnings[-1]
 
 
 def test_a_speedup_counts_the_same_items_on_both_sides(estimate_of):
     estimate = estimate_of(plf, cpu=1e6, fcas=4, fold=2)
     sites_per_second = estimate.point.mhz * 1e6 / 2
-    assert estimate.summary()["speedup"] == pytest.approx(sites_per_second / 1e6)
+    seconds = 1e6 / sites_per_second + estimate.time.host
+    assert estimate.summary()["speedup"] == pytest.approx(1 / seconds, rel=1e-3)
 
 
 def test_a_boards_memory_caps_the_rate_and_fewer_fcas_are_advised(estimate_of):
@@ -138,7 +139,8 @@ def test_a_missing_baseline_is_labelled(estimate_of):
     estimate.baseline = replace(estimate.baseline, native=None, missing="cc is not installed")
     assert "against NumPy only: cc is not installed" in estimate.report()
     assert "NumPy only" in comparison([estimate])
-    estimate.baseline = replace(estimate.baseline, numpy=None)
+    baseline, estimate = estimate.baseline, estimate_of(saxpy)
+    estimate.baseline = replace(baseline, numpy=None)
     assert json.loads(json.dumps(estimate.as_json()))["speedup"] is None
     assert "No speedup" in estimate.report()
 

@@ -24,7 +24,7 @@ def per_element(plan):
         (lambda x: x * x + x * x, (), 2, 4, 4),
         (lambda x: (x * x)[:, 0], (8,), 1, 4, 4),
         (lambda x: x[:, :, None] * x[:, None, :], (3,), 6, 12, 36),
-        (lambda x: x @ np.ones(200, np.float32) * 0.5, (200,), 200, 800, 4),
+        (lambda x: x.sum(axis=1) * 0.5, (200,), 200, 800, 4),
         (lambda x: np.where([True, False], x * x, x), (2,), 1, 8, 8),
         (lambda x: (x * x)[::3], (), 1 / 3, 4 / 3, 4 / 3),
         (lambda x: x[::100] * x[1::100], (), 0.01, 0.08, 0.04),

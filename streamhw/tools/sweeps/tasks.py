@@ -88,7 +88,8 @@ class Subject:
 
     def design(self, choice: Choice) -> Design:
         design = copy.copy(self.in_format(choice.format))
-        design.options = replace(design.options, fcas=choice.fcas, fold=choice.fold, mhz=choice.mhz)
+        given: dict[str, Any] = {"fcas": choice.fcas, "fold": choice.fold, "mhz": choice.mhz}
+        design.options = replace(design.options, board=choice.platform.board_option, **given)
         design.device, design.board = choice.platform.device, choice.platform.board
         return design
 
