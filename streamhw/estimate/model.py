@@ -438,7 +438,7 @@ class Estimate:
         if not hopeful:
             return replace(verdict, no_board_could_win=True)
         name = min(hopeful, key=lambda name: roofs[name].link + roofs[name].compute)
-        if name == verdict.board:
+        if name == verdict.board and self.point.is_for_board:
             return verdict
 
         def timed(point: Point) -> Time:

@@ -2,6 +2,7 @@
 
 import math
 import shlex
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
@@ -14,7 +15,7 @@ from streamhw.estimate.model import Estimate
 from streamhw.estimate.point import RESOURCE_NAMES
 from streamhw.estimate.sweep import as_csv, check_folder
 from streamhw.estimate.verdict import Alternative, Verdict
-from streamhw.tools.sweeps.points import OBJECTIVES, TIE, Candidate, Figures, candidates
+from streamhw.tools.sweeps.points import OBJECTIVES, TIE, Candidate, Figures, Platform, candidates
 from streamhw.tools.sweeps.study import KernelSweep
 from streamhw.util.files import write_own_files
 from streamhw.util.formats import SWEEP_POINTS
@@ -146,6 +147,7 @@ def _interval(best: Candidate, estimate: Estimate) -> dict[str, Any] | None:
         return None
     mhz, clocks = estimate.point.mhz, estimate.point.interval("mhz")
     ends = clocks or (mhz * (1 - _SUPPOSED_ERROR), mhz * (1 + _SUPPOSED_ERROR))
+    ends = ends[0], min(ends[1], estimate.point.clock_limit[0])
     return {
         "mhz": ends,
         "speedup": [estimate.speedup_at(end) or 0 for end in ends],
@@ -239,10 +241,23 @@ class SweepReport:
             "findings": self.answer.findings,
             "remarks": self.answer.remarks,
             "leaders": [study.row_of(each) for each in shown],
-            "boards": [study.row_of(each) for each in study.best_by_platform()],
+            "boards": self.boards,
             "computed": study.computed,
             "reused": study.reused,
         }
+
+    @cached_property
+    def boards(self) -> list[dict[str, Any]]:
+        """The best point on each. With resident data the best may be another."""
+        study, resident = self._study, defaultdict[Platform, float](float)
+        for each in (each for each in study.results if each.status == "ok"):
+            platform = each.choice.platform
+            resident[platform] = max(resident[platform], each.figures.speedup_resident or 0)
+        return [
+            each.as_row(study.name)
+            | {"best_speedup_resident": resident[each.choice.platform] or None}
+            for each in study.best_by_platform()
+        ]
 
     @cached_property
     def _finite_rows(self) -> list[dict[str, Any]]:
@@ -267,6 +282,7 @@ class SweepReport:
             answer=self.answer,
             summary=self.summary(),
             leaders=study.best_by_platform(),
+            boards=self.boards,
             cpu=study.cpu_rates,
             charts=drawn,
             model=model_version(),

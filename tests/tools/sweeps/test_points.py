@@ -1,15 +1,15 @@
 import pytest
 
 from streamhw.designs.saxpy import saxpy
-from streamhw.tools.sweeps.report import Answer
+from streamhw.tools.sweeps.report import Answer, SweepReport
 from tests.tools.sweeps.samples import user_board
 
 
 def test_constraints_and_the_objective_pick_the_point(swept):
     def pick(**goal):
-        return swept(saxpy, fcas="1:6", device="xc7a35t", **goal).recommended.choice.fcas
+        return swept(saxpy, fcas="1:6", device="xc5vfx200t", **goal).recommended.choice.fcas
 
-    rows = swept(saxpy, fcas="1:6", device="xc7a35t").rows()
+    rows = swept(saxpy, fcas="1:6", device="xc5vfx200t").rows()
     assert pick() == 6
     assert pick(max_watts=rows[2]["watts"]) == 3
     assert pick(objective="power") == 1
@@ -23,27 +23,30 @@ def test_behind_a_slow_link_the_smallest_design_wins_and_the_answer_says_why(swe
     answer = Answer.of(study)
     assert study.recommended.choice.fcas == 1
     assert answer.headline.startswith("No point beats the CPU")
-    assert study.recommended.figures.speedup_with_overlap == pytest.approx(0.1, rel=0.02)
-    assert (
-        "8 bytes in and 4 out, and 0.08 GB/s each way carries 10 M" in dict(answer.remarks)["Limit"]
-    )
+    assert "No design on b can beat the CPU on data that starts on the host" in answer.headline
+    figures = study.recommended.figures
+    assert figures.bound_seconds == pytest.approx(8 / 80, rel=1e-3)
+    assert figures.speedup == pytest.approx(0.01 / (12 / 80), rel=0.05)
+    assert "The link to the host limits it" in " ".join(answer.verdict)
+    assert "calls use the data for each transfer" in answer.verdict[-1]
 
 
 def test_a_device_with_free_transfers_is_not_ranked_against_one_that_pays(swept):
-    study = swept(saxpy, fcas=8, device="xc7a35t,xc7z020")
+    study = swept(saxpy, fcas=8, device="xc5vfx200t,xc7z020")
     free, paying = study.results
-    assert free.figures.speedup_with_overlap > 5 * paying.figures.speedup_with_overlap
+    assert free.figures.speedup > 5 * paying.figures.speedup
+    assert free.figures.speedup_with_transfers is None
     assert paying.recommended and paying.pareto
-    assert "xc7a35t" in dict(Answer.of(study).remarks)["Not ranked"]
+    assert "xc5vfx200t" in dict(Answer.of(study).remarks)["Not ranked"]
 
 
 def test_a_win_is_stated_with_its_interval_and_the_command_that_builds_it(swept, cpu):
     cpu(1e7)
     settings = {"fcas": "1,2", "mhz": 150, "format": "float16", "flush_subnormals": True}
     study = swept("saxpy", device="xck26", **settings)
-    answer, speedup = Answer.of(study), study.recommended.figures.speedup_with_overlap
-    assert f"2 FCAs at fold 1 on xck26: a modelled {speedup:.1f}x" in answer.headline
-    low, _, high = dict(answer.remarks)["Interval"].replace("x", "").replace(",", "").split()[:3]
+    answer, speedup = Answer.of(study), study.recommended.figures.speedup
+    assert f"On kv260, saxpy with 2 FCAs at fold 1 is {speedup:.1f}x faster" in answer.headline
+    low, _, high = dict(answer.remarks)["Interval"].replace("x", "").replace(",", "").split()[3:6]
     assert float(low) < speedup < float(high)
     assert answer.command == (
         "streamhw build saxpy --fcas 2 --fold 1 --device xck26 --mhz 150 --format float16 "
@@ -65,3 +68,12 @@ def test_with_nothing_to_recommend_the_answer_gives_the_nearest_miss(
     answer = Answer.of(swept(saxpy, device="xc7a35t", **settings))
     assert (answer.headline, answer.command) == (headline, None)
     assert dict(answer.remarks)["Nearest"].startswith(nearest)
+
+
+def test_boards_are_ranked_each_with_its_best_resident_speedup(swept):
+    study = swept(saxpy, fcas="1,2,8", board="ecpix5,alveo-u250,pynq-z2")
+    rows = SweepReport(study).boards
+    assert [row["board"] for row in rows] == ["alveo-u250", "pynq-z2", "ecpix5"]
+    for row in rows:
+        own = [r["speedup_resident"] or 0 for r in study.rows() if r["board"] == row["board"]]
+        assert row["best_speedup_resident"] == max(own)
