@@ -209,6 +209,31 @@ def map_to_cells(
     return cached_directory("synthesis", digest(verilog, script, tool.version), run)
 
 
+def series7_cell_delay_ns(
+    verilog: str, top: str, timeout_seconds: float = DEFAULT_TIMEOUT_SECONDS
+) -> float:
+    """The longest path through an Artix-7's cells, with no wires, by Yosys's `sta`."""
+    tool = find_tool("yosys")
+    script = (
+        f"read_verilog design.v; {_COMMANDS['series7']} -abc9 -top {top}; "
+        "setattr -mod -unset keep_hierarchy; flatten; opt_clean; "
+        # Synthesis drops the delays of carry chains, which this brings back.
+        f"read_verilog -overwrite -lib -specify {_XILINX_CELL_MODELS}; "
+        # A flip-flop that has a parameter has no timing arcs, so no path would start at it.
+        "setparam -unset INIT t:FD?E; tee -q -o sta.txt sta"
+    )
+
+    def run(directory: Path) -> None:
+        (directory / "design.v").write_text(verilog, encoding="utf-8")
+        tool.run(["-q", "-p", script], directory, f"Timing the cells of {top}", timeout_seconds)
+
+    timed = cached_directory("synthesis", digest(verilog, script, tool.version), run)
+    text = (timed / "sta.txt").read_text(encoding="utf-8")
+    if not (found := re.search(rf"Latest arrival time in '{re.escape(top)}' is (\d+)", text)):
+        raise ToolError(f"Yosys's sta found no path in {top}")
+    return int(found[1]) / 1000
+
+
 def resources_of(cells: Mapping[str, int]) -> list[float]:
     """The LUTs, flip-flops, DSP blocks and block RAMs in so many cells of each type."""
     return [
