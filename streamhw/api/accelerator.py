@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 from streamhw.api.calls import CheckedPrototype
 from streamhw.api.design import Design
 from streamhw.compiler.interface.bus import BusOptions
+from streamhw.devices import BoardOption
 from streamhw.frontend import Kernel
 from streamhw.runtime.backend import Backend
 from streamhw.runtime.driver import Driver
@@ -163,7 +164,7 @@ def build(
     fold: int | Literal["auto"] | None = None,
     device: str | PathLike[str] | None = None,
     *,
-    board: str | PathLike[str] | None = None,
+    board: BoardOption | None = None,
     mhz: float | None = None,
     format: str | DTypeLike | None = None,
     flush_subnormals: bool | None = None,
@@ -197,6 +198,7 @@ def build(
         dsps_per_multiplier=dsps_per_multiplier,
         stages=stages,
     )
+    design.warn_of_a_capped_clock()
     if not design.point.fits:
         log.warning("By the model, %s does not fit %s.", kernel.name, design.device.name)
     return Accelerator(design)

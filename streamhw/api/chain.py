@@ -18,6 +18,7 @@ from streamhw.compiler.chains.graph import KernelSet
 from streamhw.compiler.chains.plan import describe_chain, machine_of
 from streamhw.compiler.interface.top import chain_interface
 from streamhw.compiler.passes import run_passes
+from streamhw.devices import BoardOption
 from streamhw.devices.dram import Dram
 from streamhw.estimate.point import Point
 from streamhw.estimate.time import ChainJob, Time, time_of
@@ -87,7 +88,7 @@ class Chain(NamedBuffers):
         fold: int | Literal["auto"] | None = None,
         device: str | PathLike[str] | None = None,
         *,
-        board: str | PathLike[str] | None = None,
+        board: BoardOption | None = None,
         tile: int | None = None,
         slots: int = 16,
         packed: Mapping[DTypeLike, int] | None = None,
@@ -127,6 +128,7 @@ class Chain(NamedBuffers):
             dsps_per_multiplier=dsps_per_multiplier,
             stages=stages,
         )
+        design.warn_of_a_capped_clock()
         if backend == "simulation" and not design.point.fits:
             log.warning("By the model, this chain does not fit %s.", design.device.name)
 
@@ -200,7 +202,7 @@ class Chain(NamedBuffers):
         items: int | None = None,
         send: Iterable[str] = (),
         fetch: Iterable[str] = (),
-        board: str | PathLike[str] | None = None,
+        board: BoardOption | None = None,
     ) -> Time:
         """The modelled time of `run(calls, keep)`, with no simulation and no data.
 

@@ -113,14 +113,18 @@ def any_design_of(args: argparse.Namespace) -> "Design | ChainDesign":
     """For a command that takes a chain as it takes a kernel."""
     from streamhw.api.loading import load_design
 
-    return load_design(args.design, **build_options(args))
+    design = load_design(args.design, **build_options(args))
+    design.warn_of_a_capped_clock()
+    return design
 
 
 def design_of(args: argparse.Namespace) -> "Design":
     from streamhw.api.design import Design
     from streamhw.api.loading import load_kernel
 
-    return Design(load_kernel(args.design), **build_options(args))
+    design = Design(load_kernel(args.design), **build_options(args))
+    design.warn_of_a_capped_clock()
+    return design
 
 
 def add_out(parser: argparse.ArgumentParser, what: str) -> None:

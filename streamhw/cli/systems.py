@@ -249,8 +249,7 @@ def run_package(args: argparse.Namespace) -> Outcome:
     from streamhw.packaging.board import BoardCheckError
 
     design = any_design_of(args)
-    board = None if design.options.board is None else design.board
-    has_bitstream = bool(board and board.bitstream)
+    has_bitstream = bool(design.named_board and design.named_board.bitstream)
     _check_flags(args, has_bitstream)
     package = _for_ulx3s(args, design) if has_bitstream else _for_system(args, design)
     directory = out_of(args, package.design)

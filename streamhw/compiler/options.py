@@ -10,7 +10,15 @@ from typing import Any, Literal
 
 import numpy as np
 
-from streamhw.devices import DEFAULT_DEVICE, Board, Device, clock_limit, load_board, load_device
+from streamhw.devices import (
+    DEFAULT_DEVICE,
+    Board,
+    BoardOption,
+    Device,
+    clock_limit,
+    load_board,
+    load_device,
+)
 from streamhw.operators.base import Target
 from streamhw.operators.scalars import FLOAT_FORMATS, FloatType, type_name
 from streamhw.util.errors import InputError
@@ -29,7 +37,7 @@ class Options:
     fold: int | Literal["auto"] = 1
     device: str | PathLike[str] = DEFAULT_DEVICE
     #: By default the device's usual one.
-    board: str | PathLike[str] | None = None
+    board: BoardOption | None = None
     #: The clock to pipeline for, as far as the device and board allow. By default the device's.
     mhz: float | None = None
     #: Build every float in this format: a NumPy dtype, or a name such as "bfloat16" or "e6m17".

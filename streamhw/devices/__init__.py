@@ -8,13 +8,16 @@ from dataclasses import asdict, dataclass, field, replace
 from itertools import product
 from os import PathLike
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeAlias, TypeVar
 
 from streamhw.util.errors import InputError
 from streamhw.util.formats import BOARD, DEVICE, Format, convert, nearest_name, require
 
 DEFAULT_DEVICE = "lfe5u-85f"
 FAMILIES = ("ecp5", "ice40", "virtex4", "virtex5", "series7", "ultrascale")
+#: The limit of an ECP5's clock tree by speed grade, as we know it from the data sheet.
+ECP5_MOST_MHZ = {"8": 370, "7": 303, "6": 257}
+_CLOCK_LIMITS = ("most_mhz", "dsp_mhz", "bram_mhz")
 _PARTS, _BOARDS = Path(__file__).with_name("parts"), Path(__file__).with_name("boards")
 _PORT_BITS = tuple(8 << shift for shift in range(8))
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
@@ -46,12 +49,31 @@ class Device:
     most_mhz: float | None = None
     dsp_mhz: float | None = None
     bram_mhz: float | None = None
+    #: Xilinx's super logic regions.
+    dies: int = 1
 
     def __post_init__(self) -> None:
         if self.family not in FAMILIES:
             raise InputError(f"family is {self.family!r}; use one of {', '.join(FAMILIES)}")
-        _require_positive(self, "lut", "ff", "default_mhz", "most_mhz", "dsp_mhz", "bram_mhz")
+        _require_positive(self, "lut", "ff", "default_mhz", "dies", *_CLOCK_LIMITS)
         _require_counts(self, "dsp", "bram")
+
+    @property
+    def pace(self) -> float:
+        """Its speed over that of the grade which its family's delays are for."""
+        if self.family != "ecp5" or self.speed not in ECP5_MOST_MHZ:
+            return 1
+        return ECP5_MOST_MHZ[self.speed] / ECP5_MOST_MHZ["8"]
+
+    def at_speed(self, speed: str) -> "Device":
+        """The same part in another grade. All its delays are taken to follow the clock tree's."""
+        other = replace(self, speed=speed)
+        limits: dict[str, Any] = {
+            name: round(mhz * other.pace / self.pace, 1)
+            for name in _CLOCK_LIMITS
+            if (mhz := getattr(self, name))
+        }
+        return replace(other, **limits)
 
 
 @dataclass(frozen=True)
@@ -87,7 +109,7 @@ class Board:
     checked: str = ""
     #: By name or path. A board that names none goes with any.
     device: str = ""
-    #: The speed grade of its Lattice FPGA, if that is not the device's own.
+    #: The speed grade of its ECP5, if that is not the device's own.
     speed: str = ""
     #: One master reaches one channel.
     memory_channels: int = 1
@@ -115,6 +137,7 @@ class Board:
         _require_positive(self, "memory_gib", "memory_nanoseconds", "contiguous_mib", "most_mhz")
         share, bits = self.memory_efficiency, self.port_bits
         require("memory_efficiency", share, 0 < share <= 1, "a share above 0 and at most 1")
+        require("speed", self.speed, self.speed in ("", *ECP5_MOST_MHZ), '"6", "7" or "8"')
         require("port_bits", bits, bits in (None, *_PORT_BITS), "a power of two from 8 to 1024")
 
     @property
@@ -133,12 +156,19 @@ class Board:
             or (device.board != "" and load_board(device.board) == self)
         )
 
+    def for_any_device(self) -> "Board":
+        """Its memory and link alone."""
+        bare = replace(self, device="", speed="", most_mhz=None, bitstream="", note="")
+        return replace(bare, controller=Overhead(), platform=Overhead())
+
     def as_json(self) -> dict[str, Any]:
         """The figures that its file gives, and where they come from."""
         unset = asdict(Board("", math.inf, math.inf, math.inf)) | {"source": None, "checked": None}
         return {name: value for name, value in asdict(self).items() if value != unset[name]}
 
 
+#: A bundled board's name, a file's path, or the board itself.
+BoardOption: TypeAlias = str | PathLike[str] | Board
 _Described = TypeVar("_Described", Device, Board)
 
 
@@ -154,28 +184,24 @@ def load_device(name_or_path: str | PathLike[str]) -> Device:
     return _load(Device, DEVICE, _find("device", _PARTS, name_or_path))
 
 
-def load_board(name_or_path: str | PathLike[str]) -> Board:
+def load_board(name_or_path: BoardOption) -> Board:
     """The figures of a bundled board, or of a board file.
 
     >>> load_board("kv260").device
     'xck26'
     """
+    if isinstance(name_or_path, Board):
+        return name_or_path
     return _load(Board, BOARD, _find("board", _BOARDS, name_or_path))
 
 
-def board_for(device: Device, name_or_path: str | PathLike[str] | None = None) -> Board | None:
-    """The board that is named, or else the device's usual one if it has one."""
-    chosen = name_or_path or device.board
-    return load_board(chosen) if chosen else None
-
-
 def select(
-    device: str | PathLike[str] | None, board: str | PathLike[str] | None
+    device: str | PathLike[str] | None, board: BoardOption | None
 ) -> tuple[Device, Board | None]:
     """A board alone selects its device, and a device alone implies its usual board, if any."""
     if board is None:
         part = load_device(DEFAULT_DEVICE if device is None else device)
-        return part, board_for(part)
+        return part, load_board(part.board) if part.board else None
     named = load_board(board)
     part = load_device((named.device or DEFAULT_DEVICE) if device is None else device)
     if not named.takes(part):
@@ -183,17 +209,19 @@ def select(
             f"the board {named.name} has the device {load_device(named.device).name}, not "
             f"{part.name}: name only one of them, or use a board file that names no device"
         )
-    return replace(part, speed=named.speed or part.speed), named
+    return (part.at_speed(named.speed) if named.speed else part), named
 
 
-def placements(devices: Sequence[str], boards: Sequence[str]) -> list[dict[str, str | None]]:
+def placements(devices: Sequence[str], boards: Sequence[BoardOption]) -> list[dict[str, Any]]:
     """The `device` and `board` options of a sweep: each board with the devices that it takes.
 
     A device or a board that goes with none of the others is a contradiction.
     """
     if not (devices and boards):
-        pairs = product(devices or [None], boards or [None])
-        return [{"device": device, "board": board} for device, board in pairs]
+        alone: list[dict[str, Any]] = [{"device": each} for each in devices] or [
+            {"board": each} for each in boards
+        ]
+        return alone or [{}]
     loaded = {name: load_board(name) for name in boards}
     taken = [(d, b) for d, b in product(devices, boards) if loaded[b].takes(load_device(d))]
     for device, board in product(devices, boards):
@@ -265,6 +293,8 @@ def _load(kind: type[_Described], format: Format, path: Path) -> _Described:
             if isinstance(other := table.get(name), str) and other.lower().endswith(".toml"):
                 table[name] = str(path.parent / other)
         record = convert(kind, table)
+        if isinstance(record, Board) and record.device:
+            _find("device", _PARTS, record.device)
         if not has_version:
             raise InputError(f"it has no version: add the line version = {format.version}")
     return record

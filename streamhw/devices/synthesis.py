@@ -14,7 +14,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from streamhw.devices import Device
+from streamhw.devices import ECP5_MOST_MHZ, Device
 from streamhw.util.cache import cached_directory, digest
 from streamhw.util.errors import InputError, ToolError
 from streamhw.util.programs import check_ending, program_version
@@ -69,7 +69,9 @@ _CROWDED_DSPS = 0.5
 #: The fastest clock that we report where a DSP block's inside was not timed, by family and speed
 #: grade: the limit of the ECP5's clock network, and of the iCE40's multiplier. These are the data
 #: sheets' figures as we know them, not checked against the documents.
-_DSP_LIMIT_MHZ = {("ecp5", "8"): 370, ("ecp5", "7"): 303, ("ecp5", "6"): 257, ("ice40", ""): 50}
+_DSP_LIMIT_MHZ = {("ecp5", speed): mhz for speed, mhz in ECP5_MOST_MHZ.items()} | {
+    ("ice40", ""): 50
+}
 
 
 @dataclass(frozen=True)

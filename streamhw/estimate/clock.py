@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from streamhw.compiler.schedule import stateful
 from streamhw.compiler.schedule.datapath import Datapath, Tap
 from streamhw.compiler.schedule.plan import Plan
+from streamhw.devices import Device
 from streamhw.estimate.calibration import calibration_of
 from streamhw.operators.base import Cost, Family, Operator, family_named
 from streamhw.util.integers import ceil_div
@@ -16,16 +17,17 @@ _CONTROL_LEVELS = 3
 _SHARPNESS = 6
 
 
-def clock_mhz(plan: Plan, cost: Cost, fill: float) -> float:
-    """`fill` is the share of the device's LUTs in use."""
+def clock_mhz(plan: Plan, cost: Cost, device: Device) -> float:
+    """Before the data sheet's limits. No wire from die to die has a register of its own."""
+    fill = min(cost.lut / device.lut, 1) * device.dies
     stretch = calibration_of(plan.target.family).stretch
     lut_ns = family_named(plan.target.family).lut_ns
-    return 1000 / period_ns(stage_ns(plan, cost), lut_ns, fill, *stretch)
+    return 1000 * device.pace / period_ns(stage_ns(plan, cost), lut_ns, fill, *stretch)
 
 
 def period_ns(stage: float, lut_ns: float, fill: float, stretch: float, crossing: float) -> float:
-    """Control wires run across the design, whose side grows with the root of its area."""
-    wire = crossing * lut_ns * math.sqrt(min(fill, 1))
+    """Control wires run across the design, whose side grows with the root of its area in dies."""
+    wire = crossing * lut_ns * math.sqrt(fill)
     return float(((stage * stretch) ** _SHARPNESS + wire**_SHARPNESS) ** (1 / _SHARPNESS))
 
 

@@ -1,5 +1,6 @@
 """A design point: the plan of a kernel or a chain on one device, with its area, clock and rate."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -157,8 +158,7 @@ class Point:
     @cached_property
     def mhz(self) -> float:
         """That of the slowest kernel. The shell is taken to keep up."""
-        fill = self._spread
-        mhz = self.known_mhz or min(clock_mhz(core, self.cost, fill) for core in self.cores)
+        mhz = self.known_mhz or min(clock_mhz(core, self.cost, self.device) for core in self.cores)
         return min(mhz, self.clock_limit[0])
 
     @property
@@ -180,7 +180,8 @@ class Point:
         if is_too_full or isinstance(self.plan, ChainPlan):
             return None
         value = self.mhz if name == "mhz" else getattr(self.cost, name)
-        return (value * ratios[0], value * ratios[1]) if ratios else None
+        most = self.clock_limit[0] if name == "mhz" else math.inf
+        return (value * ratios[0], min(value * ratios[1], most)) if ratios else None
 
     @property
     def latency(self) -> int:

@@ -257,6 +257,7 @@ def defaults(
     fcas: int | None = None,
     fold: int | Literal["auto"] | None = None,
     device: str | PathLike[str] | None = None,
+    board: str | PathLike[str] | None = None,
     mhz: float | None = None,
     format: DTypeLike | None = None,
     flush_subnormals: bool | None = None,

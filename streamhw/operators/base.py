@@ -122,7 +122,8 @@ class Family:
     """What the delay and area models know about an FPGA family.
 
     Delays include typical routing. Those of ECP5 (speed 8) and iCE40 (UltraPlus) follow nextpnr's
-    reports. The Xilinx families have no open timing analysis, so theirs are estimates.
+    reports. Those of the 7 series (speed 1) leave room for wires above Yosys's cell delays. The
+    other Xilinx families have no open timing analysis, so theirs are estimates.
     """
 
     lut_inputs: int
@@ -228,7 +229,14 @@ FAMILIES = {
     "virtex4": _VIRTEX4,
     "virtex5": _VIRTEX5,
     "series7": replace(
-        _VIRTEX5, lut_ns=0.65, carry_ns=1.2, dsp_ns=3.4, bram_ns=2.0, dsp_registers=2
+        _VIRTEX5,
+        lut_ns=0.75,
+        carry_ns=1.4,
+        carry_bit_ns=0.03,
+        register_ns=1.2,
+        dsp_ns=4.4,
+        bram_ns=2.8,
+        dsp_registers=2,
     ),
     "ultrascale": replace(
         _VIRTEX5,

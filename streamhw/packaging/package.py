@@ -129,19 +129,24 @@ class Package(ABC):
         text = manifest_text(facts, named)
         write_own_files({**contents, manifest: text}, obsolete=listed_files(manifest))
 
+    def _board_figures(self) -> dict[str, Any] | None:
+        """`top` is None for a board that gets the IP alone."""
+        board, top = self.design.named_board, self.board_top
+        if not top:
+            return board and {"name": board.name, "device": self.design.device.name, "top": None}
+        return asdict(top.board) | {
+            "device": top.board.device.name,
+            "top": top.name,
+            "oscillator_mhz": top.board.pll.input_mhz,
+            "simulated": list(map(asdict, self.pin_runs)),
+        }
+
     def figures(self) -> dict[str, Any]:
         """Each is None if it was not asked for."""
-        top, names = self.board_top, ("lut", "ff", "dsp", "bram", "fmax_mhz", "tools")
+        names = ("lut", "ff", "dsp", "bram", "fmax_mhz", "tools")
         return {
             "predictable": self.predictable and self.predictable.as_json(),
-            "board": top
-            and {
-                **asdict(top.board),
-                "device": top.board.device.name,
-                "top": top.name,
-                "oscillator_mhz": top.board.pll.input_mhz,
-                "simulated": list(map(asdict, self.pin_runs)),
-            },
+            "board": self._board_figures(),
             "synthesis": self.synthesis and {name: getattr(self.synthesis, name) for name in names},
         }
 

@@ -2,7 +2,7 @@ import gzip
 
 import pytest
 
-from streamhw.devices import board_names, device_names, load_board, load_device
+from streamhw.devices import board_names, device_names, load_board, load_device, placements, select
 from streamhw.util.errors import InputError
 
 MINE = """version = 1
@@ -13,20 +13,81 @@ dsp = 0
 bram = 4
 default_mhz = 125
 """
+CARD = "version = 1\nmemory_gb_per_second = 4\nlink_gb_per_second = 1\nlink_microseconds = 0\n"
 
 
 @pytest.mark.parametrize("name", device_names())
-def test_every_bundled_device_cites_a_source_and_names_a_real_board(name):
+def test_every_bundled_device_cites_a_source_and_names_a_board_that_has_it(name):
     device = load_device(name)
     assert device.name == name
     assert device.source and device.checked and device.part
-    assert not device.board or device.board in board_names()
+    assert device.most_mhz >= max(device.dsp_mhz, device.bram_mhz, device.default_mhz)
+    carrying = [board for board in board_names() if load_board(board).device == name]
+    assert device.board in (carrying or [""])
 
 
 @pytest.mark.parametrize("name", board_names())
-def test_every_bundled_board_cites_a_source(name):
-    board = load_board(name)
-    assert board.source and board.checked
+def test_every_bundled_board_cites_a_source_and_selects_its_device(name):
+    device, board = select(None, name)
+    assert (board.name, board.device) == (name, device.name)
+    assert board.source and board.checked and board.platform.source
+    assert board.controller.source or not board.controller.lut
+    assert board.controller.lut + board.platform.lut < device.lut / 4
+
+
+def test_a_board_file_of_three_figures_goes_with_any_device_and_takes_nothing(tmp_path):
+    (path := tmp_path / "card.toml").write_text(CARD)
+    device, board = select("xcu250", path)
+    assert (device, select(None, path)[0]) == (load_device("xcu250"), load_device("lfe5u-85f"))
+    assert (board.memory_efficiency, board.most_mhz, board.platform.lut) == (1, None, 0)
+
+
+def test_a_boards_device_file_is_found_beside_it(tmp_path):
+    (tmp_path / "mine.toml").write_text(MINE + 'board = "card.toml"')
+    (path := tmp_path / "card.toml").write_text(CARD + 'device = "mine.toml"')
+    assert select(None, path) == select(tmp_path / "mine.toml", None)
+    with pytest.raises(InputError, match="card has the device mine, not xck26"):
+        select("xck26", path)
+
+
+def test_a_users_device_goes_with_the_bundled_board_that_it_names(tmp_path):
+    (path := tmp_path / "mine.toml").write_text(MINE + 'board = "kv260"')
+    assert select(path, "kv260") == select(path, None)
+    with pytest.raises(InputError, match="not mine"):
+        select(path, "zcu104")
+
+
+def test_a_slower_grade_has_lower_limits():
+    device, _ = select("lfe5u-85f", "ulx3s-85f")
+    assert (device.speed, device.most_mhz) == ("6", 257)
+
+
+def test_a_sweep_pairs_each_board_with_its_own_device():
+    pairs = placements(["xck26", "xc7z020"], ["pynq-z2", "kv260"])
+    assert [tuple(each.values()) for each in pairs] == [("xck26", "kv260"), ("xc7z020", "pynq-z2")]
+    for devices, boards in (["xck26", "xcu250"], ["kv260"]), (["xck26"], ["kv260", "zcu104"]):
+        with pytest.raises(InputError, match="name only one of them"):
+            placements(devices, boards)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("memory_efficiency = 85", "at most 1"),
+        ("memory_channels = 0", "above 0"),
+        ("port_bits = 100", "a power of two"),
+        ("most_mhz = 0", "above 0"),
+        ("speed = '9'", '"6", "7" or "8"'),
+        ("[controller]\nluts = 9", "Did you mean lut"),
+        ("[platform]\nlut = -9", "0 or more"),
+        ("[platform]\nlut = 9\nmost_mhz = 300", "'most_mhz' is not a field of platform"),
+        ("device = 'xck62'", "Did you mean xck26"),
+    ],
+)
+def test_a_bad_field_of_a_board_is_named_with_its_file(tmp_path, line, message):
+    (path := tmp_path / "card.toml").write_text(CARD + line)
+    with pytest.raises(InputError, match=f"card.toml: .*{message}"):
+        load_board(path)
 
 
 def test_names_ignore_case():
@@ -63,9 +124,7 @@ def test_a_name_may_hold_a_no_break_space(tmp_path):
 
 def test_a_devices_board_file_is_found_beside_it(tmp_path):
     (tmp_path / "mine.toml").write_text(MINE + 'board = "card.toml"')
-    (tmp_path / "card.toml").write_text(
-        "version = 1\nmemory_gb_per_second = 4\nlink_gb_per_second = 1\nlink_microseconds = 0"
-    )
+    (tmp_path / "card.toml").write_text(CARD)
     assert load_board(load_device(tmp_path / "mine.toml").board).memory_gb_per_second == 4
 
 

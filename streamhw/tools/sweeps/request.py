@@ -11,11 +11,13 @@ from pathlib import Path
 from typing import Any
 
 from streamhw.compiler.options import Options, parse_format
+from streamhw.devices import Board, load_board, load_device
 from streamhw.estimate.model import UseCase
 from streamhw.operators.scalars import type_name
 from streamhw.tools.sweeps.points import OBJECTIVES, Goal
 from streamhw.util.errors import InputError
 from streamhw.util.formats import SWEEP_REQUEST, require, suggestion
+from streamhw.util.progress import log
 
 #: The largest grid. Its report is about 10 MB.
 MOST_POINTS = 50_000
@@ -115,7 +117,10 @@ class Request:
     def of(settings: Mapping[str, Any], config: str | os.PathLike[str] | None = None) -> "Request":
         """The settings that are not None, over those of the file `config`."""
         merged = _read_config(Path(config)) if config else {}
-        merged |= _checked({name: value for name, value in settings.items() if value is not None})
+        given = _checked({name: value for name, value in settings.items() if value is not None})
+        if {"device", "board"} <= merged.keys() - given.keys():
+            merged["board"] = _stored_boards(merged["device"], merged["board"], config)
+        merged |= given
         if "workers" in merged and "scheduler" in merged:
             raise InputError("workers starts a local cluster, and scheduler names one: choose one")
 
@@ -140,6 +145,20 @@ def _read_config(path: Path) -> dict[str, Any]:
     if isinstance(settings.get("inputs"), Path):
         settings["inputs"] = path.parent / settings["inputs"]
     return settings
+
+
+def _stored_boards(devices: Any, names: Any, path: object) -> tuple[Board | str, ...]:
+    """In a stored file, boards that lack its devices mean only their memory and link."""
+    boards = list(map(load_board, names))
+    takes = [[board.takes(load_device(device)) for board in boards] for device in devices]
+    if all(map(any, takes)) and all(map(any, zip(*takes, strict=True))):
+        return tuple(names)
+    log.warning(
+        "The boards in %s do not have its devices. Each device gets their memory and link, as on "
+        "a board that does not exist. To rank real boards, take out the device line.",
+        path,
+    )
+    return tuple(board.for_any_device() for board in boards)
 
 
 def _spelt(name: str) -> str:

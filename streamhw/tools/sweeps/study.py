@@ -7,6 +7,7 @@ from contextlib import closing
 from dataclasses import replace
 from importlib.util import find_spec
 from itertools import product
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from streamhw.api.loading import load_arguments, load_kernel
 from streamhw.api.verification.verdict import outcome_of, relative_error, run_numpy
 from streamhw.compiler.options import Options, parse_format
 from streamhw.compiler.schedule.planner import MOST_FCAS
-from streamhw.devices import device_names, placements, select
+from streamhw.devices import device_names, load_board, load_device, placements, select
 from streamhw.estimate.baseline import measure_baseline
 from streamhw.estimate.model import Estimate
 from streamhw.estimate.sweep import Sweep, check_grid
@@ -159,10 +160,10 @@ def _platforms(design: Design, request: Request) -> list[Platform]:
         device, board = select(options.device, options.board)
         # A worker could not read the files that they name, so they no longer name each other.
         pair = replace(device, board=""), board and replace(board, device="")
-        named = None if options.board is None else str(options.board)
+        named = str(options.board) if isinstance(options.board, str | PathLike) else None
         found[pair] = Platform(*pair, str(options.device), named)
-    _check_names(list({replace(device, speed="") for device, _ in found}), "devices")
-    _check_names(list({each.board for each in found.values() if each.board_option}), "boards")
+    _check_names(list({load_device(each.device_option) for each in found.values()}), "devices")
+    _check_names(list(set(map(load_board, axes.get("board", ())))), "boards")
     return list(found.values())
 
 

@@ -1,0 +1,45 @@
+import csv
+
+import pytest
+
+from benchmarks.calibration import series7
+from streamhw.api.design import Design
+from streamhw.designs.crc32 import crc32
+from streamhw.designs.saxpy import saxpy
+
+
+def test_the_7_series_model_leaves_wires_a_fifth_of_the_period_beyond_yosyss_cells():
+    rows = csv.DictReader(series7.DATA.read_text().splitlines())
+    measured, designs = {row["design"]: row for row in rows}, series7.designs()
+    assert measured.keys() == designs.keys()
+    for name, design in designs.items():
+        assert design.point.latency == int(measured[name]["latency"]), f"time {name} again"
+        assert float(measured[name]["cell_ns"]) < 0.8 * 1000 / design.point.mhz, name
+
+
+@pytest.mark.parametrize("place", [{"device": "xcu280"}, {"board": "alveo-u55c"}])
+def test_an_alveo_is_neither_pipelined_for_nor_clocked_above_its_kernel_clock(place):
+    point = Design(crc32, mhz=700, **place).point
+    assert (point.plan.target.mhz, point.mhz) == (300, 300)
+
+
+def test_a_limit_holds_only_for_a_design_with_such_a_block(tmp_path):
+    (part := tmp_path / "part.toml").write_text(
+        "version=1\nfamily='ecp5'\nlut=99999\nff=99999\ndsp=99\nbram=0\ndefault_mhz=200\n"
+        "most_mhz=120\ndsp_mhz=40\nbram_mhz=30"
+    )
+    assert Design(saxpy, device=part).point.interval("mhz")[1] == 40
+    assert Design(saxpy, device=part).point.mhz == 40
+    assert Design(saxpy, device=part, dsps_per_multiplier=0).point.mhz == 120
+
+
+def test_a_boards_slower_grade_slows_the_clock():
+    fast, slow = (Design(saxpy, board=name).point.mhz for name in ("ecpix5", "ulx3s-85f"))
+    assert slow == pytest.approx(fast * 257 / 370)
+
+
+def test_a_design_across_several_dies_is_as_slow_as_published_ones_with_no_floorplan():
+    """AutoBridge's authors report 147 MHz on average."""
+    point = Design(saxpy, device="xcu280", fcas=1024).point
+    assert 0.4 < point.cost.lut / point.device.lut < 0.8
+    assert 120 < point.mhz < 200
