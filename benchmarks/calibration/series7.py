@@ -52,10 +52,12 @@ def running_sum(x):
 CASES = [
     (add, 1, 200),
     (add, 1, 100),
+    (multiply, 1, 160),
     (multiply, 1, 200),
     (divide, 1, 200),
     (multiply_integers, 1, 200),
     (running_sum, 1, 200),
+    ("saxpy", 1, 160),
     ("saxpy", 1, 300),
     ("fir", 4, 200),
     ("crc32", 1, 200),

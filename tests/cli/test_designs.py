@@ -85,7 +85,7 @@ def test_a_chain_is_estimated_with_a_kernels_keys_against_its_kernels_in_turn(co
     assert both.keys() == alone[0].keys()
     assert both["dsp"] == sum(each["dsp"] for each in alone)
     assert both["bytes_per_item"] == sum(each["bytes_per_item"] for each in alone)
-    assert both["seconds"]["collection"] == pytest.approx(50e-6 + 16e5 / 9.6e9)
+    assert both["seconds"]["collection"] == pytest.approx(50e-6 + 16e5 / 2e9)
     assert both["items_per_second"] == pytest.approx(1e5 / both["seconds"]["execution"], rel=0.05)
     rates = [each["cpu_items_per_second"]["best"]["one_core"] for each in (both, *alone)]
     assert 1 / rates[0] == pytest.approx(1 / rates[1] + 1 / rates[2])
