@@ -132,8 +132,10 @@ class Package(ABC):
     def _board_figures(self) -> dict[str, Any] | None:
         """`top` is None for a board that gets the IP alone."""
         board, top = self.design.named_board, self.board_top
+        if not board:
+            return None
         if not top:
-            return board and {"name": board.name, "device": self.design.device.name, "top": None}
+            return {"name": board.name, "device": self.design.device.name, "top": None}
         return asdict(top.board) | {
             "device": top.board.device.name,
             "top": top.name,

@@ -9,9 +9,11 @@ from streamhw.api.design import Design
 from streamhw.designs.plf import plf
 from streamhw.designs.rotate import rotate
 from streamhw.designs.saxpy import saxpy
-from streamhw.devices import device_names
+from streamhw.devices import Board, device_names
 from streamhw.estimate.area import MARGINS
 from streamhw.estimate.search import Search
+
+FAST = Board("fast", memory_gb_per_second=99, link_gb_per_second=1, link_microseconds=0)
 
 
 def test_auto_takes_the_smallest_fold_within_the_margins():
@@ -59,11 +61,11 @@ def test_auto_takes_the_smallest_fold_of_a_chain_within_the_margins():
 
 def test_the_fastest_chain_has_the_most_fcas_within_the_margins_if_more_are_faster():
     calls = [Call(saxpy, "y", x="x", y="y")] * 20
-    chain = chain_of(device="xc7z020")
+    chain = chain_of(device="xc7a100t", board=FAST)
     best = chain.fastest(lambda each: each.predict(calls, items=10**6).seconds)
     assert chain.fcas == 1 < best.fcas and best.fcas % 2 == 0
     assert is_within_margins(best)
-    assert not is_within_margins(chain_of(device="xc7z020", fcas=best.fcas + 2))
+    assert not is_within_margins(chain_of(device="xc7a100t", board=FAST, fcas=best.fcas + 2))
 
 
 def test_the_fastest_chain_has_fewer_fcas_if_they_are_faster():
