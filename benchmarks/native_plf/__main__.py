@@ -18,16 +18,18 @@ import numpy as np
 
 from streamhw.designs.plf import plf
 from streamhw.frontend import trace
-from streamhw.ir.cpu.native import BoundCall, Native, compiler_command
+from streamhw.ir.cpu.lowering import Schedule
+from streamhw.ir.cpu.native import Native, loaded
 from streamhw.ir.interpret import encode_arguments
 from streamhw.ir.simplify import simplify
-from streamhw.util.machine import processor_name
+from streamhw.util.machine import compiler_command, processor_name
 from streamhw.util.programs import run_program
 
 SITES = (128, 1024, 16_384, 1_048_576)
 SITES_PER_RUN = 1 << 20
 RUNS = 15
 LANES = 8
+SCHEDULE = Schedule(across=False, reorders=True)
 CACHE_LINE = 64
 FLAGS = "-O3 -march=native -w -shared -fPIC -fvisibility=hidden -ffunction-sections".split()
 FLAGS += ["-fdata-sections", "-Wl,--gc-sections", "-DHAVE_CONFIG_H", "-I."]
@@ -62,7 +64,7 @@ def nanoseconds_per_site(native, mrbayes, sites):
     children, transitions = (
         list(random.uniform(0.05, 0.95, (2, rows, 4, 4)).astype(np.float32)) for rows in (sites, 4)
     )
-    ours = BoundCall(native, *encode_arguments(native.graph, [*children, *transitions]))
+    ours = loaded(native, *encode_arguments(native.graph, [*children, *transitions]))
     nodes = [in_mrbayes_layout(each) for each in (*children, np.zeros_like(children[0]))]
 
     def theirs(fused, times):
@@ -84,7 +86,7 @@ def main():
     source = parser.parse_args().source.resolve() / "src"
     if not (source / "likelihood.c").is_file():
         sys.exit(f"{source / 'likelihood.c'} is absent")
-    native, mrbayes = Native(simplify(trace(plf))), compile_mrbayes(source)
+    native, mrbayes = Native(simplify(trace(plf)), SCHEDULE), compile_mrbayes(source)
     print(f"Nanoseconds for a site of four rates, measured on {processor_name()}\n")
     print("| Sites | Ours | MrBayes, AVX | MrBayes, AVX and FMA | Ours over its best |")
     print("| --- " * 5 + "|")

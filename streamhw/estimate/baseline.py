@@ -1,135 +1,74 @@
-"""The CPU's side of a speedup: the faster of the user's NumPy and our native code, timed here.
+"""The CPU's side of a speedup: the best time of one call here, by NumPy, native code or BLAS.
 
-Every choice favours the CPU: the best of several runs, at whichever size suits its caches best,
-with each core on a stream of its own.
+A kernel is timed once, on calls from one item to more than the caches hold. Each is repeated, so
+its data lies in the nearest cache that has room for it. Other lengths are read off that curve.
 """
 
 import linecache
-import time
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, astuple, dataclass, replace
-from functools import partial
-from threading import Barrier
+from itertools import accumulate
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
-from streamhw.compiler.passes import run_passes
+from streamhw.estimate.contest import NUMPY, Contest, Curve, Timings
+from streamhw.estimate.stopwatch import beyond_caches, measure_bandwidth, remembered
 from streamhw.frontend import Kernel, trace
-from streamhw.ir import nodes as g
-from streamhw.ir.cpu.codegen import LIBRARY_FUNCTIONS
-from streamhw.ir.cpu.evaluator import Unsupported, values
-from streamhw.ir.cpu.native import BoundCall, Native, compiler_key
-from streamhw.ir.graph import Graph, in_order
-from streamhw.ir.interpret import encode_arguments, evaluate
-from streamhw.ir.samples import Sampler
+from streamhw.ir.graph import Graph
 from streamhw.ir.storing import graph_key
-from streamhw.operators.scalars import Bits, FloatType
-from streamhw.util.cache import digest, load_record, store_record
-from streamhw.util.errors import ResourceError, ToolError
+from streamhw.util.cache import digest
+from streamhw.util.errors import ToolError
 from streamhw.util.formats import BASELINE, convert
-from streamhw.util.machine import core_count, machine_key, processor_name
+from streamhw.util.integers import ceil_div
+from streamhw.util.machine import (
+    cache_bytes,
+    compiler_command,
+    core_count,
+    machine_key,
+    processor_name,
+)
+from streamhw.util.programs import compiler_version
 from streamhw.util.progress import working
 from streamhw.util.version import own_version
 
-#: Of the largest value, where native code may round differently.
-_TOLERANCE = 1e-3
-#: Input sizes in bytes: for the first two levels of cache, and past NumPy's cost for a call.
-_SIZES = (8 << 10, 128 << 10, 2 << 20)
-_RUN_SECONDS = 0.004
-_RUNS = 5
-#: A kernel whose call takes this long gains nothing from a longer stream.
-_SLOW_CALL_SECONDS = 0.001
-_CHECKED_LENGTH = 150
-#: Positive and below one, so that logarithms and recurrences keep off the CPU's slow paths.
-_FLOAT_RANGE = (0.05, 0.95)
-
-Arguments = list[NDArray[Any]]
-#: Calls a kernel so many times.
-Repeat = Callable[[int], None]
-#: A stream's length, and a maker of calls on it that share no arrays.
-Size = tuple[int, Callable[[], Repeat]]
-
-
-def is_exact(graph: Graph) -> bool:
-    """Native code takes its functions from the C library, and reorders float sums of a stream."""
-    nodes = graph.nodes()
-    nodes += in_order(step for node in nodes if isinstance(node, g.Scan) for step in node.step)
-    return not any(
-        (isinstance(node, g.Elementwise) and node.op in LIBRARY_FUNCTIONS)
-        or (
-            isinstance(node, g.Reduce)
-            and isinstance(node.type, FloatType)
-            and node.op in ("add", "mul")
-            and not node.in_order
-        )
-        for node in nodes
-    )
-
-
-def agrees(native: Native, bits: dict[str, Bits], length: int) -> bool:
-    program = native.program
-    accumulators = tuple(("", accumulator) for accumulator in program.accumulators)
-    graph = replace(native.graph, results=program.results, checks=(), accumulators=accumulators)
-    found = evaluate(graph, bits, length)
-    positions = length + graph.overhang
-    expected = []
-    for result in program.results:
-        assert result.mask is not None
-        kept = np.broadcast_to(found[result.mask], positions).astype(bool)
-        every = np.broadcast_to(found[result.value], (positions, *result.value.shape))
-        expected.append(values(every[kept], result.value.type).ravel())
-    expected += [
-        values(found[accumulator], accumulator.type).ravel() for accumulator in program.accumulators
-    ]
-    call = BoundCall(native, bits, length)
-    call()
-    exact = is_exact(graph)
-    for ours, true in zip(call.outputs(), expected, strict=True):
-        if ours.size != true.size:
-            return False
-        if not np.array_equal(ours.ravel(), true, equal_nan=True):
-            scale = float(np.abs(true[np.isfinite(true)]).max(initial=0))
-            if exact or not np.allclose(ours.ravel(), true, 0, _TOLERANCE * scale, equal_nan=True):
-                return False
-    return True
+_NUMPY_WINS = "NumPy, which beats our native code"
 
 
 @dataclass(frozen=True)
 class CpuRate:
-    """In stream elements a second."""
+    """In stream elements a second, or for memory in bytes a second."""
 
     one_core: float
     all_cores: float
 
 
 @dataclass(frozen=True)
+class Call:
+    """The best seconds for a call of one length, and the method that takes them on one core."""
+
+    length: int
+    one_core: float
+    all_cores: float
+    method: str
+    is_extrapolated: bool = False
+
+
+@dataclass(frozen=True)
 class Baseline:
+    """The rates are for a call of one length, the one that `measure_baseline` was given."""
+
     processor: str
     cores: int
     numpy: CpuRate | None
+    #: With BLAS, where that is faster.
     native: CpuRate | None
     #: Why a timing is None.
     missing: str = ""
-    #: Of this machine's memory, in bytes a second. None if it was not measured.
+    #: Of this machine's memory. None if it was not measured.
     bandwidth: CpuRate | None = None
-
-    def seconds(self, length: int) -> float | None:
-        """The best time of one call on one core. None if nothing could be timed."""
-        return length / self.best.one_core if self.best else None
-
-    def all_cores_seconds(self, length: int) -> float | None:
-        return length / self.best.all_cores if self.best else None
-
-    def method_at(self, length: int) -> str:
-        return self.method
-
-    def is_extrapolated(self, length: int) -> bool:
-        """Whether such a call is longer than any that was timed."""
-        return False
+    #: By length. With none, every call runs at the `best` rate.
+    calls: tuple[Call, ...] = ()
 
     @property
     def best(self) -> CpuRate | None:
@@ -143,8 +82,52 @@ class Baseline:
         if not self.native:
             return "NumPy only" if self.numpy else "not measured"
         if self.numpy and self.numpy.one_core > self.native.one_core:
-            return "NumPy, which beats our native code"
+            return _NUMPY_WINS
         return "native code"
+
+    def seconds(self, length: int) -> float | None:
+        """The best time of one call on one core. None if nothing could be timed."""
+        return (call := self.call(length)) and call.one_core
+
+    def all_cores_seconds(self, length: int) -> float | None:
+        return (call := self.call(length)) and call.all_cores
+
+    def method_at(self, length: int) -> str:
+        return call.method if (call := self.call(length)) else self.method
+
+    def is_extrapolated(self, length: int) -> bool:
+        """Whether such a call is longer than any that was timed."""
+        return bool((call := self.call(length)) and call.is_extrapolated)
+
+    def call(self, length: int) -> Call | None:
+        if not (best := self.best):
+            return None
+        if not self.calls:
+            return Call(length, length / best.one_core, length / best.all_cores, self.method)
+        return _call_at(self.calls, length)
+
+
+def _call_at(calls: Sequence[Call], length: int) -> Call:
+    lengths = [call.length for call in calls]
+    above = calls[min(bisect_left(lengths, length), len(lengths) - 1)]
+    return Call(
+        length,
+        _read_off(lengths, [call.one_core for call in calls], length),
+        _read_off(lengths, [call.all_cores for call in calls], length),
+        above.method,
+        above.is_extrapolated or length > above.length,
+    )
+
+
+def _read_off(lengths: Sequence[int], seconds: Sequence[float], length: int) -> float:
+    """Straight between two lengths, and at the last one's rate past it."""
+    above = bisect_left(lengths, length)
+    if above == len(lengths):
+        return seconds[-1] * length / lengths[-1]
+    if not above:
+        return seconds[0]
+    share = (length - lengths[above - 1]) / (lengths[above] - lengths[above - 1])
+    return seconds[above - 1] + share * (seconds[above] - seconds[above - 1])
 
 
 def in_turn(baselines: Sequence[Baseline]) -> Baseline:
@@ -156,6 +139,16 @@ def in_turn(baselines: Sequence[Baseline]) -> Baseline:
             return None
         return CpuRate(*(1 / sum(1 / rate for rate in rates) for rates in zip(*known, strict=True)))
 
+    def all_at(length: int) -> Call:
+        calls = [call for each in baselines if (call := each.call(length))]
+        return Call(
+            length,
+            sum(call.one_core for call in calls),
+            sum(call.all_cores for call in calls),
+            max(calls, key=lambda call: call.one_core).method,
+            any(call.is_extrapolated for call in calls),
+        )
+
     if len(baselines) == 1:
         return baselines[0]
     has_native = any(each.native for each in baselines)
@@ -165,19 +158,82 @@ def in_turn(baselines: Sequence[Baseline]) -> Baseline:
         # A kernel that NumPy runs faster, or that has no native code, is left to NumPy.
         native=together([each.best for each in baselines]) if has_native else None,
         missing="; ".join(dict.fromkeys(each.missing for each in baselines if each.missing)),
+        calls=tuple(map(all_at, sorted({c.length for each in baselines for c in each.calls}))),
     )
 
 
 def measure_baseline(kernel: Kernel, length: int = 1_000_000, *, again: bool = False) -> Baseline:
     """Cached for the kernel's content and this machine, unless measured `again`."""
     traced = trace(kernel, compare_values=False)
-    key = _key(kernel, traced)
-    if not again and (stored := load_record("baseline", key)):
-        return convert(Baseline, stored)
-    with working(f"Timing {kernel.name} on the CPU"), warnings.catch_warnings(action="ignore"):
-        baseline = _measure(kernel, run_passes(traced, "simplify"))
-    store_record("baseline", key, asdict(baseline))
-    return baseline
+
+    def measure() -> tuple[dict[str, Any], bool]:
+        with working(f"Timing {kernel.name} on the CPU"), warnings.catch_warnings(action="ignore"):
+            timings, was_busy = Contest(kernel, traced).run()
+        return asdict(timings), was_busy
+
+    timings = convert(Timings, remembered("baseline", _key(kernel, traced), measure, again))
+    return baseline_of(timings, memory_bandwidth(again=again), length)
+
+
+def memory_bandwidth(*, again: bool = False) -> CpuRate:
+    """Cached for this machine, unless measured `again`."""
+    key = digest(f"{BASELINE.version} {machine_key()} {core_count()}")
+    with working("Timing this machine's memory"):
+        return convert(CpuRate, remembered("baseline", key, measure_bandwidth, again))
+
+
+def baseline_of(timings: Timings, bandwidth: CpuRate, length: int) -> Baseline:
+    def calls_of(is_wanted: Callable[[Curve], bool]) -> tuple[Call, ...]:
+        return _calls([*filter(is_wanted, timings.curves)], timings, bandwidth)
+
+    def rate_of(calls: tuple[Call, ...]) -> CpuRate | None:
+        call = _call_at(calls, length) if calls else None
+        return call and CpuRate(length / call.one_core, length / call.all_cores)
+
+    return Baseline(
+        processor_name(),
+        core_count(),
+        numpy=rate_of(calls_of(lambda curve: curve.method == NUMPY)),
+        native=rate_of(calls_of(lambda curve: curve.method != NUMPY)),
+        missing=timings.missing,
+        bandwidth=bandwidth,
+        calls=calls_of(lambda _: True),
+    )
+
+
+def _calls(curves: Sequence[Curve], timings: Timings, bandwidth: CpuRate) -> tuple[Call, ...]:
+    """The best of these curves, at each length that was timed, and on to one beyond the caches."""
+    if not curves:
+        return ()
+    lengths = sorted({length for curve in timings.curves for length in curve.lengths})
+    size, cores = timings.item_bytes, core_count()
+    while lengths[-1] * size < beyond_caches() / 2:
+        lengths.append(2 * lengths[-1])
+
+    def one_core(length: int) -> tuple[float, Curve]:
+        """A curve counts past its end only if all have ended, and then memory bounds it."""
+        timed = [curve for curve in curves if curve.lengths[-1] >= length]
+        longest = max(curve.lengths[-1] for curve in curves)
+        among = timed or [curve for curve in curves if curve.lengths[-1] == longest]
+        best = min(among, key=lambda curve: _read_off(curve.lengths, curve.seconds, length))
+        least = 0 if timed else from_memory(length) / bandwidth.one_core
+        return max(_read_off(best.lengths, best.seconds, length), least), best
+
+    def from_memory(length: int) -> float:
+        return length * size if length * size > cache_bytes() else 0
+
+    found = list(map(one_core, lengths))
+    # A call that seemed slower than a longer one was disturbed.
+    seconds = list(accumulate((each for each, _ in reversed(found)), min))[::-1]
+    calls = []
+    for length, alone, (_, curve) in zip(lengths, seconds, found, strict=True):
+        shared = _read_off(lengths, seconds, ceil_div(length, cores)) * cores / timings.gain
+        together = max(shared, from_memory(length) / bandwidth.all_cores)
+        together = min(together, alone) if timings.gain > 1 else alone
+        numpy = _NUMPY_WINS if len(timings.curves) > 1 else "NumPy only"
+        method = numpy if curve.method == NUMPY else curve.method
+        calls.append(Call(length, alone, together, method, length > curve.lengths[-1]))
+    return tuple(calls)
 
 
 def _key(kernel: Kernel, graph: Graph) -> str:
@@ -185,7 +241,7 @@ def _key(kernel: Kernel, graph: Graph) -> str:
     nodes = graph.nodes()
     files = sorted({kernel.source.file, *(node.source.file for node in nodes if node.source)})
     try:
-        compiler = compiler_key()
+        compiler = f"{compiler_command()} {compiler_version(*compiler_command())}"
     except ToolError:
         compiler = "none"
     return digest(
@@ -195,114 +251,3 @@ def _key(kernel: Kernel, graph: Graph) -> str:
         graph_key(graph),
         *("".join(linecache.getlines(file)) for file in files),
     )
-
-
-def _measure(kernel: Kernel, graph: Graph) -> Baseline:
-    result = partial(Baseline, processor_name(), core_count())
-    samples = _samples(graph)
-    try:
-        numpy = _timing(list(_numpy_calls(kernel, samples)))
-    except Unsupported as error:
-        return result(None, None, str(error))
-    try:
-        native = Native(graph)
-        bits, length = encode_arguments(graph, samples[0][1])
-        streams = [port.name for port in graph.ports if port.is_stream]
-        first = bits | {name: bits[name][:_CHECKED_LENGTH] for name in streams}
-        if not agrees(native, first, min(length, _CHECKED_LENGTH)):
-            raise Unsupported("its native code does not give the interpreter's results")
-    except ResourceError:
-        raise
-    except (Unsupported, ToolError, OSError) as error:
-        return result(numpy, None, str(error).splitlines()[0])
-    calls = [
-        (n, partial(BoundCall, native, *encode_arguments(graph, arrays))) for n, arrays in samples
-    ]
-    return result(numpy, _timing(calls))
-
-
-def _samples(graph: Graph) -> list[tuple[int, Arguments]]:
-    """Ever longer streams, with their lengths."""
-    streams = [port for port in graph.ports if port.is_stream]
-    element = sum(port.dtype.itemsize * int(np.prod(port.shape)) for port in streams)
-    # A window that is long beside the stream would leave few results to compute.
-    least = 16 + 8 * max(getattr(node, "start", 0) for node in graph.nodes())
-    ports = tuple(
-        port if port.sample or port.dtype.kind in "biu" else replace(port, sample=_FLOAT_RANGE)
-        for port in graph.ports
-    )
-    sampler = Sampler(replace(graph, ports=ports), np.random.default_rng(0))
-    wanted = [min(_CHECKED_LENGTH, _SIZES[0] // element), *(size // element for size in _SIZES)]
-    lengths = sorted({sampler.allowed_length(max(least, length)) for length in wanted})
-    return [(length, sampler.ordinary(length)) for length in lengths]
-
-
-def _numpy_calls(kernel: Kernel, samples: list[tuple[int, Arguments]]) -> Iterator[Size]:
-    """Up to the length at which a call is slow, or at which the kernel rejects the values."""
-    for number, (length, arrays) in enumerate(samples):
-        repeat = _numpy_repeat(kernel, arrays)
-        try:
-            repeat(1)
-        except Exception as error:
-            if number:
-                return
-            raise Unsupported(
-                f"{kernel.name} raises {error!r} on {length:,} random items:"
-                " declare the arguments' ranges with sample=(low, high)"
-            ) from error
-        yield length, partial(_numpy_repeat, kernel, arrays)
-        if min(_seconds(repeat, 1) for _ in range(2)) > _SLOW_CALL_SECONDS:
-            return
-
-
-def _numpy_repeat(kernel: Kernel, arrays: Arguments) -> Repeat:
-    call = kernel.bound([array.copy() if array.ndim else array[()] for array in arrays])
-    args, kwargs = call.args, call.kwargs
-
-    def repeat(times: int) -> None:
-        with np.errstate(all="ignore"):
-            for _ in range(times):
-                kernel.function(*args, **kwargs)
-
-    return repeat
-
-
-def _seconds(repeat: Repeat, times: int) -> float:
-    started = time.perf_counter()
-    repeat(times)
-    return time.perf_counter() - started
-
-
-def _timing(sizes: Sequence[Size]) -> CpuRate:
-    one_core = all_cores = 0.0
-    for length, make in sizes:
-        repeat, times = make(), 1
-        while _seconds(repeat, times) < _RUN_SECONDS / 2:
-            times *= 3
-        seconds = min(_seconds(repeat, times) for _ in range(_RUNS))
-        one_core = max(one_core, length * times / seconds)
-        if seconds < 10 * _RUN_SECONDS:
-            all_cores = max(all_cores, core_count() * length * times / _seconds_on_all(make, times))
-    return CpuRate(one_core, max(one_core, all_cores))
-
-
-def _seconds_on_all(make: Callable[[], Repeat], times: int) -> float:
-    """The shortest of several runs, from the first core's start to the last one's end."""
-    together = Barrier(core_count())
-
-    def work(repeat: Repeat) -> list[tuple[float, float]]:
-        spans = []
-        try:
-            for _ in range(_RUNS):
-                together.wait()
-                started = time.perf_counter()
-                repeat(times)
-                spans.append((started, time.perf_counter()))
-        except BaseException:
-            together.abort()
-            raise
-        return spans
-
-    with ThreadPoolExecutor(core_count()) as pool:
-        spans = np.array(list(pool.map(work, [make() for _ in range(core_count())])))
-    return float((spans[..., 1].max(axis=0) - spans[..., 0].min(axis=0)).min())

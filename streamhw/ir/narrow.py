@@ -48,6 +48,16 @@ def integer_ranges(nodes: Iterable[g.Node], trip_count: int = 1) -> dict[g.Node,
     return ranges
 
 
+def never_wrapping(nodes: Sequence[g.Node]) -> set[g.Node]:
+    """The integers among `nodes`, which come operands first, whose types hold their true values."""
+    ranges = integer_ranges(nodes)
+    return {
+        node
+        for node, known in ranges.items()
+        if isinstance(node.type, IntType) and _unwrapped(node, node.type, ranges, 1) == known
+    }
+
+
 def _wrapped(exact: Range | None, type_: IntType) -> Range:
     if exact is not None:
         turns = (exact.low - type_.min) >> type_.width << type_.width

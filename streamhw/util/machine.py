@@ -1,17 +1,24 @@
-"""This machine: what tells it from others, and C libraries compiled for it."""
+"""This machine: what tells it from others, its caches, and C libraries compiled for it."""
 
+import math
 import os
 import platform
 import re
 from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streamhw.util.cache import cached_directory, digest
 from streamhw.util.errors import ResourceError, ToolError
 from streamhw.util.programs import compiler_version, package_versions, run_program
+
+_CACHE_LINE = 64
+#: For a system that does not say.
+_USUAL_CACHE_BYTES = 32 << 20
 
 
 @cache
@@ -41,6 +48,10 @@ def _system_file(path: str) -> str:
         return Path(path).read_text()
     except OSError:
         return ""
+
+
+def compiler_command() -> list[str]:
+    return os.environ.get("CC", "").split() or ["cc"]
 
 
 def shared_library(
@@ -77,3 +88,25 @@ def shared_library(
 def core_count() -> int:
     """Those that this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: np.dtype[Any], before: int = 0) -> NDArray[Any]:
+    """Starts on a cache line, with room for so many more rows `before` the first."""
+    size, room = (dtype.itemsize * rows * math.prod(shape[1:]) for rows in (shape[0], before))
+    raw = np.zeros(room + _CACHE_LINE + size, np.uint8)
+    start = room + -(raw.ctypes.data + room) % _CACHE_LINE
+    return raw[start : start + size].view(dtype).reshape(shape)
+
+
+@cache
+def cache_bytes() -> int:
+    """What the last level of cache holds, in all its copies that this process may use."""
+    cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else ()
+    copies = {}
+    for core in cores:
+        if levels := sorted(Path(f"/sys/devices/system/cpu/cpu{core}/cache").glob("index*")):
+            size = re.match(r"(\d+)K", _system_file(f"{levels[-1]}/size"))
+            copies[_system_file(f"{levels[-1]}/shared_cpu_list")] = (
+                int(size[1]) << 10 if size else 0
+            )
+    return sum(copies.values()) or _USUAL_CACHE_BYTES

@@ -1,12 +1,14 @@
 import platform
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from streamhw import Param, Stream, kernel
 from streamhw.estimate import baseline
-from streamhw.estimate.baseline import Baseline, measure_baseline
+from streamhw.estimate.baseline import CpuRate, measure_baseline
+from streamhw.estimate.contest import NUMPY, Curve, Timings
 from streamhw.util.errors import ResourceError
 
 
@@ -25,7 +27,7 @@ def test_both_are_timed_once_and_the_better_counts(monkeypatch):
     measured = measure_baseline(looked_up)
     assert measured.best.one_core == max(measured.numpy.one_core, measured.native.one_core)
     assert measured.best.all_cores >= measured.best.one_core > 0
-    monkeypatch.delattr(baseline, "_measure")
+    monkeypatch.delattr(baseline, "Contest")
     assert measure_baseline(looked_up) == measured
 
 
@@ -53,8 +55,9 @@ def test_a_compiler_that_was_killed_leaves_no_timing(tmp_path, monkeypatch):
 def measured(monkeypatch):
     """The kernels that were timed."""
     kernels = []
-    result = Baseline("cpu", 1, baseline.CpuRate(1.0, 1.0), None)
-    monkeypatch.setattr(baseline, "_measure", lambda kernel, _: kernels.append(kernel) or result)
+    contest = SimpleNamespace(run=lambda: (Timings([Curve(NUMPY, [1], [1.0])], "", 4, 1), False))
+    monkeypatch.setattr(baseline, "Contest", lambda kernel, _: kernels.append(kernel) or contest)
+    monkeypatch.setattr(baseline, "memory_bandwidth", lambda again: CpuRate(1e10, 2e10))
     return kernels
 
 

@@ -13,10 +13,9 @@ from streamhw import Stream
 from streamhw.api.design import Design
 from streamhw.api.verification.results import ResultJudge
 from streamhw.api.verification.verdict import Verdict, outcome_of, run_numpy
-from streamhw.estimate.baseline import agrees
 from streamhw.ir.bounds import tolerance
 from streamhw.ir.cpu.evaluator import operate
-from streamhw.ir.cpu.native import Native
+from streamhw.ir.cpu.native import Native, agrees
 from streamhw.ir.interpret import encode_arguments, interpret
 from streamhw.operators.models import exact
 from streamhw.operators.scalars import scalar_type

@@ -1,501 +1,678 @@
-"""A graph as a C function: loops over the stream, with arrays between them.
+"""A graph as a C function, which takes the stream in blocks that stay in the cache.
 
-Work within items goes into loops that the compiler can vectorise. What must go in order (scans,
-filters and scatters) gets a loop of its own. The function ends with the stream's results and its
-reductions: work that is done once a call, before or after the stream, is left out.
+For each block, a stage is a loop nest that stores some nodes, with their producers fused into it.
+What must go in order (scans, filters and scatters) gets a loop of its own. The function ends with
+the stream's results and its reductions: work that is done once a call, before or after the stream,
+is left to the caller.
 """
 
+import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import count
-from typing import Any
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from streamhw.ir import nodes as g
-from streamhw.ir.cpu.evaluator import Unsupported, dtype_holding, values
-from streamhw.ir.graph import Graph, Result, in_order
-from streamhw.ir.interpret import evaluate_node
-from streamhw.ir.order import reduce_terms
-from streamhw.operators import identity
-from streamhw.operators.elementary import OPERANDS
-from streamhw.operators.models.exact import cast_width
-from streamhw.operators.scalars import (
-    BOOL,
-    FLOAT32,
-    FLOAT64,
-    UINT64,
-    FloatType,
-    IntType,
-    ScalarType,
+from streamhw.ir.cpu.expressions import literal, storage, stored_type
+from streamhw.ir.cpu.lowering import (
+    MOST_UNROLLED_TERMS,
+    Gemm,
+    Schedule,
+    costs_of,
+    is_cheap,
+    is_unrollable,
+    lowered,
+    scalars_in,
+    shared_values,
 )
+from streamhw.ir.cpu.nests import (
+    LANES,
+    Buffer,
+    Index,
+    Layout,
+    Memory,
+    Nest,
+    indices,
+    is_join,
+    loop,
+    parts_of,
+)
+from streamhw.ir.graph import Graph, Result, every_node, in_order, rewrite
+from streamhw.ir.narrow import never_wrapping
+from streamhw.operators import identity
+from streamhw.operators.scalars import FLOAT32, FloatType
+from streamhw.util.integers import ceil_div
 
-#: Positions in one round of a vectorised loop. A reduction keeps a partial result for each.
-LANES = 64
-#: More scalars than this take the compiler too long, and NumPy is at its best on large items.
-MOST_SCALARS = 2500
-_POSITION = IntType(32, signed=True)
+#: Compilers load and store vectors across items of these sizes as they lie.
+_INTERLEAVED = (1, 2, 3, 4, 8, 16, 32)
+_BLOCK_BYTES = 16 << 10
+#: BLAS packs the matrix at each call, so a block gives it this many rows.
+_GEMM_ROWS = 512
+#: An axis up to this long is unrolled, not vectorised.
+_SHORT_AXIS = 4
+#: Terms that a looped reduction adds to its running result at once.
+_TERMS_AT_ONCE = 8
+#: State up to this size is local to the function, where the compiler can keep it in registers.
+_MOST_LOCAL = 1024
+_POSITIONS = "for (int p = base; p < stop; p++)"
 
-#: The C library's name for each transcendental operator.
-LIBRARY_FUNCTIONS = {op: op for op in OPERANDS} | {"arctan": "atan", "power": "pow"}
-
-_INFIX = {"add": "+", "sub": "-", "mul": "*", "and": "&", "or": "|", "xor": "^"}
-_COMPARISONS = {"lt": "<", "le": "<=", "eq": "==", "ne": "!="}
-#: {0}, {1} and {2} are the operands, and {f} the suffix of a float32 function.
-_FLOAT = {
-    "div": "{0} / {1}",
-    "neg": "-{0}",
-    "abs": "__builtin_fabs{f}({0})",
-    "sign": "{0} > 0 ? 1 : {0} < 0 ? -1 : {0} == 0 ? 0 : {0}",
-    "min": "({0} < {1}) | ({0} != {0}) ? {0} : {1}",
-    "max": "({0} > {1}) | ({0} != {0}) ? {0} : {1}",
-    "fmin": "({0} < {1}) | ({1} != {1}) ? {0} : {1}",
-    "fmax": "({0} > {1}) | ({1} != {1}) ? {0} : {1}",
-    "fma": "__builtin_fma{f}({0}, {1}, {2})",
-    "copysign": "__builtin_copysign{f}({0}, {1})",
-    "fmod": "__builtin_fmod{f}({0}, {1})",
-    "ldexp": "__builtin_ldexp{f}({0}, {1} < -9999 ? -9999 : {1} > 9999 ? 9999 : {1})",
-    "frexp_fraction": "__builtin_frexp{f}({0}, &(int){{0}})",
-    "frexp_exponent": "({{ int power; __builtin_frexp{f}({0}, &power); power; }})",
-    "isnan": "{0} != {0}",
-    "isinf": "__builtin_fabs{f}({0}) == __builtin_inf{f}()",
-    "isfinite": "__builtin_fabs{f}({0}) < __builtin_inf{f}()",
-    "signbit": "__builtin_signbit({0}) != 0",
-    **{op: f"__builtin_{op}{{f}}({{0}})" for op in ("sqrt", "floor", "ceil", "trunc", "rint")},
-    **{op: f"{name}{{f}}({{0}})" for op, name in LIBRARY_FUNCTIONS.items() if OPERANDS[op] == 1},
-    "power": "pow{f}({0}, {1})",
-}
-#: The operands are in a type that holds them all, and {u} is an unsigned type of {w} bits.
-_INTEGER = {
-    "neg": "-({u}){0}",
-    "not": "~({u}){0}",
-    "abs": "{0} < 0 ? -({u}){0} : ({u}){0}",
-    "sign": "({0} > 0) - ({0} < 0)",
-    "popcount": "__builtin_popcountll({0} < 0 ? -(uint64_t){0} : (uint64_t){0})",
-    "min": "{0} < {1} ? {0} : {1}",
-    "max": "{0} > {1} ? {0} : {1}",
-    "shl": "({1} >= 0) & ({1} < {w}) ? ({u}){0} << ({1} & ({w} - 1)) : 0",
-    "shr": "({1} >= 0) & ({1} < {w}) ? {0} >> ({1} & ({w} - 1)) : {0} < 0 ? -1 : 0",
-    "floordiv": "{1} == 0 ? 0 : {1} < 0 && {1} == -1 ? -({u}){0}"
-    " : ({u})({0} / {1} - ({0} % {1} != 0 && ({0} < 0) != ({1} < 0)))",
-    "mod": "{1} == 0 || ({1} < 0 && {1} == -1) ? 0"
-    " : {0} % {1} + ({0} % {1} != 0 && ({0} < 0) != ({1} < 0) ? {1} : 0)",
-}
-
-
-class Body:
-    """Works within one position, `p`.
-
-    `read` gives the elements of a node that is at hand, and None for one to compute here.
-    `address` gives the array of a node that is not a stream.
-    """
-
-    def __init__(
-        self, read: Callable[[g.Node], list[str] | None], address: Callable[[g.Node], str]
-    ) -> None:
-        self._read = read
-        self._address = address
-        self._numbers = count()
-        self.known: dict[g.Node, list[str]] = {}
-        self.lines: list[str] = []
-
-    def elements(self, root: g.Node) -> list[str]:
-        """C expressions for the node's elements, in row-major order."""
-        stack = [root]
-        while stack:
-            node = stack[-1]
-            if node not in self.known and (found := self._read(node)) is not None:
-                self.known[node] = found
-            if node not in self.known:
-                if waiting := [each for each in _read_in_full(node) if each not in self.known]:
-                    stack += waiting
-                    continue
-                self.known[node] = self._compute(node)
-            stack.pop()
-        return self.known[root]
-
-    def apply(
-        self, op: str, types: Sequence[ScalarType], result: ScalarType, operands: Sequence[str]
-    ) -> str:
-        return self.variable(result, expression(op, types, result, operands))
-
-    def variable(self, type_: ScalarType, value: str) -> str:
-        name = f"v{next(self._numbers)}"
-        self.lines.append(f"const {local_type(type_)} {name} = {value};")
-        return name
-
-    def assign(self, targets: Iterable[str], values: Iterable[str]) -> None:
-        self.lines += [f"{to} = {value};" for to, value in zip(targets, values, strict=True)]
-
-    def _compute(self, node: g.Node) -> list[str]:
-        operands = [self.known[operand] for operand in _read_in_full(node)]
-        match node:
-            case g.Elementwise():
-                types = [operand.type for operand in node.operands]
-                scalars = zip(*operands, strict=True)
-                return [self.apply(node.op, types, node.type, each) for each in scalars]
-            case g.Shuffle():
-                pool = [element for operand in operands for element in operand]
-                return [pool[index] for index in np.ravel(node.index)]
-            case g.ReduceAxis():
-                rows = np.array(operands[0], object).reshape(node.size, -1)
-                return [self._reduce_axis(node, list(row)) for row in rows]
-            case g.Gather():
-                return self._gather(node, operands)
-            case g.Span():
-                inside = f"(p >= {node.start}) & (p < n + {node.overhang})"
-                return [
-                    self.variable(node.type, f"{inside} & ((p - {node.start}) % {node.step} == 0)")
-                ]
-            case g.Position():
-                return [self.apply("convert", [_POSITION], node.type, ["p"])]
-        raise TypeError(f"{node!r} is not work within a position")
-
-    def _reduce_axis(self, node: g.ReduceAxis, terms: list[str]) -> str:
-        source = node.operands[0].type
-        if source != node.type:
-            terms = [self.apply("convert", [source], node.type, [term]) for term in terms]
-        types = [node.type] * 2
-        return reduce_terms(terms, lambda *pair: self.apply(node.op, types, node.type, pair))
-
-    def _gather(self, node: g.Gather, operands: list[list[str]]) -> list[str]:
-        table = node.operands[0]
-        if table.rate is g.Rate.STREAM:
-            array = f"v{next(self._numbers)}"
-            self.lines.append(
-                f"const {local_type(node.type)} {array}[] = {{{','.join(operands[0])}}};"
-            )
-        else:
-            array = self._address(table)
-        return [
-            self.variable(node.type, f"{array}[(uint32_t){at} < {table.size} ? (int){at} : 0]")
-            for at in operands[-1]
-        ]
-
-
-def _read_in_full(node: g.Node) -> tuple[g.Node, ...]:
-    is_lookup = isinstance(node, g.Gather) and node.operands[0].rate is not g.Rate.STREAM
-    return node.operands[1:] if is_lookup else node.operands
+Lines = list[str]
 
 
 @dataclass(frozen=True)
 class CFunction:
-    #: Defines `stream(n, kept, a0, a1, ...)`, which writes each result's length into `kept`.
+    #: Defines `stream(n, kept, gemm, a0, a1, ...)`, which writes each filter's count into `kept`.
     source: str
-    #: What each array holds: a node for every position or once, or the items that a filter keeps.
-    arrays: tuple[g.Node | Result, ...]
-    results: tuple[Result, ...]
-    accumulators: tuple[g.Node, ...]
-    #: Positions that a `Delay` may read before the first.
-    history: int
+    #: Its arrays, in order. Scratch memory has `Layout.ONCE` and holds nothing.
+    arrays: tuple[Buffer, ...]
+    results: tuple[tuple[Result, Buffer], ...]
+    accumulators: dict[g.Node, Buffer]
 
 
-def generate(graph: Graph) -> CFunction:
+def generate(graph: Graph, schedule: Schedule) -> CFunction:
     """Raises Unsupported, with the reason."""
-    return _Generator(graph).program()
+    return _Generator(graph, schedule).function()
 
 
 def is_filtered(result: Result) -> bool:
     return not isinstance(result.mask, g.Span)
 
 
+class _Style(NamedTuple):
+    """Where a stage has its loop over the positions, if it has one, and whether it has others."""
+
+    outermost: str = ""
+    innermost: str = ""
+    is_unrolled: bool = False
+
+
 class _Generator:
-    def __init__(self, graph: Graph) -> None:
-        self.graph = graph
+    def __init__(self, graph: Graph, schedule: Schedule) -> None:
+        self.graph, self.schedule = graph, schedule
+        self.is_unrolled = schedule.across and is_unrollable(graph.nodes())
+        self.new = lowered(graph.roots, schedule, self.is_unrolled)
         self.results = [result for result in graph.results if result.mask is not None]
-        self.nodes = graph.nodes()
-        self.accumulators = [node for node in self.nodes if isinstance(node, g.Reduce | g.Scatter)]
-        self.arrays: dict[g.Node | Result, str] = {}
-        self.stored: set[g.Node] = {node for node in self.nodes if isinstance(node, g.Input)}
-        self.lines: list[str] = []
-
-    def program(self) -> CFunction:
-        self.check_size()
-        stages = self.stages()
-        last = max(stages.values(), default=0)
-        to_store, in_order_at = self.plan_loops(stages, last)
-        reductions = [s for s in self.accumulators if isinstance(s, g.Reduce) and not s.in_order]
-        for stage in range(last + 1):
-            self.vector_loop(to_store[stage], reductions if stage == last else [])
-            for node in in_order_at[stage]:
-                self.ordered_loop(node)
-        for number, result in enumerate(self.results):
-            if is_filtered(result):
-                self.filter_loop(number, result)
-            else:
-                self.address(result.value)
-        arguments = "".join(
-            f", {stored_type(held(what).type)} *restrict {name}"
-            for what, name in self.arrays.items()
-        )
-        head = f"void stream(int n, int *restrict kept{arguments}) {{"
-        source = "\n".join([head, f"const int end = n + {self.graph.overhang};", *self.lines, "}"])
-        history = max((node.items for node in self.nodes if isinstance(node, g.Delay)), default=0)
-        return CFunction(
-            source, tuple(self.arrays), tuple(self.results), tuple(self.accumulators), history
-        )
-
-    def check_size(self) -> None:
-        steps = [node for scan in self.nodes if isinstance(scan, g.Scan) for node in scan.step]
-        streams = [node for node in self.nodes + in_order(steps) if node.rate is g.Rate.STREAM]
-        scalars = sum(
-            node.operands[0].size - node.size if isinstance(node, g.ReduceAxis) else node.size
-            for node in streams
-            if not isinstance(node, g.Shuffle)
-        ) + sum(result.value.size for result in self.results)
-        if scalars > MOST_SCALARS:
-            raise Unsupported(
-                f"its items take {scalars:,} scalars, and the limit is {MOST_SCALARS:,}"
-            )
-
-    def stages(self) -> dict[g.Node, int]:
-        """The first vectorised loop that can use each stream's value."""
-        stages: dict[g.Node, int] = {}
-        for node in self.nodes:
-            latest = max((stages[operand] for operand in node.operands), default=0)
-            waits = isinstance(node, g.Scan | g.AssociativeScan) or (
-                isinstance(node, g.Delay) and node.operands[0] not in self.stored
-            )
-            stages[node] = latest + waits
-        return stages
-
-    def plan_loops(
-        self, stages: dict[g.Node, int], last: int
-    ) -> tuple[dict[int, list[g.Node]], dict[int, list[g.Node]]]:
-        """For each stage, what its vectorised loop stores, and what then runs in order."""
-        to_store: dict[int, list[g.Node]] = defaultdict(list)
-        ordered: dict[int, list[g.Node]] = defaultdict(list)
-        for node in self.nodes:
-            is_ordered = isinstance(node, g.Scan | g.AssociativeScan | g.Scatter) or (
-                isinstance(node, g.Reduce) and node.in_order
-            )
-            if is_ordered:
-                ordered[last if node in self.accumulators else stages[node] - 1].append(node)
-            for operand in node.operands if is_ordered or isinstance(node, g.Delay) else ():
-                if isinstance(node, g.Delay) or _is_worth_storing(operand):
-                    to_store[stages[operand]].append(operand)
-        for result in self.results:
-            assert result.mask is not None
-            wanted = [result.value, result.mask] if is_filtered(result) else [result.value]
-            to_store[last] += wanted
-        return to_store, ordered
-
-    def address(self, what: g.Node | Result) -> str:
-        return self.arrays.setdefault(what, f"a{len(self.arrays)}")
-
-    def cells(self, node: g.Node, position: str = "p") -> list[str]:
-        array = self.address(node)
-        return [f"{array}[(long)({position}) * {node.size} + {at}]" for at in range(node.size)]
-
-    def read(self, node: g.Node) -> list[str] | None:
-        if node.rate is g.Rate.CONSTANT:
-            bits = evaluate_node(self.graph, node, {})
-            return [literal(int(each), node.type) for each in bits.ravel()]
-        if node.rate is g.Rate.PARAMETER:
-            return self.cells(node, "0")
-        if isinstance(node, g.Delay) and node.operands[0].rate is not g.Rate.STREAM:
-            return self.read(node.operands[0])
-        if isinstance(node, g.Delay) and node not in self.stored:
-            return self.cells(node.operands[0], f"p - {node.items}")
-        return self.cells(node) if node in self.stored else None
-
-    def emit(self, header: str, body: Body, before: Sequence[str], after: Sequence[str]) -> None:
-        self.lines += ["{", *before, header, *body.lines, "}", *after, "}"]
-
-    def vector_loop(self, nodes: list[g.Node], reductions: list[g.Reduce]) -> None:
-        nodes = [
-            n for n in dict.fromkeys(nodes) if n.rate is g.Rate.STREAM and n not in self.stored
+        self.accumulators = [
+            node for node in graph.nodes() if isinstance(node, g.Reduce | g.Scatter)
         ]
-        body, before, after = Body(self.read, self.address), [], Body(self.read, self.address)
-        for node in nodes:
-            body.assign(self.cells(node), body.elements(node))
-        for number, node in enumerate(reductions):
-            start, types = literal(identity(node.op, node.type), node.type), [node.type] * 2
-            (mask,) = body.elements(node.operands[1])
-            for at, value in enumerate(body.elements(node.operands[0])):
-                part, total = f"part{number}_{at}", self.cells(node, "0")[at]
-                before.append(f"{stored_type(node.type)} {part}[{LANES}];")
-                before.append(f"for (int l = 0; l < {LANES}; l++) {part}[l] = {start};")
-                term = body.variable(node.type, f"{mask} ? {value} : {start}")
-                so_far = body.variable(node.type, f"{part}[l]")
-                body.assign([f"{part}[l]"], [body.apply(node.op, types, node.type, [so_far, term])])
-                after.lines.append(f"{total} = {start}; for (int l = 0; l < {LANES}; l++) {{")
-                after.assign(
-                    [total], [after.apply(node.op, types, node.type, [total, f"{part}[l]"])]
+        ends = [end for result in self.results for end in (result.value, result.mask) if end]
+        self.nodes = in_order(self.new[end] for end in ends + self.accumulators)
+        for node in every_node(graph):
+            storage(node.type)
+        self.memory = Memory(never_wrapping(self.nodes), schedule.reorders)
+        positions = {"innermost" if schedule.across else "outermost": _POSITIONS}
+        self.style = _Style(**positions, is_unrolled=self.is_unrolled)
+        self.block_layout = Layout.COLUMNS if schedule.across else Layout.ROWS
+        self.is_interior = False
+        #: The statements before the blocks, for each block, and after them.
+        self.before: Lines = []
+        self.body: Lines = []
+        self.after: Lines = []
+        self.stages = 0
+        self.totals: dict[g.Node, Buffer] = {}
+
+    # The plan
+
+    def function(self) -> CFunction:
+        memory = self.memory
+        outputs: dict[g.Node, Buffer] = {}
+        filters: dict[g.Node, dict[int, Buffer]] = defaultdict(dict)
+        results = []
+        for number, result in enumerate(self.results):
+            assert result.mask is not None
+            value = self.new[result.value]
+            if is_filtered(result):
+                buffer = memory.allocate(value.type, value.size, Layout.CALL, result)
+                filters[self.new[result.mask]][number] = buffer
+            elif not (buffer := outputs.get(value)):  # type: ignore[assignment]
+                buffer = outputs[value] = memory.allocate(
+                    value.type, value.size, Layout.CALL, result
                 )
-                after.lines.append("}")
-        header = "for (int p = 0; p < end; p++) {"
-        if reductions:
-            header = f"for (int q = 0; q < end; q += {LANES}) for (int l = 0; l < {LANES}; l++) {{"
-            header += " const int p = q + l;"
-        self.emit(header, body, before, after.lines)
-        self.stored.update(nodes)
-
-    def ordered_loop(self, node: g.Node) -> None:
-        body, before, after = Body(self.read, self.address), [], []
-        if isinstance(node, g.Scan):
-            before = self.scan(node, body)
-        elif isinstance(node, g.Scatter):
-            before = self.scatter(node, body)
-        else:
-            assert isinstance(node, g.AssociativeScan | g.Reduce)
-            totals = [f"total{at}" for at in range(node.size)]
-            start = literal(identity(node.op, node.type), node.type)
-            before = [f"{local_type(node.type)} {total} = {start};" for total in totals]
-            (mask,) = body.elements(node.operands[1]) if isinstance(node, g.Reduce) else ["1"]
-            for total, value in zip(totals, body.elements(node.operands[0]), strict=True):
-                updated = body.apply(node.op, [node.type] * 2, node.type, [total, value])
-                body.lines.append(f"if ({mask}) {total} = {updated};")
-            if isinstance(node, g.AssociativeScan):
-                body.assign(self.cells(node), totals)
-                self.stored.add(node)
-            else:
-                after = [f"{a} = {b};" for a, b in zip(self.cells(node, "0"), totals, strict=True)]
-        self.emit("for (int p = 0; p < end; p++) {", body, before, after)
-
-    def scan(self, scan: g.Scan, body: Body) -> list[str]:
-        mask, *given = map(body.elements, scan.operands)
-        before, states = [], []
-        for which, (step, initial) in enumerate(zip(scan.step, given, strict=False)):
-            states.append([f"state{which}_{at}" for at in range(step.size)])
-            pairs = zip(states[-1], initial, strict=True)
-            before += [f"{local_type(step.type)} {name} = {value};" for name, value in pairs]
+            results.append((result, buffer))
         for node in self.nodes:
-            if isinstance(node, g.State) and node.operands[0] is scan:
-                body.assign(self.cells(node), states[node.which])
-                self.stored.add(node)
-        for argument, names in zip(scan.arguments, states + given[len(states) :], strict=True):
-            body.known[argument] = [body.variable(argument.type, name) for name in names]
-        body.lines.append(f"if (!{mask[0]}) continue;")
-        for names, step in zip(states, scan.step, strict=True):
-            body.assign(names, body.elements(step))
-        return before
+            if isinstance(node, g.Input):
+                memory.stored[node] = memory.allocate(node.type, node.size, Layout.CALL, node)
+                if self.is_transposed(node):
+                    columns = memory.allocate(node.type, node.size, Layout.COLUMNS)
+                    self.copy(node, columns)
+                    memory.stored[node] = columns
+        direct = {
+            node: buffer
+            for node, buffer in outputs.items()
+            if _is_computed(node) and not self.is_transposed(node)
+        }
+        filtered = [(self.new[self.results[n].value], m) for m in filters for n in filters[m]]
+        for group in self.groups(outputs, [end for pair in filtered for end in pair]):
+            self.stage(group, direct)
+        for node, buffer in outputs.items():
+            if memory.stored.get(node) is not buffer:
+                self.copy(node, buffer)
+        for mask, buffers in filters.items():
+            self.before.append(f"int count{min(buffers)} = 0;")
+            self.emit(partial(self.filter, mask, buffers))
+            self.after += [f"kept[{number}] = count{min(buffers)};" for number in buffers]
+        accumulators = {node: self.totals[self.new[node]] for node in self.accumulators}
+        source, arrays = self.assembled({*accumulators.values(), *(b for _, b in results)})
+        return CFunction(source, arrays, tuple(results), accumulators)
 
-    def scatter(self, node: g.Scatter, body: Body) -> list[str]:
-        bins, types = self.address(node), [node.type] * 2
-        empty = literal(node.empty, node.type)
-        before = [f"for (int i = 0; i < {node.size}; i++) {bins}[i] = {empty};"]
-        updates = list(zip(*map(body.elements, node.operands), strict=True))
-        needs_seeds = isinstance(node.type, FloatType) and any(each[3] != empty for each in updates)
-        if needs_seeds:
-            before.append(f"_Bool used[{node.size}] = {{0}};")
-        for index, value, mask, seed in updates:
-            body.lines.append(f"if ({mask}) {{")
-            old = f"used[{index}] ? {bins}[{index}] : {seed}" if needs_seeds else f"{bins}[{index}]"
-            updated = body.apply(node.op, types, node.type, [body.variable(node.type, old), value])
-            body.assign([f"{bins}[{index}]"], [updated])
-            body.lines.append(f"used[{index}] = 1; }}" if needs_seeds else "}")
-        return before
+    def is_transposed(self, node: g.Node) -> bool:
+        """Of an input or a result: whether its blocks are copied to or from columns."""
+        as_it_lies = node.size <= 1 or (self.is_unrolled and node.size in _INTERLEAVED)
+        return self.schedule.across and not as_it_lies
 
-    def filter_loop(self, number: int, result: Result) -> None:
-        assert result.mask is not None
-        body, array, size = Body(self.read, self.address), self.address(result), result.value.size
-        targets = [f"{array}[count * {size} + {at}]" for at in range(size)]
-        body.assign(targets, body.elements(result.value))
-        body.lines.append(f"count += {body.elements(result.mask)[0]};")
-        header = "for (int p = 0; p < end; p++) {"
-        self.emit(header, body, ["long count = 0;"], [f"kept[{number}] = count;"])
+    def groups(self, outputs: Iterable[g.Node], filtered: Sequence[g.Node]) -> list[list[g.Node]]:
+        """The nodes of each stage, in order."""
+        nodes = self.nodes
+        barriers = self.required(nodes, self.style)
+        costs = costs_of(nodes, barriers)
+        stored = {node for node in outputs if _is_computed(node)}
+        roots: list[tuple[g.Node, Hashable]] = [(node, "filter") for node in filtered]
+        for node in nodes:
+            if isinstance(node, g.Delay) and not is_cheap(costs[node.operands[0]]):
+                barriers.add(node.operands[0])
+            elif _is_ordered(node):
+                roots += [(operand, node) for operand in node.operands]
+                barriers.update(_tables_of(node))
+        # Only unrolled code can read through a join, and a stage that goes in order may have loops.
+        joined: set[g.Node] = set()
+        for node in nodes if self.is_unrolled else ():
+            if is_join(node) or not joined.isdisjoint(node.operands):
+                joined.add(node)
+        stored |= barriers | {n for n, _ in roots if n in joined or not is_cheap(costs[n])}
+        stored = set(filter(_is_computed, stored))
+        levels: dict[g.Node, int] = {}
+        for node in nodes:
+            waits = (each in barriers or _is_ordered(each) for each in node.operands)
+            after = (levels[each] + wait for each, wait in zip(node.operands, waits, strict=True))
+            levels[node] = max(after, default=0)
+        sums = [node for node in nodes if isinstance(node, g.Reduce) and not _is_ordered(node)]
+        for node in sums:
+            roots += [(each, levels[node] if self.is_unrolled else node) for each in node.operands]
+        carried = [node for node in nodes if isinstance(node, g.Scan | g.State | g.AssociativeScan)]
+        stored |= shared_values(
+            [node for node in nodes if node not in carried],
+            roots,
+            stored | set(carried),
+            levels if self.is_unrolled else None,
+        )
+        staged = [node for node in nodes if node in stored or node in sums or _is_ordered(node)]
+        if not self.is_unrolled:
+            return [[node] for node in staged]
+        groups: dict[tuple[int, int], list[g.Node]] = defaultdict(list)
+        for number, node in enumerate(staged, 1):
+            groups[levels[node], number * _is_ordered(node)].append(node)
+        return [groups[key] for key in sorted(groups)]
+
+    def required(self, nodes: Sequence[g.Node], style: _Style) -> set[g.Node]:
+        """The nodes that no nest can compute on its way to another."""
+        found = set()
+        for node in nodes:
+            if isinstance(node, g.Gather | Gemm):
+                found.add(node.operands[0])
+            is_own_loop = is_join(node) or self.is_looped(node, style) or isinstance(node, Gemm)
+            if is_own_loop and not style.is_unrolled:
+                found.add(node)
+        return set(filter(_is_computed, found))
+
+    def is_looped(self, node: g.Node, style: _Style) -> bool:
+        """Whether it is a reduction within an item that has a loop over its terms."""
+        if style.is_unrolled or not isinstance(node, g.ReduceAxis) or not _is_computed(node):
+            return False
+        most = MOST_UNROLLED_TERMS if style.innermost else _TERMS_AT_ONCE
+        return self.memory.is_unordered(node) and node.operands[0].shape[-1] > most
+
+    def stage(self, group: Sequence[g.Node], direct: dict[g.Node, Buffer]) -> None:
+        first, allocate = group[0], self.memory.allocate
+        if isinstance(first, g.Scan):
+            self.scan(first)
+        elif isinstance(first, g.Scatter):
+            self.scatter(first)
+        elif isinstance(first, g.AssociativeScan | g.Reduce) and self.runs_in_order(first):
+            self.running(first)
+        else:
+            targets = {
+                node: self.partials(node)
+                if isinstance(node, g.Reduce)
+                else direct.get(node) or allocate(node.type, node.size, self.block_layout)
+                for node in group
+            }
+            self.emit(partial(self.computed, targets, self.style))
+            self.memory.stored |= targets
+
+    def runs_in_order(self, node: g.Node) -> bool:
+        """A wide item fills the vectors itself, and needs no partial results."""
+        return _is_ordered(node) or (not self.schedule.across and node.size > _SHORT_AXIS)
+
+    def emit(self, write: Callable[[], Lines]) -> None:
+        """A stage that reads a `Span` has a second form for the blocks that need not test it."""
+        self.stages += 1
+        lead, self.memory.lead = self.memory.lead, -1
+        self.is_interior = False
+        lines = write()
+        if self.memory.lead >= 0 or any("lanes" in line for line in lines):
+            self.is_interior = True
+            lines = ["if (is_interior) {", *write(), "} else {", *lines, "}"]
+        self.memory.lead = max(lead, self.memory.lead)
+        self.body += lines
+
+    # Stages that vectorise
+
+    def nest(self, extents: tuple[int, ...] = ()) -> Nest:
+        return Nest(self.memory, extents, self.is_interior)
+
+    def nests(
+        self, work: Sequence[tuple[Index, Callable[[Nest, Index], None]]], style: _Style
+    ) -> list[Nest]:
+        """Does each job for a box of elements. Boxes of one shape share their loops."""
+        boxes = [(np.squeeze(index), job) for index, job in work if index.size]
+        for reshape in (_merged, _unrolled_last):
+            nests: dict[tuple[int, ...], Nest] = {}
+            for box, job in boxes:
+                is_short = style.is_unrolled or box.size <= _SHORT_AXIS
+                pieces = [box] if style.innermost or is_short else reshape(box)
+                for piece in map(np.asarray, box.flat) if is_short else pieces:
+                    job(nests.setdefault(piece.shape, self.nest(piece.shape)), piece)
+            if not any(None in nest.strides for nest in nests.values()):
+                break
+        return list(nests.values())
+
+    def looped(
+        self, work: Sequence[tuple[Index, Callable[[Nest, Index], None]]], style: _Style
+    ) -> Lines:
+        nests = self.nests(work, style)
+        lines = [line for nest in nests for line in nest.loops(innermost=style.innermost)]
+        return [f"{style.outermost} {{", *lines, "}"]
+
+    def computed(self, targets: dict[g.Node, Buffer], style: _Style) -> Lines:
+        first = next(iter(targets))
+        if isinstance(first, Gemm):
+            return self.gemm(first, targets[first])
+        if isinstance(first, g.ReduceAxis) and self.is_looped(first, style):
+            return self.reduction(first, targets[first], style)
+        work: list[tuple[Index, Callable[[Nest, Index], None]]] = []
+        for node, buffer in targets.items():
+            if isinstance(node, g.Reduce):
+                work.append((indices(node.shape), partial(_accumulate, node, buffer)))
+                style = self.in_lanes(style)
+            else:
+                is_in_parts = isinstance(node, g.Shuffle) and is_join(node) and node.size
+                boxes = parts_of(node) if is_in_parts else [indices(node.shape)]  # type: ignore[arg-type]
+                work += [(box, partial(_store, node, buffer)) for box in boxes]
+        return self.looped(work, style)
+
+    def copy(self, node: g.Node, buffer: Buffer) -> None:
+        style = _Style(_POSITIONS, is_unrolled=self.schedule.across and node.size <= LANES)
+        self.emit(
+            partial(self.looped, [(indices(node.shape), partial(_store, node, buffer))], style)
+        )
+
+    def in_lanes(self, style: _Style) -> _Style:
+        if not style.innermost:
+            return style._replace(
+                outermost=f"for (int p = base, lane; lane = p % {LANES}, p < stop; p++)"
+            )
+        lanes = LANES if self.is_interior else f"stop - q < {LANES} ? stop - q : {LANES}"
+        return style._replace(
+            innermost=f"for (int q = base; q < stop; q += {LANES})"
+            f" for (int lane = 0, lanes = {lanes}, p = q; lane < lanes; lane++, p++)"
+        )
+
+    def partials(self, node: g.Reduce) -> Buffer:
+        parts = self.memory.allocate(node.type, node.size * LANES, Layout.PARTIAL)
+        total = self.totals[node] = self.memory.allocate(node.type, node.size, Layout.ONCE, node)
+        self.before.append(_filled(parts, identity(node.op, node.type)))
+        self.after.append(f"{loop('i', node.size)} {{")
+        for half in (LANES >> step for step in range(1, LANES.bit_length())):
+            nest, cell = self.nest(), parts.cell("i")
+            nest.lines.append(f"{cell} = {nest.combined(node, cell, f'(&{cell})[{half}]')};")
+            self.after += nest.loops(loop("lane", half))
+        nest = self.nest()
+        first = nest.wrapped(node, f"{parts.name}[i * {LANES}]")
+        self.after += [*nest.lines, f"{total.name}[i] = {first};", "}"]
+        return parts
+
+    def reduction(self, node: g.ReduceAxis, buffer: Buffer, style: _Style) -> Lines:
+        """Vectors run along the results where that reads memory in order, else along the terms."""
+        if not node.size:
+            return []
+        terms = node.operands[0]
+        whole = indices(terms.shape).reshape(*(n for n in node.shape if n > 1), -1)
+        probe = self.nest(whole.shape)
+        probe.value(terms, whole)
+
+        def is_contiguous(axis: int) -> bool:
+            return all(each is not None and abs(each[axis]) <= 1 for each in probe.strides)
+
+        is_wide = whole.ndim > 1 and whole.shape[-2] >= 8
+        if style.innermost or (is_wide and (is_contiguous(-2) or not is_contiguous(-1))):
+            return self.along_results(node, buffer, whole, style)
+        return self.along_terms(node, buffer, whole, style)
+
+    def along_results(
+        self, node: g.ReduceAxis, buffer: Buffer, whole: Index, style: _Style
+    ) -> Lines:
+        """The terms come a group at a time, and each group joins what is stored so far."""
+        count = whole.shape[-1]
+        size = count if count <= MOST_UNROLLED_TERMS else _TERMS_AT_ONCE
+        first = count % size or size
+        result, lines = whole[..., 0] // count, []
+        place = max(result.ndim - (not style.innermost), 0)
+        for start, groups in ((0, whole[..., None, :first]), (first, whole[..., first:])):
+            if not groups.size:
+                continue
+            groups = np.moveaxis(
+                groups.reshape(*result.shape, -1, size if start else first), -2, place
+            )
+            nest, index = self.nest(groups.shape[:-1]), np.expand_dims(result, place)
+            terms = [nest.value(node.operands[0], each) for each in np.moveaxis(groups, -1, 0)]
+            so_far = [nest.variable(node.type, nest.cell(buffer, index))] * bool(start)
+            total = nest.reduced(node, terms)
+            total = nest.combined(node, so_far[0], total) if so_far else total
+            nest.store(buffer, index, nest.wrapped(node, total))
+            lines += nest.loops(innermost=style.innermost)
+        return [f"{style.outermost} {{", *lines, "}"]
+
+    def along_terms(self, node: g.ReduceAxis, buffer: Buffer, whole: Index, style: _Style) -> Lines:
+        inner, outer = self.nest(whole.shape), self.nest(whole.shape[:-1])
+        term, total = inner.value(node.operands[0], whole), "total"
+        clause = ""
+        if isinstance(node.type, FloatType) and node.op in ("min", "max"):
+            # OpenMP's minimum and maximum leave NaNs open, so these are counted apart.
+            sign = "<" if node.op == "min" else ">"
+            inner.lines.append(f"total = {term} {sign} total ? {term} : total;")
+            inner.lines.append(f"any_nan |= {term} != {term};")
+            clause, total = (
+                f"{node.op}:total) reduction(|:any_nan",
+                'any_nan ? __builtin_nan("") : total',
+            )
+        else:
+            inner.lines.append(f"total = {inner.combined(node, 'total', term)};")
+            if isinstance(node.type, FloatType):
+                clause = {"add": "+:total", "mul": "*:total"}.get(node.op, "")
+        outer.lines += [
+            f"{stored_type(node.type)} total = {literal(identity(node.op, node.type), node.type)};",
+            "int any_nan = 0;",
+            f"#pragma omp simd reduction({clause})" * bool(clause),
+            f"{loop(f'i{whole.ndim - 1}', whole.shape[-1])} {{",
+            *inner.lines,
+            "}",
+        ]
+        outer.store(buffer, whole[..., 0] // whole.shape[-1], outer.wrapped(node, total))
+        return outer.loops(style.outermost)
+
+    def gemm(self, node: Gemm, buffer: Buffer) -> Lines:
+        rows, matrix = node.operands
+        terms, columns = matrix.shape
+        left, right = self.memory.stored[rows].cell("0"), self.memory.loaded(matrix).name
+        return [
+            f"{{ int p = base, m = (stop - base) * {node.size // columns};",
+            f"int k = {terms}, columns = {columns}; {stored_type(node.type)} one = 1, zero = 0;",
+            f'gemm[{int(node.type != FLOAT32)}]("N", "N", &columns, &m, &k, &one, {right},'
+            f" &columns, &{left}, &k, &zero, &{buffer.cell('0')}, &columns); }}",
+        ]
+
+    # Stages that go in order
+
+    def in_turn(self, *nodes: g.Node) -> _Style:
+        """For work within one position."""
+        return _Style(is_unrolled=all(node.size <= 2 * _SHORT_AXIS for node in nodes))
+
+    def guarded(self, mask: g.Node, lines: Lines) -> Lines:
+        nest = self.nest()
+        counts = nest.value(mask)
+        return [*nest.lines, f"if ({counts}) {{", *lines, "}"]
+
+    def running(self, node: g.AssociativeScan | g.Reduce) -> None:
+        allocate = self.memory.allocate
+        totals, is_scan = (
+            allocate(node.type, node.size, Layout.ONCE),
+            isinstance(node, g.AssociativeScan),
+        )
+        found = (
+            allocate(node.type, node.size, self.block_layout)
+            if is_scan
+            else allocate(node.type, node.size, Layout.ONCE, node)
+        )
+        self.before.append(_filled(totals, identity(node.op, node.type)))
+
+        def update(nest: Nest, index: Index) -> None:
+            total, term = nest.cell(totals, index), nest.value(node.operands[0], index)
+            is_record = isinstance(node.type, FloatType) and node.op in ("min", "max")
+            # A new record is rare, and a branch that is foreseen adds no latency.
+            if branches := is_record and not nest.extents:
+                sign = ">=" if node.op == "min" else "<="
+                nest.lines.append(f"if (__builtin_expect(!({term} {sign} {total}), 0)) {{")
+            nest.lines.append(f"{total} = {nest.combined(node, total, term)};" + " }" * branches)
+            if is_scan:
+                keep(nest, index)
+
+        def keep(nest: Nest, index: Index) -> None:
+            nest.store(found, index, nest.wrapped(node, nest.cell(totals, index)))
+
+        def write() -> Lines:
+            lines = self.looped([(indices(node.shape), update)], self.in_turn(node))
+            lines = lines if is_scan else self.guarded(node.operands[1], lines)
+            return [_UNROLL * (node.size == 1), f"{_POSITIONS} {{", *lines, "}"]
+
+        self.emit(write)
+        if is_scan:
+            self.memory.stored[node] = found
+        else:
+            self.after += self.looped([(indices(node.shape), keep)], _Style())
+            self.totals[node] = found
+
+    def scan(self, scan: g.Scan) -> None:
+        memory, count = self.memory, len(scan.step)
+        mask, *given = scan.operands
+        passed = dict(zip(scan.arguments[count:], given[count:], strict=True))
+        inner = rewrite(scan.step, lambda node: passed.get(node, node))
+        steps, outer = [inner[step] for step in scan.step], set(self.nodes)
+        memory.fitting |= never_wrapping(in_order(steps))
+        nodes = [node for node in in_order(steps) if node not in outer]
+        is_small = scalars_in(nodes) <= 256 and all(step.size <= 16 for step in steps)
+        style = _Style(is_unrolled=is_small)
+        stored = self.required(nodes, style) - outer
+        if not is_small:
+            stored |= shared_values(nodes, [(step, step) for step in steps], stored, None)
+
+        def once(node: g.Node) -> Buffer:
+            return memory.allocate(node.type, node.size, Layout.ONCE)
+
+        def moved(pairs: Iterable[tuple[g.Node, Buffer]]) -> Lines:
+            work = [(indices(node.shape), partial(_store, node, to)) for node, to in pairs]
+            return self.looped(work, style)
+
+        states = scan.arguments[:count]
+        memory.stored |= {state: once(state) for state in states}
+        for state, initial in zip(states, given, strict=False):
+            self.before += moved([(initial, memory.stored[state])])
+        seen = {
+            node: memory.allocate(node.type, node.size, self.block_layout)
+            for node in self.nodes
+            if isinstance(node, g.State) and node.operands[0] is scan
+        }
+        between = {node: once(node) for node in nodes if node in stored}
+        following = [once(step) for step in steps]
+
+        def write() -> Lines:
+            lines = []
+            for node, buffer in between.items():
+                memory.stored.pop(node, None)
+                lines += self.computed({node: buffer}, style)
+                memory.stored[node] = buffer
+            lines += moved(zip(steps, following, strict=True))
+            for state, buffer in zip(states, following, strict=True):
+                now = memory.stored[state].cell("i")
+                lines.append(f"{loop('i', state.size)} {now} = {buffer.cell('i')};")
+            shown = moved((states[node.which], buffer) for node, buffer in seen.items())
+            return [f"{_POSITIONS} {{", *shown, *self.guarded(mask, lines), "}"]
+
+        self.emit(write)
+        for node in between:
+            del memory.stored[node]
+        memory.stored |= seen.items()
+
+    def scatter(self, node: g.Scatter) -> None:
+        memory, seeds = self.memory, node.operands[3]
+        bins = self.totals[node] = memory.allocate(node.type, node.size, Layout.ONCE, node)
+        self.before.append(_filled(bins, node.empty))
+        used = None
+        if isinstance(node.type, FloatType) and g.uniform_bits(seeds) != node.empty:
+            used = memory.allocate(node.operands[2].type, node.size, Layout.ONCE)
+            self.before.append(_filled(used, 0))
+
+        def update(nest: Nest, index: Index) -> None:
+            at, term, counts, seed = (nest.value(each, index) for each in node.operands)
+            nest.lines.append(f"if ({counts}) {{")
+            old = f"{used.cell(at)} ? {bins.cell(at)} : {seed}" if used else bins.cell(at)
+            total = nest.combined(node, nest.variable(node.type, old), term)
+            nest.lines.append(f"{bins.cell(at)} = {nest.wrapped(node, total)};")
+            nest.lines.append(f"{used.cell(at)} = 1; }}" if used else "}")
+
+        def write() -> Lines:
+            # One nest, with no axis unrolled out of its turn.
+            whole = np.squeeze(indices(seeds.shape))
+            nest = self.nest(whole.shape)
+            if whole.size:
+                update(nest, whole)
+            return [_UNROLL * (whole.size == 1), *nest.loops(_POSITIONS)]
+
+        self.emit(write)
+
+    def filter(self, mask: g.Node, buffers: dict[int, Buffer]) -> Lines:
+        """A narrow item is written whether it is kept or not, which needs no branch."""
+        count = f"count{min(buffers)}"
+        values = {buffer: self.new[self.results[n].value] for n, buffer in buffers.items()}
+
+        def keep(buffer: Buffer, nest: Nest, index: Index) -> None:
+            value = nest.value(values[buffer], index)
+            nest.lines.append(f"{{ const int p = {count}; {nest.cell(buffer, index)} = {value}; }}")
+
+        style, nest = self.in_turn(*values.values()), self.nest()
+        work = [(indices(node.shape), partial(keep, buffer)) for buffer, node in values.items()]
+        lines = self.looped(work, style)
+        if not style.is_unrolled:
+            return [f"{_POSITIONS} {{", *self.guarded(mask, [*lines, f"{count}++;"]), "}"]
+        counts = nest.value(mask)
+        return [_UNROLL, f"{_POSITIONS} {{", *lines, *nest.lines, f"{count} += {counts};", "}"]
+
+    # The function
+
+    def block_length(self, buffers: Sequence[Buffer]) -> int:
+        grain = LANES if self.schedule.across else 1
+        moving = [b for b in buffers if b.layout in (Layout.CALL, self.block_layout)]
+        if self.schedule.block:
+            return ceil_div(self.schedule.block, grain) * grain
+        scratch = [b for b in moving if b.layout is not Layout.CALL]
+        if self.stages == 1 and not scratch:
+            return 1 << 24
+        length = _BLOCK_BYTES // max(1, sum(b.size * storage(b.type).itemsize for b in moving))
+        for node in self.nodes:
+            if isinstance(node, Gemm):
+                length = max(length, _GEMM_ROWS * node.operands[1].shape[1] // node.size)
+        # Each block moves its history, which must be short beside it.
+        length = max(1, min(length, 1024), *(4 * buffer.history for buffer in scratch))
+        return ceil_div(length, grain) * grain
+
+    def assembled(self, wanted: set[Buffer]) -> tuple[str, tuple[Buffer, ...]]:
+        names = set(re.findall(r"\ba\d+\b", "\n".join(self.before + self.body + self.after)))
+        buffers = [each for each in self.memory.buffers if each.name in names or each in wanted]
+        block, grain = self.block_length(buffers), LANES if self.schedule.across else 1
+        arrays, declarations, carries = [], [], []
+        for buffer in buffers:
+            name, size = buffer.name, buffer.size
+            if buffer.layout is Layout.COLUMNS:
+                # Whole cache lines, and an odd number of them, so that columns share no set.
+                history = ceil_div(buffer.history, 16) * 16
+                pitch = (history + block) // 16 * 16 | 16
+                declarations.append(
+                    f"const long {name}_history = {history}, {name}_pitch = {pitch};"
+                )
+                move = _move(f"{name} + i * {pitch}", "stop - base", history)
+                carries += [f"{loop('i', size)} {move}"] * bool(history)
+                size *= pitch
+            elif buffer.layout is Layout.ROWS:
+                declarations.append(f"const long {name}_history = {buffer.history};")
+                move = _move(name, f"(long)(stop - base) * {size}", buffer.history * size)
+                carries += [move] * bool(buffer.history)
+                size *= buffer.history + block
+            elif buffer.holds is None and size <= _MOST_LOCAL:
+                type_ = stored_type(buffer.type)
+                declarations.append(f"{type_} {name}[{max(size, 1)}] __attribute__((aligned(64)));")
+                continue
+            arrays.append(buffer if buffer.holds else Buffer(name, buffer.type, size, Layout.ONCE))
+        lead = ceil_div(max(self.memory.lead, 0), grain) * grain
+        arguments = "".join(f", {stored_type(each.type)} *restrict {each.name}" for each in arrays)
+        lines = [
+            f"void stream(int n, int *restrict kept, Gemm **gemm{arguments}) {{",
+            *declarations,
+            *self.before,
+            f"const int end = n + {self.graph.overhang}, first = end < {lead} ? end : {lead};",
+            f"const int last = n < first ? first : n - (n - first) % {grain};",
+            "for (int base = 0, stop; base < end; base = stop) {",
+            "const int is_interior = base >= first && base < last;",
+            "stop = base < first ? first : base < last ? last : end;",
+            f"if (stop - base > {block}) stop = base + {block};",
+            *self.body,
+            *carries,
+            "}",
+            *self.after,
+            "}",
+        ]
+        return "\n".join(filter(None, lines)), tuple(arrays)
 
 
-def held(what: g.Node | Result) -> g.Node:
-    return what.value if isinstance(what, Result) else what
+_UNROLL = "#pragma GCC unroll 4"
 
 
-def _is_worth_storing(node: g.Node) -> bool:
-    """An ordered loop reads such an operand from an array, which a vectorised loop fills."""
-    return node.rate is g.Rate.STREAM and not isinstance(node, g.Span | g.Position | g.Delay)
+def _is_computed(node: g.Node) -> bool:
+    """Whether it is work within a position, which a nest can do."""
+    kinds = g.Input | g.Argument | g.State | g.Scan | g.AssociativeScan
+    return node.rate is g.Rate.STREAM and not isinstance(node, kinds)
 
 
-# Scalar operators as C expressions that a compiler can vectorise. They give the operator models'
-# bits, except where NumPy too leaves them to the platform: the sign of a zero from min and max, and
-# the transcendental functions.
+def _is_ordered(node: g.Node) -> bool:
+    is_sum_in_order = isinstance(node, g.Reduce) and node.in_order
+    return is_sum_in_order or isinstance(node, g.Scan | g.AssociativeScan | g.Scatter)
 
 
-def storage(type_: ScalarType) -> np.dtype[Any]:
-    """What holds a value in memory. A narrow integer is extended to fill it."""
-    if isinstance(type_, FloatType) and type_ not in (FLOAT32, FLOAT64):
-        raise Unsupported(f"C has no fast {type_.width}-bit float")
-    return np.dtype(np.uint8) if type_ == BOOL else dtype_holding(type_)
+def _tables_of(node: g.Node) -> list[g.Node]:
+    """The operands of a scan that its step looks things up in."""
+    if not isinstance(node, g.Scan):
+        return []
+    tables = {each.operands[0] for each in in_order(node.step) if isinstance(each, g.Gather)}
+    pairs = zip(node.arguments, node.operands[1:], strict=True)
+    return [operand for argument, operand in pairs if argument in tables]
 
 
-def stored_type(type_: ScalarType) -> str:
-    dtype = storage(type_)
-    return {"float32": "float", "float64": "double"}.get(dtype.name, f"{dtype.name}_t")
+def _store(node: g.Node, buffer: Buffer, nest: Nest, index: Index) -> None:
+    nest.store(buffer, index, nest.value(node, index))
 
 
-def local_type(type_: ScalarType) -> str:
-    return "_Bool" if type_ == BOOL else stored_type(type_)
+def _accumulate(node: g.Reduce, parts: Buffer, nest: Nest, index: Index) -> None:
+    term, counts = nest.value(node.operands[0], index), nest.value(node.operands[1])
+    neutral = literal(identity(node.op, node.type), node.type)
+    term = nest.variable(node.type, f"{counts} ? {term} : {neutral}")
+    nest.store(parts, index, nest.combined(node, nest.cell(parts, index), term))
 
 
-def literal(bits: int, type_: ScalarType) -> str:
-    value = values(bits, type_).item()
-    if isinstance(type_, IntType):
-        return f"(({local_type(type_)}){value % (1 << 64)}ull)"
-    text = value.hex().replace("inf", "__builtin_inf()").replace("nan", '__builtin_nan("")')
-    return f"(({local_type(type_)}){text})"
+def _merged(box: Index) -> list[Index]:
+    """With its last axes as one, until that is long enough for vectors."""
+    while box.ndim > 1 and box.shape[-1] < LANES:
+        box = box.reshape(*box.shape[:-2], -1)
+    return [box]
 
 
-def expression(
-    op: str, types: Sequence[ScalarType], result: ScalarType, operands: Sequence[str]
-) -> str:
-    """For assignment to a variable of `local_type(result)`."""
-    if op == "select":
-        condition, *choices = operands
-        pairs = zip(choices, types[1:], strict=True)
-        high, low = (each if type_ == result else _wrapped(each, result) for each, type_ in pairs)
-        return f"{condition} ? {high} : {low}"
-    if op == "bitcast":
-        union = f"union {{ {stored_type(types[0])} from; {stored_type(result)} to; }}"
-        return _wrapped(f"(({union}){{ {operands[0]} }}).to", result)
-    if op == "convert" and isinstance(types[0], FloatType) and isinstance(result, IntType):
-        return _truncated(operands[0], types[0], result)
-    if op == "convert":
-        return _wrapped(operands[0], result)
-    if isinstance(types[0], FloatType):
-        infix = _INFIX.get(op) or _COMPARISONS.get(op)
-        template = f"{{0}} {infix} {{1}}" if infix else _FLOAT[op]
-        return template.format(*operands, f="f" * (types[0] == FLOAT32))
-    integers = [type_ for type_ in types if isinstance(type_, IntType)]
-    return _integer_expression(op, integers, result, operands)
+def _unrolled_last(box: Index) -> list[Index]:
+    return list(np.moveaxis(box, -1, 0)) if box.shape[-1] <= _SHORT_AXIS and box.ndim > 1 else [box]
 
 
-def _truncated(value: str, source: FloatType, result: IntType) -> str:
-    """C leaves a cast that is out of range undefined, so no such value reaches one."""
-    if result == BOOL:
-        return f"{value} != 0"
-    width, f = cast_width(result), "f" * (source == FLOAT32)
-    limit = f"0x1p{width - 1}{f}"
-    whole = f"(int{width}_t)(__builtin_fabs{f}({value}) < {limit} ? {value} : -{limit})"
-    if result == UINT64:
-        large = f"(uint64_t)({value} < 0x1p64{f} ? {value} : 0)"
-        return f"{value} >= {limit} ? {large} : (uint64_t){whole}"
-    return _wrapped(whole, result)
+def _filled(buffer: Buffer, bits: int) -> str:
+    return f"{loop('i', buffer.size)} {buffer.name}[i] = {literal(bits, buffer.type)};"
 
 
-def _integer_expression(
-    op: str, types: list[IntType], result: ScalarType, operands: Sequence[str]
-) -> str:
-    if all(type_ == BOOL for type_ in [*types, result]) and op in ("and", "or", "xor", "not"):
-        return f"!{operands[0]}" if op == "not" else f" {_INFIX[op]} ".join(operands)
-    common = IntType.holding(min(type_.min for type_ in types), max(type_.max for type_ in types))
-    width = 32 if max(result.width, 0 if op in _INFIX else common.width) <= 32 else 64
-    if op in _INFIX:
-        wrapping = f" {_INFIX[op]} ".join(f"(uint{width}_t){each}" for each in operands)
-        return _wrapped(wrapping, result)
-    if common.width > 64:
-        holder = "__int128"
-    else:
-        holder = stored_type(common if op in _COMPARISONS else IntType(width, common.signed))
-    held = [f"({holder}){each}" for each in operands]
-    if op in _COMPARISONS:
-        return f" {_COMPARISONS[op]} ".join(held)
-    return _wrapped(_INTEGER[op].format(*held, u=f"uint{width}_t", w=width), result)
-
-
-def _wrapped(value: str, type_: ScalarType) -> str:
-    held = stored_type(type_)
-    spare = 8 * storage(type_).itemsize - type_.width
-    if not spare:
-        return f"({held})({value})"
-    return f"(({held})((uint64_t)({value}) << {spare}) >> {spare})"
+def _move(array: str, source: str, elements: int) -> str:
+    return f"__builtin_memmove({array}, {array} + ({source}), {elements} * sizeof *({array}));"

@@ -1,54 +1,52 @@
-"""Compiles a graph's C, and calls it on arrays from any number of threads."""
+"""Compiles a graph's C, checks it, and calls it on arrays from any number of threads."""
 
 import ctypes
-import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
 from streamhw.ir import nodes as g
-from streamhw.ir.cpu.codegen import LANES, LIBRARY_FUNCTIONS, CFunction, generate, held, storage
+from streamhw.ir.cpu.codegen import CFunction, generate
 from streamhw.ir.cpu.evaluator import (
     Array,
     Evaluation,
     Evaluator,
+    Unsupported,
     as_declared,
     dtype_holding,
     values,
 )
-from streamhw.ir.graph import Graph
-from streamhw.ir.interpret import evaluate_node
+from streamhw.ir.cpu.expressions import LIBRARY_FUNCTIONS, storage
+from streamhw.ir.cpu.lowering import Schedule, schedules
+from streamhw.ir.cpu.nests import Buffer, Layout
+from streamhw.ir.graph import Graph, every_node, in_order
+from streamhw.ir.interpret import evaluate, evaluate_node
+from streamhw.ir.order import order_matters
 from streamhw.operators.elementary import OPERANDS
-from streamhw.operators.scalars import Bits
-from streamhw.util.cache import digest
+from streamhw.operators.scalars import Bits, FloatType
 from streamhw.util.errors import InputError
-from streamhw.util.machine import shared_library
-from streamhw.util.programs import compiler_version
+from streamhw.util.machine import aligned_zeros, compiler_command, shared_library
 
-#: Nothing here lets the compiler reorder or fuse arithmetic.
-_FLAGS = "-O3 -ffp-contract=off -fno-math-errno -fno-trapping-math -w"
+#: Nothing here lets the compiler reorder arithmetic, except in a loop that the code marks.
+_FLAGS = "-O3 -fno-math-errno -fno-trapping-math -fopenmp-simd -w"
 #: Halves GCC's time on a long loop body.
 _QUICKER = "--param=max-combine-insns=2"
-#: Tried in turn: glibc's vectorised mathematics, the plain library, and any processor.
+_VECTOR_LIBRARY = "-DVECTOR=__attribute__((simd)) -Wl,-z,defs -lmvec -lm"
+#: Tried in turn: the widest vectors, glibc's vectorised mathematics, the plain library, and any
+#: processor.
 _PLATFORM_FLAGS = (
-    f"{_QUICKER} -march=native -DVECTOR=__attribute__((simd)) -Wl,-z,defs -lmvec -lm",
+    f"{_QUICKER} -march=native -mprefer-vector-width=512 {_VECTOR_LIBRARY}",
+    f"{_QUICKER} -march=native {_VECTOR_LIBRARY}",
     "-march=native -DVECTOR= -lm",
     "-DVECTOR= -lm",
 )
-_CACHE_LINE = 64
 #: The C code counts positions in an int.
-_MOST_POSITIONS = (1 << 31) - 2 * LANES
-
-
-def compiler_command() -> list[str]:
-    return os.environ.get("CC", "").split() or ["cc"]
-
-
-def compiler_key() -> str:
-    """Raises ToolError if there is no compiler."""
-    command = compiler_command()
-    return digest(*command, compiler_version(*command), _FLAGS, *_PLATFORM_FLAGS)
+_MOST_POSITIONS = (1 << 31) - 128
+#: Of the largest value, where native code may round differently.
+_TOLERANCE = 1e-3
 
 
 def _library_source(program: CFunction) -> str:
@@ -62,96 +60,166 @@ def _library_source(program: CFunction) -> str:
     return "\n".join(
         [
             "#include <stdint.h>",
+            f"typedef void Gemm({', '.join(['const void *'] * 13)});",
             *declarations,
             f"static __attribute__((noinline)) {program.source}",
-            "void repeat(int times, int n, int *kept, void **arrays) {",
-            f'while (times--) {{ stream(n, kept{arrays}); __asm__ volatile("" ::: "memory"); }}',
-            "}",
+            "void repeat(int times, int n, int *kept, Gemm **gemm, void **arrays) {",
+            "while (times--) {",
+            f'stream(n, kept, gemm{arrays}); __asm__ volatile("" ::: "memory");',
+            "}}",
         ]
     )
+
+
+@cache
+def _gemm_addresses() -> tuple[int, int]:
+    """Of sgemm and dgemm in SciPy's BLAS, which exports them for Cython."""
+    from scipy.linalg import cython_blas
+
+    name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)
+    address_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    name = name_of(("PyCapsule_GetName", ctypes.pythonapi))
+    address = address_of(("PyCapsule_GetPointer", ctypes.pythonapi))
+    single, double = (cython_blas.__pyx_capi__[each] for each in ("sgemm", "dgemm"))
+    if b"char *, int *" not in name(single):
+        raise Unsupported("SciPy's BLAS does not count in ints")
+    return address(single, name(single)), address(double, name(double))
 
 
 class Native:
     """A graph as native code. Raises Unsupported, or ToolError if there is no compiler."""
 
-    def __init__(self, graph: Graph) -> None:
-        self.graph = graph
-        self.program = generate(graph)
+    def __init__(self, graph: Graph, schedule: Schedule | None = None) -> None:
+        self.graph, self.schedule = graph, schedule or schedules(graph)[0]
+        self.program = generate(graph, self.schedule)
+        self.gemm = (ctypes.c_void_p * 2)(*_gemm_addresses() if self.schedule.blas else ())
         sources = {"kernel.c": _library_source(self.program)}
-        flags = (f"{_FLAGS} {each}".split() for each in _PLATFORM_FLAGS)
+        fusing = f"-ffp-contract={'fast' if self.schedule.reorders else 'off'}"
+        flags = (f"{_FLAGS} {fusing} {each}".split() for each in _PLATFORM_FLAGS)
         library = shared_library("native", "kernel.so", sources, compiler_command(), *flags)
         self.repeat = ctypes.CDLL(str(library)).repeat
 
+    @property
+    def fixed(self) -> list[g.Node]:
+        """What the code takes that is known before the stream."""
+        held = (buffer.holds for buffer in self.program.arrays)
+        return [node for node in held if isinstance(node, g.Node) and node.rate < g.Rate.STREAM]
 
-class _Workspace:
-    """The arrays that native code reads and writes, for streams of up to `capacity` items."""
+
+class Workspace:
+    """The arrays that native code reads and writes, for streams of up to `capacity` items.
+
+    Calls on other workspaces can run on other threads at the same time.
+    """
 
     def __init__(self, native: Native, capacity: int) -> None:
-        self.native, self.capacity, self._length = native, capacity, 0
+        self.native, self.capacity = native, capacity
+        #: The items in a call. It may be set to fewer than were loaded.
+        self.length = 0
         program = native.program
-        self.arrays = {what: self._array(held(what)) for what in program.arrays}
+        self.arrays = {buffer: self._array(buffer) for buffer in program.arrays}
         self._kept = (ctypes.c_int * len(program.results))()
         addresses = [array.ctypes.data for array in self.arrays.values()]
         self._addresses = (ctypes.c_void_p * len(addresses))(*addresses)
 
-    def _array(self, node: g.Node) -> Array:
-        """The code may read rows before the first, and up to a round of lanes past the last."""
-        program, dtype = self.native.program, storage(node.type)
-        is_stream = node.rate is g.Rate.STREAM or any(node is r.value for r in program.results)
-        rows = self.capacity + self.native.graph.overhang + LANES if is_stream else 1
-        row_bytes = node.size * dtype.itemsize
-        before = program.history * row_bytes * is_stream
-        raw = np.zeros(before + _CACHE_LINE + rows * row_bytes, np.uint8)
-        start = before + -(raw.ctypes.data + before) % _CACHE_LINE
-        return raw[start : start + rows * row_bytes].view(dtype).reshape(rows, node.size)
+    def _array(self, buffer: Buffer) -> Array:
+        """The code may read rows before the first."""
+        rows = self.capacity + self.native.graph.overhang if buffer.layout is Layout.CALL else 1
+        return aligned_zeros((rows, buffer.size), storage(buffer.type), buffer.history)
 
-    def load(self, length: int, value: Callable[[g.Node], Array]) -> None:
-        """`value` gives an input's items, or a node that is known before the stream."""
-        self._length = length
-        for what, array in self.arrays.items():
-            if isinstance(what, g.Input):
-                array[:length] = value(what).reshape(-1, what.size)
-            elif isinstance(what, g.Node) and what.rate < g.Rate.STREAM:
-                array[:] = value(what).reshape(1, -1)
+    def load(self, length: int, inputs: Mapping[str, Array], fixed: Mapping[g.Node, Array]) -> None:
+        """An input of fewer items than `length` is repeated."""
+        self.length = length
+        for buffer, array in self.arrays.items():
+            if isinstance(node := buffer.holds, g.Input):
+                items = inputs[node.name]
+                for start in range(0, length, len(items) or 1):
+                    count = min(len(items), length - start)
+                    array[start : start + count] = items[:count].reshape(count, node.size)
+            elif isinstance(node, g.Node) and node.rate < g.Rate.STREAM:
+                elements = fixed[node].ravel()
+                array[0] = elements if buffer.packing is None else elements[buffer.packing]
 
     def __call__(self, times: int = 1) -> None:
-        self.native.repeat(times, self._length, self._kept, self._addresses)
+        self.native.repeat(times, self.length, self._kept, self.native.gemm, self._addresses)
 
     def outputs(self) -> list[Array]:
         """The items of each stream result, then each accumulator, with a row for each item."""
         program, found = self.native.program, []
-        for result, kept in zip(program.results, self._kept, strict=True):
+        for (result, buffer), kept in zip(program.results, self._kept, strict=True):
             if isinstance(span := result.mask, g.Span):
-                positions = slice(span.start, self._length + span.overhang, span.step)
-                found.append(self.arrays[result.value][positions])
+                positions = slice(span.start, self.length + span.overhang, span.step)
+                found.append(self.arrays[buffer][positions])
             else:
-                found.append(self.arrays[result][:kept])
-        return found + [self.arrays[accumulator][:1] for accumulator in program.accumulators]
+                found.append(self.arrays[buffer][:kept])
+        return found + [self.arrays[buffer] for buffer in program.accumulators.values()]
 
 
-class BoundCall(_Workspace):
-    """Native code with its arguments loaded. Calls on other threads run at the same time."""
+def loaded(native: Native, bits: Mapping[str, Bits], length: int) -> Workspace:
+    """For arguments as the interpreter takes them. Streams are repeated up to `length`."""
+    graph, workspace = native.graph, Workspace(native, length)
+    inputs = {p.name: values(bits[p.name], p.type) for p in graph.ports if p.is_stream}
+    fixed = {node: values(evaluate_node(graph, node, bits), node.type) for node in native.fixed}
+    workspace.load(length, inputs, fixed)
+    return workspace
 
-    def __init__(self, native: Native, bits: dict[str, Bits], length: int) -> None:
-        def value(node: g.Node) -> Array:
-            if isinstance(node, g.Input):
-                return values(bits[node.name], node.type)
-            return values(evaluate_node(native.graph, node, bits), node.type)
 
-        super().__init__(native, length)
-        self.load(length, value)
+def is_exact(graph: Graph, reorders: bool = False) -> bool:
+    """Native code takes its functions from the C library, and reorders float sums of a stream."""
+    return not any(
+        (isinstance(node, g.Elementwise) and node.op in LIBRARY_FUNCTIONS)
+        or (isinstance(node, g.Reduce) and order_matters(node.op, node.type) and not node.in_order)
+        or (reorders and isinstance(node.type, FloatType))
+        for node in every_node(graph)
+    )
+
+
+def expected_outputs(graph: Graph, bits: Mapping[str, Bits], length: int) -> list[Array]:
+    """What the interpreter gives for `Workspace.outputs`."""
+    results = tuple(result for result in graph.results if result.mask)
+    totals = [node for node in graph.nodes() if isinstance(node, g.Reduce | g.Scatter)]
+    graph = replace(graph, results=results, checks=(), accumulators=tuple(("", n) for n in totals))
+    found, positions = evaluate(graph, bits, length), length + graph.overhang
+    expected = []
+    for result in results:
+        assert result.mask is not None
+        kept = np.broadcast_to(found[result.mask], positions).astype(bool)
+        every = np.broadcast_to(found[result.value], (positions, *result.value.shape))
+        expected.append(values(every[kept], result.value.type))
+    return expected + [values(found[total], total.type) for total in totals]
+
+
+def agrees(
+    native: Native, bits: Mapping[str, Bits], length: int, expected: Sequence[Array] | None = None
+) -> bool:
+    """With the interpreter, whose outputs may be given."""
+    call = loaded(native, bits, length)
+    call()
+    exact = is_exact(native.graph, native.schedule.reorders)
+    expected = expected or expected_outputs(native.graph, bits, length)
+    for ours, true in zip(call.outputs(), map(np.ravel, expected), strict=True):
+        if ours.size != true.size:
+            return False
+        if not np.array_equal(ours.ravel(), true, equal_nan=True):
+            scale = float(np.abs(true[np.isfinite(true)]).max(initial=0))
+            if exact or not np.allclose(ours.ravel(), true, 0, _TOLERANCE * scale, equal_nan=True):
+                return False
+    return True
 
 
 class NativeFunction:
     """The code does the work along the stream, and the evaluator what comes before and after."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, schedule: Schedule | None = None) -> None:
         self._graph = graph
-        self._native = Native(graph)
-        self._evaluator = Evaluator(graph)
-        nodes, accumulators = self._evaluator.nodes, self._native.program.accumulators
-        self._before = [node for node in nodes if node.rate < g.Rate.STREAM]
-        self._after = [n for n in nodes if n.rate is g.Rate.FINAL and n not in accumulators]
+        self._native = Native(graph, schedule)
+        fixed, totals = self._native.fixed, self._native.program.accumulators
+        self._evaluator = Evaluator(replace(graph, accumulators=tuple(("", n) for n in fixed)))
+        self._after = [n for n in graph.nodes() if n.rate is g.Rate.FINAL and n not in totals]
+        ends = [result.value for result in graph.results if not result.mask]
+        ends += [check.failed for check in graph.checks]
+        ends += [operand for node in self._after for operand in node.operands]
+        self._before = in_order(node for node in fixed + ends if node.rate < g.Rate.STREAM)
         self._thread = threading.local()
 
     def __call__(self, arguments: Sequence[Array]) -> list[Array]:
@@ -161,15 +229,10 @@ class NativeFunction:
         for node in self._before:
             call.compute(node)
         run = self._workspace(call.length)
-        run.load(
-            call.length,
-            lambda node: (
-                call.arguments[node.name] if isinstance(node, g.Input) else call.values[node]
-            ),
-        )
+        run.load(call.length, call.arguments, call.values)
         run()
-        for node in program.accumulators:
-            total = run.arrays[node][:1].astype(dtype_holding(node.type))
+        for node, buffer in program.accumulators.items():
+            total = run.arrays[buffer].astype(dtype_holding(node.type))
             call.values[node] = total.reshape(1, *node.shape)
         for node in self._after:
             call.compute(node)
@@ -180,9 +243,9 @@ class NativeFunction:
             for result in self._graph.results
         ]
 
-    def _workspace(self, length: int) -> _Workspace:
+    def _workspace(self, length: int) -> Workspace:
         """This thread's, kept from call to call since fresh memory is slow to touch."""
-        kept: _Workspace | None = getattr(self._thread, "workspace", None)
+        kept: Workspace | None = getattr(self._thread, "workspace", None)
         if kept is None or kept.capacity < length:
-            kept = self._thread.workspace = _Workspace(self._native, length)
+            kept = self._thread.workspace = Workspace(self._native, length)
         return kept

@@ -4,19 +4,21 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from streamhw.estimate.baseline import agrees, is_exact
 from streamhw.ir import nodes as g
 from streamhw.ir.cpu.evaluator import Unsupported
-from streamhw.ir.cpu.native import Native
+from streamhw.ir.cpu.lowering import Schedule
+from streamhw.ir.cpu.native import Native, agrees, is_exact
 from streamhw.ir.interpret import encode_arguments
 from streamhw.ir.narrow import narrow
 from streamhw.ir.nodes import apply
 from streamhw.ir.simplify import simplify
 from streamhw.operators.elementary import OPERANDS
 from streamhw.operators.scalars import BOOL, FLOAT16, FLOAT32, FLOAT64, IntType
-from tests.ir.random_graphs import INTEGERS, RandomGraph, graph_of, random_arguments
+from tests.ir.random_graphs import INTEGERS, SMALL_SHAPES, RandomGraph, graph_of, random_arguments
 
 pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler")
+
+WIDE_SHAPES = [(), (40,), (3, 9), (9, 3), (2, 35)]
 
 
 class NativeTypes(RandomGraph):
@@ -40,13 +42,15 @@ def stream(name, type_=FLOAT32, shape=()):
 def check_random_graphs(seeds):
     checked = 0
     for seed in seeds:
-        graph = NativeTypes(seed).graph(depth=3)
+        graph = NativeTypes(seed, (SMALL_SHAPES, WIDE_SHAPES)[seed // 2 % 2]).graph(depth=3)
         graph = narrow(simplify(graph)) if seed % 2 else graph
         types = {node.type for node in graph.nodes()}
         if FLOAT16 in types or any(map(is_left_to_the_platform, graph.nodes())):
             continue
         if is_exact(graph):
-            assert holds(graph), f"seed {seed}"
+            # Short blocks, so that every call has several.
+            native = Native(graph, Schedule(across=seed % 3 > 0, block=3))
+            assert holds(graph, native, length=150), f"seed {seed}"
             checked += 1
     assert checked > len(seeds) // 3
 
@@ -94,10 +98,6 @@ def test_library_functions_agree_within_the_tolerance():
     assert agrees(Native(graph), *encode_arguments(graph, [x, x > 0]))
 
 
-@pytest.mark.parametrize(
-    ("node", "reason"),
-    [(stream("x", FLOAT16), "16-bit float"), (stream("x", shape=(4096,)), "the limit is")],
-)
-def test_a_graph_without_native_code_says_why(node, reason):
-    with pytest.raises(Unsupported, match=reason):
-        Native(graph_of([apply("neg", node.type, node)]))
+def test_a_graph_without_native_code_says_why():
+    with pytest.raises(Unsupported, match="16-bit float"):
+        Native(graph_of([apply("neg", FLOAT16, stream("x", FLOAT16))]))

@@ -1,0 +1,171 @@
+"""Scalar operators as C expressions that a compiler can vectorise.
+
+They give the operator models' bits, except where NumPy too leaves them to the platform: the sign of
+a zero from min and max, and the transcendental functions.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from streamhw.ir.cpu.evaluator import Unsupported, dtype_holding, values
+from streamhw.operators.elementary import OPERANDS
+from streamhw.operators.models.exact import cast_width
+from streamhw.operators.scalars import (
+    BOOL,
+    FLOAT32,
+    FLOAT64,
+    UINT64,
+    FloatType,
+    IntType,
+    ScalarType,
+    scalar_type,
+)
+
+#: The C library's name for each transcendental operator.
+LIBRARY_FUNCTIONS = {op: op for op in OPERANDS} | {"arctan": "atan", "power": "pow"}
+
+_INFIX = {"add": "+", "sub": "-", "mul": "*", "and": "&", "or": "|", "xor": "^"}
+_COMPARISONS = {"lt": "<", "le": "<=", "eq": "==", "ne": "!="}
+#: {0}, {1} and {2} are the operands, and {f} the suffix of a float32 function.
+_FLOAT = {
+    "div": "{0} / {1}",
+    "neg": "-{0}",
+    "abs": "__builtin_fabs{f}({0})",
+    "sign": "{0} > 0 ? 1 : {0} < 0 ? -1 : {0} == 0 ? 0 : {0}",
+    "min": "({0} < {1}) | ({0} != {0}) ? {0} : {1}",
+    "max": "({0} > {1}) | ({0} != {0}) ? {0} : {1}",
+    "fmin": "({0} < {1}) | ({1} != {1}) ? {0} : {1}",
+    "fmax": "({0} > {1}) | ({1} != {1}) ? {0} : {1}",
+    "fma": "__builtin_fma{f}({0}, {1}, {2})",
+    "copysign": "__builtin_copysign{f}({0}, {1})",
+    "fmod": "__builtin_fmod{f}({0}, {1})",
+    "ldexp": "__builtin_ldexp{f}({0}, {1} < -9999 ? -9999 : {1} > 9999 ? 9999 : {1})",
+    "frexp_fraction": "__builtin_frexp{f}({0}, &(int){{0}})",
+    "frexp_exponent": "({{ int power; __builtin_frexp{f}({0}, &power); power; }})",
+    "isnan": "{0} != {0}",
+    "isinf": "__builtin_fabs{f}({0}) == __builtin_inf{f}()",
+    "isfinite": "__builtin_fabs{f}({0}) < __builtin_inf{f}()",
+    "signbit": "__builtin_signbit({0}) != 0",
+    **{op: f"__builtin_{op}{{f}}({{0}})" for op in ("sqrt", "floor", "ceil", "trunc", "rint")},
+    **{op: f"{name}{{f}}({{0}})" for op, name in LIBRARY_FUNCTIONS.items() if OPERANDS[op] == 1},
+    "power": "pow{f}({0}, {1})",
+}
+#: The operands are in a type that holds them all, and {u} is an unsigned type of {w} bits.
+_INTEGER = {
+    "neg": "-({u}){0}",
+    "not": "~({u}){0}",
+    "abs": "{0} < 0 ? -({u}){0} : ({u}){0}",
+    "sign": "({0} > 0) - ({0} < 0)",
+    "popcount": "__builtin_popcountll({0} < 0 ? -(uint64_t){0} : (uint64_t){0})",
+    "min": "{0} < {1} ? {0} : {1}",
+    "max": "{0} > {1} ? {0} : {1}",
+    "shl": "({1} >= 0) & ({1} < {w}) ? ({u}){0} << ({1} & ({w} - 1)) : 0",
+    "shr": "({1} >= 0) & ({1} < {w}) ? {0} >> ({1} & ({w} - 1)) : {0} < 0 ? -1 : 0",
+    "floordiv": "{1} == 0 ? 0 : {1} < 0 && {1} == -1 ? -({u}){0}"
+    " : ({u})({0} / {1} - ({0} % {1} != 0 && ({0} < 0) != ({1} < 0)))",
+    "mod": "{1} == 0 || ({1} < 0 && {1} == -1) ? 0"
+    " : {0} % {1} + ({0} % {1} != 0 && ({0} < 0) != ({1} < 0) ? {1} : 0)",
+}
+
+
+def storage(type_: ScalarType) -> np.dtype[Any]:
+    """What holds a value in memory. A narrow integer is extended to fill it."""
+    if isinstance(type_, FloatType) and type_ not in (FLOAT32, FLOAT64):
+        raise Unsupported(f"C has no fast {type_.width}-bit float")
+    return np.dtype(np.uint8) if type_ == BOOL else dtype_holding(type_)
+
+
+def container(type_: ScalarType) -> ScalarType:
+    """The type of C that holds it."""
+    return type_ if type_ == BOOL else scalar_type(storage(type_))
+
+
+def stored_type(type_: ScalarType) -> str:
+    dtype = storage(type_)
+    return {"float32": "float", "float64": "double"}.get(dtype.name, f"{dtype.name}_t")
+
+
+def local_type(type_: ScalarType) -> str:
+    return "_Bool" if type_ == BOOL else stored_type(type_)
+
+
+def literal(bits: int, type_: ScalarType) -> str:
+    value = values(bits, type_).item()
+    if isinstance(type_, IntType):
+        return f"(({local_type(type_)}){value % (1 << 64)}ull)"
+    text = value.hex().replace("inf", "__builtin_inf()").replace("nan", '__builtin_nan("")')
+    return f"(({local_type(type_)}){text})"
+
+
+def expression(
+    op: str, types: Sequence[ScalarType], result: ScalarType, operands: Sequence[str]
+) -> str:
+    """For assignment to a variable of `local_type(result)`."""
+    if op == "select":
+        condition, *choices = operands
+        pairs = zip(choices, types[1:], strict=True)
+        high, low = (each if type_ == result else _wrapped(each, result) for each, type_ in pairs)
+        return f"{condition} ? {high} : {low}"
+    if op == "bitcast":
+        union = f"union {{ {stored_type(types[0])} from; {stored_type(result)} to; }}"
+        return _wrapped(f"(({union}){{ {operands[0]} }}).to", result)
+    if op == "convert" and isinstance(types[0], FloatType) and isinstance(result, IntType):
+        return _truncated(operands[0], types[0], result)
+    if op == "convert":
+        return _wrapped(operands[0], result)
+    if isinstance(types[0], FloatType):
+        infix = _INFIX.get(op) or _COMPARISONS.get(op)
+        template = f"{{0}} {infix} {{1}}" if infix else _FLOAT[op]
+        return template.format(*operands, f="f" * (types[0] == FLOAT32))
+    integers = [type_ for type_ in types if isinstance(type_, IntType)]
+    return _integer_expression(op, integers, result, operands)
+
+
+def _truncated(value: str, source: FloatType, result: IntType) -> str:
+    """C leaves a cast that is out of range undefined, so no such value reaches one."""
+    if result == BOOL:
+        return f"{value} != 0"
+    width, f = cast_width(result), "f" * (source == FLOAT32)
+    limit = f"0x1p{width - 1}{f}"
+    whole = f"(int{width}_t)(__builtin_fabs{f}({value}) < {limit} ? {value} : -{limit})"
+    if result == UINT64:
+        large = f"(uint64_t)({value} < 0x1p64{f} ? {value} : 0)"
+        return f"{value} >= {limit} ? {large} : (uint64_t){whole}"
+    return _wrapped(whole, result)
+
+
+def _integer_expression(
+    op: str, types: list[IntType], result: ScalarType, operands: Sequence[str]
+) -> str:
+    if all(type_ == BOOL for type_ in [*types, result]) and op in ("and", "or", "xor", "not"):
+        return f"!{operands[0]}" if op == "not" else f" {_INFIX[op]} ".join(operands)
+    common = IntType.holding(min(type_.min for type_ in types), max(type_.max for type_ in types))
+    width = 32 if max(result.width, 0 if op in _INFIX else common.width) <= 32 else 64
+    if op in _INFIX:
+        wrapping = f" {_INFIX[op]} ".join(f"(uint{width}_t){each}" for each in operands)
+        return _wrapped(wrapping, result)
+    if common.width > 64:
+        holder = "__int128"
+    else:
+        holder = stored_type(common)
+    held = [f"({holder}){each}" for each in operands]
+    if op in _COMPARISONS:
+        return f" {_COMPARISONS[op]} ".join(held)
+    if op == "abs" and common.width <= 16:
+        return _wrapped(f"__builtin_abs({held[0]})", result)
+    if op in ("floordiv", "mod") and not common.signed:
+        sign = "/" if op == "floordiv" else "%"
+        return _wrapped(f"{held[1]} ? ({holder})({held[0]} {sign} {held[1]}) : 0", result)
+    return _wrapped(_INTEGER[op].format(*held, u=f"uint{width}_t", w=width), result)
+
+
+def _wrapped(value: str, type_: ScalarType) -> str:
+    held = stored_type(type_)
+    spare = 8 * storage(type_).itemsize - type_.width
+    if not spare:
+        return f"({held})({value})"
+    if isinstance(type_, IntType) and not type_.signed:
+        return f"({held})(({held})({value}) & {type_.max}u)"
+    return f"(({held})((uint{max(32, type_.width + spare)}_t)({value}) << {spare}) >> {spare})"
