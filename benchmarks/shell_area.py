@@ -84,6 +84,7 @@ FRESH = [
     ("transpose", ECP5, 2, 128, {}),
     ("plf_root", ULTRASCALE, 8, 512, {"fold": 2}),
     ("nbody", VIRTEX5, 1, 64, {"fold": 4}),
+    ("fft16", SERIES7, 1, 64, {"fold": 16}),
     ("black_scholes", ECP5, 1, 32, {"fold": 8}),
     (selected, ECP5, 3, 64, {}),
 ]

@@ -84,10 +84,13 @@ class _Shell:
         most_before = count_out + min(count_in, count_out)
         capacity, places = most_before + count_in, bits_for(count_in // cell)
         levels = min(places, (most_before // cell).bit_length())
+        # A 6-input LUT that fills a cell has room for an odd level of the rotation.
+        levels -= levels % 2 * (not self._is_lut4)
         cost = self.muxes(width * cell << places, levels) + flip_flops(width * capacity)
-        # A cell takes the beat on offer, and then moves down by a beat or by a record's end.
-        moves = 1 + bool(record % count_out)
-        cost += self.muxes(width * capacity) + self.muxes(width * (capacity - count_out), moves)
+        # Cells take the beat on offer, and then move down by a beat or by a record's end. Those
+        # that nothing moves into keep their value by an enable.
+        moved = width * (capacity - count_out)
+        cost += self.muxes(moved) + self.muxes(moved, 1 + bool(record % count_out))
         level = Cost(lut=5, ff=1) * capacity.bit_length()
         return cost + level + Cost(lut=2 * most_before // cell) + _HANDSHAKES
 
@@ -151,7 +154,7 @@ class _Kernel(_Shell):
             masters.append(self.arbiter(len(inputs[port::ports])))
             masters.append(self.arbiter(len(outputs[port::ports]), is_writing=True))
 
-        adapters = [self.unpacker(route, plan.main.ii) for route in inputs]
+        adapters = list(map(self.unpacker, inputs))
         adapters += map(self.packer, outputs)
         adapters += [self.register(route) for route in results if route not in outputs]
         adapters.append(self.counter(32) + Cost(lut=3, ff=1) * plan.main.lanes + _HANDSHAKES * 3)
@@ -195,13 +198,16 @@ class _Kernel(_Shell):
         held = min(source.width, result.width) if is_resized else source.width
         return (flip_flops(held) + self.conversion(source, result)) * count + _HANDSHAKES
 
-    def unpacker(self, route: ArrayRoute, ii: int) -> Cost:
+    def unpacker(self, route: ArrayRoute) -> Cost:
         array, width, count = route.array, route.type.width, route.per_word(self.word_bytes)
         cost = self.converter(array.stored_type, route.type, count) + Cost(lut=count + route.lanes)
         if array.element_bytes > self.word_bytes:
             cost += flip_flops(self.word_bits)
             cost += self.gearbox(8, self.word_bytes, array.element_bytes)
-        cost += flip_flops(route.field.bits + route.lanes) * (ii > 1)
+        cost += flip_flops(route.field.bits + route.lanes) * route.needs_spare_beat(self.word_bytes)
+        if slices := route.slices(self.word_bytes):
+            cost += self.gearbox(width, count, count, record=route.field.count)
+            return cost + flip_flops(route.field.bits) + Cost(lut=slices) + _HANDSHAKES * 2
         if not route.is_interleaved:
             return cost + self.gearbox(width, count, route.field.count)
         chunk = route.chunk(self.word_bytes)
@@ -216,6 +222,10 @@ class _Kernel(_Shell):
         cost += self.skid_buffer(word) + Cost(lut=count)
         if array.element_bytes > self.word_bytes:
             cost += self.gearbox(8, array.element_bytes, self.word_bytes)
+        if slices := route.slices(self.word_bytes):
+            cost += self.fabric.multiplexer(width * count, slices) + flip_flops(width * count)
+            cost += self.gearbox(width, count, count, granule=math.gcd(route.piece, count))
+            return cost + self.compactor(route) + _HANDSHAKES * 3
         if not route.is_interleaved:
             gearbox = self.gearbox(width, route.field.count, count, granule=route.piece)
             return cost + self.compactor(route) + gearbox
@@ -265,6 +275,10 @@ class _Kernel(_Shell):
         return cost + _HANDSHAKES * 3
 
 
+def _write_bits(unit: ChainUnit) -> int:
+    return sum(bus_widths(unit.plan.parameters))
+
+
 class _Chain(_Shell):
     def parts(self, chain: ChainPlan) -> dict[str, Cost]:
         bits, registers = self.word_bits, chain_interface("chain", self.bus).registers
@@ -285,7 +299,10 @@ class _Chain(_Shell):
     def _movers(self, chain: ChainPlan) -> Iterator[Cost]:
         """The loader and the storer, with their queues."""
         instructions, bits, address = chain.instructions, self.word_bits, self.bus.address_bits
-        yield from (self._regrouped(bits, each.row_bits) for each in instructions.destinations)
+        for each in instructions.destinations:
+            # Of a parameter's row, only its address and its data are read.
+            used = each.row_bits if each.unit is None else _write_bits(chain.units[each.unit])
+            yield self._regrouped(bits, each.row_bits) * (used / each.row_bits)
         yield from (self._regrouped(each.row_bits, bits) for each in instructions.sources)
         yield self.fabric.multiplexer(bits, len(instructions.sources))
         slot = instructions.slot_bits

@@ -21,6 +21,8 @@ MOST_REGISTER_BYTES = 64
 
 #: Amaranth's signals have fewer than 65,536 bits, and a gearbox holds a little more than a beat.
 MOST_BEAT_BYTES = 4096
+#: With fewer words to a beat, one gearbox is as small as a word's gearbox and a row of slices.
+_LEAST_SLICES = 4
 
 
 @dataclass(frozen=True)
@@ -168,6 +170,8 @@ class ArrayRoute:
     keep: str = ""
     #: Of a result: it has every position from this one to its end. None if it may have gaps.
     start: int | None = None
+    #: The cycles from one of the core's beats to the next.
+    ii: int = 1
 
     @property
     def piece(self) -> int:
@@ -188,6 +192,18 @@ class ArrayRoute:
         """The elements that a word brings. An element that is larger counts as one word."""
         return max(1, word_bytes // self.array.element_bytes)
 
+    def slices(self, word_bytes: int) -> int:
+        """The words in which a wide beat is filled or emptied, where that costs no time; or 0."""
+        count = self.per_word(word_bytes)
+        words = ceil_div(self.field.count, count)
+        is_plain = not self.is_interleaved and self.array.element_bytes <= word_bytes
+        is_free = self.field.count % count == 0 or words <= self.ii
+        return words if is_plain and is_free and words >= _LEAST_SLICES else 0
+
+    def needs_spare_beat(self, word_bytes: int) -> bool:
+        """A folded core takes a beat in one phase only, and the next may have to fill meanwhile."""
+        return self.ii > 1 and not 0 < self.slices(word_bytes) <= self.ii
+
     def chunk(self, word_bytes: int) -> int:
         """If interleaved, the pieces in a word of a lane's memory: enough for the lanes or bus."""
         return min(self.lanes, self.pieces, ceil_div(self.per_word(word_bytes), self.piece))
@@ -206,7 +222,7 @@ class Exit:
 def input_routes(plan: Plan, layout: Layout) -> list[ArrayRoute]:
     fields = ports_of(plan).input.fields[2:]
     return [
-        ArrayRoute(array, field, node.type, plan.main.lanes)
+        ArrayRoute(array, field, node.type, plan.main.lanes, ii=plan.main.ii)
         for array, field, node in zip(layout.inputs, fields, plan.main.inputs, strict=True)
     ]
 
@@ -226,7 +242,9 @@ def exits(plan: Plan, layout: Layout) -> list[Exit]:
             results, fields, array.outputs, strict=False
         ):
             start = mask.start if isinstance(mask, Span) and mask.step == 1 else None
-            routes.append(ArrayRoute(stored, field, output.type, array.lanes, keep.port, start))
+            routes.append(
+                ArrayRoute(stored, field, output.type, array.lanes, keep.port, start, array.ii)
+            )
         checks = tuple((keep.port, field.port) for keep, field in fields[len(routes) :])
         found.append(Exit(channel, tuple(routes), checks))
     return found

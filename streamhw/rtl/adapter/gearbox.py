@@ -11,7 +11,7 @@ from amaranth.lib import data
 from streamhw import operators
 from streamhw.operators.base import Operator, Signature, Target
 from streamhw.operators.scalars import BOOL, IntType, ScalarType
-from streamhw.rtl.blocks import delayed, increment_mod
+from streamhw.rtl.blocks import delayed, increment_mod, mux_tree
 from streamhw.rtl.streams import StreamComponent, fire, log2, wire
 from streamhw.util.integers import ceil_div
 
@@ -107,6 +107,72 @@ class Gearbox(StreamComponent):
         """After `count` elements have left. The cells that are now spare keep what they hold."""
         bits = count * self._width
         return Cat(cells[bits:], cells[-bits:])
+
+
+class Deserialiser(StreamComponent):
+    """Collects slices of `count_in` elements, a power of two, into beats of `count_out`.
+
+    Only a beat's final slice and a packet's last may be short. Each slice has registers of its own,
+    so unlike a `Gearbox` it needs no multiplexer. Latency 1, a slice a cycle. A stall passes back
+    in the same cycle.
+    """
+
+    def __init__(self, width: int, count_in: int, count_out: int) -> None:
+        self._count_in, self._slices = count_in, ceil_div(count_out, count_in)
+        super().__init__(elements(width, count_in), elements(width, count_out))
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        taken, given, bits = self.input, self.output, len(self.input.p.data)
+        held = Signal(given.p.shape(), reset_less=True)
+        place = Signal(range(self._slices))
+        ends = wire(m, taken.p.last | (place == self._slices - 1), "ends")
+        m.d.comb += [taken.ready.eq(given.ready | ~given.valid), given.p.eq(held)]
+        with m.If(taken.ready):
+            m.d.sync += given.valid.eq(taken.valid & ends)
+        with m.If(fire(taken)):
+            m.d.sync += [
+                place.eq(Mux(ends, 0, place + 1)),
+                held.size.eq(place.shift_left(log2(self._count_in)) + taken.p.size),
+                held.last.eq(taken.p.last),
+            ]
+        for k in range(self._slices):
+            # A beat waits only while `place` is 0, so the other slices need not see a stall.
+            with m.If((taken.valid if k else fire(taken)) & (place == k)):
+                m.d.sync += held.data[k * bits :][:bits].eq(taken.p.data)
+        return m
+
+
+class Serialiser(StreamComponent):
+    """Gives a beat of `count_in` elements as slices of `count_out`, a power of two.
+
+    A beat's final slice may be short, and an empty beat is one empty slice. Latency 0, a slice a
+    cycle. It holds nothing: the beat is taken with its final slice.
+    """
+
+    def __init__(self, width: int, count_in: int, count_out: int) -> None:
+        self._count_out, self._slices = count_out, ceil_div(count_in, count_out)
+        super().__init__(elements(width, count_in), elements(width, count_out))
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        taken, given, count = self.input, self.output, self._count_out
+        bits, size = len(given.p.data), taken.p.size
+        place = Signal(range(self._slices))
+        reached = Signal(range(count * self._slices + 1), init=count)
+        is_final = wire(m, size <= reached, "is_final")
+        slices = [taken.p.data[k * bits :][:bits] for k in range(self._slices)]
+        m.d.comb += [
+            given.valid.eq(taken.valid),
+            given.p.data.eq(mux_tree(place, slices)),
+            given.p.size.eq(Mux(size < reached, size[: log2(count)], count)),
+            given.p.last.eq(taken.p.last & is_final),
+            taken.ready.eq(given.ready & is_final),
+        ]
+        with m.If(fire(given)):
+            m.d.sync += place.eq(Mux(is_final, 0, place + 1))
+            m.d.sync += reached.eq(Mux(is_final, count, reached + count))
+        return m
 
 
 @dataclass(frozen=True)

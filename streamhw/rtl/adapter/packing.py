@@ -8,7 +8,14 @@ from amaranth.lib import data
 
 from streamhw.compiler.interface.layout import ArrayRoute
 from streamhw.operators.base import Target
-from streamhw.rtl.adapter.gearbox import Conversion, FormatConverter, Gearbox, elements
+from streamhw.rtl.adapter.gearbox import (
+    Conversion,
+    Deserialiser,
+    FormatConverter,
+    Gearbox,
+    Serialiser,
+    elements,
+)
 from streamhw.rtl.adapter.lanes import Deinterleaver, Interleaver, beats_of
 from streamhw.rtl.streams import (
     PipelineRegister,
@@ -107,8 +114,8 @@ class Unpacker(StreamComponent):
     """Turns one input array's words into the core's beats, in the core's format.
 
     Every word before the last is taken to be full. Part of an element at the end is dropped. The
-    latency and the stalls are those of a `FormatConverter`, a `Gearbox` and, for large items on
-    several lanes, an `Interleaver`.
+    latency and the stalls are those of a `FormatConverter`, a `Gearbox`, and then for a wide beat
+    a `Deserialiser`, or for large items on several lanes an `Interleaver`.
     """
 
     def __init__(self, route: ArrayRoute, word_bytes: int, target: Target) -> None:
@@ -131,13 +138,20 @@ class Unpacker(StreamComponent):
                 dealt=PipelineRegister(beats_of(route)),
             )
         else:
-            link = through(m, link, gearbox=Gearbox(width, count, route.field.count))
+            link = self._whole_beats(m, link, count)
             keep = lowest(link.p.size, route.lanes, route.piece)
             beats = rewritten(
                 m, link, beats_of(route), data=link.p.data, keep=keep, last=link.p.last
             )
         pipe(m, beats, self.output)
         return m
+
+    def _whole_beats(self, m: Module, link: Any, count: int) -> Any:
+        width, beat = self._route.type.width, self._route.field.count
+        if not self._route.slices(self._word_bytes):
+            return through(m, link, gearbox=Gearbox(width, count, beat))
+        gearbox = Gearbox(width, count, count, record=beat)
+        return through(m, link, gearbox=gearbox, collector=Deserialiser(width, count, beat))
 
     def _stored_elements(self, m: Module) -> Any:
         word, word_bytes = self.input.p, self._word_bytes
@@ -162,7 +176,8 @@ class Packer(StreamComponent):
     """Turns the core's beats of one result into words, in the dtype that memory holds.
 
     Bytes that a word does not keep are zero. The latency and the stalls are those of a `Compactor`
-    or a `Deinterleaver`, a `Gearbox`, a `FormatConverter` and a `SkidBuffer`.
+    or a `Deinterleaver`, for a wide beat a `Serialiser`, and then a `Gearbox`, a
+    `FormatConverter` and a `SkidBuffer`.
     """
 
     def __init__(self, route: ArrayRoute, word_bytes: int, target: Target) -> None:
@@ -199,6 +214,15 @@ class Packer(StreamComponent):
 
     def _whole_words(self, m: Module, count: int) -> Any:
         route, width = self._route, self._route.type.width
+        if route.slices(self._word_bytes):
+            return through(
+                m,
+                self.input,
+                compactor=Compactor(route),
+                slicer=Serialiser(width, route.field.count, count),
+                sliced=PipelineRegister(elements(width, count)),
+                gearbox=Gearbox(width, count, count, granule=math.gcd(route.piece, count)),
+            )
         if not route.is_interleaved:
             gearbox = Gearbox(width, route.field.count, count, granule=route.piece)
             return through(m, self.input, compactor=Compactor(route), gearbox=gearbox)

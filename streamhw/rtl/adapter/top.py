@@ -225,8 +225,7 @@ class CoreAdapter(wiring.Component):
     def _unpack(self, m: Module, route: ArrayRoute, words: stream.Interface) -> Any:
         label = route.array.label
         filters = {f"unpack_{label}": Unpacker(route, self._word_bytes, self._plan.target)}
-        # A folded core takes a beat in one phase only, and the next must fill meanwhile.
-        if self._plan.main.ii > 1:
+        if route.needs_spare_beat(self._word_bytes):
             filters[f"hold_{label}"] = PipelineRegister(beats_of(route))
         beats = through(m, words, **filters)
         m.d.comb += getattr(self.core, route.field.port).eq(beats.p.data)

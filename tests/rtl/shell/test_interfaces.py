@@ -69,6 +69,24 @@ def test_every_stateful_unit_and_sink_works_behind_each_interface(name, fcas, fo
 
 
 @pytest.mark.long
+@pytest.mark.parametrize(
+    ("name", "fcas", "fold", "bus"),
+    [
+        ("products", 8, 1, BusOptions("dma", 32)),
+        ("filtered", 16, 1, BusOptions("dma", 64)),
+        ("filtered", 9, 5, BusOptions("stream", 32)),
+        ("window", 9, 12, BusOptions("dma", 32)),
+        ("window", 16, 2, BusOptions("stream", 32)),
+        ("totals", 11, 12, BusOptions("stream", 32)),
+    ],
+)
+def test_wide_beats_pass_in_slices(name, fcas, fold, bus):
+    design = Design(getattr(kernels, name), fcas=fcas, fold=fold)
+    assert any(route.slices(bus.word_bytes) for route in design.point.routes)
+    assert_passes(design, design.system(bus), "compiled", items=500)
+
+
+@pytest.mark.long
 @pytest.mark.parametrize("name", bundled_names())
 def test_each_bundled_design_works_behind_dma(name):
     design = Design(load_kernel(name), primitives=False)
