@@ -11,6 +11,7 @@ from streamhw.api.design import Design
 from streamhw.cli.options import add_build_options, build_options
 from streamhw.designs.plf import plf
 from streamhw.designs.plf_root import plf_root
+from streamhw.estimate import area
 
 #: Kernel, device, most FCAs, share of slices, share of DSPs, MHz and cycles.
 QUOTED = [
@@ -43,7 +44,7 @@ def side_by_side(options):
     header(title, "Kernel", "Device", "FCAs", "Fold", "Logic", "DSP", "MHz", "Cycles", "Most FCAs")
     for kernel, device, fcas, slices, dsps, mhz, cycles in QUOTED:
         ours = modelled(kernel, options, device=device, fcas=fcas)
-        shares = ours.point.shares
+        shares = area.shares(ours.point.cost, ours.device)
         row(
             kernel.name,
             device,
@@ -62,7 +63,7 @@ def scaling(options):
     header(title, "FCAs", "Fold", "LUT", "DSP", "Fits", "MHz", "Million items/s", "Speedup")
     for fcas in (4, 8, 16, 32, 48, 64):
         ours = modelled(plf, options, device="xc5vfx200t", fcas=fcas)
-        shares = ours.point.shares
+        shares = area.shares(ours.point.cost, ours.device)
         row(
             fcas,
             ours.plan.fold,

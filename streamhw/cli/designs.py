@@ -13,6 +13,7 @@ from streamhw.cli.options import (
     any_design_of,
     design_of,
     out_of,
+    refuse_flags,
     whole_number,
 )
 from streamhw.util.errors import InputError
@@ -198,6 +199,7 @@ def add_synth(parser: argparse.ArgumentParser) -> None:
     add_design(parser)
     parser.add_argument("--seed", type=whole_number, default=1, metavar="N", help="for placement")
     parser.add_argument("--no-route", action="store_true", help="stop after Yosys")
+    parser.add_argument("--system", action="store_true", help="the core in its default AXI shell")
     parser.add_argument(
         "--timeout", type=float, default=3600, metavar="SECONDS", help="for each tool (3600)"
     )
@@ -220,22 +222,25 @@ def run_synth(args: argparse.Namespace) -> Outcome:
         raise InputError("--timeout must be a number of seconds above 0")
     design = design_of(args)
     script = None
+    if args.system:
+        refuse_flags(args, ["vivado_reports"], "reads the core's reports: leave out --system")
     if args.vivado_reports:
         vivado.check_device(design.device)
         report = vivado.read_reports(args.vivado_reports, top_name(design.plan))
     else:
-        if design.device.family in vivado.FAMILIES and design.device.part:
+        rtl = design.system() if args.system else design.rtl
+        if design.device.family in vivado.FAMILIES and design.device.part and not args.system:
             script = _write_vivado_files(design, out_of(args, design) / "vivado")
         report = synthesise(
-            design.rtl.verilog,
-            design.rtl.top,
+            rtl.verilog,
+            rtl.top,
             design.device,
             mhz=design.plan.target.mhz,
             seed=args.seed,
             route=not args.no_route,
             timeout_seconds=args.timeout,
         )
-    data = synthesis_data(design.point, report)
+    data = synthesis_data(design.point, report, args.system)
     data["vivado_script"] = script and str(script)
     folder = script and script.parent
     return Outcome(data, render(__package__, "synth.txt", vivado_folder=folder, **data))

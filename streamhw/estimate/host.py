@@ -10,13 +10,13 @@ import math
 from streamhw.devices import Board
 
 #: Of a kernel's call: once, for each buffer and parameter, and for each word of new parameters.
-_CALL, _BUFFER, _PARAMETER, _WORD = 65e-6, 38e-6, 85e-6, 0.2e-6
+_CALL, _BUFFER, _PARAMETER, _WORD = 33e-6, 19e-6, 45e-6, 0.11e-6
 #: Of a chain's list: for each of its jobs, calls, and loads or stores.
 _JOB, _COMMAND, _TRANSFER = 60e-6, 15e-6, 6e-6
 #: Laying a chain's buffer out in tiles: once, and for each byte on its way in and out.
 _TILING, _BYTE_IN, _BYTE_OUT = 60e-6, 0.5e-9, 0.2e-9
 #: For each byte of a buffer whose elements the chain packs into fewer bits.
-_PACKED_BYTE = 10e-9
+_PACKED_BYTE = 20e-9
 
 
 def call_seconds(buffers: int, parameters: int, new_parameter_bytes: float) -> float:

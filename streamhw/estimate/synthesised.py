@@ -14,14 +14,16 @@ from streamhw.operators.base import Cost, counts
 from streamhw.util.errors import SourceLine
 
 
-def synthesis_data(point: Point, found: Report) -> dict[str, Any]:
+def synthesis_data(point: Point, found: Report, has_shell: bool = False) -> dict[str, Any]:
     """What `streamhw synth --json` prints for a kernel's point."""
     (plan,), device = point.cores, point.device
     used = counts(Cost(found.lut, found.ff, found.dsp, found.bram))
+    modelled = point.cost + point.system_parts["shell"] * has_shell
     basis = "placed and routed" if found.fmax_mhz else "synthesised"
     return {
         "basis": basis,
         "design": point.name,
+        "has_shell": has_shell,
         "device": device.name,
         "fcas": plan.fcas,
         "fold": plan.fold,
@@ -37,7 +39,7 @@ def synthesis_data(point: Point, found: Report) -> dict[str, Any]:
         "rate_depends_on_data": plan.rate_depends_on_data,
         "critical_path": _segments(plan, found.critical_path),
         "tools": list(found.tools),
-        "modelled": {**counts(point.cost), "fmax_mhz": round(point.mhz, 1)},
+        "modelled": {**counts(modelled), "fmax_mhz": round(point.mhz, 1)},
     }
 
 

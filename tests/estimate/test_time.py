@@ -10,7 +10,8 @@ from streamhw.api.accelerator import simulated
 from streamhw.api.design import Design
 from streamhw.devices import Board
 from streamhw.devices.dram import Dram
-from streamhw.estimate.time import KernelJob, time_of, with_fitted_link
+from streamhw.estimate.time import KernelJob, Rates, time_of, with_fitted_link
+from streamhw.ir.samples import ordinary
 from tests.runtime.chains import axpy, small_chain, smooth, stats
 
 BOARD = Board("test", memory_gb_per_second=1.2, link_gb_per_second=8, link_microseconds=10)
@@ -27,19 +28,131 @@ def total(x):
     return x.sum(dtype=np.int32)
 
 
+@kernel(x=Stream(np.int32), y=Stream(np.int32))
+def add(x, y):
+    return x + y
+
+
+@kernel(x=Stream(np.uint8, shape=(300,)), key=Param(np.uint8, shape=(300,)))
+def rows(x, key):
+    return x ^ key
+
+
+@kernel(x=Stream(np.int16))
+def positive(x):
+    return x[x > 0]
+
+
+@kernel(x=Stream(np.int32))
+def running(x):
+    return np.cumsum(x, dtype=np.int32)
+
+
+def simulated_errors(design, gigabytes_per_second, lengths):
+    """For each length: the model's time, and its cycles over the simulation's, less 1."""
+    dram = Dram(MHZ, gigabytes_per_second)
+    driver, point = simulated(design, memory=dram), replace(design.point, known_mhz=MHZ)
+    for length in lengths:
+        before = driver.backend.cycles
+        result = driver(*ordinary(design.traced, length, np.random.default_rng(length)))
+        job = KernelJob(length, np.asarray(result).nbytes)
+        time = replace(time_of(point, job, None, dram), host=0)
+        yield time, time.cycles / (driver.backend.cycles - before) - 1
+
+
 @pytest.mark.parametrize(("gigabytes_per_second", "bound"), [(3.2, "compute"), (0.3, "memory")])
 def test_a_kernels_cycles_are_those_of_its_simulation_behind_the_dma_shell(
     gigabytes_per_second, bound
 ):
-    design, dram = Design(shift), Dram(MHZ, gigabytes_per_second)
-    driver, point = simulated(design, memory=dram), replace(design.point, known_mhz=MHZ)
-    for length, expected in [(4, "overhead"), (300, bound), (10_000, bound)]:
-        before = driver.backend.cycles
-        driver(np.zeros(length, np.int32), np.int32(length))
-        time = time_of(point, KernelJob(length), None, dram)
-        # The model knows no refresh and no change of row: a twentieth of a busy DRAM's time.
-        assert time.cycles == pytest.approx(driver.backend.cycles - before, rel=0.1, abs=50)
-        assert replace(time, host=0).bound == expected
+    times, errors = zip(
+        *simulated_errors(Design(shift), gigabytes_per_second, [4, 300, 10_000]), strict=True
+    )
+    assert [time.bound for time in times] == ["overhead", bound, bound]
+    assert max(map(abs, errors)) < 0.1 and abs(errors[-1]) < 0.02
+
+
+@pytest.mark.slow
+def test_a_core_that_outruns_its_boards_port_waits_for_the_bus():
+    design = Design(add, fcas=2, fold=1, board="pynq-z2")
+    ((time, error),) = simulated_errors(design, 25.6, [20_000])
+    assert time.memory == pytest.approx(2 * time.compute) and abs(error) < 0.02
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("function", "options"),
+    [
+        (add, {"fcas": 2}),
+        (add, {"fcas": 32, "board": "alveo-u280"}),
+        (add, {"fcas": 9, "fold": 20}),
+        (add, {"board": "ulx3s-85f"}),
+        (total, {"fcas": 2}),
+        (rows, {"fcas": 2}),
+        (positive, {"fcas": 5}),
+    ],
+)
+def test_long_calls_are_within_3_percent_of_simulation_on_fast_and_slow_memory(function, options):
+    design = Design(function, **{"fold": 1} | options)
+    length = 120_000 // design.point.layouts[0].inputs[0].elements
+    for rate in (25.6, 3.2, 0.3):
+        (_, short), (_, long) = simulated_errors(design, rate, [length // 100, length])
+        print(f"{rate} GB/s: {short:+.1%} and {long:+.1%}")
+        assert abs(short) < 0.2 and abs(long) < 0.03
+
+
+def bytes_per_second(design):
+    return Rates.of(design.point, design.board).on_board * design.point.traffic.per_element
+
+
+def test_a_master_reaches_one_channel_and_a_named_board_gets_the_masters_that_help():
+    one, two = Design(add, fcas=32, device="xcu280"), Design(add, fcas=32, board="alveo-u280")
+    channel = 1e9 * one.board.channel_gb_per_second
+    assert (one.point.bus.masters, two.point.bus.masters) == (1, 2)
+    assert bytes_per_second(one) == pytest.approx(channel) and channel <= 14.4e9
+    # The first master has two of the three streams.
+    assert bytes_per_second(two) == pytest.approx(1.5 * channel)
+    assert Design(add, fcas=1, board="alveo-u280").point.bus.masters == 1
+
+
+def test_a_bus_that_is_wider_than_the_boards_port_is_no_faster():
+    wide, narrow = Design(add, fcas=8, device="xck26"), Design(add, fcas=8, board="kv260")
+    assert (wide.point.bus.width, narrow.point.bus.width) == (512, 128)
+    assert bytes_per_second(wide) == bytes_per_second(narrow)
+
+
+def test_the_drivers_time_is_part_of_a_call_and_grows_with_what_it_handles(chain):
+    point = Design(rows).point
+    loading, loaded = (time_of(point, KernelJob(9, None, flag), BOARD) for flag in (True, False))
+    assert loading.host > loaded.host > 0 and loading.bound == "host"
+    assert loaded.seconds == loaded.host + loaded.link_in + loaded.execution + loaded.link_out
+
+    def tiling(items):
+        calls = [Call(shift, "y", x="x")]
+        moved = chain.predict(calls, items=items, send=["x"], fetch=["y"], board="kv260")
+        return moved.host - chain.predict(calls, items=items, board="kv260").host
+
+    assert tiling(10**8) == pytest.approx(10 * tiling(10**7), rel=0.01)
+
+
+@pytest.mark.parametrize("limit", [{"contiguous_mib": 1}, {"memory_gib": 1 / 1024}])
+def test_a_call_larger_than_the_memory_goes_in_pieces_or_does_not_fit(limit):
+    board, most = replace(BOARD, **limit), 2**20 // 8
+    point = Design(shift).point
+    one, three = (time_of(point, KernelJob(n * most, None, False), board) for n in (1, 3))
+    assert (one.pieces, three.pieces, three.fits_memory) == (1, 3, True)
+    assert three.seconds == pytest.approx(3 * one.seconds)
+    assert time_of(point, KernelJob(most + 1), board).pieces == 2
+    assert time_of(Design(total).point, KernelJob(5 * most), board).pieces == 3
+    carried = Design(running).point
+    assert time_of(carried, KernelJob(most), board).fits_memory
+    assert not time_of(carried, KernelJob(most + 1), board).fits_memory
+
+
+def test_a_list_larger_than_the_memory_can_be_cut_only_if_nothing_stays_on_the_board(chain):
+    calls, large = [Call(shift, "y", x="x")], {"items": 40 * 2**20, "board": "pynq-z2"}
+    moved = chain.predict(calls, send=["x"], fetch=["y"], **large)
+    assert (moved.pieces, moved.fits_memory) == (3, True)
+    assert not chain.predict(calls, send=["x"], **large).fits_memory
 
 
 def test_the_link_carries_streams_parameters_and_results():

@@ -172,7 +172,7 @@ class FpgaBoard:
 
     def profile(self, simulates: bool = False) -> DeviceProfile:
         """With `simulates`, the stalls of one simulated FCA on random data are added."""
-        curves, powers = {}, []
+        curves, powers, drivers = {}, [], []
         for kernel in KERNELS:
             design = Design(kernel, **self.options)
             point = self.point_for(design)
@@ -185,12 +185,12 @@ class FpgaBoard:
                 for size, length in lengths.items()
             ]
             powers.append(watts(point, TYPICAL_TOGGLE_RATE))
+            drivers.append(time_of(point, KernelJob(1), self.board).host)
         board, how = self.board, "modelled, with simulated stalls" if simulates else "modelled"
         link = HostLink.of(board)
         source = f"{self.device.name} on {board.name}: generated float32 designs, {how}"
-        return DeviceProfile(
-            "fpga", source, float(np.mean(powers)), curves, link.latency_seconds, *link
-        )
+        call = link.latency_seconds + float(np.mean(drivers))
+        return DeviceProfile("fpga", source, float(np.mean(powers)), curves, call, *link)
 
 
 def _simulated_over_modelled(design: Design) -> float:

@@ -247,7 +247,7 @@ class FpgaWorker(Worker):
             time = sum(
                 (n * time_of(point, KernelJob(length), board) for n, length in calls), Time()
             )
-            return time.link_in, time.execution, time.link_out
+            return time.host + time.link_in, time.execution, time.link_out
 
         return WorkerModel(phases, Limits.of(stage, self.memory, overlaps=True), origin=origin)
 

@@ -146,6 +146,7 @@ class Application:
             "host_seconds": trace.host_seconds,
             "fpga_seconds": cycles / (1e6 * machine.mhz),
             "link_seconds": link.link_in + link.link_out,
+            "driver_seconds": link.host,
         }
         seconds = sum(parts.values())
         # A recording of simulated calls is no baseline.

@@ -1,0 +1,81 @@
+"""Times the driver on a back end that answers at once, beside the terms in estimate/host.py.
+
+python benchmarks/driver_time.py
+"""
+
+from time import thread_time
+
+import numpy as np
+
+from streamhw import Call, Chain, Driver, NullBackend, Stream, kernel
+from streamhw.api.design import Design
+from streamhw.api.loading import load_kernel
+from streamhw.compiler.interface.top import kernel_interface
+from streamhw.designs.saxpy import saxpy
+from streamhw.estimate.time import KernelJob, time_of
+from streamhw.ir.samples import ordinary
+from streamhw.rtl.shell.system import describe
+
+KERNELS = ("crc32", "gram", "rotate", "kmeans", "saxpy", "plf", "plf_root", "spmv", "matmul")
+ITEMS = 16
+
+
+@kernel(x=Stream(np.uint8))
+def halved(x):
+    return (x >> 1) & 15
+
+
+def seconds(action, repeats):
+    """Of processor time: the best of several rounds."""
+    action()
+    rounds = []
+    for _ in range(7):
+        started = thread_time()
+        for _ in range(repeats):
+            action()
+        rounds.append((thread_time() - started) / repeats)
+    return min(rounds)
+
+
+def kernel_call(name):
+    """Every parameter changes from one call to the next."""
+    design = Design(load_kernel(name))
+    interface = kernel_interface(design.plan, design.point.bus)
+    driver = Driver(describe(design.plan, interface, design.arguments), NullBackend())
+    calls = [ordinary(design.traced, ITEMS, np.random.default_rng(seed)) for seed in range(2)]
+    measured = seconds(lambda: [driver(*each) for each in calls], 20) / len(calls)
+    return name, measured, time_of(design.point, KernelJob(ITEMS), None).host
+
+
+def resident_list(count):
+    chain = Chain([saxpy], backend=NullBackend())
+    chain["x"] = chain["y"] = np.ones(ITEMS, np.float32)
+    calls = [Call(saxpy, "y", a=2, x="x", y="y")] * count
+    return f"a list of {count}", seconds(lambda: chain.run(calls), 5), chain.predict(calls).host
+
+
+def moved_list(length, is_packed):
+    chain = Chain([halved], backend=NullBackend(), packed={np.uint8: 4} if is_packed else {})
+    x, calls = np.ones(length, np.uint8), [Call(halved, "y", x="x")]
+
+    def run():
+        chain["x"] = x
+        chain.run(calls)
+        return chain["y"]
+
+    modelled = chain.predict(calls, items=length, send=["x"], fetch=["y"]).host
+    return f"{length:,} bytes each way{', packed' * is_packed}", seconds(run, 1), modelled
+
+
+def main():
+    rows = [*map(kernel_call, KERNELS), *map(resident_list, (1, 10, 100))]
+    rows += [moved_list(length, False) for length in (ITEMS, 4 * 10**6, 4 * 10**7)]
+    rows.append(moved_list(10**6, True))
+    print("| Call | Measured, µs | Modelled, µs | Error |\n| --- | --- | --- | --- |")
+    for name, measured, modelled in rows:
+        error = modelled / measured - 1
+        print(f"| {name} | {measured * 1e6:,.0f} | {modelled * 1e6:,.0f} | {error:+.0%} |")
+
+
+if __name__ == "__main__":
+    main()
