@@ -16,7 +16,7 @@ from streamhw.compiler.options import Options, overlaid
 from streamhw.compiler.passes import run_passes
 from streamhw.compiler.schedule.plan import Plan
 from streamhw.compiler.schedule.planner import MOST_FCAS, Planner
-from streamhw.devices import Board, BoardOption, clock_limit, select
+from streamhw.devices import Board, BoardOption, select, warn_of_a_capped_clock
 from streamhw.estimate.area import has_room
 from streamhw.estimate.baseline import in_turn, measure_baseline
 from streamhw.estimate.model import Estimate, UseCase
@@ -28,7 +28,6 @@ from streamhw.ir.graph import Graph
 from streamhw.ir.interpret import interpret
 from streamhw.runtime.chain import NamedBuffers
 from streamhw.util.errors import InputError, SourceLine
-from streamhw.util.progress import log
 
 if TYPE_CHECKING:
     from streamhw.rtl.chains.top import ChainSystem
@@ -108,11 +107,7 @@ class BaseDesign(ABC):
         return self.options.concessions
 
     def warn_of_a_capped_clock(self) -> None:
-        most, what = clock_limit(self.device, self.board)
-        if (asked := self.options.mhz) and asked > most:
-            log.warning(
-                "Pipelining for %g MHz, not %g: that is the limit of %s.", most, asked, what
-            )
+        warn_of_a_capped_clock(self.options.mhz, self.device, self.board)
 
     @cached_property
     def search(self) -> Search:

@@ -82,6 +82,7 @@ def add_replay(parser: argparse.ArgumentParser) -> None:
 
 
 def run_replay(args: argparse.Namespace) -> Outcome:
+    from streamhw.devices import warn_of_a_capped_clock
     from streamhw.tools.traces.machine import Machine
     from streamhw.tools.traces.replaying import Application, replay_all, replay_sample
     from streamhw.tools.traces.sampling import default_path, selection_for
@@ -91,6 +92,7 @@ def run_replay(args: argparse.Namespace) -> Outcome:
         refuse_flags(args, ["max_error", "selection"], "needs --sample")
     trace = Trace(args.trace)
     machine = Machine(trace.units, **build_options(args))
+    warn_of_a_capped_clock(args.mhz, machine.device, machine.board)
     chosen = None
     if args.sample:
         selection, reused = selection_for(trace, machine, args.max_error, args.selection)

@@ -12,6 +12,7 @@ from typing import Any, Literal, TypeAlias, TypeVar
 
 from streamhw.util.errors import InputError
 from streamhw.util.formats import BOARD, DEVICE, Format, convert, nearest_name, require
+from streamhw.util.progress import log
 
 DEFAULT_DEVICE = "lfe5u-85f"
 FAMILIES = ("ecp5", "ice40", "virtex4", "virtex5", "series7", "ultrascale")
@@ -242,6 +243,12 @@ def clock_limit(
         (has_bram and device.bram_mhz, f"the block RAM of {device.name}"),
     ]
     return min(((float(mhz), what) for mhz, what in limits if mhz), key=lambda limit: limit[0])
+
+
+def warn_of_a_capped_clock(mhz: float | None, device: Device, board: Board | None) -> None:
+    most, what = clock_limit(device, board)
+    if mhz and mhz > most:
+        log.warning("Pipelining for %g MHz, not %g: that is the limit of %s.", most, mhz, what)
 
 
 def _require_positive(record: object, *names: str) -> None:

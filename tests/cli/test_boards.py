@@ -8,7 +8,8 @@ from streamhw.designs.plf import plf
 from streamhw.designs.saxpy import saxpy
 from streamhw.devices import board_names, load_board
 from streamhw.tools.sweeps.request import Request
-from streamhw.tools.sweeps.study import _platforms
+from streamhw.tools.sweeps.study import _platforms, choices
+from streamhw.tools.sweeps.tasks import Subject
 
 CARD = "version = 1\nmemory_gb_per_second = 4\nlink_gb_per_second = 1\nlink_microseconds = 0\n"
 
@@ -82,6 +83,12 @@ def test_a_sweep_gives_each_board_its_own_device():
         "lfe5u-85f on ecpix5",
         "xck26 on kv260",
     ]
+
+
+def test_a_sweep_says_where_it_caps_the_clock(caplog):
+    design, request = Design(saxpy), Request.of({"fcas": 1, "mhz": "200,400", "board": "kv260"})
+    assert len(choices(design, Subject(design), request)) == 2
+    assert "300 MHz, not 400: that is the limit of the kernel clock of kv260" in caplog.text
 
 
 def test_a_stored_sweep_of_devices_on_another_devices_board_still_opens(tmp_path, caplog):

@@ -20,7 +20,7 @@ from streamhw.api.design import Design
 from streamhw.compiler.options import Options
 from streamhw.compiler.passes import run_passes
 from streamhw.compiler.schedule.timing import call_cycles
-from streamhw.devices import select
+from streamhw.devices import select, warn_of_a_capped_clock
 from streamhw.devices.gpus import Gpu, find_gpus
 from streamhw.estimate.time import KernelJob, Time, time_of
 from streamhw.ir.graph import Graph
@@ -443,6 +443,7 @@ def status_of(device: Worker) -> str:
 
 def _fpga(wanted: DeviceRequest, options: dict[str, Any], is_alone: bool) -> FpgaWorker:
     chosen = Options.of({}, options)
-    part, _ = select(chosen.device, chosen.board)
+    part, board = select(chosen.device, chosen.board)
+    warn_of_a_capped_clock(chosen.mhz, part, board)
     jobs = sys.maxsize if is_alone and wanted.fpga_jobs is None else wanted.fpga_jobs
     return FpgaWorker("fpga", f"simulated {part.name}", _FPGA_MEMORY, options, jobs)

@@ -19,7 +19,14 @@ from streamhw.api.loading import load_arguments, load_kernel
 from streamhw.api.verification.verdict import outcome_of, relative_error, run_numpy
 from streamhw.compiler.options import Options, parse_format
 from streamhw.compiler.schedule.planner import MOST_FCAS
-from streamhw.devices import device_names, load_board, load_device, placements, select
+from streamhw.devices import (
+    device_names,
+    load_board,
+    load_device,
+    placements,
+    select,
+    warn_of_a_capped_clock,
+)
 from streamhw.estimate.baseline import measure_baseline
 from streamhw.estimate.model import Estimate
 from streamhw.estimate.sweep import Sweep, check_grid
@@ -123,6 +130,8 @@ def choices(design: Design, subject: Subject, request: Request) -> list[Choice]:
         MOST_POINTS,
         is_exact="fcas" in axes,
     )
+    for platform in outer[2]:
+        warn_of_a_capped_clock(max(outer[1]), platform.device, platform.board)
     found: list[Choice] = []
     for format, mhz, platform in product(*outer):
         first = Choice(platform, format, mhz, 1, subject.in_format(None).planner.planes)
