@@ -87,7 +87,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         log.removeHandler(handler)
     try:
         if text := outcome.as_json() if as_json else outcome.text:
-            print(text, flush=True)
+            _show(text)
     except OSError as error:
         _discard(sys.stdout)
         # A reader that closes the pipe has only seen enough.
@@ -95,6 +95,15 @@ def main(argv: Sequence[str] | None = None) -> int:
             _complain(f"cannot write to standard output: {error.strerror}")
             return BAD_INPUT
     return int(outcome.status)
+
+
+def _show(text: str) -> None:
+    """A user's text may have characters that the terminal's encoding lacks."""
+    try:
+        print(text, flush=True)
+    except UnicodeEncodeError:
+        encoding = sys.stdout.encoding
+        print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
 
 
 def _problem(error: Exception) -> str | None:

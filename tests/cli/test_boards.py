@@ -1,3 +1,4 @@
+import io
 from pathlib import Path
 
 import pytest
@@ -46,6 +47,14 @@ def test_a_device_that_contradicts_the_board_is_bad_input(command, name):
     finished = command(name, "saxpy", "--board", "kv260", "--device", "xc7z020")
     assert (finished.status, list(Path().iterdir())) == (2, [])
     assert "kv260 has the device xck26, not xc7z020" in finished.err
+
+
+@pytest.mark.slow
+def test_a_boards_name_is_escaped_where_the_terminal_lacks_its_letters(command, monkeypatch):
+    Path("card.toml").write_text(CARD + 'name = "café"', encoding="utf-8")
+    monkeypatch.setattr("sys.stdout", terminal := io.TextIOWrapper(io.BytesIO(), "ascii"))
+    assert command("package", "crc32", "--board", "card.toml").status == 0
+    assert rb"IP for the caf\xe9" in terminal.buffer.getvalue()
 
 
 def test_list_gives_each_boards_device(command):
