@@ -18,7 +18,7 @@ from streamhw.compiler.schedule.plan import Plan
 from streamhw.compiler.schedule.planner import MOST_FCAS, Planner
 from streamhw.devices import Board, BoardOption, select, warn_of_a_capped_clock
 from streamhw.estimate.area import has_room
-from streamhw.estimate.baseline import in_turn, measure_baseline
+from streamhw.estimate.baseline import Baseline, in_turn, measure_baseline
 from streamhw.estimate.model import Estimate, UseCase
 from streamhw.estimate.point import Point
 from streamhw.estimate.search import Search
@@ -26,8 +26,12 @@ from streamhw.frontend import Kernel, Param, Stream, trace
 from streamhw.frontend.arguments import ArgumentCheck
 from streamhw.ir.graph import Graph
 from streamhw.ir.interpret import interpret
+from streamhw.ir.storing import graph_key
 from streamhw.runtime.chain import NamedBuffers
+from streamhw.util.cache import digest, load_record, store_record
 from streamhw.util.errors import InputError, SourceLine
+from streamhw.util.progress import working
+from streamhw.util.version import code_version
 
 if TYPE_CHECKING:
     from streamhw.rtl.chains.top import ChainSystem
@@ -121,12 +125,31 @@ class BaseDesign(ABC):
 
     def estimate(self, workload: UseCase | None = None, remeasure: bool = False) -> Estimate:
         """It times the kernels on the CPU, unless that has been done."""
-        point = self.point
-        length = (workload or UseCase()).length
-        baselines = [measure_baseline(kernel, length, again=remeasure) for kernel in self.kernels]
-        return Estimate(point, self.search, in_turn(baselines), workload, self.search_on)
+        point, workload = self.point, workload or UseCase()
+        baseline = self._baseline(workload, remeasure)
+        return Estimate(point, self.search, baseline, workload, self.search_on)
+
+    def estimate_data(self, workload: UseCase, remeasure: bool = False) -> dict[str, Any]:
+        """The estimate's JSON. It is kept, since its advice plans many other designs."""
+        identity, baseline = self._identity(), self._baseline(workload, remeasure)
+        given = self.name, self.options, self.device, self.board, workload, baseline
+        key = digest(code_version(), *identity, repr(given))
+        if not (data := load_record("estimates", key)):
+            with working("Trying other folds and FCA counts"):
+                estimate = Estimate(self.point, self.search, baseline, workload, self.search_on)
+                data = estimate.as_json()
+            store_record("estimates", key, data)
+        return dict(data)
+
+    @abstractmethod
+    def _identity(self) -> list[str]:
+        """All that its hardware depends on, beside its options."""
+
+    def _baseline(self, workload: UseCase, again: bool) -> Baseline:
+        return in_turn([measure_baseline(k, workload.length, again=again) for k in self.kernels])
 
     def search_on(self, board: str) -> Search:
+        """Its points on another board."""
         return self.varied(board=board, device=None).search
 
 
@@ -183,6 +206,10 @@ class Design(BaseDesign):
     def kernel_designs(self) -> tuple["Design", ...]:
         return (self,)
 
+    def _identity(self) -> list[str]:
+        # An estimate is kept only after `traced` has passed its dry run.
+        return _described(trace(self.kernel, compare_values=False))
+
     def system(self, bus: BusOptions = _DEFAULT_BUS) -> "KernelSystem":
         from streamhw.rtl.shell.top import KernelSystem
 
@@ -195,6 +222,11 @@ class Design(BaseDesign):
         if all(getattr(other.options, n) == getattr(self.options, n) for n in _NUMERIC_OPTIONS):
             other.planner = self.planner
         return other
+
+
+def _described(graph: Graph) -> list[str]:
+    """With its lines, which reports cite."""
+    return [graph_key(graph), *(node.source.short for node in graph.nodes() if node.source)]
 
 
 def _changed(options: Mapping[str, Any], changes: GivenOptions) -> dict[str, Any]:
@@ -287,6 +319,11 @@ class ChainDesign(BaseDesign):
         for design, graph in zip(designs, self.kernel_set.graphs, strict=True):
             design.traced = graph
         return designs
+
+    def _identity(self) -> list[str]:
+        kernels = self.kernel_set
+        settings = kernels.defaults, kernels.slots, kernels.packed, self._tile, self._bus_bits
+        return [repr(settings), *(each for graph in kernels.graphs for each in _described(graph))]
 
     @cached_property
     def arguments(self) -> list[ArgumentCheck]:

@@ -18,7 +18,6 @@ from streamhw.cli.options import (
 )
 from streamhw.util.errors import InputError
 from streamhw.util.files import write_own_files
-from streamhw.util.progress import working
 from streamhw.util.rendering import render
 
 if TYPE_CHECKING:
@@ -189,9 +188,7 @@ def run_estimate(args: argparse.Namespace) -> Outcome:
             raise InputError(f"{design.device.name} has no usual board: name one with --board")
         board = with_fitted_link(board, args.link_timings)
     workload = UseCase(args.size, args.share, board, args.reconfigure)
-    estimate = design.estimate(workload, args.remeasure)
-    with working("Trying other folds and FCA counts"):
-        data = estimate.as_json()
+    data = design.estimate_data(workload, args.remeasure)
     return Outcome(data, estimate_text(data))
 
 

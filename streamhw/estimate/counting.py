@@ -1,19 +1,18 @@
 """Counts what `rtl` builds for a plan, part by part, before any fitted correction."""
 
 import math
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise
+from typing import TYPE_CHECKING
 
 from streamhw.compiler.schedule import stateful
 from streamhw.compiler.schedule.datapath import (
     Datapath,
     Literal,
-    Register,
     StatefulUnit,
-    Tap,
     Unit,
     Use,
     Wire,
@@ -23,12 +22,10 @@ from streamhw.compiler.schedule.plan import Array, Bins, Plan, Reducer, bus_widt
 from streamhw.compiler.schedule.stateful import MOST_HISTORY_REGISTERS, registered_latency
 from streamhw.ir.order import tree, tree_levels
 from streamhw.operators.base import Cost, Operator, family_named
-from streamhw.operators.expressions import Bit, MappedCell, Mapper, Net, feeding
-from streamhw.operators.pipelining import PipelinedOperator
 from streamhw.util.integers import ceil_div
 
-#: A bit, and the phase in which its delay line moves.
-_Line = tuple[MappedCell, int | None]
+if TYPE_CHECKING:
+    from streamhw.estimate.circuit import Logic
 
 #: The handshakes and flags of one control unit.
 _CONTROL = Cost(lut=25, ff=12)
@@ -148,81 +145,21 @@ class Fabric:
         return mappings
 
 
-# Combinational operators and delay lines, mapped together and bit by bit. Synthesis sees them as
-# one circuit: it folds constant bits, drops unread ones, shares registers that hold the same bit,
-# and packs gates of neighbouring operators into one LUT.
+@lru_cache(maxsize=64)
+def logic_of(datapath: Datapath, family: str) -> "Logic":
+    # Imported here because it loads Amaranth, which a stored estimate does not need.
+    from streamhw.estimate.circuit import mapped
 
-
-@dataclass(frozen=True)
-class Logic:
-    carry_luts: float
-    gate_luts: float
-    #: For each length, the runs of one-bit registers of which only the last is read.
-    delays: Counter[int]
+    return mapped(datapath, family)
 
 
 @lru_cache(maxsize=64)
-def logic_of(datapath: Datapath, family: str) -> Logic:
-    circuit = _Circuit(family)
-    read: list[Tap] = []
-    for unit in datapath.units:
-        if isinstance(unit.part, PipelinedOperator) and not unit.part.latency:
-            operands = [circuit.bits(tap) for tap in unit.uses[0].operands]
-            circuit.wires[unit.results[0]] = unit.part.map_onto(operands)
-        else:
-            read += [tap for use in unit.uses for tap in use.operands]
-    return circuit.logic(dict.fromkeys([*read, *datapath.outputs]))
-
-
-@lru_cache(maxsize=64)
-def logic_of_operator(operator: Operator) -> Logic:
+def logic_of_operator(operator: Operator) -> "Logic":
     """A combinational one that stands alone."""
     operands = tuple(Wire("operand", type_.width) for type_ in operator.signature.operands)
     results = (Wire("result", operator.signature.result.width),)
     unit = Unit("alone", operator, (Use(0, operands, None),), results, shared=False)
     return logic_of(Datapath(1, 0, operands, (), (unit,), (), results, ()), operator.target.family)
-
-
-class _Circuit:
-    def __init__(self, family: str) -> None:
-        self.wires: dict[Wire, Sequence[Bit]] = {}
-        self._mapper = Mapper(family_named(family), lambda signal: ())
-        self._registers: dict[tuple[_Line, int], MappedCell] = {}
-
-    def bits(self, tap: Tap) -> Sequence[Bit]:
-        if isinstance(tap, Literal):
-            return [tap.bits >> place & 1 for place in range(tap.width)]
-        if isinstance(tap, Register):
-            return [self._registered(bit, tap) for bit in self.bits(tap.line.wire)]
-        if tap not in self.wires:
-            self.wires[tap] = [MappedCell() for _ in range(tap.width)]
-        return self.wires[tap]
-
-    def logic(self, taps: Iterable[Tap]) -> Logic:
-        """Of all that these depend on: the operands of the other units, and the outputs."""
-        nets = (self._mapper.wire(bit) for tap in taps for bit in self.bits(tap))
-        read = {net for net in nets if isinstance(net, MappedCell)}
-        cells, _ = feeding(read)
-        positions: dict[_Line, list[int]] = defaultdict(lambda: [0])
-        for (line, position), register in self._registers.items():
-            if register in cells:
-                positions[line].append(position)
-        logic = cells.difference(self._registers.values())
-        # A gate that only clears a register's input becomes that register's reset.
-        needed = read.union(*(cell.inputs for cell in logic))
-        gates = (cell for cell in logic if not cell.is_carry)
-        return Logic(
-            carry_luts=sum(cell.is_carry for cell in logic),
-            gate_luts=sum(cell.luts for cell in gates if cell in needed or not cell.is_mask),
-            delays=Counter(b - a for each in positions.values() for a, b in pairwise(sorted(each))),
-        )
-
-    def _registered(self, bit: Bit, register: Register) -> Net:
-        net = self._mapper.wire(bit)
-        if isinstance(net, int):
-            return net
-        key = (net, register.line.phase), register.position
-        return self._registers.get(key) or self._registers.setdefault(key, MappedCell((net,)))
 
 
 # The parts of a plan.
@@ -261,7 +198,7 @@ def _operators(fabric: Fabric, operator: Operator, count: int = 1) -> Parts:
         yield from _times(_logic(fabric, logic_of_operator(operator)), count)
 
 
-def _logic(fabric: Fabric, logic: Logic) -> Parts:
+def _logic(fabric: Fabric, logic: "Logic") -> Parts:
     yield "carry chains", Cost(lut=logic.carry_luts)
     yield "simple logic", Cost(lut=logic.gate_luts)
     for length, bits in logic.delays.items():

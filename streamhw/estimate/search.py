@@ -1,5 +1,6 @@
 """The search over FCA counts and folds, for a kernel or a chain. Each point is really planned."""
 
+import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -18,6 +19,8 @@ _GUESSES = 6
 #: A smaller gain is within the model's error, and is not worth advising.
 _WORTHWHILE = 1.15
 _AS_FAST = 0.97
+#: With room for so many times the fewest FCAs, little of a device is left over.
+_FINE_GRAINED = 6
 
 #: How good a point is for the caller's purpose: more is better.
 Merit = Callable[[Point], float]
@@ -124,7 +127,7 @@ class Search:
         """Points that fit and are worth a look: the same but folded, or faster, or smaller."""
         own = rate(point)
         found = [] if point.fits else [self._least_fold(point.fcas)]
-        if largest := [each for each in map(self.most, self.folds) if each]:
+        if largest := self._largest(rate, own if point.fits else math.inf):
             fastest = max(map(rate, largest))
             if not point.fits or fastest > own * _WORTHWHILE:
                 found.append(self._smallest(largest, rate, fastest))
@@ -144,6 +147,16 @@ class Search:
         largest = self.most(self.folds[-1] if isinstance(fold, str) else fold)
         most = largest.fcas if largest else fewest
         return [*(n * fewest for n in multiples if n * fewest < most), most]
+
+    def _largest(self, rate: Merit, own: float) -> list[Point]:
+        """The most FCAs at each fold, until a deeper one could only trade FCAs for multiplexers."""
+        found: list[Point] = []
+        for most in filter(None, map(self.most, self.folds)):
+            found.append(most)
+            wanted, fewest = min(own, max(map(rate, found))), self.at(None, most.fold)
+            if most.fcas >= _FINE_GRAINED * fewest.fcas and rate(fewest) < _AS_FAST * wanted:
+                break
+        return found
 
     def _most_within_margins(self, fold: int) -> Point | None:
         """A chain's tiles halve as it widens, so its block RAM goes in and out of the margin."""

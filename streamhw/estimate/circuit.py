@@ -1,0 +1,80 @@
+"""Combinational operators and delay lines, mapped together and bit by bit.
+
+Synthesis sees them as one circuit: it folds constant bits, drops unread ones, shares registers that
+hold the same bit, and packs gates of neighbouring operators into one LUT.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+from streamhw.compiler.schedule.datapath import Datapath, Literal, Register, Tap, Wire
+from streamhw.operators.base import family_named
+from streamhw.operators.expressions import Bit, MappedCell, Mapper, Net, feeding
+from streamhw.operators.pipelining import PipelinedOperator
+
+#: A bit, and the phase in which its delay line moves.
+_Line = tuple[MappedCell, int | None]
+
+
+@dataclass(frozen=True)
+class Logic:
+    carry_luts: float
+    gate_luts: float
+    #: For each length, the runs of one-bit registers of which only the last is read.
+    delays: Counter[int]
+
+
+def mapped(datapath: Datapath, family: str) -> Logic:
+    circuit = _Circuit(family)
+    read: list[Tap] = []
+    for unit in datapath.units:
+        if isinstance(unit.part, PipelinedOperator) and not unit.part.latency:
+            operands = [circuit.bits(tap) for tap in unit.uses[0].operands]
+            circuit.wires[unit.results[0]] = unit.part.map_onto(operands)
+        else:
+            read += [tap for use in unit.uses for tap in use.operands]
+    return circuit.logic(dict.fromkeys([*read, *datapath.outputs]))
+
+
+class _Circuit:
+    def __init__(self, family: str) -> None:
+        self.wires: dict[Wire, Sequence[Bit]] = {}
+        self._mapper = Mapper(family_named(family), lambda signal: ())
+        self._registers: dict[tuple[_Line, int], MappedCell] = {}
+
+    def bits(self, tap: Tap) -> Sequence[Bit]:
+        if isinstance(tap, Literal):
+            return [tap.bits >> place & 1 for place in range(tap.width)]
+        if isinstance(tap, Register):
+            return [self._registered(bit, tap) for bit in self.bits(tap.line.wire)]
+        if tap not in self.wires:
+            self.wires[tap] = [MappedCell() for _ in range(tap.width)]
+        return self.wires[tap]
+
+    def logic(self, taps: Iterable[Tap]) -> Logic:
+        """Of all that these depend on: the operands of the other units, and the outputs."""
+        nets = (self._mapper.wire(bit) for tap in taps for bit in self.bits(tap))
+        read = {net for net in nets if isinstance(net, MappedCell)}
+        cells, _ = feeding(read)
+        positions: dict[_Line, list[int]] = defaultdict(lambda: [0])
+        for (line, position), register in self._registers.items():
+            if register in cells:
+                positions[line].append(position)
+        logic = cells.difference(self._registers.values())
+        # A gate that only clears a register's input becomes that register's reset.
+        needed = read.union(*(cell.inputs for cell in logic))
+        gates = (cell for cell in logic if not cell.is_carry)
+        return Logic(
+            carry_luts=sum(cell.is_carry for cell in logic),
+            gate_luts=sum(cell.luts for cell in gates if cell in needed or not cell.is_mask),
+            delays=Counter(b - a for each in positions.values() for a, b in pairwise(sorted(each))),
+        )
+
+    def _registered(self, bit: Bit, register: Register) -> Net:
+        net = self._mapper.wire(bit)
+        if isinstance(net, int):
+            return net
+        key = (net, register.line.phase), register.position
+        return self._registers.get(key) or self._registers.setdefault(key, MappedCell((net,)))
