@@ -3,6 +3,7 @@ from xml.etree import ElementTree
 import pytest
 
 from streamhw.compiler.passes import PASSES
+from streamhw.estimate.baseline import Baseline, CpuRate
 
 
 def test_each_pass_can_be_shown(command):
@@ -135,3 +136,30 @@ def test_vivado_reports_need_a_device_that_vivado_supports(command, design):
     finished = command("synth", design, "--vivado-reports", ".")
     assert finished.status == 2
     assert "Vivado does not support lfe5u-85f" in finished.err
+
+
+@pytest.mark.slow
+def test_a_kept_estimate_is_used_only_for_the_same_kernel_board_and_call(
+    command, tmp_path, monkeypatch
+):
+    baseline = Baseline("a processor", 1, None, CpuRate(1e8, 1e8))
+    monkeypatch.setattr("streamhw.api.design.measure_baseline", lambda *_, **__: baseline)
+
+    def estimated(name="a", body="x * x", link=1, size=1000):
+        (tmp_path / f"{name}.py").write_text(
+            "import numpy, streamhw\n"
+            f"@streamhw.kernel(x=streamhw.Stream(numpy.int16))\ndef f(x): return {body}\n"
+        )
+        (tmp_path / "b.toml").write_text(
+            "version = 1\nmemory_gb_per_second = 9\nlink_microseconds = 1\n"
+            f"link_gb_per_second = {link}\n"
+        )
+        flags = "--board", tmp_path / "b.toml", "--size", size, "--json"
+        return command("estimate", f"{tmp_path / name}.py:f", *flags).json
+
+    first = estimated()
+    assert estimated(link=2)["bound_seconds"] == first["bound_seconds"] / 2
+    assert estimated(size=2000)["bound_seconds"] == first["bound_seconds"] * 2
+    assert (first["dsp"], estimated("other", "x + x")["dsp"]) == (1, 0)
+    monkeypatch.setattr("streamhw.api.design.Estimate", None)
+    assert estimated() == first
