@@ -51,7 +51,7 @@ def add_sweep(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group(
         "ranges",
         "Each is a list, as 4,8,16, or first:last:step, as 4:64:4. "
-        "With none, every bundled device is explored.",
+        "With none, every bundled board and device is explored.",
     )
     for name, summary in _RANGES.items():
         group.add_argument(f"--{name}", metavar="LIST", help=summary)

@@ -20,6 +20,7 @@ from streamhw.api.verification.verdict import outcome_of, relative_error, run_nu
 from streamhw.compiler.options import Options, parse_format
 from streamhw.compiler.schedule.planner import MOST_FCAS
 from streamhw.devices import (
+    board_names,
     device_names,
     load_board,
     load_device,
@@ -162,9 +163,12 @@ def _formats(design: Design, request: Request) -> list[str | None]:
 
 def _platforms(design: Design, request: Request) -> list[Platform]:
     own = {"device": design.options.device, "board": design.options.board}
-    axes = request.axes or {"device": tuple(device_names())}
-    found = {}
-    for given in placements(axes.get("device", ()), axes.get("board", ())):
+    axes, found = request.axes, {}
+    places = placements(axes.get("device", ()), axes.get("board", ()))
+    if not axes:
+        bare = [name for name in device_names() if not load_device(name).board]
+        places = placements((), board_names()) + placements(bare, ())
+    for given in places:
         options = Options.of(own, given)
         device, board = select(options.device, options.board)
         # A worker could not read the files that they name, so they no longer name each other.
