@@ -23,7 +23,7 @@ from streamhw.estimate.search import Search
 from streamhw.estimate.time import Rates, Time, plain_job, time_of
 from streamhw.estimate.verdict import Alternative, CpuTime, Steps, Verdict
 from streamhw.estimate.work import work_of
-from streamhw.ir.nodes import MAX_POSITIONS
+from streamhw.ir.nodes import MAX_POSITIONS, Span
 from streamhw.operators.base import counts
 from streamhw.util.errors import InputError, StreamhwError
 from streamhw.util.integers import ceil_div
@@ -153,8 +153,9 @@ class Estimate:
         """On this point alone, which needs no search."""
         point = self.point
         pace, detail = self._pace()
+        folded = f" at fold {point.fold}" if point.fold > 1 else ""
         return Verdict(
-            design=f"{point.name} with {fca_count(point.fcas)} at fold {point.fold}",
+            design=f"{point.name} with {fca_count(point.fcas)}{folded}",
             size=counted(self.workload.length, "element"),
             device=self.device.name,
             board=self.board.name if self.board else None,
@@ -163,6 +164,7 @@ class Estimate:
             pace=pace,
             detail=detail,
             pieces=self.time.pieces,
+            assumption=self._assumption(),
             cpu=self.cpu,
             roofline=self.roofline,
             resident_roofline=resident_roofline(self.work, self.device, self.board),
@@ -341,7 +343,7 @@ class Estimate:
             "joules_per_item": self.watts / self.items_per_second,
             "cpu_watts_per_core": CPU_WATTS_PER_CORE,
             "cpu_joules_per_item": cpu and CPU_WATTS_PER_CORE * cpu.one_core / self._items,
-            "advice": [self._advice(point) for point in self.alternatives],
+            "advice": [self._advice(point) for point in self.alternatives if time.fits_memory],
         }
 
     def report(self) -> str:
@@ -401,7 +403,7 @@ class Estimate:
             return ""
         size = scaled(self.workload.length * point.traffic.per_element, "B")
         room = scaled(room_of(self.board), "B")
-        return f"this call needs {size} of memory at once, and the board gives {room}"
+        return f"this call cannot be cut up and needs {size} of memory, and the board gives {room}"
 
     def _pace(self) -> tuple[str, str]:
         point, time, limit = self.point, self.time, self.point.limit
@@ -413,11 +415,18 @@ class Estimate:
             return "memory", f"it reaches {reached}" + (f" of the peak {peak}" if peak else "")
         if limit:
             return "recurrence", limit.reason + (f" ({limit.source.short})" if limit.source else "")
-        share = f"{point.fill:.0%}" if point.fill >= 0.01 else "under 1%"
-        return (
-            "compute",
-            f"the design takes {share} of the device's {RESOURCE_NAMES[point.scarcest]}",
-        )
+        rate = f"they take {scaled(point.items_per_second)} items a second"
+        full = f", and the device is {point.fill:.0%} full" if point.crowding > 1 else ""
+        return "compute", rate + full
+
+    def _assumption(self) -> str:
+        point, length = self.point, self.workload.length
+        if point.rate_depends_on_data:
+            return "no update waits for an earlier one to its bin"
+        masks = (result.mask for core in point.cores for result in core.graph.results)
+        is_filter = any(mask and not isinstance(mask, Span) for mask in masks)
+        drops = self.work.fetched < length * point.traffic.out_per_element / 2
+        return "the kernel's filter keeps every item" if is_filter and drops else ""
 
     def _fastest_resident(self) -> Alternative | None:
         def rate(point: Point) -> float:
@@ -465,7 +474,7 @@ class Estimate:
 
     def _advice(self, point: Point) -> dict[str, Any]:
         seconds = self._seconds_of(point)
-        data = {
+        data: dict[str, Any] = {
             "fcas": point.fcas,
             "fold": point.fold,
             "items_per_second": Rates.of(point, self.board).on_board,
@@ -473,6 +482,7 @@ class Estimate:
             "gain": self.steps.seconds / seconds if self.point.fits else None,
             "scarcest": point.scarcest,
             "fill": point.fill,
+            "speedup": self.cpu and self.cpu.one_core / seconds,
             "is_crowded": point.crowding > 1,
         }
         return data | {"text": _text("advice.txt", **data)}

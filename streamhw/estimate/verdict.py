@@ -72,6 +72,8 @@ class Verdict:
     resident_roofline: Roofline
     #: The calls that this one must be cut into, to fit the board's memory.
     pieces: int = 1
+    #: In words, what the time takes for granted of the data.
+    assumption: str = ""
     #: The fastest on this board, the fastest with resident data, and one on another board.
     faster: Alternative | None = None
     faster_resident: Alternative | None = None

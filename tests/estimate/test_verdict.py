@@ -3,8 +3,10 @@ from dataclasses import replace
 import pytest
 
 from streamhw.api.design import Design
+from streamhw.designs.crc32 import crc32
 from streamhw.designs.iir import iir
 from streamhw.designs.nbody import nbody
+from streamhw.designs.peaks import peaks
 from streamhw.designs.rotate import rotate
 from streamhw.designs.saxpy import saxpy
 from streamhw.devices import Board
@@ -76,6 +78,21 @@ def test_a_speedup_is_of_the_whole_call(estimate_of):
     steps = [data["seconds"][name] for name in ("host", "dispatch", "execution", "collection")]
     assert min(steps) > 0 and data["cpu_seconds"] == pytest.approx(0.01)
     assert data["speedup"] == data["speedup_with_transfers"] == pytest.approx(0.01 / sum(steps))
+
+
+def test_a_call_beyond_the_boards_memory_is_cut_or_has_no_speedup(estimate_of):
+    cut, whole = (
+        estimate_of(kernel, workload={"length": 2 * 10**8}, board="pynq-z2").as_json()
+        for kernel in (saxpy, crc32)
+    )
+    assert f"cut it into {cut['pieces']} calls" in " ".join(cut["verdict"]["text"])
+    assert whole["speedup"] is None and not whole["advice"]
+    assert "needs 200 MB of memory" in " ".join(whole["verdict"]["text"])
+
+
+def test_a_filters_time_says_what_it_assumes(estimate_of):
+    assert "keeps every item" in estimate_of(peaks).verdict.assumption
+    assert not estimate_of(saxpy).verdict.assumption
 
 
 def options_of(flags):

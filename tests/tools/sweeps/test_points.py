@@ -45,7 +45,7 @@ def test_a_win_is_stated_with_its_interval_and_the_command_that_builds_it(swept,
     settings = {"fcas": "1,2", "mhz": 150, "format": "float16", "flush_subnormals": True}
     study = swept("saxpy", device="xck26", **settings)
     answer, speedup = Answer.of(study), study.recommended.figures.speedup
-    assert f"On kv260, saxpy with 2 FCAs at fold 1 is {speedup:.1f}x faster" in answer.headline
+    assert f"On kv260, saxpy with 2 FCAs is {speedup:.1f}x faster" in answer.headline
     low, _, high = dict(answer.remarks)["Interval"].replace("x", "").replace(",", "").split()[3:6]
     assert float(low) < speedup < float(high)
     assert answer.command == (
