@@ -20,7 +20,7 @@ from streamhw.estimate.point import RESOURCE_NAMES, Point
 from streamhw.estimate.power import CPU_WATTS_PER_CORE, toggle_rate, watts
 from streamhw.estimate.roofline import Roofline, Work, resident_roofline, roofline
 from streamhw.estimate.search import Search
-from streamhw.estimate.time import Rates, Time, plain_job, time_of
+from streamhw.estimate.time import ChainJob, Rates, Time, plain_job, time_of
 from streamhw.estimate.verdict import Alternative, CpuTime, Steps, Verdict
 from streamhw.estimate.work import work_of
 from streamhw.ir.nodes import MAX_POSITIONS, Span
@@ -127,9 +127,9 @@ class Estimate:
         # It has more hardware than the device, but is given no more than the device's peak.
         return replace(time, execution=max(time.execution, self.roofline.compute))
 
-    @property
+    @cached_property
     def steps(self) -> Steps:
-        return self._steps(self.time)
+        return self._steps(self.point, self.time)
 
     @cached_property
     def overlapped(self) -> float:
@@ -143,7 +143,7 @@ class Estimate:
             for pieces in (1 << power for power in range(1, length.bit_length())):
                 time = self._time(self.point, ceil_div(length, pieces))
                 busier = max(time.seconds - time.execution, time.execution)
-                if (total := self._steps(time).seconds + (pieces - 1) * busier) >= least:
+                if (total := self._seconds(time) + (pieces - 1) * busier) >= least:
                     break
                 least = total
         return least
@@ -203,7 +203,7 @@ class Estimate:
     def speedup_at(self, mhz: float) -> float | None:
         """If the same hardware ran at another clock."""
         time = self._time(replace(self.point, known_mhz=mhz), self.workload.length)
-        return self.verdict.speedup_of(self._steps(time).seconds)
+        return self.verdict.speedup_of(self._seconds(time))
 
     @property
     def program_speedup(self) -> float | None:
@@ -219,7 +219,7 @@ class Estimate:
 
         def wins(length: int) -> bool:
             time = self._time(self.point, length)
-            seconds = self._steps(time).seconds if time.fits_memory else math.inf
+            seconds = self._seconds(time) if time.fits_memory else math.inf
             return seconds < (self.baseline.seconds(length) or 0)
 
         is_kernel, own = isinstance(self.point.plan, Plan), self.workload.length
@@ -377,18 +377,24 @@ class Estimate:
     def _time(self, point: Point, length: int) -> Time:
         return time_of(point, plain_job(point, length), self.board)
 
-    def _steps(self, time: Time) -> Steps:
-        reconfiguration = self.workload.reconfiguration
-        return Steps(time.link_in, time.execution, time.link_out, time.host, reconfiguration)
+    def _steps(self, point: Point, time: Time) -> Steps:
+        host = time.host
+        if isinstance(job := plain_job(point, self.workload.length), ChainJob):
+            host = time_of(point, ChainJob(job.commands), None).host
+        fixed = host, self.workload.reconfiguration
+        return Steps(time.link_in, time.execution, time.link_out, *fixed, time.host - host)
+
+    def _seconds(self, time: Time) -> float:
+        return time.seconds + self.workload.reconfiguration
 
     def _seconds_of(self, point: Point) -> float:
-        return self._steps(self._time(point, self.workload.length)).seconds
+        return self._seconds(self._time(point, self.workload.length))
 
     def _is_faster(self, point: Point) -> bool:
         return not self.point.fits or self._seconds_of(point) < self.steps.seconds / 1.1
 
     def _alternative(self, point: Point) -> Alternative:
-        steps = self._steps(self._time(point, self.workload.length))
+        steps = self._steps(point, self._time(point, self.workload.length))
         return Alternative(f"--fcas {point.fcas} --fold {point.fold}", steps)
 
     def _misfit(self) -> str:
@@ -458,7 +464,7 @@ class Estimate:
             best = search.grown(lambda point: 1 / timed(point).seconds, _WORTH_DOUBLING, _MOST_FILL)
         except StreamhwError:
             return verdict
-        steps = self._steps(time := timed(best))
+        steps = self._steps(best, time := timed(best))
         if not (best.fits and time.fits_memory and steps.seconds < cpu.one_core):
             return verdict
         flags = f"--board {name} --fcas {best.fcas} --fold {best.fold}"
@@ -473,7 +479,7 @@ class Estimate:
         return cpu
 
     def _advice(self, point: Point) -> dict[str, Any]:
-        seconds = self._seconds_of(point)
+        seconds = self._alternative(point).steps.seconds
         data: dict[str, Any] = {
             "fcas": point.fcas,
             "fold": point.fold,

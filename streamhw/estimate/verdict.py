@@ -28,6 +28,8 @@ class Steps(NamedTuple):
     fetch: float
     host: float = 0
     reconfiguration: float = 0
+    #: The host's time to lay out the data that it sends and fetches.
+    layout: float = 0
 
     @property
     def seconds(self) -> float:
@@ -35,7 +37,7 @@ class Steps(NamedTuple):
 
     @property
     def transfers(self) -> float:
-        return self.send + self.fetch
+        return self.send + self.fetch + self.layout
 
     @property
     def resident(self) -> float:
@@ -106,9 +108,9 @@ class Verdict:
 
     @property
     def limit(self) -> str:
-        """The longest step: "link", "host", "reconfiguration", or what paces the run."""
-        send, run, fetch, host, reconfiguration = self.steps
-        steps = {"link": max(send, fetch), "host": host, "reconfiguration": reconfiguration}
+        """The longest step: "link", "host", "layout", "reconfiguration", or what paces the run."""
+        steps = self.steps._asdict()
+        steps["link"], run = max(steps.pop("send"), steps.pop("fetch")), steps.pop("run")
         longest = max(steps, key=steps.__getitem__)
         return longest if steps[longest] > run else self.pace
 

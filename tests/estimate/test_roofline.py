@@ -82,7 +82,13 @@ def random_design(rng, pool):
     if rng.random() < 0.2:
         names = rng.sample(["saxpy", "fir", "rotate", "gram"], 2)
         return Chain(list(map(load_kernel, names)), **options)._design
-    return Design(rng.choice(pool), **options)
+    try:
+        design = Design(rng.choice(pool), **options)
+        assert design.planner
+    except KernelError:
+        # Some kernels have no other format.
+        return random_design(rng, pool)
+    return design
 
 
 def check_bound(seed, pool, baseline):

@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import pytest
 
+from streamhw import Call, Chain
 from streamhw.api.design import Design
 from streamhw.designs.crc32 import crc32
 from streamhw.designs.iir import iir
@@ -93,6 +94,15 @@ def test_a_call_beyond_the_boards_memory_is_cut_or_has_no_speedup(estimate_of):
 def test_a_filters_time_says_what_it_assumes(estimate_of):
     assert "keeps every item" in estimate_of(peaks).verdict.assumption
     assert not estimate_of(saxpy).verdict.assumption
+
+
+def test_a_chains_resident_call_pays_for_no_layout(cpu_of):
+    chain = Chain([saxpy], board="kv260")
+    design = chain._design
+    steps = Estimate(design.point, design.search, cpu_of(1e8)).steps
+    resident = chain.predict([Call(saxpy, "z", x="x", y="y")], items=10**6)
+    assert steps.layout > steps.host
+    assert steps.resident == pytest.approx(resident.host + resident.execution, rel=0.01)
 
 
 def options_of(flags):
