@@ -21,7 +21,7 @@ def find_gpus() -> list[Gpu]:
         cupy = import_module("cupy")
         for number in range(cupy.cuda.runtime.getDeviceCount()):
             name = cupy.cuda.runtime.getDeviceProperties(number)["name"].decode()
-            gpus.append(Gpu(cupy, number, name, cupy.cuda.Device(number).mem_info[0]))
+            gpus.append(Gpu(cupy, number, name, _free_bytes(cupy, number)))
     except ModuleNotFoundError:
         raise ToolError('CuPy is not installed: pip install "streamhw[gpu]"') from None
     except Exception as error:
@@ -29,3 +29,12 @@ def find_gpus() -> list[Gpu]:
     if not gpus:
         raise ToolError("CuPy finds no GPU")
     return gpus
+
+
+def _free_bytes(cupy: ModuleType, number: int) -> int:
+    """What CuPy's pool keeps for reuse is free too, and the pool may have a limit."""
+    with cupy.cuda.Device(number) as device:
+        pool = cupy.get_default_memory_pool()
+        free = device.mem_info[0] + pool.free_bytes()
+        limit = pool.get_limit()
+        return int(max(0, min(free, limit - pool.used_bytes())) if limit else free)

@@ -17,7 +17,7 @@ from streamhw.api.design import Design
 from streamhw.compiler.options import overlaid
 from streamhw.compiler.schedule.timing import call_cycles
 from streamhw.devices import select
-from streamhw.devices.gpus import find_gpus
+from streamhw.devices.gpus import Gpu, find_gpus
 from streamhw.estimate.point import Point
 from streamhw.estimate.power import CPU_WATTS_PER_CORE, TYPICAL_TOGGLE_RATE, watts
 from streamhw.estimate.time import HostLink, KernelJob, Rates, time_of
@@ -29,7 +29,7 @@ from streamhw.util.errors import InputError, ToolError
 from streamhw.util.formats import MACHINE, convert
 from streamhw.util.machine import machine_key, processor_name
 from streamhw.util.programs import package_versions
-from streamhw.util.progress import working
+from streamhw.util.progress import log, working
 
 KINDS = ("cpu", "gpu", "fpga")
 #: Of all of an operation's arrays together.
@@ -312,6 +312,18 @@ def measure_gpu(sizes: tuple[int, ...]) -> DeviceProfile | None:
         gpu = find_gpus()[0]
     except ToolError:
         return None
+    try:
+        return _gpu_profile(gpu, sizes)
+    except Exception as error:
+        # Its memory is full, say, or CuPy finds no CUDA compiler or cuBLAS.
+        why = " ".join(str(error).split())
+        log.warning("%s is left out until `streamhw calibrate` can measure it: %s", gpu.name, why)
+        return None
+    finally:
+        gpu.cupy.get_default_memory_pool().free_all_blocks()
+
+
+def _gpu_profile(gpu: Gpu, sizes: tuple[int, ...]) -> DeviceProfile:
     cupy = gpu.cupy
     wait, few = cupy.cuda.Device(gpu.number).synchronize, cupy.ones(4)
     call = seconds_of(lambda: few + few, wait)

@@ -40,6 +40,8 @@ ENGINES = ("auto", "numpy", "native")
 
 #: The rest is for the temporaries of the computation.
 _SHARE_OF_GPU_MEMORY = 0.25
+#: Of a batch on a GPU. A larger one is no faster, and some of its operations may go to the host.
+_MOST_WORKING_BYTES = 1 << 30
 
 #: Of the one job that the FPGA gets by default. More would keep the other devices waiting.
 MOST_SIMULATED_CYCLES = 1_000_000
@@ -151,34 +153,62 @@ class GpuWorker(Worker):
     def group(self) -> str:
         return self.description
 
+    def limits(self, stage: Stage) -> Limits:
+        most = None
+        if stage.working_bytes:
+            most = max(1, min(self.memory, _MOST_WORKING_BYTES) // stage.working_bytes)
+        return Limits.of(stage, self.memory, self.overlaps, most)
+
     def open(self, stage: Stage) -> Session:
         cupy = self.cupy
         try:
             with cupy.cuda.Device(self.number) as device:
                 method = stage.routine.on_gpu(cupy, self.number)
+                up, across, down = _streams(cupy, self.number)
                 device.synchronize()
-                return Session(
-                    method.name,
-                    self._step(method.function),
-                    self._step(lambda host: [cupy.asarray(np.asarray(a, order="C")) for a in host]),
-                    self._step(lambda held: [cupy.asnumpy(array) for array in held]),
-                )
+            session = Session(
+                method.name,
+                self._step(across, method.function),
+                self._step(up, lambda host: [cupy.asarray(np.asarray(a, order="C")) for a in host]),
+                self._step(down, lambda held: [cupy.asnumpy(array) for array in held]),
+            )
+            if (key := (self.number, stage.key)) not in _warmed_up:
+                _warm_up(session, stage)
+                _warmed_up.add(key)
+            return session
         except Unfit:
             raise
         except Exception as error:
             raise Unfit(f"CuPy raised {type(error).__name__}: {error}") from error
 
-    def _step(self, work: Callable[[Any], Any]) -> Callable[[Any], Any]:
-        cuda = self.cupy.cuda
-        stream = cuda.Stream(non_blocking=True)
-
+    def _step(self, stream: Any, work: Callable[[Any], Any]) -> Callable[[Any], Any]:
         def step(arrays: Any) -> Any:
-            with cuda.Device(self.number), stream:
-                done = work(arrays)
-                stream.synchronize()
-            return done
+            with self.cupy.cuda.Device(self.number), stream:
+                try:
+                    return work(arrays)
+                finally:
+                    stream.synchronize()
 
         return step
+
+
+@cache
+def _streams(cupy: ModuleType, number: int) -> list[Any]:
+    """Of the current GPU. CuPy reuses memory only on the stream that first had it."""
+    return [cupy.cuda.Stream(non_blocking=True) for _ in range(3)]
+
+
+#: Pairs of a GPU's number and a stage's key.
+_warmed_up: set[tuple[int, str]] = set()
+
+
+def _warm_up(session: Session, stage: Stage) -> None:
+    """CuPy compiles and loads code on first use. In a timed batch, that would pass for slowness."""
+    stage.begin()
+    for call in stage.calls(range(1)):
+        # What the job's data raises, it raises again in the run.
+        with suppress(*stage.errors):
+            session.download(session.compute(session.upload(call.arguments)))
 
 
 @dataclass(eq=False)

@@ -80,6 +80,10 @@ class Stage(StageSpec, ABC):
     """Primitive jobs, numbered from 0."""
 
     routine: Routine
+    #: At most, for the values between a job's arguments and results, if each is a whole array.
+    working_bytes = 0
+    #: What a job may raise for its data, on any device.
+    errors: tuple[type[Exception], ...] = ()
 
     def begin(self) -> None:
         """Called once the stage before has ended."""

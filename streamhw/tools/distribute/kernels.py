@@ -13,7 +13,7 @@ from streamhw.compiler.passes import run_passes
 from streamhw.frontend import Kernel, trace
 from streamhw.ir import nodes as g
 from streamhw.ir.cpu import Engine, compile_cpu
-from streamhw.ir.cpu.evaluator import Unsupported, whole_evaluator
+from streamhw.ir.cpu.evaluator import Unsupported, dtype_holding, whole_evaluator
 from streamhw.ir.graph import Graph, Port, Result, every_node
 from streamhw.ir.interpret import checked_arguments, decode_result, interpret
 from streamhw.ir.nodes import constant
@@ -329,6 +329,10 @@ class _PassStage(Stage):
         cpu_batch = max(1, 4 * JOB_BYTES // max(1, job_bytes))
         key = f"{routine.key} {workload.size}"
         super().__init__(name, workload.count, key, cpu_batch=cpu_batch)
+        self.errors = workload.errors
+        streams = (node for node in graph.nodes() if node.rate is g.Rate.STREAM)
+        item_bytes = sum(node.size * dtype_holding(node.type).itemsize for node in streams)
+        self.working_bytes = workload.size * item_bytes
         self.in_order, self.is_last = bool(self.pass_.handovers), number == passes - 1
         # Totals are kept job by job, so that their bits do not depend on how jobs were batched.
         self._fuses = self.pass_.picks is not None and not self.pass_.totals

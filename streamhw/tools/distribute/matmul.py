@@ -4,6 +4,7 @@ import math
 import threading
 from collections.abc import Iterator, Sequence
 from functools import cache, partial
+from importlib import import_module
 from itertools import product
 from types import ModuleType
 
@@ -43,7 +44,14 @@ class _Product(Routine):
         return Method("BLAS", _product)
 
     def on_gpu(self, cupy: ModuleType, number: int) -> Method:
-        return Method("cuBLAS", _product)
+        gemm = import_module("cupy.cublas").gemm
+
+        def single_precision(arguments: Sequence[Array]) -> list[Array]:
+            """With CUPY_TF32 set, `@` would keep only 11 bits of each factor."""
+            a, b = arguments
+            return [gemm("N", "N", a, b, out=cupy.empty((len(a), b.shape[1]), a.dtype))]
+
+        return Method("cuBLAS", single_precision)
 
     def hardware(self) -> Graph:
         return _tile_graph()

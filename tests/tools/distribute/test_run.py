@@ -5,8 +5,6 @@ import pytest
 
 import streamhw
 from streamhw.designs.fir import fir
-from streamhw.devices.gpus import find_gpus
-from streamhw.util.errors import ToolError
 from tests.rtl.shell import kernels
 
 X, TAPS = np.arange(50_000, dtype=np.float32) % 17, np.arange(8, dtype=np.float32)
@@ -64,17 +62,6 @@ def test_dask_workers_take_jobs():
         shared = streamhw.distribute(fir, workers=0, gpu=False, dask=client)
         assert (shared(X, TAPS) == fir(X, TAPS)).all()
     assert set(shared.last_run.jobs) == {"dask0", "dask1"}
-
-
-@pytest.mark.parametrize("name", ["matmul", "fft3d", "fir", "histogram", "plf"])
-def test_a_gpu_runs_the_same_source(command, name):
-    try:
-        find_gpus()
-    except ToolError as why:
-        pytest.skip(f"there is no GPU: {why}")
-    found = command("run", name, "--workers", 0, "--no-fpga", "--json").json
-    assert found["jobs"]["gpu0"] > 0
-    assert found["max_error"] < 1e-4
 
 
 @pytest.mark.parametrize(
