@@ -1,6 +1,7 @@
 """Counts and quantities, as messages and reports show them."""
 
 import math
+from decimal import Decimal
 
 
 def counted(count: float, noun: str) -> str:
@@ -13,7 +14,9 @@ def fca_count(count: int) -> str:
 
 
 def times(ratio: float) -> str:
-    return f"{ratio:.2g}x" if ratio < 0.995 else f"{ratio:,.{int(ratio < 100)}f}x"
+    if ratio < 0.995:
+        return f"{Decimal(f'{ratio:.2g}'):f}x"
+    return f"{ratio:,.{int(ratio < 100)}f}x"
 
 
 def scaled(value: float, unit: str = "") -> str:

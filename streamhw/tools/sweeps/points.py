@@ -224,17 +224,19 @@ class Goal:
         missed = ((a, b) for a, b in pairs if b is not None and a > b)
         return max((a / b if b else math.inf for a, b in missed), default=1)
 
-    def best_first(self, results: Sequence[Candidate]) -> Iterator[Candidate]:
+    def best_first(self, results: Sequence[Candidate], alone: bool = False) -> Iterator[Candidate]:
+        """`alone` ranks them among themselves, whatever the whole sweep's Pareto front."""
         cost = OBJECTIVES[self.objective].cost
         left = sorted(results, key=cost)
         while left:
             bar = cost(left[0]) * TIE
-            best = min((each for each in left if cost(each) <= bar), key=_preference)
+            ties = (each for each in left if cost(each) <= bar)
+            best = min(ties, key=lambda each: (not (alone or each.pareto), *_preference(each)))
             left.remove(best)
             yield best
 
-    def best(self, results: Sequence[Candidate]) -> Candidate | None:
-        return next(self.best_first(results), None)
+    def best(self, results: Sequence[Candidate], alone: bool = False) -> Candidate | None:
+        return next(self.best_first(results, alone), None)
 
 
 def recommend(results: Sequence[Candidate], goal: Goal) -> None:
@@ -260,4 +262,4 @@ def _error(result: Candidate) -> float:
 
 def _preference(result: Candidate) -> tuple[float, ...]:
     figures, device = result.figures, result.choice.platform.device
-    return not result.pareto, _error(result), device.lut, figures.lut, figures.watts
+    return _error(result), device.lut, figures.lut, figures.watts

@@ -262,7 +262,7 @@ class KernelSweep(Sweep[Candidate]):
         goal = self.request.goal
         bests = [
             next((each for each in group if each.recommended), None)
-            or goal.best(points.candidates(group))
+            or goal.best(points.candidates(group), alone=True)
             or self.nearest_miss(group)
             for group in groups.values()
         ]
