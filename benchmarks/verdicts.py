@@ -1,5 +1,7 @@
 """The verdict on every bundled design, with its fastest FCA count and fold on each board.
 
+"Resident" and "Uses to win" are of the fastest design for data that stays on the device.
+
 python benchmarks/verdicts.py [--boards kv260,alveo-u250] [--size 1e6]    # on an idle machine
 """
 
@@ -23,18 +25,16 @@ def row(*cells):
     print(f"| {' | '.join(map(str, cells))} |")
 
 
-def fastest(design, size, remeasure):
+def fastest(first, search, seconds):
     """Of the designs that fit. Unlike the advice, it adds FCAs behind a slow link too."""
-    length = int(min(size, MOST_BYTES / design.point.traffic.per_element))
-    first = design.estimate(UseCase(length), remeasure)
 
     def estimate(point):
-        return Estimate(point, design.search, first.baseline, first.workload)
+        return Estimate(point, search, first.baseline, first.workload)
 
     def rate(point):
-        return estimate(point).call_items_per_second
+        return 1 / seconds(estimate(point).steps)
 
-    points = [first.point, *design.search.alternatives(first.point, rate)]
+    points = [first.point, *search.alternatives(first.point, rate)]
     return estimate(max(points, key=lambda point: (point.fits, rate(point))))
 
 
@@ -44,20 +44,24 @@ def table(board, size, remeasure):
     row(*["---"] * len(COLUMNS))
     tally = Counter()
     for name in bundled_names():
-        best = fastest(Design(load_kernel(name), board=board), size, remeasure)
+        design = Design(load_kernel(name), board=board)
+        length = int(min(size, MOST_BYTES / design.point.traffic.per_element))
+        first = design.estimate(UseCase(length), remeasure)
+        best = fastest(first, design.search, lambda steps: steps.seconds)
+        resident = fastest(first, design.search, lambda steps: steps.resident).verdict
         verdict, cpu, point = best.verdict, best.cpu, best.point
         if not verdict.speedup:
             row(name, *[""] * 5, "does not fit" if cpu else "not timed", *[""] * 6)
             continue
-        uses = verdict.uses_to_win(verdict.steps)
+        uses = resident.uses_to_win(resident.steps)
         row(
             *(name, f"{best.workload.length:,}", scaled(cpu.one_core, "s"), point.fcas, point.fold),
             *(scaled(verdict.steps.seconds, "s"), verdict.limit, times(verdict.speedup)),
-            *(times(verdict.speedup_all_cores), times(verdict.resident_speedup), uses or "none"),
+            *(times(verdict.speedup_all_cores), times(resident.resident_speedup), uses or "none"),
             *(times(cpu.one_core / best.roofline.seconds), best.roofline.limit),
         )
         tally["beat one core"] += verdict.speedup > 1
-        tally["beat it with resident data"] += verdict.resident_speedup > 1
+        tally["beat it with resident data"] += resident.resident_speedup > 1
         tally["could not beat it with any design"] += not verdict.could_win
         tally["have the link as their roofline"] += best.roofline.limit == "link"
     counts = ", ".join(f"{count} {what}" for what, count in tally.items())

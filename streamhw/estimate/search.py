@@ -20,7 +20,7 @@ _GUESSES = 6
 _WORTHWHILE = 1.15
 _AS_FAST = 0.97
 #: With room for so many times the fewest FCAs, little of a device is left over.
-_FINE_GRAINED = 6
+_FINE_GRAINED = 8
 
 #: How good a point is for the caller's purpose: more is better.
 Merit = Callable[[Point], float]
@@ -126,8 +126,9 @@ class Search:
     def alternatives(self, point: Point, rate: Merit) -> list[Point]:
         """Points that fit and are worth a look: the same but folded, or faster, or smaller."""
         own = rate(point)
+        wanted = own if point.fits else math.inf
         found = [] if point.fits else [self._least_fold(point.fcas)]
-        if largest := self._largest(rate, own if point.fits else math.inf):
+        if largest := [each for each in self._largest(rate, wanted) if each.fits]:
             fastest = max(map(rate, largest))
             if not point.fits or fastest > own * _WORTHWHILE:
                 found.append(self._smallest(largest, rate, fastest))
@@ -153,6 +154,9 @@ class Search:
         found: list[Point] = []
         for most in filter(None, map(self.most, self.folds)):
             found.append(most)
+            # A full device has a slower clock, so fewer may be faster.
+            if place := bisect_right(self._counts, most.fcas * 0.6):
+                found.append(self.at(self._counts[place - 1], most.fold))
             wanted, fewest = min(own, max(map(rate, found))), self.at(None, most.fold)
             if most.fcas >= _FINE_GRAINED * fewest.fcas and rate(fewest) < _AS_FAST * wanted:
                 break
