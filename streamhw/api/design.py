@@ -3,6 +3,7 @@
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from os import PathLike
@@ -29,7 +30,7 @@ from streamhw.ir.interpret import interpret
 from streamhw.ir.storing import graph_key
 from streamhw.runtime.chain import NamedBuffers
 from streamhw.util.cache import digest, load_record, store_record
-from streamhw.util.errors import InputError, SourceLine
+from streamhw.util.errors import InputError, ResourceError, SourceLine
 from streamhw.util.progress import working
 from streamhw.util.version import code_version
 
@@ -138,7 +139,8 @@ class BaseDesign(ABC):
             with working("Trying other folds and FCA counts"):
                 estimate = Estimate(self.point, self.search, baseline, workload, self.search_on)
                 data = estimate.as_json()
-            store_record("estimates", key, data)
+            with suppress(ResourceError):
+                store_record("estimates", key, data)
         return dict(data)
 
     @abstractmethod
