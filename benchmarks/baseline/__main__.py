@@ -59,14 +59,14 @@ def references(library, contest, length):
     arguments = []
     for port, array in zip(graph.ports, contest.sample, strict=True):
         shape = (length, *port.shape) if port.is_stream else (1, *port.shape)
-        arguments.append(aligned_zeros(shape, port.dtype))
+        arguments.append(aligned_zeros(shape, port.dtype, is_input=True))
         for start in range(0, length, len(array)) if port.is_stream else ():
             arguments[-1][start : start + len(array)] = array[: length - start]
         if not port.is_stream:
             arguments[-1] = arguments[-1].reshape(port.shape)
             arguments[-1][...] = array
     results = [
-        aligned_zeros((length if result.mask else 1, *result.shape), result.dtype)
+        aligned_zeros((length if result.mask else 1, *result.shape), result.dtype, is_input=False)
         for result in graph.results
     ]
     pointers = [ctypes.c_void_p(array.ctypes.data) for array in arguments + results]

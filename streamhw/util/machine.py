@@ -17,6 +17,7 @@ from streamhw.util.errors import ResourceError, ToolError
 from streamhw.util.programs import compiler_version, package_versions, run_program
 
 _CACHE_LINE = 64
+_PAGE = 4096
 #: For a system that does not say.
 _USUAL_CACHE_BYTES = 32 << 20
 
@@ -90,11 +91,17 @@ def core_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def aligned_zeros(shape: tuple[int, ...], dtype: np.dtype[Any], before: int = 0) -> NDArray[Any]:
-    """Starts on a cache line, with room for so many more rows `before` the first."""
+def aligned_zeros(
+    shape: tuple[int, ...], dtype: np.dtype[Any], is_input: bool, before: int = 0
+) -> NDArray[Any]:
+    """Starts on a cache line, with room for so many more rows `before` the first.
+
+    Inputs start half a page from the rest: a load waits for a store to its place in another page.
+    """
     size, room = (dtype.itemsize * rows * math.prod(shape[1:]) for rows in (shape[0], before))
-    raw = np.zeros(room + _CACHE_LINE + size, np.uint8)
-    start = room + -(raw.ctypes.data + room) % _CACHE_LINE
+    boundary = _PAGE if size >= _PAGE else _CACHE_LINE
+    raw = np.zeros(room + boundary + size, np.uint8)
+    start = room + (is_input * _PAGE // 2 - raw.ctypes.data - room) % boundary
     return raw[start : start + size].view(dtype).reshape(shape)
 
 

@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamhw.ir import nodes as g
-from streamhw.ir.cpu.expressions import literal, storage, stored_type
+from streamhw.ir.cpu.expressions import container, literal, storage, stored_type
 from streamhw.ir.cpu.lowering import (
     MOST_UNROLLED_TERMS,
     Gemm,
@@ -314,10 +314,14 @@ class _Generator:
             return style._replace(
                 outermost=f"for (int p = base, lane; lane = p % {LANES}, p < stop; p++)"
             )
-        lanes = LANES if self.is_interior else f"stop - q < {LANES} ? stop - q : {LANES}"
+        # Many reductions hide each other's latency, and then fewer lanes fit the registers.
+        few = sum(node.size for node in self.nodes if isinstance(node, g.Reduce)) > 4
+        most = LANES // 4 if few else LANES
+        lanes = most if self.is_interior else f"stop - q < {most} ? stop - q : {most}"
         return style._replace(
-            innermost=f"for (int q = base; q < stop; q += {LANES})"
-            f" for (int lane = 0, lanes = {lanes}, p = q; lane < lanes; lane++, p++)"
+            innermost=f"for (int q = base; q < stop; q += {most})"
+            + ' _Pragma("GCC unroll 1")' * few
+            + f" for (int lane = 0, lanes = {lanes}, p = q; lane < lanes; lane++, p++)"
         )
 
     def partials(self, node: g.Reduce) -> Buffer:
@@ -377,6 +381,7 @@ class _Generator:
 
     def along_terms(self, node: g.ReduceAxis, buffer: Buffer, whole: Index, style: _Style) -> Lines:
         inner, outer = self.nest(whole.shape), self.nest(whole.shape[:-1])
+        inner.promotes = node.op == "add"
         term, total = inner.value(node.operands[0], whole), "total"
         clause = ""
         if isinstance(node.type, FloatType) and node.op in ("min", "max"):
@@ -388,12 +393,15 @@ class _Generator:
                 f"{node.op}:total) reduction(|:any_nan",
                 'any_nan ? __builtin_nan("") : total',
             )
+        elif inner.holder(node) != container(node.type):
+            inner.lines.append(f"total += {term};")
         else:
             inner.lines.append(f"total = {inner.combined(node, 'total', term)};")
             if isinstance(node.type, FloatType):
                 clause = {"add": "+:total", "mul": "*:total"}.get(node.op, "")
+        neutral = literal(identity(node.op, node.type), node.type)
         outer.lines += [
-            f"{stored_type(node.type)} total = {literal(identity(node.op, node.type), node.type)};",
+            f"{stored_type(inner.holder(node))} total = {neutral};",
             "int any_nan = 0;",
             f"#pragma omp simd reduction({clause})" * bool(clause),
             f"{loop(f'i{whole.ndim - 1}', whole.shape[-1])} {{",

@@ -52,6 +52,18 @@ _FLOAT = {
     **{op: f"{name}{{f}}({{0}})" for op, name in LIBRARY_FUNCTIONS.items() if OPERANDS[op] == 1},
     "power": "pow{f}({0}, {1})",
 }
+#: Through a double, which holds every float's scaled value as a normal number: no library call.
+_FLOAT32 = {
+    "ldexp": "(float)({0} * AS(double, (uint64_t)"
+    "(1023 + (int)({1} < -300 ? -300 : {1} > 300 ? 300 : {1})) << 52))",
+    "frexp_fraction": "({0} != 0) & (__builtin_fabsf({0}) < __builtin_inff()) ? (float)AS(double,"
+    " AS(uint64_t, (double){0}) & ~(2047ull << 52) | 1022ull << 52) : {0}",
+    "frexp_exponent": "({0} != 0) & (__builtin_fabsf({0}) < __builtin_inff())"
+    " ? (int)(AS(uint64_t, (double){0}) >> 52 & 2047) - 1022 : 0",
+}
+#: What the expressions need before them. AS reads a value's bits as another type.
+PRELUDE = """#include <stdint.h>
+#define AS(type, value) (((union { __typeof__(value) from; type to; }){ value }).to)"""
 #: The operands are in a type that holds them all, and {u} is an unsigned type of {w} bits.
 _INTEGER = {
     "neg": "-({u}){0}",
@@ -109,8 +121,9 @@ def expression(
         high, low = (each if type_ == result else _wrapped(each, result) for each, type_ in pairs)
         return f"{condition} ? {high} : {low}"
     if op == "bitcast":
-        union = f"union {{ {stored_type(types[0])} from; {stored_type(result)} to; }}"
-        return _wrapped(f"(({union}){{ {operands[0]} }}).to", result)
+        return _wrapped(
+            f"AS({stored_type(result)}, ({stored_type(types[0])}){operands[0]})", result
+        )
     if op == "convert" and isinstance(types[0], FloatType) and isinstance(result, IntType):
         return _truncated(operands[0], types[0], result)
     if op == "convert":
@@ -118,6 +131,7 @@ def expression(
     if isinstance(types[0], FloatType):
         infix = _INFIX.get(op) or _COMPARISONS.get(op)
         template = f"{{0}} {infix} {{1}}" if infix else _FLOAT[op]
+        template = _FLOAT32.get(op, template) if types[0] == FLOAT32 else template
         return template.format(*operands, f="f" * (types[0] == FLOAT32))
     integers = [type_ for type_ in types if isinstance(type_, IntType)]
     return _integer_expression(op, integers, result, operands)
@@ -143,6 +157,8 @@ def _integer_expression(
         return f"!{operands[0]}" if op == "not" else f" {_INFIX[op]} ".join(operands)
     common = IntType.holding(min(type_.min for type_ in types), max(type_.max for type_ in types))
     width = 32 if max(result.width, 0 if op in _INFIX else common.width) <= 32 else 64
+    if op in ("add", "sub") and width == 32 and common.width <= 16:
+        return _wrapped(f" {_INFIX[op]} ".join(f"(int32_t){each}" for each in operands), result)
     if op in _INFIX:
         wrapping = f" {_INFIX[op]} ".join(f"(uint{width}_t){each}" for each in operands)
         return _wrapped(wrapping, result)
@@ -154,7 +170,10 @@ def _integer_expression(
     if op in _COMPARISONS:
         return f" {_COMPARISONS[op]} ".join(held)
     if op == "abs" and common.width <= 16:
-        return _wrapped(f"__builtin_abs({held[0]})", result)
+        return _wrapped(f"__builtin_abs({operands[0]})", result)
+    if op in ("shl", "shr") and 0 == types[1].min <= types[1].max < width:
+        shifted = f"(uint{width}_t){held[0]} <<" if op == "shl" else f"{held[0]} >>"
+        return _wrapped(f"{shifted} ({held[1]} & {width - 1})", result)
     if op in ("floordiv", "mod") and not common.signed:
         sign = "/" if op == "floordiv" else "%"
         return _wrapped(f"{held[1]} ? ({holder})({held[0]} {sign} {held[1]}) : 0", result)

@@ -4,11 +4,13 @@ from collections import defaultdict
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
+from typing import Literal
 
 import numpy as np
 
 from streamhw.ir import nodes as g
 from streamhw.ir.cpu.expressions import LIBRARY_FUNCTIONS
+from streamhw.ir.cpu.linear import tabulated
 from streamhw.ir.cpu.nests import INT32, Index, indices, is_join, parts_of, through_views
 from streamhw.ir.graph import Graph, every_node, rewrite
 from streamhw.ir.narrow import integer_ranges, never_wrapping
@@ -42,6 +44,8 @@ class Schedule:
     reorders: bool = False
     #: Products with a parameter's matrix go to BLAS. It needs `reorders`.
     blas: bool = False
+    #: The widest vectors that the processor has, the compiler's usual ones, or none.
+    vectors: Literal["widest", "usual", "none"] = "widest"
     #: Positions that each stage works through before the next. 0 suits the first-level cache.
     block: int = 0
 
@@ -60,7 +64,12 @@ def schedules(graph: Graph, reorders: bool = False) -> list[Schedule]:
     )
     found = [Schedule(True, reorders)] * (widest <= _WIDEST_ACROSS)
     if widest >= 8 or (not is_unrollable(streams)):
-        found.insert(widest < 16 or is_unrollable(streams), Schedule(False, reorders))
+        found.insert(widest % 16 > 0 or is_unrollable(streams), Schedule(False, reorders))
+    # A window's loads straddle cache lines, and a vector of look-ups is put together from scalars.
+    if any(isinstance(node, g.Delay) for node in streams) or (found[0].across and widest >= 16):
+        found.append(replace(found[0], vectors="usual"))
+    if any(isinstance(node, g.Gather) for node in streams):
+        found.append(replace(found[0], vectors="none"))
     if reorders and any(map(_as_gemm, streams)):
         found.insert(0, Schedule(False, reorders, blas=True))
     return found
@@ -87,7 +96,7 @@ def lowered(roots: Sequence[g.Node], schedule: Schedule, is_unrolled: bool) -> d
             return node
         if isinstance(node, g.Scan):
             inner = lowered(node.step, replace(schedule, blas=False), is_unrolled=False)
-            return replace(node, step=tuple(inner[each] for each in node.step))
+            return replace(node, step=tuple(tabulated(inner[each]) for each in node.step))
         if schedule.reorders and _only_signs_a_zero(node):
             return node.operands[2]
         if schedule.blas and (product := _as_gemm(node)):

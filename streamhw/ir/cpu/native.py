@@ -19,7 +19,7 @@ from streamhw.ir.cpu.evaluator import (
     dtype_holding,
     values,
 )
-from streamhw.ir.cpu.expressions import LIBRARY_FUNCTIONS, storage
+from streamhw.ir.cpu.expressions import LIBRARY_FUNCTIONS, PRELUDE, storage
 from streamhw.ir.cpu.lowering import Schedule, schedules
 from streamhw.ir.cpu.nests import Buffer, Layout
 from streamhw.ir.graph import Graph, every_node, in_order
@@ -32,14 +32,22 @@ from streamhw.util.machine import aligned_zeros, compiler_command, shared_librar
 
 #: Nothing here lets the compiler reorder arithmetic, except in a loop that the code marks.
 _FLAGS = "-O3 -fno-math-errno -fno-trapping-math -fopenmp-simd -w"
-#: Halves GCC's time on a long loop body.
-_QUICKER = "--param=max-combine-insns=2"
+#: The first halves GCC's time on a long loop body. The others keep it from turning choices into
+#: branches that it then cannot vectorise.
+_GCC = "--param=max-combine-insns=2 -fno-tree-pre -fno-tree-sink"
+#: On most x86 processors, separate loads are quicker than the gather instructions.
+_X86 = "-mtune-ctrl=^use_gather"
+_VECTORS = {
+    "widest": "-mprefer-vector-width=512",
+    "usual": "",
+    "none": "-fno-tree-vectorize -funroll-loops",
+}
 _VECTOR_LIBRARY = "-DVECTOR=__attribute__((simd)) -Wl,-z,defs -lmvec -lm"
 #: Tried in turn: the widest vectors, glibc's vectorised mathematics, the plain library, and any
 #: processor.
 _PLATFORM_FLAGS = (
-    f"{_QUICKER} -march=native -mprefer-vector-width=512 {_VECTOR_LIBRARY}",
-    f"{_QUICKER} -march=native {_VECTOR_LIBRARY}",
+    f"{_GCC} -march=native {_X86} {{}} {_VECTOR_LIBRARY}",
+    f"{_GCC} -march=native {_VECTOR_LIBRARY}",
     "-march=native -DVECTOR= -lm",
     "-DVECTOR= -lm",
 )
@@ -59,7 +67,7 @@ def _library_source(program: CFunction) -> str:
     arrays = "".join(f", arrays[{number}]" for number in range(len(program.arrays)))
     return "\n".join(
         [
-            "#include <stdint.h>",
+            PRELUDE,
             f"typedef void Gemm({', '.join(['const void *'] * 13)});",
             *declarations,
             f"static __attribute__((noinline)) {program.source}",
@@ -95,7 +103,8 @@ class Native:
         self.gemm = (ctypes.c_void_p * 2)(*_gemm_addresses() if self.schedule.blas else ())
         sources = {"kernel.c": _library_source(self.program)}
         fusing = f"-ffp-contract={'fast' if self.schedule.reorders else 'off'}"
-        flags = (f"{_FLAGS} {fusing} {each}".split() for each in _PLATFORM_FLAGS)
+        platforms = (each.format(_VECTORS[self.schedule.vectors]) for each in _PLATFORM_FLAGS)
+        flags = (f"{_FLAGS} {fusing} {each}".split() for each in platforms)
         library = shared_library("native", "kernel.so", sources, compiler_command(), *flags)
         self.repeat = ctypes.CDLL(str(library)).repeat
 
@@ -125,7 +134,8 @@ class Workspace:
     def _array(self, buffer: Buffer) -> Array:
         """The code may read rows before the first."""
         rows = self.capacity + self.native.graph.overhang if buffer.layout is Layout.CALL else 1
-        return aligned_zeros((rows, buffer.size), storage(buffer.type), buffer.history)
+        is_input = isinstance(buffer.holds, g.Input)
+        return aligned_zeros((rows, buffer.size), storage(buffer.type), is_input, buffer.history)
 
     def load(self, length: int, inputs: Mapping[str, Array], fixed: Mapping[g.Node, Array]) -> None:
         """An input of fewer items than `length` is repeated."""

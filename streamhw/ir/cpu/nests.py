@@ -189,6 +189,9 @@ class Nest:
         self.lines: list[str] = []
         #: Of each array that varies with the position and is read here. None stands for a table.
         self.strides: list[list[int] | None] = []
+        #: Whether narrow integers are ints, the form in which compilers know sums of their
+        #: products and of their absolute differences.
+        self.promotes = False
         self._memory, self._is_interior = memory, is_interior
         self._numbers = count()
         self._indices: list[Index] = []
@@ -223,9 +226,14 @@ class Nest:
         self.lines.append(f"const {local_type(type_)} {name} = {value};")
         return name
 
+    def holder(self, node: g.Node) -> ScalarType:
+        is_narrow = isinstance(node.type, IntType) and 1 < node.type.width < 32
+        is_promoted = self.promotes and is_narrow and node in self._memory.fitting
+        return INT32 if is_promoted else container(node.type)
+
     def combined(self, node: g.Combining, left: str, right: str) -> str:
         """Not yet wrapped to the node's type: see `wrapped`."""
-        type_ = container(node.type)
+        type_ = self.holder(node)
         return self.variable(type_, expression(node.op, [type_] * 2, type_, [left, right]))
 
     def reduced(self, node: g.ReduceAxis, terms: Sequence[str]) -> str:
@@ -322,14 +330,19 @@ class Nest:
         match node:
             case g.Elementwise():
                 types = [operand.type for operand in node.operands]
-                result = container(node.type) if node in self._memory.fitting else node.type
+                result = self.holder(node) if node in self._memory.fitting else node.type
                 return self.variable(result, expression(node.op, types, result, operands))
             case g.Gather(operands=(table, _)):
                 is_stream = table.rate is g.Rate.STREAM
                 array = self._memory.stored[table] if is_stream else self._memory.loaded(table)
                 last = f"{table.size - 1}u"
                 at = self.variable(UINT32, operands[0])
-                cell = array.cell(f"(int)({at} < {last} ? {at} : {last})", use.delay * is_stream)
+                at = (
+                    f"{at} & {last}"
+                    if table.size.bit_count() == 1
+                    else f"{at} < {last} ? {at} : {last}"
+                )
+                cell = array.cell(f"(int)({at})", use.delay * is_stream)
                 return self.variable(node.type, cell)
             case g.ReduceAxis():
                 return self.wrapped(node, self.reduced(node, operands))
