@@ -20,7 +20,7 @@ from threadpoolctl import threadpool_limits
 
 from streamhw import designs
 from streamhw.api.loading import load_kernel
-from streamhw.estimate.baseline import measure_baseline, memory_bandwidth
+from streamhw.estimate.baseline import baseline_of, memory_bandwidth
 from streamhw.estimate.contest import Contest
 from streamhw.estimate.stopwatch import Stopwatch, beyond_caches
 from streamhw.frontend import trace
@@ -34,7 +34,7 @@ LENGTHS = {"product": 50_000_000}
 RUN_SECONDS = 0.001
 ROUNDS = 60
 #: A race ends after this long, once it has had three rounds.
-RACE_SECONDS = 0.6
+RACE_SECONDS = 0.4
 
 
 def int8_by_blas(x, w, bias, y):
@@ -98,7 +98,10 @@ def repeated(call, times):
 def race(library, contest, length):
     """The best of the baseline's methods and of the references, each as seconds and a name."""
     calls, *_arrays = references(library, contest, length)
-    ours = [(each.curve.method, each.prepare(length)(length)) for each in contest.contestants]
+    # Those that `estimate` dropped on shorter calls stay out.
+    reach = min(length, max(each.curve.lengths[-1] for each in contest.contestants))
+    entered = [each for each in contest.contestants if 4 * each.curve.lengths[-1] >= reach]
+    ours = [(each.curve.method, each.prepare(length)(length)) for each in entered]
     theirs = [(name, partial(repeated, call)) for name, call in calls.items()]
     watch, runners = Stopwatch(), ours + theirs
     times = [int(RUN_SECONDS / min(watch.once(run), watch.once(run))) + 1 for _, run in runners]
@@ -133,7 +136,7 @@ def main():
     for name in names:
         contest = Contest(kernels[name], trace(kernels[name], compare_values=False))
         check(library, contest)
-        baseline = measure_baseline(kernels[name], again=True)
+        baseline = baseline_of(contest.run()[0], memory, 1)
         # The calls that `estimate` would not wait for either are cut short.
         timed = max(call.length for call in baseline.calls if not call.is_extrapolated)
         large = LENGTHS.get(name, min(timed, int(beyond_caches() / contest.item_bytes)))
@@ -147,8 +150,6 @@ def main():
                 f" | {baseline.all_cores_seconds(length) * scale:.4g} |",
                 flush=True,
             )
-            # NumPy is not kept waiting on a long call that it has no hope of winning.
-            contest.contestants = contest.contestants[baseline.method_at(large).startswith("nat") :]
     missed = [f"{name} at {length:,}" for (name, length), ratio in ratios.items() if ratio > TARGET]
     mean = np.exp(np.log(list(ratios.values())).mean())
     print(

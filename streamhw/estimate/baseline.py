@@ -87,10 +87,10 @@ class Baseline:
 
     def seconds(self, length: int) -> float | None:
         """The best time of one call on one core. None if nothing could be timed."""
-        return (call := self.call(length)) and call.one_core
+        return call.one_core if (call := self.call(length)) else None
 
     def all_cores_seconds(self, length: int) -> float | None:
-        return (call := self.call(length)) and call.all_cores
+        return call.all_cores if (call := self.call(length)) else None
 
     def method_at(self, length: int) -> str:
         return call.method if (call := self.call(length)) else self.method
@@ -187,8 +187,10 @@ def baseline_of(timings: Timings, bandwidth: CpuRate, length: int) -> Baseline:
         return _calls([*filter(is_wanted, timings.curves)], timings, bandwidth)
 
     def rate_of(calls: tuple[Call, ...]) -> CpuRate | None:
-        call = _call_at(calls, length) if calls else None
-        return call and CpuRate(length / call.one_core, length / call.all_cores)
+        if not calls:
+            return None
+        call = _call_at(calls, length)
+        return CpuRate(length / call.one_core, length / call.all_cores)
 
     return Baseline(
         processor_name(),

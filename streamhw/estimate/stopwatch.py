@@ -16,6 +16,7 @@ from streamhw.util.machine import cache_bytes, core_count
 Repeat = Callable[[int], None]
 _Found = TypeVar("_Found")
 
+_LEAST_BEYOND_CACHES, _MOST_BEYOND_CACHES = 256 << 20, 1 << 30
 _RUN_SECONDS = 0.0005
 _RUNS = 5
 #: No more runs of one length start after this long.
@@ -28,7 +29,7 @@ _BUSY_LIFE_SECONDS = 3600
 
 def beyond_caches() -> int:
     """So many bytes come from memory each time that they are passed through."""
-    return min(max(4 * cache_bytes(), 256 << 20), 1 << 30)
+    return min(max(4 * cache_bytes(), _LEAST_BEYOND_CACHES), _MOST_BEYOND_CACHES)
 
 
 @cache
@@ -59,7 +60,8 @@ class Stopwatch:
 
     def best(self, repeat: Repeat) -> float:
         """The least time for doing it once, over several runs that each do it often enough."""
-        times, runs = 1, []
+        times = 1
+        runs: list[float] = []
         while (seconds := self.once(repeat, times)) < _RUN_SECONDS:
             times = int(times * min(1.5 * _RUN_SECONDS / max(seconds, 1e-9), 100)) + 1
         while len(runs) < _RUNS and sum(runs) < _PATIENCE_SECONDS:

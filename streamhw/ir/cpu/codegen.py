@@ -58,6 +58,7 @@ _TERMS_AT_ONCE = 8
 #: State up to this size is local to the function, where the compiler can keep it in registers.
 _MOST_LOCAL = 1024
 _POSITIONS = "for (int p = base; p < stop; p++)"
+_UNROLL = "#pragma GCC unroll 4"
 
 Lines = list[str]
 
@@ -95,7 +96,7 @@ class _Generator:
         self.is_unrolled = schedule.across and is_unrollable(graph.nodes())
         self.new = lowered(graph.roots, schedule, self.is_unrolled)
         self.results = [result for result in graph.results if result.mask is not None]
-        self.accumulators = [
+        self.accumulators: list[g.Node] = [
             node for node in graph.nodes() if isinstance(node, g.Reduce | g.Scatter)
         ]
         ends = [end for result in self.results for end in (result.value, result.mask) if end]
@@ -106,7 +107,8 @@ class _Generator:
         positions = {"innermost" if schedule.across else "outermost": _POSITIONS}
         self.style = _Style(**positions, is_unrolled=self.is_unrolled)
         self.block_layout = Layout.COLUMNS if schedule.across else Layout.ROWS
-        self.is_interior = False
+        #: Of the stage that is being written.
+        self.is_interior = self.is_in_lanes = False
         #: The statements before the blocks, for each block, and after them.
         self.before: Lines = []
         self.body: Lines = []
@@ -127,7 +129,9 @@ class _Generator:
             if is_filtered(result):
                 buffer = memory.allocate(value.type, value.size, Layout.CALL, result)
                 filters[self.new[result.mask]][number] = buffer
-            elif not (buffer := outputs.get(value)):  # type: ignore[assignment]
+            elif value in outputs:
+                buffer = outputs[value]
+            else:
                 buffer = outputs[value] = memory.allocate(
                     value.type, value.size, Layout.CALL, result
                 )
@@ -250,9 +254,9 @@ class _Generator:
         """A stage that reads a `Span` has a second form for the blocks that need not test it."""
         self.stages += 1
         lead, self.memory.lead = self.memory.lead, -1
-        self.is_interior = False
+        self.is_interior = self.is_in_lanes = False
         lines = write()
-        if self.memory.lead >= 0 or any("lanes" in line for line in lines):
+        if self.memory.lead >= 0 or self.is_in_lanes:
             self.is_interior = True
             lines = ["if (is_interior) {", *write(), "} else {", *lines, "}"]
         self.memory.lead = max(lead, self.memory.lead)
@@ -298,8 +302,7 @@ class _Generator:
                 work.append((indices(node.shape), partial(_accumulate, node, buffer)))
                 style = self.in_lanes(style)
             else:
-                is_in_parts = isinstance(node, g.Shuffle) and is_join(node) and node.size
-                boxes = parts_of(node) if is_in_parts else [indices(node.shape)]  # type: ignore[arg-type]
+                boxes = parts_of(node) if is_join(node) and node.size else [indices(node.shape)]
                 work += [(box, partial(_store, node, buffer)) for box in boxes]
         return self.looped(work, style)
 
@@ -314,6 +317,7 @@ class _Generator:
             return style._replace(
                 outermost=f"for (int p = base, lane; lane = p % {LANES}, p < stop; p++)"
             )
+        self.is_in_lanes = True
         # Many reductions hide each other's latency, and then fewer lanes fit the registers.
         few = sum(node.size for node in self.nodes if isinstance(node, g.Reduce)) > 4
         most = LANES // 4 if few else LANES
@@ -475,7 +479,7 @@ class _Generator:
     def scan(self, scan: g.Scan) -> None:
         memory, count = self.memory, len(scan.step)
         mask, *given = scan.operands
-        passed = dict(zip(scan.arguments[count:], given[count:], strict=True))
+        passed: dict[g.Node, g.Node] = dict(zip(scan.arguments[count:], given[count:], strict=True))
         inner = rewrite(scan.step, lambda node: passed.get(node, node))
         steps, outer = [inner[step] for step in scan.step], set(self.nodes)
         memory.fitting |= never_wrapping(in_order(steps))
@@ -631,9 +635,6 @@ class _Generator:
             "}",
         ]
         return "\n".join(filter(None, lines)), tuple(arrays)
-
-
-_UNROLL = "#pragma GCC unroll 4"
 
 
 def _is_computed(node: g.Node) -> bool:

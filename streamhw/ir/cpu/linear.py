@@ -1,7 +1,6 @@
 """A step that is linear over GF(2), such as a CRC's or an LFSR's, as a look-up for each byte."""
 
 from collections import defaultdict
-from functools import partial, reduce
 
 import numpy as np
 
@@ -23,7 +22,7 @@ def tabulated(step: g.Node) -> g.Node:
         n.shape or not isinstance(n.type, IntType) for n in nodes
     ):
         return step
-    arguments = [node for node in nodes if isinstance(node, g.Argument)]
+    arguments: list[g.Node] = [node for node in nodes if isinstance(node, g.Argument)]
     bits = [(argument, bit) for argument in arguments for bit in range(argument.type.width)]
     # Each node's value where every argument is zero, and then where one bit is set.
     found: dict[g.Node, Bits] = {}
@@ -33,10 +32,9 @@ def tabulated(step: g.Node) -> g.Node:
         elif isinstance(node, g.Constant):
             found[node] = np.full(len(bits) + 1, node.bits, np.uint64)
         elif isinstance(node, g.Elementwise) and _is_linear(node, found):
+            operands = [found[operand] for operand in node.operands]
             types = tuple(operand.type for operand in node.operands)
-            found[node] = operators.evaluate(
-                node.op, types, node.type, *map(found.get, node.operands)
-            )
+            found[node] = operators.evaluate(node.op, types, node.type, *operands)
         else:
             return step
     offset, *images = (int(each) for each in found[step])
@@ -46,7 +44,10 @@ def tabulated(step: g.Node) -> g.Node:
         return step
     # The look-ups take longest, so they join last.
     terms.sort(key=lambda term: isinstance(term, g.Gather))
-    return reduce(partial(g.apply, "xor", step.type), terms, g.constant(offset, step.type))
+    total: g.Node = g.constant(offset, step.type)
+    for term in terms:
+        total = g.apply("xor", step.type, total, term)
+    return total
 
 
 def _is_linear(node: g.Elementwise, found: dict[g.Node, Bits]) -> bool:

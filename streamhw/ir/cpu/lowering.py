@@ -105,7 +105,7 @@ def lowered(roots: Sequence[g.Node], schedule: Schedule, is_unrolled: bool) -> d
             return node
         if isinstance(node, g.ReduceAxis) and not schedule.reorders:
             return _in_groups(node) if order_matters(node.op, node.type) else node
-        return _pooled(node) if isinstance(node, g.Shuffle) and is_join(node) else node
+        return _pooled(node) if is_join(node) else node
 
     return rewrite(roots, rule)
 

@@ -40,7 +40,7 @@ _X86 = "-mtune-ctrl=^use_gather"
 _VECTORS = {
     "widest": "-mprefer-vector-width=512",
     "usual": "",
-    "none": "-fno-tree-vectorize -funroll-loops",
+    "none": "-fno-tree-vectorize",
 }
 _VECTOR_LIBRARY = "-DVECTOR=__attribute__((simd)) -Wl,-z,defs -lmvec -lm"
 #: Tried in turn: the widest vectors, glibc's vectorised mathematics, the plain library, and any

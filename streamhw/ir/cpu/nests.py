@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from itertools import count
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, TypeGuard
 
 import numpy as np
 from numpy.typing import NDArray
@@ -120,7 +120,7 @@ def compact(index: Index) -> Index:
 def strides_of(index: Index) -> list[int] | None:
     """Those that give it from its first entry, if any do."""
     strides, rest = [], index - index.flat[0]
-    for axis, counter in enumerate(np.indices(index.shape, sparse=True)):
+    for axis, counter in enumerate(np.ix_(*map(range, index.shape))):
         strides.append(int(rest.take(1, axis).flat[0]) if counter.size > 1 else 0)
         rest = rest - strides[-1] * counter
     return None if rest.any() else strides
@@ -137,18 +137,18 @@ def sources(node: g.Shuffle, index: Index) -> tuple[Index, Index]:
     return operand, picked - starts[operand]
 
 
-def is_view(node: g.Node) -> bool:
+def is_view(node: g.Node) -> TypeGuard[g.Shuffle]:
     return isinstance(node, g.Shuffle) and len(node.operands) == 1
 
 
-def is_join(node: g.Node) -> bool:
+def is_join(node: g.Node) -> TypeGuard[g.Shuffle]:
     """As from a stack or a concatenation."""
     return isinstance(node, g.Shuffle) and len(node.operands) > 1 and node.rate is g.Rate.STREAM
 
 
 def through_views(node: g.Node, index: Index) -> tuple[g.Node, Index]:
     """The node whose elements these are, and which of them."""
-    while isinstance(node, g.Shuffle) and is_view(node):
+    while is_view(node):
         node, index = node.operands[0], compact(sources(node, index)[1])
     return node, index
 
@@ -171,8 +171,8 @@ def parts_of(join: g.Shuffle) -> Iterator[Index]:
 
 class _Use(NamedTuple):
     node: g.Node
-    #: Its number among the nest's indices.
-    index: int
+    #: Its index's number in the nest.
+    number: int
     delay: int
 
 
@@ -276,7 +276,7 @@ class Nest:
 
     def _read(self, use: _Use) -> str | None:
         """None for a value that must be computed from its operands."""
-        node, index = use.node, self._indices[use.index]
+        node, index = use.node, self._indices[use.number]
         position = f"(p - {use.delay})"
         if buffer := self._memory.stored.get(node):
             self.strides.append(strides_of(index))
@@ -306,14 +306,14 @@ class Nest:
         return self.variable(node.type, self.cell(packed, indices(index.shape)))
 
     def _needs(self, use: _Use) -> list[_Use]:
-        node, index = use.node, self._indices[use.index]
+        node, index = use.node, self._indices[use.number]
         match node:
             case g.Elementwise():
                 return [use._replace(node=operand) for operand in node.operands]
             case g.Gather():
                 return [use._replace(node=node.operands[1])]
             case g.Delay():
-                return [_Use(node.operands[0], use.index, use.delay + node.items)]
+                return [_Use(node.operands[0], use.number, use.delay + node.items)]
             case g.Shuffle():
                 operand, within = sources(node, index)
                 assert compact(operand).size == 1, "a nest spans the parts of a join"
