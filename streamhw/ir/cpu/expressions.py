@@ -41,7 +41,7 @@ _FLOAT = {
     "fma": "__builtin_fma{f}({0}, {1}, {2})",
     "copysign": "__builtin_copysign{f}({0}, {1})",
     "fmod": "__builtin_fmod{f}({0}, {1})",
-    "ldexp": "__builtin_ldexp{f}({0}, {1} < -9999 ? -9999 : {1} > 9999 ? 9999 : {1})",
+    "ldexp": "__builtin_ldexp{f}({0}, CLAMPED({1}, 9999))",
     "frexp_fraction": "__builtin_frexp{f}({0}, &(int){{0}})",
     "frexp_exponent": "({{ int power; __builtin_frexp{f}({0}, &power); power; }})",
     "isnan": "{0} != {0}",
@@ -54,8 +54,7 @@ _FLOAT = {
 }
 #: Through a double, which holds every float's scaled value as a normal number: no library call.
 _FLOAT32 = {
-    "ldexp": "(float)({0} * AS(double, (uint64_t)"
-    "(1023 + (int)({1} < -300 ? -300 : {1} > 300 ? 300 : {1})) << 52))",
+    "ldexp": "(float)({0} * AS(double, (uint64_t)(1023 + CLAMPED({1}, 300)) << 52))",
     "frexp_fraction": "({0} != 0) & (__builtin_fabsf({0}) < __builtin_inff()) ? (float)AS(double,"
     " AS(uint64_t, (double){0}) & ~(2047ull << 52) | 1022ull << 52) : {0}",
     "frexp_exponent": "({0} != 0) & (__builtin_fabsf({0}) < __builtin_inff())"
@@ -63,7 +62,8 @@ _FLOAT32 = {
 }
 #: What the expressions need before them. AS reads a value's bits as another type.
 PRELUDE = """#include <stdint.h>
-#define AS(type, value) (((union { __typeof__(value) from; type to; }){ value }).to)"""
+#define AS(type, value) (((union { __typeof__(value) from; type to; }){ value }).to)
+#define CLAMPED(k, most) ((k) > most ? most : (int64_t)(k) < -most ? -most : (int)(k))"""
 #: The operands are in a type that holds them all, and {u} is an unsigned type of {w} bits.
 _INTEGER = {
     "neg": "-({u}){0}",

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from streamhw.ir import nodes as g
 from streamhw.ir.cpu.expressions import container, expression, literal, local_type
-from streamhw.ir.graph import Result
+from streamhw.ir.graph import Result, in_order
 from streamhw.ir.order import order_matters, reduce_terms
 from streamhw.operators.scalars import BOOL, IntType, ScalarType
 
@@ -149,7 +149,8 @@ def is_join(node: g.Node) -> TypeGuard[g.Shuffle]:
 def through_views(node: g.Node, index: Index) -> tuple[g.Node, Index]:
     """The node whose elements these are, and which of them."""
     while is_view(node):
-        node, index = node.operands[0], compact(sources(node, index)[1])
+        index = compact(sources(node, index)[1])
+        node = node.operands[0]
     return node, index
 
 
@@ -332,16 +333,20 @@ class Nest:
                 types = [operand.type for operand in node.operands]
                 result = self.holder(node) if node in self._memory.fitting else node.type
                 return self.variable(result, expression(node.op, types, result, operands))
-            case g.Gather(operands=(table, _)):
+            case g.Gather(operands=(table, index)):
+                last = f"{table.size - 1}u"
                 is_stream = table.rate is g.Rate.STREAM
                 array = self._memory.stored[table] if is_stream else self._memory.loaded(table)
-                last = f"{table.size - 1}u"
                 at = self.variable(UINT32, operands[0])
                 at = (
                     f"{at} & {last}"
                     if table.size.bit_count() == 1
                     else f"{at} < {last} ? {at} : {last}"
                 )
+                # GCC 12 takes an index that it can trace to a comparison for that comparison's
+                # mask, of -1. The length's sign is a zero that it cannot see through.
+                if any(each.type == BOOL for each in in_order([index])):
+                    at = f"({at}) ^ (uint32_t)n >> 31"
                 cell = array.cell(f"(int)({at})", use.delay * is_stream)
                 return self.variable(node.type, cell)
             case g.ReduceAxis():

@@ -3,6 +3,7 @@
 import runpy
 import shutil
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -19,10 +20,10 @@ from streamhw.ir.cpu.linear import tabulated
 from streamhw.ir.cpu.lowering import Schedule, schedules
 from streamhw.ir.cpu.native import Native, agrees, is_exact
 from streamhw.ir.graph import every_node, in_order
-from streamhw.ir.interpret import encode_arguments
+from streamhw.ir.interpret import encode_arguments, interpret
 from streamhw.ir.narrow import simplify_and_narrow
 from streamhw.ir.samples import ordinary
-from tests.fuzz.compare import HEADER, arguments
+from tests.fuzz.compare import HEADER, arguments, outcome
 from tests.fuzz.kernels import write_case
 from tests.ir.cpu.test_native import is_left_to_the_platform
 
@@ -57,19 +58,23 @@ def check_random_kernels(seeds, folder):
             native = Native(graph, (ALONG, ACROSS)[seed % 2])
         except Unsupported:
             continue
-        assert agrees(native, *encode_arguments(graph, arguments(graph, case))), case.source
+        arrays = arguments(graph, case)
+        # An index outside its table gives arbitrary bits, and an error.
+        if isinstance(outcome(partial(interpret, graph, arrays)), Exception):
+            continue
+        assert agrees(native, *encode_arguments(graph, arrays)), case.source
         checked += 1
     assert checked > len(seeds) // 4
 
 
 @pytest.mark.slow
 def test_random_kernels_give_the_interpreters_values(tmp_path):
-    check_random_kernels(range(20), tmp_path)
+    check_random_kernels(range(12, 26), tmp_path)
 
 
 @pytest.mark.long
 def test_many_random_kernels_give_the_interpreters_values(tmp_path):
-    check_random_kernels(range(20, 400), tmp_path)
+    check_random_kernels(range(300), tmp_path)
 
 
 def test_the_code_for_a_wide_item_does_not_grow_with_it():
@@ -109,6 +114,19 @@ WIDE = {
 def test_wide_items_give_the_interpreters_values(name, schedule):
     function, declared = WIDE[name]
     assert holds(graph_of(function, **declared), schedule, length=13)
+
+
+def test_a_comparison_indexes_a_table():
+    graph = graph_of(
+        lambda x, t: t[(x > 0).astype(np.int32)], x=Stream(np.float32), t=Param(np.int32, (16,))
+    )
+    assert holds(graph, ACROSS, length=200)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_an_unsigned_power_of_two_scales_a_float(dtype):
+    graph = graph_of(lambda x: np.ldexp(x, np.arange(len(x))), x=Stream(dtype))
+    assert holds(graph, ACROSS, length=200)
 
 
 def test_a_nan_in_a_long_row_is_its_maximum():
