@@ -621,6 +621,7 @@ class _Generator:
         lines = [
             f"void stream(int n, int *restrict kept, Gemm **gemm{arguments}) {{",
             *declarations,
+            'uint32_t opaque_zero = 0; __asm__("" : "+r"(opaque_zero));',
             *self.before,
             f"const int end = n + {self.graph.overhang}, first = end < {lead} ? end : {lead};",
             f"const int last = n < first ? first : n - (n - first) % {grain};",

@@ -344,9 +344,9 @@ class Nest:
                     else f"{at} < {last} ? {at} : {last}"
                 )
                 # GCC 12 takes an index that it can trace to a comparison for that comparison's
-                # mask, of -1. The length's sign is a zero that it cannot see through.
+                # mask, of -1. It cannot see through this zero.
                 if any(each.type == BOOL for each in in_order([index])):
-                    at = f"({at}) ^ (uint32_t)n >> 31"
+                    at = f"({at}) ^ opaque_zero"
                 cell = array.cell(f"(int)({at})", use.delay * is_stream)
                 return self.variable(node.type, cell)
             case g.ReduceAxis():
