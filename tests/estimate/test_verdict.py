@@ -53,9 +53,9 @@ def test_reuse_may_need_another_design_or_not_help_at_all():
     slow = LOSER.steps._replace(run=9)
     other = Alternative("--fcas 8", LOSER.steps)
     assert "with --fcas 8 it is 4.0x faster" in text(steps=slow, faster_resident=other)
-    assert "No reuse of the data would help" in text(steps=slow)
+    assert "No number of calls on data that stays on the device would win" in text(steps=slow)
     bound = text(steps=slow, resident_roofline=Roofline(1, 8.5))
-    assert "board's memory takes at least 8.5 s" in bound
+    assert "board's memory takes at least 8.5 s. Only reuse on the chip" in bound
 
 
 def test_a_design_that_does_not_fit_has_no_speedup(estimate_of):
