@@ -11,6 +11,7 @@ from streamhw.api.design import Design
 from streamhw.cli.options import add_build_options, build_options
 from streamhw.designs.plf import plf
 from streamhw.designs.plf_root import plf_root
+from streamhw.estimate import area
 
 #: Kernel, device, most FCAs, share of slices, share of DSPs, MHz and cycles.
 QUOTED = [
@@ -43,7 +44,7 @@ def side_by_side(options):
     header(title, "Kernel", "Device", "FCAs", "Fold", "Logic", "DSP", "MHz", "Cycles", "Most FCAs")
     for kernel, device, fcas, slices, dsps, mhz, cycles in QUOTED:
         ours = modelled(kernel, options, device=device, fcas=fcas)
-        shares = ours.point.shares
+        shares = area.shares(ours.point.cost, ours.device)
         row(
             kernel.name,
             device,
@@ -62,7 +63,7 @@ def scaling(options):
     header(title, "FCAs", "Fold", "LUT", "DSP", "Fits", "MHz", "Million items/s", "Speedup")
     for fcas in (4, 8, 16, 32, 48, 64):
         ours = modelled(plf, options, device="xc5vfx200t", fcas=fcas)
-        shares = ours.point.shares
+        shares = area.shares(ours.point.cost, ours.device)
         row(
             fcas,
             ours.plan.fold,
@@ -71,13 +72,13 @@ def scaling(options):
             "yes" if ours.point.fits else "no",
             f"{ours.point.mhz:.0f}",
             f"{ours.items_per_second / 1e6:.0f}",
-            f"{ours.speedups[0]:.2f}x",
+            f"{ours.verdict.speedup:.2f}x" if ours.point.fits else "",
         )
     baseline = ours.baseline
-    rate = ours.cpu_rates(baseline.best)[0] / 1e6
-    print(f"\nOur speedup is over one core of {baseline.processor}, measured at {rate:.0f} million")
-    print(f"items/s ({baseline.method}). The talk's is 10.2x at 64 FCAs, and 4.3x for a GeForce")
-    print("8800 GT, over MrBayes 3.1.2 on a 3 GHz x86 of 2009.")
+    rate = ours.workload.length * ours.point.planes / ours.cpu.one_core / 1e6
+    print(f"\nOur speedup, before any transfers, is over one core of {baseline.processor},")
+    print(f"measured at {rate:.0f} million items/s. The talk's is 10.2x at 64 FCAs, and 4.3x for a")
+    print("GeForce 8800 GT, over MrBayes 3.1.2 on a 3 GHz x86 of 2009.")
 
 
 def main():

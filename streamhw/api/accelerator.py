@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 from streamhw.api.calls import CheckedPrototype
 from streamhw.api.design import Design
 from streamhw.compiler.interface.bus import BusOptions
+from streamhw.devices import BoardOption
 from streamhw.frontend import Kernel
 from streamhw.runtime.backend import Backend
 from streamhw.runtime.driver import Driver
@@ -163,6 +164,7 @@ def build(
     fold: int | Literal["auto"] | None = None,
     device: str | PathLike[str] | None = None,
     *,
+    board: BoardOption | None = None,
     mhz: float | None = None,
     format: str | DTypeLike | None = None,
     flush_subnormals: bool | None = None,
@@ -173,10 +175,10 @@ def build(
     """Turns a kernel into hardware, or raises `KernelError`.
 
     `fcas` is the number of compute units, and `fold` the cycles between two items entering one of
-    them: "auto" is the smallest that fits `device`. `mhz` is the clock to pipeline for, and
-    `stages` fixes the depth of floating-point adders and multipliers. `format` builds every float
-    as, say, "bfloat16" or "e6m17". `primitives=False` gives portable Verilog. An option that is
-    None has the value of the kernel's `defaults`, or else ours.
+    them: "auto" is the smallest that fits `device`. A `board` selects its own device. `mhz` is the
+    clock to pipeline for, and `stages` fixes the depth of floating-point adders and multipliers.
+    `format` builds every float as, say, "bfloat16" or "e6m17". `primitives=False` gives portable
+    Verilog. An option that is None has the value of the kernel's `defaults`, or else ours.
 
     >>> import streamhw
     >>> from streamhw.designs.saxpy import saxpy
@@ -188,6 +190,7 @@ def build(
         fcas=fcas,
         fold=fold,
         device=device,
+        board=board,
         mhz=mhz,
         format=format,
         flush_subnormals=flush_subnormals,
@@ -195,6 +198,7 @@ def build(
         dsps_per_multiplier=dsps_per_multiplier,
         stages=stages,
     )
+    design.warn_of_a_capped_clock()
     if not design.point.fits:
         log.warning("By the model, %s does not fit %s.", kernel.name, design.device.name)
     return Accelerator(design)

@@ -2,7 +2,8 @@
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from os import PathLike
@@ -11,14 +12,14 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, Unpack, cast
 from streamhw.compiler.chains.graph import KernelSet
 from streamhw.compiler.chains.plan import ChainPlan, ChainPlanner
 from streamhw.compiler.interface.bus import BusOptions
-from streamhw.compiler.interface.top import kernel_interface
-from streamhw.compiler.options import Options
+from streamhw.compiler.interface.top import kernel_bus, kernel_interface
+from streamhw.compiler.options import Options, overlaid
 from streamhw.compiler.passes import run_passes
 from streamhw.compiler.schedule.plan import Plan
 from streamhw.compiler.schedule.planner import MOST_FCAS, Planner
-from streamhw.devices import load_device
+from streamhw.devices import Board, BoardOption, select, warn_of_a_capped_clock
 from streamhw.estimate.area import has_room
-from streamhw.estimate.baseline import in_turn, measure_baseline
+from streamhw.estimate.baseline import Baseline, in_turn, measure_baseline
 from streamhw.estimate.model import Estimate, UseCase
 from streamhw.estimate.point import Point
 from streamhw.estimate.search import Search
@@ -26,8 +27,12 @@ from streamhw.frontend import Kernel, Param, Stream, trace
 from streamhw.frontend.arguments import ArgumentCheck
 from streamhw.ir.graph import Graph
 from streamhw.ir.interpret import interpret
+from streamhw.ir.storing import graph_key
 from streamhw.runtime.chain import NamedBuffers
-from streamhw.util.errors import InputError, SourceLine
+from streamhw.util.cache import digest, load_record, store_record
+from streamhw.util.errors import InputError, ResourceError, SourceLine
+from streamhw.util.progress import working
+from streamhw.util.version import code_version
 
 if TYPE_CHECKING:
     from streamhw.rtl.chains.top import ChainSystem
@@ -47,6 +52,7 @@ class GivenOptions(TypedDict, total=False):
     fcas: int | None
     fold: int | Literal["auto"] | None
     device: str | PathLike[str] | None
+    board: BoardOption | None
     mhz: float | None
     format: Any
     flush_subnormals: bool | None
@@ -62,7 +68,8 @@ class BaseDesign(ABC):
 
     def __init__(self, name: str, options: Options) -> None:
         self.name, self.options = name, options
-        self.device = load_device(options.device)
+        #: The board is the one named, or else the device's usual one, if it has one.
+        self.device, self.board = select(options.device, options.board)
 
     @property
     @abstractmethod
@@ -90,6 +97,11 @@ class BaseDesign(ABC):
         """The same traced kernels under other options."""
 
     @property
+    def named_board(self) -> Board | None:
+        """The one whose ports the default bus is made for. A usual board changes no port."""
+        return None if self.options.board is None else self.board
+
+    @property
     def source(self) -> str:
         """The file and line of each kernel."""
         return ", ".join(kernel.source.short for kernel in self.kernels)
@@ -99,10 +111,14 @@ class BaseDesign(ABC):
         """What it gives up of NumPy's results."""
         return self.options.concessions
 
+    def warn_of_a_capped_clock(self) -> None:
+        warn_of_a_capped_clock(self.options.mhz, self.device, self.board)
+
     @cached_property
     def search(self) -> Search:
         """Its other FCA counts and folds."""
-        return Search(self.planner, self.options.target_for(self.device), self.device)
+        target = self.options.target_for(self.device, self.board)
+        return Search(self.planner, target, self.device, self.board, bool(self.named_board))
 
     @cached_property
     def point(self) -> Point:
@@ -110,9 +126,33 @@ class BaseDesign(ABC):
 
     def estimate(self, workload: UseCase | None = None, remeasure: bool = False) -> Estimate:
         """It times the kernels on the CPU, unless that has been done."""
-        point = self.point
-        baselines = [measure_baseline(kernel, again=remeasure) for kernel in self.kernels]
-        return Estimate(point, self.search, in_turn(baselines), workload)
+        point, workload = self.point, workload or UseCase()
+        baseline = self._baseline(workload, remeasure)
+        return Estimate(point, self.search, baseline, workload, self.search_on)
+
+    def estimate_data(self, workload: UseCase, remeasure: bool = False) -> dict[str, Any]:
+        """The estimate's JSON. It is kept, since its advice plans many other designs."""
+        identity, baseline = self._identity(), self._baseline(workload, remeasure)
+        given = self.name, self.options, self.device, self.board, workload, baseline
+        key = digest(code_version(), *identity, repr(given))
+        if not (data := load_record("estimates", key)):
+            with working("Trying other folds and FCA counts"):
+                estimate = Estimate(self.point, self.search, baseline, workload, self.search_on)
+                data = estimate.as_json()
+            with suppress(ResourceError):
+                store_record("estimates", key, data)
+        return dict(data)
+
+    @abstractmethod
+    def _identity(self) -> list[str]:
+        """All that its hardware depends on, beside its options."""
+
+    def _baseline(self, workload: UseCase, again: bool) -> Baseline:
+        return in_turn([measure_baseline(k, workload.length, again=again) for k in self.kernels])
+
+    def search_on(self, board: str) -> Search:
+        """Its points on another board."""
+        return self.varied(board=board, device=None).search
 
 
 class Design(BaseDesign):
@@ -168,23 +208,38 @@ class Design(BaseDesign):
     def kernel_designs(self) -> tuple["Design", ...]:
         return (self,)
 
+    def _identity(self) -> list[str]:
+        # An estimate is kept only after `traced` has passed its dry run.
+        return _described(trace(self.kernel, compare_values=False))
+
     def system(self, bus: BusOptions = _DEFAULT_BUS) -> "KernelSystem":
         from streamhw.rtl.shell.top import KernelSystem
 
-        return KernelSystem(self.plan, self.rtl, kernel_interface(self.plan, bus), self.arguments)
+        interface = kernel_interface(self.plan, kernel_bus(self.plan, bus, self.named_board))
+        return KernelSystem(self.plan, self.rtl, interface, self.arguments)
 
     def varied(self, **changes: Unpack[GivenOptions]) -> Self:
-        options: dict[str, Any] = vars(self.options) | changes
-        other = type(self)(self.kernel, **options)
+        other = type(self)(self.kernel, **_changed(vars(self.options), changes))
         other.traced = self.traced
         if all(getattr(other.options, n) == getattr(self.options, n) for n in _NUMERIC_OPTIONS):
             other.planner = self.planner
         return other
 
 
+def _described(graph: Graph) -> list[str]:
+    """With its lines, which reports cite."""
+    return [graph_key(graph), *(node.source.short for node in graph.nodes() if node.source)]
+
+
+def _changed(options: Mapping[str, Any], changes: GivenOptions) -> dict[str, Any]:
+    """A change to None goes back to the default."""
+    return overlaid({name: options[name] for name in options if name not in changes}, changes)
+
+
 def predictable_of(design: Design, bus: BusOptions, tiles: "TileOptions") -> "Predictable":
     from streamhw.rtl.predictable.top import build_predictable
 
+    bus = kernel_bus(design.plan, replace(bus, masters=bus.masters or 1), design.named_board)
     return build_predictable(design.plan, design.rtl, bus, tiles, design.arguments)
 
 
@@ -234,7 +289,9 @@ class ChainDesign(BaseDesign):
             for own in kernel_set.defaults
         ]
         room = partial(has_room, self.device)
-        self._planner = ChainPlanner(kernel_set, self.kernel_options, room, tile, bus_bits)
+        self._planner = ChainPlanner(
+            kernel_set, self.kernel_options, room, tile, bus_bits, self.named_board
+        )
 
     @property
     def planner(self) -> ChainPlanner:
@@ -265,6 +322,11 @@ class ChainDesign(BaseDesign):
             design.traced = graph
         return designs
 
+    def _identity(self) -> list[str]:
+        kernels = self.kernel_set
+        settings = kernels.defaults, kernels.slots, kernels.packed, self._tile, self._bus_bits
+        return [repr(settings), *(each for graph in kernels.graphs for each in _described(graph))]
+
     @cached_property
     def arguments(self) -> list[ArgumentCheck]:
         return list(map(ArgumentCheck, self.kernels, self.kernel_set.graphs))
@@ -272,11 +334,11 @@ class ChainDesign(BaseDesign):
     def system(self, bus: BusOptions = _DEFAULT_BUS) -> "ChainSystem":
         from streamhw.rtl.chains.top import ChainSystem
 
-        bus = replace(bus, width=bus.width or self.plan.bus.width)
+        bus = replace(bus, width=bus.width or self.plan.bus.width, masters=bus.masters or 1)
         if bus == self.plan.bus:
             return self.rtl
         return ChainSystem(replace(self.plan, bus=bus), self.arguments)
 
     def varied(self, **changes: Unpack[GivenOptions]) -> Self:
-        options = self._given | changes
+        options = _changed(self._given, changes)
         return type(self)(self.kernel_set, self._tile, self._bus_bits, self.kernels, **options)

@@ -13,11 +13,11 @@ from streamhw.cli.options import (
     any_design_of,
     design_of,
     out_of,
+    refuse_flags,
     whole_number,
 )
 from streamhw.util.errors import InputError
 from streamhw.util.files import write_own_files
-from streamhw.util.progress import working
 from streamhw.util.rendering import render
 
 if TYPE_CHECKING:
@@ -30,14 +30,20 @@ def add_list(parser: argparse.ArgumentParser) -> None:
 
 def run_list(args: argparse.Namespace) -> Outcome:
     from streamhw.api.loading import bundled_names, load_kernel
-    from streamhw.devices import board_names, device_names
+    from streamhw.devices import board_names, device_names, load_board
 
     summaries = {
         name: (inspect.getdoc(load_kernel(name)) or "").partition("\n")[0]
         for name in bundled_names()
     }
-    data = {"designs": summaries, "devices": device_names(), "boards": board_names()}
-    return Outcome(data, render(__package__, "list.txt", **data))
+    boards = list(map(load_board, board_names()))
+    data = {
+        "designs": summaries,
+        "devices": device_names(),
+        "boards": board_names(),
+        "board_devices": {board.name: board.device for board in boards},
+    }
+    return Outcome(data, render(__package__, "list.txt", data=data, boards=boards))
 
 
 def add_show(parser: argparse.ArgumentParser) -> None:
@@ -155,7 +161,6 @@ def add_estimate(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--share", type=float, metavar="F", help="the kernel's share of its program's time, 0 to 1"
     )
-    group.add_argument("--board", metavar="NAME", help="a bundled board, or a board file")
     group.add_argument(
         "--link-timings",
         type=_timings,
@@ -173,20 +178,17 @@ def add_estimate(parser: argparse.ArgumentParser) -> None:
 
 
 def run_estimate(args: argparse.Namespace) -> Outcome:
-    from streamhw.devices import board_for
     from streamhw.estimate.model import UseCase, estimate_text
     from streamhw.estimate.time import with_fitted_link
 
     design = any_design_of(args)
-    board = board_for(design.device, args.board)
+    board = design.board
     if args.link_timings:
         if not board:
             raise InputError(f"{design.device.name} has no usual board: name one with --board")
         board = with_fitted_link(board, args.link_timings)
     workload = UseCase(args.size, args.share, board, args.reconfigure)
-    estimate = design.estimate(workload, args.remeasure)
-    with working("Trying other folds and FCA counts"):
-        data = estimate.as_json()
+    data = design.estimate_data(workload, args.remeasure)
     return Outcome(data, estimate_text(data))
 
 
@@ -194,6 +196,7 @@ def add_synth(parser: argparse.ArgumentParser) -> None:
     add_design(parser)
     parser.add_argument("--seed", type=whole_number, default=1, metavar="N", help="for placement")
     parser.add_argument("--no-route", action="store_true", help="stop after Yosys")
+    parser.add_argument("--system", action="store_true", help="the core in its default AXI shell")
     parser.add_argument(
         "--timeout", type=float, default=3600, metavar="SECONDS", help="for each tool (3600)"
     )
@@ -216,22 +219,25 @@ def run_synth(args: argparse.Namespace) -> Outcome:
         raise InputError("--timeout must be a number of seconds above 0")
     design = design_of(args)
     script = None
+    if args.system:
+        refuse_flags(args, ["vivado_reports"], "reads the core's reports: leave out --system")
     if args.vivado_reports:
         vivado.check_device(design.device)
         report = vivado.read_reports(args.vivado_reports, top_name(design.plan))
     else:
-        if design.device.family in vivado.FAMILIES and design.device.part:
+        rtl = design.system() if args.system else design.rtl
+        if design.device.family in vivado.FAMILIES and design.device.part and not args.system:
             script = _write_vivado_files(design, out_of(args, design) / "vivado")
         report = synthesise(
-            design.rtl.verilog,
-            design.rtl.top,
+            rtl.verilog,
+            rtl.top,
             design.device,
             mhz=design.plan.target.mhz,
             seed=args.seed,
             route=not args.no_route,
             timeout_seconds=args.timeout,
         )
-    data = synthesis_data(design.point, report)
+    data = synthesis_data(design.point, report, args.system)
     data["vivado_script"] = script and str(script)
     folder = script and script.parent
     return Outcome(data, render(__package__, "synth.txt", vivado_folder=folder, **data))

@@ -63,6 +63,10 @@ _BUILD_OPTIONS: dict[str, dict[str, Any]] = {
         "help": "cycles between two items entering one unit; auto is the smallest that fits",
     },
     "device": {"metavar": "NAME", "help": "a part from `streamhw list`, or a device file"},
+    "board": {
+        "metavar": "NAME",
+        "help": "a board from `streamhw list`, or a board file; it selects its device",
+    },
     "mhz": {"type": float, "metavar": "F", "help": "the clock to pipeline for"},
     "format": {
         "metavar": "NAME",
@@ -109,14 +113,18 @@ def any_design_of(args: argparse.Namespace) -> "Design | ChainDesign":
     """For a command that takes a chain as it takes a kernel."""
     from streamhw.api.loading import load_design
 
-    return load_design(args.design, **build_options(args))
+    design = load_design(args.design, **build_options(args))
+    design.warn_of_a_capped_clock()
+    return design
 
 
 def design_of(args: argparse.Namespace) -> "Design":
     from streamhw.api.design import Design
     from streamhw.api.loading import load_kernel
 
-    return Design(load_kernel(args.design), **build_options(args))
+    design = Design(load_kernel(args.design), **build_options(args))
+    design.warn_of_a_capped_clock()
+    return design
 
 
 def add_out(parser: argparse.ArgumentParser, what: str) -> None:

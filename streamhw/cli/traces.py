@@ -78,11 +78,11 @@ def add_replay(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="is reused if it exists, and else saved (default: TRACE.selection.json)",
     )
-    parser.add_argument("--board", metavar="NAME", help="for the link (default: the device's)")
     add_build_options(parser)
 
 
 def run_replay(args: argparse.Namespace) -> Outcome:
+    from streamhw.devices import warn_of_a_capped_clock
     from streamhw.tools.traces.machine import Machine
     from streamhw.tools.traces.replaying import Application, replay_all, replay_sample
     from streamhw.tools.traces.sampling import default_path, selection_for
@@ -91,7 +91,8 @@ def run_replay(args: argparse.Namespace) -> Outcome:
     if not args.sample:
         refuse_flags(args, ["max_error", "selection"], "needs --sample")
     trace = Trace(args.trace)
-    machine = Machine(trace.units, args.board, **build_options(args))
+    machine = Machine(trace.units, **build_options(args))
+    warn_of_a_capped_clock(args.mhz, machine.device, machine.board)
     chosen = None
     if args.sample:
         selection, reused = selection_for(trace, machine, args.max_error, args.selection)

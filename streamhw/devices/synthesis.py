@@ -14,7 +14,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from streamhw.devices import Device
+from streamhw.devices import ECP5_MOST_MHZ, Device
 from streamhw.util.cache import cached_directory, digest
 from streamhw.util.errors import InputError, ToolError
 from streamhw.util.programs import check_ending, program_version
@@ -69,7 +69,9 @@ _CROWDED_DSPS = 0.5
 #: The fastest clock that we report where a DSP block's inside was not timed, by family and speed
 #: grade: the limit of the ECP5's clock network, and of the iCE40's multiplier. These are the data
 #: sheets' figures as we know them, not checked against the documents.
-_DSP_LIMIT_MHZ = {("ecp5", "8"): 370, ("ecp5", "7"): 303, ("ecp5", "6"): 257, ("ice40", ""): 50}
+_DSP_LIMIT_MHZ = {("ecp5", speed): mhz for speed, mhz in ECP5_MOST_MHZ.items()} | {
+    ("ice40", ""): 50
+}
 
 
 @dataclass(frozen=True)
@@ -207,6 +209,31 @@ def map_to_cells(
         tool.run(["-q", "-p", script], directory, f"Synthesising {top}", timeout_seconds)
 
     return cached_directory("synthesis", digest(verilog, script, tool.version), run)
+
+
+def series7_cell_delay_ns(
+    verilog: str, top: str, timeout_seconds: float = DEFAULT_TIMEOUT_SECONDS
+) -> float:
+    """The longest path through an Artix-7's cells, with no wires, by Yosys's `sta`."""
+    tool = find_tool("yosys")
+    script = (
+        f"read_verilog design.v; {_COMMANDS['series7']} -abc9 -top {top}; "
+        "setattr -mod -unset keep_hierarchy; flatten; opt_clean; "
+        # Synthesis drops the delays of carry chains, which this brings back.
+        f"read_verilog -overwrite -lib -specify {_XILINX_CELL_MODELS}; "
+        # A flip-flop that has a parameter has no timing arcs, so no path would start at it.
+        "setparam -unset INIT t:FD?E; tee -q -o sta.txt sta"
+    )
+
+    def run(directory: Path) -> None:
+        (directory / "design.v").write_text(verilog, encoding="utf-8")
+        tool.run(["-q", "-p", script], directory, f"Timing the cells of {top}", timeout_seconds)
+
+    timed = cached_directory("synthesis", digest(verilog, script, tool.version), run)
+    text = (timed / "sta.txt").read_text(encoding="utf-8")
+    if not (found := re.search(rf"Latest arrival time in '{re.escape(top)}' is (\d+)", text)):
+        raise ToolError(f"Yosys's sta found no path in {top}")
+    return int(found[1]) / 1000
 
 
 def resources_of(cells: Mapping[str, int]) -> list[float]:

@@ -1,15 +1,21 @@
 """A design point: the plan of a kernel or a chain on one device, with its area, clock and rate."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 from streamhw.compiler.chains.plan import ChainPlan
+from streamhw.compiler.interface.bus import BusOptions
+from streamhw.compiler.interface.layout import ArrayRoute, Layout, input_routes, result_routes
+from streamhw.compiler.interface.top import kernel_bus
 from streamhw.compiler.schedule.plan import IiLimit, Plan
-from streamhw.devices import Device
+from streamhw.devices import Board, Device, clock_limit
 from streamhw.estimate import area
 from streamhw.estimate.calibration import calibration_of
 from streamhw.estimate.clock import clock_mhz
+from streamhw.estimate.counting import total
+from streamhw.estimate.shell import shell_parts
 from streamhw.ir.graph import Port, Result
 from streamhw.ir.nodes import Span
 from streamhw.operators.base import Cost
@@ -42,6 +48,9 @@ class Point:
     device: Device
     known_cost: Cost | None = None
     known_mhz: float | None = None
+    board: Board | None = None
+    #: The board was named, so the bus is made for its ports.
+    is_for_board: bool = False
 
     @property
     def name(self) -> str:
@@ -78,11 +87,50 @@ class Point:
 
     @cached_property
     def cost(self) -> Cost:
+        """Of the Verilog that `build` writes: a kernel's bare core, or a whole chain."""
         return self.known_cost or area.resources(self.plan)
 
     @cached_property
+    def bus(self) -> BusOptions:
+        """The one that `package` gives it by default."""
+        if isinstance(self.plan, ChainPlan):
+            return self.plan.bus
+        return kernel_bus(self.plan, BusOptions(), self.board if self.is_for_board else None)
+
+    @cached_property
+    def layouts(self) -> list[Layout]:
+        """Of each kernel's arrays."""
+        return list(map(Layout.of, self.cores))
+
+    @cached_property
+    def routes(self) -> list[ArrayRoute]:
+        """Of each array, between memory and its core."""
+        pairs = zip(self.cores, self.layouts, strict=True)
+        return [route for pair in pairs for route in (*input_routes(*pair), *result_routes(*pair))]
+
+    @cached_property
+    def system_parts(self) -> dict[str, Cost]:
+        """The "core", its "shell", and the board's memory "controller" and "platform"."""
+        shell = total(shell_parts(self.plan, self.bus).values())
+        parts = {"core": self.cost, "shell": shell}
+        if isinstance(self.plan, ChainPlan):
+            parts["core"] = total(map(area.resources, self.cores))
+        for name in ("controller", "platform"):
+            given = getattr(self.board, name, Cost())
+            parts[name] = Cost(given.lut, given.ff, given.dsp, given.bram)
+        return parts
+
+    @cached_property
+    def system(self) -> Cost:
+        """All that is on the device."""
+        parts = self.system_parts
+        shell = parts["shell"] if isinstance(self.plan, Plan) else Cost()
+        return self.cost + shell + parts["controller"] + parts["platform"]
+
+    @cached_property
     def shares(self) -> dict[str, float]:
-        return area.shares(self.cost, self.device)
+        """Of the device, that the system takes."""
+        return area.shares(self.system, self.device)
 
     @property
     def scarcest(self) -> str:
@@ -97,11 +145,26 @@ class Point:
     def fits(self) -> bool:
         return self.fill <= 1
 
+    @property
+    def crowding(self) -> float:
+        """The system's greatest share of any planning margin. Up to 1 it is likely to route."""
+        return max(self.shares[name] / margin for name, margin in area.MARGINS.items())
+
+    @property
+    def _spread(self) -> float:
+        """The share of the LUTs that the core's own wires run across."""
+        return self.cost.lut / self.device.lut
+
     @cached_property
     def mhz(self) -> float:
-        """That of the slowest kernel. A chain's scratchpad and sequencer are taken to keep up."""
-        fill = self.shares["lut"]
-        return self.known_mhz or min(clock_mhz(core, self.cost, fill) for core in self.cores)
+        """That of the slowest kernel. The shell is taken to keep up."""
+        mhz = self.known_mhz or min(clock_mhz(core, self.cost, self.device) for core in self.cores)
+        return min(mhz, self.clock_limit[0])
+
+    @property
+    def clock_limit(self) -> tuple[float, str]:
+        """The most MHz that the data sheet and the platform allow it, and what sets that."""
+        return clock_limit(self.device, self.board, self.cost.dsp > 0, self.cost.bram > 0)
 
     @property
     def clock_is_extrapolated(self) -> bool:
@@ -112,12 +175,13 @@ class Point:
         """For "lut", "ff" or "mhz": where the errors seen on unseen designs put the true value."""
         calibration = calibration_of(self.device.family)
         ratios = calibration.ratios.get(name)
-        is_too_full = name == "mhz" and self.shares["lut"] > calibration.fullest
-        # The model has not been compared with the synthesis of any chain.
+        is_too_full = name == "mhz" and self._spread > calibration.fullest
+        # The errors are those of single cores.
         if is_too_full or isinstance(self.plan, ChainPlan):
             return None
         value = self.mhz if name == "mhz" else getattr(self.cost, name)
-        return (value * ratios[0], value * ratios[1]) if ratios else None
+        most = self.clock_limit[0] if name == "mhz" else math.inf
+        return (value * ratios[0], min(value * ratios[1], most)) if ratios else None
 
     @property
     def latency(self) -> int:

@@ -1,12 +1,14 @@
 """The search over FCA counts and folds, for a kernel or a chain. Each point is really planned."""
 
+import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 from streamhw.compiler.chains.plan import ChainPlanner
-from streamhw.compiler.schedule.planner import Planner
-from streamhw.devices import Device
+from streamhw.compiler.schedule.planner import MOST_FOLD, Planner
+from streamhw.devices import Board, Device
 from streamhw.estimate.area import MARGINS
 from streamhw.estimate.point import Point
 from streamhw.operators.base import Target
@@ -16,38 +18,56 @@ from streamhw.util.errors import StreamhwError
 _GUESSES = 6
 #: A smaller gain is within the model's error, and is not worth advising.
 _WORTHWHILE = 1.15
+_AS_FAST = 0.97
+#: With room for so many times the fewest FCAs, little of a device is left over.
+_FINE_GRAINED = 8
 
 #: How good a point is for the caller's purpose: more is better.
 Merit = Callable[[Point], float]
 
 
 class Search:
-    """The points of one design on one device. Assumes that more FCAs never take less of it."""
+    """The points of one design on one device. Assumes that more FCAs take more of it."""
 
-    def __init__(self, planner: Planner | ChainPlanner, target: Target, device: Device) -> None:
-        self._planner, self._target, self._device = planner, target, device
+    def __init__(
+        self,
+        planner: Planner | ChainPlanner,
+        target: Target,
+        device: Device,
+        board: Board | None,
+        is_for_board: bool = False,
+    ) -> None:
+        self._planner, self._target, self._device, self._board = planner, target, device, board
+        self._is_for_board = is_for_board
         self._counts = planner.fca_counts
         self._points: dict[tuple[int, int], Point] = {}
 
     def at(self, fcas: int | None, fold: int | str) -> Point:
-        """As a user names it: by default the fewest FCAs, and "auto" is the least fold."""
+        """As a user names it: by default the fewest FCAs, and "auto" is the least fold to route."""
         fcas = fcas or self._counts[0]
         if isinstance(fold, str):
             return self._least_fold(fcas)
         if (fcas, fold) not in self._points:
             plan = self._planner.plan(fcas, fold, self._target)
-            self._points[fcas, fold] = Point(plan, self._device)
+            self._points[fcas, fold] = Point(
+                plan, self._device, board=self._board, is_for_board=self._is_for_board
+            )
         return self._points[fcas, fold]
 
     @cached_property
     def folds(self) -> list[int]:
-        """Rising from 1, about a third apart."""
+        """Rising from 1, about a third apart.
+
+        They go on past the last that saves an operator: with more cycles to a beat, fewer values
+        wait in registers, and the bus is narrower.
+        """
         folds = [1]
         useful = self._planner.useful_folds(self._target)
         for fold in useful[1:]:
             if 3 * fold >= 4 * folds[-1] or fold == useful[-1]:
                 folds.append(fold)
-        return folds
+        deeper = (1 << (2 * useful[-1]).bit_length() - 1, 2 * useful[-1])
+        return sorted({*folds, *(fold for fold in deeper if 1 < useful[-1] < fold <= MOST_FOLD)})
 
     def most(self, fold: int, fill: Merit = lambda point: point.fill) -> Point | None:
         """The most FCAs that fit at this fold: whose `fill` is at most 1."""
@@ -61,7 +81,18 @@ class Search:
             if len(self._points) - known > _GUESSES:
                 guess = (fitting + too_many) // 2
             place = min(max(guess, fitting + 1), too_many - 1)
-        return self.at(counts[fitting], fold) if fitting >= 0 else None
+        return self._rounded_up(self.at(counts[fitting], fold), fill) if fitting >= 0 else None
+
+    def _rounded_up(self, point: Point, fill: Merit) -> Point:
+        """A rounder count has simpler gearboxes, so it may fit where a smaller one does not."""
+        step = point.planes
+        for multiple in (step << shift for shift in range(4, 0, -1)):
+            fcas = (point.fcas // multiple + 1) * multiple
+            grown = replace(point, known_cost=point.cost * (fcas / point.fcas))
+            is_near = fcas in self._counts and fill(grown) <= 1
+            if is_near and fill(rounder := self.at(fcas, point.fold)) <= 1:
+                return self._rounded_up(rounder, fill)
+        return point
 
     def grown(self, merit: Merit, gain: float, most_fill: float) -> Point:
         """From the fewest FCAs, doubled for as long as that gains so much within `most_fill`."""
@@ -95,12 +126,13 @@ class Search:
     def alternatives(self, point: Point, rate: Merit) -> list[Point]:
         """Points that fit and are worth a look: the same but folded, or faster, or smaller."""
         own = rate(point)
+        wanted = own if point.fits else math.inf
         found = [] if point.fits else [self._least_fold(point.fcas)]
-        if largest := [each for each in map(self.most, self.folds) if each]:
+        if largest := [each for each in self._largest(rate, wanted) if each.fits]:
             fastest = max(map(rate, largest))
             if not point.fits or fastest > own * _WORTHWHILE:
                 found.append(self._smallest(largest, rate, fastest))
-            if point.fits and fastest >= own:
+            if point.fits and fastest >= _AS_FAST * own:
                 smaller = self._smallest(largest, rate, own)
                 found += [smaller] * (smaller.fill * _WORTHWHILE**2 < point.fill)
         return list({id(each): each for each in found if each.fits}.values())
@@ -117,6 +149,19 @@ class Search:
         most = largest.fcas if largest else fewest
         return [*(n * fewest for n in multiples if n * fewest < most), most]
 
+    def _largest(self, rate: Merit, own: float) -> list[Point]:
+        """The most FCAs at each fold, until a deeper one could only trade FCAs for multiplexers."""
+        found: list[Point] = []
+        for most in filter(None, map(self.most, self.folds)):
+            found.append(most)
+            # A full device has a slower clock, so fewer may be faster.
+            if place := bisect_right(self._counts, most.fcas * 0.6):
+                found.append(self.at(self._counts[place - 1], most.fold))
+            wanted, fewest = min(own, max(map(rate, found))), self.at(None, most.fold)
+            if most.fcas >= _FINE_GRAINED * fewest.fcas and rate(fewest) < _AS_FAST * wanted:
+                break
+        return found
+
     def _most_within_margins(self, fold: int) -> Point | None:
         """A chain's tiles halve as it widens, so its block RAM goes in and out of the margin."""
 
@@ -129,24 +174,31 @@ class Search:
         return next((each for each in points if each.shares["bram"] <= MARGINS["bram"]), None)
 
     def _least_fold(self, fcas: int) -> Point:
-        """The least that fits. If none does, the one that comes nearest."""
-        if (unfolded := self.at(fcas, 1)).fits:
-            return unfolded
-        too_small = 1
-        for fold in self.folds[1:]:
-            # A fold of k leaves at least a k-th of the DSPs.
-            if fold >= unfolded.shares["dsp"] and self.at(fcas, fold).fits:
+        """The least within the planning margins, else the least that fits, else the smallest."""
+        found = self._least_with(fcas, lambda point: point.crowding, MARGINS["dsp"])
+        found = found or self._least_with(fcas, lambda point: point.fill, 1)
+        return found or min((self.at(fcas, fold) for fold in self.folds), key=lambda p: p.fill)
+
+    def _least_with(self, fcas: int, fill: Merit, most_dsps: float) -> Point | None:
+        """The least fold whose `fill` is at most 1, which allows that share of the DSPs."""
+
+        def has_room(fold: int) -> bool:
+            return fill(self.at(fcas, fold)) <= 1
+
+        # A fold of k leaves at least a k-th of the core's DSPs.
+        dsps, too_small = self.at(fcas, 1).cost.dsp, 0
+        for fold in self.folds:
+            if fold * most_dsps * self._device.dsp >= dsps and has_room(fold):
                 between = range(too_small + 1, fold)
-                steps = bisect_left(between, True, key=lambda each: self.at(fcas, each).fits)
-                return self.at(fcas, between.start + steps)
+                return self.at(fcas, between.start + bisect_left(between, True, key=has_room))
             too_small = fold
-        return min((self.at(fcas, fold) for fold in self.folds), key=lambda point: point.fill)
+        return None
 
     def _smallest(self, largest: list[Point], rate: Merit, wanted: float) -> Point:
         """The least area that all but reaches the `wanted` rate, at the folds of `largest`."""
 
         def is_enough(point: Point) -> bool:
-            return rate(point) >= 0.97 * wanted
+            return rate(point) >= _AS_FAST * wanted
 
         def fewest(most: Point) -> Point:
             fewer = self._counts[: self._counts.index(most.fcas)]

@@ -1,7 +1,7 @@
 """A kernel's arguments and results as bytes: row-major and little-endian, as NumPy holds them."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -21,6 +21,8 @@ MOST_REGISTER_BYTES = 64
 
 #: Amaranth's signals have fewer than 65,536 bits, and a gearbox holds a little more than a beat.
 MOST_BEAT_BYTES = 4096
+#: With fewer words to a beat, one gearbox is as small as a word's gearbox and a row of slices.
+_LEAST_SLICES = 4
 
 
 @dataclass(frozen=True)
@@ -99,6 +101,19 @@ class Layout:
         """The arrays that travel on a data bus."""
         return (*self.inputs, *self.outputs)
 
+    @property
+    def most_ports(self) -> int:
+        """That would all be used: the k-th input and the k-th output share a master."""
+        return max(1, len(self.inputs), len(self.outputs))
+
+    def port_bytes(self, ports: int) -> list[tuple[list[int], list[int]]]:
+        """For each of so many ports: an item's bytes in each stream that it reads, and writes."""
+
+        def sizes(arrays: Sequence[ArrayLayout]) -> list[int]:
+            return [each.item_bytes for each in arrays if each.is_stream]
+
+        return [(sizes(self.inputs[k::ports]), sizes(self.outputs[k::ports])) for k in range(ports)]
+
     @staticmethod
     def of(plan: Plan) -> "Layout":
         graph = plan.graph
@@ -155,6 +170,8 @@ class ArrayRoute:
     keep: str = ""
     #: Of a result: it has every position from this one to its end. None if it may have gaps.
     start: int | None = None
+    #: The cycles from one of the core's beats to the next.
+    ii: int = 1
 
     @property
     def piece(self) -> int:
@@ -175,6 +192,18 @@ class ArrayRoute:
         """The elements that a word brings. An element that is larger counts as one word."""
         return max(1, word_bytes // self.array.element_bytes)
 
+    def slices(self, word_bytes: int) -> int:
+        """The words in which a wide beat is filled or emptied, where that costs no time; or 0."""
+        count = self.per_word(word_bytes)
+        words = ceil_div(self.field.count, count)
+        is_plain = not self.is_interleaved and self.array.element_bytes <= word_bytes
+        is_free = self.field.count % count == 0 or words <= self.ii
+        return words if is_plain and is_free and words >= _LEAST_SLICES else 0
+
+    def needs_spare_beat(self, word_bytes: int) -> bool:
+        """A folded core takes a beat in one phase only, and the next may have to fill meanwhile."""
+        return self.ii > 1 and not 0 < self.slices(word_bytes) <= self.ii
+
     def chunk(self, word_bytes: int) -> int:
         """If interleaved, the pieces in a word of a lane's memory: enough for the lanes or bus."""
         return min(self.lanes, self.pieces, ceil_div(self.per_word(word_bytes), self.piece))
@@ -193,7 +222,7 @@ class Exit:
 def input_routes(plan: Plan, layout: Layout) -> list[ArrayRoute]:
     fields = ports_of(plan).input.fields[2:]
     return [
-        _checked(ArrayRoute(array, field, node.type, plan.main.lanes))
+        ArrayRoute(array, field, node.type, plan.main.lanes, ii=plan.main.ii)
         for array, field, node in zip(layout.inputs, fields, plan.main.inputs, strict=True)
     ]
 
@@ -214,21 +243,26 @@ def exits(plan: Plan, layout: Layout) -> list[Exit]:
         ):
             start = mask.start if isinstance(mask, Span) and mask.step == 1 else None
             routes.append(
-                _checked(ArrayRoute(stored, field, output.type, array.lanes, keep.port, start))
+                ArrayRoute(stored, field, output.type, array.lanes, keep.port, start, array.ii)
             )
         checks = tuple((keep.port, field.port) for keep, field in fields[len(routes) :])
         found.append(Exit(channel, tuple(routes), checks))
     return found
 
 
-def _checked(route: ArrayRoute) -> ArrayRoute:
-    lane_bytes = ceil_div(route.piece * route.type.width, 8)
-    if route.lanes * lane_bytes > MOST_BEAT_BYTES:
-        raise InputError(
-            f"{route.array.name} passes {route.lanes * lane_bytes:,} bytes in each beat, and an "
-            f"interface takes at most {MOST_BEAT_BYTES:,}: use fewer FCAs, with a smaller fold"
-        )
-    return route
+def result_routes(plan: Plan, layout: Layout) -> list[ArrayRoute]:
+    return [route for each in exits(plan, layout) for route in each.results]
+
+
+def check_beats(plan: Plan, layout: Layout) -> None:
+    """Refuses those that are too wide, before anything is generated."""
+    for route in (*input_routes(plan, layout), *result_routes(plan, layout)):
+        size = route.lanes * ceil_div(route.piece * route.type.width, 8)
+        if size > MOST_BEAT_BYTES:
+            raise InputError(
+                f"{route.array.name} passes {size:,} bytes in each beat, and an interface takes "
+                f"at most {MOST_BEAT_BYTES:,}: use fewer FCAs, with a smaller fold"
+            )
 
 
 class ParameterRun(NamedTuple):

@@ -14,9 +14,10 @@ import numpy as np
 
 from streamhw.api.accelerator import Accelerator
 from streamhw.api.design import Design
+from streamhw.compiler.options import overlaid
 from streamhw.compiler.schedule.timing import call_cycles
-from streamhw.devices import board_for, load_device
-from streamhw.devices.gpus import find_gpus
+from streamhw.devices import select
+from streamhw.devices.gpus import Gpu, find_gpus
 from streamhw.estimate.point import Point
 from streamhw.estimate.power import CPU_WATTS_PER_CORE, TYPICAL_TOGGLE_RATE, watts
 from streamhw.estimate.time import HostLink, KernelJob, Rates, time_of
@@ -28,7 +29,7 @@ from streamhw.util.errors import InputError, ToolError
 from streamhw.util.formats import MACHINE, convert
 from streamhw.util.machine import machine_key, processor_name
 from streamhw.util.programs import package_versions
-from streamhw.util.progress import working
+from streamhw.util.progress import log, working
 
 KINDS = ("cpu", "gpu", "fpga")
 #: Of all of an operation's arrays together.
@@ -155,15 +156,15 @@ class FpgaBoard:
     """A device and its board, as the advisor's target."""
 
     def __init__(self, device: str | None = None, board: str | None = None) -> None:
-        self.option = device or DEFAULT_DEVICE
-        self.device = load_device(self.option)
-        if not (found := board_for(self.device, board)):
+        self.options = overlaid({"device": DEFAULT_DEVICE}, {"device": device, "board": board})
+        self.device, found = select(self.options["device"], board)
+        if not found:
             raise InputError(f"{self.device.name} has no usual board: name one with --board")
         self.board = found
 
     def point_for(self, design: Design) -> Point:
         """Doubles the FCAs for as long as that is a fifth faster with the data on the board."""
-        search = design.varied(device=self.option).search
+        search = design.varied(**self.options).search
         return search.grown(lambda point: Rates.of(point, self.board).on_board, 1.2, _MOST_FILL)
 
     def execution_seconds(self, point: Point, length: int) -> float:
@@ -171,9 +172,9 @@ class FpgaBoard:
 
     def profile(self, simulates: bool = False) -> DeviceProfile:
         """With `simulates`, the stalls of one simulated FCA on random data are added."""
-        curves, powers = {}, []
+        curves, powers, drivers = {}, [], []
         for kernel in KERNELS:
-            design = Design(kernel, device=self.option)
+            design = Design(kernel, **self.options)
             point = self.point_for(design)
             stretch = _simulated_over_modelled(design) if simulates else 1
             item_bytes = point.traffic.per_element
@@ -184,12 +185,12 @@ class FpgaBoard:
                 for size, length in lengths.items()
             ]
             powers.append(watts(point, TYPICAL_TOGGLE_RATE))
+            drivers.append(time_of(point, KernelJob(1), self.board).host)
         board, how = self.board, "modelled, with simulated stalls" if simulates else "modelled"
         link = HostLink.of(board)
         source = f"{self.device.name} on {board.name}: generated float32 designs, {how}"
-        return DeviceProfile(
-            "fpga", source, float(np.mean(powers)), curves, link.latency_seconds, *link
-        )
+        call = link.latency_seconds + float(np.mean(drivers))
+        return DeviceProfile("fpga", source, float(np.mean(powers)), curves, call, *link)
 
 
 def _simulated_over_modelled(design: Design) -> float:
@@ -311,6 +312,18 @@ def measure_gpu(sizes: tuple[int, ...]) -> DeviceProfile | None:
         gpu = find_gpus()[0]
     except ToolError:
         return None
+    try:
+        return _gpu_profile(gpu, sizes)
+    except Exception as error:
+        # Its memory is full, say, or CuPy finds no CUDA compiler or cuBLAS.
+        why = " ".join(str(error).split())
+        log.warning("%s is left out until `streamhw calibrate` can measure it: %s", gpu.name, why)
+        return None
+    finally:
+        gpu.cupy.get_default_memory_pool().free_all_blocks()
+
+
+def _gpu_profile(gpu: Gpu, sizes: tuple[int, ...]) -> DeviceProfile:
     cupy = gpu.cupy
     wait, few = cupy.cuda.Device(gpu.number).synchronize, cupy.ones(4)
     call = seconds_of(lambda: few + few, wait)

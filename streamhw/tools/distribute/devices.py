@@ -20,7 +20,7 @@ from streamhw.api.design import Design
 from streamhw.compiler.options import Options
 from streamhw.compiler.passes import run_passes
 from streamhw.compiler.schedule.timing import call_cycles
-from streamhw.devices import Board, board_for, load_device
+from streamhw.devices import select, warn_of_a_capped_clock
 from streamhw.devices.gpus import Gpu, find_gpus
 from streamhw.estimate.time import KernelJob, Time, time_of
 from streamhw.ir.graph import Graph
@@ -40,6 +40,8 @@ ENGINES = ("auto", "numpy", "native")
 
 #: The rest is for the temporaries of the computation.
 _SHARE_OF_GPU_MEMORY = 0.25
+#: Of a batch on a GPU. A larger one is no faster, and some of its operations may go to the host.
+_MOST_WORKING_BYTES = 1 << 30
 
 #: Of the one job that the FPGA gets by default. More would keep the other devices waiting.
 MOST_SIMULATED_CYCLES = 1_000_000
@@ -51,7 +53,7 @@ _SHARE_OF_DASK_MEMORY = 0.25
 _MEMORY_IF_UNLIMITED = 4 << 30
 
 MOST_WORKERS = 1024
-#: Board files do not say how much memory a board has.
+#: What the simulated FPGA may hold.
 _FPGA_MEMORY = 256 << 20
 #: The CPU workers' part of the host's memory. The rest is for the arrays and temporaries.
 _SHARE_OF_HOST_MEMORY = 0.25
@@ -151,34 +153,62 @@ class GpuWorker(Worker):
     def group(self) -> str:
         return self.description
 
+    def limits(self, stage: Stage) -> Limits:
+        most = None
+        if stage.working_bytes:
+            most = max(1, min(self.memory, _MOST_WORKING_BYTES) // stage.working_bytes)
+        return Limits.of(stage, self.memory, self.overlaps, most)
+
     def open(self, stage: Stage) -> Session:
         cupy = self.cupy
         try:
             with cupy.cuda.Device(self.number) as device:
                 method = stage.routine.on_gpu(cupy, self.number)
+                up, across, down = _streams(cupy, self.number)
                 device.synchronize()
-                return Session(
-                    method.name,
-                    self._step(method.function),
-                    self._step(lambda host: [cupy.asarray(np.asarray(a, order="C")) for a in host]),
-                    self._step(lambda held: [cupy.asnumpy(array) for array in held]),
-                )
+            session = Session(
+                method.name,
+                self._step(across, method.function),
+                self._step(up, lambda host: [cupy.asarray(np.asarray(a, order="C")) for a in host]),
+                self._step(down, lambda held: [cupy.asnumpy(array) for array in held]),
+            )
+            if (key := (self.number, stage.key)) not in _warmed_up:
+                _warm_up(session, stage)
+                _warmed_up.add(key)
+            return session
         except Unfit:
             raise
         except Exception as error:
             raise Unfit(f"CuPy raised {type(error).__name__}: {error}") from error
 
-    def _step(self, work: Callable[[Any], Any]) -> Callable[[Any], Any]:
-        cuda = self.cupy.cuda
-        stream = cuda.Stream(non_blocking=True)
-
+    def _step(self, stream: Any, work: Callable[[Any], Any]) -> Callable[[Any], Any]:
         def step(arrays: Any) -> Any:
-            with cuda.Device(self.number), stream:
-                done = work(arrays)
-                stream.synchronize()
-            return done
+            with self.cupy.cuda.Device(self.number), stream:
+                try:
+                    return work(arrays)
+                finally:
+                    stream.synchronize()
 
         return step
+
+
+@cache
+def _streams(cupy: ModuleType, number: int) -> list[Any]:
+    """Of the current GPU. CuPy reuses memory only on the stream that first had it."""
+    return [cupy.cuda.Stream(non_blocking=True) for _ in range(3)]
+
+
+#: Pairs of a GPU's number and a stage's key.
+_warmed_up: set[tuple[int, str]] = set()
+
+
+def _warm_up(session: Session, stage: Stage) -> None:
+    """CuPy compiles and loads code on first use. In a timed batch, that would pass for slowness."""
+    stage.begin()
+    for call in stage.calls(range(1)):
+        # What the job's data raises, it raises again in the run.
+        with suppress(*stage.errors):
+            session.download(session.compute(session.upload(call.arguments)))
 
 
 @dataclass(eq=False)
@@ -189,8 +219,6 @@ class FpgaWorker(Worker):
     options: dict[str, Any]
     #: Of each stage. With None, one small job of the last.
     jobs: int | None = None
-    #: For the model. By default the part's usual one.
-    board: Board | None = None
 
     kind = "fpga"
 
@@ -237,7 +265,7 @@ class FpgaWorker(Worker):
         point = design.point
         if not point.fits:
             raise Unfit(f"by the model, the design does not fit {design.device.name}")
-        board = self.board or board_for(design.device)
+        board = design.board
         origin = (
             f"the estimator: {counted(design.plan.fcas, 'FCA')} at {point.mhz:.0f} MHz on "
             f"{design.device.name}, {f'on {board.name}' if board else 'transfers free (no board)'}"
@@ -249,7 +277,7 @@ class FpgaWorker(Worker):
             time = sum(
                 (n * time_of(point, KernelJob(length), board) for n, length in calls), Time()
             )
-            return time.link_in, time.execution, time.link_out
+            return time.host + time.link_in, time.execution, time.link_out
 
         return WorkerModel(phases, Limits.of(stage, self.memory, overlaps=True), origin=origin)
 
@@ -377,7 +405,6 @@ class DeviceRequest:
     fpga: dict[str, Any] | None = None
     #: Of each stage. By default one small job in all, or every job if there is no other device.
     fpga_jobs: int | None = None
-    board: Board | None = None
     #: A scheduler's address, or a `Client`.
     dask: Any = None
     #: A limit in bytes for every device, below its own.
@@ -445,6 +472,8 @@ def status_of(device: Worker) -> str:
 
 
 def _fpga(wanted: DeviceRequest, options: dict[str, Any], is_alone: bool) -> FpgaWorker:
-    part = load_device(Options.of({}, options).device)
+    chosen = Options.of({}, options)
+    part, board = select(chosen.device, chosen.board)
+    warn_of_a_capped_clock(chosen.mhz, part, board)
     jobs = sys.maxsize if is_alone and wanted.fpga_jobs is None else wanted.fpga_jobs
-    return FpgaWorker("fpga", f"simulated {part.name}", _FPGA_MEMORY, options, jobs, wanted.board)
+    return FpgaWorker("fpga", f"simulated {part.name}", _FPGA_MEMORY, options, jobs)

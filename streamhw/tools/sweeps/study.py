@@ -7,6 +7,7 @@ from contextlib import closing
 from dataclasses import replace
 from importlib.util import find_spec
 from itertools import product
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +17,17 @@ from numpy.typing import NDArray
 from streamhw.api.design import Design
 from streamhw.api.loading import load_arguments, load_kernel
 from streamhw.api.verification.verdict import outcome_of, relative_error, run_numpy
-from streamhw.compiler.options import parse_format
+from streamhw.compiler.options import Options, parse_format
 from streamhw.compiler.schedule.planner import MOST_FCAS
-from streamhw.devices import Board, board_for, device_names, load_board, load_device
+from streamhw.devices import (
+    board_names,
+    device_names,
+    load_board,
+    load_device,
+    placements,
+    select,
+    warn_of_a_capped_clock,
+)
 from streamhw.estimate.baseline import measure_baseline
 from streamhw.estimate.model import Estimate
 from streamhw.estimate.sweep import Sweep, check_grid
@@ -122,6 +131,8 @@ def choices(design: Design, subject: Subject, request: Request) -> list[Choice]:
         MOST_POINTS,
         is_exact="fcas" in axes,
     )
+    for platform in outer[2]:
+        warn_of_a_capped_clock(max(outer[1]), platform.device, platform.board)
     found: list[Choice] = []
     for format, mhz, platform in product(*outer):
         first = Choice(platform, format, mhz, 1, subject.in_format(None).planner.planes)
@@ -151,18 +162,22 @@ def _formats(design: Design, request: Request) -> list[str | None]:
 
 
 def _platforms(design: Design, request: Request) -> list[Platform]:
-    axes = request.axes
-    options = axes.get("device") or ([str(design.options.device)] if axes else device_names())
-    devices = {load_device(option): option for option in options}
-    boards: list[Board | None] = list(dict.fromkeys(map(load_board, axes.get("board", ()))))
-    _check_names([*devices], "devices")
-    _check_names(boards, "boards")
-    return [
-        # A worker could not read the board's file, so the device no longer names it.
-        Platform(replace(device, board=""), board, option)
-        for device, option in devices.items()
-        for board in boards or [board_for(device)]
-    ]
+    own = {"device": design.options.device, "board": design.options.board}
+    axes, found = request.axes, {}
+    places = placements(axes.get("device", ()), axes.get("board", ()))
+    if not axes:
+        bare = [name for name in device_names() if not load_device(name).board]
+        places = placements((), board_names()) + placements(bare, ())
+    for given in places:
+        options = Options.of(own, given)
+        device, board = select(options.device, options.board)
+        # A worker could not read the files that they name, so they no longer name each other.
+        pair = replace(device, board=""), board and replace(board, device="")
+        named = str(options.board) if isinstance(options.board, str | PathLike) else None
+        found[pair] = Platform(*pair, str(options.device), named)
+    _check_names(list({load_device(each.device_option) for each in found.values()}), "devices")
+    _check_names(list(set(map(load_board, axes.get("board", ())))), "boards")
+    return list(found.values())
 
 
 def _check_names(records: list[Any], kind: str) -> None:
@@ -203,7 +218,8 @@ class KernelSweep(Sweep[Candidate]):
         self.accuracy = ErrorMeasure(design, request.inputs)
         with working("Choosing the points"):
             self._choices = choices(design, subject, request)
-        self.bench = Bench(subject, measure_baseline(design.kernel), request.size, request.timeout)
+        baseline = measure_baseline(design.kernel, request.size)
+        self.bench = Bench(subject, baseline, request.size, request.timeout)
         self.results = []
         #: What the synthesis tools found for each confirmed point.
         self.synthesised: dict[Candidate, Found] = {}
@@ -224,8 +240,10 @@ class KernelSweep(Sweep[Candidate]):
     @property
     def cpu_rates(self) -> tuple[float, float] | None:
         """Items a second, on one core and on all."""
-        best, planes = self.bench.baseline.best, self.bench.subject.in_format(None).planner.planes
-        return (best.one_core * planes, best.all_cores * planes) if best else None
+        baseline, size = self.bench.baseline, self.request.size
+        items = size * self.bench.subject.in_format(None).planner.planes
+        one_core, all_cores = baseline.seconds(size), baseline.all_cores_seconds(size)
+        return (items / one_core, items / all_cores) if one_core and all_cores else None
 
     def estimate(self, result: Candidate) -> Estimate:
         return self.bench.estimate(result.choice, self.synthesised.get(result))
@@ -244,7 +262,7 @@ class KernelSweep(Sweep[Candidate]):
         goal = self.request.goal
         bests = [
             next((each for each in group if each.recommended), None)
-            or goal.best(points.candidates(group))
+            or goal.best(points.candidates(group), alone=True)
             or self.nearest_miss(group)
             for group in groups.values()
         ]

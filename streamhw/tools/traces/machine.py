@@ -8,11 +8,10 @@ from typing import TYPE_CHECKING, Any, Unpack
 import numpy as np
 
 from streamhw.api.design import ChainDesign, Design, GivenOptions
-from streamhw.compiler.interface.bus import BusOptions
-from streamhw.compiler.interface.top import kernel_interface
-from streamhw.compiler.options import Options
-from streamhw.devices import Board, board_for, load_device
+from streamhw.compiler.options import Options, overlaid
+from streamhw.devices import Board, select
 from streamhw.devices.dram import Dram
+from streamhw.estimate.area import shares
 from streamhw.estimate.point import Point
 from streamhw.estimate.time import ChainJob, KernelJob, Time, time_of
 from streamhw.operators.base import Cost
@@ -44,9 +43,9 @@ class KernelReplayer(_Modelled):
 
     def __init__(self, unit: TracedUnit, board: Board | None, options: GivenOptions) -> None:
         self._kernel = unit.kernels[0]
-        self._design = Design.of_graph(self._kernel.graph, **{**unit.defaults, **options})
+        self._design = Design.of_graph(self._kernel.graph, **overlaid(unit.defaults, options))
         plan = self._design.plan
-        word_bytes = kernel_interface(plan, BusOptions()).options.word_bytes
+        word_bytes = self._design.point.bus.word_bytes
         super().__init__(self._design.point, board, word_bytes, plan.target.mhz)
         self._loaded: list[bytes] | None = None
 
@@ -125,15 +124,13 @@ Replayer = KernelReplayer | ChainReplayer
 class Machine:
     """`options` are those of `streamhw.build`, and hold for every unit."""
 
-    def __init__(
-        self, units: list[TracedUnit], board: str | None = None, **options: Unpack[GivenOptions]
-    ) -> None:
+    def __init__(self, units: list[TracedUnit], **options: Unpack[GivenOptions]) -> None:
         if not units:
             raise InputError("the trace has no kernel calls")
-        wanted = [options.get("device"), *(unit.defaults.get("device") for unit in units)]
-        options["device"] = device = next(filter(None, wanted), Options().device)
-        self.device = load_device(device)
-        self.board = board_for(self.device, board)
+        placed = (unit.defaults for unit in units if {"device", "board"} & set(unit.defaults))
+        shared = Options.of(next(placed, {}), {**options})
+        options["device"], options["board"] = shared.device, shared.board
+        self.device, self.board = select(shared.device, shared.board)
         self.units = units
         self.replayers: dict[int, Replayer] = {}
         for unit in units:
@@ -146,7 +143,11 @@ class Machine:
         self.cost = sum((point.cost for point in points), Cost())
         # Each unit's clock suffers from how full the whole device is.
         together = [replace(point, known_cost=self.cost) for point in points]
-        self.fits, self.mhz = together[0].fits, min(point.mhz for point in together)
+        self.mhz = min(point.mhz for point in together)
+        # Each has its own shell, and they share the board's controller and platform.
+        others = (each.system_parts[part] for each in points[1:] for part in ("core", "shell"))
+        self.system = sum(others, points[0].system)
+        self.fits = max(shares(self.system, self.device).values()) <= 1
 
     def modelled(self, job: TracedJob) -> Time:
         """Its cycles hold at any clock, and so does its time on the link."""
