@@ -24,7 +24,7 @@ from streamhw.estimate.point import Point
 from streamhw.ir import nodes as g
 from streamhw.ir.graph import Graph
 from streamhw.runtime.commands import CommandList
-from streamhw.runtime.programs import ChainProgram, Instruction, Op, programs_of
+from streamhw.runtime.instructions import ChainProgram, Instruction, Op, programs_of
 from streamhw.util.errors import InputError
 from streamhw.util.integers import ceil_div
 

@@ -15,9 +15,9 @@ from streamhw.rtl.shell.top import KernelSystem
 from streamhw.runtime.backend import Backend
 from streamhw.runtime.calls import bytes_of
 from streamhw.runtime.chain import ProgramLaunch
+from streamhw.runtime.instructions import programs_of
 from streamhw.runtime.machine import ChainedKernel, ChainMachine
 from streamhw.runtime.memory import MemoryPool
-from streamhw.runtime.programs import programs_of
 from streamhw.util.errors import InputError
 from streamhw.util.rendering import render
 from streamhw.util.wording import counted

@@ -1,7 +1,8 @@
 """Small circuits that many components use."""
 
+import operator
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
 from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
@@ -10,6 +11,7 @@ from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import Out
 
 from streamhw.compiler.schedule.stateful import MOST_HISTORY_REGISTERS
+from streamhw.ir.order import reduce_terms
 
 #: Cycles from `sync` to phase 0.
 SYNC_LEAD = 3
@@ -78,6 +80,33 @@ def mux_tree(select: Value, choices: Sequence[Value]) -> Value:
         pairs = [Mux(bit, high, low) for low, high in zip(level[::2], level[1::2], strict=False)]
         level = [*pairs, *level[2 * len(pairs) :]]
     return level[0]
+
+
+def one_hot(choices: Iterable[tuple[Value, Value]], is_zero_otherwise: bool = False) -> Value:
+    """The value whose select is set. At most one is, and with none the result may be anything."""
+    selects: dict[object, tuple[Value, list[Value]]] = {}
+    for select, given in choices:
+        value = Value.cast(given)
+        key = value.value if isinstance(value, Const) else id(value)
+        selects.setdefault(key, (value, []))[1].append(select)
+    if len(selects) == 1 and not is_zero_otherwise:
+        return next(iter(selects.values()))[0]
+    terms = [Mux(Cat(each).any(), value, 0) for value, each in selects.values()] or [Const(0)]
+    return reduce_terms(terms, operator.or_)
+
+
+def tapped(
+    m: Module, value: Value, delays: Sequence[tuple[Value, int]], clear: Value | None = None
+) -> Value:
+    """`value`, as many cycles later as the select that is set says. `clear` empties the line."""
+    line = [value]
+    for _ in range(max((cycles for _, cycles in delays), default=0)):
+        behind = line[-1] if clear is None else line[-1] & ~clear
+        line.append(delayed(m, behind, reset=clear is not None))
+    result = Signal(len(value), name="tapped")
+    chosen = one_hot(((select, line[cycles]) for select, cycles in delays), clear is not None)
+    m.d.comb += result.eq(chosen if clear is None else chosen & ~clear)
+    return result
 
 
 def serialised(m: Module, values: Sequence[Value], load: Value, shift: Value) -> Value:

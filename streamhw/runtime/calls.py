@@ -185,9 +185,7 @@ class Prototype:
 
     def failure(self, among: str, number: int) -> Exception:
         """What the kernel raises for one of its "checks" or "length_rules"."""
-        reason = self.description[among][number]
-        bases = [getattr(builtins, name) for name in reason["raises"]]
-        return (bases[0] if len(bases) == 1 else LimitError)(reason["message"])
+        return described_error(self.description[among][number])
 
     def places(self, length: int) -> tuple[range | None, ...]:
         """The positions at which each stream result has its items, in a call of this length.
@@ -213,6 +211,12 @@ class Prototype:
             f"only streamhw can work out the length of {self.name}'s result {number}: "
             "run this list with streamhw.Chain(..., backend=...)"
         )
+
+
+def described_error(reason: Mapping[str, Any]) -> Exception:
+    bases = [getattr(builtins, name) for name in reason["raises"]]
+    error: Exception = (bases[0] if len(bases) == 1 else LimitError)(reason["message"])
+    return error
 
 
 def as_declared(declared: Any, given: Any) -> np.ndarray:

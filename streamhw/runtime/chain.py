@@ -11,9 +11,9 @@ from streamhw.runtime.backend import Backend
 from streamhw.runtime.calls import Prototype
 from streamhw.runtime.commands import BoundList, Call, CommandList, ListBuilder, buffer_named
 from streamhw.runtime.driver import Driver, Launch
+from streamhw.runtime.instructions import ChainProgram, Instruction, Op, programs_of
 from streamhw.runtime.machine import ChainMachine
 from streamhw.runtime.memory import Allocation, DeviceArray, MemoryPool
-from streamhw.runtime.programs import ChainProgram, Instruction, Op, programs_of
 from streamhw.util.errors import InputError
 
 

@@ -216,6 +216,11 @@ class Driver:
         self._is_in_step = True
         return job
 
+    def finish(self) -> None:
+        """Waits for the jobs that are under way."""
+        while self._running:
+            self._collect()
+
     def abort(self) -> None:
         """Ends the jobs that are under way, such as those that Ctrl-C left. Each of them fails.
 
@@ -337,7 +342,10 @@ class Driver:
             return None
         bits = self._registers["errors"]["flags"]
         flags = tuple(flag for flag, bit in bits.items() if value >> bit & 1)
-        return self._fault(flags) or self.prototype.failure("checks", self.read("failed_check") - 1)
+        return self._fault(flags) or self._failed_check(self.read("failed_check"))
+
+    def _failed_check(self, number: int) -> Exception:
+        return self.prototype.failure("checks", number - 1)
 
     def _fault(self, flags: tuple[str, ...]) -> DeviceError | None:
         for flag, message in _FAULTS.items():

@@ -100,8 +100,22 @@ class Allocation:
         words = self._buffer.read(self._skipped + size + -size % self._alignment)
         return words[self._skipped : self._skipped + size]
 
+    def part(self, offset: int) -> "Allocation":
+        """From a multiple of the alignment on. It keeps the whole."""
+        return _Part(self, offset) if offset else self
+
     def __del__(self) -> None:
         self._pool.released.append((self._room, self._buffer))
+
+
+class _Part(Allocation):
+    def __init__(self, whole: Allocation, offset: int) -> None:
+        vars(self).update(vars(whole), _whole=whole)
+        self._skipped += offset
+        self.address += offset
+
+    def __del__(self) -> None:
+        pass
 
 
 class DeviceArray:

@@ -26,13 +26,8 @@ def flattened(
             names = (f"{name}[{key!r}]" if name else str(key) for key in thing)
             return ["dict", [[k, visit(thing[k], n)] for k, n in zip(thing, names, strict=True)]]
         if isinstance(thing, tuple | list):
-            kind = (
-                type(thing)
-                if hasattr(thing, "_make")
-                else "tuple"
-                if isinstance(thing, tuple)
-                else "list"
-            )
+            plain = "tuple" if isinstance(thing, tuple) else "list"
+            kind = type(thing) if hasattr(thing, "_make") else plain
             return [kind, [visit(each, f"{name}[{k}]") for k, each in enumerate(thing)]]
         return ["fixed", thing]
 

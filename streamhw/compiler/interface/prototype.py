@@ -62,12 +62,14 @@ def describe_kernel(graph: Graph) -> dict[str, Any]:
         ],
         "returns_tuple": graph.returns_tuple,
         "overhang": graph.overhang,
-        "checks": [_failure(check) for check in graph.checks],
-        "length_rules": [_failure(rule) | _test(rule.allows) for rule in graph.length_rules],
+        "checks": [describe_failure(check) for check in graph.checks],
+        "length_rules": [
+            describe_failure(rule) | _test(rule.allows) for rule in graph.length_rules
+        ],
     }
 
 
-def _failure(reason: Check | LengthRule) -> dict[str, Any]:
+def describe_failure(reason: Check | LengthRule) -> dict[str, Any]:
     """Where there is no streamhw, an error of ours is known by its built-in bases."""
     bases = [base for base in reason.error.__mro__ if getattr(builtins, base.__name__, 0) is base]
     nearest = [b for b in bases if not any(o is not b and issubclass(o, b) for o in bases)]

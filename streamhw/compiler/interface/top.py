@@ -27,7 +27,7 @@ from streamhw.util.cache import digest
 from streamhw.util.errors import InputError
 from streamhw.util.names import design_name
 
-_SIGNATURE = Csr("signature", "constant", "Differs from design to design.")
+SIGNATURE = Csr("signature", "constant", "Differs from design to design.")
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ class Interface:
         outside = json.dumps([asdict(self.options), self.registers.as_json()])
         signature = int(digest(*contents, outside)[:8], 16)
         registers = (
-            replace(each, reset=signature) if each.name == _SIGNATURE.name else each
+            replace(each, reset=signature) if each.name == SIGNATURE.name else each
             for each in self.registers
         )
         return replace(self, registers=RegisterMap(tuple(registers)))
@@ -134,10 +134,10 @@ def kernel_interface(plan: Plan, options: BusOptions) -> Interface:
         inputs = [each.label for each in layout.inputs]
         outputs = [each.label.removeprefix("result") for each in layout.outputs]
         streams = (*_streams("slave", inputs, options), *_streams("master", outputs, options))
-        return replace(_interface(f"{name}_axis", registers, layout, options), streams=streams)
+        return replace(top_interface(f"{name}_axis", registers, layout, options), streams=streams)
     # No master goes unused.
     masters = min(options.masters or 1, layout.most_ports)
-    return _interface(f"{name}_dma", registers, layout, options, masters)
+    return top_interface(f"{name}_dma", registers, layout, options, masters)
 
 
 def predictable_interface(
@@ -155,7 +155,7 @@ def predictable_interface(
     )
     top = f"{design_name(plan.graph.name)}_predictable"
     registers = kernel_registers(plan, layout, options, windows)
-    return replace(_interface(top, registers, layout, options, masters=1), passages=passages)
+    return replace(top_interface(top, registers, layout, options, masters=1), passages=passages)
 
 
 def chain_interface(name: str, options: BusOptions) -> Interface:
@@ -170,13 +170,13 @@ def chain_interface(name: str, options: BusOptions) -> Interface:
         Csr("program_size", "argument", "In bytes."),
         Csr("tiles", "argument", "How often the program runs."),
         Csr("last_row", "argument", "One less than the rows in a tile."),
-        _SIGNATURE,
+        SIGNATURE,
     )
     top = f"{design_name(name)}_chain"
-    return _interface(top, RegisterMap.of(registers), Layout(), options, masters=1)
+    return top_interface(top, RegisterMap.of(registers), Layout(), options, masters=1)
 
 
-def _interface(
+def top_interface(
     top: str, registers: RegisterMap, layout: Layout, options: BusOptions, masters: int = 0
 ) -> Interface:
     names = ["m_axi_gmem"] if masters == 1 else [f"m_axi_gmem{k}" for k in range(masters)]
@@ -212,7 +212,7 @@ def kernel_registers(
         Csr("failed_check", "report", "The first check to fail, from 1; or 0.", check_bits),
         *(_buffer_registers(layout, options) if options.interface == "dma" else ()),
         *windows,
-        _SIGNATURE,
+        SIGNATURE,
     ]
     registers += [
         Csr(each.bytes_register, "report", f"Bytes of {each.name}.", options.size_bits)

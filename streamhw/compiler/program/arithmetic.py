@@ -9,7 +9,9 @@ from streamhw.operators.scalars import BOOL, INT64
 
 
 def expanded(
-    number: Index, is_kept: Callable[[Index], bool], leaf: Callable[[Variable], g.Node] = lambda v: v
+    number: Index,
+    is_kept: Callable[[Index], bool],
+    leaf: Callable[[Variable], g.Node] = lambda v: v,
 ) -> g.Node:
     """As an int64, by Horner's rule. The parts that are kept stay indices."""
 

@@ -28,7 +28,9 @@ def simplified(statement: s.AnyStatement, facts: Facts) -> s.AnyStatement:
     if isinstance(statement, s.Nest):
         extents = [axis.extent.substituted({}, facts) for axis in statement.axes]
         inner = facts.given(*(extent - 1 for extent in extents))
-        rewriter = s.Rewriter(lambda n: simplest(_direct(n)), lambda i: i.substituted({}, inner), True)
+        rewriter = s.Rewriter(
+            lambda n: simplest(_direct(n)), lambda i: i.substituted({}, inner), True
+        )
         # What holds at a point says nothing of an extent, which may be 0.
         axes = [s.Axis(axis.variable, n) for axis, n in zip(statement.axes, extents, strict=True)]
         return with_axes(rewriter.statement(statement), axes)  # type: ignore[return-value]
@@ -92,7 +94,9 @@ def _tidied(statement: s.Statement, facts: Facts) -> Iterator[s.Statement]:
 def _effective(effects: Sequence[s.Effect]) -> Iterator[s.Effect]:
     for effect in effects:
         if isinstance(effect, s.Assign):
-            pairs = [(t, v) for t, v in zip(effect.targets, effect.values, strict=True) if t is not v]
+            pairs = [
+                (t, v) for t, v in zip(effect.targets, effect.values, strict=True) if t is not v
+            ]
             if pairs:
                 targets, values = zip(*pairs, strict=True)
                 yield replace(effect, targets=targets, values=values)

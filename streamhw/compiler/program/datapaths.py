@@ -42,7 +42,10 @@ class Graph:
     """Values as hardware has them: each leaf is a port, and each integer has its fewest bits."""
 
     def __init__(
-        self, roots: Sequence[g.Node], target: Target, items: Mapping[g.Node, ScalarType] | None = None
+        self,
+        roots: Sequence[g.Node],
+        target: Target,
+        items: Mapping[g.Node, ScalarType] | None = None,
     ) -> None:
         """The variables that are not `items` are parameters."""
         self._selector, self._items = PoolSelector(target, 1, {}), items or {}
@@ -92,7 +95,9 @@ class Graph:
             for node in turns:
                 if node not in new:
                     operands = tuple(new[each] for each in node.operands)
-                    new[node] = node if operands == node.operands else replace(node, operands=operands)
+                    new[node] = (
+                        node if operands == node.operands else replace(node, operands=operands)
+                    )
             turns = {new[node]: -1 if node in kept else each for node, each in turns.items()}
             roots = [new[root] for root in roots]
             turns = {node: turns.get(node, -1) for node in in_order(roots)}
@@ -114,7 +119,9 @@ class Graph:
         operands = tuple(g.converted(each, word) for each in node.operands)
         return g.converted(replace(node, type=word, operands=operands), node.type)
 
-    def _scheduled(self, roots: Sequence[g.Node], ii: int, logic_ns: float, least: int) -> Scheduled:
+    def _scheduled(
+        self, roots: Sequence[g.Node], ii: int, logic_ns: float, least: int
+    ) -> Scheduled:
         ports = [node for node in in_order(roots) if isinstance(node, g.Extract)]
         items = [port for port in ports if port.rate is g.Rate.STREAM]
         parameters = [port for port in ports if port.rate is not g.Rate.STREAM]
@@ -131,9 +138,13 @@ def _changed(roots: Sequence[g.Node], rule: Callable[[g.Node], g.Node]) -> list[
 
 def _without_subtraction(node: g.Node) -> g.Node:
     """So that one adder serves both."""
-    if not (isinstance(node, g.Elementwise) and node.op == "sub" and isinstance(node.type, FloatType)):
+    if not (
+        isinstance(node, g.Elementwise) and node.op == "sub" and isinstance(node.type, FloatType)
+    ):
         return node
     a, b = node.operands
     if isinstance(b, g.Constant):
-        return replace(node, op="add", operands=(a, g.constant(int(b.bits) ^ node.type.sign_bit, b.type)))
+        return replace(
+            node, op="add", operands=(a, g.constant(int(b.bits) ^ node.type.sign_bit, b.type))
+        )
     return replace(node, op="add", operands=(a, replace(node, op="neg", operands=(b,))))

@@ -112,7 +112,11 @@ def _are_apart(
 
 
 def never_meet(
-    a: s.Element, b: s.Element, axes: Sequence[s.Axis], facts: Facts, varying: Iterable[Variable] = ()
+    a: s.Element,
+    b: s.Element,
+    axes: Sequence[s.Axis],
+    facts: Facts,
+    varying: Iterable[Variable] = (),
 ) -> bool:
     """At any two points of the box. The `varying` variables change from point to point."""
     return _are_apart(a, b, (_fresh(axes, {}), _fresh(axes, {})), facts, set(varying))

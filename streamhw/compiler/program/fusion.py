@@ -230,7 +230,9 @@ def _inlined(
 def _retargeted(reduce: s.Reduce, copy: s.Statement, facts: Facts) -> s.Statement | None:
     """The reduction straight into the place that its result is only copied to."""
     stores = [each for each in s.effects_of(copy) if isinstance(each, s.Store)]
-    if not len(stores) == len(s.effects_of(copy)) == len(reduce.targets) or isinstance(copy, s.Reduce):
+    if not len(stores) == len(s.effects_of(copy)) == len(reduce.targets) or isinstance(
+        copy, s.Reduce
+    ):
         return None
     targets = []
     for own, store in zip(reduce.targets, stores, strict=True):

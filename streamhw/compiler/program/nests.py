@@ -39,7 +39,9 @@ def is_burst(stride: Index | None) -> bool:
 
 def is_affine(element: s.Element, nest: s.Nest) -> bool:
     is_steady = element.offset.variables.isdisjoint(s.variables_written(nest))
-    return bool(is_steady and not element.operands and element.offset.affine(a[0] for a in nest.axes))
+    return bool(
+        is_steady and not element.operands and element.offset.affine(a[0] for a in nest.axes)
+    )
 
 
 def is_indirect(element: s.Element) -> bool:
@@ -63,11 +65,15 @@ def gather(program: s.Program) -> s.Program:
     return clean(replace(program, body=each_statement(program.body, first_facts(program), change)))
 
 
-def _temporary(axes: Sequence[s.Axis], types: Sequence[ScalarType], name: str) -> tuple[s.Allocate, list[s.Element]]:
+def _temporary(
+    axes: Sequence[s.Axis], types: Sequence[ScalarType], name: str
+) -> tuple[s.Allocate, list[s.Element]]:
     shape, size = [axis.extent for axis in axes], s.bytes_of(types[0])
     layout = s.Layout.dense(s.Buffer(name=name), shape, size * len(types))
     at = tuple(index(axis.variable) for axis in axes)
-    parts = [s.Element(type=t, layout=layout, indices=at, part=k * size) for k, t in enumerate(types)]
+    parts = [
+        s.Element(type=t, layout=layout, indices=at, part=k * size) for k, t in enumerate(types)
+    ]
     assert isinstance(layout.root, s.Buffer)
     return s.Allocate(layout.root, product(shape) * (size * len(types))), parts
 
@@ -84,7 +90,9 @@ def _with_offsets(nest: s.Nest, read: s.Element) -> list[s.Statement]:
 
     checks = tuple(filter(goes_ahead, s.effects_of(nest)))
     rest = tuple(each for each in s.effects_of(nest) if each not in checks)
-    nest = replace(nest, effects=rest) if isinstance(nest, s.Compute) else replace(nest, checks=rest)  # type: ignore[arg-type]
+    nest = (
+        replace(nest, effects=rest) if isinstance(nest, s.Compute) else replace(nest, checks=rest)
+    )  # type: ignore[arg-type]
     layout = s.Layout(read.layout.root, (index(s.MAX_BYTES),), (ONE,))
     operands = (g.apply("le", BOOL, s.value_of(ZERO), offsets), offsets)
 
@@ -113,8 +121,12 @@ def order(program: s.Program) -> s.Program:
             axes = nest.axes[:-1]
             allocate, rows = _temporary(axes, [term.type for term in nest.terms], "rows")
             yield replace(allocate, source=nest.source)
-            yield _joined(replace(nest, kept=axes, reduced=nest.axes[-1:], targets=tuple(rows)), facts)
-            nest = _joined(replace(nest, reduced=nest.reduced[:-1], terms=tuple(rows), checks=()), facts)
+            yield _joined(
+                replace(nest, kept=axes, reduced=nest.axes[-1:], targets=tuple(rows)), facts
+            )
+            nest = _joined(
+                replace(nest, reduced=nest.reduced[:-1], terms=tuple(rows), checks=()), facts
+            )
         yield nest
 
     return replace(program, body=each_statement(program.body, first_facts(program), change))
@@ -134,14 +146,19 @@ def _needs_two_rounds(reduce: s.Reduce) -> bool:
 
 def _permuted(nest: s.Nest, examples: Mapping[Variable, int]) -> s.Nest:
     targets = s.elements_written(nest)
-    if isinstance(nest, s.Compute) and (s.variables_written(nest) or any(t.operands for t in targets)):
+    if isinstance(nest, s.Compute) and (
+        s.variables_written(nest) or any(t.operands for t in targets)
+    ):
         return nest
 
     def cycles(axis: s.Axis) -> float:
         strides = {(e.layout.root, stride_along(e, axis)) for e in _streamed(s.elements_read(nest))}
         alone = sum(not is_burst(stride) and stride != ZERO for _, stride in strides)
         # A reduction writes seldom, but its FCAs write side by side.
-        is_scattered = any(stride_along(each, axis) != ZERO and not is_burst(stride_along(each, axis)) for each in targets)
+        is_scattered = any(
+            stride_along(each, axis) != ZERO and not is_burst(stride_along(each, axis))
+            for each in targets
+        )
         extent = fmean(sampled(axis.extent, examples) or [_UNKNOWN_EXTENT])
         least = (_ALONE if isinstance(nest, s.Compute) else 1) * is_scattered
         return max(_ALONE * alone + least, _IN_BURST, _ROW / max(extent, _ROW / 2))
@@ -153,7 +170,9 @@ def _permuted(nest: s.Nest, examples: Mapping[Variable, int]) -> s.Nest:
 
     if isinstance(nest, s.Compute):
         return replace(nest, axes=last(nest.axes))
-    return replace(nest, kept=last(nest.kept), reduced=last(nest.reduced), is_across=best in nest.kept)
+    return replace(
+        nest, kept=last(nest.kept), reduced=last(nest.reduced), is_across=best in nest.kept
+    )
 
 
 def _joined(nest: s.Nest, facts: Facts) -> s.Nest:
@@ -203,7 +222,11 @@ def tile(program: s.Program, lanes: int) -> s.Program:
                 message = f"a reduction takes at most {MOST_TERMS:,} terms for each result"
                 yield Check(s.value_of(excess, BOOL), LimitError, message, statement.source)
             fill = _emptied(statement)
-            instead = [] if _runs(statement.reduced, facts) == ONE else _unless_empty(fill, statement.kept, facts)
+            instead = (
+                []
+                if _runs(statement.reduced, facts) == ONE
+                else _unless_empty(fill, statement.kept, facts)
+            )
             if statement.is_across:
                 work = _tiled(statement, COLUMNS * lanes_of(statement, lanes), facts)  # type: ignore[assignment]
         yield from _unless_empty(work, statement.axes, facts, instead)
@@ -218,7 +241,9 @@ def lanes_of(nest: s.Nest, fcas: int) -> int:
     reads = [stride_along(each, axis) for each in s.elements_read(nest)]
     is_wide = all(is_burst(stride) or stride == ZERO for stride in reads)
     if isinstance(nest, s.Compute) or is_across:
-        is_wide = is_wide and all(is_packed(group, axis) for group in grouped(s.elements_written(nest)))
+        is_wide = is_wide and all(
+            is_packed(group, axis) for group in grouped(s.elements_written(nest))
+        )
     if isinstance(nest, s.Compute):
         return fcas if is_wide and not s.variables_written(nest) else 1
     if is_across or not is_wide:
@@ -260,7 +285,11 @@ def _unless_empty(
     work: s.Statement, axes: Sequence[s.Axis], facts: Facts, instead: Sequence[s.Statement] = ()
 ) -> list[s.Statement]:
     runs = _runs(axes, facts)
-    return [work] if runs == ONE else [s.If(s.value_of(runs, BOOL), (work,), tuple(instead), work.source)]
+    return (
+        [work]
+        if runs == ONE
+        else [s.If(s.value_of(runs, BOOL), (work,), tuple(instead), work.source)]
+    )
 
 
 def _emptied(reduce: s.Reduce) -> s.Statement:

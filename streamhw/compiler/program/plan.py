@@ -5,8 +5,9 @@ element, and some run a `Task`: a nest, whose streams flow from memory through t
 Only one step runs at a time, so all of them share the pipelined operators, and the movers.
 """
 
+import math
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
@@ -17,12 +18,15 @@ from streamhw.ir.program import statements as s
 from streamhw.ir.program.indices import ONE, Index, Variable
 from streamhw.operators.base import Cost, Operator, Target
 from streamhw.operators.scalars import Bits, IntType, ScalarType
+from streamhw.util.integers import ceil_div
 
 if TYPE_CHECKING:
     from amaranth.lib.wiring import Component
 
 ADDRESS = IntType(s.ADDRESS_BITS, signed=False)
 COUNT = IntType(s.MAX_BYTES.bit_length(), signed=False)
+#: What a reduction queues: pairs of terms for its operators, and results.
+PAIRS, RESULTS = 64, 32
 
 
 class Pooled(Operator):
@@ -72,7 +76,9 @@ class Mover(NamedTuple):
     number: int
 
     def __str__(self) -> str:
-        kind = f"{'burst' if self.is_burst else 'element'}_{'writer' if self.is_write else 'reader'}"
+        kind = (
+            f"{'burst' if self.is_burst else 'element'}_{'writer' if self.is_write else 'reader'}"
+        )
         return f"{kind}_{self.number}"
 
 
@@ -123,6 +129,31 @@ class Stream:
     @property
     def row_bytes(self) -> Index:
         return (self.count - 1) * self.stride + self.span
+
+
+class Beat(NamedTuple):
+    """What one beat takes of a burst stream, in bytes."""
+
+    lanes: int
+    #: From one beat to the next, and from its first element to the end of its last.
+    advance: int
+    window: int
+
+    @staticmethod
+    def of(stream: Stream) -> "Beat":
+        lanes, stride = stream.lanes, stream.stride
+        return Beat(lanes, lanes * stride, (lanes - 1) * stride + stream.span)
+
+    @property
+    def reach(self) -> int:
+        return max(self.advance, self.window)
+
+
+def ring_of(word_bytes: int, beats: Sequence[Beat]) -> tuple[int, int]:
+    """The words that a mover needs for such beats, and the bytes that they begin at multiples of."""
+    grains = [math.gcd(word_bytes, beat.advance) for beat in beats]
+    reaches = (beat.reach + word_bytes - grain for beat, grain in zip(beats, grains, strict=True))
+    return 1 << ceil_div(max(reaches), word_bytes).bit_length(), min(grains)
 
 
 class Read(NamedTuple):

@@ -142,7 +142,9 @@ class _Sequencer:
             if leaf is not None:
                 new[node] = g.converted(self._segment.latches.get(leaf, leaf), node.type)
             elif isinstance(node, s.IndexValue):
-                new[node] = g.converted(self._value(expanded(node.index, self._is_hosted)), node.type)
+                new[node] = g.converted(
+                    self._value(expanded(node.index, self._is_hosted)), node.type
+                )
             else:
                 new[node] = replace(node, operands=tuple(new[each] for each in node.operands))
         return new[root]
@@ -154,7 +156,9 @@ class _Sequencer:
     def _set(self, setting: Setting, value: g.Node, loaded: Any = None) -> None:
         if setting not in self._settings:
             name = "_".join(map(str, (setting.mover or "control", setting.name, setting.level)))
-            self._settings[setting] = Variable(name=name, type=_SETTING_TYPES.get(setting.name, COUNT))
+            self._settings[setting] = Variable(
+                name=name, type=_SETTING_TYPES.get(setting.name, COUNT)
+            )
         self._latch({self._settings[setting]: value}, loaded)
 
     def _number(self, check: Check) -> int:
@@ -180,7 +184,12 @@ class _Sequencer:
         self._segments.append(_Segment())
         return self._segments[-1]
 
-    def _close(self, following: _Segment | None, condition: g.Node | None = None, otherwise: _Segment | None = None) -> None:
+    def _close(
+        self,
+        following: _Segment | None,
+        condition: g.Node | None = None,
+        otherwise: _Segment | None = None,
+    ) -> None:
         segment = self._segment
         segment.following, segment.condition, segment.otherwise = following, condition, otherwise
         self._timed.append(segment.spend)
@@ -278,7 +287,9 @@ class _Sequencer:
         effects, loaded = s.effects_of(statement), self._loads(statement)
         for check in effects:
             if isinstance(check, Check):
-                self._segment.checks.append((self._number(check), self._value(check.failed, loaded)))
+                self._segment.checks.append(
+                    (self._number(check), self._value(check.failed, loaded))
+                )
         for store in effects:
             if isinstance(store, s.Store):
                 self._point_at(STORER, store.target, loaded)
@@ -297,7 +308,9 @@ class _Sequencer:
             self._act(Load(loaded[element]))
         return loaded
 
-    def _point_at(self, mover: Mover, element: s.Element, loaded: Mapping[g.Node, Variable]) -> None:
+    def _point_at(
+        self, mover: Mover, element: s.Element, loaded: Mapping[g.Node, Variable]
+    ) -> None:
         self._set(Setting(mover, "start"), address_of(element), loaded)
         self._set(Setting(mover, "skip"), negated(element.guard or s.TRUE), loaded)
 
@@ -348,7 +361,10 @@ class _Sequencer:
             *early, last = steps = segment.spend.steps
             for step, following in zip(early, steps[1:], strict=True):
                 step.following = following
-            last.following, last.otherwise = first_of(segment.following), first_of(segment.otherwise)
+            last.following, last.otherwise = (
+                first_of(segment.following),
+                first_of(segment.otherwise),
+            )
         self._timed.insert(0, Spend([start]))
         return [start, *(step for segment in segments for step in segment.spend.steps)]
 
@@ -379,7 +395,9 @@ class _Sequencer:
             yield Step(segment.action)
         elif segment.values:
             kept = [g.converted(node, stored(v)) for v, node in segment.latches.items()]
-            *early, (last, _) = Graph([*kept, *segment.values[len(kept) :]], self._target).in_steps(pool)
+            *early, (last, _) = Graph([*kept, *segment.values[len(kept) :]], self._target).in_steps(
+                pool
+            )
             for each, variables in early:
                 yield Step(None, each.datapath, tuple(each.parameters), tuple(variables))
             yield Step(

@@ -52,7 +52,10 @@ def task_of(
     carried = s.variables_written(nest) if isinstance(nest, s.Compute) else []
     for effect in s.effects_of(nest):
         if isinstance(effect, s.Assign):
-            values = (g.converted(v, stored(t)) for t, v in zip(effect.targets, effect.values, strict=True))
+            values = (
+                g.converted(v, stored(t))
+                for t, v in zip(effect.targets, effect.values, strict=True)
+            )
             outputs += zip(effect.targets, values, strict=True)
     if checks := [each for each in s.effects_of(nest) if isinstance(each, Check)]:
         outputs.append(((Field("failed"), 0), _first_failure(checks, number_of)))
@@ -68,7 +71,9 @@ def task_of(
     opaque = {node: Variable(name=_name(node), type=node.type) for node in reads}
     roots = _cut(roots, opaque)
     behind = {variable: node for node, variable in opaque.items()}
-    scheduled = Graph(roots, target, {opaque.get(n, n): t for n, t in types.items()}).pipelined(fold)
+    scheduled = Graph(roots, target, {opaque.get(n, n): t for n, t in types.items()}).pipelined(
+        fold
+    )
     task = Task(
         nest,
         tuple(axis.extent for axis in streams.axes),
@@ -114,7 +119,9 @@ def _hoisted(
 ) -> tuple[list[g.Node], dict[Variable, g.Node]]:
     """With a variable for each value that is the same at every point."""
     indices = {
-        node: g.converted(expanded(node.index, lambda part: part.variables.isdisjoint(sources)), node.type)
+        node: g.converted(
+            expanded(node.index, lambda part: part.variables.isdisjoint(sources)), node.type
+        )
         for node in in_order(roots)
         if isinstance(node, s.IndexValue) and not node.index.variables.isdisjoint(sources)
     }
@@ -123,7 +130,9 @@ def _hoisted(
     for node in nodes:
         if node in sources or not varying.isdisjoint(node.operands):
             varying.add(node)
-    operands = (each for node in nodes if node in varying - sources.keys() for each in node.operands)
+    operands = (
+        each for node in nodes if node in varying - sources.keys() for each in node.operands
+    )
     ranges, leaves, parameters = integer_ranges(nodes), dict[g.Node, g.Node](), {}
     for node in dict.fromkeys([*operands, *roots]):
         if node not in varying and node.rate is not g.Rate.CONSTANT:
@@ -149,11 +158,15 @@ class _Streams:
         gathered = [each for each in everything if nests.is_indirect(each)]
         offsets = {each.operands[1] for each in gathered}
         found = {}
-        for group in nests.grouped([e for e in everything if e not in gathered and e not in offsets]):
+        for group in nests.grouped(
+            [e for e in everything if e not in gathered and e not in offsets]
+        ):
             stride = nests.stride_along(group[0], self.axes[0])
             for part in [group] if nests.is_burst(stride) else [[each] for each in group]:
                 stream = self._affine(part, self.axes, self.lanes, is_write=False)
-                found |= {each: Read(stream, each.offset.offset - part[0].offset.offset) for each in part}
+                found |= {
+                    each: Read(stream, each.offset.offset - part[0].offset.offset) for each in part
+                }
         for each in gathered:
             source = self._affine([each.operands[1]], self.axes, 1, is_write=False)  # type: ignore[list-item]
             size, mover = s.bytes_of(each.type), self._mover(False, False)
@@ -207,12 +220,18 @@ class _Streams:
         first = group[0]
         found = first.offset.affine(axis.variable for axis in axes)
         assert found is not None
-        start, span, size = found[0] + first.layout.root, nests.span_of(group), s.bytes_of(first.type)
+        start, span, size = (
+            found[0] + first.layout.root,
+            nests.span_of(group),
+            s.bytes_of(first.type),
+        )
         levels = tuple(map(Level, (axis.extent for axis in axes), found[1]))
         if is_packed or (not is_write and nests.is_burst(levels[0].stride)):
             count, stride = levels[0]
             mover = self._mover(is_write, True)
-            return Stream("burst", mover, start, levels[1:], span, size, count, lanes, stride.offset)
+            return Stream(
+                "burst", mover, start, levels[1:], span, size, count, lanes, stride.offset
+            )
         is_row = not is_write and levels[0].stride == ZERO
         mover = self._mover(is_write, False)
         return Stream("row" if is_row else "element", mover, start, levels[is_row:], span, size)

@@ -65,7 +65,9 @@ def _is_hoistable(failed: Index | None, loop: s.Axis, varying: set[Variable]) ->
     moving = [atom for atom in failed.atoms if loop.variable in atom.variables]
     steady = [atom for atom in failed.atoms if atom not in moving]
     is_monotonic = all(
-        isinstance(atom, Term) and atom.op == "negative" and atom.operands[0].affine([loop.variable])
+        isinstance(atom, Term)
+        and atom.op == "negative"
+        and atom.operands[0].affine([loop.variable])
         for atom in moving
     )
     if not is_monotonic or len(failed.atoms) > _MOST_CONDITIONS or not all(map(is_truth, steady)):
@@ -95,7 +97,9 @@ def _around_nest(loop: s.For, facts: Facts) -> list[s.Statement]:
     axis, varying = loop.axis, {loop.axis.variable}
     if not isinstance(nest, s.Nest) or s.variables_written(nest):
         raise _Stays
-    if not all(isinstance(c, Check) and _is_hoistable(s.index_of(c.failed), axis, varying) for c in checks):
+    if not all(
+        isinstance(c, Check) and _is_hoistable(s.index_of(c.failed), axis, varying) for c in checks
+    ):
         raise _Stays
     (known,) = dependence.facts_within(loop, facts)
     for check in checks:
@@ -145,7 +149,9 @@ def _merged(truth: g.Node, a: _Trip, b: _Trip, path: g.Node) -> _Trip:
 class _Executor:
     """Runs a trip on symbols, taking both sides of each branch."""
 
-    def __init__(self, loop: s.For, facts: Facts, passed: Sequence[g.Node], simplest: Simplifier) -> None:
+    def __init__(
+        self, loop: s.For, facts: Facts, passed: Sequence[g.Node], simplest: Simplifier
+    ) -> None:
         self._facts, self._passed, self._simplest = facts, passed, simplest
         self._varying = assigned_in(loop.body)
         self._exits: dict[s.Label, list[_Trip]] = {}
@@ -178,7 +184,11 @@ class _Executor:
                 self._exits[statement.label], path = [], trip.path
                 end = self.body(statement.body, trip)
                 for left in self._exits.pop(statement.label):
-                    end = _merged(left.path, left, end, g.apply("or", BOOL, left.path, end.path)) if end else left
+                    end = (
+                        _merged(left.path, left, end, g.apply("or", BOOL, left.path, end.path))
+                        if end
+                        else left
+                    )
                 labels = {each.label for each in s.walk([statement]) if isinstance(each, s.Exit)}
                 return replace(end, path=path) if end and labels.isdisjoint(self._exits) else end
             case s.Exit() if statement.label in self._exits:
@@ -201,7 +211,9 @@ class _Executor:
             if isinstance(effect, s.Assign):
                 if any(isinstance(target, s.Pointer) for target in effect.targets):
                     raise _Stays
-                trip.variables.update(zip(effect.targets, map(values.get, effect.values), strict=True))  # type: ignore[arg-type]
+                trip.variables.update(
+                    zip(effect.targets, map(values.get, effect.values), strict=True)
+                )  # type: ignore[arg-type]
             elif isinstance(effect, Check):
                 failed = values[effect.failed]
                 if failed not in self._passed and s.index_of(failed) != ZERO:
@@ -232,7 +244,9 @@ class _Executor:
         known = {v: s.index_of(trip.variables[v]) for v in number.variables & trip.variables.keys()}
         if all(known.values()):
             return number.substituted(known, self._facts)  # type: ignore[arg-type]
-        return expanded(number, lambda part: part.variables.isdisjoint(known), trip.variables.__getitem__)
+        return expanded(
+            number, lambda part: part.variables.isdisjoint(known), trip.variables.__getitem__
+        )
 
     def _place(self, element: s.Element, values: dict[g.Node, g.Node], trip: _Trip) -> s.Element:
         """With a guard that is true, so that equal places are one node."""
@@ -297,13 +311,17 @@ def _of_scalars(loop: s.For, facts: Facts, read_elsewhere: set[Variable]) -> lis
         target = executor.guarded(place, is_stored, trip)
         value = value if target.operands else selected(is_stored, value, target)
         effects.append(s.Store(target, value, loop.source))
-    nest = s.Compute((s.Axis(axis.variable, facts.max(axis.extent, 0)),), tuple(effects), loop.source)
+    nest = s.Compute(
+        (s.Axis(axis.variable, facts.max(axis.extent, 0)),), tuple(effects), loop.source
+    )
     nest = simplified(_carrying(nest, trip.variables, read_elsewhere), facts)
     checks = [each for check in hoisted.values() for each in _hoisted(check, axis, facts)]
     return [*checks, *_without_dependence(nest, axis, known)]
 
 
-def _carrying(nest: s.Compute, final: dict[Variable, g.Node], read_elsewhere: set[Variable]) -> s.Compute:
+def _carrying(
+    nest: s.Compute, final: dict[Variable, g.Node], read_elsewhere: set[Variable]
+) -> s.Compute:
     """With the variables that a later trip, or what follows the loop, reads."""
     carried: list[Variable] = []
     while True:
@@ -333,7 +351,11 @@ def _without_dependence(nest: s.Compute, axis: s.Axis, facts: Facts) -> list[s.S
     held = {v: by for v, by in promoted.values() if trip not in by.target.offset.variables}
     effects: list[s.Effect] = []
     for effect in nest.effects:
-        new = _ordered(effect, stores, axis, facts, varying) if isinstance(effect, s.Store) else effect
+        new = (
+            _ordered(effect, stores, axis, facts, varying)
+            if isinstance(effect, s.Store)
+            else effect
+        )
         effects += [new] * (effect not in held.values())
     variables = tuple(variable for variable, _ in promoted.values())
     if promoted:
@@ -353,7 +375,11 @@ def _without_dependence(nest: s.Compute, axis: s.Axis, facts: Facts) -> list[s.S
 
 
 def _ordered(
-    store: s.Store, stores: Sequence[s.Store], axis: s.Axis, facts: Facts, varying: Sequence[Variable]
+    store: s.Store,
+    stores: Sequence[s.Store],
+    axis: s.Axis,
+    facts: Facts,
+    varying: Sequence[Variable],
 ) -> s.Store:
     """One store may meet itself, since a guard keeps it in order. Two may not meet."""
     target = store.target

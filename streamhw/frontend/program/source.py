@@ -82,7 +82,9 @@ def _definitions(file: str, text: str) -> list[tuple[ast.FunctionDef, CodeType]]
         codes += [each for each in code.co_consts if isinstance(each, CodeType)]
     by_place = {(code.co_name, code.co_firstlineno): code for code in codes}
     nodes = [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)]
-    places = ((node.name, min([node.lineno, *(d.lineno for d in node.decorator_list)])) for node in nodes)
+    places = (
+        (node.name, min([node.lineno, *(d.lineno for d in node.decorator_list)])) for node in nodes
+    )
     return [(node, by_place[at]) for node, at in zip(nodes, places, strict=True) if at in by_place]
 
 

@@ -45,6 +45,24 @@ class Trace:
     arguments: Structure
     returned: Structure
 
+    def leaves(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        """The program's arguments for a call of the function."""
+        bound = self.signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        return flattened(dict(bound.arguments))[1]
+
+    @property
+    def call(self) -> dict[str, Any]:
+        """For the description of its driver."""
+        parameters = [
+            {"name": each.name, "kind": each.kind.name}
+            | ({} if each.default is each.empty else {"default": each.default})
+            for each in self.signature.parameters.values()
+        ]
+        return {
+            "call": {"parameters": parameters, "given": self.arguments, "returned": self.returned}
+        }
+
 
 def trace_program(function: Callable[..., Any], inputs: Sequence[Any] | Mapping[str, Any]) -> Trace:
     """`inputs` are arguments for one call. Raises `KernelError` for what cannot be built right."""

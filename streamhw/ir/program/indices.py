@@ -15,6 +15,7 @@ import numpy as np
 
 from streamhw.ir.nodes import Node, Rate
 from streamhw.operators.scalars import INT64, IntType, ScalarType
+from streamhw.runtime.sizes import OPERATIONS
 
 _serials = itertools.count()
 #: A proof that has tried so many inequalities is given up.
@@ -79,18 +80,6 @@ class Range(NamedTuple):
 
     def fits(self, type_: IntType) -> bool:
         return type_.min <= self.low and self.high <= type_.max
-
-
-#: On Python's integers and on arrays of int64. A division by 0 gives 0, as in NumPy.
-OPERATIONS: dict[str, Callable[..., Any]] = {
-    "min": lambda a, b: b + (a < b) * (a - b),
-    "max": lambda a, b: a + (a < b) * (b - a),
-    "floordiv": lambda a, b: (b != 0) * (a // (b + (b == 0))),
-    # Hardware never works this out: the host does, or it is a bound.
-    "power": lambda a, b: a ** min(max(b, 0), 64 + b % 2),
-    "negative": lambda a: (a < 0) * 1,
-    "zero": lambda a: (a == 0) * 1,
-}
 
 
 @dataclass(frozen=True, repr=False)

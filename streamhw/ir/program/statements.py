@@ -15,14 +15,12 @@ from streamhw.ir.graph import Check, in_order, rewrite
 from streamhw.ir.nodes import Constant, Node, Rate, integer, integer_value
 from streamhw.ir.program.indices import ONE, ZERO, Index, Variable, index, product
 from streamhw.operators.scalars import BOOL, INT64, IntType, ScalarType
+from streamhw.runtime.sizes import ADDRESS_BITS as ADDRESS_BITS
+from streamhw.runtime.sizes import MAX_BYTES as MAX_BYTES
+from streamhw.runtime.sizes import MAX_ELEMENTS as MAX_ELEMENTS
 from streamhw.util.errors import SourceLine
 from streamhw.util.integers import ceil_div
 
-#: An array has fewer elements than this, so that hardware can count along it in 32 bits.
-MAX_ELEMENTS = 1 << 31
-#: Room for the bytes of any array, and for any address within it.
-MAX_BYTES = 16 * MAX_ELEMENTS
-ADDRESS_BITS = 48
 _LAST_ADDRESS = index((1 << ADDRESS_BITS) - 1)
 
 

@@ -16,7 +16,7 @@ from streamhw.rtl.core.component import CorePorts
 from streamhw.rtl.core.top import Rtl
 from streamhw.rtl.streams import PipelineRegister, fire, lowest
 from streamhw.runtime.calls import Kind
-from streamhw.runtime.programs import Op
+from streamhw.runtime.instructions import Op
 
 _BOUNDS = data.StructLayout({"first": 32, "last": 32, "filled": 32})
 

@@ -7,7 +7,7 @@ from amaranth.lib import data
 
 from streamhw.compiler.chains.plan import ChainPlan, ChainScratchpad, ScratchpadBank
 from streamhw.rtl.streams import log2
-from streamhw.runtime.programs import Op
+from streamhw.runtime.instructions import Op
 
 #: Of the counts of instructions, which wrap. No queue gets 2**23 ahead of another.
 COUNT_BITS = 24

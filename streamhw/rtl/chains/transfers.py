@@ -15,7 +15,7 @@ from streamhw.rtl.blocks import mux_tree
 from streamhw.rtl.chains.pipeline import KernelAdapter
 from streamhw.rtl.chains.state import COUNT_BITS, ChainState
 from streamhw.rtl.streams import Fifo, Words, fire, log2
-from streamhw.runtime.programs import Op
+from streamhw.runtime.instructions import Op
 
 
 def gearbox(taken_bits: int, given_bits: int) -> Gearbox:

@@ -89,7 +89,7 @@ class Fca(wiring.Component):
                     )
                     operands[place] = delayed(m, mux_tree(select, [read(tap) for tap in taps]))
             if isinstance(unit.part, Operator):
-                result = self._library.operate(m, unit.part, operands, unit.name, _cited(unit))
+                result = self._library.operate(m, unit.part, operands, unit.name, cited(unit))
                 m.d.comb += wires[unit.results[0]].eq(result)
             elif isinstance(unit.part, Rom):
                 m.d.comb += wires[unit.results[0]].eq(_look_up(m, unit.name, unit.part, *operands))
@@ -124,7 +124,7 @@ def _look_up(m: Module, name: str, rom: Rom, index: Value) -> Value:
     return delayed(m, read.data)
 
 
-def _cited(unit: Unit) -> str:
+def cited(unit: Unit) -> str:
     """The user's lines, in the form that Yosys and nextpnr carry into their reports."""
     lines = (source.short for source in unit.sources)
     return "|".join(re.sub(r"[^\w.:-]", "_", line, flags=re.ASCII) for line in lines)

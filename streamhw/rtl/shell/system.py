@@ -25,7 +25,7 @@ from streamhw.util.rendering import render
 _MODULES = ("util/errors", "runtime/calls", "runtime/backend", "runtime/memory", "runtime/driver")
 _CHAIN_MODULES = (
     "util/integers",
-    *(f"runtime/{name}" for name in ("commands", "machine", "programs", "chain")),
+    *(f"runtime/{name}" for name in ("commands", "machine", "instructions", "chain")),
 )
 
 
@@ -53,10 +53,14 @@ class System(ABC):
     def submodules(self) -> list[str]:
         return [core.verilog for core in self.cores]
 
+    @property
+    def top_verilog(self) -> str:
+        return flat_verilog(self.top, self.component())
+
     @cached_property
     def verilog(self) -> str:
         header = render(__package__, "system.v", interface=self.interface, cores=self.cores)
-        return "\n".join([header, "", flat_verilog(self.top, self.component()), *self.submodules])
+        return "\n".join([header, "", self.top_verilog, *self.submodules])
 
     @cached_property
     def models(self) -> str:

@@ -1,0 +1,177 @@
+"""A program's buses and registers, and what its driver must know."""
+
+from collections import Counter
+from dataclasses import replace
+from typing import Any
+
+from streamhw.compiler.interface.bus import COUNT_BITS, BusOptions, default_width
+from streamhw.compiler.interface.layout import Layout
+from streamhw.compiler.interface.prototype import describe_control, describe_failure
+from streamhw.compiler.interface.registers import COMMON, Csr, RegisterMap
+from streamhw.compiler.interface.top import SIGNATURE, Interface, top_interface
+from streamhw.compiler.program.plan import Mover, ProgramPlan, stored
+from streamhw.ir.program import statements as s
+from streamhw.ir.program.indices import Index, Variable, index
+from streamhw.ir.program.printing import as_text
+from streamhw.operators.scalars import IntType
+from streamhw.util.errors import InputError
+from streamhw.util.names import design_name, identifier
+from streamhw.util.version import own_version
+
+#: An element lies within one word.
+_LEAST_BITS = 64
+#: Each stream of bursts gets a master of its own, up to as many as a small board has ports.
+_MOST_MASTERS = 4
+
+
+def sharing(plan: ProgramPlan, masters: int, is_write: bool) -> list[list[Mover]]:
+    """The readers or the writers behind each master."""
+    movers = [mover for mover in plan.movers if mover.is_write == is_write]
+    return [movers[number::masters] for number in range(masters)]
+
+
+def program_bus(plan: ProgramPlan, options: BusOptions) -> BusOptions:
+    """With what the user left open chosen, so that the ports keep the FCAs busy."""
+    if options.interface != "dma":
+        raise InputError("a program works on arrays in memory: use --interface dma")
+    if options.width and options.width < _LEAST_BITS:
+        raise InputError(f"a program's bus has at least {_LEAST_BITS} bits, not {options.width}")
+    ways = Counter(mover.is_write for mover in plan.movers)
+    bursts = Counter(mover.is_write for mover in plan.movers if mover.is_burst)
+    wanted = options.masters or min(max(bursts.values(), default=1), _MOST_MASTERS)
+    masters = min(wanted, max(ways.values(), default=1))
+    ports = [each for is_write in (False, True) for each in sharing(plan, masters, is_write)]
+    loads = (
+        sum(each.lanes * each.stride for each in task.streams if each.mover in port) / task.ii
+        for task in plan.tasks
+        for port in ports
+    )
+    width = options.width or default_width(8 * max(loads, default=0), None, _LEAST_BITS)
+    return replace(options, width=width, masters=masters)
+
+
+def names_of(plan: ProgramPlan) -> dict[Variable, str]:
+    """Of the registers that the host writes and reads."""
+    written = (f"arg{k}_{identifier(each.name)}" for k, each in enumerate(plan.hosted))
+    read = (f"result{k}" for k in range(len(plan.reported)))
+    return dict(zip((*plan.hosted, *plan.reported.values()), (*written, *read), strict=True))
+
+
+def program_interface(plan: ProgramPlan, options: BusOptions) -> Interface:
+    options, names = program_bus(plan, options), names_of(plan)
+    check_bits = max(1, len(plan.checks).bit_length())
+    registers = [
+        *COMMON,
+        Csr("failed_check", "report", "The check that failed, from 1; or 0.", check_bits),
+        Csr("bytes_read", "report", "From memory, in whole words.", COUNT_BITS),
+        Csr("bytes_written", "report", "To memory, in whole words.", COUNT_BITS),
+        SIGNATURE,
+    ]
+    for variable, name in names.items():
+        is_written = variable in plan.hosted
+        summary = f"{plan.hosted[variable] or variable.name}" if is_written else "Part of a result."
+        registers.append(
+            Csr(name, "argument" if is_written else "report", summary, stored(variable).width)
+        )
+    top = f"{design_name(plan.program.name)}_program"
+    interface = top_interface(
+        top, RegisterMap.of(registers), Layout(), options, options.masters or 1
+    )
+    settings = repr((plan.fcas, plan.fold, plan.target, own_version()))
+    return interface.signed(as_text(plan.program), settings)
+
+
+def describe_program(plan: ProgramPlan, interface: Interface) -> dict[str, Any]:
+    """As JSON. See `runtime.program`."""
+    control = describe_control(plan.program.name, "dma", interface.registers)
+    return control | {"alignment": 16, "program": _Describer(plan).program()}
+
+
+class _Describer:
+    def __init__(self, plan: ProgramPlan) -> None:
+        self._plan, self._registers = plan, names_of(plan)
+        self._numbers: dict[Variable, int] = {}
+
+    def program(self) -> dict[str, Any]:
+        plan, program = self._plan, self._plan.program
+        described = {
+            "arguments": [self._argument(name, data) for name, data in program.arguments.items()],
+            "constants": [
+                {"address": self._variable(each), "bytes": each.contents.tobytes().hex()}
+                for each in program.buffers
+                if each.contents is not None
+            ],
+            "temporaries": [
+                {
+                    "address": self._variable(each.base),
+                    "capacity": self._variable(each.capacity),
+                    "size": self._index(each.size),
+                    "copies": each.copies,
+                    "check": each.check,
+                }
+                for each in plan.temporaries
+            ],
+            "preconditions": [
+                {"failed": self._index(s.index_of(each.failed)), **describe_failure(each)}
+                for each in program.preconditions
+            ],
+            "registers": {
+                self._registers[v]: self._index(i or index(v)) for v, i in plan.hosted.items()
+            },
+            "checks": list(map(describe_failure, plan.checks)),
+            "results": list(map(self._result, program.results)),
+        }
+        # Describing a variable's bounds may name more of them.
+        variables: list[Any] = []
+        while len(variables) < len(self._numbers):
+            each = list(self._numbers)[len(variables)]
+            bounds = (each.low, each.high)
+            variables.append(None if each.is_argument else [n and self._index(n) for n in bounds])
+        return described | {"bounds": variables}
+
+    def _variable(self, variable: Any) -> int:
+        return self._numbers.setdefault(variable, len(self._numbers))
+
+    def _index(self, number: Index | None) -> list[Any]:
+        assert number is not None
+
+        def atom(each: Any) -> Any:
+            if isinstance(each, Variable):
+                return self._variable(each)
+            return [each.op, *map(self._index, each.operands)]
+
+        return [[factor, *map(atom, monomial)] for monomial, factor in number.terms]
+
+    def _argument(self, name: str, data: s.Data) -> dict[str, Any]:
+        entry: dict[str, Any] = {"name": name, "dtype": data.dtype.name}
+        if isinstance(data, s.ArrayData):
+            return entry | {
+                "address": self._variable(data.layout.root),
+                "shape": [self._variable(each.atom) for each in data.layout.shape],
+                "is_updated": data.layout.root in self._plan.program.written,
+            }
+        first = data.parts[0]
+        return entry | {
+            "parts": list(map(self._variable, data.parts)),
+            "is_python": data.is_python,
+            "range": list(first.bounds or ()) if isinstance(first.type, IntType) else None,
+        }
+
+    def _result(self, data: s.Data) -> dict[str, Any]:
+        """A string names the register that has a number."""
+        reported = {key: self._registers[variable] for key, variable in self._plan.reported.items()}
+        if isinstance(data, s.ScalarData):
+            parts = [reported[part] for part in data.parts]
+            return {"dtype": data.dtype.name, "parts": parts, "is_python": data.is_python}
+
+        def number(each: Index) -> Any:
+            return reported.get(each) or self._index(each)
+
+        layout = data.layout
+        return {
+            "dtype": data.dtype.name,
+            "address": number(index(layout.root)),
+            "offset": number(layout.offset),
+            "shape": list(map(number, layout.shape)),
+            "strides": list(map(number, layout.strides)),
+        }

@@ -1,0 +1,470 @@
+"""Joins the sequencer, the movers' streams and the FCAs, for whichever step is running."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from amaranth.hdl import Cat, ClockSignal, Const, Elaboratable, Instance, Module, Mux, Signal, Value
+from amaranth.lib import data, stream
+
+from streamhw.compiler.interface.bus import BusOptions
+from streamhw.compiler.program.plan import (
+    COUNT,
+    LOADER,
+    STORER,
+    Beat,
+    Field,
+    Load,
+    Mover,
+    Position,
+    ProgramPlan,
+    Read,
+    Save,
+    Setting,
+    Source,
+    Stream,
+    Task,
+)
+from streamhw.ir.program.indices import Variable
+from streamhw.rtl.axi.signatures import Commands
+from streamhw.rtl.blocks import SYNC_LEAD, increment_mod, one_hot, strobe_after, tapped
+from streamhw.rtl.core.netlist import Library
+from streamhw.rtl.program import fcas
+from streamhw.rtl.program.movers import ELEMENT_BITS, REQUEST, UPDATE, RowCounter, Walker
+from streamhw.rtl.program.reducer import Reducer
+from streamhw.rtl.program.rows import Packer, Unpacker
+from streamhw.rtl.program.sequencer import Sequencer
+from streamhw.rtl.streams import Fifo, Words, fire, log2, pipe, wire
+
+
+class Link:
+    """What passes between the machine and one mover's AXI master."""
+
+    def __init__(self, mover: Mover, bus: BusOptions) -> None:
+        asked = (
+            Commands(bus)
+            if mover.is_burst
+            else stream.Signature(UPDATE if mover.is_write else REQUEST)
+        )
+        moved = Words(bus.word_bytes) if mover.is_burst else stream.Signature(ELEMENT_BITS)
+        self.requests: Any = asked.create(path=(str(mover), "requests"))
+        self.data: Any = moved.create(path=(str(mover), "data"))
+        self.idle = Signal(name=f"{mover}_idle")
+
+
+class Machine(Elaboratable):
+    """Runs the program once from reset. `failed` is the number of a check, in the cycle it fails.
+
+    The FCAs run freely. A beat enters when all its operands are there and the queue of results has
+    a place for it, so only the two ends ever stall.
+    """
+
+    def __init__(
+        self,
+        plan: ProgramPlan,
+        bus: BusOptions,
+        library: Library,
+        registers: Mapping[Variable, Value],
+    ) -> None:
+        self._plan, self._bus, self._library, self._registers = plan, bus, library, registers
+        self.links = {mover: Link(mover, bus) for mover in plan.movers}
+        self.failed = Signal(range(len(plan.checks) + 1))
+        self.has_ended = Signal()
+
+    def elaborate(self, platform: Any) -> Module:
+        m = self._m = Module()
+        plan = self._plan
+        self._sequencer = sequencer = Sequencer(m, plan, self._registers)
+        self._active = {
+            s.action: on for s, on in sequencer.states.items() if isinstance(s.action, Task)
+        }
+        self._start = wire(m, self._during(plan.tasks) & sequencer.is_new, "start")
+        self._enters, self._sync = Signal(name="enters"), Signal(name="sync")
+        self._leaves = Signal(name="leaves")
+        #: Each is true while its part of a task is not finished.
+        self._busy: list[Value] = [
+            ~link.idle for mover, link in self.links.items() if mover.is_write
+        ]
+        self._windows: dict[Mover, Value] = {}
+
+        control = self._walker(None, self._start)
+        lanes = self._chosen(lambda task: Const(task.lanes))
+        row = RowCounter(
+            m, sequencer.setting(Setting(None, "count")), lanes, self._start, self._enters
+        )
+        self._counts = [self._position(row, lanes), *control.counts]
+        m.d.comb += control.points.ready.eq(self._enters & row.is_last)
+        self._busy.append(control.points.valid)
+        is_ready = self._read(row.is_last)
+        outputs, results = self._fcas()
+        failed = self._queue(control, row, is_ready, results, outputs)
+        is_done = self._access() | self._during(plan.tasks) & ~Cat(self._busy).any()
+        steps = {step: outputs[step] for step in plan.steps if step.datapath}
+        refused, has_ended = sequencer.run(steps, is_done)
+        m.d.comb += [self.failed.eq(refused | failed), self.has_ended.eq(has_ended)]
+        return m
+
+    def _during(self, tasks: Iterable[Task]) -> Value:
+        return Cat(self._active[task] for task in tasks).any()
+
+    def _chosen(self, value: Callable[[Task], Value | None]) -> Signal:
+        pairs = ((on, value(task)) for task, on in self._active.items())
+        return wire(self._m, one_hot((on, v) for on, v in pairs if v is not None), "chosen")
+
+    def _streams(self, mover: Mover) -> dict[Task, Stream]:
+        return {t: each for t in self._plan.tasks for each in t.streams if each.mover == mover}
+
+    def _as(self, mover: Mover, *kinds: str) -> Value:
+        """Whether the active task uses it for one of these."""
+        tasks = (task for task, each in self._streams(mover).items() if each.kind in kinds)
+        return wire(self._m, self._during(tasks), f"{mover}_is_{kinds[0]}")
+
+    def _walker(self, mover: Mover | None, start: Value) -> Walker:
+        m, setting = self._m, self._sequencer.setting
+        levels = sum(each.mover == mover and each.name == "last" for each in self._plan.settings)
+        m.submodules[f"{mover or 'control'}_walker"] = walker = Walker(levels)
+        m.d.comb += [walker.start.eq(start), walker.first.eq(setting(Setting(mover, "start")))]
+        for level in range(levels):
+            m.d.comb += walker.lasts[level].eq(setting(Setting(mover, "last", level)))
+            m.d.comb += walker.strides[level].eq(setting(Setting(mover, "stride", level)))
+        return walker
+
+    def _position(self, row: RowCounter, lanes: Value) -> Value:
+        position = Signal(COUNT.width, reset_less=True)
+        with self._m.If(self._start | self._enters):
+            self._m.d.sync += position.eq(Mux(self._start | row.is_last, 0, position + lanes))
+        return position
+
+    def _rows(self, mover: Mover) -> Any:
+        """Asks the mover for each row, and gives the beats' side of its ring."""
+        m, link, setting = self._m, self.links[mover], self._sequencer.setting
+        streams = self._streams(mover)
+        beats = list(dict.fromkeys(map(Beat.of, streams.values())))
+        start = self._start & self._during(streams)
+        walker = self._walker(mover, start)
+        ring = (Packer if mover.is_write else Unpacker)(self._bus.word_bytes, beats)
+        m.submodules[f"{mover}_rows"] = ring
+        shapes = (
+            self._during(t for t, each in streams.items() if Beat.of(each) == b) for b in beats
+        )
+        m.d.comb += [
+            link.requests.valid.eq(walker.points.valid),
+            link.requests.p.address.eq(walker.points.p),
+            link.requests.p.size.eq(setting(Setting(mover, "bytes"))),
+            walker.points.ready.eq(link.requests.ready),
+            ring.start.eq(start),
+            ring.count.eq(setting(Setting(mover, "count"))),
+            ring.shape.eq(Cat(shapes)),
+        ]
+        pipe(m, *((ring.words, link.data) if mover.is_write else (link.data, ring.words)))
+        self._busy.append(walker.points.valid)
+        return ring.beats
+
+    # From memory to the FCAs.
+
+    def _read(self, ends_row: Value) -> Value:
+        """Says whether every operand of the next beat is there."""
+        m, plan = self._m, self._plan
+        readers = [mover for mover in plan.movers if not mover.is_write]
+        beats = {mover: self._rows(mover) for mover in readers if mover.is_burst}
+        takes: dict[Mover, list[Value]] = {mover: [] for mover in readers}
+        for mover in readers:
+            if not mover.is_burst:
+                beats[mover] = self.links[mover].data
+                self._request(mover, beats, takes)
+        missing = []
+        for mover in readers:
+            is_read = self._during(t for t, each in self._streams(mover).items() if each in t.reads)
+            moves_on = is_read & self._enters & (ends_row | ~self._as(mover, "row"))
+            is_loading = self._acting(Load) if mover == LOADER else 0
+            m.d.comb += beats[mover].ready.eq(Cat(*takes[mover], moves_on, is_loading).any())
+            missing.append(is_read & ~beats[mover].valid)
+            self._windows[mover] = beats[mover].p
+        return ~Cat(missing).any()
+
+    def _request(
+        self, mover: Mover, beats: Mapping[Mover, Any], takes: Mapping[Mover, list[Value]]
+    ) -> None:
+        m, requests = self._m, self.links[mover].requests
+        walker = self._walker(mover, self._start & self._as(mover, "element", "row"))
+        m.d.comb += [
+            requests.valid.eq(walker.points.valid),
+            requests.p.address.eq(walker.points.p),
+            walker.points.ready.eq(requests.ready),
+        ]
+        gathers = {
+            t: each.offsets.mover for t, each in self._streams(mover).items() if each.offsets
+        }
+        for source in dict.fromkeys(gathers.values()):
+            is_used, offsets = (
+                self._during(t for t in gathers if gathers[t] == source),
+                beats[source],
+            )
+            takes[source].append(is_used & requests.ready)
+            with m.If(is_used):
+                m.d.comb += [
+                    requests.valid.eq(offsets.valid),
+                    requests.p.address.eq(walker.first + offsets.p[:ELEMENT_BITS]),
+                    requests.p.skip.eq(offsets.p[ELEMENT_BITS - 1]),
+                ]
+        if mover == LOADER:
+            self._ask(LOADER, self._acting(Load))
+
+    def _item(self, source: Source, width: int, lane: int) -> Value:
+        if isinstance(source, Read):
+            offset = source.offset + lane * source.stream.stride
+            return self._windows[source.stream.mover][8 * offset :][:width]
+        if isinstance(source, Position):
+            return (self._counts[source.level] + (0 if source.level else lane))[:width]
+        return self._sequencer[source]
+
+    def _fcas(self) -> tuple[dict[Any, list[Value]], list[Value]]:
+        """The first FCA's outputs, for it also serves the sequencer; and every lane's result."""
+        m, plan, sequencer = self._m, self._plan, self._sequencer
+        uses: dict[Any, fcas.Use] = {}
+        for number, (step, on) in enumerate(sequencer.states.items()):
+            if isinstance(task := step.action, Task):
+                pairs = zip(task.items, task.datapath.items, strict=True)
+                items = [self._item(source, port.width, 0) for source, port in pairs]
+                parameters = [sequencer[each] for each in task.parameters]
+                uses[task] = fcas.Use(
+                    f"task_{plan.tasks.index(task)}", task.datapath, on, items, parameters
+                )
+            elif step.datapath:
+                parameters = [sequencer[each] for each in step.parameters]
+                uses[step] = fcas.Use(f"step_{number}_logic", step.datapath, on, (), parameters)
+        outputs = dict(
+            zip(
+                uses,
+                fcas.add_datapaths(m, self._library, [*uses.values()], self._sync),
+                strict=True,
+            )
+        )
+        results = [
+            fcas.add_result(m, plan, [(t, on, outputs[t]) for t, on in self._active.items()])
+        ]
+        for lane in range(1, plan.lanes):
+            width = min(task.lanes for task in plan.tasks if task.lanes > lane)
+            make = lambda width=width: fcas.Lane(plan, width, self._library)  # noqa: E731
+            definition = self._library.define("fca", make, width, keep=True)
+            component: Any = definition.component
+            ports = {
+                f"i_{name}": sequencer[each]
+                if isinstance(each, Variable)
+                else self._sized(each, lane)
+                for name, each in component.inputs.items()
+            }
+            results.append(Signal(fcas.result_layout(plan), name=f"result_{lane}"))
+            m.submodules[f"fca_{lane}"] = Instance(
+                definition.name,
+                i_clk=ClockSignal(),
+                i_rst=Const(0),
+                i_sync=self._sync,
+                i_active=Cat(self._active[task] for task in component.tasks),
+                o_result=results[-1],
+                **ports,
+            )
+        return outputs, results
+
+    def _sized(self, item: tuple[Source, int], lane: int) -> Value:
+        port = Signal(item[1])
+        self._m.d.comb += port.eq(self._item(*item, lane))
+        return port
+
+    def _queue(
+        self, control: Walker, row: RowCounter, is_ready: Value, results: list[Value], outputs: Any
+    ) -> Value:
+        """Lets beats in, and queues what comes of them. Gives the number of a check that fails."""
+        m, plan, enters = self._m, self._plan, self._enters
+        note = data.StructLayout({"lanes": range(plan.lanes + 1), "ends_row": 1, "ends": 1})
+        layout = data.ArrayLayout(fcas.result_layout(plan), plan.lanes)
+        m.submodules.notes = notes = Fifo(note, plan.queue_depth)
+        m.submodules.queue = queue = Fifo(max(1, layout.size), plan.queue_depth)
+        under_way = Signal(range(plan.queue_depth + 1))
+        m.d.sync += under_way.eq(under_way + enters - self._leaves)
+        self._busy.append(under_way != 0)
+
+        latencies = [(on, task.datapath.latency) for task, on in self._active.items()]
+        comes_out = tapped(m, enters, latencies, clear=self._start)
+        is_carrying = Signal()
+        m.d.sync += is_carrying.eq(
+            enters & self._during(t for t in plan.tasks if t.is_sequential)
+            | is_carrying & ~comes_out
+        )
+        for task, on in self._active.items():
+            for output, value in zip(task.outputs, outputs[task], strict=True):
+                if isinstance(output, Variable):
+                    self._sequencer.write(output, on & comes_out, value)
+        is_room = (under_way != plan.queue_depth) & ~is_carrying
+        ends = Cat(control.ends)
+        is_last_term = self._chosen(
+            lambda t: (
+                t.reduction
+                and ends[: t.reduction.levels].all() & (row.is_last | t.reduction.is_across)
+            )
+        )
+        m.d.comb += [
+            enters.eq(control.points.valid & is_ready & is_room & self._turn(control.points.valid)),
+            notes.input.valid.eq(enters),
+            notes.input.p.lanes.eq(
+                Mux(row.is_last, row.left, self._chosen(lambda task: Const(task.lanes)))
+            ),
+            notes.input.p.ends_row.eq(row.is_last),
+            notes.input.p.ends.eq(is_last_term),
+            queue.input.valid.eq(strobe_after(m, comes_out)),
+            queue.input.p.eq(Cat(results)),
+            queue.output.ready.eq(self._leaves),
+            notes.output.ready.eq(self._leaves),
+        ]
+        lanes, beat = layout(queue.output.p[: layout.size]), notes.output.p
+        mask = wire(m, Cat(beat.lanes > lane for lane in range(plan.lanes)), "mask")
+        failed: Value = Cat()
+        if Field("failed") in plan.fields:
+            for lane in reversed(range(plan.lanes)):
+                number = lanes[lane][fcas.field_name(Field("failed"))]
+                failed = Mux(mask[lane] & number.any(), number, failed)
+        self._write(queue.output.valid, lanes, beat, mask)
+        return Mux(queue.output.valid, failed, 0)
+
+    def _turn(self, is_running: Value) -> Value:
+        """Phase 0 of the fold, in which a beat may enter."""
+        m, fold = self._m, self._plan.fold
+        if fold == 1:
+            return Const(1)
+        phase = Signal(range(fold))
+        m.d.sync += phase.eq(Mux(is_running, increment_mod(phase, fold), 0))
+        m.d.comb += self._sync.eq(is_running & (phase == 0))
+        return strobe_after(m, self._sync, SYNC_LEAD)
+
+    # From the FCAs to memory.
+
+    def _write(self, is_valid: Value, lanes: Any, beat: Any, mask: Value) -> None:
+        m, plan = self._m, self._plan
+        reducing = [task for task in plan.tasks if task.reduction]
+        is_reducing, is_stored = wire(m, self._during(reducing), "is_reducing"), Signal()
+        totals: Any = None
+        m.d.comb += self._leaves.eq(is_stored)
+        if reducing:
+            totals = self._reduce(reducing, is_valid & is_reducing, lanes, beat, mask)
+            m.d.comb += totals.results.ready.eq(is_stored)
+            m.d.comb += self._leaves.eq(Mux(is_reducing, fire(totals.terms), is_stored))
+            is_valid = Mux(is_reducing, totals.results.valid, is_valid)
+
+        def of_lane(task: Task, mover: Mover, lane: int) -> Value:
+            own = self._streams(mover)[task]
+            if not task.reduction:
+                value = lanes[lane][fcas.field_name(Field("data", mover))]
+            else:
+                parts = list(totals.results.p[lane])[: task.reduction.terms]
+                parts = parts if len(task.writes) == 1 else [parts[task.writes.index(own)]]
+                value = Cat(_bits(part, 8 * own.span // len(parts)) for part in parts)
+            return _bits(value, 8 * own.span)
+
+        blocked = []
+        for mover in (each for each in plan.movers if each.is_write):
+            streams = self._streams(mover)
+            given = self._chosen(
+                lambda t: (
+                    Cat(of_lane(t, mover, k) for k in range(streams[t].lanes))
+                    if t in streams
+                    else None
+                )
+            )
+            sink = self._rows(mover) if mover.is_burst else self._update(mover, lanes[0], is_stored)
+            is_used = self._during(streams)
+            m.d.comb += [
+                sink.valid.eq(is_used & is_stored),
+                (sink.p if mover.is_burst else sink.p.data).eq(given),
+            ]
+            blocked.append(is_used & ~sink.ready)
+        m.d.comb += is_stored.eq(is_valid & ~Cat(blocked).any())
+
+    def _reduce(
+        self, tasks: list[Task], is_valid: Value, lanes: Any, beat: Any, mask: Value
+    ) -> Reducer:
+        m = self._m
+        m.submodules.reducer = reducer = Reducer(tasks, self._library)
+        terms = reducer.terms.p
+        m.d.comb += [
+            reducer.start.eq(self._start),
+            reducer.active.eq(Cat(self._active[task] for task in tasks)),
+            reducer.terms.valid.eq(is_valid),
+            terms.mask.eq(mask),
+            terms.ends_row.eq(beat.ends_row),
+            terms.ends.eq(beat.ends),
+        ]
+        for lane, values in enumerate(terms.values):
+            for channel, value in enumerate(values):
+                m.d.comb += value.eq(lanes[lane][fcas.field_name(Field("term", channel))])
+        for task in tasks:
+            for channel, variable in enumerate(task.reduction.variables if task.reduction else ()):
+                when = self._active[task] & reducer.results.valid
+                self._sequencer.write(variable, when, reducer.results.p[0][channel])
+        self._busy.append(~reducer.idle)
+        return reducer
+
+    def _update(self, mover: Mover, lane: Any, is_stored: Value) -> Any:
+        """An element writer's side that takes data. The address is its walker's, or the FCA's."""
+        m, requests, streams = self._m, self.links[mover].requests, self._streams(mover)
+        walker = self._walker(mover, self._start & self._as(mover, "element"))
+        sink = stream.Signature(UPDATE).create(path=(str(mover), "sink"))
+        sizes = self._chosen(
+            lambda task: Const(log2(streams[task].span)) if task in streams else None
+        )
+        m.d.comb += [
+            walker.points.ready.eq(is_stored),
+            sink.p.address.eq(walker.points.p),
+            sink.p.size.eq(sizes),
+        ]
+        if Field("address", mover) in self._plan.fields:
+            address, enable = (
+                lane[fcas.field_name(Field(name, mover))] for name in ("address", "enable")
+            )
+            with m.If(self._as(mover, "scatter")):
+                m.d.comb += [sink.p.address.eq(address), sink.p.skip.eq(~enable)]
+        pipe(m, sink, requests)
+        if mover == STORER:
+            saves = [
+                (on, s.action)
+                for s, on in self._sequencer.states.items()
+                if isinstance(s.action, Save)
+            ]
+            self._ask(STORER, self._acting(Save))
+            with m.If(self._acting(Save)):
+                m.d.comb += requests.p.data.eq(self._sequencer.setting(Setting(STORER, "data")))
+                m.d.comb += requests.p.size.eq(
+                    one_hot((on, Const(log2(a.size))) for on, a in saves)
+                )
+        return sink
+
+    # The sequencer's own loads and stores.
+
+    def _acting(self, kind: type) -> Value:
+        return Cat(
+            on for s, on in self._sequencer.states.items() if isinstance(s.action, kind)
+        ).any()
+
+    def _ask(self, mover: Mover, is_acting: Value) -> None:
+        """The mover is idle between steps, so it takes a request in a step's first cycle."""
+        requests, setting = self.links[mover].requests, self._sequencer.setting
+        with self._m.If(is_acting):
+            self._m.d.comb += [
+                requests.valid.eq(self._sequencer.is_new),
+                requests.p.address.eq(setting(Setting(mover, "start"))),
+                requests.p.skip.eq(setting(Setting(mover, "skip"))),
+            ]
+
+    def _access(self) -> Value:
+        """Says when one is done."""
+        done = []
+        for step, on in self._sequencer.states.items():
+            if isinstance(step.action, Load):
+                loaded = self.links[LOADER].data
+                self._sequencer.write(step.action.target, on, loaded.p)
+                done.append(on & loaded.valid)
+            elif isinstance(step.action, Save):
+                done.append(on & self.links[STORER].idle)
+        return Cat(done).any()
+
+
+def _bits(value: Value, count: int) -> Value:
+    return Cat(value, Const(0, max(0, count - len(value))))[:count]

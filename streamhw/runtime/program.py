@@ -1,0 +1,316 @@
+"""The driver of a whole program. A call is one job, on arrays that it places in the memory."""
+
+import inspect
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from streamhw.runtime.backend import Backend
+from streamhw.runtime.calls import bytes_of, described_error, dtype_of, overlap
+from streamhw.runtime.driver import Driver, Job, Launch
+from streamhw.runtime.memory import Allocation, DeviceArray
+from streamhw.runtime.sizes import ADDRESS_BITS, MAX_BYTES, MAX_ELEMENTS, likely_largest, size_of
+from streamhw.runtime.trees import flattened, rebuilt
+from streamhw.util.errors import InputError, LimitError
+
+#: A temporary whose size the data decide starts with room for the largest array, or this.
+_FIRST_GUESS_BYTES, _GROWTH = 1 << 16, 8
+_PYTHON_TYPES = {"b": bool, "i": int, "f": float, "c": complex}
+
+
+class ProgramDriver(Driver):
+    """Is called as the function is. It changes the arguments that the function would.
+
+    After an error the host's arrays are as they were, but a `DeviceArray` may be partly changed.
+    """
+
+    def __init__(self, description: dict[str, Any], backend: Backend) -> None:
+        super().__init__(description, backend)
+        self.program, self._call = description["program"], description["call"]
+        self.__signature__ = inspect.Signature(
+            [
+                inspect.Parameter(
+                    each["name"],
+                    getattr(inspect.Parameter, each["kind"]),
+                    default=each.get("default", inspect.Parameter.empty),
+                )
+                for each in self._call["parameters"]
+            ]
+        )
+        self.constants = [
+            DeviceArray.of(np.frombuffer(bytes.fromhex(each["bytes"]), np.uint8))
+            for each in self.program["constants"]
+        ]
+        self._last_failed = 0
+
+    def submit(self, /, *args: Any, **kwargs: Any) -> Job:
+        """Queues a call. If the data decide how large some array is, it also waits for it.
+
+        Such a job is run again, with more room, if that array outgrows its own.
+        """
+        given = self._given(args, kwargs)
+        while any(each.updates(*given.values()) for _, each in self._running):
+            self._collect()
+        checks = {each["check"]: k for k, each in enumerate(self.program["temporaries"])}
+        least: dict[int, int] = {}
+        while True:
+            self._make_room()
+            launch = _ProgramLaunch(self, given, least)
+            job = self.launch(launch)
+            if not any(checks):
+                return job
+            self._last_failed = 0
+            _ = job.counters
+            outgrown = checks.get(self._last_failed)
+            if outgrown is None or not launch.undo() or launch.capacities[outgrown] >= MAX_BYTES:
+                return job
+            least[outgrown] = min(_GROWTH * max(launch.capacities[outgrown], 1), MAX_BYTES)
+
+    def failure(self, among: str, number: int) -> Exception:
+        """What the function raises for one of the "preconditions" or "checks", counted from 0."""
+        return described_error(self.program[among][number])
+
+    def _failed_check(self, number: int) -> Exception:
+        self._last_failed = number
+        return self.failure("checks", number - 1)
+
+    def _given(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        call = self.__signature__.bind(*args, **kwargs)
+        call.apply_defaults()
+        (_, entries), given = flattened(dict(call.arguments))
+        for (name, found), (_, wanted) in zip(entries, self._call["given"][1], strict=True):
+            if found != wanted:
+                raise InputError(f"{name} {_difference(found, wanted)}: build it again for this")
+        for each in self.program["arguments"]:
+            _check(each, given[each["name"]])
+            for other in given if each.get("is_updated") else ():
+                if other != each["name"] and overlap(given[each["name"]], given[other]):
+                    raise InputError(
+                        f"{self.description['kernel']} changes {each['name']} in place, and "
+                        f"{other} shares its memory: pass a copy as {other}"
+                    )
+        return given
+
+
+def _difference(found: Any, wanted: Any) -> str:
+    if wanted[0] == "fixed":
+        return f"is built into the hardware as {wanted[1]!r}"
+    if wanted[0] == "leaf":
+        return "is not an array or a number, as it was in the inputs"
+    return "has other entries than it had in the inputs"
+
+
+def _check(entry: Mapping[str, Any], given: Any) -> None:
+    """Nothing is cast to fit, since the function would then compute in other types."""
+    name, dtype = entry["name"], dtype_of(entry)
+    if "shape" not in entry:
+        kind = _PYTHON_TYPES[dtype.kind] if entry["is_python"] else dtype.type
+        if type(given) is not kind and type(given).__name__ not in entry.get("also", ()):
+            convert = kind.__name__ if entry["is_python"] else f"np.{dtype.name}"
+            raise InputError(
+                f"{name} has type {type(given).__name__}, but the hardware is built for "
+                f"{kind.__name__}: pass {convert}({name})"
+            )
+        if entry["range"] and not entry["range"][0] <= int(given) <= entry["range"][1]:
+            low, high = entry["range"]
+            raise InputError(f"{name} is {given}, but the hardware takes {low:,} to {high:,}")
+        return
+    if not isinstance(given, np.ndarray | DeviceArray) or isinstance(
+        given, np.matrix | np.ma.MaskedArray
+    ):
+        raise InputError(f"{name} is a {type(given).__name__}: pass np.asarray({name}, np.{dtype})")
+    if (given.dtype, given.ndim) != (dtype, len(entry["shape"])):
+        raise InputError(
+            f"{name} is a {given.ndim}-D array of {given.dtype}, but the hardware is built for a "
+            f"{len(entry['shape'])}-D array of {dtype}: convert it, or build again"
+        )
+    if max(math.prod(given.shape), *given.shape, 0) >= MAX_ELEMENTS:
+        raise InputError(f"{name} is too large: an array has fewer than {MAX_ELEMENTS:,} elements")
+    if entry["is_updated"] and isinstance(given, np.ndarray) and not given.flags.writeable:
+        raise InputError(f"the function changes {name} in place, but it is read-only")
+
+
+class _ProgramLaunch(Launch):
+    def __init__(
+        self, driver: ProgramDriver, given: dict[str, Any], least: Mapping[int, int]
+    ) -> None:
+        super().__init__()
+        self._driver, self._program, self._given = driver, driver.program, given
+        self._values = values = values_of(self._program, given)
+        for number, each in enumerate(self._program["preconditions"]):
+            if size_of(each["failed"], values):
+                raise driver.failure("preconditions", number)
+        self.capacities, is_guessed = capacities_of(self._program, given, values)
+        for number, size in least.items():
+            self.capacities[number] = size
+        arrays = [each for each in self._program["arguments"] if "shape" in each]
+        self.updated = [given[each["name"]] for each in arrays if each["is_updated"]]
+        resident = [each for each in self.updated if isinstance(each, DeviceArray)]
+        #: A second try must start from the same arrays.
+        self._before = [(each, each.host if is_guessed else None) for each in resident]
+        #: By its address, each buffer with its bytes, and the caller's array if it is one.
+        self._buffers: dict[int, tuple[Allocation, int, Any]] = {}
+        for each in arrays:
+            array = given[each["name"]]
+            resident_copy = array if isinstance(array, DeviceArray) else DeviceArray.of(array)
+            allocation = resident_copy.placed(driver.memory, None, bytes_of)
+            self._place(each["address"], allocation, 0, array)
+        for each, table in zip(self._program["constants"], driver.constants, strict=True):
+            self._place(each["address"], table.placed(driver.memory, None, bytes_of), 0)
+        for each, capacity in zip(self._program["temporaries"], self.capacities, strict=True):
+            values[each["capacity"]] = capacity
+            allocation = driver.memory.allocate(capacity * each["copies"])
+            for copy in reversed(range(each["copies"])):
+                self._place(each["address"], allocation, copy * capacity)
+        for name, size in self._program["registers"].items():
+            value, bits = size_of(size, values), driver.description["registers"][name]["bits"]
+            is_argument = size == [[1, size[0][-1]]] and isinstance(size[0][-1], int)
+            if not (is_argument or -(1 << 63) <= value < 1 << 63):
+                raise OverflowError(f"{value} does not fit the hardware's 64 bits")
+            self.registers[name] = value % (1 << bits)
+        for array in resident:
+            allocation = array.placed(driver.memory, None, bytes_of)
+            array.assign(self._on_device(array.dtype, array.shape, allocation))
+
+    def undo(self) -> bool:
+        """Gives the arrays on the device their old values, if it can."""
+        for array, old in self._before:
+            if old is None:
+                return False
+            array.assign(DeviceArray.of(old))
+        return True
+
+    def bytes_moved(self) -> tuple[int, int]:
+        return self._driver.read("bytes_read"), self._driver.read("bytes_written")
+
+    def results(self) -> Any:
+        fetched: dict[int, np.ndarray] = {}
+        for address, (allocation, _, array) in self._buffers.items():
+            if isinstance(array, np.ndarray) and any(array is each for each in self.updated):
+                fetched[address] = allocation.read(array.nbytes)
+                array[...] = fetched[address].view(array.dtype).reshape(array.shape)
+        entries = self._program["results"]
+        places = [self._place_of(each) if "shape" in each else None for each in entries]
+        made: dict[Any, Any] = {}
+        for place in dict.fromkeys(filter(None, places)):
+            sharing = {other for other in places if other and other[0] == place[0]}
+            made[place] = self._array(place, sharing, fetched)
+        found = [
+            made[p] if p else self._number(each) for each, p in zip(entries, places, strict=True)
+        ]
+        structure = self._driver.description["call"]["returned"]
+        return rebuilt(structure, dict(zip(_leaf_names(structure), found, strict=True)))
+
+    def _place(self, variable: int, allocation: Allocation, offset: int, array: Any = None) -> None:
+        self._values[variable] = address = allocation.address + offset
+        if address >> ADDRESS_BITS:
+            raise InputError(f"the device's memory lies at {address:#x}, past {ADDRESS_BITS} bits")
+        self._buffers[address] = allocation, offset, array
+        self.allocations[address] = allocation
+
+    def _read(self, size: Any) -> int:
+        if not isinstance(size, str):
+            return size_of(size, self._values)
+        bits = self._driver.read(size)
+        return bits - (bits >> 63 << 64)
+
+    def _number(self, entry: Mapping[str, Any]) -> Any:
+        dtype, parts = dtype_of(entry), list(map(self._driver.read, entry["parts"]))
+        number = np.array(parts, f"u{dtype.itemsize // len(parts)}").view(dtype)[0]
+        return number.item() if entry["is_python"] else number
+
+    def _place_of(self, entry: Mapping[str, Any]) -> tuple[Any, ...]:
+        shape, strides = (tuple(map(self._read, entry[key])) for key in ("shape", "strides"))
+        return (
+            self._read(entry["address"]),
+            dtype_of(entry),
+            shape,
+            self._read(entry["offset"]),
+            strides,
+        )
+
+    def _array(self, place: Any, sharing: set[Any], fetched: dict[int, np.ndarray]) -> Any:
+        """Results that share memory in NumPy share it here."""
+        address, dtype, shape, offset, strides = place
+        allocation, skipped, given = self._buffers[address]
+        dense = (dtype.itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+        triples = zip(shape, strides, dense, strict=True)
+        is_whole = not offset and all(length < 2 or a == b for length, a, b in triples)
+        if given is not None and is_whole and (given.dtype, given.shape) == (dtype, shape):
+            return given
+        stays = any(isinstance(each, DeviceArray) for each in self._given.values())
+        is_table = any(
+            self._values[each["address"]] == address for each in self._program["constants"]
+        )
+        if stays and is_whole and given is None and not sharing - {place} and not is_table:
+            return self._on_device(dtype, shape, allocation.part(skipped))
+        if 0 in shape:
+            return np.empty(shape, dtype)
+        if isinstance(given, np.ndarray) and given.flags.c_contiguous:
+            fetched[address] = bytes_of(given)
+        elif address not in fetched:
+            fetched[address] = allocation.part(skipped).read(max(map(_end, sharing)))
+        return np.ndarray(shape, dtype, fetched[address], offset, strides)
+
+    def _on_device(
+        self, dtype: np.dtype, shape: tuple[int, ...], allocation: Allocation
+    ) -> DeviceArray:
+        size, driver = dtype.itemsize * math.prod(shape), self._driver
+
+        def fetch() -> np.ndarray:
+            driver.finish()
+            return allocation.read(size).view(dtype).reshape(shape)
+
+        return DeviceArray(dtype, shape, fetch, {(driver.memory, None): allocation})
+
+
+def _end(place: Any) -> int:
+    """Of an array in its buffer."""
+    _, dtype, shape, offset, strides = place
+    reach = sum(max(0, (length - 1) * by) for length, by in zip(shape, strides, strict=True))
+    return 0 if 0 in shape else int(offset + reach + dtype.itemsize)
+
+
+def _leaf_names(structure: Any) -> list[str]:
+    kind, content = structure
+    if kind in ("leaf", "fixed"):
+        return [content] * (kind == "leaf")
+    return [name for each in content for name in _leaf_names(each[1] if kind == "dict" else each)]
+
+
+def values_of(program: Mapping[str, Any], given: Mapping[str, Any]) -> dict[int, int]:
+    """The variables that the arguments set: lengths, integers, and the bits of floats."""
+    values: dict[int, int] = {}
+    for entry in program["arguments"]:
+        each = given[entry["name"]]
+        if "shape" in entry:
+            values.update(zip(entry["shape"], map(int, each.shape), strict=True))
+        elif entry["range"]:
+            values[entry["parts"][0]] = int(each)
+        else:
+            number = np.array([each], dtype_of(entry))
+            parts = number.view(f"u{number.itemsize // len(entry['parts'])}").tolist()
+            values.update(zip(entry["parts"], parts, strict=True))
+    return values
+
+
+def capacities_of(
+    program: Mapping[str, Any], given: Mapping[str, Any], values: Mapping[int, int]
+) -> tuple[list[int], bool]:
+    """The bytes of each temporary, and whether any is a guess."""
+    temporaries = program["temporaries"]
+    sizes = [likely_largest(each["size"], values, program["bounds"]) for each in temporaries]
+    is_open = [
+        each["check"] and size >= MAX_ELEMENTS - 1
+        for each, size in zip(temporaries, sizes, strict=True)
+    ]
+    known = [size for size, each in zip(sizes, is_open, strict=True) if not each]
+    if max(known, default=0) > MAX_BYTES:
+        raise LimitError(f"an array of {max(known):,} bytes is past the limit of {MAX_BYTES:,}")
+    arrays = (each for each in given.values() if hasattr(each, "shape"))
+    largest = max((each.dtype.itemsize * math.prod(each.shape) for each in arrays), default=0)
+    guess = max(_FIRST_GUESS_BYTES, largest, *known)
+    sizes = [max(16, guess if each else size) for size, each in zip(sizes, is_open, strict=True)]
+    return [size + -size % 16 for size in sizes], any(is_open)
