@@ -92,7 +92,7 @@ def _power(z: Any, exponent: Any) -> Any:
 
 
 def _general_power(z: Any, w: Any) -> Any:
-    """exp(w log z), within 4 (1 + |w| + |w log z|) ulp of the result's magnitude.
+    """exp(w log z), within 4 (1 + |w log z|) ulp of the result's magnitude.
 
     A whole exponent that is not a constant goes this way too, which saves a dozen complex products.
     """

@@ -175,25 +175,28 @@ def einsum(
 ) -> Any:
     if not isinstance(subscripts, str):
         refuse("np.einsum needs its subscripts as a string here", "write them as 'ij,jk->ik'")
-    inputs, arrow, result = subscripts.replace(" ", "").partition("->")
     values = [value_of(operand) for operand in operands]
-    terms = [(v, _labels(text, v.ndim)) for v, text in zip(values, inputs.split(","), strict=True)]
-    seen = Counter(label for _, labels in terms for label in labels)
+    inputs, output = einsum_labels(subscripts, [value.ndim for value in values])
+    value = contracted(list(zip(values, inputs, strict=True)), output, dtype)
+    is_view = len(values) == 1 and len(output) == len(set(inputs[0]))
+    return as_array(operands[0]).may_alias(value) if is_view else value
+
+
+def einsum_labels(subscripts: str, ranks: Sequence[int]) -> tuple[list[Labels], Labels]:
+    """Of each operand's axes, and of the result's."""
+    texts, arrow, result = subscripts.replace(" ", "").partition("->")
+    inputs = [_labels(text, ndim) for text, ndim in zip(texts.split(","), ranks, strict=True)]
+    seen = Counter(label for labels in inputs for label in labels)
     batch = sum(isinstance(label, int) for label in seen)
     if not arrow:
-        result = "..." + "".join(sorted(c for c in inputs if seen[c] == 1))
+        result = "..." + "".join(sorted(c for c in texts if seen[c] == 1))
     output = _labels(result, len(result.replace("...", "")) + batch * ("..." in result))
     if len(set(output)) < len(output) or not set(output) <= set(seen):
         raise ValueError(f"the output of {subscripts!r} repeats a label or has a new one")
-    value = contracted(terms, output, dtype)
-    return (
-        as_array(operands[0]).may_alias(value)
-        if len(terms) == 1 and len(output) == len(seen)
-        else value
-    )
+    return inputs, output
 
 
-def _labels(text: str, ndim: int) -> list[Hashable]:
+def _labels(text: str, ndim: int) -> Labels:
     before, dots, after = text.partition("...")
     spare = ndim - len(before + after)
     if spare < 0 or (spare and not dots) or set(before + after) - set(string.ascii_letters):

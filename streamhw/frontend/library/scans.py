@@ -105,8 +105,11 @@ def apply_along_axis(func1d: Any, axis: int, arr: Operand, *args: Any, **kwargs:
 
 @implements(np.unwrap)
 def unwrap(p: Operand, discont: Any = None, axis: int = -1, *, period: Any = 2 * np.pi) -> Any:
+    return unwrapped_phase(as_array(p), discont, axis, period)
+
+
+def unwrapped_phase(x: Any, discont: Any, axis: int, period: Any) -> Any:
     """Newer NumPy has this in C, where it cannot be traced."""
-    x: Any = as_array(p)
     axis = normalize_axis_index(axis, x.ndim)
     steps = np.diff(x, axis=axis)
     dtype = np.result_type(steps, period)

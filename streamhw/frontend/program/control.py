@@ -357,6 +357,13 @@ def repeat(count: Index, step: Callable[[Index], None]) -> None:
         frames.pop()
 
 
+def repeat_over(shape: Sequence[Index], step: Callable[..., None]) -> None:
+    """`step(*indices)` in row-major order."""
+    if not shape:
+        return step()
+    repeat(shape[0], lambda k: repeat_over(shape[1:], lambda *at: step(k, *at)))
+
+
 def _is_settled(old: Slot, new: Slot) -> bool:
     return old == new and (not isinstance(old, Same) or old.thing is cast(Same, new).thing)
 

@@ -185,6 +185,7 @@ def assign(target: Array, value: Operand, where: Operand = True) -> None:
 
 def overwrite(target: Array, element: Callable[..., Any]) -> None:
     """Stores `element(*indices)`, which reads nothing that is stored at other indices."""
+    _require_writable(target)
     with _nest(target.lengths) as (axes, at, checks):
         stores = _stores(target.place, at, scalars.cast(element(*at), target.dtype))
     _emit(axes, [*checks, *stores])

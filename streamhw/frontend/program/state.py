@@ -11,11 +11,12 @@ from streamhw.frontend.context import TraceContext, current, refuse, user_line
 from streamhw.ir.graph import Check
 from streamhw.ir.nodes import Node
 from streamhw.ir.program import statements as s
-from streamhw.ir.program.indices import ONE, ZERO, Facts, Index, Variable
+from streamhw.ir.program.indices import ONE, ZERO, Facts, Index, Variable, sampled
 from streamhw.operators.scalars import BOOL
-from streamhw.util.errors import InputError
+from streamhw.util.errors import InputError, LimitError
 
 MAX_STATEMENTS = 20_000
+_GUESSED_LENGTH = 64
 
 
 @dataclass
@@ -172,6 +173,19 @@ def fixed(number: Index, why: str) -> int:
         failed = s.value_of(1 - Facts().zero(number - value), BOOL)
         active.preconditions.append(Check(failed, InputError, message, user_line()))
     return value
+
+
+def is_length(length: Index, value: int, why: str) -> bool:
+    """Where NumPy's result has another form at one length. The build's inputs settle which."""
+    if length.is_static and typical(length) == value:
+        return fixed(length, why) == value
+    check(facts().zero(length - value), LimitError, f"{why}: build it for such inputs")
+    return False
+
+
+def typical(length: Index) -> int:
+    """For the build's inputs, or a guess if the data decide. It chooses between right ways."""
+    return max(sampled(length, state().examples) or [_GUESSED_LENGTH])
 
 
 def note_fixed(what: str) -> bool:

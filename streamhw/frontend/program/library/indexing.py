@@ -143,6 +143,11 @@ def _selection(array: Array, entries: list[Any]) -> _Selection:
     return _Selection(view, arrays, position if arrays else 0, shape)
 
 
+def selected(array: Array, key: Any) -> _Selection:
+    """What the key names, with index arrays that stores into the array leave as they are."""
+    return _selection(array, [apart(each, array) for each in _entries(array, key)])
+
+
 def _check_mask(mask: Array, lengths: Shape) -> None:
     for own, length in zip(mask.lengths, lengths, strict=False):
         check_equal(length, own, "a boolean index does not match the array", IndexError)

@@ -7,7 +7,7 @@ from numpy.linalg import LinAlgError
 
 from streamhw.frontend.context import inexact
 from streamhw.frontend.program import nests, scalars, views
-from streamhw.frontend.program.control import repeat
+from streamhw.frontend.program.control import choose, repeat
 from streamhw.frontend.program.library.reductions import (
     each_of,
     first_extreme,
@@ -17,9 +17,11 @@ from streamhw.frontend.program.library.reductions import (
 )
 from streamhw.frontend.program.library.statistics import conjugated, divided
 from streamhw.frontend.program.nests import as_array, overwrite, tabulate
-from streamhw.frontend.program.state import check_equal, facts
-from streamhw.frontend.program.tracers import Array, Operand, as_index, implements
+from streamhw.frontend.program.source import compiled
+from streamhw.frontend.program.state import check, check_equal, facts
+from streamhw.frontend.program.tracers import Array, Operand, as_index, boolean, implements, integer
 from streamhw.ir.program.indices import ZERO, Index
+from streamhw.util.errors import LimitError
 
 FACTORISATION = "a factorisation, whose order NumPy leaves to LAPACK"
 
@@ -200,3 +202,38 @@ def cholesky(a: Operand, /, *, upper: bool = False) -> Any:
     with inexact(FACTORISATION):
         repeat(n, step)
     return nests.copy(lower.mT, dtype) if upper else lower.astype(dtype, copy=False)
+
+
+@implements(np.linalg.matrix_power, views=True)
+def matrix_power(a: Operand, n: Operand) -> Any:
+    a, exponent = square(a), as_index(n)
+    if exponent.constant is not None:
+        return _written_power(inv(a) if exponent.constant < 0 else a, abs(exponent.constant))
+    is_negative = facts().negative(exponent)
+    if a.dtype.char in "fdFD":
+        a = choose(boolean(is_negative), lambda: inv(a), lambda: a)
+    else:
+        check(is_negative, LimitError, f"the inverse of {a.dtype} has another dtype: use astype")
+    return _by_squaring(a, abs(scalars.cast(integer(exponent), np.int64)))
+
+
+def _written_power(a: Any, n: int) -> Any:
+    if n > 4:
+        return _by_squaring(a, np.int64(n))
+    if n < 2:
+        return a if n else identity_like(a)
+    root = _written_power(a, n // 2)
+    return root @ root @ a if n % 2 else root @ root
+
+
+@compiled
+def _by_squaring(a: Any, n: Any) -> Any:
+    # The identity is no factor, since its zeros would turn an infinity into NaN.
+    result, is_first = identity_like(a), True
+    while n:
+        if n & 1:
+            result, is_first = a if is_first else result @ a, False
+        n >>= 1
+        if n:
+            a = a @ a
+    return result

@@ -24,7 +24,7 @@ from streamhw.frontend.program.tracers import (
     truth_node,
 )
 from streamhw.frontend.program.views import Shape
-from streamhw.ir.program.indices import ZERO, product
+from streamhw.ir.program.indices import ZERO, Index, product
 
 Axes = tuple[int, ...]
 
@@ -39,6 +39,11 @@ def moved_last(array: Array, axes: Axes) -> Array:
     own = array.place.axes
     kept = [each for axis, each in enumerate(own) if axis not in axes]
     return Array(array.place.along([*kept, *(own[axis] for axis in axes)]))
+
+
+def part(array: Array, at: Sequence[Index], first: int = 0) -> Array:
+    """At indices that lie within it, along the axes from `first` on."""
+    return Array(functools.reduce(lambda view, k: view.moved(first, k, None), at, array.place))
 
 
 def with_axes(result: Any, array: Array, axes: Axes) -> Any:

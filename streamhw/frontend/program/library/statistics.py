@@ -13,9 +13,9 @@ from streamhw.frontend.program import nests, scalars
 from streamhw.frontend.program.library.elementwise import into
 from streamhw.frontend.program.library.reductions import axes_of, never, reduce, stretched
 from streamhw.frontend.program.nests import as_array
-from streamhw.frontend.program.state import check, check_equal, facts, fixed, state
+from streamhw.frontend.program.state import check, check_equal, facts, is_length
 from streamhw.frontend.program.tracers import Array, Operand, implements, integer
-from streamhw.ir.program.indices import Index, product, sampled
+from streamhw.ir.program.indices import Index, product
 from streamhw.util.errors import LimitError
 
 
@@ -162,14 +162,6 @@ def _aligned(weights: Array, a: Array, axis: Any) -> Array:
     return Array(view.along([own.get(each, view.still()) for each in range(a.ndim)]))
 
 
-def _is_single(length: Index, why: str) -> bool:
-    """Whether it is 1, where NumPy then gives another structure. The build's inputs settle that."""
-    if set(sampled(length, state().examples) or ()) == {1} and length.is_static:
-        return fixed(length, why) == 1
-    check(facts().zero(length - 1), LimitError, f"{why}: build it for such inputs")
-    return False
-
-
 def _weights(given: Operand, name: str, count: Index) -> Any:
     weights = as_array(given).astype(np.float64)
     if name == "fweights" and as_array(given).dtype.kind not in "biu":
@@ -203,12 +195,12 @@ def cov(
     if not rowvar and given[0].ndim == 2:
         rows[0] = rows[0].T
     if not rowvar and y is not None:
-        is_row = _is_single(rows[1].lengths[0], "np.cov does not transpose a y of one row")
+        is_row = is_length(rows[1].lengths[0], 1, "np.cov does not transpose a y of one row")
         rows[1] = rows[1] if is_row else rows[1].T
     if y is not None:
         check(facts().zero(rows[0].lengths[0]), LimitError, "np.cov ignores y when m is empty")
     x = rows[0] if y is None else np.concatenate(rows)
-    is_one = _is_single(x.lengths[0], "the covariance of one variable has no axes")
+    is_one = is_length(x.lengths[0], 1, "the covariance of one variable has no axes")
     ddof = int(not bias) if ddof is None else ddof
     named = {"fweights": fweights, "aweights": aweights}
     factors = [_weights(w, name, x.lengths[1]) for name, w in named.items() if w is not None]

@@ -41,21 +41,22 @@ def lines(text):
     return pytest.mark.parametrize("line", [each.strip() for each in text.strip().splitlines()])
 
 
-def function_of(line):
+def function_of(line, inputs=inputs):
     """It gives the value of the line's last statement, if that has one."""
     tree = ast.parse(line)
     used = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
     names = [name for name in inputs(0, 0, 0) if name in used]
     *first, last = map(ast.unparse, tree.body)
     last = f"return {last}" if isinstance(tree.body[-1], ast.Expr) else last
-    scope = {"np": np, "math": math, "streamhw": streamhw, "nan": np.nan, "inf": np.inf}
+    scope = {"np": np, "la": np.linalg, "math": math, "streamhw": streamhw}
+    scope |= {"nan": np.nan, "inf": np.inf}
     source = f"def line({', '.join(names)}): {'; '.join([*first, last])}"
     exec(compile(source, "line.py", "exec"), scope)
     return scope["line"], lambda size: [inputs(*size)[name] for name in names]
 
 
-def traced(line, size=SIZES[0]):
-    function, arguments = function_of(line)
+def traced(line, size=SIZES[0], inputs=inputs):
+    function, arguments = function_of(line, inputs)
     return trace_program(function, arguments(size))
 
 
@@ -64,19 +65,21 @@ def run(line, size):
     return interpret(trace.program, leaves_of(trace, function_of(line)[1](size))).results
 
 
-def sweep(line, sizes=SIZES, rtol=0):
-    function, arguments = function_of(line)
+def sweep(line, sizes=SIZES, rtol=0, inputs=inputs):
+    function, arguments = function_of(line, inputs)
     trace = trace_program(function, arguments(sizes[0]))
     verify(trace.program)
     assert not trace.program.fixed
+    compared = 0
     for size in sizes:
         args = arguments(size)
         with warnings.catch_warnings(action="ignore"):
             try:
                 function(*copy.deepcopy(args))
             except (ValueError, IndexError, ArithmeticError) as error:
-                assert size is not sizes[0]
                 with pytest.raises(type(error), match=r"line\.py:1"):
                     interpret(trace.program, leaves_of(trace, args))
             else:
                 assert_runs_as(function, trace, trace.program, args, rtol)
+                compared += 1
+    assert compared
