@@ -83,7 +83,7 @@ class _Fusion:
         return tuple(within(each, k, self.body) for each, k in zip(statements, known, strict=False))
 
     def _made_by(self, producer: s.Statement) -> set[Variable]:
-        """The one temporary that it fills, point by point, or the variables that it reduces into."""
+        """The one temporary that it fills, point by point, or the variables of a reduction."""
         targets = s.elements_written(producer)
         if isinstance(producer, s.Reduce) and not targets:
             return set(s.variables_written(producer))

@@ -150,7 +150,7 @@ class Beat(NamedTuple):
 
 
 def ring_of(word_bytes: int, beats: Sequence[Beat]) -> tuple[int, int]:
-    """The words that a mover needs for such beats, and the bytes that they begin at multiples of."""
+    """The words that a mover needs for such beats, and the bytes that they are aligned to."""
     grains = [math.gcd(word_bytes, beat.advance) for beat in beats]
     reaches = (beat.reach + word_bytes - grain for beat, grain in zip(beats, grains, strict=True))
     return 1 << ceil_div(max(reaches), word_bytes).bit_length(), min(grains)
@@ -174,7 +174,7 @@ Source: TypeAlias = Read | Position | Variable
 
 
 class Field(NamedTuple):
-    """A part of what a lane gives: "failed", a "term", or a mover's "data", "address" or "enable"."""
+    """Of what a lane gives: "failed", a "term", or a mover's "data", "address" or "enable"."""
 
     name: str
     of: Mover | int = 0

@@ -362,12 +362,9 @@ class Machine(Elaboratable):
         blocked = []
         for mover in (each for each in plan.movers if each.is_write):
             streams = self._streams(mover)
-            given = self._chosen(
-                lambda t: (
-                    Cat(of_lane(t, mover, k) for k in range(streams[t].lanes))
-                    if t in streams
-                    else None
-                )
+            given = one_hot(
+                (self._active[task], Cat(of_lane(task, mover, k) for k in range(each.lanes)))
+                for task, each in streams.items()
             )
             sink = self._rows(mover) if mover.is_burst else self._update(mover, lanes[0], is_stored)
             is_used = self._during(streams)
