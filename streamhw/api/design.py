@@ -219,7 +219,7 @@ class Design(BaseDesign):
         return KernelSystem(self.plan, self.rtl, interface, self.arguments)
 
     def varied(self, **changes: Unpack[GivenOptions]) -> Self:
-        other = type(self)(self.kernel, **_changed(vars(self.options), changes))
+        other = type(self)(self.kernel, **changed(vars(self.options), changes))
         other.traced = self.traced
         if all(getattr(other.options, n) == getattr(self.options, n) for n in _NUMERIC_OPTIONS):
             other.planner = self.planner
@@ -231,7 +231,7 @@ def _described(graph: Graph) -> list[str]:
     return [graph_key(graph), *(node.source.short for node in graph.nodes() if node.source)]
 
 
-def _changed(options: Mapping[str, Any], changes: GivenOptions) -> dict[str, Any]:
+def changed(options: Mapping[str, Any], changes: GivenOptions) -> dict[str, Any]:
     """A change to None goes back to the default."""
     return overlaid({name: options[name] for name in options if name not in changes}, changes)
 
@@ -340,5 +340,5 @@ class ChainDesign(BaseDesign):
         return ChainSystem(replace(self.plan, bus=bus), self.arguments)
 
     def varied(self, **changes: Unpack[GivenOptions]) -> Self:
-        options = _changed(self._given, changes)
+        options = changed(self._given, changes)
         return type(self)(self.kernel_set, self._tile, self._bus_bits, self.kernels, **options)

@@ -71,7 +71,9 @@ def trace_program(function: Callable[..., Any], inputs: Sequence[Any] | Mapping[
     try:
         bound = signature.bind(**inputs) if isinstance(inputs, Mapping) else signature.bind(*inputs)
     except TypeError as error:
-        raise InputError(f"the inputs do not suit {_name(function)}{signature}: {error}") from None
+        raise InputError(
+            f"the inputs do not suit {function_name(function)}{signature}: {error}"
+        ) from None
     bound.apply_defaults()
     structure, leaves = flattened(dict(bound.arguments))
     wanted: set[Hashable] = set()
@@ -88,8 +90,10 @@ def trace_program(function: Callable[..., Any], inputs: Sequence[Any] | Mapping[
         narrow -= unused
 
 
-def _name(function: Any) -> str:
-    return getattr(function, "__name__", None) or _name(getattr(function, "func", type(function)))
+def function_name(function: Any) -> str:
+    return getattr(function, "__name__", None) or function_name(
+        getattr(function, "func", type(function))
+    )
 
 
 def _traced(
@@ -102,7 +106,7 @@ def _traced(
 ) -> tuple[s.Program, Structure]:
     library.load()
     program_library.load()
-    first = context.first_line(inspect.unwrap(function)) or SourceLine(_name(function), 1)
+    first = context.first_line(inspect.unwrap(function)) or SourceLine(function_name(function), 1)
     active = ProgramContext(first, Dialect(call, _proxy, python.BUILTINS, scan), wanted=wanted)
     active.frames.append({})
     with context.activated(active), hooks.pause_recording(), exceptions.quiet_arithmetic():
@@ -126,7 +130,7 @@ def _traced(
     body = equal.body(_keeping(tuple(active.statements), active.carried, ()))
     preconditions, fixed = tuple(active.preconditions), tuple(active.fixed)
     results = tuple(map(equal.data, results))
-    name = _name(function)
+    name = function_name(function)
     program = s.Program(
         name, arguments, body, results, preconditions, fixed, first, active.examples
     )
