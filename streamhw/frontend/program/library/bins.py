@@ -11,6 +11,7 @@ from streamhw.frontend.program.control import branch, choose, repeat, repeat_ove
 from streamhw.frontend.program.library.creation import new_shape, result_type
 from streamhw.frontend.program.library.indexing import checked_index, selected
 from streamhw.frontend.program.library.reductions import never, part, require_ordered, stretched
+from streamhw.frontend.program.library.shapes import ravel
 from streamhw.frontend.program.nests import apart, as_array, as_operand, tabulate
 from streamhw.frontend.program.state import check, check_equal, facts
 from streamhw.frontend.program.tracers import (
@@ -86,7 +87,8 @@ def _counted(places: Array, weights: Array | None, size: Index, dtype: Any) -> A
 
 @implements(np.bincount)
 def bincount(x: Operand, /, weights: Operand = None, minlength: Operand = 0) -> Any:
-    places, least = as_array(x), as_index(minlength)
+    places: Any = as_array(x)
+    least = as_index(minlength)
     if places.dtype.kind not in "biu":
         raise TypeError("np.bincount takes integers")
     if places.ndim != 1:
@@ -105,7 +107,7 @@ def bincount(x: Operand, /, weights: Operand = None, minlength: Operand = 0) -> 
             np.minimum(scalars.cast(places.max(initial=0), np.uint64), MAX_ELEMENTS), np.int64
         )
         size = facts().max(least, as_index(scalars.select(places.size > 0, top + 1, np.int64(0))))
-    return _counted(places, weights, *new_shape(size), np.intp if weights is None else np.float64)
+    return _counted(places, weights, new_shape(size)[0], np.intp if weights is None else np.float64)
 
 
 def _check_weights(weights: Array, a: Array) -> None:
@@ -132,7 +134,7 @@ def _even_edges(x: Array, count: Operand, range: Any) -> Any:
     dtype = dtype if dtype.kind == "f" else np.dtype(np.float64)
     is_point = low == high
     low, high = (scalars.select(is_point, end + by, end) for end, by in ((low, -0.5), (high, 0.5)))
-    edges = as_array(call(np.linspace, [low, high, count + 1], {"dtype": dtype}))
+    edges: Any = as_array(call(np.linspace, [low, high, count + 1], {"dtype": dtype}))
     if range is None and dtype != np.float64:
         # For no data NumPy goes from Python's 0 to 1, which it divides in double precision.
         edges = np.where(x.size > 0, edges, call(np.linspace, [0, 1, count + 1], {"dtype": dtype}))
@@ -149,7 +151,7 @@ def _is_count(bins: Any) -> bool:
 @implements(np.histogram_bin_edges)
 def histogram_bin_edges(a: Operand, bins: Any = 10, range: Any = None) -> Any:
     if _is_count(bins):
-        x = np.ravel(as_array(a))
+        x = ravel(a)
         return _even_edges(x.astype(np.uint8) if x.dtype == bool else x, bins, range)
     edges = nests.copy(as_array(bins))
     if edges.ndim != 1:
@@ -162,20 +164,20 @@ def histogram_bin_edges(a: Operand, bins: Any = 10, range: Any = None) -> Any:
 def histogram(
     a: Operand, bins: Any = 10, range: Any = None, density: bool = False, weights: Operand = None
 ) -> Any:
-    x, dtype, wide = np.ravel(as_array(a)), np.dtype(np.intp), np.dtype(np.intp)
+    x, dtype, wide = ravel(a), np.dtype(np.intp), np.dtype(np.intp)
     if weights is not None:
         _check_weights(as_array(weights), as_array(a))
-        weights = np.ravel(as_array(weights))
+        weights = ravel(weights)
         dtype, wide = weights.dtype, np.result_type(weights.dtype, np.float64)
         wide = dtype if dtype.kind in "iu" and not _is_count(bins) else wide
     edges = histogram_bin_edges(x, bins, range)
     size = facts().max(edges.lengths[0] - 1, 0)
     # The last bin holds its upper edge too.
     last = edges.at(size, where=edges.size > 0)
-    places = np.searchsorted(edges, x, "right") - 1
+    after: Any = np.searchsorted(edges, x, "right")
     places = tabulate(
         x.lengths,
-        lambda k: np.where(x.at(k) == last, integer(size) - 1, places.at(k)),
+        lambda k: np.where(x.at(k) == last, integer(size), after.at(k)) - 1,
         np.int32,
     )
     with inexact(OPEN_ORDER):

@@ -15,7 +15,7 @@ from streamhw.frontend.context import inexact, refuse
 from streamhw.frontend.library.products import SUM_OF_PRODUCTS, einsum_labels
 from streamhw.frontend.program import nests, scalars, views
 from streamhw.frontend.program.library.elementwise import into
-from streamhw.frontend.program.library.reductions import axes_of, each_of, reduce
+from streamhw.frontend.program.library.reductions import axes_of, each_of, moved_last, reduce
 from streamhw.frontend.program.library.statistics import conjugated, squared
 from streamhw.frontend.program.nests import as_array, as_operand
 from streamhw.frontend.program.source import compiled
@@ -119,9 +119,14 @@ def imatmul(a: Array, b: Operand) -> Any:
     return matmul(a, b, a)
 
 
+def _last(a: Operand, axis: int) -> Any:
+    array = as_array(a)
+    return moved_last(array, normalize_axis_tuple(axis, array.ndim))
+
+
 @implements(np.vecdot, np.linalg.vecdot)
 def vecdot(x1: Operand, x2: Operand, /, out: Any = None, *, axis: int = -1) -> Any:
-    a, b = (np.moveaxis(as_array(each), axis, -1) for each in (x1, x2))
+    a, b = (_last(each, axis) for each in (x1, x2))
     return into(out, _stacked(conjugated(a), "k", b, "k"))
 
 
@@ -248,7 +253,7 @@ def cross(
 ) -> Any:
     if axis is not None:
         axisa = axisb = axisc = axis
-    u, v = np.moveaxis(as_array(a), axisa, -1), np.moveaxis(as_array(b), axisb, -1)
+    u, v = _last(a, axisa), _last(b, axisb)
     why = "np.cross has another result for vectors of two components"
     sizes = [2 if is_length(each.lengths[-1], 2, why) else 3 for each in (u, v)]
     for each, size in zip((u, v), sizes, strict=True):

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from streamhw.frontend.context import refuse
-from streamhw.frontend.library.reductions import sees_nan, without_nan
+from streamhw.frontend.context import inexact, refuse
+from streamhw.frontend.library.reductions import OPEN_ORDER, sees_nan, without_nan
 from streamhw.frontend.library.ufuncs import ASSOCIATIVE
 from streamhw.frontend.program import nests, scalars, views
 from streamhw.frontend.program.library.elementwise import into
@@ -100,12 +100,8 @@ def reduce(
     a, out = as_array(array), out[0] if isinstance(out, tuple) else out
     axes, dtype = axes_of(axis, a), loop_dtype(ufunc, a, dtype, out)
     # NumPy objects to several axes where the order matters, and to a mask with no start.
-    ufunc.reduce(
-        np.ones((1,) * a.ndim, dtype),
-        axes,
-        where=True if where is True else np.ones((), bool),
-        **({} if initial is None else {"initial": 1}),
-    )
+    options: dict[str, Any] = {} if initial is None else {"initial": 1}
+    ufunc.reduce(np.ones((1,) * a.ndim, dtype), axes, where=where is True or np.array(True), **options)
     moved, rank = moved_last(a, axes), a.ndim - len(axes)
     mask = None if where is True else moved_last(stretched(where, a.lengths), axes)
     if mask is not None and mask.dtype != bool:
@@ -120,9 +116,12 @@ def reduce(
         start = None
     if ufunc in ASSOCIATIVE and (dtype.kind != "c" or ufunc is np.add):
         result = _as_tree(ufunc, moved, rank, dtype, mask, start)
-        result = result if initial is None else ufunc(start, result)
+        with inexact(OPEN_ORDER):
+            result = result if initial is None else ufunc(start, result)
     else:
-        result = _in_order(ufunc, moved, rank, dtype, mask, start)
+        # Some of NumPy's loops keep a running half in single precision.
+        with inexact(OPEN_ORDER if dtype == np.float16 else ""):
+            result = _in_order(ufunc, moved, rank, dtype, mask, start)
     return into(out, with_axes(result, a, axes) if keepdims else result, casting="unsafe")
 
 

@@ -75,12 +75,12 @@ def _sorted(lanes: Array, with_order: bool = False) -> Any:
     return _bitonic((nests.copy(lanes), *order))
 
 
-def _is_stable(kind: str | None, stable: bool | None) -> bool:
-    np.sort(np.zeros(1), kind=kind, stable=stable)  # type: ignore[call-overload]
+def _is_stable(kind: Any, stable: bool | None) -> bool:
+    np.sort(np.zeros(1), kind=kind, stable=stable)
     return bool(stable) or (kind or "q")[0].lower() in "sm"
 
 
-def _moved_back(lanes: Array, axis: int, dtype: Any = None) -> Any:
+def _moved_back(lanes: Any, axis: int, dtype: Any = None) -> Any:
     """In C order, as NumPy's result is."""
     is_same = axis == lanes.ndim - 1 and dtype is None
     return lanes if is_same else nests.copy(np.moveaxis(lanes, -1, axis), dtype)
@@ -179,7 +179,8 @@ def _define_quantile(function: Any, whole: int) -> None:
     ) -> Any:
         if method != "linear":
             refuse(f"the method {method!r} is not supported", "index np.sort's result")
-        a, shares = as_array(a), as_array(q)
+        shares: Any = as_array(q)
+        a = as_array(a)
         one = np.ones((1,) * shares.ndim, shares.dtype)
         dtype = function(np.ones(1, a.dtype), one.item() if scalars.is_python(q) else one).dtype
         shares, axes = shares if whole == 1 else as_array(shares / whole), axes_of(axis, a)
@@ -226,7 +227,7 @@ def unique(
         results.append(tabulate(starts.lengths, lambda k: order[0].at(starts.at(k)), np.intp))
     if return_inverse:
         inverse = Array(views.allocate(keys.lengths, np.dtype(np.intp)))
-        ranks = np.cumsum(is_new)
+        ranks: Any = np.cumsum(is_new)
         nests.scatter(inverse, keys.lengths, lambda k: ([order[0].at(k)], ranks.at(k) - 1, True))
         results.append(inverse.reshape(a.lengths))
     if return_counts:

@@ -199,7 +199,7 @@ def cov(
         rows[1] = rows[1] if is_row else rows[1].T
     if y is not None:
         check(facts().zero(rows[0].lengths[0]), LimitError, "np.cov ignores y when m is empty")
-    x = rows[0] if y is None else np.concatenate(rows)
+    x: Any = rows[0] if y is None else np.concatenate(rows)
     is_one = is_length(x.lengths[0], 1, "the covariance of one variable has no axes")
     ddof = int(not bias) if ddof is None else ddof
     named = {"fweights": fweights, "aweights": aweights}
@@ -226,7 +226,7 @@ def corrcoef(x: Operand, y: Operand = None, rowvar: bool = True, *, dtype: Any =
 
     def element(i: Any, j: Any) -> Any:
         number = c.at(i, j)
-        parts = (number.real, number.imag) if c.dtype.kind == "c" else (number,)
+        parts = [number.real, number.imag] if c.dtype.kind == "c" else [number]
         parts = [np.clip(p / deviations.at(i) / deviations.at(j), -1, 1) for p in parts]
         return scalars.on_scalars(pair, *parts) if parts[1:] else parts[0]
 
