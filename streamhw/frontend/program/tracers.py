@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from streamhw.frontend import registry, values
 from streamhw.frontend.context import is_library, is_tracing, refuse, user_line
 from streamhw.frontend.program import views
-from streamhw.frontend.program.state import emit, facts, fixed, state
+from streamhw.frontend.program.state import emit, facts, fixed, recording, state
 from streamhw.frontend.program.views import Shape, View
 from streamhw.frontend.registry import Entry, Function, name_of
 from streamhw.frontend.text import OpaqueText, require_only_shown
@@ -390,12 +390,15 @@ def _dispatch(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any
     if (entry.views and traced) or not is_folded:
         return registry.run(function, entry, [*extra, *args], kwargs)
     # The size of the result, which may be huge, is known only once it has been traced.
+    statements: list[s.Statement] = []
     try:
-        result = registry.run(function, entry, [*extra, *args], kwargs)
+        with recording(statements, facts()):
+            result = registry.run(function, entry, [*extra, *args], kwargs)
     except KernelError:
         return _folded(function, args, kwargs)
     sizes = [each.size for each in leaves([result]) if isinstance(each, Traced)]
     if not sizes or any(type(size) is int and size > _MOST_FOLDED for size in sizes):
+        state().statements += statements
         return result
     return _folded(function, args, kwargs)
 

@@ -131,7 +131,7 @@ def _even_edges(x: Array, count: Operand, range: Any) -> Any:
     never(low > high, ValueError, "max must be larger than min in range parameter.")
     never(~(np.isfinite(low) & np.isfinite(high)), ValueError, "the range is not finite")
     dtype = result_type(*ends, x)
-    dtype = dtype if dtype.kind == "f" else np.dtype(np.float64)
+    dtype = np.dtype(np.float64) if dtype.kind in "iu" else dtype
     is_point = low == high
     low, high = (scalars.select(is_point, end + by, end) for end, by in ((low, -0.5), (high, 0.5)))
     edges: Any = as_array(call(np.linspace, [low, high, count + 1], {"dtype": dtype}))

@@ -342,7 +342,8 @@ def polyval(p: Operand, x: Operand) -> Any:
 
 @implements(np.polynomial.polynomial.polyval)
 def polyval_ascending(x: Operand, c: Operand, tensor: bool = True) -> Any:
-    x, c = as_operand(x), _floats(c)
+    x, c = as_operand(x), as_array(c)
+    c = c if is_float(c.dtype) else _floats(c)
     c = c if c.ndim else c[None]
     c = c[(..., *[None] * len(nests.lengths_of(x)))] if tensor and c.ndim > 1 else c
     return _polynomial(c[-1] + x * 0, x, c[:-1][::-1])

@@ -101,7 +101,9 @@ def reduce(
     axes, dtype = axes_of(axis, a), loop_dtype(ufunc, a, dtype, out)
     # NumPy objects to several axes where the order matters, and to a mask with no start.
     options: dict[str, Any] = {} if initial is None else {"initial": 1}
-    ufunc.reduce(np.ones((1,) * a.ndim, dtype), axes, where=where is True or np.array(True), **options)
+    ufunc.reduce(
+        np.ones((1,) * a.ndim, dtype), axes, where=where is True or np.array(True), **options
+    )
     moved, rank = moved_last(a, axes), a.ndim - len(axes)
     mask = None if where is True else moved_last(stretched(where, a.lengths), axes)
     if mask is not None and mask.dtype != bool:

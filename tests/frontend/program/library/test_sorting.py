@@ -1,5 +1,6 @@
+from streamhw.ir.program import statements as s
 from streamhw.util.errors import LimitError
-from tests.frontend.program.library.numerics import assert_raises, assert_refused, sweep
+from tests.frontend.program.library.numerics import assert_raises, assert_refused, sweep, traced
 from tests.frontend.program.library.sweep import lines
 
 
@@ -25,3 +26,9 @@ def test_an_order_that_differs_between_machines_is_not_guessed():
     assert_raises("np.argsort(k % 2)", LimitError, "kind='stable'")
     assert_refused("np.partition(x, 2)", "differs from one machine")
     assert_refused("np.sort(z)", "no useful order")
+
+
+def test_numpy_itself_sorts_constants_and_no_sorter_is_left_behind():
+    line = "x[:, None] * np.argsort(np.array([2, 1, 2])) + la.inv(np.eye(3))[0]"
+    sweep(line)
+    assert not any(isinstance(each, s.For | s.Loop) for each in s.walk(traced(line).program.body))
