@@ -117,7 +117,8 @@ def unwrapped_phase(x: Any, discont: Any, axis: int, period: Any) -> Any:
     shortest = np.mod(steps - low, period) + low
     if is_float(dtype) or period % 2 == 0:
         # Half a period is as far either way, so such a step keeps its direction.
-        shortest = np.where((shortest == low) & (steps > 0), -low, shortest)
+        turned = np.where((shortest == low) & (steps > 0), -low, shortest)
+        shortest = turned.astype(shortest.dtype)
     is_small = abs(steps) < (period / 2 if discont is None else discont)
     shifts = np.cumsum(np.where(is_small, 0, shortest - steps), axis)
     result, rest = x.astype(dtype), along(axis, np.s_[1:])

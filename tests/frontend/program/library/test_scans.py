@@ -30,5 +30,9 @@ def test_work_along_an_axis(line):
     sweep(line)
 
 
+def test_bfloat16_is_unwrapped_in_its_own_precision():
+    sweep("np.unwrap((f * 3).astype('bfloat16'))")
+
+
 def test_a_shape_that_differs_from_row_to_row_is_refused():
     assert_refused("np.apply_along_axis(lambda row: row[row > 0], 1, a)", "depends on the data")
