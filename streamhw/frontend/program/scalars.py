@@ -181,10 +181,23 @@ def operate(function: Any, operands: Sequence[Operand]) -> Any:
     operands = [_whole(each) for each in operands]
     if kinds <= {"b", "i"} and (result := _of_integers(function, operands)) is not None:
         return result
-    if function is operator.pow and "c" not in kinds and dtype_of(operands[1]).kind == "f":
-        is_complex = (operands[0] < 0) & (on_scalars(np.floor, operands[1]) < operands[1])
-        check(truth_node(is_complex), LimitError, "a power of a negative number would be complex")
+    if function is operator.pow:
+        return _inexact_power(operands[0], operands[1], "c" in kinds)
     return as_python(on_scalars(function, *operands))
+
+
+def _inexact_power(base: Operand, exponent: Operand, is_complex: bool) -> Any:
+    """Python raises where NumPy gives an infinity or a NaN."""
+    divides = (exponent.real < 0) | (exponent.imag != 0)
+    if divides is not False:
+        check(truth_node((base == 0) & divides), ZeroDivisionError, "zero to a negative power")
+    if not is_complex and dtype_of(exponent).kind == "f":
+        has_no_root = (base < 0) & (on_scalars(np.floor, exponent) < exponent)
+        check(truth_node(has_no_root), LimitError, "a power of a negative number would be complex")
+    power = on_scalars(operator.pow, base, exponent)
+    overflows = np.isinf(power) & np.isfinite(base) & np.isfinite(exponent)
+    check(truth_node(overflows), OverflowError, "the power is out of range")
+    return as_python(power)
 
 
 def _kind(number: Any) -> str:

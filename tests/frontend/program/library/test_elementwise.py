@@ -32,3 +32,12 @@ from tests.frontend.program.library.sweep import lines, sweep
 """)
 def test_elementwise_functions(line):
     sweep(line)
+
+
+@lines("""
+    float(n) ** -0.5, 0.0**f
+    complex(n, 0) ** (k + 0.5), (1j * n) ** 1j
+    float(n) ** (120 * m)
+""")
+def test_pythons_powers_raise_as_pythons_do(line):
+    sweep(line, rtol=1e-12)
