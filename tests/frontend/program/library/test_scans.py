@@ -31,6 +31,7 @@ def test_work_along_an_axis(line):
 
 
 def test_bfloat16_is_unwrapped_in_its_own_precision():
+    pytest.importorskip("ml_dtypes")
     sweep("np.unwrap((f * 3).astype('bfloat16'))")
 
 
