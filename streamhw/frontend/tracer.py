@@ -28,7 +28,7 @@ from streamhw.ir.nodes import Node
 #: A traced array, a constant, or a nested list of them: whatever NumPy would take as an array.
 Operand = Any
 
-_ON_BYTES = {np.frombuffer, np.ndarray.getfield, np.ndarray.tobytes, np.ndarray.view}
+ON_BYTES = {np.frombuffer, np.ndarray.getfield, np.ndarray.tobytes, np.ndarray.view}
 _ATTRIBUTES: dict[str, Any] = {
     "T": np.transpose,
     "mT": np.matrix_transpose,
@@ -454,7 +454,7 @@ def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     args = [original(argument) for argument in args]
     kwargs = {name: original(argument) for name, argument in kwargs.items()}
     arrays = list(_arrays_in([*args, *kwargs.values()]))
-    if function in _ON_BYTES:
+    if function in ON_BYTES:
         values.require_own_bytes(*(array.dtype for array in arrays))
     if function in (np.geterr, np.seterr):
         return {kind: ErrorSetting(mode) for kind, mode in function(*args, **kwargs).items()}

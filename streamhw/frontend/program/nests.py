@@ -23,6 +23,7 @@ from streamhw.frontend.program.state import (
 )
 from streamhw.frontend.program.tracers import (
     Array,
+    Counted,
     Operand,
     Scalar,
     Traced,
@@ -47,7 +48,7 @@ def as_operand(thing: Operand) -> Any:
     """An `Array`, or a number as it is."""
     if isinstance(thing, Traced | bool | int | float | complex | np.generic):
         return thing
-    if is_traced(thing):
+    if is_traced(thing) or isinstance(thing, Counted):
         return call(np.array, [thing], {})
     if isinstance(thing, np.matrix | np.ma.MaskedArray):
         refuse(f"a {type(thing).__name__} has arithmetic of its own", "use a plain np.array")
@@ -144,7 +145,10 @@ def copy(array: Array, dtype: Any = None) -> Array:
 
 def _require_writable(target: Array) -> None:
     if target.place.read_only == views.IN_DOUBT:
-        views.require_copied(target.place.root)
+        # A pointer that a loop carries may yet be given any of them.
+        root, copies = target.place.root, state().views_if
+        for each in [root] if root in copies else list(copies):
+            views.require_copied(each)
     elif target.place.read_only:
         refuse(*target.place.read_only)
 

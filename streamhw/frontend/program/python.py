@@ -15,6 +15,7 @@ from streamhw.frontend.program.nests import as_array
 from streamhw.frontend.program.state import check, facts, fixed, state
 from streamhw.frontend.program.tracers import (
     Array,
+    Counted,
     Scalar,
     Traced,
     as_index,
@@ -28,7 +29,7 @@ from streamhw.ir.program.indices import Index, chosen
 
 
 @dataclass(frozen=True)
-class Trips:
+class Trips(Counted):
     """A sequence that hardware can loop over. Its count may be negative, for none."""
 
     count: Index

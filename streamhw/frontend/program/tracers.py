@@ -21,7 +21,7 @@ from streamhw.frontend.program.state import emit, facts, fixed, recording, state
 from streamhw.frontend.program.views import Shape, View
 from streamhw.frontend.registry import Entry, Function, name_of
 from streamhw.frontend.text import OpaqueText, require_only_shown
-from streamhw.frontend.tracer import is_numeric_array, original
+from streamhw.frontend.tracer import ON_BYTES, is_numeric_array, original
 from streamhw.frontend.values import DType, Value
 from streamhw.ir.graph import in_order
 from streamhw.ir.narrow import integer_ranges
@@ -64,6 +64,10 @@ def implements(*functions: Any, views: bool = False) -> Callable[[Function], Fun
         return implementation
 
     return register
+
+
+class Counted:
+    """A sequence that is no array, such as a range, whose length may be traced."""
 
 
 class Traced:
@@ -137,6 +141,8 @@ class Traced:
         return call(operator.getitem, (self, key), {})
 
     def __bool__(self) -> bool:
+        if isinstance(self, Scalar) and self.index is not None:
+            return bool(fixed(1 - facts().zero(self.index), _BRANCH))
         return bool(self._number(_BRANCH))
 
     def __index__(self) -> int:
@@ -381,10 +387,13 @@ def _may_permute(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> 
 def _dispatch(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     args = [original(argument) for argument in args]
     kwargs = {name: original(argument) for name, argument in kwargs.items()}
-    entry, extra = _entry(function)
+    entry, extra = entry_of(function)
     traced = [each for each in leaves([*args, *kwargs.values()]) if isinstance(each, Traced)]
+    if function in ON_BYTES:
+        values.require_own_bytes(*(each.dtype for each in traced))
     is_writing = "out" in kwargs or (isinstance(function, np.ufunc) and len(args) > function.nin)
     is_folded = all(known(each) is not None for each in traced) and not is_writing
+    is_folded = is_folded and not any(isinstance(each, Counted) for each in leaves(args))
     if entry is None:
         return _folded(function, args, kwargs) if is_folded else _refuse_unknown(function)
     if (entry.views and traced) or not is_folded:
@@ -403,7 +412,7 @@ def _dispatch(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any
     return _folded(function, args, kwargs)
 
 
-def _entry(function: Any) -> tuple[Entry | None, list[Any]]:
+def entry_of(function: Any) -> tuple[Entry | None, list[Any]]:
     """With any first argument. One entry serves all ufuncs, and one each of their methods."""
     if function in FUNCTIONS:
         return FUNCTIONS[function], []

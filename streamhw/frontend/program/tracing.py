@@ -140,7 +140,7 @@ def _traced(
 def _proxy(thing: Any) -> Any:
     if is_numeric_array(thing):
         return Array(replace(views.constant(thing), read_only=_CAPTURED))
-    if isinstance(thing, type):
+    if isinstance(thing, type) and thing is not np.ndarray:
         return python.BUILTINS[thing.__name__] if thing in (bool, complex) else None
     if isinstance(thing, Hashable) and not isinstance(thing, tuple) and thing in FUNCTIONS:
         is_bracketed = any(thing is getattr(np, name) for name in scope.Bracketed.NAMES)

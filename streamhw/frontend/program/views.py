@@ -191,9 +191,11 @@ class View:
             down = last - (-1 if ends[1] is None else known.max(ends[1], -1))
             first, reach = chosen(backward, last, first), chosen(backward, down, reach)
         stride = chosen(backward, -step, step)
-        return self.moved(
-            axis, first, known.max(known.floordiv(reach + stride - 1, stride), 0), step
-        )
+        length = known.max(known.floordiv(reach + stride - 1, stride), 0)
+        # `x[i : i + 1]` and `x[-1:]` broadcast, so it must show that they are no longer than 1.
+        if step == ONE and start is not None and (stop or ZERO) - start == ONE:
+            length = known.min(length, 1)
+        return self.moved(axis, first, length, step)
 
     def stretched(self, shape: Shape) -> "View":
         """Broadcast to a shape, which `broadcast_shape` gave or `check_stretches` passed."""
@@ -240,7 +242,7 @@ class View:
 def require_copied(copy: s.Pointer) -> None:
     """From here on it matters that NumPy, too, made a copy and not a view."""
     active = state()
-    is_view = active.views_if.get(copy, ONE)
+    is_view = active.views_if[copy]
     if not is_view.is_static or is_view.evaluated(active.examples):
         refuse(*IN_DOUBT)
     if is_view != ZERO:
@@ -273,9 +275,9 @@ def _wrapped(at: Index, length: Index) -> Index:
 
 def within(at: Index, length: Index) -> tuple[Index, Index]:
     """An index that may count from the end as one that does not, and whether it is outside."""
+    if not (at - length).is_static:
+        at = _clamped(at)
     before, after = facts().negative(at + length), 1 - facts().negative(at - length)
-    if not (at - length).range.fits(INT64) and not (at - length).is_static:
-        return within(_clamped(at), length) if _clamped(at) != at else (at, ZERO)
     return _wrapped(at, length), before + after - before * after
 
 
@@ -289,6 +291,8 @@ def allocate(shape: Shape, dtype: DType, name: str = "t") -> View:
 
 def constant(data: NDArray[Any]) -> View:
     """An array that the host sends with each call."""
+    if not data.dtype.isnative:
+        state().swapped.add(data.dtype.newbyteorder("="))
     data = np.array(data, data.dtype.newbyteorder("="), order="C")
     type_of(data.dtype)
     buffer = s.Buffer(name="table", contents=data, is_argument=True)

@@ -44,7 +44,9 @@ def in_doubt(copy: Array, source: Array, is_view: Index) -> Array:
     """NumPy gives a view of the source instead, at most where `is_view` is 1."""
     if is_view == ZERO:
         return copy
-    state().doubts.append((source.place.root, copy.place.root))
+    root = source.place.root
+    origins = [origin for origin, made in state().doubts if made in root.buffers]
+    state().doubts += [(origin, copy.place.root) for origin in (root, *origins)]
     state().views_if[copy.place.root] = is_view
     return Array(replace(copy.place, read_only=views.IN_DOUBT))
 
@@ -93,6 +95,7 @@ def full_like(a: Operand, fill_value: Operand, *args: Any, **kwargs: Any) -> Arr
 
 # `np.empty` gives zeros, so that no call shows what an earlier one left in memory.
 implements(np.zeros, np.empty)(functools.partial(_filled, 0))
+implements(np.ndarray)(lambda shape, dtype=None: _filled(0, shape, dtype))
 implements(np.ones)(functools.partial(_filled, 1))
 implements(np.zeros_like, np.empty_like)(functools.partial(_filled_like, 0))
 implements(np.ones_like)(functools.partial(_filled_like, 1))

@@ -144,9 +144,26 @@ for _function in np.round, np.around, np.ndarray.round:
     _define_elementwise(_function, "a")
 for _function in np.fix, np.isposinf, np.isneginf, np.sinc:
     _define_elementwise(_function, "x")
-_define_elementwise(np.nan_to_num, "x", "nan", "posinf", "neginf")
 _define_elementwise(np.isclose, "a", "b", "rtol", "atol")
 _define_elementwise(np.angle, "z")
+
+
+@implements(np.nan_to_num, views=True)
+def nan_to_num(
+    x: Operand,
+    copy: bool = True,
+    nan: Operand = 0.0,
+    posinf: Operand = None,
+    neginf: Operand = None,
+) -> Any:
+    given = {"nan": nan, "posinf": posinf, "neginf": neginf}
+    fills = {name: fill for name, fill in given.items() if fill is not None}
+
+    def element(number: Any, *numbers: Any) -> Any:
+        return tracer.call(np.nan_to_num, [number], dict(zip(fills, numbers, strict=True)))
+
+    result = elementwise(element, x, *fills.values())
+    return result if copy or not isinstance(x, Array) else into(x, result)
 
 
 def _part(x: Operand, which: int) -> Any:

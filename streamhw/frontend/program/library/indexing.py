@@ -199,6 +199,8 @@ def setitem(array: Array, key: Any, value: Operand) -> None:
             for each in entries[1:]
         ):
             _check_mask(entries[0], array.lengths)
+            if not isinstance(value, Array):
+                value = scalars.cast(value, array.dtype, is_stored=scalars.is_python(value))
             return assign(array, value, entries[0][(..., *[None] * (array.ndim - entries[0].ndim))])
     selection = _selection(array, [apart(each, array) for each in entries])
     target, shape = Array(selection.view), selection.shape

@@ -17,6 +17,7 @@ from streamhw.frontend.program.library.shapes import (
     broadcast_to,
     diagonal,
     diagonal_view,
+    moveaxis,
     on_axis,
     reshape,
     resized,
@@ -44,7 +45,7 @@ def concatenate(
     if isinstance(arrays, Array) and axis is not None and arrays.ndim > 1:
         check(facts().zero(arrays.lengths[0]), ValueError, "need at least one array to join")
         axis = normalize_axis_index(axis, arrays.ndim - 1)
-        arrays = [_merged(np.moveaxis(arrays, 0, axis), axis)]
+        arrays = [_merged(moveaxis(arrays, 0, axis), axis)]
     given = list(map(as_operand, arrays))
     if not given:
         raise ValueError("need at least one array to join")
@@ -83,7 +84,7 @@ def stack(
 ) -> Any:
     if isinstance(arrays, Array):
         check(facts().zero(arrays.lengths[0]), ValueError, "need at least one array to stack")
-        pieces = [np.moveaxis(arrays, 0, axis)]
+        pieces = [moveaxis(arrays, 0, axis)]
     else:
         pieces = [np.expand_dims(as_array(each), axis) for each in arrays]
     return concatenate(pieces, axis, out, dtype=dtype, casting=casting)
@@ -110,7 +111,7 @@ def insert(arr: Operand, obj: Operand, values: Operand, axis: int | None = None)
     at, n = as_index(obj), a.lengths[axis]
     for is_outside in facts().negative(at + n), facts().negative(n - at):
         check(is_outside, IndexError, "an index is out of bounds")
-    new = np.moveaxis(creation.array(values, a.dtype, copy=None, ndmin=a.ndim), 0, axis)
+    new = moveaxis(creation.array(values, a.dtype, copy=None, ndmin=a.ndim), 0, axis)
     new = broadcast_to(new, resized(a.lengths, axis, new.lengths[axis]))
     return concatenate([a[along(axis, slice(at))], new, a[along(axis, slice(at, None))]], axis)
 
@@ -123,7 +124,8 @@ def delete(arr: Operand, obj: Any, axis: int | None = None) -> Any:
         at, _ = checked_index(as_index(obj), n)
         return concatenate([section(a, axis, ZERO, at), section(a, axis, at + 1, n - at - 1)], axis)
     if isinstance(obj, slice) and obj.step is None:
-        (start,), (count,) = (a[along(axis, k)].lengths[axis : axis + 1] for k in _cuts(obj))
+        before = slice(0 if obj.start is None else obj.start)
+        start, count = (a[along(axis, part)].lengths[axis] for part in (before, obj))
         rest = section(a, axis, start + count, n - start - count)
         return concatenate([section(a, axis, ZERO, start), rest], axis)
     if isinstance(obj, Array) and obj.dtype == bool:
@@ -131,11 +133,6 @@ def delete(arr: Operand, obj: Any, axis: int | None = None) -> Any:
     is_kept = creation.full(n, True)
     is_kept[list(obj) if isinstance(obj, tuple) else obj] = False
     return a[along(axis, is_kept)]
-
-
-def _cuts(part: slice) -> tuple[slice, slice]:
-    """What comes before a slice, and itself."""
-    return slice(0 if part.start is None else part.start), part
 
 
 @implements(np.repeat, np.ndarray.repeat)
@@ -152,7 +149,7 @@ def repeat(a: Operand, repeats: Operand, axis: int | None = None) -> Any:
     counts = broadcast_to(counts, array.lengths[axis]).astype(np.intp)
     require_never(counts < 0, "the counts of np.repeat cannot be negative")
     # Each element's index is put where its run starts, and carried along the run.
-    ends, firsts = np.cumsum(counts), creation.full(np.sum(counts), 0)
+    ends, firsts = as_array(np.cumsum(counts)), creation.full(np.sum(counts), 0)
     nests.scatter(
         firsts, counts.lengths, lambda i: ([ends.at(i) - counts.at(i)], i, counts.at(i) > 0)
     )

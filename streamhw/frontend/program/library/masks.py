@@ -84,7 +84,7 @@ def putmask(a: Array, /, mask: Operand, values: Operand) -> None:
 
 @implements(np.place, views=True)
 def place(arr: Array, mask: Operand, vals: Operand) -> None:
-    places = np.flatnonzero(_mask_for(arr, mask))
+    places = as_array(np.flatnonzero(_mask_for(arr, mask)))
     is_short = facts().zero(as_array(vals).place.size) * (1 - facts().zero(places.place.size))
     check(is_short, ValueError, "np.place has no values to insert")
     put(arr, places, vals)
@@ -109,7 +109,7 @@ def packbits(a: Operand, /, axis: int | None = None, bitorder: str = "big") -> A
     if x.dtype.kind not in "biu":
         raise TypeError("np.packbits needs integers or booleans")
     count = facts().floordiv(x.lengths[axis] + 7, 8)
-    bits = _cut_or_padded(x != 0, axis, count * 8)
+    bits = _cut_or_padded(x.astype(bool), axis, count * 8)
     shifts = _shifts(bitorder)
 
     def term(*at: Any) -> Any:

@@ -12,6 +12,7 @@ from streamhw.frontend.program import nests, scalars
 from streamhw.frontend.program.library.creation import array, astype, full, new_shape, result_type
 from streamhw.frontend.program.library.elementwise import require_never
 from streamhw.frontend.program.library.joining import concatenate, stack
+from streamhw.frontend.program.library.shapes import broadcast_arrays, reshape
 from streamhw.frontend.program.nests import as_array, as_operand, tabulate
 from streamhw.frontend.program.python import BUILTINS, scalar_of, trips_of
 from streamhw.frontend.program.state import check_equal, facts
@@ -168,8 +169,8 @@ def meshgrid(
     if indexing not in ("xy", "ij"):
         raise ValueError("indexing must be 'xy' or 'ij'")
     axes = [1, 0, *range(2, len(xi))] if indexing == "xy" and xi[1:] else range(len(xi))
-    grids = [lying(np.reshape(as_array(x), -1), k, len(xi)) for x, k in zip(xi, axes, strict=True)]
-    grids = grids if sparse or not grids else np.broadcast_arrays(*grids)
+    grids = tuple(lying(reshape(x, -1), k, len(xi)) for x, k in zip(xi, axes, strict=True))
+    grids = grids if sparse else broadcast_arrays(*grids)
     return tuple(map(nests.copy, grids) if copy else grids)
 
 

@@ -11,7 +11,7 @@ from streamhw.frontend.program.tracers import Array, as_index
 from streamhw.frontend.program.views import Shape
 from streamhw.frontend.scans import StepFunction, Tree, leaves, misuse, shaped_like
 from streamhw.frontend.values import DType
-from streamhw.ir.program.indices import Index, index, next_serial
+from streamhw.ir.program.indices import ONE, ZERO, Index, index, next_serial
 from streamhw.ir.program.statements import Axis
 
 _Form = tuple[DType, Shape]
@@ -66,6 +66,13 @@ def _carried(leaf: Any, form: _Form) -> Any:
     return array(Array(leaf.place.stretched(shape)), dtype)
 
 
+def _grown(old: Any, new: Any) -> Shape:
+    """The state keeps its lengths, unless they are 1 or the step surely gives others."""
+    own, found = lengths_of(old), lengths_of(new)
+    pairs = zip((ONE,) * (len(found) - len(own)) + own, found, strict=True)
+    return tuple(n if kept == ONE or facts().zero(n - kept) == ZERO else kept for kept, n in pairs)
+
+
 def _settled(
     step: StepFunction, initial: Tree, item: Any, count: Index
 ) -> tuple[list[_Form], Tree, list[_Form]]:
@@ -83,7 +90,7 @@ def _settled(
                 pairs = list(zip(trial, map(as_operand, following), strict=True))
                 if any(len(lengths_of(old)) > len(lengths_of(new)) for old, new in pairs):
                     break
-                found = [(result_type(old, new), lengths_of(new)) for old, new in pairs]
+                found = [(result_type(old, new), _grown(old, new)) for old, new in pairs]
                 y_forms = [
                     (dtype_of(each), lengths_of(each)) for each in map(as_operand, leaves(y))
                 ]

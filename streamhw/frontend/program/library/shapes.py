@@ -118,6 +118,7 @@ for _function in (
 ):
     implements(_function, views=True)(functools.partial(_axes_moved, _function))
 
+moveaxis = functools.partial(_axes_moved, np.moveaxis)
 transpose = functools.partial(_axes_moved, np.transpose)
 
 

@@ -15,6 +15,7 @@ from streamhw.frontend.program.library.joining import concatenate
 from streamhw.frontend.program.library.ranges import lying
 from streamhw.frontend.program.library.shapes import (
     broadcast_to,
+    moveaxis,
     on_axis,
     read_only,
     resized,
@@ -95,7 +96,7 @@ def gradient(f: Operand, *spacing: Operand, axis: Any = None, edge_order: int = 
         _require_length(x.lengths[k], edge_order + 1, "the array is too short for a gradient")
         slopes.append(Array(views.allocate(x.lengths, x.dtype)))
         assign(slopes[-1][along(k, np.s_[1:-1])], _centred(x, k) / (2.0 * h))
-        y, slope = np.moveaxis(x, k, 0), np.moveaxis(slopes[-1], k, 0)
+        y, slope = moveaxis(x, k, 0), moveaxis(slopes[-1], k, 0)
         if edge_order == 1:
             slope[0], slope[-1] = (y[1] - y[0]) / h, (y[-1] - y[-2]) / h
         else:

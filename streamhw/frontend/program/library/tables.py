@@ -77,6 +77,14 @@ class Flat(Array):
         self.owner = owner
 
     @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.owner.dtype
+
+    @property
+    def lengths(self) -> views.Shape:
+        return (self.owner.place.size,)
+
+    @property
     def place(self) -> views.View:  # type: ignore[override]
         return on_axis(self.owner, None)[0].place
 

@@ -7,6 +7,7 @@ from tests.frontend.program.library.sweep import lines, sweep, traced
 @lines("""
     np.zeros((n, m), np.int8), np.ones(k), np.full((n, 2), f), np.full((n, m), v, np.int16)
     np.zeros_like(a, shape=(m, 1)), np.ones_like(u, bool), np.full_like(c, 2.7)
+    w = np.ndarray((n, m), a.dtype); w[...] = a; w, type(w) is np.ndarray, np.array(range(n), int)
     np.full(n, k * 40, np.int8)
     w = np.zeros((n, m), order="F"); w.T.reshape(-1)[::2] = 1; w
     np.array([x, y]), np.array([[n, f], [1, 2]], np.float32), np.array(x, ndmin=3), np.array(k)
@@ -53,6 +54,7 @@ def test_new_arrays_and_conversions(line):
     np.r_[x, 0, k:n, v], np.r_[u, u], np.r_[c, 1], np.c_[x, a, y], np.r_[0 : f : 3j, 1], np.r_[1:3]
     a[np.ix_(x > 0, [0, -1])]
     np.unravel_index(c, (n, m)), np.unravel_index(k, t.shape, "F")
+    np.vander(x), np.vander(c, m, increasing=True)
     np.ravel_multi_index((c, k), (n, 3))
 """)
 def test_ranges_and_grids(line):
@@ -66,6 +68,7 @@ def test_logspace():
 @lines("""
     u.view(bool)
     a.view(">f4")
+    c[:2] + np.array([1, 2], ">i2").view(np.int16)
     a.astype(np.int8, casting="safe")
     np.copyto(u, a)
     np.array(a, float, copy=False)

@@ -17,6 +17,7 @@ from tests.frontend.program.library.sweep import lines, sweep
     np.clip(a, v, 2), u.clip(max=k), np.clip(x, -f, f, out=x)
     np.round(y / 7, 2), a.round(), np.fix(x)
     np.nan_to_num(a / b.round()), np.isposinf(1 / x), np.isclose(a, b, atol=2)
+    w = a / b.round(); np.nan_to_num(w, False, f, neginf=k); w
     np.allclose(a, b), np.allclose(a, a + 1e-9), np.allclose(x * nan, nan, equal_nan=True)
     np.array_equal(a, a + 0), np.array_equal(a, b)
     np.array_equal(x * 0, v * 0), np.array_equal(a, x)

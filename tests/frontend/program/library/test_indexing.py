@@ -5,6 +5,9 @@ from tests.frontend.program.library.sweep import SIZES, lines, sweep
 
 @lines("""
     x[k], a[-1, k], a[k], x[np.int8(-1)], x[c[0]], a[k, ..., 0], x[np.array(1)]
+    j = int(i[0]); a[j, 0], q[j], q[0, j], v[j]
+    j = int(c[0]) % n; w = a[x > -9]; w[j : j + 1] * a, w[-1:] - w
+    c[x > 0] = np.int64(k) << 15 | 3
     x[k:], x[:k], x[k:-k], x[n:k:-1], x[-100:100], x[::-2], x[m::-3], x[2**70 :]
     x[::k], x[1:m:k], x[-2::-k]
     x[i], x[[0, -1]], a[c, c], a[c[:, None], i % 2], x[range(n)], x[[]], x[u % 2], a[:, [k]]

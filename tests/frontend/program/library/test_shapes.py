@@ -46,6 +46,8 @@ def test_views(line):
     np.delete(x, slice(k, -1)), np.delete(a, slice(None, None, 2), 1), np.delete(x, x > 0)
     np.delete(x, i), np.delete(x, [])
     np.repeat(a, 2), a.repeat(k, 0), np.repeat(x[:, None], m, 1), np.repeat(f, n), x.repeat([3])
+    np.repeat(a, c, 0), np.repeat(np.arange(n), c)
+    np.repeat(v, i + 4)
     np.tile(x, 2), np.tile(a, (k, 2)), np.tile(v, (n, 1)), np.tile(t, m), np.resize(x, (m, 3))
     np.roll(x, k), np.roll(a, -1), np.roll(a, (1, k), (0, 1)), np.roll(t, 3, (0, 0, 2))
     np.triu(a), np.tril(t, k), np.triu(x, -1), np.tril(z), np.triu(a > 0, k)
@@ -64,6 +66,7 @@ def test_squeeze_is_built_for_the_axes_that_it_drops():
     w = a.T.reshape(-1); w += 1; w
     w = a[:, 0].ravel(); a += 1; w
     w = np.ascontiguousarray(a.T); w[0] = 0; w
+    w = np.ascontiguousarray(a.T).T.ravel(); a += 1; w
 """)
 def test_a_copy_may_be_changed_except_at_sizes_where_numpy_gives_a_view(line):
     sweep(line, [(4, 3, 0), (2, 2, 0), (0, 3, 0), (3, 7, 0)])
