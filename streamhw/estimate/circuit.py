@@ -27,22 +27,29 @@ class Logic:
 
 
 def mapped(datapath: Datapath, family: str) -> Logic:
-    circuit = _Circuit(family)
-    read: list[Tap] = []
-    for unit in datapath.units:
-        if isinstance(unit.part, PipelinedOperator) and not unit.part.latency:
-            operands = [circuit.bits(tap) for tap in unit.uses[0].operands]
-            circuit.wires[unit.results[0]] = unit.part.map_onto(operands)
-        else:
-            read += [tap for use in unit.uses for tap in use.operands]
-    return circuit.logic(dict.fromkeys([*read, *datapath.outputs]))
+    circuit = Circuit(family)
+    return circuit.logic(dict.fromkeys(circuit.add(datapath)))
 
 
-class _Circuit:
+class Circuit:
     def __init__(self, family: str) -> None:
         self.wires: dict[Wire, Sequence[Bit]] = {}
         self._mapper = Mapper(family_named(family), lambda signal: ())
         self._registers: dict[tuple[_Line, int], MappedCell] = {}
+
+    def add(self, datapath: Datapath) -> list[Tap]:
+        """Gives what is read from outside the logic: the other units' operands, and the outputs."""
+        read: list[Tap] = []
+        for unit in datapath.units:
+            if isinstance(unit.part, PipelinedOperator) and not unit.part.latency:
+                operands = [self.bits(tap) for tap in unit.uses[0].operands]
+                self.wires[unit.results[0]] = unit.part.map_onto(operands)
+            else:
+                read += [tap for use in unit.uses for tap in use.operands]
+        return [*read, *datapath.outputs]
+
+    def nets(self, tap: Tap) -> list[Net]:
+        return [self._mapper.wire(bit) for bit in self.bits(tap)]
 
     def bits(self, tap: Tap) -> Sequence[Bit]:
         if isinstance(tap, Literal):
@@ -54,8 +61,8 @@ class _Circuit:
         return self.wires[tap]
 
     def logic(self, taps: Iterable[Tap]) -> Logic:
-        """Of all that these depend on: the operands of the other units, and the outputs."""
-        nets = (self._mapper.wire(bit) for tap in taps for bit in self.bits(tap))
+        """Of all that these depend on."""
+        nets = (net for tap in taps for net in self.nets(tap))
         read = {net for net in nets if isinstance(net, MappedCell)}
         cells, _ = feeding(read)
         positions: dict[_Line, list[int]] = defaultdict(lambda: [0])

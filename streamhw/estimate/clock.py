@@ -18,11 +18,15 @@ _SHARPNESS = 6
 
 
 def clock_mhz(plan: Plan, cost: Cost, device: Device) -> float:
+    return clock_of_stage(stage_ns(plan, cost), plan.target.family, cost, device)
+
+
+def clock_of_stage(stage: float, family: str, cost: Cost, device: Device) -> float:
     """Before the data sheet's limits. No wire from die to die has a register of its own."""
     fill = min(cost.lut / device.lut, 1) * device.dies
-    stretch = calibration_of(plan.target.family).stretch
-    lut_ns = family_named(plan.target.family).lut_ns
-    return 1000 * device.pace / period_ns(stage_ns(plan, cost), lut_ns, fill, *stretch)
+    stretch = calibration_of(family).stretch
+    lut_ns = family_named(family).lut_ns
+    return 1000 * device.pace / period_ns(stage, lut_ns, fill, *stretch)
 
 
 def period_ns(stage: float, lut_ns: float, fill: float, stretch: float, crossing: float) -> float:
@@ -37,7 +41,7 @@ def stage_ns(plan: Plan, cost: Cost) -> float:
     if cost.bram:
         delays.append(family.bram_ns + family.lut_ns * _levels_behind_ram(plan))
     for array in plan.arrays:
-        delays += _logic_ns(array.fca, family)
+        delays += logic_ns(array.fca, family)
         for accumulator in array.accumulators:
             is_in_a_loop = not accumulator.operator.latency
             delays.append(accumulator.operator.delay_ns + family.lut_ns * is_in_a_loop)
@@ -51,9 +55,9 @@ def _levels_behind_ram(plan: Plan) -> int:
     return any(isinstance(unit.part, stateful.Scratchpad) for unit in plan.main.fca.units)
 
 
-def _logic_ns(datapath: Datapath, family: Family) -> Iterator[float]:
+def logic_ns(datapath: Datapath, family: Family) -> Iterator[float]:
     if datapath.setup:
-        yield from _logic_ns(datapath.setup, family)
+        yield from logic_ns(datapath.setup, family)
     arrivals: dict[Tap, float] = {}
     for unit in datapath.units:
         part = unit.part
@@ -71,4 +75,4 @@ def _logic_ns(datapath: Datapath, family: Family) -> Iterator[float]:
         elif isinstance(part, stateful.PrefixNetwork):
             yield part.operator.delay_ns + family.lut_ns * (not part.operator.latency)
         elif isinstance(part, stateful.Recurrence):
-            yield from _logic_ns(part.step, family)
+            yield from logic_ns(part.step, family)

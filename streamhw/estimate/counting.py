@@ -195,10 +195,10 @@ def _operators(fabric: Fabric, operator: Operator, count: int = 1) -> Parts:
     if operator.latency:
         yield "operators", operator.cost * count
     else:
-        yield from _times(_logic(fabric, logic_of_operator(operator)), count)
+        yield from _times(logic_parts(fabric, logic_of_operator(operator)), count)
 
 
-def _logic(fabric: Fabric, logic: "Logic") -> Parts:
+def logic_parts(fabric: Fabric, logic: "Logic") -> Parts:
     yield "carry chains", Cost(lut=logic.carry_luts)
     yield "simple logic", Cost(lut=logic.gate_luts)
     for length, bits in logic.delays.items():
@@ -239,7 +239,12 @@ def _bank(fabric: Fabric, datapath: Datapath, address_bits: int) -> Cost:
 
 
 def _datapath(fabric: Fabric, datapath: Datapath) -> Parts:
-    yield from _logic(fabric, logic_of(datapath, fabric.family))
+    yield from logic_parts(fabric, logic_of(datapath, fabric.family))
+    yield from unit_parts(fabric, datapath)
+
+
+def unit_parts(fabric: Fabric, datapath: Datapath) -> Parts:
+    """Its pipelined operators, and what shares them between phases."""
     for unit in datapath.units:
         if isinstance(unit.part, Operator) and unit.part.latency:
             yield "operators", unit.part.cost
@@ -255,7 +260,7 @@ def _datapath(fabric: Fabric, datapath: Datapath) -> Parts:
         yield "multiplexers", counter(datapath.ii) + Cost(lut=1, ff=1) * enables
 
 
-def _combiners(fabric: Fabric, operator: Operator, count: int, waiting: int = 0) -> Parts:
+def combiners(fabric: Fabric, operator: Operator, count: int, waiting: int = 0) -> Parts:
     """Operators with registered results, and values that wait beside them."""
     width = operator.signature.result.width
     yield from _operators(fabric, operator, count)
@@ -265,7 +270,7 @@ def _combiners(fabric: Fabric, operator: Operator, count: int, waiting: int = 0)
 
 def _tree(fabric: Fabric, operator: Operator, leaves: int) -> Parts:
     waiting = sum(level.is_odd for level in tree(leaves))
-    return _combiners(fabric, operator, leaves - 1, waiting)
+    return combiners(fabric, operator, leaves - 1, waiting)
 
 
 def _stateful_unit(fabric: Fabric, part: StatefulUnit, array: Array) -> Parts:
@@ -273,7 +278,7 @@ def _stateful_unit(fabric: Fabric, part: StatefulUnit, array: Array) -> Parts:
     if isinstance(part, stateful.PrefixNetwork):
         joins = sum(lane.bit_count() for lane in range(array.lanes))
         waiting = tree_levels(array.lanes) * array.lanes - joins
-        yield from _combiners(fabric, part.operator, joins + array.lanes, waiting)
+        yield from combiners(fabric, part.operator, joins + array.lanes, waiting)
     elif isinstance(part, stateful.Recurrence):
         yield from _datapath(fabric, part.step)
     yield "stations", _without_operators(fabric, part, array)
@@ -345,7 +350,7 @@ def _bins(fabric: Fabric, bins: Bins, array: Array) -> Parts:
     updates = array.lanes * len(bins.updates)
     cost = counter(bins.size) * 2
     if bins.in_order:
-        yield from _combiners(fabric, bins.operator, 1)
+        yield from combiners(fabric, bins.operator, 1)
         update, depth = index + 2 * width + 1, array.credits * updates
         cost += Cost(lut=update * (updates - 1), ff=update * updates)
         cost += fabric.memory(update + 2, depth) + counter(depth) * 3

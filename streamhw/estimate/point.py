@@ -2,8 +2,8 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple
+from functools import cached_property, singledispatch
+from typing import Any, NamedTuple
 
 from streamhw.compiler.chains.plan import ChainPlan
 from streamhw.compiler.interface.bus import BusOptions
@@ -222,3 +222,11 @@ class Point:
                 if r.mask
             ),
         )
+
+
+@singledispatch
+def point_of(
+    plan: Any, device: Device, board: Board | None = None, is_for_board: bool = False
+) -> Point:
+    """Of the kind that suits the plan."""
+    return Point(plan, device, board=board, is_for_board=is_for_board)

@@ -5,12 +5,12 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import Any, Protocol
 
-from streamhw.compiler.chains.plan import ChainPlanner
-from streamhw.compiler.schedule.planner import MOST_FOLD, Planner
+from streamhw.compiler.schedule.planner import MOST_FOLD
 from streamhw.devices import Board, Device
 from streamhw.estimate.area import MARGINS
-from streamhw.estimate.point import Point
+from streamhw.estimate.point import Point, point_of
 from streamhw.operators.base import Target
 from streamhw.util.errors import StreamhwError
 
@@ -26,12 +26,23 @@ _FINE_GRAINED = 8
 Merit = Callable[[Point], float]
 
 
+class Plans(Protocol):
+    """The planner of a kernel, a chain or a program."""
+
+    @property
+    def fca_counts(self) -> Sequence[int]: ...
+
+    def plan(self, fcas: int, fold: int, target: Target) -> Any: ...
+
+    def useful_folds(self, target: Target) -> list[int]: ...
+
+
 class Search:
     """The points of one design on one device. Assumes that more FCAs take more of it."""
 
     def __init__(
         self,
-        planner: Planner | ChainPlanner,
+        planner: Plans,
         target: Target,
         device: Device,
         board: Board | None,
@@ -49,9 +60,7 @@ class Search:
             return self._least_fold(fcas)
         if (fcas, fold) not in self._points:
             plan = self._planner.plan(fcas, fold, self._target)
-            self._points[fcas, fold] = Point(
-                plan, self._device, board=self._board, is_for_board=self._is_for_board
-            )
+            self._points[fcas, fold] = point_of(plan, self._device, self._board, self._is_for_board)
         return self._points[fcas, fold]
 
     @cached_property

@@ -48,7 +48,7 @@ def held_queue_depth(words_of_a_call: int) -> int:
     return min(512, QUEUE_DEPTH * words_of_a_call)
 
 
-class _Shell:
+class Pieces:
     """The pieces that all shells have."""
 
     def __init__(self, target: Target, bus: BusOptions) -> None:
@@ -142,7 +142,7 @@ class _Shell:
         return chosen + flip_flops(address) + order + _HANDSHAKES * ports
 
 
-class _Kernel(_Shell):
+class _Kernel(Pieces):
     def parts(self, plan: Plan) -> dict[str, Cost]:
         layout, ports = Layout.of(plan), self.bus.masters or 1
         inputs, results = input_routes(plan, layout), result_routes(plan, layout)
@@ -279,7 +279,7 @@ def _write_bits(unit: ChainUnit) -> int:
     return sum(bus_widths(unit.plan.parameters))
 
 
-class _Chain(_Shell):
+class _Chain(Pieces):
     def parts(self, chain: ChainPlan) -> dict[str, Cost]:
         bits, registers = self.word_bits, chain_interface("chain", self.bus).registers
         arguments = sum(each.bits for each in registers.with_access("argument"))

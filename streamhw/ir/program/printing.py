@@ -166,7 +166,8 @@ class Printer:
         if isinstance(data, s.ArrayData):
             shape = ", ".join(map(self._index, data.layout.shape))
             return f"{self._array(data.layout)}: {data.dtype}[{shape}]"
-        self._values |= {node: self._value(node) for node in in_order(data.parts)}
+        for node in in_order(data.parts):
+            self._values[node] = self._value(node)
         return " + 1j * ".join(self._values[part] for part in data.parts)
 
 

@@ -1,0 +1,124 @@
+"""A program's design points, and the planner that makes them."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from streamhw.compiler.interface.bus import BusOptions
+from streamhw.compiler.program.interface import program_bus
+from streamhw.compiler.program.plan import ProgramPlan, pool_of
+from streamhw.compiler.program.sequencing import plan_of
+from streamhw.devices import Board, Device
+from streamhw.estimate.clock import clock_of_stage
+from streamhw.estimate.counting import total
+from streamhw.estimate.memory import MemoryPath
+from streamhw.estimate.point import Point, point_of
+from streamhw.estimate.program import area
+from streamhw.ir.program.statements import Program
+from streamhw.operators.base import Cost, Target
+from streamhw.util.errors import InputError
+
+MOST_FCAS, MOST_FOLD = 128, 1024
+
+
+class ProgramPlanner:
+    #: FCAs come in multiples of this.
+    planes = 1
+
+    def __init__(self, program: Program) -> None:
+        """For a program that has been through all the passes."""
+        self.program = program
+        self._plans: dict[tuple[int, int, Target], ProgramPlan] = {}
+
+    @property
+    def fca_counts(self) -> Sequence[int]:
+        """Those that a search tries. Any other count can be planned too."""
+        return [1 << power for power in range(MOST_FCAS.bit_length())]
+
+    def plan(self, fcas: int, fold: int, target: Target) -> ProgramPlan:
+        if not 1 <= fcas <= MOST_FCAS:
+            raise InputError(f"fcas is {fcas}, but a program's must be from 1 to {MOST_FCAS}")
+        if not 1 <= fold <= MOST_FOLD:
+            raise InputError(f"fold is {fold}, but must be from 1 to {MOST_FOLD}, or auto")
+        if (key := (fcas, fold, target)) not in self._plans:
+            self._plans[key] = plan_of(self.program, *key)
+        return self._plans[key]
+
+    def useful_folds(self, target: Target) -> list[int]:
+        """Rising from 1, each fold at which some kind of operator becomes fewer."""
+        counts = pool_of(task.datapath for task in self.plan(1, 1, target).tasks).values()
+        folds = {math.ceil(count / units) for count in counts for units in range(1, count + 1)}
+        return sorted({1} | {min(fold, MOST_FOLD) for fold in folds})
+
+
+@dataclass(frozen=True)
+class ProgramPoint(Point):
+    """An item is one innermost step of a nest."""
+
+    plan: ProgramPlan  # type: ignore[assignment]
+
+    @property
+    def name(self) -> str:
+        return self.plan.program.name
+
+    @property
+    def cores(self) -> list:  # type: ignore[type-arg]
+        return []
+
+    @property
+    def fcas(self) -> int:
+        return self.plan.fcas
+
+    @cached_property
+    def bus(self) -> BusOptions:
+        return program_bus(self.plan, BusOptions())
+
+    @cached_property
+    def parts(self) -> dict[str, Cost]:
+        """Of `cost` as it is modelled, by what they are for."""
+        return area.parts_of(self.plan, self.bus)
+
+    @cached_property
+    def cost(self) -> Cost:
+        return self.known_cost or total(self.parts.values())
+
+    @cached_property
+    def system_parts(self) -> dict[str, Cost]:
+        shell = total(self.parts[name] for name in area.SHELL)
+        parts = {"core": total(self.parts.values()) + shell * -1, "shell": shell}
+        for name in ("controller", "platform"):
+            given = getattr(self.board, name, Cost())
+            parts[name] = Cost(given.lut, given.ff, given.dsp, given.bram)
+        return parts
+
+    @cached_property
+    def mhz(self) -> float:
+        stage, family = area.stage_ns(self.plan, self.cost), self.plan.target.family
+        mhz = self.known_mhz or clock_of_stage(stage, family, self.cost, self.device)
+        return min(mhz, self.clock_limit[0])
+
+    def interval(self, name: str) -> tuple[float, float] | None:
+        return None
+
+    @property
+    def latency(self) -> int:
+        """In cycles: that of the longest task's datapath."""
+        return max((task.datapath.latency for task in self.plan.tasks), default=0)
+
+    @property
+    def items_per_cycle(self) -> float:
+        """In its fastest task, if nothing stalls that."""
+        return max((task.lanes / task.ii for task in self.plan.tasks), default=0)
+
+
+@point_of.register
+def _(
+    plan: ProgramPlan, device: Device, board: Board | None = None, is_for_board: bool = False
+) -> Point:
+    return ProgramPoint(plan, device, board=board, is_for_board=is_for_board)
+
+
+def memory_latency_cycles(point: Point) -> int:
+    """From a read's address to its first word, on its board and at its clock."""
+    return max(1, round(MemoryPath.of(point.bus, point.mhz, point.board).latency))
