@@ -57,19 +57,26 @@ _MOST_POSITIONS = (1 << 31) - 128
 _TOLERANCE = 1e-3
 
 
-def _library_source(program: CFunction) -> str:
+def compiled_library(source: str, fuses: bool, vectors: str, more_flags: str = "") -> ctypes.CDLL:
+    """Of C that uses `expressions`, and may call a `Gemm`. Raises ToolError with no compiler."""
     declarations = [
         f"VECTOR __attribute__((const)) {type_} {name}{suffix}"
         f"({', '.join([type_] * OPERANDS[op])});"
         for op, name in LIBRARY_FUNCTIONS.items()
         for type_, suffix in (("float", "f"), ("double", ""))
     ]
+    gemm = f"typedef void Gemm({', '.join(['const void *'] * 13)});"
+    sources = {"kernel.c": "\n".join([PRELUDE, gemm, *declarations, source])}
+    common = f"{_FLAGS} -ffp-contract={'fast' if fuses else 'off'} {more_flags}"
+    flags = (f"{common} {each.format(_VECTORS[vectors])}".split() for each in _PLATFORM_FLAGS)
+    library = shared_library("native", "kernel.so", sources, compiler_command(), *flags)
+    return ctypes.CDLL(str(library))
+
+
+def _library_source(program: CFunction) -> str:
     arrays = "".join(f", arrays[{number}]" for number in range(len(program.arrays)))
     return "\n".join(
         [
-            PRELUDE,
-            f"typedef void Gemm({', '.join(['const void *'] * 13)});",
-            *declarations,
             f"static __attribute__((noinline)) {program.source}",
             "void repeat(int times, int n, int *kept, Gemm **gemm, void **arrays) {",
             "while (times--) {",
@@ -80,7 +87,7 @@ def _library_source(program: CFunction) -> str:
 
 
 @cache
-def _gemm_addresses() -> tuple[int, int]:
+def gemm_addresses() -> tuple[int, int]:
     """Of sgemm and dgemm in SciPy's BLAS, which exports them for Cython."""
     from scipy.linalg import cython_blas
 
@@ -100,13 +107,9 @@ class Native:
     def __init__(self, graph: Graph, schedule: Schedule | None = None) -> None:
         self.graph, self.schedule = graph, schedule or schedules(graph)[0]
         self.program = generate(graph, self.schedule)
-        self.gemm = (ctypes.c_void_p * 2)(*_gemm_addresses() if self.schedule.blas else ())
-        sources = {"kernel.c": _library_source(self.program)}
-        fusing = f"-ffp-contract={'fast' if self.schedule.reorders else 'off'}"
-        platforms = (each.format(_VECTORS[self.schedule.vectors]) for each in _PLATFORM_FLAGS)
-        flags = (f"{_FLAGS} {fusing} {each}".split() for each in platforms)
-        library = shared_library("native", "kernel.so", sources, compiler_command(), *flags)
-        self.repeat = ctypes.CDLL(str(library)).repeat
+        self.gemm = (ctypes.c_void_p * 2)(*gemm_addresses() if self.schedule.blas else ())
+        source, schedule = _library_source(self.program), self.schedule
+        self.repeat = compiled_library(source, schedule.reorders, schedule.vectors).repeat
 
     @property
     def fixed(self) -> list[g.Node]:

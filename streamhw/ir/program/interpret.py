@@ -51,24 +51,35 @@ class _Leaving(Exception):
 
 
 class Interpreter:
-    def __init__(self, program: s.Program) -> None:
+    def __init__(
+        self,
+        program: s.Program,
+        variables: Mapping[Variable, Any] | None = None,
+        memory: Mapping[int, NDArray[np.uint8]] | None = None,
+    ) -> None:
+        """It may take over the variables of another engine, and its buffers by address."""
         self.program = program
         #: An integer as its value, or along an axis as an array of int64. A float as its bits.
-        self.variables: dict[Variable, Any] = {}
+        self.variables: dict[Variable, Any] = dict(variables or {})
         self._places: dict[tuple[s.Buffer, int], int] = {}
-        self._memory: dict[int, NDArray[np.uint8]] = {}
+        self._memory = dict(memory or {})
 
     def run(self, arguments: Mapping[str, Any]) -> Outcome:
         program = self.program
         self.variables |= bound_arguments(program, arguments)
-        arrays = {n: a for n, a in program.arguments.items() if isinstance(a, s.ArrayData)}
-        for name, array in arrays.items():
-            self._place(array.layout.root.buffers[0], _octets(arguments[name]))
+        for name, data in program.arguments.items():
+            if isinstance(data, s.ArrayData):
+                self._place(data.layout.root.buffers[0], _octets(arguments[name]))
         for buffer in program.buffers:
             if buffer.contents is not None:
                 self._place(buffer, _octets(buffer.contents))
         with np.errstate(all="ignore"):
             self.execute((*program.preconditions, *program.body))
+        return self.outcome()
+
+    def outcome(self) -> Outcome:
+        program = self.program
+        arrays = {n: a for n, a in program.arguments.items() if isinstance(a, s.ArrayData)}
         results = [self._data(result) for result in program.results]
         return Outcome(results, {name: self._data(array) for name, array in arrays.items()})
 
