@@ -70,8 +70,8 @@ def toggle_rate(graph: Graph) -> float:
 
 
 def watts(point: Point, toggles: float) -> float:
-    """Of the FPGA's core alone: no memory, transceivers or host."""
-    cost, device = point.cost, point.device
+    """Of the system's logic on the FPGA: no memory chips, transceivers or host."""
+    cost, device = point.system, point.device
     family, process = family_named(device.family), _PROCESSES[device.family]
     blocks = cost.dsp * _DSP_WEIGHT + cost.bram * family.bram_bits / 1024 * _BRAM_WEIGHT_PER_KILOBIT
     logic = cost.lut * (_LUT6_WEIGHT if family.lut_inputs == 6 else 1) + blocks

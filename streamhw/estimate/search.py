@@ -124,11 +124,16 @@ class Search:
         return best
 
     def alternatives(self, point: Point, rate: Merit) -> list[Point]:
-        """Points that fit and are worth a look: the same but folded, or faster, or smaller."""
+        """Points that fit and are worth a look: the same but folded, or faster, or smaller.
+
+        Another count of FCAs is above the planning margins only if every design is.
+        """
         own = rate(point)
         wanted = own if point.fits else math.inf
         found = [] if point.fits else [self._least_fold(point.fcas)]
-        if largest := [each for each in self._largest(rate, wanted) if each.fits]:
+        largest = self._largest(self._most_within_margins, rate, wanted)
+        largest = largest or self._largest(self.most, rate, wanted)
+        if largest := [each for each in largest if each.fits]:
             fastest = max(map(rate, largest))
             if not point.fits or fastest > own * _WORTHWHILE:
                 found.append(self._smallest(largest, rate, fastest))
@@ -149,10 +154,12 @@ class Search:
         most = largest.fcas if largest else fewest
         return [*(n * fewest for n in multiples if n * fewest < most), most]
 
-    def _largest(self, rate: Merit, own: float) -> list[Point]:
+    def _largest(
+        self, most_at: Callable[[int], Point | None], rate: Merit, own: float
+    ) -> list[Point]:
         """The most FCAs at each fold, until a deeper one could only trade FCAs for multiplexers."""
         found: list[Point] = []
-        for most in filter(None, map(self.most, self.folds)):
+        for most in filter(None, map(most_at, self.folds)):
             found.append(most)
             # A full device has a slower clock, so fewer may be faster.
             if place := bisect_right(self._counts, most.fcas * 0.6):
