@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
@@ -91,6 +91,7 @@ class Fabric:
         self._shift_depth = _SHIFT_DEPTHS.get(family)
         self._reads_first = family not in _NO_READ_FIRST
         self._lut_inputs = family_named(family).lut_inputs
+        self.memory = lru_cache(maxsize=1024)(self._memory)
 
     def delay(self, width: int, cycles: int) -> Cost:
         """Registers in a row, of which only the last is read."""
@@ -108,7 +109,7 @@ class Fabric:
         """An AND or OR of so many signals."""
         return Cost(lut=math.ceil(max(0, inputs - 1) / (self._lut_inputs - 1)))
 
-    def memory(self, width: int, depth: int, *, registered: bool = True) -> Cost:
+    def _memory(self, width: int, depth: int, *, registered: bool = True) -> Cost:
         """One write port and one read port. Only a `registered` read can use block RAM."""
         cells = Cost(lut=depth, ff=width * depth) + self.multiplexer(width, depth)
         options = [(float(width * depth), cells + flip_flops(width * registered))]
@@ -145,6 +146,12 @@ class Fabric:
         return mappings
 
 
+@cache
+def fabric_of(family: str) -> Fabric:
+    """One for all points, since a search asks for the same memories again and again."""
+    return Fabric(family)
+
+
 @lru_cache(maxsize=64)
 def logic_of(datapath: Datapath, family: str) -> "Logic":
     # Imported here because it loads Amaranth, which a stored estimate does not need.
@@ -170,7 +177,7 @@ def total(costs: Iterable[Cost]) -> Cost:
 
 
 def counted(plan: Plan) -> dict[str, Cost]:
-    fabric = Fabric(plan.target.family)
+    fabric = fabric_of(plan.target.family)
     final_bus = bus_widths(plan.parameters + plan.accumulators)
     parts = [*_array(fabric, plan.main, bus_widths(plan.parameters))]
     for accumulator in plan.main.accumulators:

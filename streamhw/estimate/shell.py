@@ -6,6 +6,7 @@ multiplexer. `benchmarks/shell_area.py` compares the sums with synthesis.
 
 import math
 from collections.abc import Iterator
+from functools import cache, lru_cache
 
 from streamhw import operators
 from streamhw.compiler.chains.plan import QUEUE_DEPTH, ChainPlan, ChainScratchpad, ChainUnit
@@ -20,7 +21,7 @@ from streamhw.compiler.interface.layout import (
 from streamhw.compiler.interface.registers import RegisterMap
 from streamhw.compiler.interface.top import chain_interface, kernel_registers
 from streamhw.compiler.schedule.plan import Plan, bus_widths
-from streamhw.estimate.counting import Fabric, bits_for, flip_flops, logic_of_operator, total
+from streamhw.estimate.counting import bits_for, fabric_of, flip_flops, logic_of_operator, total
 from streamhw.operators.base import Cost, Signature, Target, family_named
 from streamhw.operators.scalars import BOOL, IntType, ScalarType
 from streamhw.util.integers import ceil_div
@@ -35,11 +36,16 @@ def shell_parts(plan: Plan | ChainPlan, bus: BusOptions) -> dict[str, Cost]:
     """By what they are for. `bus` has its width and its masters chosen."""
     if isinstance(plan, ChainPlan):
         return _Chain(plan.target, bus).parts(plan)
-    return _Kernel(plan.target, bus).parts(plan)
+    return _kernel_shell(plan.target, bus).parts(plan)
+
+
+@lru_cache(maxsize=64)
+def _kernel_shell(target: Target, bus: BusOptions) -> "_Kernel":
+    return _Kernel(target, bus)
 
 
 def scratchpad_cost(scratchpad: ChainScratchpad, rows: int, family: str) -> Cost:
-    fabric = Fabric(family)
+    fabric = fabric_of(family)
     return total(fabric.memory(bank.row_bits, bank.slots * rows) for bank in scratchpad.copies())
 
 
@@ -52,10 +58,12 @@ class _Shell:
     """The pieces that all shells have."""
 
     def __init__(self, target: Target, bus: BusOptions) -> None:
-        self.target, self.bus, self.fabric = target, bus, Fabric(target.family)
+        self.target, self.bus, self.fabric = target, bus, fabric_of(target.family)
         self.word_bytes, self.word_bits = bus.word_bytes, 8 * bus.word_bytes
         self.within = bits_for(bus.word_bytes)
         self._is_lut4 = family_named(target.family).lut_inputs == 4
+        # The points of a search have the same masters.
+        self.reader, self.writer = cache(self._reader), cache(self._writer)
 
     def muxes(self, bits: float, levels: int = 1) -> Cost:
         """Two-way multiplexers, one behind the other. A 6-input LUT holds two levels."""
@@ -113,7 +121,7 @@ class _Shell:
             cost += self.muxes(word, levels) + spilt
         return cost
 
-    def reader(self, bits: float, alignment: int) -> Cost:
+    def _reader(self, bits: float, alignment: int) -> Cost:
         bus = self.bus
         address, size = bus.address_bits - self.within, bus.size_bits + 1 - self.within
         cost = self.fifo(2 * self.within + 2, bus.in_flight)
@@ -123,7 +131,7 @@ class _Shell:
         trimmed = flip_flops(bits + self.word_bytes) + Cost(lut=2 * self.word_bytes)
         return cost + trimmed + self.aligner(bits, alignment) + _HANDSHAKES * 5
 
-    def writer(self, bits: float, alignment: int) -> Cost:
+    def _writer(self, bits: float, alignment: int) -> Cost:
         bus = self.bus
         address, size = bus.address_bits - self.within, bus.size_bits - self.within
         cost = self.fifo(bus.burst_words.bit_length() + 1, bus.in_flight) * 3

@@ -218,8 +218,12 @@ def _can_be_cut(graph: Graph) -> bool:
     along = dependences(graph)
 
     def is_merged(node: g.Node) -> bool:
-        if isinstance(node, g.Elementwise) and node.op == "convert":
-            return is_merged(node.operands[0])
+        match node:
+            case g.Shuffle() | g.Elementwise(op="convert"):
+                return all(map(is_merged, node.operands))
+            case g.Elementwise(op="select", operands=(g.Elementwise(op="eq"), g.Constant(), total)):
+                # A sum of floats ends by giving its zero a sign.
+                return is_merged(total)
         return node.rate is not g.Rate.FINAL or node in along.accumulators
 
     return along.is_local and all(is_merged(result.value) for result in graph.results)

@@ -8,6 +8,7 @@ import pytest
 from streamhw import Call, Chain, InputError, Param, Stream, kernel
 from streamhw.api.accelerator import simulated
 from streamhw.api.design import Design
+from streamhw.designs.gram import gram
 from streamhw.devices import Board
 from streamhw.devices.dram import Dram
 from streamhw.estimate.time import KernelJob, Rates, time_of, with_fitted_link
@@ -143,6 +144,7 @@ def test_a_call_larger_than_the_memory_goes_in_pieces_or_does_not_fit(limit):
     assert three.seconds == pytest.approx(3 * one.seconds)
     assert time_of(point, KernelJob(most + 1), board).pieces == 2
     assert time_of(Design(total).point, KernelJob(5 * most), board).pieces == 3
+    assert time_of(Design(gram).point, KernelJob(most), board).pieces == 3
     carried = Design(running).point
     assert time_of(carried, KernelJob(most), board).fits_memory
     assert not time_of(carried, KernelJob(most + 1), board).fits_memory
