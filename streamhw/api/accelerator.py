@@ -175,8 +175,9 @@ def build(
     """Turns a kernel into hardware, or raises `KernelError`.
 
     `fcas` is the number of compute units, and `fold` the cycles between two items entering one of
-    them: "auto" is the smallest that fits `device`. A `board` selects its own device. `mhz` is the
-    clock to pipeline for, and `stages` fixes the depth of floating-point adders and multipliers.
+    them: "auto" is the smallest within the planning margins of `device`, or else the smallest that
+    fits. A `board` selects its own device. `mhz` is the clock to pipeline for, and `stages` fixes
+    the depth of floating-point adders and multipliers.
     `format` builds every float as, say, "bfloat16" or "e6m17". `primitives=False` gives portable
     Verilog. An option that is None has the value of the kernel's `defaults`, or else ours.
 

@@ -60,7 +60,7 @@ _BUILD_OPTIONS: dict[str, dict[str, Any]] = {
     "fold": {
         "type": _fold,
         "metavar": "K",
-        "help": "cycles between two items entering one unit; auto is the smallest that fits",
+        "help": "cycles between two items entering one unit; auto is the least that leaves room",
     },
     "device": {"metavar": "NAME", "help": "a part from `streamhw list`, or a device file"},
     "board": {

@@ -92,13 +92,17 @@ class _Shell:
         most_before = count_out + min(count_in, count_out)
         capacity, places = most_before + count_in, bits_for(count_in // cell)
         levels = min(places, (most_before // cell).bit_length())
-        # A 6-input LUT that fills a cell has room for an odd level of the rotation.
-        levels -= levels % 2 * (not self._is_lut4)
-        cost = self.muxes(width * cell << places, levels) + flip_flops(width * capacity)
         # Cells take the beat on offer, and then move down by a beat or by a record's end. Those
         # that nothing moves into keep their value by an enable.
         moved = width * (capacity - count_out)
-        cost += self.muxes(moved) + self.muxes(moved, 1 + bool(record % count_out))
+        cost = flip_flops(width * capacity) + self.muxes(moved, 1 + bool(record % count_out))
+        if self._is_lut4:
+            cost += self.muxes(moved) + self.muxes(width * cell << places, levels)
+        else:
+            # The LUT that fills a cell has room for an odd level of the rotation. With no
+            # rotation, Yosys joins about half of them with the LUT that moves the cell.
+            cost += self.muxes(moved if levels else moved / 2)
+            cost += self.muxes(width * cell << places, levels - levels % 2)
         level = Cost(lut=5, ff=1) * capacity.bit_length()
         return cost + level + Cost(lut=2 * most_before // cell) + _HANDSHAKES
 
@@ -165,7 +169,7 @@ class _Kernel(_Shell):
         adapters = list(map(self.unpacker, inputs))
         adapters += map(self.packer, outputs)
         adapters += [self.register(route) for route in results if route not in outputs]
-        adapters.append(self.counter(32) + Cost(lut=3, ff=1) * plan.main.lanes + _HANDSHAKES * 3)
+        adapters.append(Cost(lut=3, ff=1) * plan.main.lanes + _HANDSHAKES * 3)
 
         stalls = self.counter(COUNT_BITS) * 2
         registers = self.control(kernel_registers(plan, layout, self.bus)) + stalls
@@ -184,7 +188,7 @@ class _Kernel(_Shell):
     def _job(self, layout: Layout) -> Iterator[Cost]:
         """The job's own copies of its arguments, and its counts of bytes."""
         bus = self.bus
-        yield flip_flops(2 * 32 + bus.size_bits * len(layout.outputs))
+        yield flip_flops(32 * (1 + layout.needs_length) + bus.size_bits * len(layout.outputs))
         for item_bytes in {array.item_bytes for array in layout.inputs}:
             yield Cost(lut=32 * (item_bytes.bit_count() - 1), ff=32)
         kept = Cost(lut=2, ff=1) * self.word_bytes

@@ -14,7 +14,7 @@ BENCHMARK = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "shell
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("group", ["STUDIED"])
+@pytest.mark.parametrize("group", ["STUDIED", "FRESH"])
 def test_the_shell_is_within_15_percent_of_its_synthesis(group):
     rows = BENCHMARK["measured"]()
     for name, (design, bus) in BENCHMARK["cases"](BENCHMARK[group]).items():

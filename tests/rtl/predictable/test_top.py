@@ -37,6 +37,17 @@ def test_no_length_or_competitor_passes_the_bound(predictable):
         assert late == 0
 
 
+@pytest.mark.long
+@pytest.mark.parametrize(("fcas", "fold"), [(8, 1), (9, 5)])
+def test_the_bound_holds_for_beats_that_pass_in_slices(fcas, fold):
+    design = Design(kernels.scaled, fcas=fcas, fold=fold)
+    sliced = predictable_of(design, BusOptions(width=64), TileOptions())
+    assert all(route.slices(8) for route in design.point.routes)
+    for length in (1, 1000, len(X)):
+        cycles, late = run(sliced, length)
+        assert cycles <= sliced.bound(length) and late == 0
+
+
 def test_the_split_is_set_at_run_time(predictable):
     quarter, half = (
         run(predictable, len(X), predictable.schedule.split(s))[0] for s in (0.25, 0.5)
