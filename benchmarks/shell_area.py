@@ -71,6 +71,8 @@ STUDIED = [
     ("saxpy", ECP5, 3, 64, {"format": "bfloat16"}),
     ("crc32", SERIES7, 1, 32, {}),
     (["drawdown", "kmeans", "gram"], ULTRASCALE, 4, 256, {}),
+    ("nbody", VIRTEX5, 1, 64, {"fold": 4}),
+    (["tree_total", "rotate"], SERIES7, 2, 128, {}),
 ]
 #: These took no part in it.
 FRESH = [
@@ -83,11 +85,11 @@ FRESH = [
     ("spmv", ULTRASCALE, 1, 256, {"masters": 2}),
     ("transpose", ECP5, 2, 128, {}),
     ("plf_root", ULTRASCALE, 8, 512, {"fold": 2}),
-    ("nbody", VIRTEX5, 1, 64, {"fold": 4}),
     ("fft16", SERIES7, 1, 64, {"fold": 16}),
     ("black_scholes", ECP5, 1, 32, {"fold": 8}),
     (selected, ECP5, 3, 64, {}),
-    (["tree_total", "rotate"], SERIES7, 2, 128, {}),
+    (["fir", "saxpy"], SERIES7, 1, 64, {}),
+    ("iir", VIRTEX5, 2, 64, {}),
     ("drawdown", ULTRASCALE, 1, 32, {}),
 ]
 

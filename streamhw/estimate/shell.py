@@ -26,8 +26,6 @@ from streamhw.operators.base import Cost, Signature, Target, family_named
 from streamhw.operators.scalars import BOOL, IntType, ScalarType
 from streamhw.util.integers import ceil_div
 
-#: The state machine, flags and handshakes of one component.
-_HANDSHAKES = Cost(lut=12, ff=4)
 #: Of a chain's counts of instructions.
 _INSTRUCTION_COUNT_BITS = 24
 
@@ -62,6 +60,8 @@ class _Shell:
         self.word_bytes, self.word_bits = bus.word_bytes, 8 * bus.word_bytes
         self.within = bits_for(bus.word_bytes)
         self._is_lut4 = family_named(target.family).lut_inputs == 4
+        #: The state machine, flags and handshakes of a component, as four wide gates.
+        self.handshakes = (self.fabric.gates(10) + flip_flops(1)) * 4
         # The points of a search have the same masters.
         self.reader, self.writer = cache(self._reader), cache(self._writer)
 
@@ -104,22 +104,22 @@ class _Shell:
             cost += self.muxes(moved if levels else moved / 2)
             cost += self.muxes(width * cell << places, levels - levels % 2)
         level = Cost(lut=5, ff=1) * capacity.bit_length()
-        return cost + level + Cost(lut=2 * most_before // cell) + _HANDSHAKES
+        return cost + level + Cost(lut=2 * most_before // cell) + self.handshakes
 
     def control(self, registers: RegisterMap) -> Cost:
         held = registers.with_access("control", "argument", "report")
         bits, words = sum(each.bits for each in held), sum(each.words for each in held)
         written = sum(each.words for each in registers.with_access("argument"))
-        slave = flip_flops(2 * 32 + 2 * registers.address_bits + 4) + _HANDSHAKES
+        slave = flip_flops(2 * 32 + 2 * registers.address_bits + 4) + self.handshakes
         reading = self.fabric.multiplexer(32, ceil_div(bits, 32)) + Cost(lut=2 * words)
-        jobs = self.counter(COUNT_BITS) + _HANDSHAKES * 5
+        jobs = self.counter(COUNT_BITS) + self.handshakes * 5
         return slave + flip_flops(bits) + Cost(lut=5 * written) + reading + jobs
 
     def aligner(self, bits: float, alignment: int) -> Cost:
         """With the skid buffer behind it. `bits` of a word matter."""
         levels = bits_for(self.word_bytes // min(alignment, self.word_bytes))
         word = bits + self.word_bytes
-        cost = flip_flops(word) + self.skid_buffer(word) + _HANDSHAKES
+        cost = flip_flops(word) + self.skid_buffer(word) + self.handshakes
         if levels:
             spilt = flip_flops(word + self.word_bytes) + self.muxes(word + 2 * self.word_bytes)
             cost += self.muxes(word, levels) + spilt
@@ -133,7 +133,7 @@ class _Shell:
         cost += self.counter(address) + self.muxes(address) + flip_flops(address)
         cost += self.counter(size) + self.muxes(size) + Cost(lut=2 * size)
         trimmed = flip_flops(bits + self.word_bytes) + Cost(lut=2 * self.word_bytes)
-        return cost + trimmed + self.aligner(bits, alignment) + _HANDSHAKES * 5
+        return cost + trimmed + self.aligner(bits, alignment) + self.handshakes * 5
 
     def _writer(self, bits: float, alignment: int) -> Cost:
         bus = self.bus
@@ -142,7 +142,7 @@ class _Shell:
         cost += self.fifo(self.word_bits + self.word_bytes, max(2, bus.in_flight) * bus.burst_words)
         cost += self.counter(address) + self.muxes(address) + flip_flops(address)
         cost += Cost(lut=2.5 * size, ff=size) + Cost(lut=3, ff=1) * self.word_bytes
-        return cost + self.aligner(bits, alignment) + _HANDSHAKES * 6
+        return cost + self.aligner(bits, alignment) + self.handshakes * 6
 
     def arbiter(self, ports: int, is_writing: bool = False) -> Cost:
         if ports < 2:
@@ -151,7 +151,7 @@ class _Shell:
         order = self.fifo(bits_for(ports), ports * self.bus.in_flight) * (1 + is_writing)
         data = (self.word_bits + self.word_bytes) * is_writing
         chosen = self.fabric.multiplexer(address + data, ports)
-        return chosen + flip_flops(address) + order + _HANDSHAKES * ports
+        return chosen + flip_flops(address) + order + self.handshakes * ports
 
 
 class _Kernel(_Shell):
@@ -169,7 +169,7 @@ class _Kernel(_Shell):
         adapters = list(map(self.unpacker, inputs))
         adapters += map(self.packer, outputs)
         adapters += [self.register(route) for route in results if route not in outputs]
-        adapters.append(Cost(lut=3, ff=1) * plan.main.lanes + _HANDSHAKES * 3)
+        adapters.append(Cost(lut=3, ff=1) * plan.main.lanes + self.handshakes * 3)
 
         stalls = self.counter(COUNT_BITS) * 2
         registers = self.control(kernel_registers(plan, layout, self.bus)) + stalls
@@ -208,7 +208,7 @@ class _Kernel(_Shell):
     def converter(self, source: ScalarType, result: ScalarType, count: int) -> Cost:
         is_resized = isinstance(source, IntType) and isinstance(result, IntType)
         held = min(source.width, result.width) if is_resized else source.width
-        return (flip_flops(held) + self.conversion(source, result)) * count + _HANDSHAKES
+        return (flip_flops(held) + self.conversion(source, result)) * count + self.handshakes
 
     def unpacker(self, route: ArrayRoute) -> Cost:
         array, width, count = route.array, route.type.width, route.per_word(self.word_bytes)
@@ -219,7 +219,7 @@ class _Kernel(_Shell):
         cost += flip_flops(route.field.bits + route.lanes) * route.needs_spare_beat(self.word_bytes)
         if slices := route.slices(self.word_bytes):
             cost += self.gearbox(width, count, count, record=route.field.count)
-            return cost + flip_flops(route.field.bits) + Cost(lut=slices) + _HANDSHAKES * 2
+            return cost + flip_flops(route.field.bits) + Cost(lut=slices) + self.handshakes * 2
         if not route.is_interleaved:
             return cost + self.gearbox(width, count, route.field.count)
         chunk = route.chunk(self.word_bytes)
@@ -237,7 +237,7 @@ class _Kernel(_Shell):
         if slices := route.slices(self.word_bytes):
             cost += self.fabric.multiplexer(width * count, slices) + flip_flops(width * count)
             cost += self.gearbox(width, count, count, granule=math.gcd(route.piece, count))
-            return cost + self.compactor(route) + _HANDSHAKES * 3
+            return cost + self.compactor(route) + self.handshakes * 3
         if not route.is_interleaved:
             gearbox = self.gearbox(width, route.field.count, count, granule=route.piece)
             return cost + self.compactor(route) + gearbox
@@ -251,7 +251,7 @@ class _Kernel(_Shell):
         chunks = ceil_div(route.pieces, chunk)
         memory = self.fabric.memory(chunk * route.piece * route.type.width, 2 * chunks)
         cursors = Cost(lut=4, ff=2) * (bits_for(chunks) + bits_for(chunk))
-        return (memory + Cost(lut=5, ff=5)) * route.lanes + cursors + _HANDSHAKES * 2
+        return (memory + Cost(lut=5, ff=5)) * route.lanes + cursors + self.handshakes * 2
 
     def compactor(self, route: ArrayRoute) -> Cost:
         bits, lanes = route.field.bits, route.lanes
@@ -273,7 +273,7 @@ class _Kernel(_Shell):
 
     def parameters(self, plan: Plan, layout: Layout) -> Cost:
         if not layout.parameters:
-            return _HANDSHAKES
+            return self.handshakes
         types = {port.name: port.type for port in plan.graph.ports}
         kinds = {(each.stored_type, types[each.name]) for each in layout.parameters}
         size = sum(each.item_bytes for each in layout.parameters)
@@ -284,7 +284,7 @@ class _Kernel(_Shell):
         cost += Cost(lut=5 * bits_for(size) + 2 * address, ff=3 * bits_for(size) + 4 * address)
         cost += total(self.conversion(*kind) for kind in kinds)
         cost += self.fabric.multiplexer(word, len(kinds)) + flip_flops(8 * row_bytes + word)
-        return cost + _HANDSHAKES * 3
+        return cost + self.handshakes * 3
 
 
 def _write_bits(unit: ChainUnit) -> int:
@@ -324,7 +324,7 @@ class _Chain(_Shell):
             strides = {each.stride for each in endpoints}
             yield from (self.counter(address - bits_for(each)) for each in strides if each)
             yield self.fabric.multiplexer(address, len(strides)) + Cost(lut=address + 32)
-            yield self.counter(bits_for(chain.rows)) + _HANDSHAKES * 2
+            yield self.counter(bits_for(chain.rows)) + self.handshakes * 2
         yield self.fifo(slot + self.within + 1, QUEUE_DEPTH)
 
     def _sequencer(self, chain: ChainPlan) -> Iterator[Cost]:
@@ -340,7 +340,7 @@ class _Chain(_Shell):
         yield self.fifo(3 * count + fields, QUEUE_DEPTH) + Cost(lut=fields)
         yield self.fifo(instructions.slot_bits * len(scratchpad.computed) + 1, QUEUE_DEPTH)
         yield self.fifo(min(word, used) + 1, held_queue_depth(held)) + flip_flops(2 * used)
-        yield self.counter(bits_for(chain.rows)) * 3 + _HANDSHAKES * 6
+        yield self.counter(bits_for(chain.rows)) * 3 + self.handshakes * 6
         for port in scratchpad.ports:
             yield self.fabric.multiplexer(port.row_bits, len(port.banks) + 1)
             yield flip_flops(port.row_bits)
@@ -352,7 +352,7 @@ class _Chain(_Shell):
             yield self._adapter(unit, read, sum(b.row_bits for b in scratchpad.banks_of[number]))
 
     def _adapter(self, unit: ChainUnit, read_bits: int, written_bits: int) -> Cost:
-        cost = self.fabric.multiplexer(read_bits / unit.parts, unit.parts) + _HANDSHAKES
+        cost = self.fabric.multiplexer(read_bits / unit.parts, unit.parts) + self.handshakes
         cost += flip_flops(written_bits * (1 - 1 / unit.parts))
         if unit.member.is_itemwise:
             return cost
