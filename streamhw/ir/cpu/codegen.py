@@ -22,6 +22,7 @@ from streamhw.ir.cpu.lowering import (
     Gemm,
     Schedule,
     costs_of,
+    decimation,
     is_cheap,
     is_unrollable,
     lowered,
@@ -35,6 +36,7 @@ from streamhw.ir.cpu.nests import (
     Layout,
     Memory,
     Nest,
+    Window,
     indices,
     is_join,
     loop,
@@ -214,7 +216,7 @@ class _Generator:
         """The nodes that no nest can compute on its way to another."""
         found = set()
         for node in nodes:
-            if isinstance(node, g.Gather | Gemm):
+            if isinstance(node, g.Gather | Gemm | Window):
                 found.add(node.operands[0])
             is_own_loop = is_join(node) or self.is_looped(node, style) or isinstance(node, Gemm)
             if is_own_loop and not style.is_unrolled:
@@ -243,8 +245,19 @@ class _Generator:
                 else direct.get(node) or allocate(node.type, node.size, self.block_layout)
                 for node in group
             }
-            self.emit(partial(self.computed, targets, self.style))
+            self.emit(partial(self.computed, targets, self.style_for(first)))
             self.memory.stored |= targets
+
+    def style_for(self, node: g.Node) -> _Style:
+        """What only decimated results need is computed only at their positions."""
+        span = None if self.schedule.across else decimation(self.graph)
+        if not span:
+            return self.style
+        kinds = g.Delay | Window | g.Scan | g.AssociativeScan | g.Reduce | g.Scatter
+        if node in in_order(each for each in self.nodes if isinstance(each, kinds)):
+            return self.style
+        first = f"base + ({span.start % span.step + span.step}l - base % {span.step}) % {span.step}"
+        return _Style(f"for (long p = {first}; p < stop; p += {span.step})")
 
     def runs_in_order(self, node: g.Node) -> bool:
         """A wide item fills the vectors itself, and needs no partial results."""
@@ -575,7 +588,7 @@ class _Generator:
 
     def block_length(self, buffers: Sequence[Buffer]) -> int:
         grain = LANES if self.schedule.across else 1
-        moving = [b for b in buffers if b.layout in (Layout.CALL, self.block_layout)]
+        moving = [b for b in buffers if b.layout not in (Layout.ONCE, Layout.PARTIAL)]
         if self.schedule.block:
             return ceil_div(self.schedule.block, grain) * grain
         scratch = [b for b in moving if b.layout is not Layout.CALL]

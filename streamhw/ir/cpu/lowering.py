@@ -11,7 +11,16 @@ import numpy as np
 from streamhw.ir import nodes as g
 from streamhw.ir.cpu.expressions import LIBRARY_FUNCTIONS
 from streamhw.ir.cpu.linear import tabulated
-from streamhw.ir.cpu.nests import INT32, Index, indices, is_join, parts_of, through_views
+from streamhw.ir.cpu.nests import (
+    INT32,
+    Index,
+    Spans,
+    Window,
+    indices,
+    is_join,
+    parts_of,
+    through_views,
+)
 from streamhw.ir.graph import Graph, every_node, rewrite
 from streamhw.ir.narrow import integer_ranges, never_wrapping
 from streamhw.ir.order import order_matters
@@ -63,7 +72,7 @@ def schedules(graph: Graph, reorders: bool = False) -> list[Schedule]:
         (node.size for node in ends + [r.value for r in graph.results if r.mask]), default=1
     )
     found = [Schedule(True, reorders)] * (widest <= _WIDEST_ACROSS)
-    if widest >= 8 or (not is_unrollable(streams)):
+    if widest >= 8 or not is_unrollable(streams) or decimation(graph):
         found.insert(widest % 16 > 0 or is_unrollable(streams), Schedule(False, reorders))
     # A window's loads straddle cache lines, and a vector of look-ups is put together from scalars.
     if any(isinstance(node, g.Delay) for node in streams) or (found[0].across and widest >= 16):
@@ -73,6 +82,14 @@ def schedules(graph: Graph, reorders: bool = False) -> list[Schedule]:
     if reorders and any(map(_as_gemm, streams)):
         found.insert(0, Schedule(False, reorders, blas=True))
     return found
+
+
+def decimation(graph: Graph) -> g.Span | None:
+    """The span of every stream result, if they have one and it skips positions."""
+    masks = [result.mask for result in graph.results if result.mask]
+    spans = [mask for mask in masks if isinstance(mask, g.Span) and mask.step > 1]
+    is_common = len(spans) == len(masks) and len({(s.start % s.step, s.step) for s in spans}) == 1
+    return spans[0] if is_common else None
 
 
 def scalars_in(nodes: Sequence[g.Node]) -> int:
@@ -105,7 +122,7 @@ def lowered(roots: Sequence[g.Node], schedule: Schedule, is_unrolled: bool) -> d
             return node
         if isinstance(node, g.ReduceAxis) and not schedule.reorders:
             return _in_groups(node) if order_matters(node.op, node.type) else node
-        return _pooled(node) if is_join(node) else node
+        return _as_window(node) or _pooled(node) if is_join(node) else node
 
     return rewrite(roots, rule)
 
@@ -147,6 +164,27 @@ def _in_groups(node: g.ReduceAxis) -> g.Node:
     stacked = indices((len(groups) + len(sums) - 1, *node.shape))
     joined = g.Shuffle(type=node.type, shape=stacked.shape, operands=tuple(sums), index=stacked)
     return _in_groups(replace(node, operands=(_picked(np.moveaxis(stacked, 0, -1), joined),)))
+
+
+def _as_window(join: g.Shuffle) -> g.Node | None:
+    """So that a long filter is a loop over its taps, and copies nothing."""
+    if not join.size or any(part.size != 1 for part in join.operands):
+        return None
+    spans = [part for part in join.operands if isinstance(part, g.Span) and part.step == 1]
+    if len(spans) == len(join.operands):
+        starts, overhangs = np.array([(span.start, span.overhang) for span in spans]).T[
+            :, join.index
+        ]
+        return Spans(type=join.type, shape=join.shape, starts=starts, overhangs=overhangs)
+    streams, back = zip(
+        *((p.operands[0], p.items) if isinstance(p, g.Delay) else (p, 0) for p in join.operands),
+        strict=True,
+    )
+    if len(set(streams)) > 1 or not any(back) or streams[0].rate is not g.Rate.STREAM:
+        return None
+    return Window(
+        type=join.type, shape=join.shape, operands=streams[:1], back=np.array(back)[join.index]
+    )
 
 
 def _pooled(join: g.Shuffle) -> g.Node:
@@ -259,7 +297,9 @@ def shared_values(
             continue
         again = (sum(uses[node].values()) / node.size - 1) * costs[node]
         is_nested = isinstance(node, g.ReduceAxis) and node in in_a_sum and costs[node] >= 8
-        if not isinstance(node, g.Shuffle | g.Delay) and (again > _STORE_COST - 0.5 or is_nested):
+        if not isinstance(node, g.Shuffle | g.Delay | Window) and (
+            again > _STORE_COST - 0.5 or is_nested
+        ):
             shared.add(node)
         if node in stored or node in shared:
             uses[node] = {levels[node] if levels else node: node.size}

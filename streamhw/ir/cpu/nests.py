@@ -29,6 +29,22 @@ _CHAIN = 8
 INT32, UINT32 = IntType(32, signed=True), IntType(32, signed=False)
 
 
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class Window(g.Node):
+    """A join of delays of its one scalar operand: each element lies so many positions `back`."""
+
+    back: Index
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class Spans(g.Node):
+    """A join of spans that have no step."""
+
+    starts: Index
+    overhangs: Index
+    least_rate = g.Rate.STREAM
+
+
 class Layout(Enum):
     #: The same for every position.
     ONCE = auto()
@@ -89,6 +105,8 @@ class Memory:
     def allocate(
         self, type_: ScalarType, size: int, layout: Layout, holds: g.Node | Result | None = None
     ) -> Buffer:
+        # A scalar's one column is its rows, in which a `Window` counts.
+        layout = Layout.ROWS if layout is Layout.COLUMNS and size == 1 else layout
         self.buffers.append(Buffer(f"a{len(self.buffers)}", type_, size, layout, holds))
         return self.buffers[-1]
 
@@ -126,10 +144,15 @@ def strides_of(index: Index) -> list[int] | None:
     return None if rest.any() else strides
 
 
+def _at(table: Index, index: Index) -> Index:
+    """`table.ravel()[index]`, with no copy of a broadcast table."""
+    table = np.atleast_1d(table)
+    return np.asarray(table[np.unravel_index(index, table.shape)])
+
+
 def sources(node: g.Shuffle, index: Index) -> tuple[Index, Index]:
     """For these elements of a shuffle: which operand each comes from, and from where in it."""
-    table = np.atleast_1d(node.index)
-    picked = np.asarray(table[np.unravel_index(index, table.shape)])
+    picked = _at(node.index, index)
     if len(node.operands) == 1:
         return np.zeros((1,) * picked.ndim, np.intp), picked
     starts = np.cumsum([0, *(operand.size for operand in node.operands)])
@@ -288,6 +311,20 @@ class Nest:
             tests = [] if self._is_interior else tests
             tests += [f"(({position} - {node.start}) % {node.step} == 0)"] * (node.step > 1)
             return self.variable(BOOL, " & ".join(tests)) if tests else "1"
+        if isinstance(node, Spans):
+            self._memory.lead = max(self._memory.lead, int(node.starts.max()) + use.delay)
+            if self._is_interior:
+                return "1"
+            start, overhang = (
+                self._offset(compact(_at(each, index))) for each in (node.starts, node.overhangs)
+            )
+            tests = [f"({position} >= (int)({start}))", f"({position} - n < (int)({overhang}))"]
+            return self.variable(BOOL, " & ".join(tests))
+        if isinstance(node, Window):
+            most = int(node.back.max())
+            self.strides.append(strides_of(ahead := compact(most - _at(node.back, index))))
+            buffer = self._memory.stored[node.operands[0]]
+            return self.variable(node.type, buffer.cell(self._offset(ahead), use.delay + most))
         if isinstance(node, g.Position):
             return self.variable(node.type, expression("convert", [INT32], node.type, [position]))
         if node.rate is g.Rate.STREAM:

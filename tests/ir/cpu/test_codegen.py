@@ -116,6 +116,24 @@ def test_wide_items_give_the_interpreters_values(name, schedule):
     assert holds(graph_of(function, **declared), schedule, length=13)
 
 
+@pytest.mark.parametrize(
+    ("schedule", "taps"), [(ALONG, 40), pytest.param(ACROSS, 600, marks=pytest.mark.long)]
+)
+def test_a_long_filter_is_a_loop_over_its_taps(schedule, taps):
+    graph = graph_of(
+        lambda x, h: np.convolve(x // 3, h), x=Stream(np.int16), h=Param(np.int16, (taps,))
+    )
+    assert generate(graph, schedule).source.count("\n") < 400
+    assert holds(graph, schedule, length=taps + 200)
+
+
+def test_a_decimating_filter_computes_only_what_it_keeps():
+    graph = graph_of(
+        lambda x, h: np.convolve(x // 3, h)[5::3], x=Stream(np.int16), h=Param(np.int16, (12,))
+    )
+    assert "p += 3" in generate(graph, ALONG).source and holds(graph, ALONG, length=50)
+
+
 def test_a_comparison_indexes_a_table():
     graph = graph_of(
         lambda x, t: t[(x > 0).astype(np.int32)], x=Stream(np.float32), t=Param(np.int32, (16,))
