@@ -18,7 +18,7 @@ from streamhw.ir import nodes as g
 from streamhw.ir.cpu.expressions import container, expression, literal, local_type
 from streamhw.ir.graph import Result, in_order
 from streamhw.ir.order import order_matters, reduce_terms
-from streamhw.operators.scalars import BOOL, IntType, ScalarType
+from streamhw.operators.scalars import BOOL, FloatType, IntType, ScalarType
 
 Index: TypeAlias = NDArray[np.intp]
 
@@ -369,7 +369,12 @@ class Nest:
             case g.Elementwise():
                 types = [operand.type for operand in node.operands]
                 result = self.holder(node) if node in self._memory.fitting else node.type
-                return self.variable(result, expression(node.op, types, result, operands))
+                value = expression(node.op, types, result, operands)
+                # GCC 12 fuses products with alternating sums and differences, whatever its flags.
+                if node.op == "mul" and isinstance(result, FloatType) and not self._memory.reorders:
+                    bits = f"AS(uint{result.width}_t, {value}) ^ opaque_zero"
+                    value = f"AS({local_type(result)}, {bits})"
+                return self.variable(result, value)
             case g.Gather(operands=(table, index)):
                 last = f"{table.size - 1}u"
                 is_stream = table.rate is g.Rate.STREAM

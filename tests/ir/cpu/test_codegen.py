@@ -134,6 +134,12 @@ def test_a_decimating_filter_computes_only_what_it_keeps():
     assert "p += 3" in generate(graph, ALONG).source and holds(graph, ALONG, length=50)
 
 
+@pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
+def test_no_product_is_fused_with_a_sum(dtype):
+    graph = graph_of(lambda x: x @ x, x=Stream(dtype, (5, 5)))
+    assert is_exact(graph) and holds(graph, ALONG)
+
+
 def test_a_comparison_indexes_a_table():
     graph = graph_of(
         lambda x, t: t[(x > 0).astype(np.int32)], x=Stream(np.float32), t=Param(np.int32, (16,))
