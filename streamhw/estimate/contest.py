@@ -15,9 +15,9 @@ from streamhw.ir import nodes as g
 from streamhw.ir.cpu.evaluator import Unsupported
 from streamhw.ir.cpu.lowering import scalars_in, schedules
 from streamhw.ir.cpu.native import Native, agrees, expected_outputs, loaded
-from streamhw.ir.graph import Graph, every_node
+from streamhw.ir.graph import Graph, every_node, in_order
 from streamhw.ir.interpret import encode_arguments
-from streamhw.ir.narrow import simplify_and_narrow
+from streamhw.ir.narrow import integer_ranges, simplify_and_narrow
 from streamhw.ir.samples import Sampler
 from streamhw.operators.scalars import IntType, scalar_type
 from streamhw.util.errors import ResourceError, ToolError
@@ -124,7 +124,7 @@ class Contest:
 
 def timed_graph(traced: Graph) -> Graph:
     """For arguments that the kernel accepts, with results as wide as it returns them."""
-    graph = simplify_and_narrow(replace(traced, checks=()))
+    graph = simplify_and_narrow(replace(traced, checks=()).rewritten(_with_whole_table))
     results = [
         replace(result, value=g.converted(result.value, scalar_type(result.dtype)))
         if isinstance(result.value.type, IntType) and result.dtype.kind in "iu"
@@ -132,6 +132,19 @@ def timed_graph(traced: Graph) -> Graph:
         for result in graph.results
     ]
     return replace(graph, results=tuple(results))
+
+
+def _with_whole_table(node: g.Node) -> g.Node:
+    """A table with an entry for every value of a narrow index needs no guard on that index."""
+    if not isinstance(node, g.Gather) or node.operands[0].rate is g.Rate.STREAM:
+        return node
+    table, index = node.operands
+    low, high = integer_ranges(in_order([index]))[index]
+    if low < 0 or not 0 < table.size <= high < 1 << 16:
+        return node
+    entries = np.arange(high + 1) % table.size
+    whole = g.Shuffle(type=table.type, shape=entries.shape, operands=(table,), index=entries)
+    return replace(node, operands=(whole, index))
 
 
 def _item_bytes(graph: Graph) -> float:

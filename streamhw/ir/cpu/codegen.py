@@ -105,6 +105,8 @@ class _Generator:
         self.nodes = in_order(self.new[end] for end in ends + self.accumulators)
         for node in every_node(graph):
             storage(node.type)
+        #: Beside floats, narrow integers fill no more lanes, and cost their packing.
+        self.promotes = self.is_unrolled and any(isinstance(n.type, FloatType) for n in self.nodes)
         self.memory = Memory(never_wrapping(self.nodes), schedule.reorders)
         positions = {"innermost" if schedule.across else "outermost": _POSITIONS}
         self.style = _Style(**positions, is_unrolled=self.is_unrolled)
@@ -278,7 +280,9 @@ class _Generator:
     # Stages that vectorise
 
     def nest(self, extents: tuple[int, ...] = ()) -> Nest:
-        return Nest(self.memory, extents, self.is_interior)
+        nest = Nest(self.memory, extents, self.is_interior)
+        nest.promotes = self.promotes
+        return nest
 
     def nests(
         self, work: Sequence[tuple[Index, Callable[[Nest, Index], None]]], style: _Style

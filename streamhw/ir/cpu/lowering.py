@@ -75,7 +75,9 @@ def schedules(graph: Graph, reorders: bool = False) -> list[Schedule]:
     if widest >= 8 or not is_unrollable(streams) or decimation(graph):
         found.insert(widest % 16 > 0 or is_unrollable(streams), Schedule(False, reorders))
     # A window's loads straddle cache lines, and a vector of look-ups is put together from scalars.
-    if any(isinstance(node, g.Delay) for node in streams) or (found[0].across and widest >= 16):
+    if any(isinstance(node, g.Delay | g.Gather) for node in streams) or (
+        found[0].across and widest >= 16
+    ):
         found.append(replace(found[0], vectors="usual"))
     if any(isinstance(node, g.Gather) for node in streams):
         found.append(replace(found[0], vectors="none"))
