@@ -49,11 +49,11 @@ def side_by_side(options):
             kernel.name,
             device,
             fcas,
-            ours.plan.fold,
+            ours.point.plan.fold,
             f"{shares['lut']:.0%} / {slices:.0%}",
             f"{shares['dsp']:.0%} / {dsps:.0%}",
             f"{ours.point.mhz:.0f} / {mhz}",
-            f"{ours.plan.main.latency} / {cycles}",
+            f"{ours.point.plan.main.latency} / {cycles}",
             f"{ours.most_fcas} / {fcas}",
         )
 
@@ -66,7 +66,7 @@ def scaling(options):
         shares = area.shares(ours.point.cost, ours.device)
         row(
             fcas,
-            ours.plan.fold,
+            ours.point.plan.fold,
             f"{shares['lut']:.0%}",
             f"{shares['dsp']:.0%}",
             "yes" if ours.point.fits else "no",
