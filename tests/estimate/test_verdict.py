@@ -71,7 +71,7 @@ def test_with_no_board_there_is_no_speedup_with_transfers(estimate_of):
     assert data["speedup_with_transfers"] is data["speedup_with_overlap"] is None
     assert data["verdict"]["wins"] is None and not data["speedup_counts_transfers"]
     assert estimate.report().startswith("Before any transfers")
-    assert "Name a --board" in estimate.report()
+    assert "Name a --board" in " ".join(estimate.report().split())
 
 
 def test_a_speedup_is_of_the_whole_call(estimate_of):
