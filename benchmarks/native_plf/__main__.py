@@ -29,7 +29,7 @@ SITES = (128, 1024, 16_384, 1_048_576)
 SITES_PER_RUN = 1 << 20
 RUNS = 15
 LANES = 8
-SCHEDULE = Schedule(across=False, reorders=True)
+SCHEDULE = Schedule(across=True, reorders=True)
 CACHE_LINE = 64
 FLAGS = "-O3 -march=native -w -shared -fPIC -fvisibility=hidden -ffunction-sections".split()
 FLAGS += ["-fdata-sections", "-Wl,--gc-sections", "-DHAVE_CONFIG_H", "-I."]
