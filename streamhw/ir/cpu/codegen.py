@@ -22,6 +22,7 @@ from streamhw.ir.cpu.lowering import (
     Gemm,
     Schedule,
     costs_of,
+    decimation,
     is_cheap,
     is_unrollable,
     lowered,
@@ -35,6 +36,7 @@ from streamhw.ir.cpu.nests import (
     Layout,
     Memory,
     Nest,
+    Window,
     indices,
     is_join,
     loop,
@@ -103,6 +105,8 @@ class _Generator:
         self.nodes = in_order(self.new[end] for end in ends + self.accumulators)
         for node in every_node(graph):
             storage(node.type)
+        #: Beside floats, narrow integers fill no more lanes, and cost their packing.
+        self.promotes = self.is_unrolled and any(isinstance(n.type, FloatType) for n in self.nodes)
         self.memory = Memory(never_wrapping(self.nodes), schedule.reorders)
         positions = {"innermost" if schedule.across else "outermost": _POSITIONS}
         self.style = _Style(**positions, is_unrolled=self.is_unrolled)
@@ -214,7 +218,7 @@ class _Generator:
         """The nodes that no nest can compute on its way to another."""
         found = set()
         for node in nodes:
-            if isinstance(node, g.Gather | Gemm):
+            if isinstance(node, g.Gather | Gemm | Window):
                 found.add(node.operands[0])
             is_own_loop = is_join(node) or self.is_looped(node, style) or isinstance(node, Gemm)
             if is_own_loop and not style.is_unrolled:
@@ -243,8 +247,19 @@ class _Generator:
                 else direct.get(node) or allocate(node.type, node.size, self.block_layout)
                 for node in group
             }
-            self.emit(partial(self.computed, targets, self.style))
+            self.emit(partial(self.computed, targets, self.style_for(first)))
             self.memory.stored |= targets
+
+    def style_for(self, node: g.Node) -> _Style:
+        """What only decimated results need is computed only at their positions."""
+        span = None if self.schedule.across else decimation(self.graph)
+        if not span:
+            return self.style
+        kinds = g.Delay | Window | g.Scan | g.AssociativeScan | g.Reduce | g.Scatter
+        if node in in_order(each for each in self.nodes if isinstance(each, kinds)):
+            return self.style
+        first = f"base + ({span.start % span.step + span.step}l - base % {span.step}) % {span.step}"
+        return _Style(f"for (long p = {first}; p < stop; p += {span.step})")
 
     def runs_in_order(self, node: g.Node) -> bool:
         """A wide item fills the vectors itself, and needs no partial results."""
@@ -265,7 +280,9 @@ class _Generator:
     # Stages that vectorise
 
     def nest(self, extents: tuple[int, ...] = ()) -> Nest:
-        return Nest(self.memory, extents, self.is_interior)
+        nest = Nest(self.memory, extents, self.is_interior)
+        nest.promotes = self.promotes
+        return nest
 
     def nests(
         self, work: Sequence[tuple[Index, Callable[[Nest, Index], None]]], style: _Style
@@ -575,7 +592,7 @@ class _Generator:
 
     def block_length(self, buffers: Sequence[Buffer]) -> int:
         grain = LANES if self.schedule.across else 1
-        moving = [b for b in buffers if b.layout in (Layout.CALL, self.block_layout)]
+        moving = [b for b in buffers if b.layout not in (Layout.ONCE, Layout.PARTIAL)]
         if self.schedule.block:
             return ceil_div(self.schedule.block, grain) * grain
         scratch = [b for b in moving if b.layout is not Layout.CALL]
