@@ -10,6 +10,8 @@ from streamhw.devices.dram import Dram
 
 #: Cycles from a burst's last word until the reader has asked for another in its place.
 _ASKING = 8
+#: A DRAM moves no less than eight transfers, which take this long in DDR4-2400. Assumed for all.
+_ACCESS_NS = 3.3
 
 
 class Traffic(NamedTuple):
@@ -33,6 +35,8 @@ class MemoryPath(NamedTuple):
     turning: float = 0
     #: The bursts that it serves between two such turns.
     bursts_a_turn: float = 1
+    #: The least that a burst takes of a channel, however short it is.
+    access: float = 0
 
     @staticmethod
     def of(
@@ -48,7 +52,8 @@ class MemoryPath(NamedTuple):
             return MemoryPath(bus, bus.word_bytes, math.inf, 1, latency)
         port = min(bus.word_bytes, (board.port_bits or math.inf) / 8)
         rate = board.channel_gb_per_second * 1000 / mhz
-        return MemoryPath(bus, port, rate, board.memory_channels, latency)
+        access = _ACCESS_NS * mhz / 1000 / (board.memory_efficiency or 1)
+        return MemoryPath(bus, port, rate, board.memory_channels, latency, access=access)
 
     def cycles(self, masters: Sequence[Traffic]) -> float:
         """The longest that any buffer, port or channel is busy. Masters take channels in turn."""

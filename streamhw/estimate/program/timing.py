@@ -1,0 +1,313 @@
+"""The cycles of a program's steps and tasks, from the structure of `rtl.program`.
+
+A task is a line of stages with queues between them. It takes the time to fill them, the time that
+the busiest needs for all the rows, and the time to drain them. Each figure is an array, with an
+entry for each way in which the task is reached.
+"""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import reduce
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from streamhw.compiler.program import plan as p
+from streamhw.compiler.program.interface import sharing
+from streamhw.estimate.memory import MemoryPath
+from streamhw.estimate.program.control import Course, Visits
+from streamhw.ir.program import statements as s
+from streamhw.util.errors import SourceLine
+
+Numbers: TypeAlias = Any
+
+#: From the host's start to the first step, and from the last to the report.
+_JOB = 3
+#: Beside the memory's latency: from a request to its element, or to its write's being done.
+_ELEMENT = 4
+#: From a task's start to its first burst's address, and from a word on the bus to its beat.
+_ASKING, _UNPACKING = 4, 6
+#: From the end of the datapath to the head of the queue, and from there to a burst's first word.
+_QUEUING, _PACKING = 3, 7
+#: A writer takes one row at a time, and so many cycles between two.
+_BETWEEN_ROWS = 4
+#: From a term to its operator, and from a result to the reducer's output.
+_PAIRING, _FINISHING = 4, 2
+#: At a fold, the first cycle in which a beat may enter.
+_FIRST_TURN = 4
+#: An arbiter passes an address in so many cycles.
+_ADDRESS = 2
+
+
+@dataclass
+class Profile:
+    """Where the cycles of a call go."""
+
+    #: For each source line, by what limits them.
+    lines: dict[SourceLine | None, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+    #: The points of all the nests, and the bytes that cross the bus.
+    items: float = 0
+    bus_bytes: float = 0
+    #: The lines with guarded accesses, which are all taken to happen.
+    guarded: list[SourceLine | None] = field(default_factory=list)
+
+    @property
+    def limits(self) -> Counter[str]:
+        return sum(self.lines.values(), Counter[str]())
+
+    @property
+    def cycles(self) -> float:
+        return self.limits.total()
+
+
+def profile_of(plan: p.ProgramPlan, course: Course, path: MemoryPath) -> Profile:
+    tasks, ports = {task.nest: task for task in plan.tasks}, _Ports(plan, path)
+    profile = Profile()
+    profile.lines[plan.program.source]["scalars"] += _JOB
+    for statement, visits, source in course.through(plan.timed):
+        spent: Any = profile.lines[source]
+        for step in statement.steps if isinstance(statement, p.Spend) else ():
+            if isinstance(step.action, p.Load | p.Save):
+                mover = p.LOADER if isinstance(step.action, p.Load) else p.STORER
+                cycles = path.latency + _ELEMENT + ports.turn(mover)
+                spent["scalar accesses"] += visits.total * cycles
+                profile.bus_bytes += visits.total * path.bus.word_bytes
+            elif not step.action:
+                latency = step.datapath.latency if step.datapath else 0
+                spent["scalars"] += visits.total * (latency + 1)
+        if task := tasks.get(statement):
+            timed = _Task(task, plan, visits, ports)
+            for limit, cycles in timed.cycles():
+                spent[limit] += float(visits.weights @ cycles)
+            profile.items += float(visits.weights @ (timed.rows * timed.length))
+            words = sum(flow.count * flow.touched for flow in timed.flows.values())
+            profile.bus_bytes += float(np.sum(visits.weights * words)) * path.bus.word_bytes
+    return profile
+
+
+class _Ports:
+    """Which movers share a master."""
+
+    def __init__(self, plan: p.ProgramPlan, path: MemoryPath) -> None:
+        self.path, masters = path, path.bus.masters or 1
+        self.groups = [each for way in (False, True) for each in sharing(plan, masters, way)]
+        self.numbers = {m: k % masters for k, each in enumerate(self.groups) for m in each}
+        self._shared = {mover for each in self.groups if each[1:] for mover in each}
+        #: A word's time on the board's port.
+        self.word = path.bus.word_bytes / path.port_bytes
+
+    def is_shared(self, mover: p.Mover) -> bool:
+        return mover in self._shared
+
+    def turn(self, mover: p.Mover) -> float:
+        """What its arbiter adds: a register, and as often as not a cycle to change the turn."""
+        return 1.5 * self.is_shared(mover)
+
+
+class _Flow(NamedTuple):
+    """A stream's rows, or its elements as rows of one word. The figures are a row's, on average."""
+
+    count: Numbers
+    #: Words on the bus, bursts, and the cycles of its aligner.
+    touched: Numbers = 1
+    bursts: Numbers = 1
+    shifted: Numbers = 1
+    #: The addresses of the first and the last row, and a row's bytes.
+    first: Numbers = 0
+    last: Numbers = 0
+    size: Numbers = 1
+
+
+def _ceil(a: Numbers, b: Numbers) -> Numbers:
+    return -(-a // b)
+
+
+def _most(*numbers: Numbers) -> Numbers:
+    return reduce(np.maximum, numbers, 0)
+
+
+def _windowed(busy: Numbers, count: Numbers, window: int, round_trip: Numbers) -> Numbers:
+    """The time for so many things, of which only a `window` are under way at once."""
+    rounds, rest = np.divmod(np.round(count) - 1, window)
+    return np.maximum(busy, rounds * round_trip + (rest + 1) * busy / count)
+
+
+class _Task:
+    def __init__(self, task: p.Task, plan: p.ProgramPlan, visits: Visits, ports: _Ports) -> None:
+        self._task, self._plan, self._visits, self._ports = task, plan, visits, ports
+        self._path, self._bus = ports.path, ports.path.bus
+        self._word = self._bus.word_bytes
+        self._burst = self._word * self._bus.burst_words
+        self.length, *self._outer = (visits.of(each).astype(float) for each in task.extents)
+        self.rows = math.prod(self._outer, start=np.ones_like(self.length))
+        self._columns = _ceil(self.length, task.lanes)
+        self._beats = self.rows * self._columns
+        self.flows = {each: self._flow(each) for each in task.streams}
+
+    def cycles(self) -> Iterator[tuple[str, Numbers]]:
+        """By what limits them."""
+        task, fold = self._task, self._plan.fold
+        earliest, first = self._first_beat()
+        if fold > 1:
+            first = _ceil(np.maximum(0, first - _FIRST_TURN), fold) * fold + _FIRST_TURN
+        own = "recurrence" if task.is_sequential else "compute"
+        own = "one lane" if own == "compute" and task.lanes == 1 < self._plan.fcas else own
+        # Each is the time from the first beat's entry to just after the last one's.
+        stages = [(own, (self._beats - 1) * task.ii + 1), *self._reducing()]
+        stages += [(name, busy - (first - earliest)) for name, busy in self._moving(False)]
+        stages += self._moving(True)
+        unhindered = _most(*(busy for _, busy in stages))
+        stages += self._waiting(unhindered)
+        times = np.array([np.broadcast_to(busy, self.rows.shape) for _, busy in stages])
+        busiest, longest = times.argmax(axis=0), times.max(axis=0)
+        for number, (name, _) in enumerate(stages):
+            yield name, longest * (busiest == number)
+        ending = task.datapath.latency + _QUEUING + self._tree() + self._last_write(longest)
+        yield "start-up", np.broadcast_to(first + ending + 1, longest.shape)
+
+    def _flow(self, stream: p.Stream) -> _Flow:
+        if stream.kind in ("gather", "scatter"):
+            return _Flow(self._beats)
+        of, word = self._visits.of, self._word
+        levels = [(of(each.extent), of(each.stride)) for each in stream.levels]
+        count = math.prod((extent.astype(float) for extent, _ in levels), start=1.0)
+        if stream.kind != "burst":
+            return _Flow(count)
+        first, size = of(stream.start), of(stream.row_bytes)
+        last = first + sum((extent - 1) * stride for extent, stride in levels)
+        # Rows begin evenly at the multiples of this, from the first.
+        grain = reduce(np.gcd, (stride * (n > 1) for n, stride in levels), self._burst)
+
+        def spanned(unit: int) -> Numbers:
+            step = np.gcd(grain, unit)
+            return 1 + (first % step + size - 1) // step * step / unit
+
+        step = np.gcd(grain, word)
+        shifted = _ceil(size, word) + 1 - (first % step == 0) * step / word
+        touched = spanned(word)
+        return _Flow(count, touched, spanned(self._burst), shifted, first, last, size)
+
+    def _first_beat(self) -> tuple[Numbers, Numbers]:
+        """When it would enter if no stream had to wait for another, and when it does."""
+        ports, latency, word = self._ports, self._path.latency, self._word
+        arrivals: dict[p.Stream, Numbers] = {}
+        earliest = 1.0
+        for group in ports.groups:
+            streams = [s for s in self.flows if s.mover in group and not s.mover.is_write]
+            free: Numbers = 0
+            for stream in sorted(streams, key=lambda each: (each.mover.is_burst, each.mover)):
+                flow, turn = self.flows[stream], ports.turn(stream.mover)
+                if stream.kind == "burst":
+                    begins = np.maximum(_ASKING + turn + latency, free)
+                    offset, room = flow.first % word, self._burst - flow.first % self._burst
+                    needed = _ceil(np.minimum(flow.size, p.Beat.of(stream).reach), word)
+                    needed = needed + (offset != 0)
+                    arrivals[stream] = begins + _UNPACKING + needed * ports.word - 1
+                    words = _ceil(offset + np.minimum(flow.size, room), word)
+                    free = begins + np.maximum(words * ports.word, _ADDRESS)
+                    earliest = max(earliest, _ASKING + turn + latency + _UNPACKING)
+                elif stream.kind != "gather":
+                    begins = np.maximum(2 + turn + latency, free)
+                    arrivals[stream], free = begins + 2, begins + _ADDRESS
+                    earliest = max(earliest, _ELEMENT + turn + latency)
+        for stream in self._task.reads:
+            if stream.offsets:
+                fetch = latency + _ELEMENT - 1 + ports.turn(stream.mover)
+                arrivals[stream] = arrivals[stream.offsets] + fetch
+        first = _most(1, *arrivals.values())
+        return first if any(each.offsets for each in self._task.reads) else earliest, first
+
+    def _moving(self, is_write: bool) -> Iterator[tuple[str, Numbers]]:
+        """The time of each mover, port and channel, if it never waited."""
+        ports, path = self._ports, self._path
+        for group in (each for each in ports.groups if each and each[0].is_write == is_write):
+            flows = {s: flow for s, flow in self.flows.items() if s.mover in group}
+            if not flows:
+                continue
+            is_whole = all(each.kind in ("burst", "row") for each in flows)
+            words = sum(each.count * each.touched for each in flows.values()) * ports.word
+            yield "memory" if is_whole else "single elements", words
+            if group[1:]:
+                addresses = sum(each.count * each.bursts for each in flows.values())
+                yield "short rows" if is_whole else "single elements", _ADDRESS * addresses - 1
+            for flow in (flow for s, flow in flows.items() if s.kind == "burst"):
+                packed = _ceil(flow.size, self._word)
+                if is_write:
+                    row = flow.touched + _BETWEEN_ROWS
+                    yield "short rows", flow.count * row - _BETWEEN_ROWS - self._spilt(flow)
+                else:
+                    yield "short rows", flow.count * flow.shifted - (flow.shifted - packed)
+                    yield "short rows", (flow.count - 1) * (1 + 2 * flow.bursts) + packed
+        channels: dict[int, Numbers] = defaultdict(float)
+        for stream, flow in self.flows.items() if is_write else ():
+            row = np.maximum(flow.touched * self._word / path.channel_bytes, flow.bursts * path.access)
+            channels[ports.numbers[stream.mover] % path.channels] += flow.count * row
+        yield from (("memory", each) for each in channels.values())
+
+    def _spilt(self, flow: _Flow) -> Numbers:
+        """Whether the last row's end spills into a word of its own."""
+        word = self._word
+        return _ceil(flow.last % word + flow.size, word) - _ceil(flow.size, word)
+
+    def _waiting(self, busy: Numbers) -> Iterator[tuple[str, Numbers]]:
+        """With only so many bursts, elements and results under way."""
+        ports, window = self._ports, self._bus.in_flight
+        for stream, flow in self.flows.items():
+            trip = self._path.latency + _ELEMENT + ports.is_shared(stream.mover)
+            if stream.kind == "burst":
+                trip = trip + flow.touched / flow.bursts * ports.word - 1 + stream.mover.is_write
+            name = "short rows" if stream.kind in ("burst", "row") else "single elements"
+            yield name, _windowed(busy, flow.count * flow.bursts, window, trip)
+        if self._task.reduction:
+            yield "short rows", _windowed(busy, self._results[0], p.RESULTS, self._tree() + 1)
+
+    @property
+    def _results(self) -> tuple[Numbers, Numbers]:
+        """A reduction's beats of results, and the terms in the tree of each."""
+        reduction = self._task.reduction
+        assert reduction
+        terms = math.prod(self._outer[: reduction.levels], start=np.ones_like(self.rows))
+        terms = terms * (1 if reduction.is_across else self._columns)
+        return self._beats / terms, terms
+
+    def _reducing(self) -> Iterator[tuple[str, Numbers]]:
+        """A term that is left over at some level of its tree takes the operator too."""
+        if self._task.reduction:
+            results, terms = self._results
+            uses = _ceil(terms, 2)
+            for level in range(2, int(terms.max() - 1).bit_length() + 1):
+                uses = uses + _ceil(terms, 2**level) * (terms > 2 ** (level - 1))
+            yield "short rows", (results - 1) * uses + terms
+
+    def _tree(self) -> Numbers:
+        """From the last term to its result."""
+        if not (reduction := self._task.reduction):
+            return 0
+        latency, terms = max(1, reduction.operator.latency), self._results[1]
+        levels = np.maximum(1, np.ceil(np.log2(terms)))
+        if reduction.is_across:
+            # The last row's columns all go up their trees at once.
+            level = np.maximum(latency + 2, self._columns)
+            return _PAIRING + latency + (levels - 1) * level + _FINISHING
+        heap = (self._task.lanes.bit_length() - 1) * (latency + 1)
+        return heap + _PAIRING + latency + (levels - 1) * (latency + 2) + _FINISHING
+
+    def _last_write(self, busy: Numbers) -> Numbers:
+        """From the last result to its answer. A burst is sent only once all of it is there."""
+        ports, word, ends = self._ports, self._word, list[Numbers]()
+        for stream in self._task.writes:
+            flow, answer = self.flows[stream], self._path.latency + ports.turn(stream.mover)
+            if stream.kind != "burst":
+                ends.append(answer + _ELEMENT - 1)
+                continue
+            words = _ceil(flow.last % word + flow.size, word)
+            final = np.minimum(words, (flow.last + flow.size - 1) % self._burst // word + 1)
+            before = np.minimum(words - final, self._bus.burst_words)
+            pace = np.maximum(1, busy / flow.count / np.maximum(flow.touched + _BETWEEN_ROWS, 1))
+            if self._task.reduction:
+                pace = 1
+            sending = final + np.maximum(0, before - (final - self._spilt(flow)) * pace)
+            ends.append(_PACKING + self._spilt(flow) + sending * ports.word + answer)
+        return _most(1, *ends)
