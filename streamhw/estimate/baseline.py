@@ -232,8 +232,7 @@ def _calls(curves: Sequence[Curve], timings: Timings, bandwidth: CpuRate) -> tup
         shared = _read_off(lengths, seconds, ceil_div(length, cores)) * cores / timings.gain
         together = max(shared, from_memory(length) / bandwidth.all_cores)
         together = min(together, alone) if timings.gain > 1 else alone
-        numpy = _NUMPY_WINS if len(timings.curves) > 1 else "NumPy only"
-        method = numpy if curve.method == NUMPY else curve.method
+        method = method_name(curve.method, len(timings.curves))
         calls.append(Call(length, alone, together, method, length > curve.lengths[-1]))
     return tuple(calls)
 
@@ -242,14 +241,24 @@ def _key(kernel: Kernel, graph: Graph) -> str:
     """The source counts too: NumPy's speed depends on how the same graph was written."""
     nodes = graph.nodes()
     files = sorted({kernel.source.file, *(node.source.file for node in nodes if node.source)})
+    return timing_key(
+        f"{kernel.name} {kernel.source.line} {kernel.arguments}",
+        graph_key(graph),
+        *("".join(linecache.getlines(file)) for file in files),
+    )
+
+
+def timing_key(*content: str) -> str:
+    """For a timing of this content on this machine, with its compiler."""
     try:
         compiler = f"{compiler_command()} {compiler_version(*compiler_command())}"
     except ToolError:
         compiler = "none"
-    return digest(
-        f"{BASELINE.version} {own_version()} {kernel.name} {kernel.source.line}",
-        str(kernel.arguments),
-        f"{machine_key()} {core_count()} {compiler}",
-        graph_key(graph),
-        *("".join(linecache.getlines(file)) for file in files),
-    )
+    machine = f"{machine_key()} {core_count()} {compiler}"
+    return digest(f"{BASELINE.version} {own_version()} {machine}", *content)
+
+
+def method_name(winner: str, contestants: int) -> str:
+    if winner != NUMPY:
+        return winner
+    return _NUMPY_WINS if contestants > 1 else "NumPy only"

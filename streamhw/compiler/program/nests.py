@@ -132,6 +132,15 @@ def order(program: s.Program) -> s.Program:
     return replace(program, body=each_statement(program.body, first_facts(program), change))
 
 
+def join_axes(program: s.Program) -> s.Program:
+    """For a CPU, which orders a nest's axes by other costs, but gains as much from long rows."""
+
+    def change(statement: s.Statement, facts: Facts) -> Iterator[s.Statement]:
+        yield _joined(statement, facts) if isinstance(statement, s.Nest) else statement
+
+    return replace(program, body=each_statement(program.body, first_facts(program), change))
+
+
 def _streamed(elements: Sequence[s.Element]) -> list[s.Element]:
     return [each for each in elements if not is_indirect(each)]
 

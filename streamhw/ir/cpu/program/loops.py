@@ -39,7 +39,7 @@ def innermost(nest: s.Nest, examples: Mapping[Variable, int]) -> s.Axis:
         total = _START / _extent(axis, examples)
         for element in (*s.elements_read(nest), *s.elements_written(nest)):
             if (step := stride(element, axis)) != ZERO:
-                elements = abs(step and step.constant or 0) / s.bytes_of(element.type)
+                elements = abs((step or ZERO).constant or 0) / s.bytes_of(element.type)
                 total += min(elements or _SCATTERED, _SCATTERED)
         return total
 
