@@ -274,9 +274,10 @@ def _wrapped(at: Index, length: Index) -> Index:
 
 
 def within(at: Index, length: Index) -> tuple[Index, Index]:
-    """An index that may count from the end as one that does not, and whether it is outside."""
-    if not (at - length).is_static:
-        at = _clamped(at)
+    """An index that may count from the end as one that does not, and whether it is outside.
+
+    Where 64 bits overflow here, it is far outside, and the other test says so.
+    """
     before, after = facts().negative(at + length), 1 - facts().negative(at - length)
     return _wrapped(at, length), before + after - before * after
 

@@ -115,6 +115,13 @@ class Term:
         most = max(-a.low, a.high)
         return Range(0 if a.low >= 0 and b.low >= 0 else -most, most)
 
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.op, self.operands))
+
     def __repr__(self) -> str:
         return self.text(repr)
 
@@ -163,7 +170,7 @@ class Index:
 
     @property
     def constant(self) -> int | None:
-        return None if self.atoms else self.offset
+        return None if self.terms and self.terms[0][0] else self.offset
 
     @property
     def offset(self) -> int:
@@ -191,12 +198,16 @@ class Index:
         return Range(low, high)
 
     def __add__(self, other: IndexLike) -> "Index":
-        return _summed([*self.terms, *index(other).terms])
+        other = index(other)
+        if not self.terms or not other.terms:
+            return self if self.terms else other
+        return _summed([*self.terms, *other.terms])
 
     def __mul__(self, other: IndexLike) -> "Index":
-        return _summed(
-            (_product(a, b), x * y) for a, x in self.terms for b, y in index(other).terms
-        )
+        other = index(other)
+        if (scale := other.constant) is not None:
+            return Index(tuple((each, factor * scale) for each, factor in self.terms if scale))
+        return _summed((_product(a, b), x * y) for a, x in self.terms for b, y in other.terms)
 
     __radd__, __rmul__ = __add__, __mul__
 
@@ -249,7 +260,8 @@ class Index:
         self, values: Mapping[Variable, "Index"], facts: "Facts | None" = None
     ) -> "Index":
         """With `facts`, its terms are also simplified anew."""
-        if facts is None and self.variables.isdisjoint(values):
+        has_terms = facts is not None and any(isinstance(atom, Term) for atom in self.atoms)
+        if not has_terms and self.variables.isdisjoint(values):
             return self
 
         def new(atom: Atom) -> Index:
@@ -259,6 +271,8 @@ class Index:
             return (facts or NO_FACTS).apply(atom.op, *operands)
 
         news = {atom: new(atom) for atom in self.atoms}
+        if all(each.atom == atom for atom, each in news.items()):
+            return self
         products = (math.prod(map(news.__getitem__, m), start=index(f)) for m, f in self.terms)
         return sum(products, ZERO)
 

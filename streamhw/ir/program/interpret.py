@@ -196,7 +196,7 @@ class Interpreter:
     def _compute(self, compute: s.Compute) -> None:
         roots, carried = s.values_of(compute), set(s.variables_written(compute))
         nodes, looped = in_order(roots), list[Node]()
-        for node in nodes:
+        for node in nodes if carried else ():
             if not carried.isdisjoint(s.variables_in([node])):
                 looped.append(node)
         free = [node for node in nodes if node not in looped]

@@ -6,6 +6,7 @@ A value is a graph of scalar nodes: `Elementwise` over the leaves `Constant`, `V
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
@@ -128,8 +129,7 @@ class Element(Node):
     @property
     def offset(self) -> Index:
         """Bytes from the root, but for the indices that are operands."""
-        pairs = zip(self.indices, self.layout.strides, strict=True)
-        return sum((at * by for at, by in pairs if at is not None), self.layout.offset + self.part)
+        return _offset(self.layout, self.indices, self.part)
 
     @property
     def computed(self) -> list[tuple[Node, Index]]:
@@ -140,6 +140,12 @@ class Element(Node):
     @property
     def guard(self) -> Node | None:
         return self.operands[0] if self.operands else None
+
+
+@lru_cache(maxsize=1 << 14)
+def _offset(layout: Layout, indices: tuple[Index | None, ...], part: int) -> Index:
+    pairs = zip(indices, layout.strides, strict=True)
+    return sum((at * by for at, by in pairs if at is not None), layout.offset + part)
 
 
 def value_of(number: Index, type_: IntType = INT64) -> Node:
