@@ -10,7 +10,7 @@ from streamhw.api.design import Design
 from streamhw.estimate import calibration
 from streamhw.estimate.clock import period_ns, stage_ns
 from streamhw.estimate.counting import counted
-from streamhw.estimate.point import Point
+from streamhw.estimate.point import KernelPoint
 from streamhw.operators.base import counts, family_named
 from streamhw.util.cache import replace_file
 from streamhw.util.formats import CALIBRATION
@@ -32,7 +32,7 @@ class Case:
 
     @property
     def modelled(self):
-        point = Point(self.design.plan, self.design.device)
+        point = KernelPoint(self.design.plan, self.design.device)
         return {**counts(point.cost), "mhz": point.mhz}
 
     @property
@@ -59,7 +59,7 @@ def fit_scales(cases, resource):
 def fit_stretch(cases):
     """By robust least squares on the logarithm of the period."""
     routed = [case for case in cases if math.isfinite(case.measured["mhz"])]
-    stages = [stage_ns(c.design.plan, Point(c.design.plan, c.design.device).cost) for c in routed]
+    stages = [stage_ns(c.design.plan, KernelPoint(c.design.plan, c.design.device).cost) for c in routed]
     lut_ns = family_named("ecp5").lut_ns
 
     def misses(terms):

@@ -11,6 +11,8 @@ from streamhw.devices import Board
 
 #: Of a kernel's call: once, for each buffer and parameter, and for each word of new parameters.
 _CALL, _BUFFER, _PARAMETER, _WORD = 33e-6, 19e-6, 45e-6, 0.11e-6
+#: Of a program's call: once, for each array or temporary, and for each register that it sets.
+_PROGRAM, _ARRAY, _REGISTER = 60e-6, 20e-6, 3e-6
 #: Of a chain's list: for each of its jobs, calls, and loads or stores.
 _JOB, _COMMAND, _TRANSFER = 60e-6, 15e-6, 6e-6
 #: Laying a chain's buffer out in tiles: once, and for each byte on its way in and out.
@@ -21,6 +23,10 @@ _PACKED_BYTE = 20e-9
 
 def call_seconds(buffers: int, parameters: int, new_parameter_bytes: float) -> float:
     return _CALL + buffers * _BUFFER + parameters * _PARAMETER + new_parameter_bytes / 4 * _WORD
+
+
+def program_seconds(buffers: int, registers: int) -> float:
+    return _PROGRAM + buffers * _ARRAY + registers * _REGISTER
 
 
 def list_seconds(jobs: int, calls: int, transfers: int) -> float:

@@ -1,6 +1,7 @@
 """The estimate of one design point against the CPU, as figures, as JSON and as text."""
 
 import math
+from abc import ABC, abstractmethod
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -12,15 +13,15 @@ from streamhw.compiler.schedule.plan import Plan
 from streamhw.compiler.schedule.timing import call_cycles
 from streamhw.compiler.tiling import dependences
 from streamhw.devices import Board, board_names, select
-from streamhw.estimate.area import MARGINS, breakdown
+from streamhw.estimate.area import MARGINS
 from streamhw.estimate.baseline import Baseline, CpuRate
 from streamhw.estimate.calibration import calibration_of
 from streamhw.estimate.host import room_of
 from streamhw.estimate.point import RESOURCE_NAMES, Point
-from streamhw.estimate.power import CPU_WATTS_PER_CORE, toggle_rate, watts
+from streamhw.estimate.power import CPU_WATTS_PER_CORE, TYPICAL_TOGGLE_RATE, toggle_rate, watts
 from streamhw.estimate.roofline import Roofline, Work, resident_roofline, roofline
-from streamhw.estimate.search import Search
-from streamhw.estimate.time import ChainJob, Rates, Time, plain_job, time_of
+from streamhw.estimate.search import Merit, Search
+from streamhw.estimate.time import ChainJob, Rates, Time, Timeable, plain_job, time_of
 from streamhw.estimate.verdict import Alternative, CpuTime, Steps, Verdict
 from streamhw.estimate.work import work_of
 from streamhw.ir.nodes import MAX_POSITIONS, Span
@@ -58,7 +59,7 @@ class UseCase:
             raise InputError("the reconfiguration time must be 0 seconds or more")
 
 
-class Estimate:
+class BaseEstimate(ABC):
     """A point's modelled area, clock, speed and power, beside the CPU's measured speed.
 
     Each figure is worked out when it is first asked for. `search` has the design's other points,
@@ -77,7 +78,79 @@ class Estimate:
         self.workload, self._search_on = workload or UseCase(), search_on
         self.device = point.device
         self.board = self.workload.board or point.board
-        self.rates = Rates.of(point, self.board)
+
+    # What each kind of design says for itself.
+
+    @property
+    @abstractmethod
+    def kind(self) -> str: ...
+
+    @property
+    @abstractmethod
+    def work(self) -> Work: ...
+
+    @property
+    @abstractmethod
+    def items_per_second(self) -> float: ...
+
+    @property
+    @abstractmethod
+    def bottleneck(self) -> str: ...
+
+    @property
+    @abstractmethod
+    def _items(self) -> float:
+        """Of the call."""
+
+    @property
+    @abstractmethod
+    def _length(self) -> int:
+        """At which the baseline is read."""
+
+    @abstractmethod
+    def _job(self, point: Point) -> Timeable: ...
+
+    @abstractmethod
+    def _words(self) -> dict[str, Any]:
+        """The verdict's `size`, `pace` and `detail`, and what else it is to say."""
+
+    @abstractmethod
+    def _excess(self) -> str:
+        """In words, what the call needs of a memory that it does not fit."""
+
+    @abstractmethod
+    def _others(self, rate: Merit) -> list[Point]:
+        """Points that fit and are worth a look."""
+
+    @abstractmethod
+    def _rate_of(self, point: Point) -> float:
+        """Another point's `items_per_second`."""
+
+    @abstractmethod
+    def _own_json(self) -> dict[str, Any]: ...
+
+    @property
+    def size(self) -> int:
+        return self.workload.length
+
+    @property
+    def rate_depends_on_data(self) -> bool:
+        return self.point.rate_depends_on_data
+
+    @property
+    def overlapped(self) -> float:
+        """The call's seconds if the user cuts it into the best number of jobs."""
+        return self.steps.seconds
+
+    @property
+    def break_even(self) -> int | None:
+        return None
+
+    @cached_property
+    def toggle_rate(self) -> float:
+        return TYPICAL_TOGGLE_RATE
+
+    # What follows for all of them.
 
     @cached_property
     def most_fcas(self) -> int:
@@ -86,33 +159,21 @@ class Estimate:
         return most.fcas if most else 0
 
     @property
-    def items_per_second(self) -> float:
-        """In an endless stream that is in the board's memory."""
-        return min(
-            self.rates.on_board,
-            math.inf if self.point.fits else self._items / self.roofline.compute,
-        )
-
-    @property
     def call_items_per_second(self) -> float:
         return self._items / self.steps.seconds
 
     def cpu_rates(self, timing: CpuRate) -> tuple[float, float]:
         """Items a second, on one core and on all."""
-        planes = self.point.planes
-        return timing.one_core * planes, timing.all_cores * planes
+        items = self._items / self._length
+        return timing.one_core * items, timing.all_cores * items
 
     @cached_property
     def cpu(self) -> CpuTime | None:
-        baseline, length = self.baseline, self.workload.length
+        baseline, length = self.baseline, self._length
         one_core, all_cores = baseline.seconds(length), baseline.all_cores_seconds(length)
         if not (one_core and all_cores):
             return None
         return CpuTime(one_core, all_cores, baseline.cores, baseline.is_extrapolated(length))
-
-    @cached_property
-    def work(self) -> Work:
-        return work_of(self.point.plan, self.workload.length)
 
     @cached_property
     def roofline(self) -> Roofline:
@@ -120,8 +181,7 @@ class Estimate:
 
     @cached_property
     def time(self) -> Time:
-        """Of a call of the workload's length."""
-        time = self._time(self.point, self.workload.length)
+        time = self._time(self.point)
         if self.point.fits:
             return time
         # It has more hardware than the device, but is given no more than the device's peak.
@@ -132,42 +192,21 @@ class Estimate:
         return self._steps(self.point, self.time)
 
     @cached_property
-    def overlapped(self) -> float:
-        """The call's seconds if the user cuts the stream into the best number of jobs.
-
-        The driver's one thread then copies for one job while the FPGA runs another. Each job pays
-        the fixed times, so the total falls with more of them and then rises.
-        """
-        plan, length, least = self.point.plan, self.workload.length, self.steps.seconds
-        if isinstance(plan, Plan) and self.point.fits and not dependences(plan.graph).carried:
-            for pieces in (1 << power for power in range(1, length.bit_length())):
-                time = self._time(self.point, ceil_div(length, pieces))
-                busier = max(time.seconds - time.execution, time.execution)
-                if (total := self._seconds(time) + (pieces - 1) * busier) >= least:
-                    break
-                least = total
-        return least
-
-    @cached_property
     def verdict(self) -> Verdict:
         """On this point alone, which needs no search."""
         point = self.point
-        pace, detail = self._pace()
         folded = f" at fold {point.fold}" if point.fold > 1 else ""
         return Verdict(
             design=f"{point.name} with {fca_count(point.fcas)}{folded}",
-            size=counted(self.workload.length, "element"),
             device=self.device.name,
             board=self.board.name if self.board else None,
             misfit=self._misfit(),
             steps=self.steps,
-            pace=pace,
-            detail=detail,
             pieces=round(self.time.pieces),
-            assumption=self._assumption(),
             cpu=self.cpu,
             roofline=self.roofline,
             resident_roofline=resident_roofline(self.work, self.device, self.board),
+            **self._words(),
         )
 
     @cached_property
@@ -202,7 +241,7 @@ class Estimate:
 
     def speedup_at(self, mhz: float) -> float | None:
         """If the same hardware ran at another clock."""
-        time = self._time(replace(self.point, known_mhz=mhz), self.workload.length)
+        time = self._time(replace(self.point, known_mhz=mhz))
         return self.verdict.speedup_of(self._seconds(time))
 
     @property
@@ -211,6 +250,256 @@ class Estimate:
         share, speedup = self.workload.share, self.verdict.speedup
         return None if share is None or speedup is None else 1 / (1 - share + share / speedup)
 
+    @property
+    def watts(self) -> float:
+        return watts(self.point, self.toggle_rate)
+
+    @cached_property
+    def alternatives(self) -> list[Point]:
+        """Where the link is the limit, none has more FCAs."""
+        found = self._others(lambda each: 1 / self._seconds_of(each))
+        waits = self.point.fits and "link" in (self.bottleneck, self.verdict.limit)
+        return [each for each in found if not (waits and each.fcas > self.point.fcas)]
+
+    def summary(self) -> dict[str, Any]:
+        """The main figures, which need no search over other folds."""
+        point, tested = self.point, calibration_of(self.device.family)
+        verdict, cpu = self.verdict, self.cpu
+        return {
+            "basis": "modelled",
+            "device": self.device.name,
+            "fcas": point.fcas,
+            "fold": point.fold,
+            **counts(point.cost),
+            "fits": point.fits,
+            "system": {**counts(point.system), "fits": point.fits},
+            "most_fcas": self.most_fcas,
+            "fmax_mhz": round(point.mhz, 1),
+            "fmax_is_extrapolated": point.clock_is_extrapolated,
+            "intervals": {
+                key: (bounds := point.interval(name)) and [round(end) for end in bounds]
+                for key, name in (("lut", "lut"), ("ff", "ff"), ("fmax_mhz", "mhz"))
+            },
+            "validated_on_designs": tested.unseen_designs if point.interval("lut") else 0,
+            "items_per_second": self.items_per_second,
+            "rate_depends_on_data": self.rate_depends_on_data,
+            "size": self.size,
+            "call_seconds": self.steps.seconds,
+            "cpu_seconds": cpu and cpu.one_core,
+            "cpu_all_cores_seconds": cpu and cpu.all_cores,
+            "cpu_is_extrapolated": bool(cpu and cpu.is_extrapolated),
+            "bound_seconds": self.roofline.seconds,
+            "speedup": verdict.speedup,
+            "speedup_all_cores": verdict.speedup_all_cores,
+            "speedup_resident": verdict.resident_speedup,
+            "speedup_counts_transfers": bool(self.board),
+            "speedup_against": self.baseline.method_at(self._length),
+            "watts": self.watts,
+            "watts_is_validated": False,
+            "bottleneck": self.bottleneck,
+            "warnings": self.warnings,
+            "verdict": verdict.as_json(short=True),
+        }
+
+    def as_json(self) -> dict[str, Any]:
+        """All that `streamhw estimate --json` prints."""
+        point, workload, cpu, time = self.point, self.workload, self.cpu, self.time
+        verdict = self.full_verdict
+        shared = {
+            "verdict": verdict.as_json(),
+            "design": point.name,
+            "is_chain": self.kind == "chain",
+            "is_program": self.kind == "program",
+            "parts": {name: counts(cost) for name, cost in point.parts.items()},
+            "system_parts": {name: counts(cost) for name, cost in point.system_parts.items()},
+            "shares": point.shares,
+            "unstalled_items_per_second": self.point.items_per_second,
+            "cpu_items_per_second": self._cpu(),
+            "board": self.board and self.board.as_json(),
+            "share": workload.share,
+            "call_fits": not verdict.misfit,
+            "pieces": verdict.pieces,
+            "fmax_limit": point.clock_limit[1] if point.mhz >= point.clock_limit[0] else None,
+            "cautions": self.cautions,
+            "cycles": round(time.cycles),
+            "seconds": {
+                "reconfiguration": workload.reconfiguration,
+                "dispatch": time.link_in,
+                "execution": time.execution,
+                "collection": time.link_out,
+                "host": time.host,
+                "without_overlap": self.steps.seconds,
+                "with_overlap": self.overlapped,
+                "resident": self.steps.resident,
+            },
+            "speedup_with_transfers": self.speedup_with_transfers,
+            "speedup_with_overlap": self.speedup_with_overlap,
+            "speedup_whole_program": self.program_speedup,
+            "break_even_size": self.break_even,
+            "toggle_rate": self.toggle_rate,
+            "joules_per_item": self.watts / self.items_per_second,
+            "cpu_watts_per_core": CPU_WATTS_PER_CORE,
+            "cpu_joules_per_item": cpu and CPU_WATTS_PER_CORE * cpu.one_core / self._items,
+            "advice": [self._advice(point) for point in self.alternatives if time.fits_memory],
+        }
+        return self.summary() | shared | self._own_json()
+
+    def report(self) -> str:
+        """The text that `streamhw estimate` prints."""
+        return estimate_text(self.as_json())
+
+    @property
+    def warnings(self) -> list[str]:
+        """Why the design may not fit, or may lose to the CPU."""
+        return self._warnings(beside_verdict=False)
+
+    @property
+    def cautions(self) -> list[str]:
+        """The warnings that the verdict does not give."""
+        return self._warnings(beside_verdict=True)
+
+    def _warnings(self, beside_verdict: bool) -> list[str]:
+        point, luts = self.point, self.point.interval("lut")
+        return _text(
+            "warnings.txt",
+            estimate=self,
+            beside_verdict=beside_verdict,
+            crowded={name: most for name, most in MARGINS.items() if point.shares[name] > most},
+            may_not_fit=luts and luts[1] + point.system.lut - point.cost.lut > self.device.lut,
+        ).splitlines()
+
+    def _time(self, point: Point) -> Time:
+        return time_of(point, self._job(point), self.board)
+
+    def _steps(self, point: Point, time: Time) -> Steps:
+        fixed = time.host, self.workload.reconfiguration
+        return Steps(time.link_in, time.execution, time.link_out, *fixed)
+
+    def _seconds(self, time: Time) -> float:
+        return time.seconds + self.workload.reconfiguration
+
+    def _seconds_of(self, point: Point) -> float:
+        return self._seconds(self._time(point))
+
+    def _is_faster(self, point: Point) -> bool:
+        return not self.point.fits or self._seconds_of(point) < self.steps.seconds / 1.1
+
+    def _alternative(self, point: Point) -> Alternative:
+        steps = self._steps(point, self._time(point))
+        return Alternative(f"--fcas {point.fcas} --fold {point.fold}", steps)
+
+    def _misfit(self) -> str:
+        point, name = self.point, self.point.scarcest
+        if not point.fits:
+            needed, available = counts(point.system)[name], getattr(self.device, name)
+            return (
+                f"it needs {needed:,} {RESOURCE_NAMES[name]}, "
+                f"and {self.device.name} has {available:,}"
+            )
+        if self.time.fits_memory:
+            return ""
+        return f"{self._excess()} of memory, and the board gives {scaled(room_of(self.board), 'B')}"
+
+    def _fastest_resident(self) -> Alternative | None:
+        def rate(point: Point) -> float:
+            return 1 / self._alternative(point).steps.resident
+
+        if self.cpu and self.verdict.resident_roofline.seconds >= self.cpu.one_core:
+            return None
+        found = self._others(rate)
+        best = max([self.point] * self.point.fits + found, key=rate, default=self.point)
+        return None if best is self.point else self._alternative(best)
+
+    def _with_other_boards(self, verdict: Verdict, cpu: CpuTime) -> Verdict:
+        """The roofline picks the likeliest bundled board, and only that one is planned."""
+        if not self._search_on:
+            return verdict
+        roofs = {name: roofline(self.work, *select(None, name)) for name in board_names()}
+        hopeful = [name for name, roof in roofs.items() if roof.seconds < cpu.one_core]
+        if not hopeful:
+            return replace(verdict, no_board_could_win=True)
+        name = min(hopeful, key=lambda name: roofs[name].link + roofs[name].compute)
+        if name == verdict.board and self.point.is_for_board:
+            return verdict
+
+        def timed(point: Point) -> Time:
+            return time_of(point, self._job(point), point.board)
+
+        try:
+            search = self._search_on(name)
+            best = search.grown(lambda point: 1 / timed(point).seconds, _WORTH_DOUBLING, _MOST_FILL)
+        except StreamhwError:
+            return verdict
+        steps = self._steps(best, time := timed(best))
+        if not (best.fits and time.fits_memory and steps.seconds < cpu.one_core):
+            return verdict
+        flags = f"--board {name} --fcas {best.fcas} --fold {best.fold}"
+        return replace(verdict, elsewhere=Alternative(flags, steps))
+
+    def _cpu(self) -> dict[str, Any]:
+        baseline = self.baseline
+        cpu: dict[str, Any] = {"basis": "measured", **asdict(baseline)}
+        for name in ("numpy", "native", "best"):
+            timing = getattr(baseline, name)
+            cpu[name] = timing and dict(zip(asdict(timing), self.cpu_rates(timing), strict=True))
+        return cpu
+
+    def _advice(self, point: Point) -> dict[str, Any]:
+        seconds = self._alternative(point).steps.seconds
+        data: dict[str, Any] = {
+            "fcas": point.fcas,
+            "fold": point.fold,
+            "items_per_second": self._rate_of(point),
+            "call_seconds": seconds,
+            "gain": self.steps.seconds / seconds if self.point.fits else None,
+            "scarcest": point.scarcest,
+            "fill": point.fill,
+            "speedup": self.cpu and self.cpu.one_core / seconds,
+            "is_crowded": point.crowding > 1,
+        }
+        return data | {"text": _text("advice.txt", **data)}
+
+
+class Estimate(BaseEstimate):
+    """Of a kernel or a chain, on streams of the workload's length."""
+
+    @property
+    def kind(self) -> str:
+        return "kernel" if isinstance(self.point.plan, Plan) else "chain"
+
+    @cached_property
+    def rates(self) -> Rates:
+        return Rates.of(self.point, self.board)
+
+    @property
+    def items_per_second(self) -> float:
+        """In an endless stream that is in the board's memory."""
+        return min(
+            self.rates.on_board,
+            math.inf if self.point.fits else self._items / self.roofline.compute,
+        )
+
+    @cached_property
+    def work(self) -> Work:
+        return work_of(self.point.plan, self.workload.length)
+
+    @cached_property
+    def overlapped(self) -> float:
+        """The call's seconds if the user cuts the stream into the best number of jobs.
+
+        The driver's one thread then copies for one job while the FPGA runs another. Each job pays
+        the fixed times, so the total falls with more of them and then rises.
+        """
+        plan, length, least = self.point.plan, self.workload.length, self.steps.seconds
+        if isinstance(plan, Plan) and self.point.fits and not dependences(plan.graph).carried:
+            for pieces in (1 << power for power in range(1, length.bit_length())):
+                time = self._time_at(self.point, ceil_div(length, pieces))
+                busier = max(time.seconds - time.execution, time.execution)
+                if (total := self._seconds(time) + (pieces - 1) * busier) >= least:
+                    break
+                least = total
+        return least
+
     @cached_property
     def break_even(self) -> int | None:
         """A length from which a call beats one core, or None if the longest does not."""
@@ -218,7 +507,7 @@ class Estimate:
             return None
 
         def wins(length: int) -> bool:
-            time = self._time(self.point, length)
+            time = self._time_at(self.point, length)
             seconds = self._seconds(time) if time.fits_memory else math.inf
             return seconds < (self.baseline.seconds(length) or 0)
 
@@ -245,136 +534,10 @@ class Estimate:
         return fmean(toggle_rate(core.graph) for core in self.point.cores)
 
     @property
-    def watts(self) -> float:
-        return watts(self.point, self.toggle_rate)
-
-    @cached_property
-    def alternatives(self) -> list[Point]:
-        """Where the link is the limit, none has more FCAs."""
-        found = self._search.alternatives(self.point, lambda each: 1 / self._seconds_of(each))
-        waits = self.point.fits and "link" in (self.bottleneck, self.verdict.limit)
-        return [each for each in found if not (waits and each.fcas > self.point.fcas)]
-
-    def summary(self) -> dict[str, Any]:
-        """The main figures, which need no search over other folds."""
-        point, tested = self.point, calibration_of(self.device.family)
-        verdict, cpu = self.verdict, self.cpu
-        return {
-            "basis": "modelled",
-            "device": self.device.name,
-            "fcas": point.fcas,
-            "fold": point.fold,
-            **counts(point.cost),
-            "fits": point.fits,
-            "system": {**counts(point.system), "fits": point.fits},
-            "most_fcas": self.most_fcas,
-            "fmax_mhz": round(point.mhz, 1),
-            "fmax_is_extrapolated": point.clock_is_extrapolated,
-            "intervals": {
-                key: (bounds := point.interval(name)) and [round(end) for end in bounds]
-                for key, name in (("lut", "lut"), ("ff", "ff"), ("fmax_mhz", "mhz"))
-            },
-            "validated_on_designs": tested.unseen_designs if point.interval("lut") else 0,
-            "items_per_second": self.items_per_second,
-            "rate_depends_on_data": point.rate_depends_on_data,
-            "size": self.workload.length,
-            "call_seconds": self.steps.seconds,
-            "cpu_seconds": cpu and cpu.one_core,
-            "cpu_all_cores_seconds": cpu and cpu.all_cores,
-            "cpu_is_extrapolated": bool(cpu and cpu.is_extrapolated),
-            "bound_seconds": self.roofline.seconds,
-            "speedup": verdict.speedup,
-            "speedup_all_cores": verdict.speedup_all_cores,
-            "speedup_resident": verdict.resident_speedup,
-            "speedup_counts_transfers": bool(self.board),
-            "speedup_against": self.baseline.method_at(self.workload.length),
-            "watts": self.watts,
-            "watts_is_validated": False,
-            "bottleneck": self.bottleneck,
-            "warnings": self.warnings,
-            "verdict": verdict.as_json(short=True),
-        }
-
-    def as_json(self) -> dict[str, Any]:
-        """All that `streamhw estimate --json` prints."""
-        point, workload, cpu, time = self.point, self.workload, self.cpu, self.time
-        plan, limit, tested = point.plan, point.limit, calibration_of(self.device.family)
-        if isinstance(plan, Plan):
-            cycles, is_routed = call_cycles(plan, workload.length), "mhz" in tested.ratios
-        else:
-            cycles, is_routed = round(time.cycles), False
-        verdict = self.full_verdict
-        return self.summary() | {
-            "verdict": verdict.as_json(),
-            "design": point.name,
-            "is_chain": not isinstance(plan, Plan),
-            "parts": {name: counts(cost) for name, cost in breakdown(plan).items()},
-            "system_parts": {name: counts(cost) for name, cost in point.system_parts.items()},
-            "shares": point.shares,
-            "fmax_validated_to_share": tested.fullest if is_routed else None,
-            "recurrence": limit
-            and {"reason": limit.reason, "source": limit.source and limit.source.short},
-            "unstalled_items_per_second": self.point.items_per_second,
-            "link_items_per_second": self.rates.link if self.board else None,
-            "bytes_per_item": point.traffic.per_element / point.planes,
-            "cpu_items_per_second": self._cpu(),
-            "board": self.board and self.board.as_json(),
-            "share": workload.share,
-            "call_fits": not verdict.misfit,
-            "pieces": verdict.pieces,
-            "fmax_limit": point.clock_limit[1] if point.mhz >= point.clock_limit[0] else None,
-            "cautions": self.cautions,
-            "cycles": cycles,
-            "seconds": {
-                "reconfiguration": workload.reconfiguration,
-                "dispatch": time.link_in,
-                "execution": time.execution,
-                "collection": time.link_out,
-                "host": time.host,
-                "without_overlap": self.steps.seconds,
-                "with_overlap": self.overlapped,
-                "resident": self.steps.resident,
-            },
-            "speedup_with_transfers": self.speedup_with_transfers,
-            "speedup_with_overlap": self.speedup_with_overlap,
-            "speedup_whole_program": self.program_speedup,
-            "break_even_size": self.break_even,
-            "toggle_rate": self.toggle_rate,
-            "joules_per_item": self.watts / self.items_per_second,
-            "cpu_watts_per_core": CPU_WATTS_PER_CORE,
-            "cpu_joules_per_item": cpu and CPU_WATTS_PER_CORE * cpu.one_core / self._items,
-            "advice": [self._advice(point) for point in self.alternatives if time.fits_memory],
-        }
-
-    def report(self) -> str:
-        """The text that `streamhw estimate` prints."""
-        return estimate_text(self.as_json())
-
-    @property
-    def warnings(self) -> list[str]:
-        """Why the design may not fit, or may lose to the CPU."""
-        return self._warnings(beside_verdict=False)
-
-    @property
-    def cautions(self) -> list[str]:
-        """The warnings that the verdict does not give."""
-        return self._warnings(beside_verdict=True)
-
-    def _warnings(self, beside_verdict: bool) -> list[str]:
-        point, luts = self.point, self.point.interval("lut")
-        return _text(
-            "warnings.txt",
-            estimate=self,
-            beside_verdict=beside_verdict,
-            crowded={name: most for name, most in MARGINS.items() if point.shares[name] > most},
-            may_not_fit=luts and luts[1] + point.system.lut - point.cost.lut > self.device.lut,
-        ).splitlines()
-
-    @property
     def _items(self) -> int:
         return self.workload.length * self.point.planes
 
-    def _time(self, point: Point, length: int) -> Time:
+    def _time_at(self, point: Point, length: int) -> Time:
         return time_of(point, plain_job(point, length), self.board)
 
     def _steps(self, point: Point, time: Time) -> Steps:
@@ -383,33 +546,6 @@ class Estimate:
             host = time_of(point, ChainJob(job.commands), None).host
         fixed = host, self.workload.reconfiguration
         return Steps(time.link_in, time.execution, time.link_out, *fixed, time.host - host)
-
-    def _seconds(self, time: Time) -> float:
-        return time.seconds + self.workload.reconfiguration
-
-    def _seconds_of(self, point: Point) -> float:
-        return self._seconds(self._time(point, self.workload.length))
-
-    def _is_faster(self, point: Point) -> bool:
-        return not self.point.fits or self._seconds_of(point) < self.steps.seconds / 1.1
-
-    def _alternative(self, point: Point) -> Alternative:
-        steps = self._steps(point, self._time(point, self.workload.length))
-        return Alternative(f"--fcas {point.fcas} --fold {point.fold}", steps)
-
-    def _misfit(self) -> str:
-        point, name = self.point, self.point.scarcest
-        if not point.fits:
-            needed, available = counts(point.system)[name], getattr(self.device, name)
-            return (
-                f"it needs {needed:,} {RESOURCE_NAMES[name]}, "
-                f"and {self.device.name} has {available:,}"
-            )
-        if self.time.fits_memory:
-            return ""
-        size = scaled(self.workload.length * point.traffic.per_element, "B")
-        room = scaled(room_of(self.board), "B")
-        return f"this call cannot be cut up and needs {size} of memory, and the board gives {room}"
 
     def _pace(self) -> tuple[str, str]:
         point, time, limit = self.point, self.time, self.point.limit
@@ -434,64 +570,42 @@ class Estimate:
         drops = self.work.fetched < length * point.traffic.out_per_element / 2
         return "the kernel's filter keeps every item" if is_filter and drops else ""
 
-    def _fastest_resident(self) -> Alternative | None:
-        def rate(point: Point) -> float:
-            return 1 / self._alternative(point).steps.resident
+    @property
+    def _length(self) -> int:
+        return self.workload.length
 
-        if self.cpu and self.verdict.resident_roofline.seconds >= self.cpu.one_core:
-            return None
-        found = self._search.alternatives(self.point, rate)
-        best = max([self.point] * self.point.fits + found, key=rate, default=self.point)
-        return None if best is self.point else self._alternative(best)
+    def _job(self, point: Point) -> Timeable:
+        return plain_job(point, self._length)
 
-    def _with_other_boards(self, verdict: Verdict, cpu: CpuTime) -> Verdict:
-        """The roofline picks the likeliest bundled board, and only that one is planned."""
-        if not self._search_on:
-            return verdict
-        roofs = {name: roofline(self.work, *select(None, name)) for name in board_names()}
-        hopeful = [name for name, roof in roofs.items() if roof.seconds < cpu.one_core]
-        if not hopeful:
-            return replace(verdict, no_board_could_win=True)
-        name = min(hopeful, key=lambda name: roofs[name].link + roofs[name].compute)
-        if name == verdict.board and self.point.is_for_board:
-            return verdict
+    def _words(self) -> dict[str, Any]:
+        pace, detail = self._pace()
+        size = counted(self._length, "element")
+        return {"size": size, "pace": pace, "detail": detail, "assumption": self._assumption()}
 
-        def timed(point: Point) -> Time:
-            return time_of(point, plain_job(point, self.workload.length), point.board)
+    def _excess(self) -> str:
+        size = scaled(self._length * self.point.traffic.per_element, "B")
+        return f"this call cannot be cut up and needs {size}"
 
-        try:
-            search = self._search_on(name)
-            best = search.grown(lambda point: 1 / timed(point).seconds, _WORTH_DOUBLING, _MOST_FILL)
-        except StreamhwError:
-            return verdict
-        steps = self._steps(best, time := timed(best))
-        if not (best.fits and time.fits_memory and steps.seconds < cpu.one_core):
-            return verdict
-        flags = f"--board {name} --fcas {best.fcas} --fold {best.fold}"
-        return replace(verdict, elsewhere=Alternative(flags, steps))
+    def _others(self, rate: Merit) -> list[Point]:
+        return self._search.alternatives(self.point, rate)
 
-    def _cpu(self) -> dict[str, Any]:
-        baseline = self.baseline
-        cpu: dict[str, Any] = {"basis": "measured", **asdict(baseline)}
-        for name in ("numpy", "native", "best"):
-            timing = getattr(baseline, name)
-            cpu[name] = timing and dict(zip(asdict(timing), self.cpu_rates(timing), strict=True))
-        return cpu
+    def _rate_of(self, point: Point) -> float:
+        return Rates.of(point, self.board).on_board
 
-    def _advice(self, point: Point) -> dict[str, Any]:
-        seconds = self._alternative(point).steps.seconds
-        data: dict[str, Any] = {
-            "fcas": point.fcas,
-            "fold": point.fold,
-            "items_per_second": Rates.of(point, self.board).on_board,
-            "call_seconds": seconds,
-            "gain": self.steps.seconds / seconds if self.point.fits else None,
-            "scarcest": point.scarcest,
-            "fill": point.fill,
-            "speedup": self.cpu and self.cpu.one_core / seconds,
-            "is_crowded": point.crowding > 1,
+    def _own_json(self) -> dict[str, Any]:
+        point, limit, tested = self.point, self.point.limit, calibration_of(self.device.family)
+        data = {
+            "fmax_validated_to_share": None,
+            "recurrence": limit
+            and {"reason": limit.reason, "source": limit.source and limit.source.short},
+            "link_items_per_second": self.rates.link if self.board else None,
+            "bytes_per_item": point.traffic.per_element / point.planes,
         }
-        return data | {"text": _text("advice.txt", **data)}
+        if self.kind == "chain":
+            return data
+        routed = tested.fullest if "mhz" in tested.ratios else None
+        cycles = call_cycles(point.plan, self._length)
+        return data | {"fmax_validated_to_share": routed, "cycles": cycles}
 
 
 def estimate_text(data: dict[str, Any]) -> str:
@@ -499,7 +613,7 @@ def estimate_text(data: dict[str, Any]) -> str:
     return _text("estimate.txt", **data)
 
 
-def comparison(estimates: Sequence[Estimate]) -> str:
+def comparison(estimates: Sequence[BaseEstimate]) -> str:
     """A table with a row for each device."""
     return _text(
         "comparison.txt",

@@ -1,9 +1,11 @@
-"""A design point: the plan of a kernel or a chain on one device, with its area, clock and rate."""
+"""A design point: a plan on one device, with its area, clock and rate."""
 
 import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, singledispatch
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from streamhw.compiler.chains.plan import ChainPlan
 from streamhw.compiler.interface.bus import BusOptions
@@ -16,7 +18,7 @@ from streamhw.estimate.calibration import calibration_of
 from streamhw.estimate.clock import clock_mhz
 from streamhw.estimate.counting import total
 from streamhw.estimate.shell import shell_parts
-from streamhw.ir.graph import Port, Result
+from streamhw.ir.graph import Graph, Port, Result
 from streamhw.ir.nodes import Span
 from streamhw.operators.base import Cost
 from streamhw.runtime.calls import Kind
@@ -38,42 +40,53 @@ class Volume(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Point:
+class Point(ABC):
     """All is modelled, but for what is `known`, such as from synthesis.
 
-    An item is what one FCA works on. In a chain it is one element through each kernel.
+    An item is what one FCA works on. `point_of` gives the kind of point that a plan has.
     """
 
-    plan: Plan | ChainPlan
+    plan: Any
     device: Device
     known_cost: Cost | None = None
     known_mhz: float | None = None
     board: Board | None = None
     #: The board was named, so the bus is made for its ports.
     is_for_board: bool = False
+    #: Whether `cost` has the shell in it.
+    has_shell: ClassVar[bool] = True
 
     @property
-    def name(self) -> str:
-        return self.plan.graph.name if isinstance(self.plan, Plan) else self.plan.kernel_set.name
+    @abstractmethod
+    def name(self) -> str: ...
 
     @property
+    @abstractmethod
     def cores(self) -> list[Plan]:
         """The plan of each kernel."""
-        plan = self.plan
-        return [plan] if isinstance(plan, Plan) else [unit.plan for unit in plan.units]
+
+    @property
+    @abstractmethod
+    def bus(self) -> BusOptions:
+        """The one that `package` gives it by default."""
+
+    @property
+    @abstractmethod
+    def items_per_cycle(self) -> float:
+        """If nothing ever stalls it."""
 
     @property
     def fcas(self) -> int:
-        return self.plan.fcas if isinstance(self.plan, Plan) else self.plan.lanes
+        return int(self.plan.fcas)
 
     @property
     def fold(self) -> int:
-        return self.plan.fold
+        return int(self.plan.fold)
 
     @property
     def planes(self) -> int:
         """The items in one element of a stream."""
-        return self.plan.main.planes if isinstance(self.plan, Plan) else 1
+        return 1
 
     @property
     def limit(self) -> IiLimit | None:
@@ -86,16 +99,14 @@ class Point:
         return any(core.rate_depends_on_data for core in self.cores)
 
     @cached_property
-    def cost(self) -> Cost:
-        """Of the Verilog that `build` writes: a kernel's bare core, or a whole chain."""
-        return self.known_cost or area.resources(self.plan)
+    def parts(self) -> dict[str, Cost]:
+        """Of `cost` as it is modelled, by what they are for."""
+        return area.breakdown(self.plan)
 
     @cached_property
-    def bus(self) -> BusOptions:
-        """The one that `package` gives it by default."""
-        if isinstance(self.plan, ChainPlan):
-            return self.plan.bus
-        return kernel_bus(self.plan, BusOptions(), self.board if self.is_for_board else None)
+    def cost(self) -> Cost:
+        """Of the Verilog that `build` writes: a kernel's bare core, or all of any other design."""
+        return self.known_cost or total(self.parts.values())
 
     @cached_property
     def layouts(self) -> list[Layout]:
@@ -111,10 +122,7 @@ class Point:
     @cached_property
     def system_parts(self) -> dict[str, Cost]:
         """The "core", its "shell", and the board's memory "controller" and "platform"."""
-        shell = total(shell_parts(self.plan, self.bus).values())
-        parts = {"core": self.cost, "shell": shell}
-        if isinstance(self.plan, ChainPlan):
-            parts["core"] = total(map(area.resources, self.cores))
+        parts = dict(zip(("core", "shell"), self._core_and_shell(), strict=True))
         for name in ("controller", "platform"):
             given = getattr(self.board, name, Cost())
             parts[name] = Cost(given.lut, given.ff, given.dsp, given.bram)
@@ -124,8 +132,11 @@ class Point:
     def system(self) -> Cost:
         """All that is on the device."""
         parts = self.system_parts
-        shell = parts["shell"] if isinstance(self.plan, Plan) else Cost()
+        shell = parts["shell"] * (not self.has_shell)
         return self.cost + shell + parts["controller"] + parts["platform"]
+
+    @abstractmethod
+    def _core_and_shell(self) -> tuple[Cost, Cost]: ...
 
     @cached_property
     def shares(self) -> dict[str, float]:
@@ -150,16 +161,13 @@ class Point:
         """The system's greatest share of any planning margin. Up to 1 it is likely to route."""
         return max(self.shares[name] / margin for name, margin in area.MARGINS.items())
 
-    @property
-    def _spread(self) -> float:
-        """The share of the LUTs that the core's own wires run across."""
-        return self.cost.lut / self.device.lut
-
     @cached_property
     def mhz(self) -> float:
+        return min(self.known_mhz or self._modelled_mhz(), self.clock_limit[0])
+
+    def _modelled_mhz(self) -> float:
         """That of the slowest kernel. The shell is taken to keep up."""
-        mhz = self.known_mhz or min(clock_mhz(core, self.cost, self.device) for core in self.cores)
-        return min(mhz, self.clock_limit[0])
+        return min(clock_mhz(core, self.cost, self.device) for core in self.cores)
 
     @property
     def clock_limit(self) -> tuple[float, str]:
@@ -173,15 +181,7 @@ class Point:
 
     def interval(self, name: str) -> tuple[float, float] | None:
         """For "lut", "ff" or "mhz": where the errors seen on unseen designs put the true value."""
-        calibration = calibration_of(self.device.family)
-        ratios = calibration.ratios.get(name)
-        is_too_full = name == "mhz" and self._spread > calibration.fullest
-        # The errors are those of single cores.
-        if is_too_full or isinstance(self.plan, ChainPlan):
-            return None
-        value = self.mhz if name == "mhz" else getattr(self.cost, name)
-        most = self.clock_limit[0] if name == "mhz" else math.inf
-        return (value * ratios[0], min(value * ratios[1], most)) if ratios else None
+        return None
 
     @property
     def latency(self) -> int:
@@ -189,28 +189,17 @@ class Point:
         return max(core.main.latency for core in self.cores)
 
     @property
-    def items_per_cycle(self) -> float:
-        """If nothing ever stalls it."""
-        plan = self.plan
-        if isinstance(plan, Plan):
-            return plan.items_per_cycle
-        return plan.lanes / sum(unit.cycles_per_row for unit in plan.units)
-
-    @property
     def items_per_second(self) -> float:
         return self.items_per_cycle * self.mhz * 1e6
 
     @cached_property
     def traffic(self) -> Volume:
-        plan = self.plan
-        graphs = [plan.graph] if isinstance(plan, Plan) else plan.kernel_set.graphs
+        graphs = self._graphs
         ports = [port for graph in graphs for port in graph.ports]
         results = [result for graph in graphs for result in graph.results]
 
         def size(each: Port | Result) -> float:
-            if isinstance(plan, Plan):
-                return Kind.of(each).nbytes
-            return plan.kernel_set.item_bits(Kind.of(each)) / 8
+            return self._item_bytes(Kind.of(each))
 
         return Volume(
             sum(size(port) for port in ports if not port.is_stream),
@@ -223,10 +212,95 @@ class Point:
             ),
         )
 
+    @property
+    def _graphs(self) -> Sequence[Graph]:
+        return [core.graph for core in self.cores]
+
+    def _item_bytes(self, kind: Kind) -> float:
+        return kind.nbytes
+
+
+@dataclass(frozen=True)
+class KernelPoint(Point):
+    plan: Plan
+    has_shell = False
+
+    @property
+    def name(self) -> str:
+        return self.plan.graph.name
+
+    @property
+    def cores(self) -> list[Plan]:
+        return [self.plan]
+
+    @cached_property
+    def bus(self) -> BusOptions:
+        return kernel_bus(self.plan, BusOptions(), self.board if self.is_for_board else None)
+
+    @property
+    def items_per_cycle(self) -> float:
+        return self.plan.items_per_cycle
+
+    @property
+    def planes(self) -> int:
+        return self.plan.main.planes
+
+    def _core_and_shell(self) -> tuple[Cost, Cost]:
+        return self.cost, total(shell_parts(self.plan, self.bus).values())
+
+    def interval(self, name: str) -> tuple[float, float] | None:
+        calibration = calibration_of(self.device.family)
+        ratios = calibration.ratios.get(name)
+        # The core's own wires run across its share of the LUTs.
+        if name == "mhz" and self.cost.lut / self.device.lut > calibration.fullest:
+            return None
+        value = self.mhz if name == "mhz" else getattr(self.cost, name)
+        most = self.clock_limit[0] if name == "mhz" else math.inf
+        return (value * ratios[0], min(value * ratios[1], most)) if ratios else None
+
+
+@dataclass(frozen=True)
+class ChainPoint(Point):
+    """An item is one element through each kernel."""
+
+    plan: ChainPlan
+
+    @property
+    def name(self) -> str:
+        return self.plan.kernel_set.name
+
+    @property
+    def cores(self) -> list[Plan]:
+        return [unit.plan for unit in self.plan.units]
+
+    @property
+    def bus(self) -> BusOptions:
+        return self.plan.bus
+
+    @property
+    def items_per_cycle(self) -> float:
+        return self.plan.lanes / sum(unit.cycles_per_row for unit in self.plan.units)
+
+    @property
+    def fcas(self) -> int:
+        return self.plan.lanes
+
+    def _core_and_shell(self) -> tuple[Cost, Cost]:
+        shell = total(shell_parts(self.plan, self.bus).values())
+        return total(map(area.resources, self.cores)), shell
+
+    @property
+    def _graphs(self) -> Sequence[Graph]:
+        return self.plan.kernel_set.graphs
+
+    def _item_bytes(self, kind: Kind) -> float:
+        return self.plan.kernel_set.item_bits(kind) / 8
+
 
 @singledispatch
 def point_of(
     plan: Any, device: Device, board: Board | None = None, is_for_board: bool = False
 ) -> Point:
-    """Of the kind that suits the plan."""
-    return Point(plan, device, board=board, is_for_board=is_for_board)
+    """Of the kind that suits the plan. `estimate.program` adds a program's."""
+    kind = ChainPoint if isinstance(plan, ChainPlan) else KernelPoint
+    return kind(plan, device, board=board, is_for_board=is_for_board)

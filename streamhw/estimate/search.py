@@ -50,12 +50,12 @@ class Search:
     ) -> None:
         self._planner, self._target, self._device, self._board = planner, target, device, board
         self._is_for_board = is_for_board
-        self._counts = planner.fca_counts
+        self.counts = planner.fca_counts
         self._points: dict[tuple[int, int], Point] = {}
 
     def at(self, fcas: int | None, fold: int | str) -> Point:
         """As a user names it: by default the fewest FCAs, and "auto" is the least fold to route."""
-        fcas = fcas or self._counts[0]
+        fcas = fcas or self.counts[0]
         if isinstance(fold, str):
             return self._least_fold(fcas)
         if (fcas, fold) not in self._points:
@@ -80,7 +80,7 @@ class Search:
 
     def most(self, fold: int, fill: Merit = lambda point: point.fill) -> Point | None:
         """The most FCAs that fit at this fold: whose `fill` is at most 1."""
-        counts, known = self._counts, len(self._points)
+        counts, known = self.counts, len(self._points)
         fitting, too_many, place = -1, len(counts), 0
         while too_many - fitting > 1:
             share = fill(self.at(counts[place], fold))
@@ -98,7 +98,7 @@ class Search:
         for multiple in (step << shift for shift in range(4, 0, -1)):
             fcas = (point.fcas // multiple + 1) * multiple
             grown = replace(point, known_cost=point.cost * (fcas / point.fcas))
-            is_near = fcas in self._counts and fill(grown) <= 1
+            is_near = fcas in self.counts and fill(grown) <= 1
             if is_near and fill(rounder := self.at(fcas, point.fold)) <= 1:
                 return self._rounded_up(rounder, fill)
         return point
@@ -106,7 +106,7 @@ class Search:
     def grown(self, merit: Merit, gain: float, most_fill: float) -> Point:
         """From the fewest FCAs, doubled for as long as that gains so much within `most_fill`."""
         best = self.at(None, "auto")
-        while best.fold == 1 and 2 * best.fcas <= self._counts[-1]:
+        while best.fold == 1 and 2 * best.fcas <= self.counts[-1]:
             try:
                 wider = self.at(2 * best.fcas, 1)
             except StreamhwError:
@@ -125,8 +125,8 @@ class Search:
         if not best:
             return self.at(None, fold)
         score = merit(best)
-        while place := bisect_right(self._counts, best.fcas // 2):
-            narrower = self.at(self._counts[place - 1], best.fold)
+        while place := bisect_right(self.counts, best.fcas // 2):
+            narrower = self.at(self.counts[place - 1], best.fold)
             if (other := merit(narrower)) <= score:
                 break
             best, score = narrower, other
@@ -158,7 +158,7 @@ class Search:
 
     def some_counts(self, fold: int | str, multiples: Sequence[int]) -> list[int]:
         """These multiples of the fewest FCAs, up to and with the most that fit."""
-        fewest = self._counts[0]
+        fewest = self.counts[0]
         largest = self.most(self.folds[-1] if isinstance(fold, str) else fold)
         most = largest.fcas if largest else fewest
         return [*(n * fewest for n in multiples if n * fewest < most), most]
@@ -171,8 +171,8 @@ class Search:
         for most in filter(None, map(most_at, self.folds)):
             found.append(most)
             # A full device has a slower clock, so fewer may be faster.
-            if place := bisect_right(self._counts, most.fcas * 0.6):
-                found.append(self.at(self._counts[place - 1], most.fold))
+            if place := bisect_right(self.counts, most.fcas * 0.6):
+                found.append(self.at(self.counts[place - 1], most.fold))
             wanted, fewest = min(own, max(map(rate, found))), self.at(None, most.fold)
             if most.fcas >= _FINE_GRAINED * fewest.fcas and rate(fewest) < _AS_FAST * wanted:
                 break
@@ -185,7 +185,7 @@ class Search:
             return max(point.shares[n] / (1 if n == "bram" else MARGINS[n]) for n in MARGINS)
 
         most = self.most(fold, crowding)
-        fewer = self._counts[: self._counts.index(most.fcas) + 1] if most else ()
+        fewer = self.counts[: self.counts.index(most.fcas) + 1] if most else ()
         points = (self.at(fcas, fold) for fcas in reversed(fewer))
         return next((each for each in points if each.shares["bram"] <= MARGINS["bram"]), None)
 
@@ -217,9 +217,9 @@ class Search:
             return rate(point) >= _AS_FAST * wanted
 
         def fewest(most: Point) -> Point:
-            fewer = self._counts[: self._counts.index(most.fcas)]
+            fewer = self.counts[: self.counts.index(most.fcas)]
             place = bisect_left(fewer, True, key=lambda n: is_enough(self.at(n, most.fold)))
-            return self.at(self._counts[place], most.fold)
+            return self.at(self.counts[place], most.fold)
 
         options = map(fewest, filter(is_enough, largest))
         return min(options, key=lambda point: (point.fill, point.cost.lut))

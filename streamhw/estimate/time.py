@@ -7,7 +7,7 @@ case. Every other modelled time comes from `time_of`.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -47,6 +47,13 @@ _MODELLED_TILES = 4
 _LONGEST_SUM = 4096
 
 
+class Timeable(Protocol):
+    """A job of a kernel, a chain or a program."""
+
+    def timed(self, point: Point, path: MemoryPath, room: float) -> tuple[int | None, "Cycles"]:
+        """The pieces that it takes in so many bytes of memory, or None; and their sum."""
+
+
 class KernelJob(NamedTuple):
     """One call of a kernel behind the DMA shell, from the host's arrays to the host's arrays."""
 
@@ -56,6 +63,9 @@ class KernelJob(NamedTuple):
     #: False if the core still holds them from the call before.
     loads_parameters: bool = True
 
+    def timed(self, point: Point, path: MemoryPath, room: float) -> tuple[int | None, "Cycles"]:
+        return _kernel_in_pieces(point, point.plan, self, path, room)
+
 
 class ChainJob(NamedTuple):
     """One command list. Its buffers stay in the board's memory, but for the values named here."""
@@ -63,6 +73,9 @@ class ChainJob(NamedTuple):
     commands: CommandList
     sent: tuple[int, ...] = ()
     fetched: tuple[int, ...] = ()
+
+    def timed(self, point: Point, path: MemoryPath, room: float) -> tuple[int | None, "Cycles"]:
+        return _chain_in_pieces(point.plan, self, path, room)
 
 
 @dataclass(frozen=True, slots=True)
@@ -171,7 +184,7 @@ class Rates(NamedTuple):
         return min(self.compute, self.memory)
 
 
-class _Cycles(NamedTuple):
+class Cycles(NamedTuple):
     """A job on the FPGA, the bytes that it takes each way over the link, and the driver's time."""
 
     total: float
@@ -186,17 +199,12 @@ class _Cycles(NamedTuple):
 
 
 def time_of(
-    point: Point, job: KernelJob | ChainJob, board: Board | None, dram: Dram | None = None
+    point: Point, job: Timeable, board: Board | None, dram: Dram | None = None
 ) -> Time:
     """`dram` takes the place of the board's memory, as it does in a simulation."""
-    plan, hertz = point.plan, point.mhz * 1e6
+    hertz = point.mhz * 1e6
     path, room = MemoryPath.of(point.bus, point.mhz, board, dram), host.room_of(board)
-    if isinstance(job, KernelJob):
-        assert isinstance(plan, Plan)
-        pieces, cycles = _kernel_in_pieces(point, plan, job, path, room)
-    else:
-        assert isinstance(plan, ChainPlan)
-        pieces, cycles = _chain_in_pieces(plan, job, path, room)
+    pieces, cycles = job.timed(point, path, room)
     link = HostLink.of(board)
     return Time(
         link.seconds(cycles.sent, cycles.starts),
@@ -229,13 +237,13 @@ def _can_be_cut(graph: Graph) -> bool:
     return along.is_local and all(is_merged(result.value) for result in graph.results)
 
 
-def _added(first: _Cycles, later: _Cycles, count: int) -> _Cycles:
-    return _Cycles._make(a + count * b for a, b in zip(first, later, strict=True))
+def _added(first: Cycles, later: Cycles, count: int) -> Cycles:
+    return Cycles._make(a + count * b for a, b in zip(first, later, strict=True))
 
 
 def _kernel_in_pieces(
     point: Point, plan: Plan, job: KernelJob, path: MemoryPath, room: float
-) -> tuple[int | None, _Cycles]:
+) -> tuple[int | None, Cycles]:
     """How many it takes, or None if it would need several and cannot be cut; and their sum."""
     each, once = point.traffic.per_element, point.traffic.out_once
     pieces, halo = host.pieces_for(job.length, each, once, room), 0
@@ -253,7 +261,7 @@ def _kernel_in_pieces(
     return pieces, _added(first, later, pieces - 1)
 
 
-def _kernel_cycles(point: Point, plan: Plan, job: KernelJob, path: MemoryPath) -> _Cycles:
+def _kernel_cycles(point: Point, plan: Plan, job: KernelJob, path: MemoryPath) -> Cycles:
     """The streams flow while the core works, so only the first read and the last write wait."""
     traffic, length, (layout,) = point.traffic, job.length, point.layouts
     read, written = length * traffic.in_per_element, _written(point, job)
@@ -272,7 +280,7 @@ def _kernel_cycles(point: Point, plan: Plan, job: KernelJob, path: MemoryPath) -
     )
     total = max(core + rounds, memory + max(0, core - compute)) + fixed + waits
     driver = host.call_seconds(len(layout.moved), len(layout.parameters), parameters)
-    return _Cycles(total, compute, memory, read + written, read + parameters, written, driver)
+    return Cycles(total, compute, memory, read + written, read + parameters, written, driver)
 
 
 def _written(point: Point, job: KernelJob) -> float:
@@ -309,7 +317,7 @@ def _moving_cycles(point: Point, plan: Plan, job: KernelJob, path: MemoryPath) -
 
 def _chain_in_pieces(
     plan: ChainPlan, job: ChainJob, path: MemoryPath, room: float
-) -> tuple[int | None, _Cycles]:
+) -> tuple[int | None, Cycles]:
     """A list can be cut only if none of its buffers has to stay on the board."""
     commands, kernels, whole = job.commands, plan.kernel_set, _chain_cycles(plan, job, path)
     if room == math.inf:
@@ -325,7 +333,7 @@ def _chain_in_pieces(
     (program,) = programs_of(machine_of(plan), commands)
     driver = _list_seconds([program]) + len(job.sent) * host.tiling_seconds(0, True, False)
     waits = 3 * path.latency + 2 * _READING + _WRITING
-    return pieces, _added(whole, _Cycles(waits, 0, 0, 0, program.size, 0, driver), pieces - 1)
+    return pieces, _added(whole, Cycles(waits, 0, 0, 0, program.size, 0, driver), pieces - 1)
 
 
 def _list_seconds(programs: Sequence[ChainProgram]) -> float:
@@ -334,7 +342,7 @@ def _list_seconds(programs: Sequence[ChainProgram]) -> float:
     return host.list_seconds(len(programs), calls, transfers)
 
 
-def _chain_cycles(plan: ChainPlan, job: ChainJob, path: MemoryPath) -> _Cycles:
+def _chain_cycles(plan: ChainPlan, job: ChainJob, path: MemoryPath) -> Cycles:
     programs, kernels = programs_of(machine_of(plan), job.commands), plan.kernel_set
     rows = [program_cycles(plan, each, path) for each in programs]
     total, compute, memory, moved = map(sum, zip((0, 0, 0, 0), *rows, strict=True))
@@ -351,7 +359,7 @@ def _chain_cycles(plan: ChainPlan, job: ChainJob, path: MemoryPath) -> _Cycles:
             if value in job.sent or value in job.fetched:
                 is_packed = kernels.item_bits(kind) < 8 * kind.nbytes
                 driver += host.tiling_seconds(length * kind.nbytes, value in job.sent, is_packed)
-    return _Cycles(total, compute, memory, moved, sent, fetched, driver, len(programs))
+    return Cycles(total, compute, memory, moved, sent, fetched, driver, len(programs))
 
 
 def plain_job(point: Point, length: int) -> KernelJob | ChainJob:

@@ -66,7 +66,7 @@ class Verdict:
     #: Why it does not fit, if it does not.
     misfit: str
     steps: Steps
-    #: What paces the run: "compute", "memory", "recurrence" or "overhead"; and any detail in words.
+    #: What paces the run: "compute", "memory", "overhead" or another that `detail` puts in words.
     pace: str
     detail: str
     cpu: CpuTime | None
@@ -76,6 +76,10 @@ class Verdict:
     pieces: int = 1
     #: In words, what the time takes for granted of the data.
     assumption: str = ""
+    #: Sentences on where the time comes from, where that is in doubt.
+    remark: str = ""
+    #: False if the call was not followed to its end, so that `steps` are only a part of it.
+    is_whole: bool = True
     #: The fastest on this board, the fastest with resident data, and one on another board.
     faster: Alternative | None = None
     faster_resident: Alternative | None = None
@@ -134,13 +138,13 @@ class Verdict:
                 "uses_to_win": self.uses_to_win(other.steps),
             }
 
-        is_whole = bool(self.board and self.speedup)
+        is_known = bool(self.board and self.speedup)
         data = {
             "text": self.sentences(short),
-            "wins": (self.speedup or 0) > 1 if is_whole else None,
+            "wins": (self.speedup or 0) > 1 if is_known else None,
             "could_win": self.could_win,
             "limit": self.limit,
-            "uses_to_win": self.uses_to_win(self.steps) if is_whole else None,
+            "uses_to_win": self.uses_to_win(self.steps) if is_known else None,
             "roofline": self.roofline._asdict(),
             "resident_roofline": self.resident_roofline._asdict(),
         }

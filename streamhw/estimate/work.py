@@ -99,10 +99,10 @@ def _applied(op: str, type_: ScalarType, *operands: Numbers) -> Numbers:
     return _numbered((op, type_), *operands)
 
 
-def _narrowest(node: g.Node) -> ScalarType:
+def narrowest(node: g.Node) -> ScalarType:
     """An integer's type before it was widened."""
     if isinstance(node, g.Elementwise) and node.op == "convert":
-        types = node.type, _narrowest(node.operands[0])
+        types = node.type, narrowest(node.operands[0])
         if all(isinstance(each, IntType) for each in types):
             return min(types, key=lambda each: each.width)
     return node.type
@@ -317,7 +317,7 @@ class _Analysis:
 
         for node, need in self._needs.items():
             terms = [self._values[operand].numbers for operand in node.operands]
-            types = tuple(map(_narrowest, node.operands))
+            types = tuple(map(narrowest, node.operands))
             if isinstance(node, g.Elementwise):
                 note(node, types, need, *terms)
             elif isinstance(node, g.ReduceAxis):

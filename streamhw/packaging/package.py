@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from streamhw.api.design import BaseDesign, ChainDesign, Design
 from streamhw.compiler.chains.plan import machine_of
 from streamhw.devices.synthesis import Report, synthesise
-from streamhw.estimate.point import Point
+from streamhw.estimate.point import Point, point_of
 from streamhw.frontend import Kernel
 from streamhw.packaging.bench import BenchJob, BenchMemory, bench_files, chain_jobs, kernel_job
 from streamhw.packaging.board import Bitstream, BoardTop, PinRun, check_fit, make_bitstream
@@ -243,7 +243,7 @@ class ChainPackage(Package):
 
     @cached_property
     def point(self) -> Point:
-        return Point(self.system.plan, self.design.device, board=self.design.board)
+        return point_of(self.system.plan, self.design.device, board=self.design.board)
 
     @cached_property
     def machine(self) -> ChainMachine:

@@ -12,7 +12,7 @@ from streamhw.devices import Board, load_device
 from streamhw.estimate.area import resources
 from streamhw.estimate.baseline import Baseline, CpuRate, in_turn
 from streamhw.estimate.model import UseCase, comparison
-from streamhw.estimate.point import Point
+from streamhw.estimate.point import KernelPoint
 from streamhw.operators.base import Cost
 from streamhw.util.errors import InputError
 
@@ -25,7 +25,7 @@ def running_sum(x):
 
 
 def fits(cost, device):
-    return Point(Design(running_sum).plan, device, known_cost=cost).fits
+    return KernelPoint(Design(running_sum).plan, device, known_cost=cost).fits
 
 
 def test_to_fit_is_to_need_at_most_all_of_each_resource():

@@ -16,13 +16,14 @@ from numpy.typing import NDArray
 from streamhw.compiler.program.cleaning import without_dead_code
 from streamhw.compiler.program.dependence import assigned_in
 from streamhw.compiler.program.nests import tile
+from streamhw.ir.cpu.evaluator import Unsupported
 from streamhw.ir.cpu.program import run_native
 from streamhw.ir.graph import Check
-from streamhw.ir.interpret import failure
 from streamhw.ir.program import statements as s
 from streamhw.ir.program.indices import NO_FACTS, ZERO, Index, Variable, index, product
 from streamhw.ir.program.interpret import Outcome, interpret
 from streamhw.operators.scalars import BOOL, INT64, IntType
+from streamhw.util.cache import digest
 from streamhw.util.errors import SourceLine, ToolError
 from streamhw.util.progress import working
 
@@ -70,23 +71,35 @@ class Course:
     def __init__(self, program: s.Program, arguments: Mapping[str, Any]) -> None:
         #: With tiles so wide that each is a whole row.
         self.program = program = tile(program, s.MAX_ELEMENTS)
-        self.arguments, self.values = arguments, _integers(program, arguments)
-        for check in program.preconditions:
-            if (failed := s.index_of(check.failed)) and failed.evaluated(self.values):
-                raise failure(check)
+        self.values = _integers(program, arguments)
         statements = list(s.walk(program.body))
         axes = {each.axis.variable for each in statements if isinstance(each, s.For)}
         self._deciding = set[Variable]().union(*map(_decided_by, statements)) - axes
         self._known = self._deciding | axes
         #: The arrays whose contents decide its control.
         self.deciding_arrays: list[str] = []
-        #: False if it was given up at `MOST_STEPS`, and only what came before is counted.
-        self.is_finished = True
+        #: False if it raises or was given up at `MOST_STEPS`. Then only a part is counted.
+        self.is_finished, self.error = True, ""
         #: The loops that were cut short, each with the share of its trips that stand for all.
         self.extrapolated: dict[SourceLine | None, float] = {}
+        #: The trips of loops that it may take, where it is run.
+        self.most_trips = MOST_STEPS // _TRIP
         self._stretches = [Visits(self.values, np.ones(1))]
-        if any(map(self._is_open, program.body)):
-            self._run()
+        try:
+            interpret(*self._bare(replace(program, body=(), results=()), arguments))
+            if any(map(self._is_open, program.body)):
+                self._run(arguments)
+        except tuple({check.error for check in _checks(program)}) as error:
+            self.is_finished, self.error = False, f"{type(error).__name__}: {error}"
+            self._stretches = [Visits({}, np.zeros(1)) for _ in self._split(program.body, None)]
+
+    @property
+    def key(self) -> str:
+        """Two calls of one program with equal keys take equally long."""
+        columns = (
+            np.asarray(each).tolist() for v in self._stretches for each in (*v.values.values(), v[1])
+        )
+        return digest(repr((self.is_finished, self.error, [*columns])))
 
     def through(self, body: Sequence[Any]) -> Iterator[Reached]:
         """Each statement that is reached. `body` is the program's own, or a plan's `timed`."""
@@ -123,7 +136,7 @@ class Course:
             for part in s.bodies_of(following):
                 yield from self._split(part, inner)
 
-    def _run(self) -> None:
+    def _run(self, arguments: Mapping[str, Any]) -> None:
         probes: list[_Probe] = []
         within: dict[Variable, list[_Probe]] = {}
 
@@ -144,13 +157,15 @@ class Course:
         results = tuple(result for each in probes for result in each.results())
         program = _needed(replace(self.program, body=body, results=results, preconditions=()))
         start = tuple(statement for each in probes for statement in each.start())
-        program, arguments = self._without_unused_arrays(program)
+        program, arguments = self._bare(program, arguments)
+        arrays = program.arguments.items()
+        self.deciding_arrays = [name for name, each in arrays if isinstance(each, s.ArrayData)]
 
         def attempt(run: Callable[..., Outcome], most: int, trip: int, cuts: bool) -> None:
             limit = _Limit(program, start, most, trip, within if cuts else ())
             found = iter(run(limit.program, arguments).results)
             self._stretches = [each.visits(self.values, next(found), next(found)) for each in probes]
-            self.is_finished = next(found) <= most
+            self.is_finished, self.most_trips = next(found) <= most, most // trip
             for loop, done, trips in zip(limit.cut, found, found, strict=False):
                 if 0 < done < trips and self.is_finished:
                     self.extrapolated[loop.source] = done / trips
@@ -162,16 +177,17 @@ class Course:
             try:
                 with working(f"Following {program.name} on its inputs"):
                     attempt(run_native, MOST_STEPS, _TRIP, cuts=True)
-            except ToolError:
+            except (ToolError, Unsupported):
                 attempt(interpret, 100 * _INTERPRETED_STEPS, _INTERPRETED_TRIP, cuts=True)
 
-    def _without_unused_arrays(self, program: s.Program) -> tuple[s.Program, dict[str, Any]]:
-        """Only their lengths are passed, so that they are not copied."""
-        used, kept, given = _accessed(program.body), dict[str, s.Data](), dict(self.arguments)
+    def _bare(
+        self, program: s.Program, arguments: Mapping[str, Any]
+    ) -> tuple[s.Program, dict[str, Any]]:
+        """With only the lengths of the arrays that it does not use, so that they are not copied."""
+        used, kept, given = _accessed(program.body), dict[str, s.Data](), dict(arguments)
         for name, data in program.arguments.items():
             if isinstance(data, s.ScalarData) or data.layout.root in used:
                 kept[name] = data
-                self.deciding_arrays += [name] * isinstance(data, s.ArrayData)
                 continue
             for axis, length in enumerate(data.layout.shape):
                 if isinstance(variable := length.atom, Variable):
@@ -190,6 +206,11 @@ def _integers(program: s.Program, arguments: Mapping[str, Any]) -> dict[Variable
         elif data.dtype.kind in "biu":
             found[data.parts[0]] = int(arguments[name])
     return {key: value for key, value in found.items() if isinstance(key, Variable)}
+
+
+def _checks(program: s.Program) -> Iterator[Check]:
+    effects = (effect for each in s.walk(program.body) for effect in s.effects_of(each))
+    return (each for each in (*program.preconditions, *effects) if isinstance(each, Check))
 
 
 def _is_whole(variable: Variable) -> bool:

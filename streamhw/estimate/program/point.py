@@ -9,6 +9,7 @@ from streamhw.compiler.interface.bus import BusOptions
 from streamhw.compiler.program.interface import program_bus
 from streamhw.compiler.program.plan import ProgramPlan, pool_of
 from streamhw.compiler.program.sequencing import plan_of
+from streamhw.compiler.schedule.plan import Plan
 from streamhw.devices import Board, Device
 from streamhw.estimate.clock import clock_of_stage
 from streamhw.estimate.counting import total
@@ -56,19 +57,15 @@ class ProgramPlanner:
 class ProgramPoint(Point):
     """An item is one innermost step of a nest."""
 
-    plan: ProgramPlan  # type: ignore[assignment]
+    plan: ProgramPlan
 
     @property
     def name(self) -> str:
         return self.plan.program.name
 
     @property
-    def cores(self) -> list:  # type: ignore[type-arg]
+    def cores(self) -> list[Plan]:
         return []
-
-    @property
-    def fcas(self) -> int:
-        return self.plan.fcas
 
     @cached_property
     def bus(self) -> BusOptions:
@@ -76,30 +73,15 @@ class ProgramPoint(Point):
 
     @cached_property
     def parts(self) -> dict[str, Cost]:
-        """Of `cost` as it is modelled, by what they are for."""
         return area.parts_of(self.plan, self.bus)
 
-    @cached_property
-    def cost(self) -> Cost:
-        return self.known_cost or total(self.parts.values())
+    def _core_and_shell(self) -> tuple[Cost, Cost]:
+        core = total(cost for name, cost in self.parts.items() if name not in area.SHELL)
+        return core, total(self.parts[name] for name in area.SHELL)
 
-    @cached_property
-    def system_parts(self) -> dict[str, Cost]:
-        shell = total(self.parts[name] for name in area.SHELL)
-        parts = {"core": total(self.parts.values()) + shell * -1, "shell": shell}
-        for name in ("controller", "platform"):
-            given = getattr(self.board, name, Cost())
-            parts[name] = Cost(given.lut, given.ff, given.dsp, given.bram)
-        return parts
-
-    @cached_property
-    def mhz(self) -> float:
-        stage, family = area.stage_ns(self.plan, self.cost), self.plan.target.family
-        mhz = self.known_mhz or clock_of_stage(stage, family, self.cost, self.device)
-        return min(mhz, self.clock_limit[0])
-
-    def interval(self, name: str) -> tuple[float, float] | None:
-        return None
+    def _modelled_mhz(self) -> float:
+        stage = area.stage_ns(self.plan, self.cost)
+        return clock_of_stage(stage, self.plan.target.family, self.cost, self.device)
 
     @property
     def latency(self) -> int:

@@ -16,6 +16,7 @@ import numpy as np
 
 from streamhw.compiler.program import plan as p
 from streamhw.compiler.program.interface import sharing
+from streamhw.compiler.program.nests import lanes_of
 from streamhw.estimate.memory import MemoryPath
 from streamhw.estimate.program.control import Course, Visits
 from streamhw.ir.program import statements as s
@@ -47,11 +48,9 @@ class Profile:
 
     #: For each source line, by what limits them.
     lines: dict[SourceLine | None, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
-    #: The points of all the nests, and the bytes that cross the bus.
-    items: float = 0
     bus_bytes: float = 0
-    #: The lines with guarded accesses, which are all taken to happen.
-    guarded: list[SourceLine | None] = field(default_factory=list)
+    #: What the FCAs would take if they never waited.
+    compute: float = 0
 
     @property
     def limits(self) -> Counter[str]:
@@ -81,7 +80,7 @@ def profile_of(plan: p.ProgramPlan, course: Course, path: MemoryPath) -> Profile
             timed = _Task(task, plan, visits, ports)
             for limit, cycles in timed.cycles():
                 spent[limit] += float(visits.weights @ cycles)
-            profile.items += float(visits.weights @ (timed.rows * timed.length))
+            profile.compute += float(visits.weights @ timed.beats) * task.ii
             words = sum(flow.count * flow.touched for flow in timed.flows.values())
             profile.bus_bytes += float(np.sum(visits.weights * words)) * path.bus.word_bytes
     return profile
@@ -143,7 +142,7 @@ class _Task:
         self.length, *self._outer = (visits.of(each).astype(float) for each in task.extents)
         self.rows = math.prod(self._outer, start=np.ones_like(self.length))
         self._columns = _ceil(self.length, task.lanes)
-        self._beats = self.rows * self._columns
+        self.beats = self.rows * self._columns
         self.flows = {each: self._flow(each) for each in task.streams}
 
     def cycles(self) -> Iterator[tuple[str, Numbers]]:
@@ -153,9 +152,9 @@ class _Task:
         if fold > 1:
             first = _ceil(np.maximum(0, first - _FIRST_TURN), fold) * fold + _FIRST_TURN
         own = "recurrence" if task.is_sequential else "compute"
-        own = "one lane" if own == "compute" and task.lanes == 1 < self._plan.fcas else own
+        own = "one lane" if own == "compute" and lanes_of(task.nest, 2) == 1 else own
         # Each is the time from the first beat's entry to just after the last one's.
-        stages = [(own, (self._beats - 1) * task.ii + 1), *self._reducing()]
+        stages = [(own, (self.beats - 1) * task.ii + 1), *self._reducing()]
         stages += [(name, busy - (first - earliest)) for name, busy in self._moving(False)]
         stages += self._moving(True)
         unhindered = _most(*(busy for _, busy in stages))
@@ -165,11 +164,11 @@ class _Task:
         for number, (name, _) in enumerate(stages):
             yield name, longest * (busiest == number)
         ending = task.datapath.latency + _QUEUING + self._tree() + self._last_write(longest)
-        yield "start-up", np.broadcast_to(first + ending + 1, longest.shape)
+        yield "start-up", np.broadcast_to(first + ending, longest.shape)
 
     def _flow(self, stream: p.Stream) -> _Flow:
         if stream.kind in ("gather", "scatter"):
-            return _Flow(self._beats)
+            return _Flow(self.beats)
         of, word = self._visits.of, self._word
         levels = [(of(each.extent), of(each.stride)) for each in stream.levels]
         count = math.prod((extent.astype(float) for extent, _ in levels), start=1.0)
@@ -270,7 +269,7 @@ class _Task:
         assert reduction
         terms = math.prod(self._outer[: reduction.levels], start=np.ones_like(self.rows))
         terms = terms * (1 if reduction.is_across else self._columns)
-        return self._beats / terms, terms
+        return self.beats / terms, terms
 
     def _reducing(self) -> Iterator[tuple[str, Numbers]]:
         """A term that is left over at some level of its tree takes the operator too."""
