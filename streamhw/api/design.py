@@ -20,7 +20,7 @@ from streamhw.compiler.schedule.planner import MOST_FCAS, Planner
 from streamhw.devices import Board, BoardOption, select, warn_of_a_capped_clock
 from streamhw.estimate.area import has_room
 from streamhw.estimate.baseline import Baseline, in_turn, measure_baseline
-from streamhw.estimate.model import Estimate, UseCase
+from streamhw.estimate.model import BaseEstimate, Estimate, UseCase
 from streamhw.estimate.point import Point
 from streamhw.estimate.search import Search
 from streamhw.frontend import Kernel, Param, Stream, trace
@@ -124,11 +124,14 @@ class BaseDesign(ABC):
     def point(self) -> Point:
         return self.search.at(self.options.fcas, self.options.fold)
 
-    def estimate(self, workload: UseCase | None = None, remeasure: bool = False) -> Estimate:
+    def estimate(self, workload: UseCase | None = None, remeasure: bool = False) -> BaseEstimate:
         """It times the kernels on the CPU, unless that has been done."""
-        point, workload = self.point, workload or UseCase()
-        baseline = self._baseline(workload, remeasure)
-        return Estimate(point, self.search, baseline, workload, self.search_on)
+        _, workload = self.point, workload or UseCase()
+        return self.estimate_beside(self._baseline(workload, remeasure), workload)
+
+    def estimate_beside(self, baseline: Baseline, workload: UseCase | None = None) -> BaseEstimate:
+        """With the CPU's time given."""
+        return Estimate(self.point, self.search, baseline, workload, self.search_on)
 
     def estimate_data(self, workload: UseCase, remeasure: bool = False) -> dict[str, Any]:
         """The estimate's JSON. It is kept, since its advice plans many other designs."""
@@ -137,8 +140,7 @@ class BaseDesign(ABC):
         key = digest(code_version(), *identity, repr(given))
         if not (data := load_record("estimates", key)):
             with working("Trying other folds and FCA counts"):
-                estimate = Estimate(self.point, self.search, baseline, workload, self.search_on)
-                data = estimate.as_json()
+                data = self.estimate_beside(baseline, workload).as_json()
             with suppress(ResourceError):
                 store_record("estimates", key, data)
         return dict(data)

@@ -10,9 +10,14 @@ from streamhw.compiler.options import Options
 from streamhw.compiler.program.passes import run_passes
 from streamhw.compiler.program.plan import ProgramPlan
 from streamhw.compiler.program.sequencing import plan_of
+from streamhw.estimate.baseline import Baseline
+from streamhw.estimate.model import UseCase
+from streamhw.estimate.program.model import ProgramEstimate, ProgramJob
+from streamhw.estimate.program_baseline import measure_program_baseline
 from streamhw.frontend.program.tracing import Trace, function_name, trace_program
 from streamhw.ir.program.printing import as_text
-from streamhw.ir.program.statements import Program
+from streamhw.ir.program.statements import Program, walk
+from streamhw.util.machine import core_count, processor_name
 
 if TYPE_CHECKING:
     from streamhw.rtl.program.top import ProgramSystem
@@ -89,4 +94,25 @@ class ProgramDesign(BaseDesign):
         return other
 
     def _identity(self) -> list[str]:
-        return [as_text(self.reference), repr(list(self.reference.examples.values()))]
+        lines = (
+            f"{each.source} {each.source and each.source.text}"
+            for each in walk(self.reference.body)
+        )
+        return [as_text(self.reference), self.job.course.key, repr(self.job.footprint), *lines]
+
+    @cached_property
+    def job(self) -> ProgramJob:
+        """The call on its `inputs`, as the estimate times it."""
+        args, kwargs = self.arguments
+        return ProgramJob(self.reference, self.plan, self.trace.leaves(*args, **kwargs))
+
+    def estimate_beside(
+        self, baseline: Baseline, workload: UseCase | None = None
+    ) -> ProgramEstimate:
+        point, search = self.point, self.search
+        return ProgramEstimate(point, search, baseline, self.job, workload, self.search_on)
+
+    def _baseline(self, workload: UseCase, again: bool) -> Baseline:
+        if not self.job.course.is_finished:
+            return Baseline(processor_name(), core_count(), None, None)
+        return measure_program_baseline(self.function, self.trace, self.inputs, again=again)

@@ -198,9 +198,7 @@ class Cycles(NamedTuple):
     starts: int = 1
 
 
-def time_of(
-    point: Point, job: Timeable, board: Board | None, dram: Dram | None = None
-) -> Time:
+def time_of(point: Point, job: Timeable, board: Board | None, dram: Dram | None = None) -> Time:
     """`dram` takes the place of the board's memory, as it does in a simulation."""
     hertz = point.mhz * 1e6
     path, room = MemoryPath.of(point.bus, point.mhz, board, dram), host.room_of(board)

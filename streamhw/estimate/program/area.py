@@ -46,7 +46,7 @@ def parts_of(plan: p.ProgramPlan, bus: BusOptions) -> dict[str, Cost]:
     parts = dict.fromkeys((*_NAMES, *SHELL), Cost())
     for name, cost in _Program(plan, bus).parts():
         parts[name] += cost
-    return parts
+    return {name: cost for name, cost in parts.items() if cost != Cost()}
 
 
 def stage_ns(plan: p.ProgramPlan, cost: Cost) -> float:

@@ -97,7 +97,9 @@ class Course:
     def key(self) -> str:
         """Two calls of one program with equal keys take equally long."""
         columns = (
-            np.asarray(each).tolist() for v in self._stretches for each in (*v.values.values(), v[1])
+            np.asarray(each).tolist()
+            for v in self._stretches
+            for each in (*v.values.values(), v[1])
         )
         return digest(repr((self.is_finished, self.error, [*columns])))
 
@@ -164,7 +166,9 @@ class Course:
         def attempt(run: Callable[..., Outcome], most: int, trip: int, cuts: bool) -> None:
             limit = _Limit(program, start, most, trip, within if cuts else ())
             found = iter(run(limit.program, arguments).results)
-            self._stretches = [each.visits(self.values, next(found), next(found)) for each in probes]
+            self._stretches = [
+                each.visits(self.values, next(found), next(found)) for each in probes
+            ]
             self.is_finished, self.most_trips = next(found) <= most, most // trip
             for loop, done, trips in zip(limit.cut, found, found, strict=False):
                 if 0 < done < trips and self.is_finished:
@@ -318,7 +322,9 @@ class _Probe:
 
 
 def _accessed(body: s.Body) -> set[s.Buffer]:
-    elements = (e for each in s.walk(body) for e in s.elements_read(each) + s.elements_written(each))
+    elements = (
+        e for each in s.walk(body) for e in s.elements_read(each) + s.elements_written(each)
+    )
     return {buffer for each in elements for buffer in each.layout.root.buffers}
 
 

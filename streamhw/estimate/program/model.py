@@ -168,7 +168,7 @@ class ProgramEstimate(BaseEstimate):
         ((pace, cycles),) = profile.limits.most_common(1)
         worst = max(profile.lines, key=lambda source: profile.lines[source][pace])
         detail = f"{cycles / profile.cycles:.0%} of the run"
-        detail += f", most of it at {worst.short}" if worst else ""
+        detail += f", above all at {worst.short}" if worst else ""
         return {
             "size": "these inputs",
             "pace": pace,
@@ -231,7 +231,9 @@ class ProgramEstimate(BaseEstimate):
             start, larger, lambda new, old: new.crowding <= 1 and rate(new) > _FASTER * rate(old)
         )
         smallest = climb(
-            start, smaller, lambda new, old: new.fill < old.fill and rate(new) > _AS_FAST * rate(start)
+            start,
+            smaller,
+            lambda new, old: new.fill < old.fill and rate(new) > _AS_FAST * rate(start),
         )
         found = [start, fastest] + [smallest] * (smallest.fill * _SMALLER < start.fill)
         return list({id(each): each for each in found if each is not own}.values())

@@ -77,7 +77,7 @@ class ProgramPoint(Point):
 
     def _core_and_shell(self) -> tuple[Cost, Cost]:
         core = total(cost for name, cost in self.parts.items() if name not in area.SHELL)
-        return core, total(self.parts[name] for name in area.SHELL)
+        return core, total(self.parts.get(name, Cost()) for name in area.SHELL)
 
     def _modelled_mhz(self) -> float:
         stage = area.stage_ns(self.plan, self.cost)

@@ -19,7 +19,6 @@ from streamhw.compiler.program.interface import sharing
 from streamhw.compiler.program.nests import lanes_of
 from streamhw.estimate.memory import MemoryPath
 from streamhw.estimate.program.control import Course, Visits
-from streamhw.ir.program import statements as s
 from streamhw.util.errors import SourceLine
 
 Numbers: TypeAlias = Any
@@ -47,7 +46,9 @@ class Profile:
     """Where the cycles of a call go."""
 
     #: For each source line, by what limits them.
-    lines: dict[SourceLine | None, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+    lines: dict[SourceLine | None, Counter[str]] = field(
+        default_factory=lambda: defaultdict(Counter)
+    )
     bus_bytes: float = 0
     #: What the FCAs would take if they never waited.
     compute: float = 0
@@ -241,7 +242,9 @@ class _Task:
                     yield "short rows", (flow.count - 1) * (1 + 2 * flow.bursts) + packed
         channels: dict[int, Numbers] = defaultdict(float)
         for stream, flow in self.flows.items() if is_write else ():
-            row = np.maximum(flow.touched * self._word / path.channel_bytes, flow.bursts * path.access)
+            row = np.maximum(
+                flow.touched * self._word / path.channel_bytes, flow.bursts * path.access
+            )
             channels[ports.numbers[stream.mover] % path.channels] += flow.count * row
         yield from (("memory", each) for each in channels.values())
 

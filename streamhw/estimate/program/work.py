@@ -120,7 +120,11 @@ class _Tally:
     def operations(self) -> Iterator[tuple[Operation, float]]:
         for node in self.needed:
             if isinstance(node, g.Elementwise):
-                types, first, last = map(narrowest, node.operands), node.operands[0], node.operands[-1]
+                types, first, last = (
+                    map(narrowest, node.operands),
+                    node.operands[0],
+                    node.operands[-1],
+                )
                 is_free = any(isinstance(e, g.Constant | s.IndexValue) for e in node.operands)
                 is_square = len(node.operands) == 2 and first is last
                 form = "constant" if is_free else "square" * is_square
