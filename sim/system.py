@@ -51,6 +51,8 @@ _SLICE = 4096
 _RUNNING, _HUNG, _VIOLATED = -1, -2, -3
 
 _TIMEOUT_CYCLES = 1 << 22
+#: A program's loops may go on for any time with no data, so only its user can tell that it hung.
+NO_TIMEOUT = 1 << 62
 
 
 class _Pin(ctypes.Structure):
@@ -304,12 +306,16 @@ class SystemSimulator:
         return list(counts)
 
     def _reach(self, goal: _Goal) -> None:
-        run = self._library.system_run
+        run, cycles = self._library.system_run, _SLICE
+
+        def so_far() -> str:
+            return f"{cycles:,} cycles of {self._top}. Ctrl-C stops it."
+
         # Most jobs are short, and a notice of progress would cost them a thread.
         if self._checked(run(self._system, _SLICE, goal)) == _RUNNING:
-            with working("Simulating"):
+            with working("Simulating", so_far if self._timeout_cycles == NO_TIMEOUT else None):
                 while self._checked(run(self._system, _SLICE, goal)) == _RUNNING:
-                    pass
+                    cycles += _SLICE
 
     def _checked(self, status: int) -> int:
         if status == _HUNG:
@@ -362,5 +368,6 @@ def timeout_cycles_of(system: "System") -> int:
     """Far more cycles than a working system spends without moving data on its ports."""
     from streamhw.sim.core import longest_silence  # It loads Amaranth, which a package need not.
 
-    plans = system.core_plans
+    if not (plans := system.core_plans):
+        return NO_TIMEOUT
     return sum(longest_silence(p) + 4 * sum(each.size for each in p.parameters) for p in plans)

@@ -6,7 +6,7 @@ from typing import Any, Unpack
 
 from streamhw.packaging.manifest import interface_of, manifest_name, read_manifest
 from streamhw.runtime.serial import SerialBackend
-from streamhw.sim.system import SimulatorOptions, SystemSimulator
+from streamhw.sim.system import NO_TIMEOUT, SimulatorOptions, SystemSimulator
 from streamhw.sim.verilator import verilated
 from streamhw.util.errors import ToolError
 from streamhw.util.formats import read_text
@@ -67,6 +67,8 @@ def bus_backend(driver: str, top: str, **options: Unpack[SimulatorOptions]) -> S
     """The design beside the file `driver`."""
     manifest, verilog = _load(driver, top, "verilog", "models")
     blocks = manifest["repeated_modules"]
+    if "program" in manifest["system"]:
+        options.setdefault("timeout_cycles", NO_TIMEOUT)
     return SystemSimulator(verilog, interface_of(manifest), blocks=blocks, **options)
 
 

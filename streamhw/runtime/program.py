@@ -2,8 +2,9 @@
 
 import inspect
 import math
+import weakref
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from streamhw.runtime.calls import bytes_of, described_error, dtype_of, overlap
 from streamhw.runtime.driver import Driver, Job, Launch
 from streamhw.runtime.memory import Allocation, DeviceArray
 from streamhw.runtime.sizes import ADDRESS_BITS, MAX_BYTES, MAX_ELEMENTS, likely_largest, size_of
-from streamhw.runtime.trees import flattened, rebuilt
+from streamhw.runtime.trees import Structure, flattened, parts, rebuilt, restored
 from streamhw.util.errors import InputError, LimitError
 
 #: A temporary whose size the data decide starts with room for the largest array, or this.
@@ -24,103 +25,157 @@ class ProgramDriver(Driver):
     """Is called as the function is. It changes the arguments that the function would.
 
     After an error the host's arrays are as they were, but a `DeviceArray` may be partly changed.
+    Ctrl-C stops a call, and any job that was queued before it.
     """
 
     def __init__(self, description: dict[str, Any], backend: Backend) -> None:
         super().__init__(description, backend)
-        self.program, self._call = description["program"], description["call"]
-        self.__signature__ = inspect.Signature(
-            [
-                inspect.Parameter(
-                    each["name"],
-                    getattr(inspect.Parameter, each["kind"]),
-                    default=each.get("default", inspect.Parameter.empty),
-                )
-                for each in self._call["parameters"]
-            ]
-        )
+        self.program, call = description["program"], description["call"]
+        self.__signature__ = inspect.Signature(list(map(_parameter, call["parameters"])))
+        #: How the program's arguments make up the function's, and its results what that returns.
+        self.given: Structure = call["given"]
+        self.returned: Structure = call["returned"]
         self.constants = [
             DeviceArray.of(np.frombuffer(bytes.fromhex(each["bytes"]), np.uint8))
             for each in self.program["constants"]
         ]
-        self._last_failed = 0
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return super().__call__(*args, **kwargs)
+        except KeyboardInterrupt:
+            self.abort()
+            raise
 
     def submit(self, /, *args: Any, **kwargs: Any) -> Job:
         """Queues a call. If the data decide how large some array is, it also waits for it.
 
         Such a job is run again, with more room, if that array outgrows its own.
         """
-        given = self._given(args, kwargs)
+        given = self._checked(args, kwargs)
         while any(each.updates(*given.values()) for _, each in self._running):
             self._collect()
-        checks = {each["check"]: k for k, each in enumerate(self.program["temporaries"])}
+        temporaries = enumerate(self.program["temporaries"])
+        checks = {each["check"]: number for number, each in temporaries if each["check"]}
         least: dict[int, int] = {}
         while True:
             self._make_room()
             launch = _ProgramLaunch(self, given, least)
             job = self.launch(launch)
-            if not any(checks):
+            if not checks:
                 return job
-            self._last_failed = 0
-            _ = job.counters
-            outgrown = checks.get(self._last_failed)
-            if outgrown is None or not launch.undo() or launch.capacities[outgrown] >= MAX_BYTES:
+            self.wait_for(launch)
+            outgrown = checks.get(launch.failed_check)
+            if outgrown is None or launch.capacities[outgrown] >= MAX_BYTES or not launch.undo():
                 return job
-            least[outgrown] = min(_GROWTH * max(launch.capacities[outgrown], 1), MAX_BYTES)
+            least[outgrown] = min(_GROWTH * launch.capacities[outgrown], MAX_BYTES)
+
+    def wait_for(self, launch: Launch) -> None:
+        while any(each is launch for _, each in self._running):
+            self._collect()
 
     def failure(self, among: str, number: int) -> Exception:
         """What the function raises for one of the "preconditions" or "checks", counted from 0."""
         return described_error(self.program[among][number])
 
     def _failed_check(self, number: int) -> Exception:
-        self._last_failed = number
+        cast(_ProgramLaunch, self._running[0][1]).failed_check = number
         return self.failure("checks", number - 1)
 
-    def _given(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    def _checked(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        """The program's arguments by name."""
         call = self.__signature__.bind(*args, **kwargs)
         call.apply_defaults()
-        (_, entries), given = flattened(dict(call.arguments))
-        for (name, found), (_, wanted) in zip(entries, self._call["given"][1], strict=True):
-            if found != wanted:
-                raise InputError(f"{name} {_difference(found, wanted)}: build it again for this")
+        given: dict[str, Any] = {}
+        for name, structure in self.given[1]:
+            self._take(name, call.arguments[name], structure, given)
+        given = self._converted(given)
+        contiguous = self.description["call"]["contiguous"]
         for each in self.program["arguments"]:
-            _check(each, given[each["name"]])
-            for other in given if each.get("is_updated") else ():
-                if other != each["name"] and overlap(given[each["name"]], given[other]):
+            name = each["name"]
+            if "shape" not in each:
+                _check_number(each, given[name])
+                continue
+            _check_array(each, given[name], name in contiguous)
+            for other in given if each["is_updated"] else ():
+                if other != name and overlap(given[name], given[other]):
                     raise InputError(
-                        f"{self.description['kernel']} changes {each['name']} in place, and "
+                        f"{self.description['kernel']} changes {name} in place, and "
                         f"{other} shares its memory: pass a copy as {other}"
                     )
         return given
 
+    def _take(self, name: str, found: Any, wanted: Structure, leaves: dict[str, Any]) -> None:
+        kind, content = wanted
+        if kind == "leaf":
+            leaves[content] = found
+        elif kind == "fixed":
+            if not self._is_built_in(name, found, content):
+                shown = content["opaque"] if type(content) is dict else repr(content)
+                raise InputError(
+                    f"{name} is built into the hardware, as {shown} was then: "
+                    "for another value, build it again"
+                )
+        else:
+            entries = dict(content) if kind == "dict" else dict(enumerate(content))
+            own = flattened(found, lambda thing: thing is not found)[0]
+            keys = [key for key, _ in own[1]] if own[0] == "dict" else None
+            if own[0] != kind or len(own[1]) != len(entries) or keys not in (None, list(entries)):
+                what = getattr(kind, "__name__", kind)
+                held = f"the keys {list(entries)}" if kind == "dict" else f"length {len(entries)}"
+                raise InputError(
+                    f"the hardware is built for {name} as a {what} of {held}: "
+                    "pass one, or build it again"
+                )
+            for key, each in entries.items():
+                self._take(f"{name}[{key!r}]", found[key], each, leaves)
 
-def _difference(found: Any, wanted: Any) -> str:
-    if wanted[0] == "fixed":
-        return f"is built into the hardware as {wanted[1]!r}"
-    if wanted[0] == "leaf":
-        return "is not an array or a number, as it was in the inputs"
-    return "has other entries than it had in the inputs"
+    def _is_built_in(self, name: str, found: Any, built: Any) -> bool:
+        return type(found) is type(built) and bool(found == built)
+
+    def _converted(self, given: dict[str, Any]) -> dict[str, Any]:
+        """A description cannot tell whether a number of another type would give the same."""
+        return given
 
 
-def _check(entry: Mapping[str, Any], given: Any) -> None:
-    """Nothing is cast to fit, since the function would then compute in other types."""
+def _parameter(entry: Mapping[str, Any]) -> inspect.Parameter:
+    default = restored(entry["default"]) if "default" in entry else inspect.Parameter.empty
+    return inspect.Parameter(
+        entry["name"], getattr(inspect.Parameter, entry["kind"]), default=default
+    )
+
+
+def number_type(entry: Mapping[str, Any]) -> Any:
+    dtype = dtype_of(entry)
+    return _PYTHON_TYPES[dtype.kind] if entry["is_python"] else dtype.type
+
+
+def _spelt(kind: type) -> str:
+    home = {"builtins": "", "numpy": "np."}.get(kind.__module__, f"{kind.__module__}.")
+    return home + kind.__name__
+
+
+def _check_number(entry: Mapping[str, Any], given: Any) -> None:
+    """Nothing is cast to fit, since the function might then compute in other types."""
+    name, kind = entry["name"], number_type(entry)
+    if type(given) is not kind:
+        own, built = _spelt(type(given)), _spelt(kind)
+        raise InputError(
+            f"{name} has type {own}, but the hardware is built for {built}: "
+            f"pass {built}({name}) if that is what you mean, or build it again with such inputs"
+        )
+    if entry["range"] and not entry["range"][0] <= int(given) <= entry["range"][1]:
+        low, high = entry["range"]
+        raise InputError(f"{name} is {given}, but the hardware takes {low:,} to {high:,}")
+
+
+def _check_array(entry: Mapping[str, Any], given: Any, must_be_contiguous: bool) -> None:
     name, dtype = entry["name"], dtype_of(entry)
-    if "shape" not in entry:
-        kind = _PYTHON_TYPES[dtype.kind] if entry["is_python"] else dtype.type
-        if type(given) is not kind and type(given).__name__ not in entry.get("also", ()):
-            convert = kind.__name__ if entry["is_python"] else f"np.{dtype.name}"
-            raise InputError(
-                f"{name} has type {type(given).__name__}, but the hardware is built for "
-                f"{kind.__name__}: pass {convert}({name})"
-            )
-        if entry["range"] and not entry["range"][0] <= int(given) <= entry["range"][1]:
-            low, high = entry["range"]
-            raise InputError(f"{name} is {given}, but the hardware takes {low:,} to {high:,}")
-        return
     if not isinstance(given, np.ndarray | DeviceArray) or isinstance(
         given, np.matrix | np.ma.MaskedArray
     ):
-        raise InputError(f"{name} is a {type(given).__name__}: pass np.asarray({name}, np.{dtype})")
+        how = f"np.asarray({name}, {_spelt(dtype.type)})"
+        raise InputError(f"{name} is a {type(given).__name__}: pass {how}")
     if (given.dtype, given.ndim) != (dtype, len(entry["shape"])):
         raise InputError(
             f"{name} is a {given.ndim}-D array of {given.dtype}, but the hardware is built for a "
@@ -128,8 +183,23 @@ def _check(entry: Mapping[str, Any], given: Any) -> None:
         )
     if max(math.prod(given.shape), *given.shape, 0) >= MAX_ELEMENTS:
         raise InputError(f"{name} is too large: an array has fewer than {MAX_ELEMENTS:,} elements")
-    if entry["is_updated"] and isinstance(given, np.ndarray) and not given.flags.writeable:
+    if isinstance(given, DeviceArray):
+        return
+    if must_be_contiguous and not given.flags.c_contiguous:
+        raise InputError(
+            f"{name} is not contiguous in C order, so NumPy may copy it where the hardware reshapes "
+            f"it in place: pass np.ascontiguousarray({name})"
+        )
+    if entry["is_updated"] and not given.flags.writeable:
         raise InputError(f"the function changes {name} in place, but it is read-only")
+    if entry["is_updated"] and _overlaps_itself(given):
+        raise InputError(f"the function changes {name}, whose elements share memory: pass a copy")
+
+
+def _overlaps_itself(array: np.ndarray) -> bool:
+    """Two elements that do so first differ along some axis."""
+    rests = (array[(0,) * axis] for axis in range(array.ndim if array.size else 0))
+    return not array.flags.forc and any(overlap(rest[:1], rest[1:]) for rest in rests)
 
 
 class _ProgramLaunch(Launch):
@@ -139,6 +209,8 @@ class _ProgramLaunch(Launch):
         super().__init__()
         self._driver, self._program, self._given = driver, driver.program, given
         self._values = values = values_of(self._program, given)
+        #: From 1, once the job has ended.
+        self.failed_check = 0
         for number, each in enumerate(self._program["preconditions"]):
             if size_of(each["failed"], values):
                 raise driver.failure("preconditions", number)
@@ -200,8 +272,9 @@ class _ProgramLaunch(Launch):
         found = [
             made[p] if p else self._number(each) for each, p in zip(entries, places, strict=True)
         ]
-        structure = self._driver.description["call"]["returned"]
-        return rebuilt(structure, dict(zip(_leaf_names(structure), found, strict=True)))
+        structure = self._driver.returned
+        names = (content for kind, content in parts(structure) if kind == "leaf")
+        return rebuilt(structure, dict(zip(names, found, strict=True)))
 
     def _place(self, variable: int, allocation: Allocation, offset: int, array: Any = None) -> None:
         self._values[variable] = address = allocation.address + offset
@@ -217,8 +290,8 @@ class _ProgramLaunch(Launch):
         return bits - (bits >> 63 << 64)
 
     def _number(self, entry: Mapping[str, Any]) -> Any:
-        dtype, parts = dtype_of(entry), list(map(self._driver.read, entry["parts"]))
-        number = np.array(parts, f"u{dtype.itemsize // len(parts)}").view(dtype)[0]
+        dtype, words = dtype_of(entry), list(map(self._driver.read, entry["parts"]))
+        number = np.array(words, f"u{dtype.itemsize // len(words)}").view(dtype)[0]
         return number.item() if entry["is_python"] else number
 
     def _place_of(self, entry: Mapping[str, Any]) -> tuple[Any, ...]:
@@ -250,17 +323,21 @@ class _ProgramLaunch(Launch):
             return np.empty(shape, dtype)
         if isinstance(given, np.ndarray) and given.flags.c_contiguous:
             fetched[address] = bytes_of(given)
+        elif isinstance(given, np.ndarray) and (view := _view_of(given, place)) is not None:
+            return _guarded(view)
         elif address not in fetched:
             fetched[address] = allocation.part(skipped).read(max(map(_end, sharing)))
-        return np.ndarray(shape, dtype, fetched[address], offset, strides)
+        return _guarded(np.ndarray(shape, dtype, fetched[address], offset, strides))
 
     def _on_device(
         self, dtype: np.dtype, shape: tuple[int, ...], allocation: Allocation
     ) -> DeviceArray:
         size, driver = dtype.itemsize * math.prod(shape), self._driver
+        launch = weakref.ref(self)
 
         def fetch() -> np.ndarray:
-            driver.finish()
+            if writer := launch():
+                driver.wait_for(writer)
             return allocation.read(size).view(dtype).reshape(shape)
 
         return DeviceArray(dtype, shape, fetch, {(driver.memory, None): allocation})
@@ -273,11 +350,30 @@ def _end(place: Any) -> int:
     return 0 if 0 in shape else int(offset + reach + dtype.itemsize)
 
 
-def _leaf_names(structure: Any) -> list[str]:
-    kind, content = structure
-    if kind in ("leaf", "fixed"):
-        return [content] * (kind == "leaf")
-    return [name for each in content for name in _leaf_names(each[1] if kind == "dict" else each)]
+def _view_of(array: np.ndarray, place: Any) -> np.ndarray | None:
+    """The elements of an array in any layout that lie at this place in its dense copy."""
+    _, dtype, shape, offset, strides = place
+
+    def address(at: int) -> int:
+        element, part = divmod(at, array.itemsize)
+        return part + int(np.dot(np.unravel_index(element, array.shape), array.strides))
+
+    first = address(offset)
+    steps = [address(offset + by) - first if n > 1 else 0 for n, by in zip(shape, strides, strict=True)]
+    last = np.subtract(shape, 1)
+    if address(offset + int(last @ strides)) != first + int(last @ steps):
+        return None
+    element, part = divmod(offset, array.itemsize)
+    start = array[tuple(slice(at, at + 1) for at in np.unravel_index(element, array.shape))]
+    octets = np.lib.stride_tricks.as_strided(start, (1,), (array.itemsize,)).view(np.uint8)
+    return np.lib.stride_tricks.as_strided(octets[part:][: dtype.itemsize].view(dtype), shape, steps)
+
+
+def _guarded(array: np.ndarray) -> np.ndarray:
+    """What has been broadcast is read-only."""
+    if any(n > 1 and not by for n, by in zip(array.shape, array.strides, strict=True)):
+        array.flags.writeable = False
+    return array
 
 
 def values_of(program: Mapping[str, Any], given: Mapping[str, Any]) -> dict[int, int]:
@@ -291,8 +387,8 @@ def values_of(program: Mapping[str, Any], given: Mapping[str, Any]) -> dict[int,
             values[entry["parts"][0]] = int(each)
         else:
             number = np.array([each], dtype_of(entry))
-            parts = number.view(f"u{number.itemsize // len(entry['parts'])}").tolist()
-            values.update(zip(entry["parts"], parts, strict=True))
+            words = number.view(f"u{number.itemsize // len(entry['parts'])}").tolist()
+            values.update(zip(entry["parts"], words, strict=True))
     return values
 
 

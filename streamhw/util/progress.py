@@ -5,7 +5,7 @@ import math
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 log = logging.getLogger("streamhw")
@@ -18,8 +18,11 @@ _PACE_STEPS = 16
 
 
 @contextmanager
-def working(what: str) -> Iterator[None]:
-    """Says `what` once the work has proved slow, and again now and then while it lasts."""
+def working(what: str, so_far: Callable[[], str] | None = None) -> Iterator[None]:
+    """Says `what` once the work has proved slow, and again now and then while it lasts.
+
+    Work that may never end says how far it has come, as a warning, which Python shows unasked.
+    """
     done = threading.Event()
     started = time.monotonic()
 
@@ -27,7 +30,8 @@ def working(what: str) -> Iterator[None]:
         if not done.wait(_FIRST_NOTICE_SECONDS):
             log.info("%s ...", what)
         while not done.wait(_REPEAT_SECONDS):
-            log.info("%s ... %.0f s", what, time.monotonic() - started)
+            level, note = (logging.WARNING, f", {so_far()}") if so_far else (logging.INFO, "")
+            log.log(level, "%s ... %.0f s%s", what, time.monotonic() - started, note)
 
     threading.Thread(target=announce, daemon=True).start()
     try:

@@ -1,9 +1,11 @@
 """Runs a plain function on tracers, and collects the program."""
 
+import enum
 import inspect
 import sys
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from types import FunctionType
 from typing import Any
 
@@ -23,8 +25,9 @@ from streamhw.frontend.tracing import as_refusal
 from streamhw.frontend.values import Value, type_of
 from streamhw.ir.program import statements as s
 from streamhw.ir.program.indices import ZERO, Index, Variable, index
+from streamhw.ir.program.printing import as_text
 from streamhw.operators.scalars import INT64, IntType
-from streamhw.runtime.trees import Structure, flattened, rebuilt
+from streamhw.runtime.trees import Structure, fixed_parts, flattened, portable, rebuilt, stored
 from streamhw.util import hooks
 from streamhw.util.errors import InputError, KernelError, SourceLine
 from streamhw.util.names import identifier
@@ -40,60 +43,135 @@ _CAPTURED = (
 @dataclass(frozen=True)
 class Trace:
     program: s.Program
-    signature: inspect.Signature
+    function: Callable[..., Any]
+    inputs: inspect.BoundArguments
     #: How the program's arguments make up the function's, and its results what that returns.
     arguments: Structure
     returned: Structure
 
-    def leaves(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
+    @property
+    def signature(self) -> inspect.Signature:
+        return self.inputs.signature
+
+    def leaves(self, /, *args: Any, **kwargs: Any) -> dict[str, Any]:
         """The program's arguments for a call of the function."""
         bound = self.signature.bind(*args, **kwargs)
         bound.apply_defaults()
         return flattened(dict(bound.arguments))[1]
 
-    @property
+    @cached_property
     def call(self) -> dict[str, Any]:
-        """For the description of its driver."""
+        """For the description of its driver, as JSON."""
         parameters = [
             {"name": each.name, "kind": each.kind.name}
-            | ({} if each.default is each.empty else {"default": each.default})
+            | ({} if each.default is each.empty else {"default": stored(each.default)})
             for each in self.signature.parameters.values()
         ]
-        return {
-            "call": {"parameters": parameters, "given": self.arguments, "returned": self.returned}
-        }
+        trees = {"given": portable(self.arguments), "returned": portable(self.returned)}
+        return {"call": {"parameters": parameters, **trees, "contiguous": self.contiguous}}
+
+    @cached_property
+    def contiguous(self) -> list[str]:
+        """The arrays that must be in C order, since NumPy may copy others where it views these."""
+
+        def is_layout_free(*names: str) -> bool:
+            try:
+                other = _trace(self.function, self.inputs, unordered=names)
+            except (KernelError, InputError):
+                return False
+            return _aliases(other.program) == _aliases(self.program)
+
+        arguments = self.program.arguments.items()
+        arrays = [n for n, each in arguments if isinstance(each, s.ArrayData) and each.layout.shape]
+        if not arrays or is_layout_free(*arrays):
+            return []
+        return [name for name in arrays if not is_layout_free(name)]
+
+    def does_the_same(self, one: Mapping[str, Any], other: Mapping[str, Any]) -> bool:
+        """Whether that is known of two calls whose leaves differ in some numbers.
+
+        Each is traced with those numbers as constants.
+        """
+        numbers = [name for name in one if one[name] is not other[name]]
+
+        def described(leaves: Mapping[str, Any]) -> Any:
+            inputs = inspect.BoundArguments(self.signature, rebuilt(self.arguments, leaves))
+            found = _trace(self.function, inputs, constants=numbers)
+            program = found.program
+            tables = [each.contents for each in program.buffers if each.contents is not None]
+            return (
+                as_text(program, typed=True),
+                [(each.dtype, each.tobytes()) for each in tables],
+                [(each.dtype, getattr(each, "is_python", None)) for each in program.results],
+                found.returned,
+            )
+
+        try:
+            return bool(described(one) == described(other))
+        except (KernelError, InputError):
+            return False
+
+
+def _aliases(program: s.Program) -> list[list[str]]:
+    """For each array among the results, the arguments that it may be a view of."""
+    return [
+        [buffer.name for buffer in each.layout.root.buffers if buffer.is_argument]
+        for each in program.results
+        if isinstance(each, s.ArrayData)
+    ]
 
 
 def trace_program(function: Callable[..., Any], inputs: Sequence[Any] | Mapping[str, Any]) -> Trace:
     """`inputs` are arguments for one call. Raises `KernelError` for what cannot be built right."""
     function = function.function if isinstance(function, Kernel) else function
-    signature = inspect.signature(function)
-    try:
-        bound = signature.bind(**inputs) if isinstance(inputs, Mapping) else signature.bind(*inputs)
-    except TypeError as error:
-        raise InputError(
-            f"the inputs do not suit {function_name(function)}{signature}: {error}"
-        ) from None
-    bound.apply_defaults()
+    return _trace(function, _bound(function, inputs))
+
+
+def _trace(
+    function: Callable[..., Any],
+    bound: inspect.BoundArguments,
+    unordered: Collection[str] = (),
+    constants: Collection[str] = (),
+) -> Trace:
+    """The `unordered` arrays may have any layout, and the `constants` are built in."""
     structure, leaves = flattened(dict(bound.arguments))
+    built_in = {name: leaves.pop(name) for name in constants}
     wanted: set[Hashable] = set()
     narrow = {n for n, v in leaves.items() if type(v) is int and SIZE.min <= v <= SIZE.max}
     while True:
         try:
-            program, returned = _traced(function, bound, structure, leaves, narrow, wanted)
+            program, returned = _traced(function, bound, structure, leaves, narrow, wanted, unordered, built_in)
         except Retrace:
             continue
         sizes = _sizes(program)
         unused = {n for n in narrow if sizes.isdisjoint(s.variables_in(program.arguments[n].parts))}  # type: ignore[union-attr]
         if not unused:
-            return Trace(program, signature, structure, returned)
+            return Trace(program, function, bound, structure, returned)
         narrow -= unused
 
 
+def _bound(
+    function: Callable[..., Any], inputs: Sequence[Any] | Mapping[str, Any]
+) -> inspect.BoundArguments:
+    try:
+        signature = inspect.signature(function)
+    except (TypeError, ValueError):
+        raise InputError(f"{function!r} is not a Python function: wrap it in a def") from None
+    try:
+        bound = signature.bind(**inputs) if isinstance(inputs, Mapping) else signature.bind(*inputs)
+    except TypeError as error:
+        name = function_name(function)
+        raise InputError(f"the inputs do not suit {name}{signature}: {error}") from None
+    bound.apply_defaults()
+    return bound
+
+
 def function_name(function: Any) -> str:
-    return getattr(function, "__name__", None) or function_name(
-        getattr(function, "func", type(function))
-    )
+    """A lambda has none that would suit a file."""
+    name = getattr(function, "__name__", None)
+    if not isinstance(name, str):
+        return function_name(getattr(function, "func", type(function)))
+    return name if name.isidentifier() else "function"
 
 
 def _traced(
@@ -103,6 +181,8 @@ def _traced(
     leaves: Mapping[str, Any],
     narrow: set[str],
     wanted: set[Hashable],
+    unordered: Collection[str],
+    built_in: Mapping[str, Any],
 ) -> tuple[s.Program, Structure]:
     library.load()
     program_library.load()
@@ -115,12 +195,14 @@ def _traced(
         try:
             given = {name: _argument(name, value, name in narrow) for name, value in leaves.items()}
             arguments = {name: _data(each) for name, each in given.items()}
-            whole = scope.adopt(rebuilt(structure, given))
+            active.unordered |= {given[name].place.root for name in unordered}  # type: ignore[union-attr]
+            whole = scope.adopt(rebuilt(structure, {**given, **built_in}))
             call_ = inspect.BoundArguments(bound.signature, whole)
             returned, found = flattened(
                 scope.adopt(function)(*call_.args, **call_.kwargs), _is_data
             )
             results = tuple(map(_data, found.values()))
+            _require_plain(returned)
             _require_no_outer_change()
         except InputError:
             raise
@@ -203,6 +285,16 @@ def _data(thing: Any) -> s.Data:
     return s.ScalarData(
         dtype, scalars.nodes_of(scalars.cast(thing, dtype)), scalars.is_python(thing)
     )
+
+
+def _require_plain(returned: Structure) -> None:
+    """Any other object might hold tracers, and would be the same object after every call."""
+    for thing in fixed_parts(returned):
+        if not (thing is None or isinstance(thing, str | bytes | np.dtype | enum.Enum)):
+            refuse(
+                f"the program returns a {type(thing).__name__}",
+                "return arrays and numbers, or tuples, lists and dicts of them",
+            )
 
 
 def _require_no_outer_change() -> None:

@@ -20,14 +20,16 @@ _SOURCE_COLUMN = 76
 _LONGEST = 60
 
 
-def as_text(program: s.Program) -> str:
-    return "\n".join(Printer().program(program))
+def as_text(program: s.Program, typed: bool = False) -> str:
+    """With `typed`, each value is followed by its type."""
+    return "\n".join(Printer(typed).program(program))
 
 
 class Printer:
     """Gives each variable and label one name, in the order in which it meets them."""
 
-    def __init__(self) -> None:
+    def __init__(self, typed: bool = False) -> None:
+        self._is_typed = typed
         self._names: dict[object, str] = {}
         self._taken: set[str] = set()
         self._values: dict[Node, str] = {}
@@ -120,6 +122,9 @@ class Printer:
                 yield f"{self._values[node]} = {_bare(text)}"
 
     def _value(self, node: Node) -> str:
+        return self._untyped(node) + (f":{type_name(node.type)}" if self._is_typed else "")
+
+    def _untyped(self, node: Node) -> str:
         if isinstance(node, s.Element):
             return self._element(node)
         if (number := s.index_of(node)) is not None:

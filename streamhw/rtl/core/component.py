@@ -20,12 +20,27 @@ from amaranth.lib.wiring import Component, In, Member, Out
 from streamhw.compiler.interface.ports import Channel, Ports, ports_of
 from streamhw.compiler.schedule.plan import Plan
 from streamhw.operators.base import Operator
-from streamhw.rtl.core.netlist import Library, Net
+from streamhw.rtl.core.netlist import Definition, Library, Net
 from streamhw.rtl.core.top import Rtl, wired
 from streamhw.util.names import design_name
 
 
-class _InlineLibrary(Library):
+class InlineLibrary(Library):
+    """Its instances are Amaranth too."""
+
+    _placed: tuple[Definition, ...] = ()
+
+    def instance(
+        self, definition: Definition, inputs: Mapping[str, Value], outputs: Mapping[str, Signal]
+    ) -> Any:
+        m = Module()
+        is_first = definition not in self._placed
+        m.submodules.inner = inner = definition.component if is_first else definition.make()
+        self._placed += (definition,)
+        m.d.comb += [Value.cast(getattr(inner, name)).eq(each) for name, each in inputs.items()]
+        m.d.comb += [each.eq(getattr(inner, name)) for name, each in outputs.items()]
+        return m
+
     def _instance(
         self, operator: Operator, operands: Mapping[str, Value], result: Signal, source: str
     ) -> Any:
@@ -102,7 +117,7 @@ class NativeCore(wiring.Component):
     def elaborate(self, platform: Any) -> Module:
         ports = {name: getattr(self, name) for name in self.signature.members}
         m = Module()
-        top, _ = wired(self._plan, _InlineLibrary(design_name(self._plan.graph.name)))
+        top, _ = wired(self._plan, InlineLibrary(design_name(self._plan.graph.name)))
         wires = {**ports, "rst": Const(0)}
         unused = {each.definition.name: each.definition.component for each in top.instances}
         placed = [

@@ -65,6 +65,14 @@ class Library:
             m.submodules += instance
         return result
 
+    def instance(
+        self, definition: Definition, inputs: Mapping[str, Value], outputs: Mapping[str, Signal]
+    ) -> Any:
+        """Of a module that needs no reset."""
+        ports = {f"i_{name}": each for name, each in inputs.items()}
+        ports |= {f"o_{name}": each for name, each in outputs.items()}
+        return Instance(definition.name, i_clk=ClockSignal(), i_rst=Const(0), **ports)
+
     def _instance(
         self, operator: Operator, operands: Mapping[str, Value], result: Signal, source: str
     ) -> Any:

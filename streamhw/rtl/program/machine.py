@@ -247,22 +247,15 @@ class Machine(Elaboratable):
             make = lambda width=width: fcas.Lane(plan, width, self._library)  # noqa: E731
             definition = self._library.define("fca", make, width, keep=True)
             component: Any = definition.component
-            ports = {
-                f"i_{name}": sequencer[each]
-                if isinstance(each, Variable)
-                else self._sized(each, lane)
+            inputs = {
+                name: sequencer[each] if isinstance(each, Variable) else self._sized(each, lane)
                 for name, each in component.inputs.items()
             }
+            inputs["sync"] = self._sync
+            inputs["active"] = Cat(self._active[task] for task in component.tasks)
             results.append(Signal(fcas.result_layout(plan), name=f"result_{lane}"))
-            m.submodules[f"fca_{lane}"] = Instance(
-                definition.name,
-                i_clk=ClockSignal(),
-                i_rst=Const(0),
-                i_sync=self._sync,
-                i_active=Cat(self._active[task] for task in component.tasks),
-                o_result=results[-1],
-                **ports,
-            )
+            instance = self._library.instance(definition, inputs, {"result": results[-1]})
+            m.submodules[f"fca_{lane}"] = instance
         return outputs, results
 
     def _sized(self, item: tuple[Source, int], lane: int) -> Value:

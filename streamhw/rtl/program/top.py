@@ -22,6 +22,7 @@ from streamhw.compiler.program.plan import Mover, ProgramPlan, stored
 from streamhw.rtl.axi.masters import DmaReader, DmaWriter, ReadArbiter, WriteArbiter
 from streamhw.rtl.axi.signatures import join
 from streamhw.rtl.blocks import delayed
+from streamhw.rtl.core.component import InlineLibrary
 from streamhw.rtl.core.netlist import Library
 from streamhw.rtl.program.machine import Link, Machine
 from streamhw.rtl.program.movers import ElementReader, ElementWriter
@@ -41,7 +42,8 @@ class ProgramSystem(System):
         self.interface = outside.program_interface(plan, bus)
 
     def component(self) -> wiring.Component:
-        return _Top(self.plan, self.interface, Library(self.top))
+        """It has no Verilog in it."""
+        return _Top(self.plan, self.interface, InlineLibrary(self.top))
 
     @cached_property
     def _modules(self) -> tuple[str, str]:

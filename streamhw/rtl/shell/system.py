@@ -27,10 +27,11 @@ _CHAIN_MODULES = (
     "util/integers",
     *(f"runtime/{name}" for name in ("commands", "machine", "instructions", "chain")),
 )
+_PROGRAM_MODULES = ("runtime/sizes", "runtime/trees", "runtime/program")
 
 
 class System(ABC):
-    """A kernel's shell or a chain, with its cores. Each part is made when it is first asked for."""
+    """A kernel's shell, a chain or a program. Each part is made when it is first asked for."""
 
     interface: Interface
     cores: tuple[Rtl, ...]
@@ -134,7 +135,8 @@ def _hexadecimal(argument: Operand, default: Any, check: ArgumentCheck) -> str |
 def standalone_driver(top: str, description: dict[str, Any]) -> str:
     imports: set[str] = set()
     bodies = []
-    for name in _MODULES + _CHAIN_MODULES * ("chain" in description):
+    own = _CHAIN_MODULES * ("chain" in description) + _PROGRAM_MODULES * ("program" in description)
+    for name in _MODULES + own:
         source = files("streamhw").joinpath(f"{name}.py").read_text(encoding="utf-8")
         heading = [n for n in ast.parse(source).body if isinstance(n, ast.Import | ast.ImportFrom)]
         imports |= {line for line in map(ast.unparse, heading) if "streamhw" not in line}
