@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from streamhw.util.errors import InputError, KernelError, StreamhwError, ToolError
 
 if TYPE_CHECKING:
-    from streamhw.api.accelerator import Accelerator, build
+    from streamhw.api.accelerator import Accelerator, Run, build
     from streamhw.api.chain import Chain, Link
     from streamhw.devices import load_board
     from streamhw.estimate.time import Time
@@ -41,6 +41,7 @@ __all__ = [
     "NullBackend",
     "Param",
     "PynqBackend",
+    "Run",
     "Stream",
     "StreamhwError",
     "Time",
@@ -66,7 +67,7 @@ _HOMES = {
     **dict.fromkeys(["Backend", "NullBackend", "PynqBackend"], "streamhw.runtime.backend"),
     **dict.fromkeys(["BusError", "DeviceError", "Driver"], "streamhw.runtime.driver"),
     **dict.fromkeys(["Chain", "Link"], "streamhw.api.chain"),
-    **dict.fromkeys(["Accelerator", "build"], "streamhw.api.accelerator"),
+    **dict.fromkeys(["Accelerator", "Run", "build"], "streamhw.api.accelerator"),
     **dict.fromkeys(
         ["Kernel", "Param", "Stream", "defaults", "kernel", "scan"], "streamhw.frontend"
     ),

@@ -1,21 +1,28 @@
 """`build`, and the `Accelerator` that it returns."""
 
+import operator
 import threading
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
-from numpy.typing import DTypeLike
+from numpy.typing import DTypeLike, NDArray
 
-from streamhw.api.calls import CheckedPrototype
-from streamhw.api.design import Design
+from streamhw.api.calls import CheckedProgramDriver, CheckedPrototype
+from streamhw.api.design import Design, GivenOptions
+from streamhw.api.program import ProgramDesign, design_for
 from streamhw.compiler.interface.bus import BusOptions
 from streamhw.devices import BoardOption
+from streamhw.estimate.program import memory_latency_cycles
 from streamhw.frontend import Kernel
 from streamhw.runtime.backend import Backend
 from streamhw.runtime.driver import Driver
+from streamhw.runtime.memory import DeviceArray
 from streamhw.sim.core import CompiledSimulator, CoreBackend
+from streamhw.sim.memory import IDEAL, Ideal
 from streamhw.sim.system import SimulatorOptions, compiled_simulator
 from streamhw.util import hooks
 from streamhw.util.errors import InputError
@@ -28,10 +35,32 @@ if TYPE_CHECKING:
     from streamhw.rtl.shell.top import KernelSystem
 
 
+@dataclass(frozen=True)
+class Run:
+    """What one call took, counted in simulation.
+
+    >>> import numpy as np, streamhw
+    >>> from streamhw.designs.saxpy import saxpy
+    >>> accelerator, x = streamhw.build(saxpy), np.ones(100, np.float32)
+    >>> _ = accelerator(2, x, x)
+    >>> accelerator.last_run
+    Run(cycles=..., jobs=1, memory_bytes=1200, link_bytes=1204)
+    """
+
+    cycles: int
+    #: How often the host started the device.
+    jobs: int
+    #: What the device read and wrote.
+    memory_bytes: int
+    #: The arrays that the host sent and fetched.
+    link_bytes: int
+
+
 class Accelerator:
     """Computes each call with the generated Verilog, in a compiled simulator.
 
-    `cycles` is the running total of simulated cycles, loading of parameters included.
+    `cycles` is the running total of simulated cycles, loading of parameters included. `last_run`
+    is the `Run` of the latest call, or None before the first. Ctrl-C stops a call.
 
     >>> import numpy as np, streamhw
     >>> from streamhw.designs.saxpy import saxpy
@@ -42,9 +71,12 @@ class Accelerator:
     True
     """
 
-    def __init__(self, design: Design) -> None:
+    def __init__(self, design: Design | ProgramDesign) -> None:
         self._design = design
         self.cycles = 0
+        self.last_run: Run | None = None
+        #: A driver serves one thread at a time.
+        self._lock = threading.RLock()
 
     @property
     def fcas(self) -> int:
@@ -56,7 +88,8 @@ class Accelerator:
 
     @property
     def latency_cycles(self) -> int:
-        return self._design.plan.main.latency
+        """Of an item through an FCA. For a program, that of the longest pipeline."""
+        return self._design.point.latency
 
     @property
     def top(self) -> str:
@@ -74,22 +107,49 @@ class Accelerator:
             return self._design.estimate().as_json()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if hooks.current is None:
+        if hooks.current is None or isinstance(self._design, ProgramDesign):
             return self._simulate(*args, **kwargs)
         return hooks.current.kernel_call(self._design.kernel, self._simulate, args, kwargs)
 
     def _simulate(self, /, *args: Any, **kwargs: Any) -> Any:
-        driver, lock = self._core
-        with lock:
+        with self._lock:
+            driver = self._driver
             driver.abort()
-            job = driver.submit(*args, **kwargs)
-            self.cycles += job.counters.cycles
-        return job.result()
+            before = _totals(driver)
+            try:
+                return driver(*args, **kwargs)
+            finally:
+                self.last_run = Run(*map(operator.sub, _totals(driver), before))
+                self.cycles += self.last_run.cycles
+
+    def to_device(self, array: NDArray[Any]) -> DeviceArray:
+        """A copy that stays in the device's memory, for a program to take in the array's place.
+
+        A call that is given one leaves its new arrays there too. `np.asarray` fetches them.
+
+        >>> import numpy as np, streamhw
+        >>> def double(x):
+        ...     x += x
+        >>> fast = streamhw.build(double, inputs=(np.int32([1, 2]),))
+        >>> x = fast.to_device(np.int32([1, 2, 3]))
+        >>> for _ in range(4):
+        ...     fast(x)
+        >>> np.asarray(x), fast.last_run.link_bytes
+        (array([16, 32, 48], dtype=int32), 0)
+        """
+        if isinstance(self._design, Design):
+            raise InputError(
+                "a kernel's core has no memory: call its `driver()`, which has `to_device`"
+            )
+        with self._lock:
+            return self._driver.to_device(array)
 
     def verify(self, *, seed: int = 0, simulator: str = "compiled") -> "Verdict":
         """Does what `streamhw verify` does. Look at the verdict's `passed`, or print it."""
         from streamhw.api.verification.core import verify
 
+        if isinstance(self._design, ProgramDesign):
+            raise InputError("verify does not take a program")
         return verify(self._design, seed=seed, simulator=simulator)
 
     def driver(
@@ -103,14 +163,17 @@ class Accelerator:
         in_flight: int | None = None,
         masters: int | None = None,
     ) -> Driver:
-        """Is called like the kernel too, but through the AXI interfaces that `package` adds.
+        """Is called like the function too, but through the AXI interfaces that `package` adds.
 
         `backend` has that hardware, as a board does. By default it is a new simulator.
         """
         bus = _given(width, address_bits, burst, in_flight, masters)
         system = self._design.system(BusOptions(interface, **bus))
-        backend = compiled_simulator(system) if backend is None else backend
-        return self._driver_on(backend, system.description)
+        if backend is None:
+            backend = compiled_simulator(system, memory=self._memory)
+        if isinstance(self._design, ProgramDesign):
+            return CheckedProgramDriver(self._design, system.description, backend)
+        return _kernel_driver(self._design, system.description, backend)
 
     def component(
         self,
@@ -122,10 +185,15 @@ class Accelerator:
         in_flight: int | None = None,
         masters: int | None = None,
     ) -> "Component":
-        """A new Amaranth component: the bare core, or with a "dma" or "stream" interface."""
+        """A new Amaranth component: the bare core, or with a "dma" or "stream" interface.
+
+        A program always has the "dma" interface.
+        """
         from streamhw.rtl.core.component import NativeCore
 
         bus = _given(width, address_bits, burst, in_flight, masters)
+        if isinstance(self._design, ProgramDesign):
+            return self._design.system(BusOptions(interface or "dma", **bus)).component()
         if interface is None:
             if bus:
                 raise InputError(f'{next(iter(bus))} needs interface="dma" or "stream"')
@@ -140,17 +208,34 @@ class Accelerator:
         return save(self._design, Path(directory)).paths
 
     def __repr__(self) -> str:
-        name, device = self._design.kernel.name, self._design.device.name
+        name, device = self._design.name, self._design.device.name
         return f"<accelerator {name}: {self.fcas} FCAs, fold {self.fold}, for {device}>"
 
-    def _driver_on(self, backend: Backend, description: dict[str, Any]) -> Driver:
-        return Driver(description, backend, CheckedPrototype(self._design, description))
+    @property
+    def _memory(self) -> Ideal:
+        """It keeps up with the ports. A program waits for it, so it has the board's latency."""
+        is_program = isinstance(self._design, ProgramDesign)
+        return Ideal(memory_latency_cycles(self._design.point)) if is_program else IDEAL
 
     @cached_property
-    def _core(self) -> tuple[Driver, "threading.RLock"]:
-        """A driver serves one thread at a time."""
-        backend = CoreBackend(self._design.plan, CompiledSimulator(self._design.rtl))
-        return self._driver_on(backend, backend.description), threading.RLock()
+    def _driver(self) -> Driver:
+        design = self._design
+        if isinstance(design, ProgramDesign):
+            return self.driver()
+        backend = CoreBackend(design.plan, CompiledSimulator(design.rtl))
+        return _kernel_driver(design, backend.description, backend)
+
+
+def _kernel_driver(design: Design, description: dict[str, Any], backend: Backend) -> Driver:
+    return Driver(description, backend, CheckedPrototype(design, description))
+
+
+def _totals(driver: Driver) -> tuple[int, int, int, int]:
+    """The fields of `Run`, over all its jobs. A bare core's streams come from the host."""
+    totals = driver.totals
+    moved = totals.bytes_in + totals.bytes_out
+    sent = driver.memory.link_bytes if driver.description["interface"] == "dma" else moved
+    return totals.cycles, totals.jobs, moved, sent + totals.parameter_bytes
 
 
 def _given(*values: int | None) -> dict[str, Any]:
@@ -159,11 +244,12 @@ def _given(*values: int | None) -> dict[str, Any]:
 
 
 def build(
-    kernel: Kernel,
+    kernel: Kernel | Callable[..., Any],
     fcas: int | None = None,
     fold: int | Literal["auto"] | None = None,
     device: str | PathLike[str] | None = None,
     *,
+    inputs: Sequence[Any] | Mapping[str, Any] | None = None,
     board: BoardOption | None = None,
     mhz: float | None = None,
     format: str | DTypeLike | None = None,
@@ -172,7 +258,11 @@ def build(
     dsps_per_multiplier: int | None = None,
     stages: int | None = None,
 ) -> Accelerator:
-    """Turns a kernel into hardware, or raises `KernelError`.
+    """Turns a kernel or a plain function into hardware, or raises `KernelError`.
+
+    A plain function needs `inputs`: the arguments of one call, in order or by name. They give each
+    argument's dtype and rank, and the size to tune and estimate for. Lengths and numbers may differ
+    in later calls.
 
     `fcas` is the number of compute units, and `fold` the cycles between two items entering one of
     them: "auto" is the smallest that fits `device`. A `board` selects its own device. `mhz` is the
@@ -180,13 +270,17 @@ def build(
     `format` builds every float as, say, "bfloat16" or "e6m17". `primitives=False` gives portable
     Verilog. An option that is None has the value of the kernel's `defaults`, or else ours.
 
-    >>> import streamhw
+    >>> import numpy as np, streamhw
     >>> from streamhw.designs.saxpy import saxpy
     >>> streamhw.build(saxpy, fcas=4, fold=2, device="xc7z020")
     <accelerator saxpy: 4 FCAs, fold 2, for xc7z020>
+    >>> def smooth(steps, a):
+    ...     for _ in range(steps):
+    ...         a[1:-1] = (a[:-2] + a[2:]) / 2
+    >>> streamhw.build(smooth, inputs=(10, np.zeros(1000)), fcas=2, board="kv260")
+    <accelerator smooth: 2 FCAs, fold 1, for ...>
     """
-    design = Design(
-        kernel,
+    options = GivenOptions(
         fcas=fcas,
         fold=fold,
         device=device,
@@ -198,9 +292,10 @@ def build(
         dsps_per_multiplier=dsps_per_multiplier,
         stages=stages,
     )
+    design = design_for(kernel, inputs, **options)
     design.warn_of_a_capped_clock()
     if not design.point.fits:
-        log.warning("By the model, %s does not fit %s.", kernel.name, design.device.name)
+        log.warning("By the model, %s does not fit %s.", design.name, design.device.name)
     return Accelerator(design)
 
 

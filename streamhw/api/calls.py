@@ -1,4 +1,4 @@
-"""The checks of a call that need the kernel's own function, which a package's driver has not."""
+"""The checks of a call that need the user's own function, which a package's driver has not."""
 
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
@@ -7,13 +7,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamhw.api.design import ChainDesign, Design
+from streamhw.api.program import ProgramDesign
 from streamhw.api.verification.verdict import run_numpy
 from streamhw.compiler.interface.prototype import GraphPrototype
 from streamhw.frontend import Kernel
 from streamhw.frontend.exceptions import arithmetic_signals
+from streamhw.ir.interpret import failure
+from streamhw.runtime.backend import Backend
 from streamhw.runtime.calls import PYTHON_NUMBERS, Kind, Operand, as_declared
 from streamhw.runtime.commands import Call, ListBuilder, buffer_named
 from streamhw.runtime.memory import DeviceArray
+from streamhw.runtime.program import ProgramDriver, number_type
 
 _MOST_PATTERNS = 4096
 
@@ -30,6 +34,59 @@ class CheckedPrototype(GraphPrototype):
         if is_resident and self.description["interface"] == "dma":
             return super().bound(args, kwargs)
         return self._check.bound(args, kwargs)
+
+
+class CheckedProgramDriver(ProgramDriver):
+    """Has the function's own defaults and errors, and lets it judge numbers of other types."""
+
+    def __init__(
+        self, design: ProgramDesign, description: dict[str, Any], backend: Backend
+    ) -> None:
+        super().__init__(description, backend)
+        self._plan, self._trace = design.plan, design.trace
+        self.__signature__ = self._trace.signature
+        self.given, self.returned = self._trace.arguments, self._trace.returned
+        self._harmless: set[Hashable] = set()
+
+    def failure(self, among: str, number: int) -> Exception:
+        plan = self._plan
+        return failure((plan.checks if among == "checks" else plan.program.preconditions)[number])
+
+    def _is_built_in(self, found: Any, built: Any) -> bool:
+        return self._trace.is_built_in(found, built)
+
+    def _converted(self, given: dict[str, Any]) -> dict[str, Any]:
+        numbers = {}
+        for each in self.program["arguments"]:
+            found = given[each["name"]]
+            is_number = type(found) in PYTHON_NUMBERS or isinstance(found, np.generic)
+            if "shape" not in each and is_number and type(found) is not number_type(each):
+                numbers[each["name"]] = _as_type(found, number_type(each))
+        if not numbers or any(each is None for each in numbers.values()):
+            return given
+        # Shapes decide what is broadcast, and types what is promoted.
+        kinds = (
+            (type(e), getattr(e, "dtype", ""), getattr(e, "shape", ())) for e in given.values()
+        )
+        pattern = (*kinds, *(np.asarray(given[name]).tobytes() for name in numbers))
+        if pattern not in self._harmless:
+            if not self._trace.does_the_same(given, given | numbers):
+                return given
+            if len(self._harmless) >= _MOST_PATTERNS:
+                self._harmless.clear()
+            self._harmless.add(pattern)
+        return given | numbers
+
+
+def _as_type(number: Any, kind: type) -> Any:
+    """None where the conversion would raise or warn."""
+    if np.asarray(number).dtype.kind not in "biufV" + "c" * (np.dtype(kind).kind == "c"):
+        return None
+    try:
+        with np.errstate(all="raise"):
+            return kind(number)
+    except (ArithmeticError, TypeError, ValueError):
+        return None
 
 
 class CheckedListBuilder(ListBuilder):

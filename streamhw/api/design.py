@@ -1,4 +1,4 @@
-"""A kernel or a chain on its way to hardware. Each stage is made when it is first asked for."""
+"""A design on its way to hardware. Each stage is made when it is first asked for."""
 
 import inspect
 from abc import ABC, abstractmethod
@@ -15,6 +15,7 @@ from streamhw.compiler.interface.bus import BusOptions
 from streamhw.compiler.interface.top import kernel_bus, kernel_interface
 from streamhw.compiler.options import Options, overlaid
 from streamhw.compiler.passes import run_passes
+from streamhw.compiler.program.plan import ProgramPlan
 from streamhw.compiler.schedule.plan import Plan
 from streamhw.compiler.schedule.planner import MOST_FCAS, Planner
 from streamhw.devices import Board, BoardOption, select, warn_of_a_capped_clock
@@ -22,7 +23,7 @@ from streamhw.estimate.area import has_room
 from streamhw.estimate.baseline import Baseline, in_turn, measure_baseline
 from streamhw.estimate.model import Estimate, UseCase
 from streamhw.estimate.point import Point
-from streamhw.estimate.search import Search
+from streamhw.estimate.search import Plans, Search
 from streamhw.frontend import Kernel, Param, Stream, trace
 from streamhw.frontend.arguments import ArgumentCheck
 from streamhw.ir.graph import Graph
@@ -42,7 +43,7 @@ if TYPE_CHECKING:
     from streamhw.rtl.shell.system import System
     from streamhw.rtl.shell.top import KernelSystem
 
-_NUMERIC_OPTIONS = ("format", "flush_subnormals")
+NUMERIC_OPTIONS = ("format", "flush_subnormals")
 _DEFAULT_BUS = BusOptions()
 
 
@@ -62,7 +63,7 @@ class GivenOptions(TypedDict, total=False):
 
 
 class BaseDesign(ABC):
-    """What every command may ask of a kernel's `Design` and of a `ChainDesign`."""
+    """What every command may ask of a kernel's `Design`, a `ChainDesign` or a `ProgramDesign`."""
 
     kernels: tuple[Kernel, ...]
 
@@ -73,15 +74,15 @@ class BaseDesign(ABC):
 
     @property
     @abstractmethod
-    def planner(self) -> Planner | ChainPlanner: ...
+    def planner(self) -> Plans: ...
 
     @property
     @abstractmethod
-    def plan(self) -> Plan | ChainPlan: ...
+    def plan(self) -> Plan | ChainPlan | ProgramPlan: ...
 
     @property
     @abstractmethod
-    def rtl(self) -> "Rtl | ChainSystem": ...
+    def rtl(self) -> "Rtl | System": ...
 
     @property
     @abstractmethod
@@ -221,7 +222,7 @@ class Design(BaseDesign):
     def varied(self, **changes: Unpack[GivenOptions]) -> Self:
         other = type(self)(self.kernel, **changed(vars(self.options), changes))
         other.traced = self.traced
-        if all(getattr(other.options, n) == getattr(self.options, n) for n in _NUMERIC_OPTIONS):
+        if all(getattr(other.options, n) == getattr(self.options, n) for n in NUMERIC_OPTIONS):
             other.planner = self.planner
         return other
 
@@ -285,7 +286,7 @@ class ChainDesign(BaseDesign):
             raise InputError(f"fcas is {self.lanes}, but must be from 1 to {MOST_FCAS}")
         #: Of its own defaults, a kernel keeps those that change its results.
         self.kernel_options = [
-            Options.of({name: own[name] for name in _NUMERIC_OPTIONS if name in own}, {**options})
+            Options.of({name: own[name] for name in NUMERIC_OPTIONS if name in own}, {**options})
             for own in kernel_set.defaults
         ]
         room = partial(has_room, self.device)

@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from streamhw.api.design import ChainDesign, Design
+from streamhw.api.program import ProgramDesign
+from streamhw.compiler.program.printing import limit_of, sources_of
 from streamhw.compiler.schedule.datapath import Datapath, Unit
 from streamhw.compiler.schedule.plan import Bins, Plan, Region
 from streamhw.compiler.schedule.stateful import SpanMask
@@ -45,7 +47,7 @@ class Saved:
         return [*self.verilog, self.manifest, self.report]
 
 
-def save(design: Design | ChainDesign, directory: Path) -> Saved:
+def save(design: Design | ChainDesign | ProgramDesign, directory: Path) -> Saved:
     name = design_name(design.name)
     source, models, described, report = (
         directory / f"{name}{ending}"
@@ -56,12 +58,13 @@ def save(design: Design | ChainDesign, directory: Path) -> Saved:
     texts = {**verilog, described: _manifest(design, [path.name for path in verilog])}
     check_own_files(texts)
     estimate = design.estimate()
-    text = _report(design, estimate)
+    is_program = isinstance(design, ProgramDesign)
+    text = (_program_report if is_program else _report)(design, estimate)  # type: ignore[arg-type]
     write_own_files({**texts, report: f"{text}\n"}, obsolete=[models])
     return Saved(list(verilog), described, report, text, estimate)
 
 
-def _manifest(design: Design | ChainDesign, verilog_files: list[str]) -> str:
+def _manifest(design: Design | ChainDesign | ProgramDesign, verilog_files: list[str]) -> str:
     """It depends on the design alone, so equal builds have equal manifests."""
     point, options = design.point, design.options
     shared = {
@@ -77,11 +80,16 @@ def _manifest(design: Design | ChainDesign, verilog_files: list[str]) -> str:
         "fcas": point.fcas,
         "fold": point.fold,
     }
-    own = _core(design) if isinstance(design, Design) else _chain(design)
+    if isinstance(design, Design):
+        own = _core(design)
+    elif isinstance(design, ChainDesign):
+        own = _system(design)
+    else:
+        own = {"fixed": design.fixed, **_system(design)}
     return BUILD.dumps(shared | own, indent=2)
 
 
-def _chain(design: ChainDesign) -> dict[str, Any]:
+def _system(design: ChainDesign | ProgramDesign) -> dict[str, Any]:
     system = design.system()
     return {
         "lanes": design.plan.lanes,
@@ -194,6 +202,19 @@ def _report(design: Design | ChainDesign, own: Estimate) -> str:
         verdict=own.verdict.sentences(short=True),
         warnings=own.cautions,
         float32=_as_float32(design),
+    )
+
+
+def _program_report(design: ProgramDesign, estimate: Estimate) -> str:
+    return render(
+        __package__,
+        "program.txt",
+        design=design,
+        point=design.point,
+        sources_of=sources_of,
+        limit_of=limit_of,
+        verdict=estimate.verdict.sentences(short=True),
+        warnings=estimate.cautions,
     )
 
 

@@ -11,9 +11,9 @@ from streamhw.cli.options import (
     add_design,
     add_out,
     any_design_of,
-    design_of,
     out_of,
     refuse_flags,
+    unchained_design_of,
     whole_number,
 )
 from streamhw.util.errors import InputError
@@ -22,6 +22,7 @@ from streamhw.util.rendering import render
 
 if TYPE_CHECKING:
     from streamhw.api.design import Design
+    from streamhw.api.program import ProgramDesign
 
 
 def add_list(parser: argparse.ArgumentParser) -> None:
@@ -29,16 +30,17 @@ def add_list(parser: argparse.ArgumentParser) -> None:
 
 
 def run_list(args: argparse.Namespace) -> Outcome:
-    from streamhw.api.loading import bundled_names, load_kernel
+    from streamhw.api.loading import bundled_designs, bundled_names
     from streamhw.devices import board_names, device_names, load_board
 
     summaries = {
-        name: (inspect.getdoc(load_kernel(name)) or "").partition("\n")[0]
-        for name in bundled_names()
+        name: (inspect.getdoc(function) or "").partition("\n")[0]
+        for name, function in bundled_designs().items()
     }
     boards = list(map(load_board, board_names()))
     data = {
         "designs": summaries,
+        "programs": sorted(summaries.keys() - bundled_names()),
         "devices": device_names(),
         "boards": board_names(),
         "board_devices": {board.name: board.device for board in boards},
@@ -48,33 +50,60 @@ def run_list(args: argparse.Namespace) -> Outcome:
 
 def add_show(parser: argparse.ArgumentParser) -> None:
     from streamhw.compiler.passes import PASSES
+    from streamhw.compiler.program.passes import PASSES as PROGRAM_PASSES
 
     add_design(parser)
     parser.add_argument(
         "--after",
-        choices=[each.name for each in PASSES],
+        choices=list(dict.fromkeys(each.name for each in (*PASSES, *PROGRAM_PASSES))),
         metavar="PASS",
-        help="print only the graph, as it is after this pass",
+        help="print only the graph or the program, as it is after this pass",
     )
     parser.add_argument(
         "--out", type=Path, metavar="DIR", help="also draw them as SVG files, with Graphviz"
     )
     parser.formatter_class = argparse.RawDescriptionHelpFormatter
     listed = (f"  {each.name:11}{each.summary}" for each in PASSES)
-    parser.epilog = "\n".join(["passes, in order:", *listed])
+    program = f"\na program's passes, in order: {', '.join(each.name for each in PROGRAM_PASSES)}"
+    parser.epilog = "\n".join(["a kernel's passes, in order:", *listed, program])
 
 
 def run_show(args: argparse.Namespace) -> Outcome:
-    outcome = _after_pass(args) if args.after else _with_schedule(args)
+    from streamhw.api.program import ProgramDesign
+
+    design = unchained_design_of(args)
+    if isinstance(design, ProgramDesign):
+        return _show_program(args, design)
+    outcome = (_after_pass if args.after else _with_schedule)(args, design)
     written = "".join(f"\nWrote {path}" for path in outcome.data["drawings"])
     return Outcome(outcome.data, f"{outcome.text}\n{written}".rstrip())
 
 
-def _with_schedule(args: argparse.Namespace) -> Outcome:
+def _show_program(args: argparse.Namespace, design: "ProgramDesign") -> Outcome:
+    from streamhw.compiler.program import printing
+    from streamhw.compiler.program.passes import PASSES, run_passes
+    from streamhw.ir.program.printing import as_text
+
+    refuse_flags(args, ["out"], "draws a kernel's graph, and a program is only printed")
+    if not args.after:
+        graph, schedule = as_text(design.plan.program), printing.as_text(design.plan)
+        return Outcome({"graph": graph, "schedule": schedule, "drawings": []}, schedule)
+    _check_pass(args.after, [each.name for each in PASSES], "program")
+    graph = as_text(run_passes(design.trace.program, args.after))
+    data = {"after": args.after, "graph": graph, "epilogue": None, "drawings": []}
+    return Outcome(data, f"The program {design.name}, after {args.after}\n{graph}")
+
+
+def _check_pass(name: str, passes: list[str], kind: str) -> None:
+    if name not in passes:
+        raise InputError(f"a {kind} has no pass {name}: its passes are {', '.join(passes)}")
+
+
+def _with_schedule(args: argparse.Namespace, design: "Design") -> Outcome:
     from streamhw.compiler.schedule import printing
     from streamhw.ir.printing import as_text
 
-    plan = design_of(args).plan
+    plan = design.plan
     name, graph, schedule = plan.graph.name, as_text(plan.graph), printing.as_text(plan)
     drawn = []
     if args.out:
@@ -85,15 +114,15 @@ def _with_schedule(args: argparse.Namespace) -> Outcome:
     )
 
 
-def _after_pass(args: argparse.Namespace) -> Outcome:
+def _after_pass(args: argparse.Namespace, design: "Design") -> Outcome:
     """No later pass runs, so this also shows a kernel that one of them refuses."""
-    from streamhw.compiler.passes import graphs_after
+    from streamhw.compiler.passes import PASSES, graphs_after
     from streamhw.compiler.schedule.printing import draw
     from streamhw.frontend import trace
     from streamhw.ir.printing import as_text
 
-    design, last = design_of(args), args.after
-    options = design.options
+    options, last = design.options, args.after
+    _check_pass(last, [each.name for each in PASSES], "kernel")
     graphs = graphs_after(trace(design.kernel), "trace", last, options, options.fcas or 1)[last]
     drawings = dict(zip((f"after-{last}", f"after-{last}.epilogue"), graphs, strict=False))
     drawn = draw(drawings, design.name, args.out) if args.out else []
@@ -113,6 +142,7 @@ def add_build(parser: argparse.ArgumentParser) -> None:
 
 
 def run_build(args: argparse.Namespace) -> Outcome:
+    from streamhw.api.program import ProgramDesign
     from streamhw.api.saving import save
 
     design = any_design_of(args)
@@ -129,6 +159,8 @@ def run_build(args: argparse.Namespace) -> Outcome:
         "gives_up": design.concessions,
         "estimate": saved.estimate.summary(),
     }
+    if isinstance(design, ProgramDesign):
+        data["fixed"] = design.fixed
     written = "".join(f"\nWrote {path}" for path in saved.paths)
     return Outcome(data, f"{saved.report_text}\n{written}")
 
@@ -155,9 +187,7 @@ def _timings(text: str) -> list[tuple[float, float]]:
 def add_estimate(parser: argparse.ArgumentParser) -> None:
     add_design(parser)
     group = parser.add_argument_group("how the kernel is used")
-    group.add_argument(
-        "--size", type=_size, default=10**6, metavar="N", help="stream elements in a call (1e6)"
-    )
+    group.add_argument("--size", type=_size, metavar="N", help="stream elements in a call (1e6)")
     group.add_argument(
         "--share", type=float, metavar="F", help="the kernel's share of its program's time, 0 to 1"
     )
@@ -178,16 +208,20 @@ def add_estimate(parser: argparse.ArgumentParser) -> None:
 
 
 def run_estimate(args: argparse.Namespace) -> Outcome:
+    from streamhw.api.program import ProgramDesign
     from streamhw.estimate.model import UseCase, estimate_text
     from streamhw.estimate.time import with_fitted_link
 
     design = any_design_of(args)
+    if isinstance(design, ProgramDesign):
+        refuse_flags(args, ["size"], "is for a stream: a program is estimated for its --inputs")
     board = design.board
     if args.link_timings:
         if not board:
             raise InputError(f"{design.device.name} has no usual board: name one with --board")
         board = with_fitted_link(board, args.link_timings)
-    workload = UseCase(args.size, args.share, board, args.reconfigure)
+    size = UseCase.length if args.size is None else args.size
+    workload = UseCase(size, args.share, board, args.reconfigure)
     data = design.estimate_data(workload, args.remeasure)
     return Outcome(data, estimate_text(data))
 
@@ -210,6 +244,7 @@ def add_synth(parser: argparse.ArgumentParser) -> None:
 
 
 def run_synth(args: argparse.Namespace) -> Outcome:
+    from streamhw.api.program import ProgramDesign
     from streamhw.devices import vivado
     from streamhw.devices.synthesis import synthesise
     from streamhw.estimate.synthesised import synthesis_data
@@ -217,13 +252,16 @@ def run_synth(args: argparse.Namespace) -> Outcome:
 
     if not 0 < args.timeout < math.inf:
         raise InputError("--timeout must be a number of seconds above 0")
-    design = design_of(args)
+    design = unchained_design_of(args)
     script = None
+    if isinstance(design, ProgramDesign):
+        refuse_flags(args, ["system"], "is for a kernel: a program always has its AXI interfaces")
     if args.system:
         refuse_flags(args, ["vivado_reports"], "reads the core's reports: leave out --system")
     if args.vivado_reports:
         vivado.check_device(design.device)
-        report = vivado.read_reports(args.vivado_reports, top_name(design.plan))
+        top = design.rtl.top if isinstance(design, ProgramDesign) else top_name(design.plan)
+        report = vivado.read_reports(args.vivado_reports, top)
     else:
         rtl = design.system() if args.system else design.rtl
         if design.device.family in vivado.FAMILIES and design.device.part and not args.system:
@@ -243,10 +281,12 @@ def run_synth(args: argparse.Namespace) -> Outcome:
     return Outcome(data, render(__package__, "synth.txt", vivado_folder=folder, **data))
 
 
-def _write_vivado_files(design: "Design", directory: Path) -> Path:
+def _write_vivado_files(design: "Design | ProgramDesign", directory: Path) -> Path:
+    from streamhw.api.program import ProgramDesign
     from streamhw.devices.vivado import project_files
 
     rtl = design.rtl
-    files = project_files(rtl.verilog, rtl.top, design.device, design.plan.target.mhz)
+    clock = design.rtl.interface.clock if isinstance(design, ProgramDesign) else "clk"
+    files = project_files(rtl.verilog, rtl.top, design.device, design.plan.target.mhz, clock)
     write_own_files({directory / name: text for name, text in files.items()})
     return directory / f"{rtl.top}.tcl"

@@ -13,9 +13,13 @@ from streamhw.util.names import design_name
 
 if TYPE_CHECKING:
     from streamhw.api.design import BaseDesign, ChainDesign, Design
+    from streamhw.api.program import ProgramDesign
 
 
 DONE, CHECK_FAILED, BAD_INPUT = 0, 1, 2
+INPUTS_HELP = (
+    "the arguments of a function with no decorator: FILE.npz, or file.py:function that returns them"
+)
 
 
 @dataclass(frozen=True)
@@ -104,17 +108,31 @@ def build_options(args: argparse.Namespace) -> dict[str, Any]:
     return {name: getattr(args, name) for name in _BUILD_OPTIONS if getattr(args, name) is not None}
 
 
-def add_design(parser: argparse.ArgumentParser) -> None:
+def add_design(parser: argparse.ArgumentParser, inputs: str | None = INPUTS_HELP) -> None:
+    """With no help for `--inputs`, the command takes no program."""
     parser.add_argument("design", metavar="DESIGN", help="a bundled name, or file.py:name")
+    if inputs:
+        parser.add_argument("--inputs", metavar="FILE", help=inputs)
     add_build_options(parser)
 
 
-def any_design_of(args: argparse.Namespace) -> "Design | ChainDesign":
-    """For a command that takes a chain as it takes a kernel."""
+def any_design_of(args: argparse.Namespace) -> "Design | ChainDesign | ProgramDesign":
+    """For a command that takes a kernel, a chain or a program."""
     from streamhw.api.loading import load_design
 
-    design = load_design(args.design, **build_options(args))
+    design = load_design(args.design, args.inputs, **build_options(args))
     design.warn_of_a_capped_clock()
+    return design
+
+
+def unchained_design_of(args: argparse.Namespace) -> "Design | ProgramDesign":
+    from streamhw.api.design import ChainDesign
+
+    if isinstance(design := any_design_of(args), ChainDesign):
+        names = ", ".join(kernel.name for kernel in design.kernels)
+        raise InputError(
+            f"{args.design} is a chain, and this takes one kernel, such as its {names}"
+        )
     return design
 
 

@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING, Any
 from streamhw.cli.options import (
     CHECK_FAILED,
     DONE,
+    INPUTS_HELP,
     Outcome,
     add_design,
     add_out,
     any_design_of,
+    build_options,
     design_of,
     out_of,
     refuse_flags,
@@ -25,6 +27,7 @@ from streamhw.util.rendering import render
 
 if TYPE_CHECKING:
     from streamhw.api.design import BaseDesign, ChainDesign, Design
+    from streamhw.api.program import ProgramDesign
     from streamhw.api.verification.verdict import Verdict
     from streamhw.packaging.package import Package
     from streamhw.rtl.predictable.schedule import TileOptions
@@ -140,7 +143,7 @@ def _size(text: str) -> int:
 
 
 def add_verify(parser: argparse.ArgumentParser) -> None:
-    add_design(parser)
+    add_design(parser, f"{INPUTS_HELP}. For a kernel, an .npz of arrays to run")
     parser.add_argument(
         "--simulator",
         type=str.lower,
@@ -154,9 +157,6 @@ def add_verify(parser: argparse.ArgumentParser) -> None:
         type=whole_number,
         metavar="N",
         help="run at least this many (default: 1000, or 100 through cocotb)",
-    )
-    parser.add_argument(
-        "--inputs", type=Path, metavar="FILE.npz", help="run these arrays, named as the arguments"
     )
     parser.add_argument(
         "--netlist", action="store_true", help="simulate what Yosys makes of the Verilog"
@@ -173,9 +173,18 @@ def add_verify(parser: argparse.ArgumentParser) -> None:
 
 
 def run_verify(args: argparse.Namespace) -> Outcome:
+    from streamhw.api.chain import Chain
     from streamhw.api.design import ChainDesign
+    from streamhw.api.loading import design_from, load
+    from streamhw.api.program import ProgramDesign
+    from streamhw.frontend import Kernel
 
-    design = any_design_of(args)
+    found = load(args.design)
+    inputs = None if isinstance(found, Kernel | Chain) else args.inputs
+    design = design_from(found, args.design, inputs, **build_options(args))
+    design.warn_of_a_capped_clock()
+    if isinstance(design, ProgramDesign):
+        raise InputError("verify does not take a program")
     verdict = (
         _of_chain(args, design) if isinstance(design, ChainDesign) else _of_kernel(args, design)
     )
@@ -196,7 +205,7 @@ def _of_kernel(args: argparse.Namespace, design: "Design") -> "Verdict":
     from streamhw.api.verification.core import verify
 
     tiles = _predictable_options(args)
-    inputs = load_arguments(args.inputs, design.kernel) if args.inputs else None
+    inputs = load_arguments(Path(args.inputs), design.kernel) if args.inputs else None
     if not (args.interface or tiles):
         refuse_flags(args, _BUS_FLAGS, "needs --interface")
         return verify(design, inputs=inputs, netlist=args.netlist, **_settings(args, design))
@@ -290,22 +299,31 @@ def _check_flags(args: argparse.Namespace, has_bitstream: bool) -> None:
         refuse_flags(args, _BUS_FLAGS[1:], "needs --interface dma")
 
 
-def _for_system(args: argparse.Namespace, design: "Design | ChainDesign") -> "Package":
+def _for_system(
+    args: argparse.Namespace, design: "Design | ChainDesign | ProgramDesign"
+) -> "Package":
     from streamhw.api.design import ChainDesign, predictable_of
-    from streamhw.packaging.package import ChainPackage, KernelPackage
+    from streamhw.api.program import ProgramDesign
+    from streamhw.packaging.package import ChainPackage, KernelPackage, ProgramPackage
 
     bus, tiles = _bus(args), _predictable_options(args)
     if isinstance(design, ChainDesign):
         refuse_flags(args, ["predictable"], "cannot go with a chain, whose program times its tiles")
         return ChainPackage(design, design.system(bus), synthesises=args.synth)
+    if isinstance(design, ProgramDesign):
+        refuse_flags(args, ["predictable"], "is for a kernel, not a program")
+        return ProgramPackage(design, design.system(bus), synthesises=args.synth)
     if not tiles:
         return KernelPackage(design, design.system(bus), synthesises=args.synth)
     predictable = predictable_of(design, bus, tiles)
     return KernelPackage(design, predictable.system, predictable, synthesises=args.synth)
 
 
-def _for_ulx3s(args: argparse.Namespace, design: "Design | ChainDesign") -> "Package":
+def _for_ulx3s(
+    args: argparse.Namespace, design: "Design | ChainDesign | ProgramDesign"
+) -> "Package":
     from streamhw.api.design import ChainDesign
+    from streamhw.api.program import ProgramDesign
     from streamhw.packaging.board import BoardTop, Ulx3s
     from streamhw.packaging.package import KernelPackage
 
@@ -317,12 +335,17 @@ def _for_ulx3s(args: argparse.Namespace, design: "Design | ChainDesign") -> "Pac
             f"--board {board.name} cannot go with a chain: name one of its kernels for a "
             f"bitstream, or use --device {design.device.name} for the chain's IP"
         )
+    if isinstance(design, ProgramDesign):
+        raise InputError(
+            f"--board {board.name} makes a bitstream, whose 32-bit memory is too narrow for a "
+            f"program: use --device {design.device.name} for the program's IP"
+        )
     top = BoardTop.of(design.varied(mhz=args.mhz or board.pipelining_mhz), board)
     return KernelPackage(top.design, top.system, board_top=top, synthesises=not args.no_bitstream)
 
 
 def add_interference(parser: argparse.ArgumentParser) -> None:
-    add_design(parser)
+    add_design(parser, inputs=None)
     add_out(parser, "the report")
     parser.add_argument(
         "--items", type=whole_number, metavar="N", help="the job's length (default: 32 tiles)"

@@ -15,8 +15,8 @@ from streamhw.util.errors import SourceLine
 
 
 def synthesis_data(point: Point, found: Report, has_shell: bool = False) -> dict[str, Any]:
-    """What `streamhw synth --json` prints for a kernel's point."""
-    (plan,), device = point.cores, point.device
+    """What `streamhw synth --json` prints for the point of a kernel or a program."""
+    device = point.device
     used = counts(Cost(found.lut, found.ff, found.dsp, found.bram))
     modelled = point.cost + point.system_parts["shell"] * has_shell
     basis = "placed and routed" if found.fmax_mhz else "synthesised"
@@ -25,8 +25,8 @@ def synthesis_data(point: Point, found: Report, has_shell: bool = False) -> dict
         "design": point.name,
         "has_shell": has_shell,
         "device": device.name,
-        "fcas": plan.fcas,
-        "fold": plan.fold,
+        "fcas": point.fcas,
+        "fold": point.fold,
         **used,
         "available": {name: getattr(device, name) for name in used},
         "fits": found.fits(device),
@@ -34,16 +34,16 @@ def synthesis_data(point: Point, found: Report, has_shell: bool = False) -> dict
         "fmax_mhz": found.fmax_mhz,
         "dsp_untimed": found.dsp_untimed,
         # Without stalls, at the routed clock, or at the modelled one where there is none.
-        "items_per_second": plan.items_per_cycle * (found.fmax_mhz or point.mhz) * 1e6,
+        "items_per_second": point.items_per_cycle * (found.fmax_mhz or point.mhz) * 1e6,
         "items_per_second_basis": basis if found.fmax_mhz else "modelled",
-        "rate_depends_on_data": plan.rate_depends_on_data,
-        "critical_path": _segments(plan, found.critical_path),
+        "rate_depends_on_data": point.rate_depends_on_data,
+        "critical_path": _segments(point, found.critical_path),
         "tools": list(found.tools),
         "modelled": {**counts(modelled), "fmax_mhz": round(point.mhz, 1)},
     }
 
 
-def _segments(plan: Plan, path: Iterable[Hop]) -> list[dict[str, Any]]:
+def _segments(point: Point, path: Iterable[Hop]) -> list[dict[str, Any]]:
     """The parts of a path that lie in one unit, or in one instance beside the FCAs."""
     return [
         {
@@ -52,13 +52,15 @@ def _segments(plan: Plan, path: Iterable[Hop]) -> list[dict[str, Any]]:
             "sources": list(map(str, sources)),
             "lines": [{"source": source.short, "text": source.text} for source in sources],
         }
-        for (place, sources), hops in groupby(path, lambda hop: _owner(plan, hop.name))
+        for (place, sources), hops in groupby(path, lambda hop: _owner(point, hop.name))
     ]
 
 
-def _owner(plan: Plan, name: str) -> tuple[str, tuple[SourceLine, ...]]:
+def _owner(point: Point, name: str) -> tuple[str, tuple[SourceLine, ...]]:
     """Synthesis names a net or cell after a signal near it, with that signal's instance first."""
     instance, _, inside = name.partition(".")
+    if not isinstance(plan := point.plan, Plan):
+        return name.rpartition(".")[0] or "top level", ()
     array = plan.epilogue if plan.epilogue and instance.startswith("final_") else plan.main
     for unit in _units(array.fca, within=name):
         own_names = "|".join([unit.name, *(wire.name for wire in unit.results)])

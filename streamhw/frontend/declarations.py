@@ -265,7 +265,7 @@ def defaults(
     dsps_per_multiplier: int | None = None,
     stages: int | None = None,
 ) -> Callable[[Decorated], Decorated]:
-    """Gives a kernel the options of `build` to use where the caller names none.
+    """Gives a kernel or a function the options of `build` to use where the caller names none.
 
     >>> import numpy as np, streamhw
     >>> @streamhw.defaults(fcas=4, fold=2)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,15 +10,19 @@ from numpy.typing import NDArray
 from streamhw.compiler.interface.bus import PAGE_BYTES
 from streamhw.compiler.interface.layout import ArrayLayout
 from streamhw.compiler.interface.top import Interface
-from streamhw.packaging.examples import ChainExample, Example, settled_bits
+from streamhw.packaging.examples import ChainExample, Example, ProgramExample, settled_bits
+from streamhw.rtl.program.top import ProgramSystem
 from streamhw.rtl.shell.top import KernelSystem
 from streamhw.runtime.backend import Backend
-from streamhw.runtime.calls import bytes_of
+from streamhw.runtime.calls import bytes_of, dtype_of
 from streamhw.runtime.chain import ProgramLaunch
 from streamhw.runtime.instructions import programs_of
 from streamhw.runtime.machine import ChainedKernel, ChainMachine
 from streamhw.runtime.memory import MemoryPool
+from streamhw.runtime.program import capacities_of, values_of
+from streamhw.runtime.sizes import size_of
 from streamhw.util.errors import InputError
+from streamhw.util.names import identifier
 from streamhw.util.rendering import render
 from streamhw.util.wording import counted
 
@@ -88,6 +92,15 @@ class BenchMemory:
         return buffer
 
 
+class Fetch(NamedTuple):
+    """An array among a program's results, which the bench copies in C order to check it."""
+
+    #: Its address, offset and strides: each a number, or the register that reports it.
+    place: list[int | str]
+    array: NDArray[Any]
+    into: BenchBuffer
+
+
 @dataclass
 class BenchJob:
     """What the bench does for one job. The keys are the names of registers, where not said."""
@@ -103,6 +116,7 @@ class BenchJob:
     readings: dict[str, BenchBuffer] = field(default_factory=dict)
     #: The arguments of each call of the bench's task `gather`.
     gatherings: list[tuple[int, ...]] = field(default_factory=list)
+    fetches: list[Fetch] = field(default_factory=list)
     #: By what a failure calls them.
     results: dict[str, BenchBuffer] = field(default_factory=dict)
 
@@ -145,6 +159,51 @@ def kernel_job(system: KernelSystem, example: Example, memory: BenchMemory) -> B
             job.arguments |= {} if is_input else {moved.capacity_register: buffer.size}
         elif example.length or not is_input:
             job.packets[interface.carriers[moved.label].name] = buffer
+    return job
+
+
+def program_job(system: ProgramSystem, example: ProgramExample, memory: BenchMemory) -> BenchJob:
+    """Temporaries may come to hold anything."""
+    program, alignment = system.description["program"], system.description["alignment"]
+    job, values = BenchJob(example.title, {}), values_of(program, example.arguments)
+
+    def placed(entry: Mapping[str, Any], size: int) -> BenchBuffer:
+        buffer = memory.allocate(size, alignment)
+        values[entry["address"]] = buffer.address
+        return buffer
+
+    def awaited(name: str, value: Any) -> BenchBuffer:
+        job.results[name] = buffer = memory.allocate(value.nbytes, 1)
+        buffer.expect(bytes_of(value), settled_bits(value))
+        return buffer
+
+    for each in (each for each in program["arguments"] if "shape" in each):
+        first, last = example.arguments[each["name"]], example.outcome.arguments[each["name"]]
+        job.results[identifier(each["name"])] = buffer = placed(each, first.nbytes)
+        buffer.vectors[:] = np.stack([bytes_of(first), bytes_of(last), settled_bits(last)], axis=1)
+    for each in program["constants"]:
+        octets = np.frombuffer(bytes.fromhex(each["bytes"]), np.uint8)
+        placed(each, octets.size).write(octets)
+    capacities, _ = capacities_of(program, example.arguments, values)
+    for each, capacity in zip(program["temporaries"], capacities, strict=True):
+        values[each["capacity"]] = capacity = max(capacity, example.largest_bytes)
+        placed(each, capacity * each["copies"])
+    for name, size in program["registers"].items():
+        job.arguments[name] = size_of(size, values) % (1 << system.interface.registers[name].bits)
+    results = zip(program["results"], example.outcome.results, strict=True)
+    for number, (each, result) in enumerate(results):
+        array = np.array(result, dtype_of(each), order="C")
+        if "shape" not in each:
+            parts = array.reshape(1).view(array.real.dtype)
+            for name, part in zip(each["parts"], parts, strict=True):
+                job.readings[name] = awaited(name, np.array(part))
+            continue
+        lengths = zip(each["shape"], array.shape, strict=True)
+        job.reports |= {name: length for name, length in lengths if isinstance(name, str)}
+        if array.size:
+            sizes = (each["address"], each["offset"], *each["strides"])
+            place = [size if isinstance(size, str) else size_of(size, values) for size in sizes]
+            job.fetches.append(Fetch(place, array, awaited(f"array {number}", array)))
     return job
 
 

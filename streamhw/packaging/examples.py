@@ -1,5 +1,6 @@
 """Calls of a design with their right results, which come from the interpreter, not the RTL."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,20 +8,27 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamhw.api.design import ChainDesign, Design
+from streamhw.api.program import ProgramDesign
 from streamhw.compiler.schedule.plan import Bins, Plan
 from streamhw.ir.graph import Graph
 from streamhw.ir.interpret import interpret
+from streamhw.ir.program import statements as s
+from streamhw.ir.program.interpret import Interpreter, Outcome
 from streamhw.ir.samples import Sampler
 from streamhw.runtime.calls import Kind, Prototype, bytes_of
 from streamhw.runtime.commands import BoundList, Call, ListBuilder
 from streamhw.runtime.machine import ChainMachine
 from streamhw.runtime.memory import DeviceArray
+from streamhw.runtime.sizes import MAX_ELEMENTS
 from streamhw.util.errors import InputError
 
 #: A long call has about this many items, or this many bytes if that is fewer.
 _ITEMS, _BYTES = 101, 2048
 #: A chain's calls go on into a second tile, if a tile's items have at most this many bytes.
 _TILE_BYTES = 1 << 16
+#: For a program's bench, in steps of its nests. Starting one counts for so many.
+_MOST_WORK, _START_WORK = 10_000, 30
+_CUT_LENGTHS = (11, 5, 3)
 
 
 @dataclass(frozen=True)
@@ -40,6 +48,66 @@ class ChainExample:
     bound: BoundList
     values: dict[int, DeviceArray]
     calls: list[Example]
+
+
+@dataclass(frozen=True)
+class ProgramExample:
+    title: str
+    arguments: dict[str, Any]
+    outcome: Outcome
+    #: Room for its largest temporary, and far more cycles than it takes.
+    largest_bytes: int
+    most_cycles: int
+
+
+class _TooLong(Exception):
+    pass
+
+
+class _Metered(Interpreter):
+    """Gives up on a call that is too long or too large for a bench."""
+
+    work = largest_bytes = 0
+
+    def step(self, statement: s.Statement) -> None:
+        if isinstance(statement, s.Nest):
+            extents = (max(0, each.extent.evaluated(self.variables)) for each in statement.axes)
+            self.work += _START_WORK + math.prod(extents)
+        if isinstance(statement, s.Allocate):
+            size = statement.size.evaluated(self.variables)
+            self.largest_bytes = max(self.largest_bytes, size + -size % 16)
+        if self.work > _MOST_WORK or self.largest_bytes > 16 * _MOST_WORK:
+            raise _TooLong
+        super().step(statement)
+
+    def execute(self, body: s.Body) -> None:
+        self.work += 1 + len(body)
+        if self.work > _MOST_WORK:
+            raise _TooLong
+        super().execute(body)
+
+
+def program_example(design: ProgramDesign) -> ProgramExample | None:
+    """Its inputs, or else a corner of each array, with any sizes among the numbers cut to match."""
+    args, kwargs = design.arguments
+    whole, program = design.trace.leaves(*args, **kwargs), design.reference
+    errors = (_TooLong, *(each.error for each in (*program.preconditions, *design.plan.checks)))
+    for most in (MAX_ELEMENTS, *_CUT_LENGTHS):
+        arguments = whole | {name: min(whole[name], most) for name in design.sizes}
+        arrays = {name: each for name, each in whole.items() if isinstance(each, np.ndarray)}
+        arrays = {name: each[(*[slice(most)] * each.ndim, ...)] for name, each in arrays.items()}
+        if sum(each.size for each in arrays.values()) > _MOST_WORK:
+            continue
+        metered, arguments = _Metered(program), arguments | arrays
+        try:
+            outcome = metered.run(arguments)
+        except errors:
+            continue
+        title = "its inputs" + f", cut down to sizes of at most {most}" * (most < MAX_ELEMENTS)
+        slowest = max((task.ii + len(task.streams) for task in design.plan.tasks), default=1)
+        cycles = min(10_000 + (200 + 20 * slowest) * metered.work, 1 << 30)
+        return ProgramExample(title, arguments, outcome, metered.largest_bytes, cycles)
+    return None
 
 
 def examples(design: Design) -> list[Example]:

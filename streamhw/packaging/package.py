@@ -1,29 +1,49 @@
-"""The files of a kernel's package, and of a chain's."""
+"""The files of the package of a kernel, a chain or a program."""
 
 import inspect
 import re
 from abc import ABC, abstractmethod
 from collections import Counter
 from dataclasses import asdict, dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from importlib.resources import files
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from streamhw.api.design import BaseDesign, ChainDesign, Design
+from streamhw.api.program import ProgramDesign
 from streamhw.compiler.chains.plan import machine_of
+from streamhw.compiler.program.printing import limit_of, sources_of
 from streamhw.devices.synthesis import Report, synthesise
 from streamhw.estimate.point import Point
-from streamhw.frontend import Kernel
-from streamhw.packaging.bench import BenchJob, BenchMemory, bench_files, chain_jobs, kernel_job
+from streamhw.frontend.program.tracing import Trace
+from streamhw.packaging.bench import (
+    BenchJob,
+    BenchMemory,
+    bench_files,
+    chain_jobs,
+    kernel_job,
+    program_job,
+)
 from streamhw.packaging.board import Bitstream, BoardTop, PinRun, check_fit, make_bitstream
-from streamhw.packaging.examples import ChainExample, Example, chain_example, examples, most_cycles
+from streamhw.packaging.examples import (
+    ChainExample,
+    Example,
+    ProgramExample,
+    chain_example,
+    examples,
+    most_cycles,
+    program_example,
+)
 from streamhw.packaging.manifest import listed_files, manifest_name, manifest_text
 from streamhw.rtl.chains.top import ChainSystem
+from streamhw.rtl.program.top import ProgramSystem
 from streamhw.rtl.shell.system import System
 from streamhw.rtl.shell.top import KernelSystem
 from streamhw.runtime.machine import ChainMachine
+from streamhw.runtime.trees import portable
 from streamhw.sim.verilator import blocks_of
+from streamhw.util.errors import InputError
 from streamhw.util.files import check_own_files, write_own_files
 from streamhw.util.rendering import render
 from streamhw.util.version import own_version
@@ -48,7 +68,7 @@ class RateLimit:
 
 @dataclass(frozen=True)
 class Package(ABC):
-    """What kernels' and chains' packages share. Each part is made when it is first asked for."""
+    """What all packages share. Each part is made when it is first asked for."""
 
     design: BaseDesign
     system: System
@@ -56,12 +76,16 @@ class Package(ABC):
     board_top: BoardTop | None = None
     #: For the data sheet's figures, and on a board for its bitstream.
     synthesises: bool = False
-    is_chain: ClassVar[bool] = False
+    kind: ClassVar[str] = "kernel"
 
     @property
     @abstractmethod
     def point(self) -> Point:
         """The modelled figures."""
+
+    @property
+    def has_bench(self) -> bool:
+        return True
 
     @abstractmethod
     def _bench(self, memory: BenchMemory) -> tuple[list[BenchJob], int]:
@@ -86,6 +110,9 @@ class Package(ABC):
         }
         if not self.system.models:
             del listed["models"]
+        if not self.has_bench:
+            del listed["bench"], listed["vectors"]
+            listed["core"] = (f"{top}.core", "A FuseSoC core, with the target lint")
         if self.board_top:
             name = self.board_top.name
             listed["board_verilog"] = (f"{name}.v", "The board's top level: PLL, memory and link")
@@ -154,8 +181,9 @@ class Package(ABC):
 
     def _contents(self) -> dict[str, bytes]:
         system, interface = self.system, self.system.interface
-        memory = BenchMemory(interface)
-        bench, vectors = bench_files(interface, memory, *self._bench(memory))
+        memory, bench, vectors = BenchMemory(interface), "", ""
+        if self.has_bench:
+            bench, vectors = bench_files(interface, memory, *self._bench(memory))
         board = self.board_top and self.board_top.board
         ending = render(
             __package__, "driver_ending.py.txt", package=self, top=system.top, board=board
@@ -239,7 +267,7 @@ class ChainPackage(Package):
 
     design: ChainDesign
     system: ChainSystem
-    is_chain = True
+    kind = "chain"
 
     @cached_property
     def point(self) -> Point:
@@ -263,6 +291,55 @@ class ChainPackage(Package):
         return self._rendered("chain_datasheet.md", summaries=summaries, machine=self.machine)
 
 
+@dataclass(frozen=True)
+class ProgramPackage(Package):
+    """Its bench runs one small call, if its inputs give one."""
+
+    design: ProgramDesign
+    system: ProgramSystem
+    kind = "program"
+
+    def __post_init__(self) -> None:
+        _require_portable(self.design.trace)
+
+    @cached_property
+    def point(self) -> Point:
+        return self.design.point
+
+    @cached_property
+    def example(self) -> ProgramExample | None:
+        return program_example(self.design)
+
+    @property
+    def has_bench(self) -> bool:
+        return self.example is not None
+
+    def _bench(self, memory: BenchMemory) -> tuple[list[BenchJob], int]:
+        assert self.example
+        return [program_job(self.system, self.example, memory)], self.example.most_cycles
+
+    def _data_sheet(self) -> str:
+        words = {"sources_of": sources_of, "limit_of": limit_of}
+        summary = _summary(self.design.function)
+        return self._rendered("program_datasheet.md", summary=summary, **words)
+
+
+def _require_portable(trace: Trace) -> None:
+    """The driver has none of the user's objects and classes, so a call must need none."""
+    if portable(trace.returned) != trace.returned:
+        raise InputError(
+            f"a package's driver cannot make what {trace.program.name} returns: return arrays, "
+            "numbers and strings, in plain tuples, lists and dicts"
+        )
+    for name, structure in trace.arguments[1]:
+        is_default = trace.inputs.arguments[name] is trace.signature.parameters[name].default
+        if portable(structure) != structure and not (is_default and structure[0] == "fixed"):
+            raise InputError(
+                f"a package's driver cannot check {name}, which is not made of arrays, numbers and "
+                "strings in plain tuples, lists and dicts: package a function that passes it"
+            )
+
+
 def limits(system: KernelSystem) -> list[RateLimit]:
     """The datapath, and each way of each port, if every result has an item for each that came."""
     plan, layout, ports = system.plan, system.interface.layout, system.interface.carriers
@@ -280,8 +357,9 @@ def limits(system: KernelSystem) -> list[RateLimit]:
     ]
 
 
-def _summary(kernel: Kernel) -> str:
-    return (inspect.getdoc(kernel) or "").partition("\n\n")[0]
+def _summary(function: object) -> str:
+    function = function.func if isinstance(function, partial) else function
+    return (inspect.getdoc(function) or "").partition("\n\n")[0]
 
 
 def _as_text(words: str) -> str:

@@ -110,7 +110,7 @@ class ProgramDriver(Driver):
         if kind == "leaf":
             leaves[content] = found
         elif kind == "fixed":
-            if not self._is_built_in(name, found, content):
+            if not self._is_built_in(found, content):
                 shown = content["opaque"] if type(content) is dict else repr(content)
                 raise InputError(
                     f"{name} is built into the hardware, as {shown} was then: "
@@ -130,7 +130,7 @@ class ProgramDriver(Driver):
             for key, each in entries.items():
                 self._take(f"{name}[{key!r}]", found[key], each, leaves)
 
-    def _is_built_in(self, name: str, found: Any, built: Any) -> bool:
+    def _is_built_in(self, found: Any, built: Any) -> bool:
         return type(found) is type(built) and bool(found == built)
 
     def _converted(self, given: dict[str, Any]) -> dict[str, Any]:
@@ -187,8 +187,8 @@ def _check_array(entry: Mapping[str, Any], given: Any, must_be_contiguous: bool)
         return
     if must_be_contiguous and not given.flags.c_contiguous:
         raise InputError(
-            f"{name} is not contiguous in C order, so NumPy may copy it where the hardware reshapes "
-            f"it in place: pass np.ascontiguousarray({name})"
+            f"{name} is not contiguous in C order, so NumPy may copy it where the hardware "
+            f"reshapes it in place: pass np.ascontiguousarray({name})"
         )
     if entry["is_updated"] and not given.flags.writeable:
         raise InputError(f"the function changes {name} in place, but it is read-only")
@@ -359,14 +359,18 @@ def _view_of(array: np.ndarray, place: Any) -> np.ndarray | None:
         return part + int(np.dot(np.unravel_index(element, array.shape), array.strides))
 
     first = address(offset)
-    steps = [address(offset + by) - first if n > 1 else 0 for n, by in zip(shape, strides, strict=True)]
+    steps = [
+        address(offset + by) - first if n > 1 else 0 for n, by in zip(shape, strides, strict=True)
+    ]
     last = np.subtract(shape, 1)
     if address(offset + int(last @ strides)) != first + int(last @ steps):
         return None
     element, part = divmod(offset, array.itemsize)
     start = array[tuple(slice(at, at + 1) for at in np.unravel_index(element, array.shape))]
     octets = np.lib.stride_tricks.as_strided(start, (1,), (array.itemsize,)).view(np.uint8)
-    return np.lib.stride_tricks.as_strided(octets[part:][: dtype.itemsize].view(dtype), shape, steps)
+    return np.lib.stride_tricks.as_strided(
+        octets[part:][: dtype.itemsize].view(dtype), shape, steps
+    )
 
 
 def _guarded(array: np.ndarray) -> np.ndarray:

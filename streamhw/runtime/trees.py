@@ -61,7 +61,7 @@ def fixed_parts(structure: Structure) -> list[Any]:
 
 
 def portable(structure: Structure) -> Structure:
-    """As JSON. A named tuple becomes a plain one, and what JSON lacks becomes `{"opaque": name}`."""
+    """As JSON. A named tuple becomes a plain one, and what JSON lacks, `{"opaque": name}`."""
 
     def plain(thing: Any) -> Any:
         if thing is None or type(thing) in (str, int, bool):

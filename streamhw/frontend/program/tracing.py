@@ -3,10 +3,11 @@
 import enum
 import inspect
 import sys
+from collections import deque
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from types import FunctionType
+from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -48,6 +49,8 @@ class Trace:
     #: How the program's arguments make up the function's, and its results what that returns.
     arguments: Structure
     returned: Structure
+    #: By its `id`, the state of each argument that is neither an array nor a number.
+    states: Mapping[int, Any]
 
     @property
     def signature(self) -> inspect.Signature:
@@ -87,6 +90,10 @@ class Trace:
             return []
         return [name for name in arrays if not is_layout_free(name)]
 
+    def is_built_in(self, found: Any, built: Any) -> bool:
+        """Whether an argument is what one of the `fixed_parts` of the inputs was when traced."""
+        return bool(_state_of(found) == self.states[id(built)])
+
     def does_the_same(self, one: Mapping[str, Any], other: Mapping[str, Any]) -> bool:
         """Whether that is known of two calls whose leaves differ in some numbers.
 
@@ -110,6 +117,27 @@ class Trace:
             return bool(described(one) == described(other))
         except (KernelError, InputError):
             return False
+
+
+def _state_of(thing: Any, within: tuple[int, ...] = ()) -> Any:
+    """Something to compare, which does not change when the thing does."""
+    if id(thing) in within:
+        return within.index(id(thing))
+    if isinstance(thing, np.ndarray | np.generic | float | complex):
+        array = np.asarray(thing)
+        return type(thing), array.dtype, array.shape, array.tobytes()
+    if isinstance(thing, type | ModuleType | enum.Enum) or inspect.isroutine(thing):
+        return thing
+    held: list[Any] = [*getattr(thing, "__dict__", {}).items()]
+    slots = (e for base in type(thing).__mro__ for e in vars(base).values())
+    held += [getattr(thing, e.__name__, None) for e in slots if inspect.ismemberdescriptor(e)]
+    if isinstance(thing, Mapping):
+        held += thing.items()
+    elif isinstance(thing, tuple | list | set | deque | bytearray):
+        held += thing
+    elif not held or isinstance(thing, np.ufunc | np.dtype | str | int):
+        return type(thing), thing
+    return type(thing), [_state_of(each, (*within, id(thing))) for each in held]
 
 
 def _aliases(program: s.Program) -> list[list[str]]:
@@ -140,13 +168,16 @@ def _trace(
     narrow = {n for n, v in leaves.items() if type(v) is int and SIZE.min <= v <= SIZE.max}
     while True:
         try:
-            program, returned = _traced(function, bound, structure, leaves, narrow, wanted, unordered, built_in)
+            program, returned = _traced(
+                function, bound, structure, leaves, narrow, wanted, unordered, built_in
+            )
         except Retrace:
             continue
         sizes = _sizes(program)
         unused = {n for n in narrow if sizes.isdisjoint(s.variables_in(program.arguments[n].parts))}  # type: ignore[union-attr]
         if not unused:
-            return Trace(program, function, bound, structure, returned)
+            states = {id(each): _state_of(each) for each in fixed_parts(structure)}
+            return Trace(program, function, bound, structure, returned, states)
         narrow -= unused
 
 

@@ -48,6 +48,9 @@ module {{ bench }};
   wire [63:0] shifted = noise ^ noise << 13, mixed = shifted ^ shifted >> 7;
   reg [31:0] word;
   integer cycles = 0, at;
+{% if jobs|selectattr("fetches")|list %}
+  reg [31:0] place[0:65], source;  // An array's address, offset and strides.
+{% endif %}
 
   always #5 aclk = !aclk;
 
@@ -159,6 +162,17 @@ module {{ bench }};
   {% endfor %}
   {% for name, each in job.readings.items() %}
     read_window(REG_{{ name|upper }}, {{ each.offset }}, {{ each.size }});
+  {% endfor %}
+  {% for fetch in job.fetches %}
+    {% for each in fetch.place %}
+    {{ "host.read(REG_%s, word);" % each|upper if each is string else "word = 32'h%x;" % (each % 2 ** 32) }}
+    place[{{ loop.index0 }}] = word;
+    {% endfor %}
+    for (at = 0; at < {{ fetch.into.size }}; at = at + 1) begin
+      source = place[0] - BASE + place[1] + at % {{ fetch.array.itemsize }}
+    {%- for length in fetch.array.shape %} + at / {{ fetch.array.strides[loop.index0] }} % {{ length }} * place[{{ loop.index + 1 }}]{% endfor %};
+      memory[{{ fetch.into.offset }}+at] = memory[source];
+    end
   {% endfor %}
   {% for each in job.gatherings %}
     gather({{ each|join(", ") }});

@@ -13,7 +13,7 @@
 #define {{ TOP }}_MAP_BYTES 0x{{ map.size|number("x") }}u
 #define {{ TOP }}_SIGNATURE 0x{{ map["signature"].reset|number("08x") }}u
 
-{% if package.is_chain %}
+{% if package.kind == "chain" %}
   {% set chain = package.machine.description %}
 /* An instruction is a little-endian word of this many bytes. Its fields begin at these bits. */
 #define {{ TOP }}_INSTRUCTION_BYTES {{ chain.word_bytes }}u
@@ -26,6 +26,9 @@
 #define {{ TOP }}_{{ kind|upper }}_{{ name|upper }}_BITS {{ bits }}u
     {% endfor %}
   {% endfor %}
+{% elif package.kind == "program" %}
+/* Each array lies at a multiple of this many bytes. */
+#define {{ TOP }}_ALIGNMENT {{ package.system.description.alignment }}u
 {% else %}
 /* A stream result has at most this many items more than the job. */
 #define {{ TOP }}_OVERHANG {{ layout.overhang }}u
