@@ -94,11 +94,9 @@ class ProgramDesign(BaseDesign):
     def sizes(self) -> list[str]:
         """The Python integers that it uses as lengths, indices or counts."""
         arguments = self.trace.program.arguments.items()
-        numbers = {n: each for n, each in arguments if isinstance(each, ScalarData)}
-        bounds = SIZE.min, SIZE.max
-        return [
-            n for n, each in numbers.items() if each.is_python and each.parts[0].bounds == bounds
-        ]
+        python = ((n, each) for n, each in arguments if getattr(each, "is_python", False))
+        integers = {n: cast(ScalarData, e).parts[0] for n, e in python if e.dtype.kind == "i"}
+        return [name for name, each in integers.items() if each.bounds == (SIZE.min, SIZE.max)]
 
     @property
     def fixed(self) -> list[str]:

@@ -283,7 +283,11 @@ def decode_result(result: Result, bits: Bits, type_: ScalarType | None = None) -
 
 
 def failure(check: Check | LengthRule) -> Exception:
-    return check.error(f"{check.source}: {check.message}" if check.source else check.message)
+    text = f"{check.source}: {check.message}" if check.source else check.message
+    try:
+        return check.error(text)
+    except TypeError:  # A user's class may take other arguments.
+        return check.error.__new__(check.error, text)
 
 
 def by_step(node: Input, items: Bits, steps: int) -> Bits:

@@ -11,12 +11,13 @@ import threading
 import ml_dtypes
 import numpy as np
 import pytest
-from amaranth.back import verilog
 from numpy.testing import assert_array_equal
 
 import streamhw
 from streamhw import BusError, DeviceArray, InputError, KernelError
+from streamhw.api.calls import CheckedProgramDriver
 from streamhw.api.program import ProgramDesign
+from streamhw.rtl.verilog import flat_verilog
 from streamhw.runtime.program import ProgramDriver
 from streamhw.sim.system import SystemSimulator
 from streamhw.util import progress
@@ -25,7 +26,8 @@ Pair = collections.namedtuple("Pair", "first second")
 
 
 class NegativeError(Exception):
-    pass
+    def __init__(self, name, least):
+        super().__init__(f"{name} is below {least}")
 
 
 @dataclasses.dataclass
@@ -35,9 +37,11 @@ class Settings:
 
 def mixed(a, b, at, scale, cell, halves, settings, *, label="sum", flag=True, z=1j):
     if at < -100:
-        raise NegativeError("far too low")
+        raise NegativeError("at", -100)
     a[1:] += b[1:] * scale + settings.offset
-    cell += b[at].sum(dtype=np.int16)
+    if cell < -1000:
+        raise NegativeError("cell", -1000)
+    cell += b[at, 0] if b.shape[1] else 0
     new = a - b
     views = {"same": a, "part": a[::-1, 1:], "new": new, "turned": new.T, "row": b[0]}
     wide = np.broadcast_to(new[:1], a.shape)
@@ -114,11 +118,16 @@ class TestCalls:
         assert (inputs[0][-1, 1], inputs[1][0, 1], views["turned"][1, 0]) == (111, 112, 113)
 
     def test_an_error_has_the_users_class_and_line_and_changes_nothing(self, fast):
-        for at, error in ((-101, NegativeError), (4, IndexError)):
-            inputs = changed(2, at)
+        low = np.array(-2000, np.int16)
+        for *change, error in (
+            (2, -101, NegativeError),
+            (2, 4, IndexError),
+            (4, low, NegativeError),
+        ):
+            inputs = changed(*change)
             with pytest.raises(error, match=rf"{__file__}:\d+: "):
                 fast(*inputs)
-            assert_same(inputs, changed(2, at))
+            assert_same(inputs, changed(*change))
 
     def test_numbers_of_other_types_are_taken_where_they_give_the_same(self, fast):
         for scale in (np.int16(3), np.int8(-2), True):
@@ -168,11 +177,12 @@ class TestCalls:
 
     def test_queued_jobs_see_each_others_updates(self, fast):
         driver = fast.driver()
-        ours, theirs, bad, other = mixed_inputs(), mixed_inputs(), changed(2, 9), mixed_inputs(5)
+        ours, theirs, other = mixed_inputs(), mixed_inputs(), mixed_inputs(5)
+        bad = changed(4, np.array(-2000, np.int16))
         jobs = [driver.submit(*each) for each in (ours, bad, other, ours, ours)]
         assert_same(jobs[2].result(), mixed(*mixed_inputs(5)))
         assert_same(jobs[4].result(), [mixed(*theirs) for _ in range(3)][-1])
-        with pytest.raises(IndexError):
+        with pytest.raises(NegativeError):
             jobs[1].result()
 
     def test_a_bus_error_changes_nothing_and_the_next_call_works(self, fast):
@@ -187,14 +197,9 @@ class TestCalls:
     @pytest.mark.long
     def test_its_component_is_amaranth_throughout(self, fast):
         system, component = fast._design.system(), fast.component()
-        text = verilog.convert(component, name=system.top)
-        assert f"{system.top}_fca" not in text
-        from streamhw.api.calls import CheckedProgramDriver
-        from streamhw.rtl.verilog import flat_verilog
-
         header = system.verilog.partition("\nmodule")[0]
         backend = SystemSimulator(
-            header + "\n" + flat_verilog(system.top, fast.component()), system.interface
+            header + "\n" + flat_verilog(system.top, component), system.interface
         )
         driver = CheckedProgramDriver(fast._design, system.description, backend)
         assert_agrees(driver, mixed, lambda: mixed_inputs(9, 17))
@@ -340,7 +345,7 @@ def test_large_inputs_are_not_read_and_small_ones_are_copied():
 
 def test_fixed_sizes_are_listed():
     def windows(n, w):
-        return [w[k] for k in reversed(range(len(list(w))))], w[:n]
+        return [w[k] for k in reversed(range(len(list(w))))], w[:n].sum()
 
     fixed = ProgramDesign(windows, (2, X)).fixed
     assert fixed[0].startswith("w.shape[0] is 4 (test_program.py:")

@@ -122,7 +122,7 @@ class _PlanPrinter(Printer):
             yield f"{indent}{', '.join(done)}, waiting for the memory each time"
 
     def _task(self, task: Task) -> Iterator[str]:
-        yield from (f"{line.short}: {line.text}".rstrip(": ") for line in sources_of(task))
+        yield from (f"{line.short}: {line.text}" for line in sources_of(task))
         yield (
             f"{counted(task.lanes, 'lane')}, II {task.ii}, latency {task.datapath.latency}"
             + (f", reducing by {task.reduction.operator.signature.name}" if task.reduction else "")

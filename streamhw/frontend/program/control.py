@@ -7,7 +7,7 @@ what it carries from trip to trip is settled.
 from collections import deque
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import FunctionType, ModuleType
 from typing import Any, cast
 
@@ -28,8 +28,9 @@ from streamhw.frontend.program.joins import (
 from streamhw.frontend.program.state import check, emit, note_write, recording, state
 from streamhw.frontend.program.tracers import Array, Scalar, Traced, as_index, integer, truth_node
 from streamhw.ir import nodes as g
+from streamhw.ir.graph import Check
 from streamhw.ir.program import statements as s
-from streamhw.ir.program.indices import Facts, Index, index, next_serial
+from streamhw.ir.program.indices import ONE, Facts, Index, index, next_serial
 from streamhw.operators.scalars import BOOL
 
 Variables = dict[str, Any]
@@ -208,8 +209,21 @@ def branch(condition: Any, then: Callable[[], None], otherwise: Callable[[], Non
         with _conditional(), recording(body, known):
             trace()
             paths += [_path_here()] if active.is_reached else []
+    if truth.index is not None and truth.index.is_static and not active.conditions:
+        for body, is_taken in zip(bodies, (truth.index, 1 - truth.index), strict=True):
+            _test_on_the_host(body, is_taken)
     emit(s.If(truth_node(truth), tuple(bodies[0]), tuple(bodies[1]), source))
     _meet(paths, since, active.facts)
+
+
+def _test_on_the_host(body: list[s.Statement], is_taken: Index) -> None:
+    """A branch that only raises must come before the preconditions that it guards."""
+    active = state()
+    if len(body) == 1 and isinstance(body[0], Check) and s.index_of(body[0].failed) == ONE:
+        earlier = (each for one in s.walk(tuple(active.statements)) for each in s.effects_of(one))
+        if not any(isinstance(each, Check) for each in earlier):
+            active.preconditions.append(replace(body[0], failed=s.value_of(is_taken, BOOL)))
+            body.clear()
 
 
 def choose(condition: Any, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
