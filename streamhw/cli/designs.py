@@ -4,7 +4,7 @@ import argparse
 import inspect
 import math
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from streamhw.cli.options import (
     Outcome,
@@ -90,7 +90,7 @@ def _show_program(args: argparse.Namespace, design: "ProgramDesign") -> Outcome:
         return Outcome({"graph": graph, "schedule": schedule, "drawings": []}, schedule)
     _check_pass(args.after, [each.name for each in PASSES], "program")
     graph = as_text(run_passes(design.trace.program, args.after))
-    data = {"after": args.after, "graph": graph, "epilogue": None, "drawings": []}
+    data: dict[str, Any] = {"after": args.after, "graph": graph, "epilogue": None, "drawings": []}
     return Outcome(data, f"The program {design.name}, after {args.after}\n{graph}")
 
 

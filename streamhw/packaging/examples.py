@@ -91,11 +91,15 @@ def program_example(design: ProgramDesign) -> ProgramExample | None:
     """Its inputs, or else a corner of each array, with any sizes among the numbers cut to match."""
     args, kwargs = design.arguments
     whole, program = design.trace.leaves(*args, **kwargs), design.reference
-    errors = (_TooLong, *(each.error for each in (*program.preconditions, *design.plan.checks)))
+    errors: Any = (
+        _TooLong,
+        *(each.error for each in (*program.preconditions, *design.plan.checks)),
+    )
     for most in (MAX_ELEMENTS, *_CUT_LENGTHS):
         arguments = whole | {name: min(whole[name], most) for name in design.sizes}
         arrays = {name: each for name, each in whole.items() if isinstance(each, np.ndarray)}
-        arrays = {name: each[(*[slice(most)] * each.ndim, ...)] for name, each in arrays.items()}
+        corner: Any = slice(most)
+        arrays = {name: each[(*[corner] * each.ndim, ...)] for name, each in arrays.items()}
         if sum(each.size for each in arrays.values()) > _MOST_WORK:
             continue
         metered, arguments = _Metered(program), arguments | arrays

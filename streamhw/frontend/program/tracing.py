@@ -226,7 +226,7 @@ def _traced(
         try:
             given = {name: _argument(name, value, name in narrow) for name, value in leaves.items()}
             arguments = {name: _data(each) for name, each in given.items()}
-            active.unordered |= {given[name].place.root for name in unordered}  # type: ignore[union-attr]
+            active.unordered |= {given[name].place.root for name in unordered}
             whole = scope.adopt(rebuilt(structure, {**given, **built_in}))
             call_ = inspect.BoundArguments(bound.signature, whole)
             returned, found = flattened(
