@@ -59,7 +59,9 @@ def fit_scales(cases, resource):
 def fit_stretch(cases):
     """By robust least squares on the logarithm of the period."""
     routed = [case for case in cases if math.isfinite(case.measured["mhz"])]
-    stages = [stage_ns(c.design.plan, KernelPoint(c.design.plan, c.design.device).cost) for c in routed]
+    stages = [
+        stage_ns(c.design.plan, KernelPoint(c.design.plan, c.design.device).cost) for c in routed
+    ]
     lut_ns = family_named("ecp5").lut_ns
 
     def misses(terms):
