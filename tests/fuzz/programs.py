@@ -14,7 +14,9 @@ import numpy as np
 from streamhw.compiler.program.passes import PASSES
 from streamhw.frontend.program.tracing import trace_program
 from streamhw.ir.program.verifier import verify
+from streamhw.sim.memory import Ideal
 from tests.frontend.program.harness import assert_runs_as
+from tests.rtl.program.hardware import Hardware
 
 DTYPES = ("int64", "int32", "int16", "float32", "float64")
 SIZES = (5, 8, 3, 2)
@@ -130,7 +132,9 @@ class Writer:
             lambda: f"{self.vector()}{self.pick(*cuts)} {how} {self.array(cuts)}",
             lambda: f"{self.vector()}{self.pick(*cuts)} {how} {self.scalar(1)}",
             lambda: f"m[{self.pick(*box)}] {how} m[{self.pick(*box)}] + m[{self.pick(*box)}]",
-            lambda: f"m {self.pick('+=', '-=')} {self.pick('m.T', x, f'{x}[:, None]', f'np.outer({x}, {y})')}",
+            lambda: (
+                f"m {self.pick('+=', '-=')} {self.pick('m.T', x, f'{x}[:, None]', f'np.outer({x}, {y})')}"
+            ),
             lambda: f"{x} = {self.array(('[:]', '[::-1]'), 1)}",
             lambda: f"{x}[{y} > 1] {how} {self.pick('s', f'{y}[{y} > 1]')}",
             lambda: f"{x}[p] {how} {self.array(('[:]',), 1)}",
@@ -143,12 +147,24 @@ class Writer:
             lambda: f"s {how} {self.scalar(1)}",
             lambda: f"k = {self.pick('k + 1', f'k + {self.counter()}', 'k // 2', 'abs(3 - k)')}",
         )
-        return self.pick(*on_scalars) if self.random.random() < self.scalars else self.pick(*on_arrays)
+        return (
+            self.pick(*on_scalars) if self.random.random() < self.scalars else self.pick(*on_arrays)
+        )
 
     def loop(self, depth):
         name, outer = f"i{self.loops}", self.counter()
         self.loops += 1
-        ranges = ("n", "n", "1, n", "1, n - 1", outer, f"{outer}, n", "n - 1, -1, -1", "0, n, 2", "2")
+        ranges = (
+            "n",
+            "n",
+            "1, n",
+            "1, n - 1",
+            outer,
+            f"{outer}, n",
+            "n - 1, -1, -1",
+            "0, n, 2",
+            "2",
+        )
         head = self.pick(
             *(f"for {name} in range({each}):" for each in ranges),
             f"for {name}, s in enumerate({self.pick(*'abc')}):",
@@ -225,3 +241,17 @@ def check_passes(seed):
             except AssertionError as error:
                 raise AssertionError(f"after {each.name}, with n = {n}:\n{case.source}") from error
     return compared
+
+
+def check_hardware(seed):
+    """Holds the RTL to the interpreter, at random options. Gives the calls that did not raise."""
+    case, rng = Case(seed, sums=True), random.Random(seed)
+    options = {"fcas": rng.choice([1, 2, 3, 4]), "fold": rng.choice([1, 1, 2, 3])}
+    if rng.random() < 0.5:
+        options |= {"width": rng.choice([64, 256]), "masters": rng.choice([1, 2])}
+        options |= {"burst": rng.choice([2, 16]), "in_flight": rng.choice([1, 4, 16])}
+    hardware = Hardware(case.function, case.arguments(SIZES[0]), **options)
+    memories = Ideal(rng.randint(1, 40)), Ideal(rng.randint(1, 9), pauses=rng.uniform(0.1, 0.7))
+    drivers = [hardware.driver(memory, seed) for memory in memories]
+    calls = [(driver, case.arguments(n)) for driver in drivers for n in (*SIZES, 1, 11)]
+    return sum(bool(hardware.agrees(driver, *args)) for driver, args in calls)

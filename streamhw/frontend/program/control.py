@@ -301,14 +301,7 @@ def loop(
     With no `trips` it goes round until it leaves.
     """
     active, source, entry = state(), user_line(), _path_here()
-    slots: dict[str, Slot] = {}
-    for name in assigned:
-        thing = entry.variables.get(name, UNBOUND)
-        is_new = thing is UNBOUND or isinstance(thing, NotCarried)
-        if is_new and (key, name) not in active.wanted:
-            slots[name] = Same(NotCarried((key, name)))
-        else:
-            slots[name] = slot_of(thing) if isinstance(slot_of(thing), Number) else Same(thing)
+    slots = {name: _first_slot(entry, key, name) for name in assigned}
     active.memo = {each: found for each, found in active.memo.items() if found[1] is None}
     left = [len(target.paths) for target in exits]
     for _ in range(_MOST_ROUNDS):
@@ -322,10 +315,12 @@ def loop(
         with _conditional(), recording(body, entry.facts.given(*[trips - 1] if trips else [])):
             trace(axis and integer(index(axis.variable)))
             ends = [_path_here()] if active.is_reached else []
-        wider = slots
+        # A function that it calls may bind more of them, as `nonlocal`.
+        bound = (n for p in ends for n, thing in p.variables.items() if thing is not header.get(n))
+        wider = slots | {n: _first_slot(entry, key, n) for n in bound if n not in slots}
         for path in ends:
             wider = {name: _widened(name, slot, path, join) for name, slot in wider.items()}
-        if all(_is_settled(slots[name], wider[name]) for name in slots):
+        if all(name in slots and _is_settled(slots[name], wider[name]) for name in wider):
             entry.ending.clear()
             active.conditions += 1
             for path in (entry, *ends):
@@ -362,6 +357,14 @@ def repeat_over(shape: Sequence[Index], step: Callable[..., None]) -> None:
     if not shape:
         return step()
     repeat(shape[0], lambda k: repeat_over(shape[1:], lambda *at: step(k, *at)))
+
+
+def _first_slot(entry: Path, key: Hashable, name: str) -> Slot:
+    """A number is taken to change from trip to trip, and anything else to stay as it is."""
+    thing = entry.variables.get(name, UNBOUND)
+    if (thing is UNBOUND or isinstance(thing, NotCarried)) and (key, name) not in state().wanted:
+        return Same(NotCarried((key, name)))
+    return slot_of(thing) if isinstance(slot_of(thing), Number) else Same(thing)
 
 
 def _is_settled(old: Slot, new: Slot) -> bool:
