@@ -10,6 +10,9 @@ import numpy as np
 from streamhw import Call, Chain, Driver, NullBackend, Stream, kernel
 from streamhw.api.design import Design
 from streamhw.api.loading import load_kernel
+from streamhw.api.program import ProgramDesign
+from streamhw.designs import cg, heat
+from streamhw.runtime.program import ProgramDriver
 from streamhw.compiler.interface.top import kernel_interface
 from streamhw.designs.saxpy import saxpy
 from streamhw.estimate.time import KernelJob, time_of
@@ -47,6 +50,21 @@ def kernel_call(name):
     return name, measured, time_of(design.point, KernelJob(ITEMS), None).host
 
 
+def program_call(function, *inputs):
+    design = ProgramDesign(function, inputs)
+    driver = ProgramDriver(design.system().description, NullBackend())
+    modelled = time_of(design.point, design.job, None).host
+    return f"the program {design.name}", seconds(lambda: driver(*inputs), 20), modelled
+
+
+def double(x):
+    x += x
+
+
+def products(a, b, c, d):
+    return (a @ b) @ (c @ d) - (a @ c).T
+
+
 def resident_list(count):
     chain = Chain([saxpy], backend=NullBackend())
     chain["x"] = chain["y"] = np.ones(ITEMS, np.float32)
@@ -69,6 +87,8 @@ def moved_list(length, is_packed):
 
 def main():
     rows = [*map(kernel_call, KERNELS), *map(resident_list, (1, 10, 100))]
+    rows += [program_call(double, np.ones(4)), program_call(heat.heat, *heat.inputs(4))]
+    rows += [program_call(cg.cg, *cg.inputs(4)), program_call(products, *np.ones((4, 2, 2)))]
     rows += [moved_list(length, False) for length in (ITEMS, 4 * 10**6, 4 * 10**7)]
     rows.append(moved_list(10**6, True))
     print("| Call | Measured, µs | Modelled, µs | Error |\n| --- | --- | --- | --- |")

@@ -8,7 +8,7 @@ same stretches for any FCAs and fold, so one run serves every design.
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,11 +16,12 @@ from numpy.typing import NDArray
 from streamhw.compiler.program.cleaning import without_dead_code
 from streamhw.compiler.program.dependence import assigned_in
 from streamhw.compiler.program.nests import tile
+from streamhw.ir import nodes as g
 from streamhw.ir.cpu.evaluator import Unsupported
 from streamhw.ir.cpu.program import run_native
 from streamhw.ir.graph import Check
 from streamhw.ir.program import statements as s
-from streamhw.ir.program.indices import NO_FACTS, ZERO, Index, Variable, index, product
+from streamhw.ir.program.indices import NO_FACTS, ONE, ZERO, Index, Variable, index, product
 from streamhw.ir.program.interpret import Outcome, interpret
 from streamhw.operators.scalars import BOOL, INT64, IntType
 from streamhw.util.cache import digest
@@ -82,6 +83,8 @@ class Course:
         self.is_finished, self.error = True, ""
         #: The loops that were cut short, each with the share of its trips that stand for all.
         self.extrapolated: dict[SourceLine | None, float] = {}
+        #: For each nest that filters what it stores, the share that it keeps.
+        self.kept: dict[s.Statement, float] = {}
         #: The trips of loops that it may take, where it is run.
         self.most_trips = MOST_STEPS // _TRIP
         self._stretches = [Visits(self.values, np.ones(1))]
@@ -101,7 +104,7 @@ class Course:
             for v in self._stretches
             for each in (*v.values.values(), v[1])
         )
-        return digest(repr((self.is_finished, self.error, [*columns])))
+        return digest(repr((self.is_finished, self.error, [*columns], [*self.kept.values()])))
 
     def through(self, body: Sequence[Any]) -> Iterator[Reached]:
         """Each statement that is reached. `body` is the program's own, or a plan's `timed`."""
@@ -114,6 +117,7 @@ class Course:
         return any(
             isinstance(each, s.Loop | s.Block | s.Exit)
             or (isinstance(each, s.If) and s.index_of(each.condition) is None)
+            or _is_filter(each)
             or not self._deciding.isdisjoint(s.variables_written(each))
             for each in s.walk([statement])
         )
@@ -142,13 +146,16 @@ class Course:
         probes: list[_Probe] = []
         within: dict[Variable, list[_Probe]] = {}
 
+        filters = {each: _Filter(each) for each in s.walk(self.program.body) if _is_filter(each)}
+
         def probed(body: s.Body) -> Iterator[s.Statement]:
             for stretch, following in self._pieces(body):
                 inner = list(s.walk(stretch))
                 read = set[Variable]().union(*map(s.variables_read, inner)) & self._known
                 read -= {each.axis.variable for each in inner if isinstance(each, s.For)}
                 probes.append(_Probe(v for v in read if v not in self.values and _is_whole(v)))
-                yield from (*probes[-1].statements(), *stretch)
+                yield from probes[-1].statements()
+                yield from (filters[each].nest if each in filters else each for each in stretch)
                 if following:
                     first = len(probes)
                     yield s.with_bodies(following, probed)
@@ -156,9 +163,9 @@ class Course:
                         within[following.axis.variable] = probes[first:]
 
         body = tuple(probed(self.program.body))
-        results = tuple(result for each in probes for result in each.results())
+        results = tuple(result for each in (*probes, *filters.values()) for result in each.results())
         program = _needed(replace(self.program, body=body, results=results, preconditions=()))
-        start = tuple(statement for each in probes for statement in each.start())
+        start = tuple(statement for each in (*probes, *filters.values()) for statement in each.start())
         program, arguments = self._bare(program, arguments)
         arrays = program.arguments.items()
         self.deciding_arrays = [name for name, each in arrays if isinstance(each, s.ArrayData)]
@@ -169,6 +176,7 @@ class Course:
             self._stretches = [
                 each.visits(self.values, next(found), next(found)) for each in probes
             ]
+            self.kept = {each: next(found) / max(1, next(found)) for each in filters}
             self.is_finished, self.most_trips = next(found) <= most, most // trip
             for loop, done, trips in zip(limit.cut, found, found, strict=False):
                 if 0 < done < trips and self.is_finished:
@@ -219,6 +227,19 @@ def _checks(program: s.Program) -> Iterator[Check]:
 
 def _is_whole(variable: Variable) -> bool:
     return isinstance(variable.type, IntType) and not isinstance(variable, s.Pointer)
+
+
+def _is_filter(statement: Any) -> bool:
+    """Whether some stores' guards may be false. Beside a check they only keep it in bounds."""
+    if not (isinstance(statement, s.Compute) and statement.axes and _guards(statement)):
+        return False
+    is_checked = any(isinstance(each, Check) for each in statement.effects)
+    return bool(s.variables_written(statement)) or not is_checked
+
+
+def _guards(nest: s.Compute) -> list[g.Node]:
+    guards = (each.guard for each in s.elements_written(nest))
+    return [each for each in guards if each and s.index_of(each) != ONE]
 
 
 def _decided_by(statement: s.Statement) -> set[Variable]:
@@ -319,6 +340,24 @@ class _Probe:
         rows, counts = np.unique(table[:total], axis=0, return_counts=True)
         columns = dict(zip(self._variables, rows.T, strict=True))
         return Visits({**values, **columns}, counts * (total / counts.sum()))
+
+
+class _Filter:
+    """A nest that also counts its guards: those that are true, and all."""
+
+    def __init__(self, nest: Any) -> None:
+        self._counts = kept, seen = Variable(name="kept"), Variable(name="seen")
+        guards, total = _guards(nest), cast(g.Node, kept)
+        for guard in guards:
+            total = g.apply("add", INT64, total, g.converted(guard, INT64))
+        counting = s.Assign((kept, seen), (total, s.value_of(index(seen) + len(guards))))
+        self.nest = replace(nest, effects=(*nest.effects, counting))
+
+    def start(self) -> Iterator[s.Statement]:
+        return (_set(each, ZERO) for each in self._counts)
+
+    def results(self) -> Iterator[s.Data]:
+        return map(_scalar, self._counts)
 
 
 def _accessed(body: s.Body) -> set[s.Buffer]:

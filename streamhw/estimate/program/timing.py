@@ -19,6 +19,7 @@ from streamhw.compiler.program.interface import sharing
 from streamhw.compiler.program.nests import lanes_of
 from streamhw.estimate.memory import MemoryPath
 from streamhw.estimate.program.control import Course, Visits
+from streamhw.runtime.sizes import MAX_ELEMENTS
 from streamhw.util.errors import SourceLine
 
 Numbers: TypeAlias = Any
@@ -78,7 +79,7 @@ def profile_of(plan: p.ProgramPlan, course: Course, path: MemoryPath) -> Profile
                 latency = step.datapath.latency if step.datapath else 0
                 spent["scalars"] += visits.total * (latency + 1)
         if task := tasks.get(statement):
-            timed = _Task(task, plan, visits, ports)
+            timed = _Task(task, plan, visits, ports, course.kept.get(statement, 1))
             for limit, cycles in timed.cycles():
                 spent[limit] += float(visits.weights @ cycles)
             profile.compute += float(visits.weights @ timed.beats) * task.ii
@@ -95,6 +96,12 @@ class _Ports:
         self.groups = [each for way in (False, True) for each in sharing(plan, masters, way)]
         self.numbers = {m: k % masters for k, each in enumerate(self.groups) for m in each}
         self._shared = {mover for each in self.groups if each[1:] for mover in each}
+        beats = defaultdict(set)
+        for each in (s for task in plan.tasks for s in task.writes if s.kind == "burst"):
+            beats[each.mover].add(p.Beat.of(each))
+        word = path.bus.word_bytes
+        #: The bytes of each writer's ring.
+        self.rings = {mover: word * p.ring_of(word, [*beats[mover]])[0] for mover in beats}
         #: A word's time on the board's port.
         self.word = path.bus.word_bytes / path.port_bytes
 
@@ -135,8 +142,10 @@ def _windowed(busy: Numbers, count: Numbers, window: int, round_trip: Numbers) -
 
 
 class _Task:
-    def __init__(self, task: p.Task, plan: p.ProgramPlan, visits: Visits, ports: _Ports) -> None:
+    def __init__(self, task: p.Task, plan: p.ProgramPlan, visits: Visits, ports: _Ports, kept: float) -> None:
+        """`kept` is the share of its guarded stores that take place."""
         self._task, self._plan, self._visits, self._ports = task, plan, visits, ports
+        self._kept = kept
         self._path, self._bus = ports.path, ports.path.bus
         self._word = self._bus.word_bytes
         self._burst = self._word * self._bus.burst_words
@@ -168,8 +177,10 @@ class _Task:
         yield "start-up", np.broadcast_to(first + ending, longest.shape)
 
     def _flow(self, stream: p.Stream) -> _Flow:
-        if stream.kind in ("gather", "scatter"):
+        if stream.kind == "gather":
             return _Flow(self.beats)
+        if stream.kind == "scatter":
+            return _Flow(np.maximum(1, self.beats * self._kept))
         of, word = self._visits.of, self._word
         levels = [(of(each.extent), of(each.stride)) for each in stream.levels]
         count = math.prod((extent.astype(float) for extent, _ in levels), start=1.0)
@@ -232,11 +243,12 @@ class _Task:
             if group[1:]:
                 addresses = sum(each.count * each.bursts for each in flows.values())
                 yield "short rows" if is_whole else "single elements", _ADDRESS * addresses - 1
-            for flow in (flow for s, flow in flows.items() if s.kind == "burst"):
+            for stream, flow in ((s, flow) for s, flow in flows.items() if s.kind == "burst"):
                 packed = _ceil(flow.size, self._word)
                 if is_write:
                     row = flow.touched + _BETWEEN_ROWS
                     yield "short rows", flow.count * row - _BETWEEN_ROWS - self._spilt(flow)
+                    yield "short rows", self._packing(stream, flow)
                 else:
                     yield "short rows", flow.count * flow.shifted - (flow.shifted - packed)
                     yield "short rows", (flow.count - 1) * (1 + 2 * flow.bursts) + packed
@@ -248,6 +260,13 @@ class _Task:
             channels[ports.numbers[stream.mover] % path.channels] += flow.count * row
         yield from (("memory", each) for each in channels.values())
 
+    def _packing(self, stream: p.Stream, flow: _Flow) -> Numbers:
+        """A ring takes a beat a cycle at most, so it cannot make up for a wait between rows."""
+        beats = _ceil(self._visits.of(stream.count), stream.lanes)
+        held = self._ports.rings[stream.mover] // p.Beat.of(stream).advance
+        wait = _BETWEEN_ROWS + 2 + flow.touched - _ceil(flow.size, self._word) - held
+        return flow.count * beats + (flow.count - 1) * np.maximum(0, wait) * (beats >= held)
+
     def _spilt(self, flow: _Flow) -> Numbers:
         """Whether the last row's end spills into a word of its own."""
         word = self._word
@@ -257,9 +276,9 @@ class _Task:
         """With only so many bursts, elements and results under way."""
         ports, window = self._ports, self._bus.in_flight
         for stream, flow in self.flows.items():
-            trip = self._path.latency + _ELEMENT + ports.is_shared(stream.mover)
+            trip = self._path.latency + _ELEMENT + ports.is_shared(stream.mover) - stream.mover.is_write
             if stream.kind == "burst":
-                trip = trip + flow.touched / flow.bursts * ports.word - 1 + stream.mover.is_write
+                trip = trip + flow.touched / flow.bursts * ports.word - 1 + 2 * stream.mover.is_write
             name = "short rows" if stream.kind in ("burst", "row") else "single elements"
             yield name, _windowed(busy, flow.count * flow.bursts, window, trip)
         if self._task.reduction:
@@ -290,9 +309,9 @@ class _Task:
         latency, terms = max(1, reduction.operator.latency), self._results[1]
         levels = np.maximum(1, np.ceil(np.log2(terms)))
         if reduction.is_across:
-            # The last row's columns all go up their trees at once.
-            level = np.maximum(latency + 2, self._columns)
-            return _PAIRING + latency + (levels - 1) * level + _FINISHING
+            # The last row's columns go up their trees as many at a time as the operator holds.
+            climb = (levels - 1) * (latency + 2) * _ceil(self._columns, latency + 2)
+            return _PAIRING + latency + climb + _FINISHING
         heap = (self._task.lanes.bit_length() - 1) * (latency + 1)
         return heap + _PAIRING + latency + (levels - 1) * (latency + 2) + _FINISHING
 
@@ -302,7 +321,9 @@ class _Task:
         for stream in self._task.writes:
             flow, answer = self.flows[stream], self._path.latency + ports.turn(stream.mover)
             if stream.kind != "burst":
-                ends.append(answer + _ELEMENT - 1)
+                # The last store that takes place is some beats before the last beat.
+                skipped = (1 / max(self._kept, 1 / MAX_ELEMENTS) - 1) * (stream.kind == "scatter")
+                ends.append(answer + _ELEMENT - 1 - skipped * busy / self.beats)
                 continue
             words = _ceil(flow.last % word + flow.size, word)
             final = np.minimum(words, (flow.last + flow.size - 1) % self._burst // word + 1)
