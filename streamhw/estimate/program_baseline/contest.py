@@ -88,7 +88,7 @@ class Contest:
             work = Counter(self.program, _cores(self._watch)).work(self._whole)
             try:
                 native = self.checked_native(call.outcome)
-                seconds, is_extrapolated = self._time_native(native, self._whole)
+                seconds, is_extrapolated, is_by_blas = self._time_native(native, self._whole)
             except ResourceError:
                 raise
             except (Unsupported, ToolError) as error:
@@ -97,7 +97,7 @@ class Contest:
                 return Timings([], self._failure(error), 0), self._watch.was_busy
             else:
                 share = work.shared_operations / work.operations if work.operations else 1
-                method = BLAS if native.code.uses_blas else NATIVE
+                method = BLAS if is_by_blas else NATIVE
                 timings.append(Timing(method, seconds, seconds * share, is_extrapolated))
                 if not self._is_countable and self._timed[-1][0] is not self._whole:
                     pace = seconds / self._time_native(native, self._timed[-1][0]).seconds
@@ -231,7 +231,7 @@ class Contest:
                 if part is sizes:
                     return found
                 whole, done = (self._counter.work(each).operations for each in (sizes, part))
-                return Time(found.seconds * whole / done, True)
+                return Time(found.seconds * whole / done, True, found.is_by_blas)
         raise MemoryError
 
 

@@ -31,7 +31,8 @@ _MOST_RUNS = 30
 
 class Time(NamedTuple):
     seconds: float
-    is_extrapolated: bool = False
+    is_extrapolated: bool
+    is_by_blas: bool
 
 
 class _Abandoned(BaseException):
@@ -144,7 +145,7 @@ def time_native(run: Run, counter: Counter, sizes: Sizes, watch: Stopwatch, seco
     # The stages' own times leave out the first touch of each temporary.
     best = sum(map(run.seconds, range(len(body)))) or times[0]
     watched(lambda: times.append(best_of(again, best, seconds)), lambda: None, run.stop)
-    return Time(times[-1])
+    return Time(times[-1], False, run.has_called_blas)
 
 
 def _extrapolated(run: Run, counter: Counter, sizes: Sizes, reached: int) -> Time:
@@ -162,4 +163,6 @@ def _extrapolated(run: Run, counter: Counter, sizes: Sizes, reached: int) -> Tim
                 raise TimeoutError
             seconds[stage] *= max(counts[stage] / counter.operations_before(position, sizes), 1)
             is_extrapolated = True
-    return Time(sum(seconds) * sum(counts) / sum(counts[:reached]), is_extrapolated)
+    return Time(
+        sum(seconds) * sum(counts) / sum(counts[:reached]), is_extrapolated, run.has_called_blas
+    )

@@ -41,9 +41,9 @@ _FLOAT = {
     "fma": "__builtin_fma{f}({0}, {1}, {2})",
     "copysign": "__builtin_copysign{f}({0}, {1})",
     "fmod": "__builtin_fmod{f}({0}, {1})",
-    "ldexp": "__builtin_ldexp{f}({0}, CLAMPED({1}, 9999))",
-    "frexp_fraction": "__builtin_frexp{f}({0}, &(int){{0}})",
-    "frexp_exponent": "({{ int power; __builtin_frexp{f}({0}, &power); power; }})",
+    "ldexp": "scaled({0}, CLAMPED({1}, 2200))",
+    "frexp_fraction": "scaled({0}, -exponent_of({0}))",
+    "frexp_exponent": "exponent_of({0})",
     "isnan": "{0} != {0}",
     "isinf": "__builtin_fabs{f}({0}) == __builtin_inf{f}()",
     "isfinite": "__builtin_fabs{f}({0}) < __builtin_inf{f}()",
@@ -63,7 +63,20 @@ _FLOAT32 = {
 #: What the expressions need before them. AS reads a value's bits as another type.
 PRELUDE = """#include <stdint.h>
 #define AS(type, value) (((union { __typeof__(value) from; type to; }){ value }).to)
-#define CLAMPED(k, most) ((k) > most ? most : (int64_t)(k) < -most ? -most : (int)(k))"""
+#define CLAMPED(k, most) ((k) > most ? most : (int64_t)(k) < -most ? -most : (int)(k))
+#define TWO_TO(k) AS(double, (uint64_t)(1023 + (k)) << 52)
+/* As ldexp. A step down stops 53 bits short of the subnormals, so only the last product rounds. */
+static inline __attribute__((always_inline)) double scaled(double x, int64_t k) {
+    int64_t first = k > 1023 ? 1023 : k < -1022 ? -969 : 0;
+    int64_t second = k - first > 1023 ? 1023 : k - first < -1022 ? -969 : 0;
+    return x * TWO_TO(first) * TWO_TO(second) * TWO_TO(k - first - second);
+}
+/* As frexp's. */
+static inline __attribute__((always_inline)) int64_t exponent_of(double x) {
+    int64_t lift = __builtin_fabs(x) < 0x1p-1022 ? 64 : 0;
+    int64_t field = AS(uint64_t, x * TWO_TO(lift)) >> 52 & 2047;
+    return (field != 0) & (field != 2047) ? field - 1022 - lift : 0;
+}"""
 #: The operands are in a type that holds them all, and {u} is an unsigned type of {w} bits.
 _INTEGER = {
     "neg": "-({u}){0}",

@@ -384,6 +384,7 @@ class _Generator(Writer):
             tests.append(f"{leading[-1]} <= INT32_MAX")
         others = [axis for axis in nest.axes if axis not in sides]
         with self.block(f"if ({' && '.join(tests)})"), ExitStack() as stack:
+            self.line("call->has_called_blas = 1;")
             stack.enter_context(self._loops(others, polls=False))
             counts = []
             for axis in sides:

@@ -40,16 +40,17 @@ class _Call(ctypes.Structure):
         ("gemm", ctypes.c_void_p),
         ("stages", ctypes.c_void_p),
         ("is_timed", ctypes.c_int64),
+        ("has_called_blas", ctypes.c_int64),
     )
 
 
 class NativeProgram:
     """Unless it `is_exact`, it may fuse a product with a sum, and call BLAS."""
 
-    def __init__(self, program: s.Program, is_exact: bool = True, vectors: str = "usual") -> None:
+    def __init__(self, program: s.Program, is_exact: bool = True) -> None:
         self.program, self.code = program, generate(program, is_exact)
         source = files(__package__).joinpath("support.h").read_text() + self.code.source
-        self.function = compiled_library(source, not is_exact, vectors, _FLAGS).run
+        self.function = compiled_library(source, not is_exact, "usual", _FLAGS).run
         self.gemm = np.array(gemm_addresses() if self.code.uses_blas else (), np.uintp)
 
 
@@ -185,6 +186,10 @@ class Run:
     def stage(self) -> int:
         """The place in the program's body of the statement that is running, or ran last."""
         return int(self._call.stage)
+
+    @property
+    def has_called_blas(self) -> bool:
+        return bool(self._call.has_called_blas)
 
     def stop(self) -> None:
         self._call.stop = _EVERY_STAGE

@@ -17,9 +17,9 @@ typedef struct {
     /* Gives a slot more room. False if there is none. */
     int (*grow)(int64_t slot, int64_t size);
     Gemm **gemm;
-    /* A row for each stage: its seconds, and if it was given up, where. Seconds are optional. */
+    /* A row for each stage: its seconds, and if it was given up, where. */
     double *stages;
-    int64_t is_timed;
+    int64_t is_timed, has_called_blas;
 } Call;
 
 static double now(void) {
