@@ -1,7 +1,9 @@
 """Times a program's NumPy on ever larger parts of a call, then checks and times its native code."""
 
+import math
 import time
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -9,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from streamhw.compiler.program.merging import merge
 from streamhw.compiler.program.nests import join_axes
 from streamhw.compiler.program.passes import run_passes
 from streamhw.estimate.contest import BLAS, NATIVE, NUMPY
@@ -30,8 +33,8 @@ from streamhw.util.progress import working
 ROOM_BYTES = 1 << 30
 #: NumPy is not started on a part that should take longer.
 NUMPY_SECONDS = 0.6
-#: For repeating a whole call, and a part.
-_REPEAT_SECONDS, _PART_REPEAT_SECONDS = 0.25, 0.01
+#: For repeating a whole call, a part, and each form of native code.
+_REPEAT_SECONDS, _PART_REPEAT_SECONDS, _CHOICE_SECONDS = 0.25, 0.01, 0.05
 #: NumPy holds about so many temporaries at once.
 _LIVE_TEMPORARIES = 3
 _FITTED_PARTS = 3
@@ -57,12 +60,17 @@ class Timings:
     memory_bytes: float
 
 
+def for_cpu(traced: s.Program) -> s.Program:
+    """The later passes shape nests for the hardware's streams."""
+    return join_axes(merge(run_passes(traced, "vectorise")))
+
+
 class Contest:
     def __init__(
         self, function: Callable[..., Any], trace: Trace, arguments: Mapping[str, Any]
     ) -> None:
         self._function, self._trace, self._arguments = function, trace, arguments
-        self.program = join_axes(run_passes(trace.program, "vectorise"))
+        self.program = for_cpu(trace.program)
         self._whole: Sizes = parts.sizes_of(self.program, arguments)
         self._watch = Stopwatch()
         #: NumPy runs the program as it was written.
@@ -87,7 +95,7 @@ class Contest:
         with threadpool_limits(1), working(f"Timing {name} as native code"):
             work = Counter(self.program, _cores(self._watch)).work(self._whole)
             try:
-                native = self.checked_native(call.outcome)
+                native = self._checked_native(call.outcome)
                 seconds, is_extrapolated, is_by_blas = self._time_native(native, self._whole)
             except ResourceError:
                 raise
@@ -198,25 +206,31 @@ class Contest:
 
     # Native code.
 
-    def checked_native(self, expected: Outcome) -> NativeProgram:
+    def _checked_native(self, expected: Outcome) -> NativeProgram:
         """The quickest form that gives NumPy's results on the largest call that NumPy has made."""
 
-        def agrees(native: NativeProgram, sizes: Sizes, true: Outcome) -> bool:
-            run = Run(native, self._part(sizes), 2 * ROOM_BYTES)
-            run.finish(timing.PATIENCE_SECONDS)
-            return _agree(run.outcome(), true)
-
-        for is_exact in (False, True):
-            native = NativeProgram(self.program, is_exact)
+        def pace(native: NativeProgram, sizes: Sizes, true: Outcome) -> float:
+            """Infinite if it gives other results."""
+            # NumPy raised nothing, so an error is a disagreement too.
             with suppress(Exception):
-                if agrees(native, self._timed[-1][0], expected):
-                    return native
+                run = Run(native, self._part(sizes), 2 * ROOM_BYTES)
+                seconds = timing.time_whole(run, self._watch, _CHOICE_SECONDS)
+                if _agree(run.outcome(), true):
+                    return seconds
+            return math.inf
+
+        for is_exact, widths in ((False, (False, True)), (True, (False,))):
+            with ThreadPoolExecutor() as pool:
+                forms = list(pool.map(partial(NativeProgram, self.program, is_exact), widths))
+            paces = [pace(each, self._timed[-1][0], expected) for each in forms]
+            if min(paces) < math.inf:
+                return forms[paces.index(min(paces))]
         # NumPy may round in another way, and a program may magnify that.
         with suppress(Exception):
             smallest = self._timed[0][0]
             work = partial(interpret, self.program, self._part(smallest))
-            if agrees(native, smallest, within(timing.PATIENCE_SECONDS / 2, work)):
-                return native
+            if pace(forms[0], smallest, within(timing.PATIENCE_SECONDS / 2, work)) < math.inf:
+                return forms[0]
         raise Unsupported("its native code gives neither NumPy's results nor the interpreter's")
 
     def _time_native(self, native: NativeProgram, sizes: Sizes) -> Time:

@@ -108,7 +108,7 @@ def time_native(run: Run, counter: Counter, sizes: Sizes, watch: Stopwatch, seco
     """
     body = counter.program.body
     started = entered = time.monotonic()
-    current, is_cut, times, errors = 0, False, list[float](), list[Exception]()
+    current, is_cut, errors = 0, False, list[Exception]()
 
     def cut() -> None:
         nonlocal current, entered, is_cut
@@ -128,24 +128,36 @@ def time_native(run: Run, counter: Counter, sizes: Sizes, watch: Stopwatch, seco
 
     def first() -> None:
         try:
-            times.append(watch.once(lambda _: run(is_timed=True)))
+            watch.once(lambda _: run(is_timed=True))
         except Exception as error:
             # A check may fail on what a stage that was cut short has left.
             if not is_cut or isinstance(error, MemoryError):
                 raise
             errors.append(error)
 
+    watched(first, cut, run.stop)
+    if is_cut:
+        return _extrapolated(run, counter, sizes, run.stage + 1 - len(errors))
+    return Time(_repeated(run, watch, seconds), False, run.has_called_blas)
+
+
+def time_whole(run: Run, watch: Stopwatch, seconds: float) -> float:
+    """It is never cut short, so it has an outcome. Raises TimeoutError if it is long."""
+    run.finish(PATIENCE_SECONDS, is_timed=True)
+    return _repeated(run, watch, seconds)
+
+
+def _repeated(run: Run, watch: Stopwatch, seconds: float) -> float:
+    """The best of a call that has just been timed, and of more."""
+
     def again() -> float:
         run.reset()
         return watch.once(lambda _: run())
 
-    watched(first, cut, run.stop)
-    if is_cut:
-        return _extrapolated(run, counter, sizes, run.stage + 1 - len(errors))
     # The stages' own times leave out the first touch of each temporary.
-    best = sum(map(run.seconds, range(len(body)))) or times[0]
-    watched(lambda: times.append(best_of(again, best, seconds)), lambda: None, run.stop)
-    return Time(times[-1], False, run.has_called_blas)
+    best = [sum(map(run.seconds, range(len(run.native.program.body)))) or again()]
+    watched(lambda: best.append(best_of(again, best[0], seconds)), lambda: None, run.stop)
+    return best[-1]
 
 
 def _extrapolated(run: Run, counter: Counter, sizes: Sizes, reached: int) -> Time:

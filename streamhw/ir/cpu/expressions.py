@@ -41,13 +41,13 @@ _FLOAT = {
     "fma": "__builtin_fma{f}({0}, {1}, {2})",
     "copysign": "__builtin_copysign{f}({0}, {1})",
     "fmod": "__builtin_fmod{f}({0}, {1})",
-    "ldexp": "scaled({0}, CLAMPED({1}, 2200))",
+    "ldexp": "scaled({0}, CLAMPED({1}, 9999))",
     "frexp_fraction": "scaled({0}, -exponent_of({0}))",
     "frexp_exponent": "exponent_of({0})",
     "isnan": "{0} != {0}",
     "isinf": "__builtin_fabs{f}({0}) == __builtin_inf{f}()",
     "isfinite": "__builtin_fabs{f}({0}) < __builtin_inf{f}()",
-    "signbit": "__builtin_signbit({0}) != 0",
+    "signbit": "__builtin_copysign{f}(1, {0}) < 0",
     **{op: f"__builtin_{op}{{f}}({{0}})" for op in ("sqrt", "floor", "ceil", "trunc", "rint")},
     **{op: f"{name}{{f}}({{0}})" for op, name in LIBRARY_FUNCTIONS.items() if OPERANDS[op] == 1},
     "power": "pow{f}({0}, {1})",
@@ -65,17 +65,18 @@ PRELUDE = """#include <stdint.h>
 #define AS(type, value) (((union { __typeof__(value) from; type to; }){ value }).to)
 #define CLAMPED(k, most) ((k) > most ? most : (int64_t)(k) < -most ? -most : (int)(k))
 #define TWO_TO(k) AS(double, (uint64_t)(1023 + (k)) << 52)
-/* As ldexp. A step down stops 53 bits short of the subnormals, so only the last product rounds. */
-static inline __attribute__((always_inline)) double scaled(double x, int64_t k) {
-    int64_t first = k > 1023 ? 1023 : k < -1022 ? -969 : 0;
-    int64_t second = k - first > 1023 ? 1023 : k - first < -1022 ? -969 : 0;
-    return x * TWO_TO(first) * TWO_TO(second) * TWO_TO(k - first - second);
+#define INLINE static inline __attribute__((always_inline))
+INLINE int64_t normal_exponent(int64_t k) { k = k < 1023 ? k : 1023; return k > -1022 ? k : -1022; }
+/* As ldexp. The longest step is last, so an earlier one rounds only if the result is 0 anyway. */
+INLINE double scaled(double x, int64_t k) {
+    int64_t last = normal_exponent(k), middle = normal_exponent(k - last);
+    return x * TWO_TO(normal_exponent(k - last - middle)) * TWO_TO(middle) * TWO_TO(last);
 }
-/* As frexp's. */
-static inline __attribute__((always_inline)) int64_t exponent_of(double x) {
-    int64_t lift = __builtin_fabs(x) < 0x1p-1022 ? 64 : 0;
+/* As frexp's, with masks for choices, since GCC would make branches of them. */
+INLINE int64_t exponent_of(double x) {
+    int64_t lift = (int64_t)((AS(uint64_t, x) >> 52 & 2047) - 1) >> 63 & 64;
     int64_t field = AS(uint64_t, x * TWO_TO(lift)) >> 52 & 2047;
-    return (field != 0) & (field != 2047) ? field - 1022 - lift : 0;
+    return (field - 1022 - lift) & (-field & (field - 2047)) >> 63;
 }"""
 #: The operands are in a type that holds them all, and {u} is an unsigned type of {w} bits.
 _INTEGER = {

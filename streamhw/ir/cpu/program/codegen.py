@@ -30,7 +30,6 @@ _LANE_BYTES, _TILE_BYTES = 128, 16 << 10
 _PANEL = 1536
 #: A product with a shorter side, or fewer terms in all, is quicker in plain loops.
 _LEAST_SIDE, _LEAST_PRODUCT = 4, 512
-_INDEPENDENT = "#pragma GCC ivdep"
 
 
 @dataclass(frozen=True)
@@ -57,6 +56,10 @@ class _Counter(NamedTuple):
 
 def generate(program: s.Program, is_exact: bool) -> Code:
     return _Generator(program, is_exact).code()
+
+
+def _gathers(nest: s.Nest) -> bool:
+    return any(each.computed for each in s.elements_read(nest))
 
 
 class _Generator(Writer):
@@ -174,8 +177,6 @@ class _Generator(Writer):
         self.line(f"{self.variable(allocate.buffer)} = (int64_t){slot}->address;")
 
     def _effects(self, effects: Sequence[s.Effect]) -> None:
-        for value in (value for effect in effects for value in s.values_of(effect)):
-            self.value(value)
         passed = []
         for check in (each for each in effects if isinstance(each, Check)):
             if check in self._flags:
@@ -183,6 +184,8 @@ class _Generator(Writer):
                 passed.append(f"!{self.value(check.failed)}")
             else:
                 self._raise(check, self.value(check.failed))
+        for value in (value for effect in effects for value in s.values_of(effect)):
+            self.value(value)
         for store in (each for each in effects if isinstance(each, s.Store)):
             guard, place = store.target.guard, self.place(store.target)
             when = f"if ({' & '.join([self.value(guard), *passed])}) " if guard else ""
@@ -200,8 +203,10 @@ class _Generator(Writer):
     @contextmanager
     def _gathering_checks(self, nest: s.Nest) -> Iterator[None]:
         """A loop that cannot end early can be vectorised, so its failures are raised after it."""
-        if isinstance(nest, s.Reduce) or not s.variables_written(nest):
-            checks = (each for each in s.effects_of(nest) if isinstance(each, Check))
+        checks = [each for each in s.effects_of(nest) if isinstance(each, Check)]
+        is_carried = isinstance(nest, s.Compute) and s.variables_written(nest)
+        # A gather gains nothing from vectors, and needs no guard once its check has passed.
+        if not is_carried and not (_gathers(nest) and (len(checks) == 1 or not self.is_exact)):
             self._flags = {check: self.local("int", "0") for check in checks}
         yield
         self._raise_gathered()
@@ -251,8 +256,17 @@ class _Generator(Writer):
         is_alone = len(nest.axes) == 1 and len(self._path) == 1
         return None if is_bounded and not is_alone else _STRIP
 
-    def _inner(self, axis: s.Axis, start: str, end: str, pragma: str) -> str:
-        self.line(pragma)
+    def _is_vector(self, nest: s.Nest) -> bool:
+        checks = (each for each in s.effects_of(nest) if isinstance(each, Check))
+        return not loops.is_sequential(nest) and all(each in self._flags for each in checks)
+
+    def _simd(self) -> str:
+        flags = "".join(f" reduction(|: {flag})" for flag in self._flags.values())
+        return f"#pragma omp simd{flags}"
+
+    def _inner(self, axis: s.Axis, start: str, end: str, is_parallel: bool) -> str:
+        if is_parallel:
+            self.line(self._simd())
         name = self.variable(axis.variable)
         return f"for (int64_t {name} = {start}; {name} < {end}; {name}++)"
 
@@ -269,8 +283,7 @@ class _Generator(Writer):
         ):
             self.hoist(roots, targets, {inner.variable, *s.variables_written(nest)})
             with self._strips(inner, self._strip_length(nest, inner)) as (start, end):
-                pragma = "" if loops.is_sequential(nest) else _INDEPENDENT
-                with self.block(self._inner(inner, start, end, pragma)):
+                with self.block(self._inner(inner, start, end, self._is_vector(nest))):
                     self._effects(nest.effects)
 
     def _reduce(self, nest: s.Reduce) -> None:
@@ -322,9 +335,9 @@ class _Generator(Writer):
             totals = rows(f"{self.variable(inner.variable)} - {start}")
             with self.block(self._any_points(nest.reduced)), self._loops(nest.reduced):
                 self.hoist(s.values_of(nest), [], {inner.variable})
-                with self.block(self._inner(inner, start, end, _INDEPENDENT)):
+                with self.block(self._inner(inner, start, end, self._is_vector(nest))):
                     self._accumulate(nest, totals)
-            with self.block(self._inner(inner, start, end, _INDEPENDENT)):
+            with self.block(self._inner(inner, start, end, True)):
                 self._finish(nest, totals)
 
     def _along(self, nest: s.Reduce, inner: s.Axis | None) -> None:
@@ -350,13 +363,12 @@ class _Generator(Writer):
         type_ = nest.terms[0].type
         types = (local_type(term.type) for term in nest.terms)
         totals = list(map(self.local, types, self._identities(nest)))
-        is_gather = any(each.computed for each in s.elements_read(nest))
-        if isinstance(type_, FloatType) and not (is_gather and order_matters(nest.op, type_)):
+        if isinstance(type_, FloatType) and not (_gathers(nest) and order_matters(nest.op, type_)):
             lanes, start = _LANE_BYTES // s.bytes_of(type_), self.local("int64_t", start)
             with self.block(f"if ({end} - {start} >= {lanes})"):
                 rows = self._rows(nest, lanes, str(lanes))
                 with self.block(f"for (; {end} - {start} >= {lanes}; {start} += {lanes})"):
-                    self.line("#pragma GCC unroll 1" if nest.checks else "#pragma omp simd")
+                    self.line(self._simd() if self._is_vector(nest) else "")
                     with self.block(f"for (int64_t k = 0; k < {lanes}; k++)"):
                         self.line(f"int64_t {self.variable(axis.variable)} = {start} + k;")
                         self._accumulate(nest, rows("k"))
@@ -364,7 +376,7 @@ class _Generator(Writer):
                     with self.block(f"for (int k = 0; k < {lanes}; k++)"):
                         self._combine(nest, rows("k"), rows(f"k + {lanes}"))
                 self._combine(nest, totals, rows("0"))
-        with self.block(self._inner(axis, start, end, "")):
+        with self.block(self._inner(axis, start, end, False)):
             self._accumulate(nest, totals)
         return totals
 

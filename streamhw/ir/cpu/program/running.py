@@ -45,12 +45,16 @@ class _Call(ctypes.Structure):
 
 
 class NativeProgram:
-    """Unless it `is_exact`, it may fuse a product with a sum, and call BLAS."""
+    """Unless it `is_exact`, it may fuse a product with a sum, and call BLAS.
 
-    def __init__(self, program: s.Program, is_exact: bool = True) -> None:
+    If it `is_wide`, it has the longest vectors and unrolled loops, which suit some programs.
+    """
+
+    def __init__(self, program: s.Program, is_exact: bool = True, is_wide: bool = False) -> None:
         self.program, self.code = program, generate(program, is_exact)
         source = files(__package__).joinpath("support.h").read_text() + self.code.source
-        self.function = compiled_library(source, not is_exact, "usual", _FLAGS).run
+        vectors, flags = ("widest", f"{_FLAGS} -funroll-loops") if is_wide else ("usual", _FLAGS)
+        self.function = compiled_library(source, not is_exact, vectors, flags).run
         self.gemm = np.array(gemm_addresses() if self.code.uses_blas else (), np.uintp)
 
 
@@ -172,7 +176,7 @@ class Run:
         if status != ENDED:
             raise failure(self.native.code.checks[status])
 
-    def finish(self, seconds: float | None = None) -> None:
+    def finish(self, seconds: float | None = None, is_timed: bool = False) -> None:
         """Makes the call, or raises TimeoutError."""
         deadline = time.monotonic() + (math.inf if seconds is None else seconds)
 
@@ -180,7 +184,7 @@ class Run:
             if time.monotonic() > deadline:
                 raise TimeoutError(f"{self.native.program.name} has not ended in {seconds:g} s")
 
-        watched(self, watch, self.stop)
+        watched(lambda: self(is_timed), watch, self.stop)
 
     @property
     def stage(self) -> int:

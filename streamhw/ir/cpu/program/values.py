@@ -8,7 +8,7 @@ from streamhw.ir.cpu import expressions
 from streamhw.ir.graph import in_order
 from streamhw.ir.nodes import Constant, Elementwise, Node
 from streamhw.ir.program import statements as s
-from streamhw.ir.program.indices import Atom, Index, Term, Variable
+from streamhw.ir.program.indices import ZERO, Atom, Index, Term, Variable
 from streamhw.operators.scalars import FLOAT16, FLOAT32, FLOAT64, INT64, FloatType, ScalarType
 
 #: An index that may be this large could overflow in a sum, so it is compared in 128 bits.
@@ -127,6 +127,8 @@ class Writer:
             case Elementwise():
                 types = [operand.type for operand in node.operands]
                 operands = [self._names[operand] for operand in node.operands]
+                if _counts_from_the_end(node):
+                    operands[0] = f"__builtin_expect_with_probability({operands[0]}, 0, 0.999)"
                 return self.operation(node.op, types, node.type, operands)
             case Constant():
                 return literal(int(node.bits), node.type)
@@ -155,6 +157,15 @@ class Writer:
             tie = f"{{0}} == {{1}} ? (__builtin_signbit({{0}}) ? {_TIES[op]})".format(*operands)
             return f"{tie} : ({text})"
         return text
+
+
+def _counts_from_the_end(node: Elementwise) -> bool:
+    """`i + n if i < 0 else i`. Few indices are negative, so a branch is cheaper than a choice."""
+    if node.op != "select" or not isinstance(test := node.operands[0], Elementwise):
+        return False
+    is_sign = test.op == "lt" and s.index_of(test.operands[1]) == ZERO
+    is_moved = isinstance(node.operands[1], Elementwise) and node.operands[1].op == "add"
+    return is_sign and is_moved and test.operands[0] is node.operands[2]
 
 
 def _may_overflow(number: Index) -> bool:
