@@ -101,6 +101,8 @@ class Contest:
                 raise
             except (Unsupported, ToolError) as error:
                 missing = str(error).splitlines()[0]
+            except (TimeoutError, MemoryError) as error:
+                missing = self._failure(error)
             except Exception as error:
                 return Timings([], self._failure(error), 0), self._watch.was_busy
             else:
@@ -108,7 +110,8 @@ class Contest:
                 method = BLAS if is_by_blas else NATIVE
                 timings.append(Timing(method, seconds, seconds * share, is_extrapolated))
                 if not self._is_countable and self._timed[-1][0] is not self._whole:
-                    pace = seconds / self._time_native(native, self._timed[-1][0]).seconds
+                    with suppress(TimeoutError, MemoryError):
+                        pace = seconds / self._time_native(native, self._timed[-1][0]).seconds
         last, part_seconds = self._timed[-1]
         if last is self._whole or self._is_countable or pace:
             seconds = part_seconds * pace if pace else self._predicted(self._whole)

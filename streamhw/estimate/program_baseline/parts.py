@@ -44,10 +44,12 @@ def ladder(counter: Counter, whole: Sizes, joins_equals: bool) -> list[Sizes]:
     is_counted, work = is_countable(program.body), counter.work(whole).operations
     arrays = (each for each in program.arguments.values() if isinstance(each, s.ArrayData))
     lengths = {v for each in arrays for length in each.layout.shape for v in length.variables}
-    checks = [each for each in (*program.preconditions, *program.body) if isinstance(each, Check)]
+    statements = s.walk((*program.preconditions, *program.body))
+    tests = (s.index_of(each.failed) for each in statements if isinstance(each, Check))
+    failures = [each for each in tests if known(each, whole) == 0]
 
     def serves(smaller: Sizes) -> bool:
-        if any(known(s.index_of(check.failed), smaller) for check in checks):
+        if any(known(each, smaller) for each in failures):
             return False
         # A number may end a `while`, whose trips no count sees.
         may_end = not is_counted and all(smaller[each] == sizes[each] for each in lengths)

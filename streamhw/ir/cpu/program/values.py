@@ -130,6 +130,9 @@ class Writer:
                 if _counts_from_the_end(node):
                     operands[0] = f"__builtin_expect_with_probability({operands[0]}, 0, 0.999)"
                 return self.operation(node.op, types, node.type, operands)
+            case Constant() if isinstance(node.type, FloatType) and node.bits == node.type.infinity:
+                # GCC would fold a comparison into a choice of this, and then not vectorise it.
+                return f"(volatile {local_type(node.type)}){{__builtin_inf()}}"
             case Constant():
                 return literal(int(node.bits), node.type)
             case s.Element():

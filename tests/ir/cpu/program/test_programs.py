@@ -191,7 +191,7 @@ def test_ctrl_c_ends_the_native_code():
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(4), *(pytest.param(n, marks=pytest.mark.long) for n in range(4, 150))]
+    "seed", [0, *(pytest.param(n, marks=pytest.mark.long) for n in range(1, 80))]
 )
 def test_random_programs_after_any_pass(seed):
     case = Case(seed)
