@@ -22,6 +22,8 @@ MAX_WORK = 1 << 25
 #: Processor time for running the user's function once.
 MAX_SECONDS = 10
 
+AS_A_PROGRAM = "build it as a whole program, with inputs= or --inputs (docs/programs.md)"
+
 #: A key in the globals of the user's functions while they are traced.
 USER_CODE = "__streamhw_user_code__"
 
@@ -159,8 +161,8 @@ def refuse(problem: str, instead: str) -> NoReturn:
 def refuse_whole_stream(what: str) -> NoReturn:
     refuse(
         f"{what} needs the whole stream first",
-        "split the kernel in two: one kernel, or plain NumPy, computes what depends on the whole "
-        "stream, and the other takes that as a Param or a Stream",
+        f"{AS_A_PROGRAM}; or split the kernel in two, and pass what depends on the whole stream to "
+        "the second as a Param or a Stream",
     )
 
 

@@ -8,7 +8,7 @@ from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
-from streamhw.frontend.context import refuse
+from streamhw.frontend.context import AS_A_PROGRAM, refuse
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -119,28 +119,32 @@ _advise(
 )
 _advise(
     "subtracts the mean, which needs the whole stream first",
-    "split the kernel in two and pass the mean as a Param, or return x.sum(axis=0) and x.T @ x",
+    f"{AS_A_PROGRAM}, or split the kernel in two and pass the mean as a Param",
     np.cov,
     np.corrcoef,
     np.nanvar,
     np.nanstd,
-    np.polyfit,
+)
+_advise(
+    "pivots or branches on the data",
+    f"{AS_A_PROGRAM}, or compute it outside the kernel and pass a Param",
+    np.linalg.inv,
+    np.linalg.solve,
+    np.linalg.det,
+    np.linalg.cholesky,
 )
 _advise(
     "pivots or iterates on the data",
     "write a small case out in closed form, or compute it outside the kernel and pass a Param",
-    np.linalg.inv,
+    np.polyfit,
     np.linalg.pinv,
-    np.linalg.solve,
     np.linalg.lstsq,
-    np.linalg.det,
     np.linalg.eig,
     np.linalg.eigh,
     np.linalg.eigvals,
     np.linalg.eigvalsh,
     np.linalg.svd,
     np.linalg.qr,
-    np.linalg.cholesky,
 )
 _advise(
     "gives Python numbers, which are not known until the call",

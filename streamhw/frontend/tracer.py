@@ -17,7 +17,15 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from streamhw.frontend import builder, indexing, layout, lengths, registry, values, views
-from streamhw.frontend.context import add_step, current, is_library, is_tracing, refuse, user_line
+from streamhw.frontend.context import (
+    AS_A_PROGRAM,
+    add_step,
+    current,
+    is_library,
+    is_tracing,
+    refuse,
+    user_line,
+)
 from streamhw.frontend.domains import Domain, length_node, never, require_length
 from streamhw.frontend.lengths import LENGTH_BRANCH, MAX_REACH, Length, length, positive
 from streamhw.frontend.registry import ENTRIES, Entry, name_of
@@ -195,8 +203,7 @@ class Tracer:
             self._known(
                 "the kernel branches on data (if, while, and, or, not, assert, min or max)",
                 "choose with np.where(condition, a, b), combine conditions with & | ~, and use "
-                "np.minimum and np.maximum; if the choice depends on the whole stream, split the "
-                "kernel in two and pass the choice as a Param",
+                f"np.minimum and np.maximum; or {AS_A_PROGRAM}",
             )
         )
 
@@ -229,7 +236,7 @@ class Tracer:
             refuse(
                 "a Python loop or list cannot run over the stream, whose length is not known",
                 "write it on whole arrays (x.sum(), x.max(), x[1:] - x[:-1]), or carry state from "
-                "item to item with streamhw.scan",
+                f"item to item with streamhw.scan; or {AS_A_PROGRAM}",
             )
         return self.value.shape[0]
 
@@ -299,7 +306,7 @@ class Size(Tracer):
         refuse(
             "a Python integer is needed here, but the stream's length is not known until the call",
             "len(x) may stand in shapes, slices and NumPy's arithmetic; write a loop over the "
-            "items on whole arrays, or with streamhw.scan",
+            f"items on whole arrays, or with streamhw.scan; or {AS_A_PROGRAM}",
         )
 
     @property

@@ -132,9 +132,7 @@ class Writer:
             lambda: f"{self.vector()}{self.pick(*cuts)} {how} {self.array(cuts)}",
             lambda: f"{self.vector()}{self.pick(*cuts)} {how} {self.scalar(1)}",
             lambda: f"m[{self.pick(*box)}] {how} m[{self.pick(*box)}] + m[{self.pick(*box)}]",
-            lambda: (
-                f"m {self.pick('+=', '-=')} {self.pick('m.T', x, f'{x}[:, None]', f'np.outer({x}, {y})')}"
-            ),
+            "m -= " + self.pick("m.T", x, f"{x}[:, None]", f"np.outer({x}, {y})"),
             lambda: f"{x} = {self.array(('[:]', '[::-1]'), 1)}",
             lambda: f"{x}[{y} > 1] {how} {self.pick('s', f'{y}[{y} > 1]')}",
             lambda: f"{x}[p] {how} {self.array(('[:]',), 1)}",

@@ -103,9 +103,9 @@ def _effective(effects: Sequence[s.Effect]) -> Iterator[s.Effect]:
         elif isinstance(effect, Check):
             yield from [effect] * (s.index_of(effect.failed) != ZERO)
         else:
-            value, guard = effect.value, effect.target.guard
-            is_idle = isinstance(value, s.Element) and not value.operands and not guard
-            if not (is_idle and is_same_place(effect.target, value)):  # type: ignore[arg-type]
+            target, value = effect.target, effect.value
+            is_copy = isinstance(value, s.Element) and is_same_place(target, value)
+            if not is_copy or value.operands or target.operands:
                 yield effect
 
 

@@ -79,6 +79,13 @@ def is_same_place(a: s.Element, b: s.Element) -> bool:
     return fields[0] == fields[1]
 
 
+def is_affine(element: s.Element, nest: s.Nest) -> bool:
+    is_steady = element.offset.variables.isdisjoint(s.variables_written(nest))
+    return bool(
+        is_steady and not element.operands and element.offset.affine(a[0] for a in nest.axes)
+    )
+
+
 def is_inside(element: s.Element, facts: Facts) -> bool:
     """Whether it lies within its array even where its guard is false."""
     pairs = zip(element.indices, element.layout.shape, strict=True)

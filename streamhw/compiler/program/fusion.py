@@ -9,6 +9,7 @@ from streamhw.compiler.program.dependence import (
     assigned_in,
     facts_after,
     first_facts,
+    is_affine,
     is_legal,
     within,
 )
@@ -65,6 +66,7 @@ class _Fusion:
 
     def body(self, body: s.Body, facts: Facts) -> s.Body:
         statements, own = list(body), _readers(body)
+        first = {v: k for k in reversed(range(len(body))) for v in _readers([body[k]])}
         known = [facts]
         for each in body:
             known.append(facts_after(each, known[-1]))
@@ -74,6 +76,7 @@ class _Fusion:
             if not made or any(own[each] < self._readers[each] for each in made):
                 continue
             is_private = all(self._writers[v] == 1 and v not in self._escaped for v in made)
+            is_private = is_private and all(first.get(each, 0) > place for each in made)
             new = _fused(producer, made, rest, known[place + 1 :]) if is_private else None
             if new is None and _is_overwritten(producer, rest, known[place]):
                 new = rest
@@ -182,7 +185,8 @@ def _can_move(producer: s.Statement, passed: Sequence[s.Statement]) -> bool:
 def _at(target: s.Element, read: s.Element) -> s.Rewriter:
     """Moves the producer's work to the point that made the element that is read."""
     pairs = zip(target.indices, read.indices, strict=True)
-    return s.Rewriter.substituting({own.atom: at for own, at in pairs if own.atom})  # type: ignore[misc, union-attr]
+    moves = {axis: at for own, at in pairs if own and at for axis in own.variables}
+    return s.Rewriter.substituting(moves)
 
 
 def _inliner(producer: s.Statement) -> s.Rewriter:
@@ -244,7 +248,9 @@ def _retargeted(reduce: s.Reduce, copy: s.Statement, facts: Facts) -> s.Statemen
             target = _at(read, own).target(target, {each: each for each in target.operands})
         elif read is not own or _own_axes(copy):
             return None
-        if target.operands or not s.variables_in([target]).isdisjoint(s.variables_written(reduce)):
+        if not is_affine(target, reduce) or not s.variables_in([target]).isdisjoint(
+            s.variables_written(reduce)
+        ):
             return None
         targets.append(target)
     return replace(reduce, targets=tuple(targets))

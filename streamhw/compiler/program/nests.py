@@ -7,7 +7,7 @@ from statistics import fmean
 from streamhw import operators
 from streamhw.compiler.program.arithmetic import offset_of, selected
 from streamhw.compiler.program.cleaning import clean, with_axes
-from streamhw.compiler.program.dependence import each_statement, first_facts
+from streamhw.compiler.program.dependence import each_statement, first_facts, is_affine
 from streamhw.ir import nodes as g
 from streamhw.ir.graph import Check, in_order
 from streamhw.ir.order import order_matters
@@ -35,13 +35,6 @@ def stride_along(element: s.Element, axis: s.Axis) -> Index | None:
 
 def is_burst(stride: Index | None) -> bool:
     return stride is not None and 0 < (stride.constant or 0) <= _WIDEST_BURST_STRIDE
-
-
-def is_affine(element: s.Element, nest: s.Nest) -> bool:
-    is_steady = element.offset.variables.isdisjoint(s.variables_written(nest))
-    return bool(
-        is_steady and not element.operands and element.offset.affine(a[0] for a in nest.axes)
-    )
 
 
 def is_indirect(element: s.Element) -> bool:
@@ -89,17 +82,17 @@ def _with_offsets(nest: s.Nest, read: s.Element) -> list[s.Statement]:
         return all(leaf in needed for leaf in leaves)
 
     checks = tuple(filter(goes_ahead, s.effects_of(nest)))
-    rest = tuple(each for each in s.effects_of(nest) if each not in checks)
-    nest = (
-        replace(nest, effects=rest) if isinstance(nest, s.Compute) else replace(nest, checks=rest)
-    )  # type: ignore[arg-type]
+    if isinstance(nest, s.Compute):
+        nest = replace(nest, effects=tuple(each for each in nest.effects if each not in checks))
+    else:
+        nest = replace(nest, checks=tuple(each for each in nest.checks if each not in checks))
     layout = s.Layout(read.layout.root, (index(s.MAX_BYTES),), (ONE,))
     operands = (g.apply("le", BOOL, s.value_of(ZERO), offsets), offsets)
 
     def rule(node: g.Node) -> g.Node:
-        is_twin = isinstance(node, s.Element) and node.operands == read.operands
-        if is_twin and (node.layout, node.indices) == (read.layout, read.indices):  # type: ignore[attr-defined]
-            return replace(node, layout=layout, indices=(None,), operands=operands)  # type: ignore[call-arg]
+        if isinstance(node, s.Element) and node.operands == read.operands:
+            if (node.layout, node.indices) == (read.layout, read.indices):
+                return replace(node, layout=layout, indices=(None,), operands=operands)
         return node
 
     fill = s.Compute(nest.axes, (*checks, s.Store(offsets, value, nest.source)), nest.source)
@@ -224,7 +217,8 @@ def tile(program: s.Program, lanes: int) -> s.Program:
         if not isinstance(statement, s.Nest) or not statement.axes:
             yield statement
             return
-        work, instead = statement, list[s.Statement]()
+        work: s.Statement = statement
+        instead: list[s.Statement] = []
         if isinstance(statement, s.Reduce):
             terms = product(axis.extent for axis in statement.reduced)
             if statement.reduced[1:] and (excess := facts.negative(MOST_TERMS - terms)) != ZERO:
@@ -237,7 +231,7 @@ def tile(program: s.Program, lanes: int) -> s.Program:
                 else _unless_empty(fill, statement.kept, facts)
             )
             if statement.is_across:
-                work = _tiled(statement, COLUMNS * lanes_of(statement, lanes), facts)  # type: ignore[assignment]
+                work = _tiled(statement, COLUMNS * lanes_of(statement, lanes), facts)
         yield from _unless_empty(work, statement.axes, facts, instead)
 
     return replace(program, body=each_statement(program.body, first_facts(program), change))
@@ -249,6 +243,7 @@ def lanes_of(nest: s.Nest, fcas: int) -> int:
     axis = nest.kept[-1] if isinstance(nest, s.Reduce) and is_across else nest.axes[-1]
     reads = [stride_along(each, axis) for each in s.elements_read(nest)]
     is_wide = all(is_burst(stride) or stride == ZERO for stride in reads)
+    is_wide = is_wide and all(is_affine(each, nest) for each in s.elements_written(nest))
     if isinstance(nest, s.Compute) or is_across:
         is_wide = is_wide and all(
             is_packed(group, axis) for group in grouped(s.elements_written(nest))
@@ -307,8 +302,10 @@ def _emptied(reduce: s.Reduce) -> s.Statement:
     for target in reduce.targets:
         is_sum = reduce.op == "add" and isinstance(target.type, FloatType)
         value = g.constant(0 if is_sum else operators.identity(reduce.op, target.type), target.type)
-        is_variable = isinstance(target, Variable)
-        effects.append(s.Assign((target,), (value,)) if is_variable else s.Store(target, value))  # type: ignore[arg-type]
+        if isinstance(target, Variable):
+            effects.append(s.Assign((target,), (value,)))
+        else:
+            effects.append(s.Store(target, value))
     return s.Compute(reduce.kept, tuple(effects), reduce.source)
 
 

@@ -236,9 +236,10 @@ class _Sequencer:
         trip, extent, first, after = *loop.axis, self._new(), self._new()
         last = extent - 1
         if not self._is_hosted(extent):
-            last = index(Variable(name="last", low=ZERO, high=index(max(0, last.range.high))))
-            self._latch({last.atom: s.value_of(extent - 1)})  # type: ignore[dict-item]
-        runs = g.apply("lt", BOOL, s.value_of(ZERO), s.value_of(extent))
+            kept = Variable(name="last", low=ZERO, high=index(max(0, last.range.high)))
+            self._latch({kept: s.value_of(last)})
+            last = index(kept)
+        runs: g.Node = g.apply("lt", BOOL, s.value_of(ZERO), s.value_of(extent))
         if self._is_hosted(extent):
             runs = s.value_of(Facts().negative(-extent), BOOL)
         self._latch({trip: s.value_of(ZERO)})
@@ -279,7 +280,7 @@ class _Sequencer:
         if isinstance(statement, s.Allocate):
             return self._allocate(statement)
         if statement in self._tasks:
-            task, parameters = self._tasks[statement]  # type: ignore[index]
+            task, parameters = self._tasks[statement]
             self._latch(parameters)
             for setting, value in settings_of(task, self._depths):
                 self._set(setting, s.value_of(value))
@@ -354,7 +355,7 @@ class _Sequencer:
                     break
                 passed.append(segment)
                 segment = segment.following
-            return segment and segment.spend.steps[0]
+            return segment.spend.steps[0] if segment else None
 
         start = Step(following=first_of(segments[0]))
         for segment in [each for each in segments if each.spend.steps]:

@@ -64,11 +64,14 @@ def task_of(
         outputs += [((Field("term", k), 0), term) for k, term in enumerate(nest.terms)]
         reduction = streams.reduction(nest, target)
 
-    sources: dict[g.Node, Source] = {**reads, **{variable: variable for variable in carried}}
+    sources: dict[g.Node, Source] = {variable: variable for variable in carried}
+    sources.update(reads.items())
     sources |= {axis.variable: Position(level) for level, axis in enumerate(streams.axes)}
     roots, parameters = _hoisted([node for _, node in outputs], sources, register_of)
     types = {n: stored(n) if isinstance(n, Variable) else n.type for n in sources}
-    opaque = {node: Variable(name=_name(node), type=node.type) for node in reads}
+    opaque: dict[g.Node, g.Node] = {
+        node: Variable(name=_name(node), type=node.type) for node in reads
+    }
     roots = _cut(roots, opaque)
     behind = {variable: node for node, variable in opaque.items()}
     scheduled = Graph(roots, target, {opaque.get(n, n): t for n, t in types.items()}).pipelined(
@@ -79,7 +82,7 @@ def task_of(
         tuple(axis.extent for axis in streams.axes),
         streams.lanes,
         scheduled.datapath,
-        tuple(sources[behind.get(item, item)] for item in scheduled.items),  # type: ignore[call-overload]
+        tuple(sources[behind.get(item, item)] for item in scheduled.items),
         tuple(scheduled.parameters),
         tuple(output for output, _ in outputs),
         tuple(dict.fromkeys(read.stream for read in reads.values())),
@@ -157,7 +160,7 @@ class _Streams:
         everything = s.elements_read(self._nest)
         gathered = [each for each in everything if nests.is_indirect(each)]
         offsets = {each.operands[1] for each in gathered}
-        found = {}
+        found: dict[s.Element, Read] = {}
         for group in nests.grouped(
             [e for e in everything if e not in gathered and e not in offsets]
         ):
@@ -168,7 +171,9 @@ class _Streams:
                     each: Read(stream, each.offset.offset - part[0].offset.offset) for each in part
                 }
         for each in gathered:
-            source = self._affine([each.operands[1]], self.axes, 1, is_write=False)  # type: ignore[list-item]
+            (offset, _), *_ = each.computed
+            assert isinstance(offset, s.Element)
+            source = self._affine([offset], self.axes, 1, is_write=False)
             size, mover = s.bytes_of(each.type), self._mover(False, False)
             start = each.offset + each.layout.root
             found[each] = Read(Stream("gather", mover, start, (), size, size, offsets=source), 0)

@@ -10,6 +10,7 @@ from streamhw.compiler.program.arithmetic import both, expanded, negated, select
 from streamhw.compiler.program.cleaning import clean, simplified, with_axes
 from streamhw.compiler.program.dependence import (
     assigned_in,
+    is_affine,
     is_same_place,
     never_meet,
     never_meet_across,
@@ -19,7 +20,7 @@ from streamhw.ir.graph import Check, in_order
 from streamhw.ir.program import statements as s
 from streamhw.ir.program.indices import ONE, ZERO, Facts, Index, Term, Variable, index, is_truth
 from streamhw.ir.simplify import Simplifier
-from streamhw.operators.scalars import BOOL
+from streamhw.operators.scalars import BOOL, IntType
 
 #: An inner loop with a fixed count is unrolled into the nest, within these.
 _MOST_TRIPS, _MOST_STATEMENTS = 16, 400
@@ -93,17 +94,15 @@ def _hoisted(check: Check, loop: s.Axis, facts: Facts) -> list[Check]:
 
 def _around_nest(loop: s.For, facts: Facts) -> list[s.Statement]:
     """A loop whose body is one nest becomes that nest's outermost axis."""
-    *checks, nest = loop.body or [None]
-    axis, varying = loop.axis, {loop.axis.variable}
-    if not isinstance(nest, s.Nest) or s.variables_written(nest):
+    *first, nest = loop.body or [None]
+    axis, checks = loop.axis, [each for each in first if isinstance(each, Check)]
+    if not isinstance(nest, s.Nest) or s.variables_written(nest) or checks != first:
         raise _Stays
-    if not all(
-        isinstance(c, Check) and _is_hoistable(s.index_of(c.failed), axis, varying) for c in checks
-    ):
+    if not all(_is_hoistable(s.index_of(each.failed), axis, {axis.variable}) for each in checks):
         raise _Stays
     (known,) = dependence.facts_within(loop, facts)
     for check in checks:
-        known = dependence.facts_after(check, known)  # type: ignore[arg-type]
+        known = dependence.facts_after(check, known)
     targets, reads = s.elements_written(nest), s.elements_read(nest)
     if any(axis.variable in inner.extent.variables for inner in nest.axes):
         raise _Stays
@@ -112,8 +111,11 @@ def _around_nest(loop: s.For, facts: Facts) -> list[s.Statement]:
             raise _Stays
     # An extent may have been simplified on the knowledge that the loop runs.
     inner = [s.Axis(each.variable, facts.max(each.extent, 0)) for each in nest.axes]
-    nest = with_axes(nest, [s.Axis(axis.variable, facts.max(axis.extent, 0)), *inner])
-    return [*(each for check in checks for each in _hoisted(check, axis, facts)), nest]  # type: ignore[arg-type]
+    wider = with_axes(nest, [s.Axis(axis.variable, facts.max(axis.extent, 0)), *inner])
+    # Rows that are read in bursts would then be gathered an element at a time.
+    if any(is_affine(each, nest) > is_affine(each, wider) for each in (*targets, *reads)):
+        raise _Stays
+    return [*(each for check in checks for each in _hoisted(check, axis, facts)), wider]
 
 
 @dataclass
@@ -155,6 +157,8 @@ class _Executor:
         self._facts, self._passed, self._simplest = facts, passed, simplest
         self._varying = assigned_in(loop.body)
         self._exits: dict[s.Label, list[_Trip]] = {}
+        #: The tests from which an access may have been proved to lie within its array.
+        self._relied_on: set[g.Node] = set()
         self._count = 0
 
     def body(self, body: s.Body, trip: _Trip | None) -> _Trip | None:
@@ -211,11 +215,12 @@ class _Executor:
             if isinstance(effect, s.Assign):
                 if any(isinstance(target, s.Pointer) for target in effect.targets):
                     raise _Stays
-                trip.variables.update(
-                    zip(effect.targets, map(values.get, effect.values), strict=True)
-                )  # type: ignore[arg-type]
+                new = [values[value] for value in effect.values]
+                trip.variables.update(zip(effect.targets, new, strict=True))
             elif isinstance(effect, Check):
                 failed = values[effect.failed]
+                if issubclass(effect.error, IndexError) or s.index_of(effect.failed) is not None:
+                    self._relied_on.add(failed)
                 if failed not in self._passed and s.index_of(failed) != ZERO:
                     trip.checks[failed] = replace(effect, failed=failed), s.TRUE
             else:
@@ -231,8 +236,9 @@ class _Executor:
                 new = self._read(node, values, trip)
             elif isinstance(node, s.IndexValue):
                 number = self._index(node.index, trip)
-                is_index = isinstance(number, Index)
-                new = s.value_of(number, node.type) if is_index else g.converted(number, node.type)  # type: ignore[arg-type]
+                assert isinstance(node.type, IntType)
+                whole = s.value_of(number, node.type) if isinstance(number, Index) else number
+                new = g.converted(whole, node.type)
             elif isinstance(node, Variable):
                 new = trip.variables.get(node, node)
             else:
@@ -242,8 +248,9 @@ class _Executor:
 
     def _index(self, number: Index, trip: _Trip) -> Index | g.Node:
         known = {v: s.index_of(trip.variables[v]) for v in number.variables & trip.variables.keys()}
-        if all(known.values()):
-            return number.substituted(known, self._facts)  # type: ignore[arg-type]
+        indices = {variable: each for variable, each in known.items() if each is not None}
+        if len(indices) == len(known):
+            return number.substituted(indices, self._facts)
         return expanded(
             number, lambda part: part.variables.isdisjoint(known), trip.variables.__getitem__
         )
@@ -278,8 +285,8 @@ class _Executor:
         """It is not accessed after a check that it may rest on has failed."""
         if dependence.is_inside(place, self._facts) and not place.offset.variables & self._varying:
             return replace(place, operands=())
-        for test, (check, is_made) in trip.checks.items():
-            if issubclass(check.error, IndexError) or s.index_of(test) is not None:
+        for test, (_, is_made) in trip.checks.items():
+            if test in self._relied_on:
                 guard = both(guard, negated(both(is_made, test)))
         is_plain = s.index_of(guard) == ONE and not place.computed
         return replace(place, operands=() if is_plain else (guard, *place.operands[1:]))

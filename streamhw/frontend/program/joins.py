@@ -215,7 +215,8 @@ class Tree(Slot):
     slots: tuple[Slot, ...]
 
     def widened(self, thing: Any, join: Join) -> Slot:
-        if self.kind is not type(thing):
+        is_alike = self.kind is type(thing)
+        if not is_alike:
             return _either(self, thing, join)
         if _keys(thing) != self.keys:
             raise Mismatch(f"{self} whose entries differ from one path to another")

@@ -80,9 +80,10 @@ def _check_types(statement: s.Statement) -> None:
     for effect in s.effects_of(statement):
         if isinstance(effect, s.Assign):
             pairs += [(t.type, v) for t, v in zip(effect.targets, effect.values, strict=True)]
+        elif isinstance(effect, s.Store):
+            pairs.append((effect.target.type, effect.value))
         else:
-            is_store = isinstance(effect, s.Store)
-            pairs.append((effect.target.type, effect.value) if is_store else (BOOL, effect.failed))  # type: ignore[union-attr]
+            pairs.append((BOOL, effect.failed))
     if isinstance(statement, s.Reduce):
         pairs += [(t.type, v) for t, v in zip(statement.targets, statement.terms, strict=True)]
         is_scalar = [isinstance(target, Variable) for target in statement.targets]

@@ -42,7 +42,7 @@ class _Borrowing(Library):
         name: str | None = None,
         source: str = "",
     ) -> Signal:
-        if name not in self._wires:
+        if name is None or name not in self._wires:
             return self._library.operate(m, operator, operands, name, source)
         ports, result = self._wires[name]
         m.d.comb += [port.eq(operand) for port, operand in zip(ports, operands, strict=True)]
@@ -144,15 +144,12 @@ class Lane(wiring.Component):
         self.inputs: dict[str, Variable | tuple[Source, int]] = {}
         self._ports: dict[Hashable, str] = {}
         for task in self.tasks:
-            items = zip(task.items, (wire.width for wire in task.datapath.items), strict=True)
-            for each in (*items, *task.parameters):
-                is_item = not isinstance(each, Variable)
-                key = item_key(*each) if is_item else each  # type: ignore[misc]
-                name = self._ports.setdefault(
-                    key, f"{'item' if is_item else 'parameter'}_{len(self._ports)}"
-                )
-                self.inputs[name] = each
-                members[name] = In(each[1] if is_item else stored(each).width)  # type: ignore[index, arg-type]
+            for source, wire in zip(task.items, task.datapath.items, strict=True):
+                name = self._ports.setdefault(item_key(source, wire.width), f"item_{len(members)}")
+                self.inputs[name], members[name] = (source, wire.width), In(wire.width)
+            for each in task.parameters:
+                name = self._ports.setdefault(each, f"parameter_{len(members)}")
+                self.inputs[name], members[name] = each, In(stored(each).width)
         super().__init__(members)
 
     def elaborate(self, platform: Any) -> Module:

@@ -129,7 +129,7 @@ class Reducer(wiring.Component):
         for lane in range(1, leaves):
             with m.If(is_heap if lane < self._trees else 1):
                 m.d.sync += [side[lane].eq(heap[2 * lane + k]) for k, side in enumerate(sides)]
-        self._operate(m, *sides, outputs)
+        self._operate(m, sides[0], sides[1], outputs)
         return m
 
     def _take(

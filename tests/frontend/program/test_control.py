@@ -119,7 +119,7 @@ def logic(n, x):
 def built_ins(n, x):
     total = sum(x) + sum(range(n))
     pairs = 0
-    for a, b in zip(x, reversed(x)):
+    for a, b in zip(x, reversed(x), strict=True):
         pairs += int(max(a, b)) * min(n, 3)
     return total, pairs, abs(-n), divmod(n - 5, 3), float(n) / 4, round(n / 2), max(x), n**2, 2**n
 
