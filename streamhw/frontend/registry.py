@@ -127,7 +127,7 @@ _advise(
 )
 _advise(
     "pivots or branches on the data",
-    f"{AS_A_PROGRAM}, or compute it outside the kernel and pass a Param",
+    f"{AS_A_PROGRAM}, write a small case out in closed form, or pass its result as a Param",
     np.linalg.inv,
     np.linalg.solve,
     np.linalg.det,

@@ -149,6 +149,13 @@ class Writer:
             self.pick(*on_scalars) if self.random.random() < self.scalars else self.pick(*on_arrays)
         )
 
+    def held(self):
+        """A temporary or a view that is used after its source may have changed."""
+        cuts, name = self.slices(), f"t{self.loops}"
+        self.loops += 1
+        made, between = self.array(cuts, self.pick(0, 1, 1)), self.simple()
+        return f"{name} = {made}\n{between}\n{self.vector()}{self.pick(*cuts)} += {name}"
+
     def loop(self, depth):
         name, outer = f"i{self.loops}", self.counter()
         self.loops += 1
@@ -184,7 +191,7 @@ class Writer:
 
     def block(self, depth, count):
         nested = (lambda: self.loop(depth),) * 3 + (lambda: self.branch(depth),) * 2
-        kinds = (self.simple,) * (3 if depth == 3 else 7) + nested * (depth > 0)
+        kinds = (self.simple,) * (2 if depth == 3 else 7) + (self.held,) + nested * (depth > 0)
         return textwrap.indent("\n".join(self.pick(*kinds) for _ in range(count)), "    ")
 
     def source(self):
