@@ -27,7 +27,7 @@ def flattened(
             leaves[name] = thing
             return ["leaf", name]
         if type(thing) is dict:
-            names = (f"{name}[{key!r}]" if name else str(key) for key in thing)
+            names = (f"{name}[{key!r}]" if name or type(key) is not str else key for key in thing)
             return ["dict", [[k, visit(thing[k], n)] for k, n in zip(thing, names, strict=True)]]
         if isinstance(thing, tuple | list):
             plain = "tuple" if isinstance(thing, tuple) else "list"

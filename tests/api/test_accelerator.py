@@ -102,7 +102,7 @@ def test_an_interrupted_call_is_not_run_again(accelerator, monkeypatch):
         accelerator(x := points(2000))
     before = accelerator.cycles
     assert accelerator(x[:3])[1] == weigh(x[:3])[1]
-    assert accelerator._core[0].counters.cycles == accelerator.cycles - before < 500
+    assert accelerator._driver.counters.cycles == accelerator.cycles - before < 500
 
 
 def test_a_plain_function_is_told_how_to_become_a_kernel():
