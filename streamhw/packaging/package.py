@@ -15,7 +15,7 @@ from streamhw.api.program import ProgramDesign
 from streamhw.compiler.chains.plan import machine_of
 from streamhw.compiler.program.printing import limit_of, sources_of
 from streamhw.devices.synthesis import Report, synthesise
-from streamhw.estimate.point import Point
+from streamhw.estimate.point import Point, point_of
 from streamhw.frontend.program.tracing import Trace
 from streamhw.packaging.bench import (
     BenchJob,
@@ -271,7 +271,7 @@ class ChainPackage(Package):
 
     @cached_property
     def point(self) -> Point:
-        return Point(self.system.plan, self.design.device, board=self.design.board)
+        return point_of(self.system.plan, self.design.device, board=self.design.board)
 
     @cached_property
     def machine(self) -> ChainMachine:
