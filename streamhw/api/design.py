@@ -128,7 +128,7 @@ class BaseDesign(ABC):
     def estimate(self, workload: UseCase | None = None, remeasure: bool = False) -> BaseEstimate:
         """It times the kernels on the CPU, unless that has been done."""
         _, workload = self.point, workload or UseCase()
-        return self.estimate_beside(self._baseline(workload, remeasure), workload)
+        return self.estimate_beside(self.baseline(workload, remeasure), workload)
 
     def estimate_beside(self, baseline: Baseline, workload: UseCase | None = None) -> BaseEstimate:
         """With the CPU's time given."""
@@ -136,7 +136,7 @@ class BaseDesign(ABC):
 
     def estimate_data(self, workload: UseCase, remeasure: bool = False) -> dict[str, Any]:
         """The estimate's JSON. It is kept, since its advice plans many other designs."""
-        identity, baseline = self._identity(), self._baseline(workload, remeasure)
+        identity, baseline = self.identity(), self.baseline(workload, remeasure)
         given = self.name, self.options, self.device, self.board, workload, baseline
         key = digest(code_version(), *identity, repr(given))
         if not (data := load_record("estimates", key)):
@@ -147,10 +147,10 @@ class BaseDesign(ABC):
         return dict(data)
 
     @abstractmethod
-    def _identity(self) -> list[str]:
+    def identity(self) -> list[str]:
         """All that its hardware depends on, beside its options."""
 
-    def _baseline(self, workload: UseCase, again: bool) -> Baseline:
+    def baseline(self, workload: UseCase, again: bool) -> Baseline:
         return in_turn([measure_baseline(k, workload.length, again=again) for k in self.kernels])
 
     def search_on(self, board: str) -> Search:
@@ -211,7 +211,7 @@ class Design(BaseDesign):
     def kernel_designs(self) -> tuple["Design", ...]:
         return (self,)
 
-    def _identity(self) -> list[str]:
+    def identity(self) -> list[str]:
         # An estimate is kept only after `traced` has passed its dry run.
         return _described(trace(self.kernel, compare_values=False))
 
@@ -325,7 +325,7 @@ class ChainDesign(BaseDesign):
             design.traced = graph
         return designs
 
-    def _identity(self) -> list[str]:
+    def identity(self) -> list[str]:
         kernels = self.kernel_set
         settings = kernels.defaults, kernels.slots, kernels.packed, self._tile, self._bus_bits
         return [repr(settings), *(each for graph in kernels.graphs for each in _described(graph))]

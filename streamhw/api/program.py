@@ -136,7 +136,7 @@ class ProgramDesign(BaseDesign):
         other.reference, other.planner = self.reference, self.planner
         return other
 
-    def _identity(self) -> list[str]:
+    def identity(self) -> list[str]:
         lines = (
             f"{each.source} {each.source and each.source.text}"
             for each in walk(self.reference.body)
@@ -155,7 +155,7 @@ class ProgramDesign(BaseDesign):
         point, search = self.point, self.search
         return ProgramEstimate(point, search, baseline, self.job, workload, self.search_on)
 
-    def _baseline(self, workload: UseCase, again: bool) -> Baseline:
+    def baseline(self, workload: UseCase, again: bool) -> Baseline:
         if not self.job.course.is_finished:
             return Baseline(processor_name(), core_count(), None, None)
         return measure_program_baseline(self.function, self.trace, self.inputs, again=again)

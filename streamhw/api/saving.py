@@ -14,7 +14,7 @@ from streamhw.compiler.schedule.stateful import SpanMask
 from streamhw.estimate.model import Estimate, comparison
 from streamhw.estimate.point import Point
 from streamhw.ir.nodes import LENGTH
-from streamhw.operators.base import Operator
+from streamhw.operators.base import Operator, counts
 from streamhw.operators.scalars import FLOAT64, type_name
 from streamhw.util.files import check_own_files, write_own_files
 from streamhw.util.formats import BUILD
@@ -211,6 +211,7 @@ def _program_report(design: ProgramDesign, estimate: Estimate) -> str:
         "program.txt",
         design=design,
         point=design.point,
+        cost=counts(design.point.cost),
         sources_of=sources_of,
         limit_of=limit_of,
         verdict=estimate.verdict.sentences(short=True),

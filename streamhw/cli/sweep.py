@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from streamhw.cli.options import (
     CHECK_FAILED,
     DONE,
+    INPUTS_HELP,
     Outcome,
     add_build_options,
     add_out,
@@ -74,7 +75,10 @@ def add_sweep(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument("--size", type=float, metavar="N", help="stream elements in a call (1e6)")
     group.add_argument(
-        "--inputs", type=Path, metavar="FILE.npz", help="your arrays, to find the error on"
+        "--inputs",
+        type=Path,
+        metavar="FILE",
+        help=f"{INPUTS_HELP}. For a kernel, an .npz to find the error on",
     )
     group = parser.add_argument_group("running")
     group.add_argument(

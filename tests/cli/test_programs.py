@@ -81,11 +81,14 @@ def test_show_gives_the_program_after_a_pass(command):
         (("build", "p.py:running", "--inputs", "none.npz"), "there is no file none.npz"),
         (("build", "p.py:running", "--inputs", "p.py"), "name one of running, make"),
         (("build", "p.py:running", "--inputs", "p.py:broken"), "p.py:15: broken() raised Zero"),
-        (("build", "p.py:slow", "--inputs", "p.py:applied_inputs"), "error: "),
+        (("build", "p.py:make", "--inputs", "p.py:make"), "the inputs do not suit make()"),
         (("build", "heat", "--format", "float16"), "format is for kernels"),
         (("estimate", "heat", "--size", 5), "estimated for its --inputs"),
         (("show", "heat", "--after", "narrow"), "a program has no pass narrow"),
         (("show", "saxpy", "--after", "fuse"), "a kernel has no pass fuse"),
+        (("sweep", "heat", "--format", "float16"), "format is for a kernel's sweep"),
+        (("sweep", "heat", "--workers", 2), "swept in this process"),
+        (("build", "p.py:running", "--inputs", "cut.npz"), "cut.npz is not an .npz of numbers"),
         (("interference", "heat"), "takes no whole program"),
         (("package", "heat", "--interface", "stream"), "use --interface dma"),
         (("package", "heat", "--predictable"), "not a program"),
@@ -94,6 +97,8 @@ def test_show_gives_the_program_after_a_pass(command):
     ],
 )
 def test_what_cannot_be_done_is_bad_input(command, words, message):
+    np.savez("cut.npz", 3, np.arange(99))
+    Path("cut.npz").write_bytes(Path("cut.npz").read_bytes()[:-200])
     finished = command(*words)
     assert finished.status == 2 and message in finished.err
     assert not Path("build").exists()
@@ -144,3 +149,29 @@ def test_a_package_whose_inputs_cannot_be_cut_down_says_that_it_has_no_bench(com
     assert finished.status == 0 and "It has no bench" in finished.out
     assert "bench" not in json.loads(Path("slow_program.manifest.json").read_text())["files"]
     assert "bench" not in Path("slow_program.core").read_text()
+
+
+@pytest.mark.slow
+def test_build_reports_what_the_hardware_fixes(command):
+    np.savez("small.npz", 3, np.arange(9, dtype=np.int32))
+    built = command("build", "p.py:running", "--inputs", "small.npz", "--fcas", 2, "--json").json
+    assert (built["top"], built["fcas"], built["estimate"]["fits"]) == ("running_program", 2, True)
+    assert built["fixed"][0].startswith("n is a size")
+    assert built["fixed"][0] in Path(built["report"]).read_text()
+    assert json.loads(Path(built["manifest"]).read_text())["fixed"] == built["fixed"]
+
+
+@pytest.mark.slow
+def test_sweep_ranks_a_programs_points_and_goes_on_from_them(command):
+    words = ("sweep", *RUNNING, "--fcas", "1,2", "--board", "kv260", "--out", "s", "--json")
+    first = command(*words).json
+    assert (first["points"], first["failed"]) == (2, 0)
+    assert first["command"].startswith("streamhw build p.py:running --inputs p.py:make --fcas")
+    assert command(*words).json["reused"] == 2
+
+
+@pytest.mark.long
+def test_synth_takes_a_program_with_its_interfaces(command):
+    found = command("synth", *RUNNING, "--device", "xc7z020", "--out", ".", "--json").json
+    assert found["lut"] > 1000 and found["items_per_second"] > 0
+    assert "get_ports aclk" in Path("vivado/running_program.xdc").read_text()

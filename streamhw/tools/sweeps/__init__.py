@@ -1,12 +1,9 @@
 """Design-space sweeps: which FPGA, how many FCAs, and is it worth it?"""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from streamhw.frontend import Kernel
+from typing import Any
 
 #: One value, several, or text such as "4,8" or "4:64:4".
 _Numbers = float | str | Iterable[float | str] | None
@@ -14,7 +11,7 @@ _Names = str | PathLike[str] | Iterable[str | PathLike[str]] | None
 
 
 def sweep(
-    kernel: "Kernel | str",
+    kernel: Callable[..., Any] | str,
     *,
     fcas: _Numbers = None,
     fold: _Numbers = None,
@@ -31,7 +28,7 @@ def sweep(
     max_error: float | None = None,
     min_throughput: float | None = None,
     size: float | None = None,
-    inputs: str | PathLike[str] | Mapping[str, Any] | None = None,
+    inputs: str | PathLike[str] | Mapping[str, Any] | tuple[Any, ...] | None = None,
     confirm: int | None = None,
     timeout: float | None = None,
     workers: int | None = None,
@@ -44,7 +41,8 @@ def sweep(
     The keywords are the command's flags. `fcas`, `fold`, `format`, `mhz`, `device` and `board`
     each take a value, a list, or text such as "4:64:4". `max_watts`, `max_error`,
     `min_throughput` and `objective` choose the row whose `recommended` is true. With `out`, the
-    results and the report go to that folder, and a later call goes on from them.
+    results and the report go to that folder, and a later call goes on from them. A plain function
+    needs `inputs`, as for `build`.
 
     >>> import streamhw
     >>> rows = streamhw.sweep("saxpy", fcas=[1, 8, 64], device="lfe5u-85f")

@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
 from streamhw.devices import Device
+from streamhw.estimate.model import Estimate
 from streamhw.estimate.point import RESOURCE_NAMES
 from streamhw.estimate.sweep import undominated
 from streamhw.tools.sweeps.points import Candidate
@@ -227,8 +228,8 @@ class _Front:
         if rates := study.cpu_rates:
             canvas.level(rates[0], "one CPU core", "--")
         if study.recommended and study.recommended.figures.bottleneck == "link":
-            link = study.estimate(study.recommended).rates.link
-            canvas.level(link, "its board's link", "-.")
+            if isinstance(estimate := study.estimate(study.recommended), Estimate):
+                canvas.level(estimate.rates.link, "its board's link", "-.")
 
     def finish(self, label: str, limit: float | None = None) -> Chart:
         canvas = self.canvas
@@ -485,7 +486,8 @@ def _time_split(study: KernelSweep) -> Chart:
     room = max(len(shown), 3)
     axes.set(xlim=(0, 118), ylim=((len(shown) + room - 1) / 2, (len(shown) - room - 1) / 2))
     axes.grid(False)
-    canvas.label(f"Modelled time of a call of {study.request.size:,} elements", "")
+    size = f"of {study.request.size:,} elements" if study.accuracy else "on its inputs"
+    canvas.label(f"Modelled time of a call {size}", "")
     return canvas.finish()
 
 

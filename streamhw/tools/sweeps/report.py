@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from streamhw.estimate.area import MARGINS
-from streamhw.estimate.model import Estimate
+from streamhw.estimate.model import BaseEstimate, Estimate
 from streamhw.estimate.point import RESOURCE_NAMES
 from streamhw.estimate.sweep import as_csv, check_folder
 from streamhw.estimate.verdict import Alternative, Verdict
@@ -69,7 +69,7 @@ class Answer:
         )
         headline, *remarks = (" ".join(part.split()) for part in text.split("\n\n") if part.strip())
         pairs = [(label, rest) for label, _, rest in (each.partition(" | ") for each in remarks)]
-        build = shlex.join(["streamhw", "build", study.design_option])
+        build = shlex.join(["streamhw", "build", *study.design_words])
         command = f"{build} {_flags(study, best)}" if best else None
         return Answer(findings, headline, verdict, pairs, command)
 
@@ -95,7 +95,7 @@ def _verdict(study: KernelSweep, best: Candidate) -> Verdict:
 
 def _about(study: KernelSweep, best: Candidate) -> dict[str, Any]:
     estimate, baseline = study.estimate(best), study.bench.baseline
-    point, shares, traffic = estimate.point, estimate.point.shares, estimate.point.traffic
+    point, shares = estimate.point, estimate.point.shares
     limit, eligible = point.limit, candidates(study.results)
     winners = [each for each in study.results if each.is_viable and _wins(each)]
     free = [each for each in winners if estimate.board and not each.choice.platform.board]
@@ -105,7 +105,7 @@ def _about(study: KernelSweep, best: Candidate) -> dict[str, Any]:
         "verdict": _verdict(study, best).as_json(),
         "objective": study.request.goal.objective,
         "rank": OBJECTIVES[study.request.goal.objective].phrase,
-        "size": study.request.size,
+        "size": estimate.size,
         "beats_cpu": any(map(_wins, eligible)),
         "excluded_winners": len(winners) - len(free),
         "winners_without_board": len(free),
@@ -114,14 +114,12 @@ def _about(study: KernelSweep, best: Candidate) -> dict[str, Any]:
             "missing": baseline.missing,
             "all_cores": study.cpu_rates and study.cpu_rates[1],
         },
-        "rate_depends_on_data": point.rate_depends_on_data,
+        "rate_depends_on_data": estimate.rate_depends_on_data,
         "interval": _interval(best, estimate),
         "board": estimate.board and asdict(estimate.board),
         "limit": {
             "kind": estimate.bottleneck,
-            "bytes_in": traffic.in_per_element / point.planes,
-            "bytes_out": traffic.out_per_element / point.planes,
-            "link_items_per_second": estimate.board and estimate.rates.link,
+            **(_of_stream(estimate) if isinstance(estimate, Estimate) else {}),
             "items_per_second": estimate.items_per_second,
             "recurrence": limit and limit.reason,
             "source": limit and limit.source and limit.source.short,
@@ -130,10 +128,19 @@ def _about(study: KernelSweep, best: Candidate) -> dict[str, Any]:
         "without_link": study.row_of(_without_link(eligible, best)),
         "shares": shares,
         "above_margin": any(shares[name] > MARGINS[name] for name in MARGINS),
-        "error_data": study.accuracy.data,
+        "error_data": study.accuracy and study.accuracy.data,
         "gives_up": study.bench.subject.design(best.choice).options.concessions,
         "unconfirmed_rival": _rival(study, best, eligible),
         "unranked_rival": _rival(study, best, unranked),
+    }
+
+
+def _of_stream(estimate: Estimate) -> dict[str, Any]:
+    point = estimate.point
+    return {
+        "bytes_in": point.traffic.in_per_element / point.planes,
+        "bytes_out": point.traffic.out_per_element / point.planes,
+        "link_items_per_second": estimate.board and estimate.rates.link,
     }
 
 
@@ -141,7 +148,7 @@ def _wins(result: Candidate) -> bool:
     return (result.figures.speedup or 0) > 1
 
 
-def _interval(best: Candidate, estimate: Estimate) -> dict[str, Any] | None:
+def _interval(best: Candidate, estimate: BaseEstimate) -> dict[str, Any] | None:
     """The speedups at the ends of a modelled clock's interval."""
     if best.is_routed or not best.figures.speedup:
         return None

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from fractions import Fraction
 from itertools import islice
@@ -106,7 +106,8 @@ class Request:
     #: Stream elements in one call.
     size: int = UseCase.length
     #: The data to find each format's error on: an .npz file, or arrays by argument name.
-    inputs: Path | Mapping[str, Any] | None = None
+    #: For a program, its arguments.
+    inputs: Path | Mapping[str, Any] | Sequence[Any] | None = None
     confirm: int = 0
     #: Seconds for each run of a synthesis tool.
     timeout: float = 3600.0
@@ -193,8 +194,10 @@ def _setting(name: str, value: Any) -> Any:
         case "scheduler":
             require(name, value, isinstance(value, str) and value != "", "an address")
         case "inputs":
-            require(name, value, isinstance(value, str | os.PathLike | Mapping), "an .npz file")
-            return value if isinstance(value, Mapping) else Path(value)
+            if isinstance(value, Mapping | tuple):
+                return value
+            require(name, value, isinstance(value, str | os.PathLike), "a file, a dict or a tuple")
+            return Path(value)
         case "timeout":
             require(name, value, _is_number(value) and value > 0, "a number above 0")
         case _ if name in _LIMITS:

@@ -2,20 +2,22 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import replace
 from importlib.util import find_spec
 from itertools import product
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
+from streamhw.api.chain import Chain
 from streamhw.api.design import Design
-from streamhw.api.loading import load_arguments, load_kernel
+from streamhw.api.loading import design_from, load, load_arguments, load_inputs, load_kernel
+from streamhw.api.program import ProgramDesign, design_for
 from streamhw.api.verification.verdict import outcome_of, relative_error, run_numpy
 from streamhw.compiler.options import Options, parse_format
 from streamhw.compiler.schedule.planner import MOST_FCAS
@@ -28,21 +30,22 @@ from streamhw.devices import (
     select,
     warn_of_a_capped_clock,
 )
-from streamhw.estimate.baseline import measure_baseline
-from streamhw.estimate.model import Estimate
+from streamhw.estimate.model import BaseEstimate, UseCase
+from streamhw.estimate.program_baseline import ONE_CALL
 from streamhw.estimate.sweep import Sweep, check_grid
 from streamhw.frontend import Kernel
 from streamhw.ir.bounds.tolerance import Tolerance
 from streamhw.ir.graph import Graph, every_node
 from streamhw.ir.interpret import encode_arguments, interpret
+from streamhw.ir.program.statements import elements_read, walk
 from streamhw.ir.samples import Sampler
 from streamhw.operators.scalars import FLOAT_FORMATS, FloatType, type_name
 from streamhw.tools.sweeps import points
 from streamhw.tools.sweeps.points import Candidate, Choice, Figures, Platform
 from streamhw.tools.sweeps.request import MOST_POINTS, Request
-from streamhw.tools.sweeps.tasks import FAILURE, Bench, Found, Subject
+from streamhw.tools.sweeps.tasks import FAILURE, Bench, Found, ProgramSubject, Subject
 from streamhw.tools.sweeps.work import Runner, Store
-from streamhw.util.errors import InputError, KernelError, ToolError
+from streamhw.util.errors import InputError, KernelError, SourceLine, ToolError
 from streamhw.util.progress import working
 
 _SAMPLE_LENGTHS = (8, 1000)
@@ -115,7 +118,9 @@ class ErrorMeasure:
         return [np.asarray(array, port.dtype) for array, port in zip(arrays, ports, strict=True)]
 
 
-def choices(design: Design, subject: Subject, request: Request) -> list[Choice]:
+def choices(
+    design: Design | ProgramDesign, subject: Subject | ProgramSubject, request: Request
+) -> list[Choice]:
     """In an order that keeps together the points that share a schedule."""
     axes = request.axes
     outer: list[Any] = [
@@ -143,14 +148,17 @@ def choices(design: Design, subject: Subject, request: Request) -> list[Choice]:
     return found
 
 
-def own_formats(design: Design) -> list[FloatType]:
+def own_formats(design: Design | ProgramDesign) -> list[FloatType]:
     """Of the floats in a design as it stands, from the narrowest."""
-    nodes = every_node(design.traced)
+    if isinstance(design, Design):
+        nodes = every_node(design.traced)
+    else:
+        nodes = [e for each in walk(design.reference.body) for e in elements_read(each)]
     types = {design.options.format or n.type for n in nodes if isinstance(n.type, FloatType)}
     return sorted(types, key=lambda type_: (type_.width, type_.fraction))
 
 
-def _formats(design: Design, request: Request) -> list[str | None]:
+def _formats(design: Design | ProgramDesign, request: Request) -> list[str | None]:
     """Narrower formats give up NumPy's results, so only a limit on the error brings them in."""
     own = own_formats(design)
     if named := request.axes.get("format"):
@@ -161,7 +169,7 @@ def _formats(design: Design, request: Request) -> list[str | None]:
     return [None, *map(type_name, narrower)]
 
 
-def _platforms(design: Design, request: Request) -> list[Platform]:
+def _platforms(design: Design | ProgramDesign, request: Request) -> list[Platform]:
     own = {"device": design.options.device, "board": design.options.board}
     axes, found = request.axes, {}
     places = placements(axes.get("device", ()), axes.get("board", ()))
@@ -186,12 +194,17 @@ def _check_names(records: list[Any], kind: str) -> None:
         raise InputError(f'two {kind} are called {repeated[0]}: give one another name = "..."')
 
 
-def _explored(subject: Subject, first: Choice, folds: tuple[Any, ...]) -> Iterator[Choice]:
+def _explored(
+    subject: Subject | ProgramSubject, first: Choice, folds: tuple[Any, ...]
+) -> Iterator[Choice]:
     """At each fold, FCA counts up to the most that fit, or the fewest if none does."""
     try:
         search = subject.design(first).search
-        folds = folds or tuple(search.some_folds(_MOST_FOLDS))
-        counts = {fold: search.some_counts(fold, _LANE_COUNTS) for fold in folds}
+        folds = folds or tuple(
+            search.some_folds(_MOST_FOLDS if isinstance(subject, Subject) else 2)
+        )
+        lanes = _LANE_COUNTS if isinstance(subject, Subject) else search.counts
+        counts = {fold: search.some_counts(fold, lanes) for fold in folds}
     except KernelError:
         # Modelling it fails in the same way, and leaves the reason in the table.
         yield first
@@ -199,27 +212,61 @@ def _explored(subject: Subject, first: Choice, folds: tuple[Any, ...]) -> Iterat
     yield from (replace(first, fold=fold, fcas=fcas) for fold in folds for fcas in counts[fold])
 
 
-class KernelSweep(Sweep[Candidate]):
-    """The sweep of one kernel. Synthesis and simulation confirm a point."""
+def _design_of(given: Any, request: Request) -> Design | ProgramDesign:
+    """A kernel's `inputs` are data to find its error on, so they leave it a kernel."""
+    found = load(given) if isinstance(given, str) else given
+    if isinstance(found, Kernel | Chain):
+        if isinstance(request.inputs, tuple | list):
+            raise InputError("a kernel's inputs are an .npz file, or a dict of arrays by name")
+        kernel = load_kernel(given) if isinstance(found, Chain) and found is not given else found
+        return Design(cast(Kernel, kernel), **request.fixed)
+    unsuited = {
+        "format": "format" in request.axes,
+        "max_error": request.goal.max_error is not None,
+        "size": request.size != UseCase.length,
+        "workers": request.workers,
+        "scheduler": request.scheduler,
+    }
+    if name := next((name for name, is_given in unsuited.items() if is_given), None):
+        raise InputError(
+            f"{name} is for a kernel's sweep: a program is swept in this process, "
+            "for the types and sizes of its inputs"
+        )
+    if isinstance(given, str):
+        return cast(ProgramDesign, design_from(found, given, request.inputs, **request.fixed))
+    inputs = request.inputs
+    inputs = load_inputs(inputs, found) if isinstance(inputs, Path) else inputs
+    return design_for(found, inputs, **request.fixed)
 
-    def __init__(self, kernel: Kernel | str, request: Request) -> None:
+
+class KernelSweep(Sweep[Candidate]):
+    """The sweep of one kernel or program. Synthesis and simulation confirm a point."""
+
+    def __init__(self, kernel: Callable[..., Any] | str, request: Request) -> None:
         """Refuses bad input. The long work is in `run`."""
         if missing := [name for name in _EXTRAS if not find_spec(name)]:
             raise ToolError(f'a sweep needs {missing[0]}: install streamhw with ".[all]"')
-        design = Design(load_kernel(kernel) if isinstance(kernel, str) else kernel, **request.fixed)
         self.request = request
-        self.design = design
-        self.name = design.kernel.name
-        #: The kernel as a command line names it.
-        self.design_option = (
-            kernel if isinstance(kernel, str) else f"{kernel.source.file}:{self.name}"
-        )
-        subject = Subject(design)
-        self.accuracy = ErrorMeasure(design, request.inputs)
+        self.design = design = _design_of(kernel, request)
+        self.name = design.name
+        subject: Subject | ProgramSubject
+        #: A program has one format, and `verify` compares it with NumPy.
+        self.accuracy = None
+        if isinstance(design, Design):
+            subject, source = Subject(design), design.kernel.source
+            self.accuracy = ErrorMeasure(design, cast(Path | None, request.inputs))
+        else:
+            subject, source = ProgramSubject(design), cast(SourceLine, design.trace.program.source)
+        #: The design as a command line names it.
+        self.design_words = [kernel if isinstance(kernel, str) else f"{source.file}:{self.name}"]
+        if not self.accuracy and request.inputs is not None:
+            is_file = isinstance(request.inputs, Path)
+            self.design_words += ["--inputs", str(request.inputs) if is_file else "FILE.npz"]
         with working("Choosing the points"):
             self._choices = choices(design, subject, request)
-        baseline = measure_baseline(design.kernel, request.size)
-        self.bench = Bench(subject, baseline, request.size, request.timeout)
+        size = request.size if self.accuracy else ONE_CALL
+        baseline = design.baseline(UseCase(size), False)
+        self.bench = Bench(subject, baseline, size, request.timeout)
         self.results = []
         #: What the synthesis tools found for each confirmed point.
         self.synthesised: dict[Candidate, Found] = {}
@@ -240,12 +287,13 @@ class KernelSweep(Sweep[Candidate]):
     @property
     def cpu_rates(self) -> tuple[float, float] | None:
         """Items a second, on one core and on all."""
-        baseline, size = self.bench.baseline, self.request.size
-        items = size * self.bench.subject.in_format(None).planner.planes
+        baseline, size = self.bench.baseline, self.bench.size
+        design = self.bench.subject.in_format(None)
+        items = size * design.planner.planes if isinstance(design, Design) else design.job.items
         one_core, all_cores = baseline.seconds(size), baseline.all_cores_seconds(size)
         return (items / one_core, items / all_cores) if one_core and all_cores else None
 
-    def estimate(self, result: Candidate) -> Estimate:
+    def estimate(self, result: Candidate) -> BaseEstimate:
         return self.bench.estimate(result.choice, self.synthesised.get(result))
 
     def rows(self) -> list[dict[str, Any]]:
@@ -300,8 +348,12 @@ class KernelSweep(Sweep[Candidate]):
         return format or "+".join(map(type_name, own_formats(self.design))) or "integer"
 
     def _error(self, format: str | None) -> float | None:
+        if not self.accuracy:
+            return None
         try:
-            return self.accuracy.error_of(self.bench.subject.in_format(format).reference)
+            return self.accuracy.error_of(
+                cast(Graph, self.bench.subject.in_format(format).reference)
+            )
         except KernelError:
             return None
 
@@ -320,7 +372,7 @@ class KernelSweep(Sweep[Candidate]):
         groups = [[each for each in built if _hardware(each) == _hardware(one)] for one in chosen]
         findings = self._runner.confirm([group[0].choice for group in groups])
         with working("Comparing the interpreter with NumPy"):
-            matches_numpy = self.accuracy.interpreter_matches_numpy()
+            matches_numpy = not self.accuracy or self.accuracy.interpreter_matches_numpy()
         for group, (synthesis, simulation) in zip(groups, findings, strict=True):
             if not matches_numpy and not simulation.get("mismatch"):
                 simulation = {"mismatch": "the interpreter's results are not NumPy's"}

@@ -3,14 +3,15 @@
 import copy
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 from streamhw.api.design import Design
+from streamhw.api.program import ProgramDesign
 from streamhw.compiler.options import Options
 from streamhw.devices import Device
 from streamhw.devices.synthesis import can_route, find_tool, synthesise
 from streamhw.estimate.baseline import Baseline
-from streamhw.estimate.model import Estimate, UseCase
+from streamhw.estimate.model import BaseEstimate, UseCase
 from streamhw.estimate.power import toggle_rate
 from streamhw.ir.graph import every_node
 from streamhw.ir.storing import graph_key
@@ -26,6 +27,7 @@ from streamhw.util.version import model_version
 FAILURE = "failure"
 
 Found = dict[str, Any]
+_Design = TypeVar("_Design", Design, ProgramDesign)
 
 
 def tools_key(kind: str, device: Device) -> str:
@@ -87,36 +89,60 @@ class Subject:
         return found
 
     def design(self, choice: Choice) -> Design:
-        design = copy.copy(self.in_format(choice.format))
-        given: dict[str, Any] = {"fcas": choice.fcas, "fold": choice.fold, "mhz": choice.mhz}
-        design.options = replace(design.options, board=choice.platform.board_option, **given)
-        design.device, design.board = choice.platform.device, choice.platform.board
-        return design
+        return _chosen(self.in_format(choice.format), choice)
 
-    def toggle_rate(self, format: str | None) -> float:
+    def toggle_rate(self, format: str | None) -> float | None:
         if format not in self._toggle_rates:
             self._toggle_rates[format] = toggle_rate(self.in_format(format).planner.graph)
         return self._toggle_rates[format]
+
+
+class ProgramSubject:
+    """A sweep's program. It holds the user's function and inputs, so it stays in this process."""
+
+    def __init__(self, design: ProgramDesign) -> None:
+        self._design = design.varied(fcas=None, fold=None, device=None, board=None, mhz=None)
+        self._design.job = design.job
+        self.key = digest(model_version(), *design.identity(), repr(self._design.options))
+
+    def in_format(self, format: str | None) -> ProgramDesign:
+        return self._design
+
+    def design(self, choice: Choice) -> ProgramDesign:
+        return _chosen(self._design, choice)
+
+    def toggle_rate(self, format: str | None) -> float | None:
+        """The estimate has its own."""
+        return None
+
+
+def _chosen(unplanned: _Design, choice: Choice) -> _Design:
+    design = copy.copy(unplanned)
+    given: dict[str, Any] = {"fcas": choice.fcas, "fold": choice.fold, "mhz": choice.mhz}
+    design.options = replace(design.options, board=choice.platform.board_option, **given)
+    design.device, design.board = choice.platform.device, choice.platform.board
+    return design
 
 
 @dataclass(frozen=True)
 class Bench:
     """What all the points of a sweep share."""
 
-    subject: Subject
+    subject: Subject | ProgramSubject
     baseline: Baseline
     size: int
     timeout_seconds: float
 
-    def estimate(self, choice: Choice, found: Found | None = None) -> Estimate:
+    def estimate(self, choice: Choice, found: Found | None = None) -> BaseEstimate:
         """With what `synthesis` has `found` in place of the model's area and clock."""
         design = self.subject.design(choice)
-        point, workload = design.point, UseCase(self.size, board=choice.platform.board)
         if found:
-            mhz = found["fmax_mhz"] or point.mhz
-            point = replace(point, known_cost=Cost(**found["cost"]), known_mhz=mhz)
-        estimate = Estimate(point, design.search, self.baseline, workload)
-        estimate.toggle_rate = self.subject.toggle_rate(choice.format)
+            mhz = found["fmax_mhz"] or design.point.mhz
+            design.point = replace(design.point, known_cost=Cost(**found["cost"]), known_mhz=mhz)
+        workload = UseCase(self.size, board=choice.platform.board)
+        estimate = design.estimate_beside(self.baseline, workload)
+        if (rate := self.subject.toggle_rate(choice.format)) is not None:
+            estimate.toggle_rate = rate
         return estimate
 
     def figures(self, choice: Choice, found: Found | None = None) -> Figures:
@@ -163,9 +189,9 @@ def model(bench: Bench, choice: Choice) -> Found:
 
 
 def simulation(bench: Bench, choice: Choice) -> Found:
-    from streamhw.api.verification.core import verify
+    from streamhw.api.accelerator import Accelerator
 
-    verdict = verify(bench.subject.design(choice))
+    verdict = Accelerator(bench.subject.design(choice)).verify()
     failure = verdict.failure
     return {
         "items": verdict.items,

@@ -12,7 +12,15 @@ from typing import TYPE_CHECKING, Any
 
 from streamhw.tools.sweeps.points import Choice
 from streamhw.tools.sweeps.request import Request
-from streamhw.tools.sweeps.tasks import FAILURE, Bench, Found, Tasks, perform, tools_key
+from streamhw.tools.sweeps.tasks import (
+    FAILURE,
+    Bench,
+    Found,
+    ProgramSubject,
+    Tasks,
+    perform,
+    tools_key,
+)
 from streamhw.util.cache import digest
 from streamhw.util.errors import InputError
 from streamhw.util.formats import SWEEP_STORE
@@ -152,6 +160,10 @@ class Runner:
     def _performed(
         self, missing: Mapping[str, Queue], progress: Progress
     ) -> Iterator[tuple[str, dict[str, Found]]]:
+        if isinstance(self._bench.subject, ProgramSubject):
+            for kind, tasks in missing.items():
+                yield from ((kind, {key: perform(self._bench, kind, each)}) for key, each in tasks)
+            return
         if "model" in missing and not (self._request.scheduler or self._request.workers):
             yield from (("model", results) for results in self._model_here(missing["model"]))
         if batches := [batch for kind, tasks in missing.items() for batch in _batches(kind, tasks)]:

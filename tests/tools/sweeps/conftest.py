@@ -1,5 +1,6 @@
 import pytest
 
+from streamhw.api.design import Design
 from streamhw.estimate.baseline import Baseline, CpuRate
 from streamhw.tools.sweeps import study
 from streamhw.tools.sweeps.request import Request
@@ -12,7 +13,7 @@ def cpu(monkeypatch):
     def set_rate(rate):
         timing = rate and CpuRate(rate, 4 * rate)
         baseline = Baseline("a processor", 4, timing, timing, "" if rate else "it raises")
-        monkeypatch.setattr(study, "measure_baseline", lambda *_: baseline)
+        monkeypatch.setattr(Design, "baseline", lambda *_: baseline)
         return baseline
 
     set_rate(1e8)
