@@ -40,16 +40,21 @@ class _Call(ctypes.Structure):
         ("gemm", ctypes.c_void_p),
         ("stages", ctypes.c_void_p),
         ("is_timed", ctypes.c_int64),
+        ("has_called_blas", ctypes.c_int64),
     )
 
 
 class NativeProgram:
-    """Unless it `is_exact`, it may fuse a product with a sum, and call BLAS."""
+    """Unless it `is_exact`, it may fuse a product with a sum, and call BLAS.
 
-    def __init__(self, program: s.Program, is_exact: bool = True, vectors: str = "usual") -> None:
+    If it `is_wide`, it has the longest vectors and unrolled loops, which suit some programs.
+    """
+
+    def __init__(self, program: s.Program, is_exact: bool = True, is_wide: bool = False) -> None:
         self.program, self.code = program, generate(program, is_exact)
         source = files(__package__).joinpath("support.h").read_text() + self.code.source
-        self.function = compiled_library(source, not is_exact, vectors, _FLAGS).run
+        vectors, flags = ("widest", f"{_FLAGS} -funroll-loops") if is_wide else ("usual", _FLAGS)
+        self.function = compiled_library(source, not is_exact, vectors, flags).run
         self.gemm = np.array(gemm_addresses() if self.code.uses_blas else (), np.uintp)
 
 
@@ -171,7 +176,7 @@ class Run:
         if status != ENDED:
             raise failure(self.native.code.checks[status])
 
-    def finish(self, seconds: float | None = None) -> None:
+    def finish(self, seconds: float | None = None, is_timed: bool = False) -> None:
         """Makes the call, or raises TimeoutError."""
         deadline = time.monotonic() + (math.inf if seconds is None else seconds)
 
@@ -179,12 +184,16 @@ class Run:
             if time.monotonic() > deadline:
                 raise TimeoutError(f"{self.native.program.name} has not ended in {seconds:g} s")
 
-        watched(self, watch, self.stop)
+        watched(lambda: self(is_timed), watch, self.stop)
 
     @property
     def stage(self) -> int:
         """The place in the program's body of the statement that is running, or ran last."""
         return int(self._call.stage)
+
+    @property
+    def has_called_blas(self) -> bool:
+        return bool(self._call.has_called_blas)
 
     def stop(self) -> None:
         self._call.stop = _EVERY_STAGE
