@@ -11,7 +11,7 @@ from streamhw.compiler.program.printing import limit_of, sources_of
 from streamhw.compiler.schedule.datapath import Datapath, Unit
 from streamhw.compiler.schedule.plan import Bins, Plan, Region
 from streamhw.compiler.schedule.stateful import SpanMask
-from streamhw.estimate.model import Estimate, comparison
+from streamhw.estimate.model import BaseEstimate, Estimate, comparison
 from streamhw.estimate.point import Point
 from streamhw.ir.nodes import LENGTH
 from streamhw.operators.base import Operator, counts
@@ -40,7 +40,7 @@ class Saved:
     manifest: Path
     report: Path
     report_text: str
-    estimate: Estimate
+    estimate: BaseEstimate
 
     @property
     def paths(self) -> list[Path]:
@@ -205,7 +205,7 @@ def _report(design: Design | ChainDesign, own: Estimate) -> str:
     )
 
 
-def _program_report(design: ProgramDesign, estimate: Estimate) -> str:
+def _program_report(design: ProgramDesign, estimate: BaseEstimate) -> str:
     return render(
         __package__,
         "program.txt",

@@ -198,6 +198,8 @@ class Driver:
             raise InputError('only a design with the "dma" interface has memory to keep arrays in')
         if not isinstance(array, np.ndarray) or not array.ndim or array.dtype.hasobject:
             raise InputError("only a stream stays on the device: pass a NumPy array of numbers")
+        if isinstance(array, np.matrix | np.ma.MaskedArray):
+            raise InputError(f"a {type(array).__name__} has its own arithmetic: pass a plain array")
         resident = DeviceArray.of(array.copy())
         resident.placed(self.memory, None, bytes_of)
         return resident

@@ -175,6 +175,10 @@ class TestCalls:
         for name in expected:
             assert_array_equal(np.asarray(found[name]), expected[name], strict=True)
 
+    def test_a_masked_array_cannot_lose_its_mask_on_the_device(self, fast):
+        with pytest.raises(InputError, match="pass a plain array"):
+            fast.to_device(np.ma.masked_equal([1, 2], 1))
+
     def test_queued_jobs_see_each_others_updates(self, fast):
         driver = fast.driver()
         ours, theirs, other = mixed_inputs(), mixed_inputs(), mixed_inputs(5)
