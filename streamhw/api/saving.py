@@ -11,10 +11,10 @@ from streamhw.compiler.program.printing import limit_of, sources_of
 from streamhw.compiler.schedule.datapath import Datapath, Unit
 from streamhw.compiler.schedule.plan import Bins, Plan, Region
 from streamhw.compiler.schedule.stateful import SpanMask
-from streamhw.estimate.model import Estimate, comparison
+from streamhw.estimate.model import BaseEstimate, Estimate, comparison
 from streamhw.estimate.point import Point
 from streamhw.ir.nodes import LENGTH
-from streamhw.operators.base import Operator
+from streamhw.operators.base import Operator, counts
 from streamhw.operators.scalars import FLOAT64, type_name
 from streamhw.util.files import check_own_files, write_own_files
 from streamhw.util.formats import BUILD
@@ -40,7 +40,7 @@ class Saved:
     manifest: Path
     report: Path
     report_text: str
-    estimate: Estimate
+    estimate: BaseEstimate
 
     @property
     def paths(self) -> list[Path]:
@@ -205,12 +205,13 @@ def _report(design: Design | ChainDesign, own: Estimate) -> str:
     )
 
 
-def _program_report(design: ProgramDesign, estimate: Estimate) -> str:
+def _program_report(design: ProgramDesign, estimate: BaseEstimate) -> str:
     return render(
         __package__,
         "program.txt",
         design=design,
         point=design.point,
+        cost=counts(design.point.cost),
         sources_of=sources_of,
         limit_of=limit_of,
         verdict=estimate.verdict.sentences(short=True),

@@ -132,9 +132,7 @@ class Writer:
             lambda: f"{self.vector()}{self.pick(*cuts)} {how} {self.array(cuts)}",
             lambda: f"{self.vector()}{self.pick(*cuts)} {how} {self.scalar(1)}",
             lambda: f"m[{self.pick(*box)}] {how} m[{self.pick(*box)}] + m[{self.pick(*box)}]",
-            lambda: (
-                f"m {self.pick('+=', '-=')} {self.pick('m.T', x, f'{x}[:, None]', f'np.outer({x}, {y})')}"
-            ),
+            "m -= " + self.pick("m.T", x, f"{x}[:, None]", f"np.outer({x}, {y})"),
             lambda: f"{x} = {self.array(('[:]', '[::-1]'), 1)}",
             lambda: f"{x}[{y} > 1] {how} {self.pick('s', f'{y}[{y} > 1]')}",
             lambda: f"{x}[p] {how} {self.array(('[:]',), 1)}",
@@ -150,6 +148,13 @@ class Writer:
         return (
             self.pick(*on_scalars) if self.random.random() < self.scalars else self.pick(*on_arrays)
         )
+
+    def held(self):
+        """A temporary or a view that is used after its source may have changed."""
+        cuts, name = self.slices(), f"t{self.loops}"
+        self.loops += 1
+        made, between = self.array(cuts, self.pick(0, 1, 1)), self.simple()
+        return f"{name} = {made}\n{between}\n{self.vector()}{self.pick(*cuts)} += {name}"
 
     def loop(self, depth):
         name, outer = f"i{self.loops}", self.counter()
@@ -186,7 +191,7 @@ class Writer:
 
     def block(self, depth, count):
         nested = (lambda: self.loop(depth),) * 3 + (lambda: self.branch(depth),) * 2
-        kinds = (self.simple,) * (3 if depth == 3 else 7) + nested * (depth > 0)
+        kinds = (self.simple,) * (2 if depth == 3 else 7) + (self.held,) + nested * (depth > 0)
         return textwrap.indent("\n".join(self.pick(*kinds) for _ in range(count)), "    ")
 
     def source(self):
