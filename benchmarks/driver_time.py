@@ -11,13 +11,13 @@ from streamhw import Call, Chain, Driver, NullBackend, Stream, kernel
 from streamhw.api.design import Design
 from streamhw.api.loading import load_kernel
 from streamhw.api.program import ProgramDesign
-from streamhw.designs import cg, heat
-from streamhw.runtime.program import ProgramDriver
 from streamhw.compiler.interface.top import kernel_interface
+from streamhw.designs import cg, heat
 from streamhw.designs.saxpy import saxpy
 from streamhw.estimate.time import KernelJob, time_of
 from streamhw.ir.samples import ordinary
 from streamhw.rtl.shell.system import describe
+from streamhw.runtime.program import ProgramDriver
 
 KERNELS = ("crc32", "gram", "rotate", "kmeans", "saxpy", "plf", "plf_root", "spmv", "matmul")
 ITEMS = 16
@@ -50,9 +50,26 @@ def kernel_call(name):
     return name, measured, time_of(design.point, KernelJob(ITEMS), None).host
 
 
+class Signed(NullBackend):
+    """It has a program's signature, and an address for each buffer."""
+
+    def __init__(self, description):
+        self.signature, self.address = description["registers"]["signature"], 0
+
+    def read_register(self, offset):
+        is_signature = offset == self.signature["offset"]
+        return self.signature["reset"] if is_signature else super().read_register(offset)
+
+    def allocate(self, size):
+        buffer = super().allocate(size)
+        buffer.address, self.address = self.address, self.address + size
+        return buffer
+
+
 def program_call(function, *inputs):
     design = ProgramDesign(function, inputs)
-    driver = ProgramDriver(design.system().description, NullBackend())
+    description = design.system().description
+    driver = ProgramDriver(description, Signed(description))
     modelled = time_of(design.point, design.job, None).host
     return f"the program {design.name}", seconds(lambda: driver(*inputs), 20), modelled
 

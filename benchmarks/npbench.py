@@ -153,12 +153,16 @@ def main():
     def count(key):
         return sum(row.get(key, "").startswith("yes") for row in rows.values())
 
-    print(f"\nOf {len(rows)}, {count('builds')} build and {count('fits')} fit a {BOARD} (modelled).")
+    print(
+        f"\nOf {len(rows)}, {count('builds')} build and {count('fits')} fit a {BOARD} (modelled)."
+    )
     if errors := [row["error"] for row in rows.values() if "error" in row]:
         print(f"{count('matches')} match NumPy. The cycles' worst error is {max(errors):.1%}.")
     print(f"Cycles and times are for {args.fcas} FCAs; times at {args.preset}, with transfers.")
     print("* Control depends on the data. ~ Extrapolated.")
-    return int(any(row["builds"] == "NO" or "NO" in row.get("matches", "") for row in rows.values()))
+    return int(
+        any(row["builds"] == "NO" or "NO" in row.get("matches", "") for row in rows.values())
+    )
 
 
 if __name__ == "__main__":

@@ -64,7 +64,9 @@ def report(title, names):
         cells = (f"{float(row[key]):,g} ({found[-1][key]:+.0%})" for key in FIGURES)
         print(f"| {row['program']} | {row['fcas']} | {row['fold']} | {' | '.join(cells)} |")
     sizes = ([abs(each[key]) for each in found] for key in FIGURES if found)
-    print(f"| Median / worst | | | {' | '.join(f'{median(s):.1%} / {max(s):.1%}' for s in sizes)} |")
+    print(
+        f"| Median / worst | | | {' | '.join(f'{median(s):.1%} / {max(s):.1%}' for s in sizes)} |"
+    )
     if missing := [name for name in names if name not in rows]:
         print(f"Not synthesised: {', '.join(missing)}")
 

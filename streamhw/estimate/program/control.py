@@ -163,9 +163,13 @@ class Course:
                         within[following.axis.variable] = probes[first:]
 
         body = tuple(probed(self.program.body))
-        results = tuple(result for each in (*probes, *filters.values()) for result in each.results())
+        results = tuple(
+            result for each in (*probes, *filters.values()) for result in each.results()
+        )
         program = _needed(replace(self.program, body=body, results=results, preconditions=()))
-        start = tuple(statement for each in (*probes, *filters.values()) for statement in each.start())
+        start = tuple(
+            statement for each in (*probes, *filters.values()) for statement in each.start()
+        )
         program, arguments = self._bare(program, arguments)
         arrays = program.arguments.items()
         self.deciding_arrays = [name for name, each in arrays if isinstance(each, s.ArrayData)]
@@ -320,8 +324,10 @@ class _Probe:
     def statements(self) -> Iterator[s.Statement]:
         visits, row = index(self._count), Variable(name="row")
         if self._variables:
-            chance = visits * _GOLDEN - NO_FACTS.floordiv(visits * _GOLDEN, 1 << 32) * (1 << 32)
-            later = NO_FACTS.floordiv(chance * (visits + 1), 1 << 32)
+            # A variable of its own, since the terms of its product would overflow.
+            chance, turns = Variable(name="chance"), visits * _GOLDEN
+            yield _set(chance, turns - NO_FACTS.floordiv(turns, 1 << 32) * (1 << 32))
+            later = NO_FACTS.floordiv((visits + 1) * chance, 1 << 32)
             yield _set(row, later + NO_FACTS.negative(visits - _SAMPLES) * (visits - later))
         for column, variable in enumerate(self._variables):
             operands = _below(index(row), _SAMPLES), row

@@ -142,7 +142,9 @@ def _windowed(busy: Numbers, count: Numbers, window: int, round_trip: Numbers) -
 
 
 class _Task:
-    def __init__(self, task: p.Task, plan: p.ProgramPlan, visits: Visits, ports: _Ports, kept: float) -> None:
+    def __init__(
+        self, task: p.Task, plan: p.ProgramPlan, visits: Visits, ports: _Ports, kept: float
+    ) -> None:
         """`kept` is the share of its guarded stores that take place."""
         self._task, self._plan, self._visits, self._ports = task, plan, visits, ports
         self._kept = kept
@@ -276,9 +278,16 @@ class _Task:
         """With only so many bursts, elements and results under way."""
         ports, window = self._ports, self._bus.in_flight
         for stream, flow in self.flows.items():
-            trip = self._path.latency + _ELEMENT + ports.is_shared(stream.mover) - stream.mover.is_write
+            trip = (
+                self._path.latency
+                + _ELEMENT
+                + ports.is_shared(stream.mover)
+                - stream.mover.is_write
+            )
             if stream.kind == "burst":
-                trip = trip + flow.touched / flow.bursts * ports.word - 1 + 2 * stream.mover.is_write
+                trip = (
+                    trip + flow.touched / flow.bursts * ports.word - 1 + 2 * stream.mover.is_write
+                )
             name = "short rows" if stream.kind in ("burst", "row") else "single elements"
             yield name, _windowed(busy, flow.count * flow.bursts, window, trip)
         if self._task.reduction:
