@@ -1,6 +1,7 @@
 import re
 import shlex
 import sys
+from operator import attrgetter
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,8 @@ import pytest
 from streamhw import Kernel
 from streamhw.cli import main
 from streamhw.frontend import context, lengths
+from streamhw.frontend.program import library as program_library
+from streamhw.frontend.program.tracers import FUNCTIONS
 from streamhw.frontend.supported import table
 from tests.frontend.harness import assert_matches_numpy
 
@@ -40,17 +43,27 @@ def test_the_language_pages_kernels_give_numpys_results():
         assert_matches_numpy(kernel)
 
 
+def test_programs_have_the_functions_that_their_page_adds():
+    program_library.load()
+    page = (DOCS / "programs.md").read_text(encoding="utf-8")
+    rows = page.split("| Kind | Functions |")[1].split("\n\n")[0].splitlines()[2:]
+    names = {name.strip() for row in rows for name in row.split("|")[2].split(",")}
+    assert all(attrgetter(name)(np) in FUNCTIONS for name in names - {"their inverses"})
+
+
 @pytest.mark.slow
 def test_the_tutorial_runs_as_written(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.delitem(sys.modules, "meter", raising=False)
+    for name in ("rod", "meter"):
+        monkeypatch.delitem(sys.modules, name, raising=False)
     scope = {}
     for kind, code in blocks((DOCS / "tutorial.md").read_text(encoding="utf-8")):
         if named := re.match(r"# (\w+\.py)\n", code):
             Path(named[1]).write_text(code)
         elif kind == "python":
-            exec(code, scope)
+            Path(cell := f"cell{len(scope)}.py").write_text(code)
+            exec(compile(code, str(tmp_path / cell), "exec"), scope)
         elif kind == "sh":
             assert main(shlex.split(code)[1:]) == 0
         else:

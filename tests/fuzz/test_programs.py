@@ -1,6 +1,5 @@
 """Random programs: a few in every run, and thousands in the long tests."""
 
-
 import pytest
 
 from streamhw.compiler.program import fusion
