@@ -12,7 +12,7 @@ from streamhw.devices import Board
 #: Of a kernel's call: once, for each buffer and parameter, and for each word of new parameters.
 _CALL, _BUFFER, _PARAMETER, _WORD = 33e-6, 19e-6, 45e-6, 0.11e-6
 #: Of a program's call: once, for each array or temporary, and for each register that it sets.
-_PROGRAM, _ARRAY, _REGISTER = 60e-6, 20e-6, 3e-6
+_PROGRAM, _ARRAY, _REGISTER = 50e-6, 13e-6, 3.5e-6
 #: Of a chain's list: for each of its jobs, calls, and loads or stores.
 _JOB, _COMMAND, _TRANSFER = 60e-6, 15e-6, 6e-6
 #: Laying a chain's buffer out in tiles: once, and for each byte on its way in and out.

@@ -34,8 +34,8 @@ SHELL = ("masters", "registers")
 _NAMES = ("operators", "datapaths", "multiplexers", "sequencer", "streams", "queue", "reducer")
 _ELEMENT_BITS = 64
 _ADDRESS, _COUNT = p.ADDRESS.width, p.COUNT.width
-#: Levels of LUTs from a ring's count of its bytes to the enables of all that a beat moves on.
-_HANDSHAKE_LEVELS = 4
+#: By a LUT's inputs, the levels from a ring's count of its bytes to the enables that a beat moves.
+_HANDSHAKE_LEVELS = {4: 6, 6: 4}
 
 #: For each bit of a value, a constant or what drives it.
 Nets = Sequence[Hashable]
@@ -63,7 +63,8 @@ def stage_ns(plan: p.ProgramPlan, cost: Cost) -> float:
     writers = Counter(variable for step in plan.steps for variable in step.latches)
     levels = max((len(each.levels) for task in plan.tasks for each in task.streams), default=0)
     walker = choosing(levels) + family.lut_ns + family.fanout_ns + family.chain_ns(_ADDRESS)
-    handshake = 2 * family.chain_ns(8) + _HANDSHAKE_LEVELS * family.lut_ns + family.fanout_ns
+    handshake = 2 * (family.chain_ns(8) + family.fanout_ns)
+    handshake += _HANDSHAKE_LEVELS[family.lut_inputs] * family.lut_ns
     delays = [walker, handshake, (family.bram_ns + 2 * family.lut_ns) * bool(cost.bram)]
     for step in plan.steps:
         if step.datapath:

@@ -228,9 +228,21 @@ class _Task:
         for stream in self._task.reads:
             if stream.offsets:
                 fetch = latency + _ELEMENT - 1 + ports.turn(stream.mover)
-                arrivals[stream] = arrivals[stream.offsets] + fetch
+                arrivals[stream] = _most(arrivals[stream.offsets] + fetch, self._behind(stream))
         first = _most(1, *arrivals.values())
         return first if any(each.offsets for each in self._task.reads) else earliest, first
+
+    def _behind(self, gather: p.Stream) -> Numbers:
+        """Its port answers in order, and the bursts of all that share it are asked for first."""
+        ports, bus = self._ports, self._bus
+        group = next(each for each in ports.groups if gather.mover in each)
+        ahead = sum(
+            np.minimum(flow.count * flow.touched, bus.in_flight * bus.burst_words)
+            for stream, flow in self.flows.items()
+            if stream.kind == "burst" and stream.mover in group
+        )
+        # The elements that have waited then come at once.
+        return _ASKING + self._path.latency + ahead * ports.word - _ADDRESS * bus.in_flight
 
     def _moving(self, is_write: bool) -> Iterator[tuple[str, Numbers]]:
         """The time of each mover, port and channel, if it never waited."""
@@ -248,9 +260,7 @@ class _Task:
             for stream, flow in ((s, flow) for s, flow in flows.items() if s.kind == "burst"):
                 packed = _ceil(flow.size, self._word)
                 if is_write:
-                    row = flow.touched + _BETWEEN_ROWS
-                    yield "short rows", flow.count * row - _BETWEEN_ROWS - self._spilt(flow)
-                    yield "short rows", self._packing(stream, flow)
+                    yield from (("short rows", each) for each in self._packing(stream, flow))
                 else:
                     yield "short rows", flow.count * flow.shifted - (flow.shifted - packed)
                     yield "short rows", (flow.count - 1) * (1 + 2 * flow.bursts) + packed
@@ -262,12 +272,20 @@ class _Task:
             channels[ports.numbers[stream.mover] % path.channels] += flow.count * row
         yield from (("memory", each) for each in channels.values())
 
-    def _packing(self, stream: p.Stream, flow: _Flow) -> Numbers:
-        """A ring takes a beat a cycle at most, so it cannot make up for a wait between rows."""
-        beats = _ceil(self._visits.of(stream.count), stream.lanes)
-        held = self._ports.rings[stream.mover] // p.Beat.of(stream).advance
-        wait = _BETWEEN_ROWS + 2 + flow.touched - _ceil(flow.size, self._word) - held
-        return flow.count * beats + (flow.count - 1) * np.maximum(0, wait) * (beats >= held)
+    def _packing(self, stream: p.Stream, flow: _Flow) -> Iterator[Numbers]:
+        """The writer's time, and then its ring's. A row's last beat is packed whole."""
+        beats, advance = (
+            _ceil(self._visits.of(stream.count), stream.lanes),
+            p.Beat.of(stream).advance,
+        )
+        packed = _ceil(beats * advance, self._word)
+        words = np.maximum(flow.touched, packed)
+        unwritten = words - flow.touched + self._spilt(flow)
+        yield flow.count * (words + _BETWEEN_ROWS) - _BETWEEN_ROWS - unwritten
+        # It takes a beat a cycle at most, so it cannot make up for a wait between rows.
+        held = self._ports.rings[stream.mover] // advance
+        wait = _BETWEEN_ROWS + 2 + words - packed - held
+        yield flow.count * beats + (flow.count - 1) * np.maximum(0, wait) * (beats >= held)
 
     def _spilt(self, flow: _Flow) -> Numbers:
         """Whether the last row's end spills into a word of its own."""
