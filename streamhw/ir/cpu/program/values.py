@@ -132,7 +132,7 @@ class Writer:
                 return self.operation(node.op, types, node.type, operands)
             case Constant() if isinstance(node.type, FloatType) and node.bits == node.type.infinity:
                 # GCC would fold a comparison into a choice of this, and then not vectorise it.
-                return f"(volatile {local_type(node.type)}){{__builtin_inf()}}"
+                return f"({{ volatile {local_type(node.type)} far = __builtin_inf(); far; }})"
             case Constant():
                 return literal(int(node.bits), node.type)
             case s.Element():
