@@ -147,9 +147,10 @@ class Accelerator:
     def verify(self, *, seed: int = 0, simulator: str = "compiled") -> "Verdict":
         """Does what `streamhw verify` does. Look at the verdict's `passed`, or print it."""
         from streamhw.api.verification.core import verify
+        from streamhw.api.verification.programs import verify_program
 
         if isinstance(self._design, ProgramDesign):
-            raise InputError("verify does not take a program")
+            return verify_program(self._design, seed=seed, simulator=simulator)
         return verify(self._design, seed=seed, simulator=simulator)
 
     def driver(

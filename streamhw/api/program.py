@@ -18,6 +18,7 @@ from streamhw.estimate.model import UseCase
 from streamhw.estimate.program import ProgramPlanner
 from streamhw.estimate.program.model import ProgramEstimate, ProgramJob
 from streamhw.estimate.program_baseline import measure_program_baseline
+from streamhw.frontend.program.dry_run import dry_run
 from streamhw.frontend.program.tracing import SIZE, Trace, function_name, trace_program
 from streamhw.ir.program.printing import as_text
 from streamhw.ir.program.statements import Data, Program, ScalarData, walk
@@ -58,8 +59,18 @@ class ProgramDesign(BaseDesign):
         self.function, self.inputs = function, _kept(inputs)
 
     @cached_property
+    def _checked(self) -> tuple[Trace, str]:
+        trace = trace_program(self.function, self.inputs)
+        return trace, dry_run(trace)
+
+    @property
     def trace(self) -> Trace:
-        return trace_program(self.function, self.inputs)
+        return self._checked[0]
+
+    @property
+    def dry_run(self) -> str:
+        """How the trace was compared with the plain function, or why it was not."""
+        return self._checked[1]
 
     @property
     def arguments(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
@@ -132,7 +143,7 @@ class ProgramDesign(BaseDesign):
 
     def varied(self, **changes: Unpack[GivenOptions]) -> Self:
         other = type(self)(self.function, (), **changed(vars(self.options), changes))
-        other.inputs, other.trace = self.inputs, self.trace
+        other.inputs, other._checked = self.inputs, self._checked
         other.reference, other.planner = self.reference, self.planner
         return other
 

@@ -85,7 +85,7 @@ def _manifest(design: Design | ChainDesign | ProgramDesign, verilog_files: list[
     elif isinstance(design, ChainDesign):
         own = _system(design)
     else:
-        own = {"fixed": design.fixed, **_system(design)}
+        own = {"fixed": design.fixed, "dry_run": design.dry_run, **_system(design)}
     return BUILD.dumps(shared | own, indent=2)
 
 

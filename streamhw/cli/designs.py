@@ -160,7 +160,7 @@ def run_build(args: argparse.Namespace) -> Outcome:
         "estimate": saved.estimate.summary(),
     }
     if isinstance(design, ProgramDesign):
-        data["fixed"] = design.fixed
+        data |= {"fixed": design.fixed, "dry_run": design.dry_run}
     written = "".join(f"\nWrote {path}" for path in saved.paths)
     return Outcome(data, f"{saved.report_text}\n{written}")
 

@@ -184,11 +184,22 @@ def run_verify(args: argparse.Namespace) -> Outcome:
     design = design_from(found, args.design, inputs, **build_options(args))
     design.warn_of_a_capped_clock()
     if isinstance(design, ProgramDesign):
-        raise InputError("verify does not take a program")
-    verdict = (
-        _of_chain(args, design) if isinstance(design, ChainDesign) else _of_kernel(args, design)
-    )
+        verdict = _of_program(args, design)
+    elif isinstance(design, ChainDesign):
+        verdict = _of_chain(args, design)
+    else:
+        verdict = _of_kernel(args, design)
     return Outcome(verdict.as_json(), str(verdict), DONE if verdict.passed else CHECK_FAILED)
+
+
+def _of_program(args: argparse.Namespace, design: "ProgramDesign") -> "Verdict":
+    from streamhw.api.verification.programs import verify_program
+
+    refuse_flags(args, ["netlist", "predictable"], "is for a kernel, not a program")
+    refuse_flags(args, ["items"], "is for a kernel: a program's --inputs give its size")
+    _predictable_options(args)
+    out = out_of(args, design)
+    return verify_program(design, _bus(args), seed=args.seed, simulator=args.simulator, out=out)
 
 
 def _of_chain(args: argparse.Namespace, design: "ChainDesign") -> "Verdict":

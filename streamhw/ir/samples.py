@@ -53,7 +53,7 @@ class Sampler:
         for place, port in enumerate(self._graph.ports):
             share = streams if port.is_stream else parameters
             is_special = self._random.random(arrays[place].shape) < share
-            special = self._special_values(port, arrays[place].shape)
+            special = special_values(port.dtype, arrays[place].shape, self._random)
             trial = arrays.copy()
             trial[place] = np.where(is_special, special, arrays[place])
             if not self._graph.checks or self._results(trial) is not None:
@@ -62,7 +62,7 @@ class Sampler:
 
     def unrestricted(self, length: int) -> list[NDArray[Any]]:
         """Values that the kernel may well reject."""
-        return [self._special_values(port, _shape(port, length)) for port in self._graph.ports]
+        return [special_values(p.dtype, _shape(p, length), self._random) for p in self._graph.ports]
 
     def _draw(self, length: int, styles: Mapping[str, _Style]) -> list[NDArray[Any]]:
         arrays = []
@@ -88,24 +88,6 @@ class Sampler:
         # Small values too, or equality would never hold and every product would wrap.
         small = random.integers(max(low, -8), 8, shape, dtype=dtype, endpoint=True)
         return np.where(random.random(shape) < 0.4, small, values)
-
-    def _special_values(self, port: Port, shape: tuple[int, ...]) -> NDArray[Any]:
-        type_ = scalar_type(port.dtype)
-        ones = all_ones(type_)
-        if isinstance(type_, FloatType):
-            one, normal = type_.one, 1 << type_.fraction
-            edges = [0, 1, normal - 1, normal, one - 1, one, one + 1, one - normal]
-            edges += [type_.infinity - 1, type_.infinity, type_.nan]
-            edges += [edge | type_.sign_bit for edge in edges]
-        else:
-            edges = [0, 1, ones, ones - 1, ones >> 1, (ones >> 1) + 1]
-        parts = (*shape, 2) if port.dtype.kind == "c" else shape
-        bits = np.where(
-            self._random.random(parts) < 0.7,
-            self._random.choice(np.array(edges, np.uint64), parts),
-            self._random.integers(ones, size=parts, dtype=np.uint64, endpoint=True),
-        )
-        return from_bits(bits, port.dtype)
 
     def _results(self, arrays: list[NDArray[Any]]) -> list[NDArray[Any]] | None:
         """None if the kernel rejects the values."""
@@ -149,6 +131,27 @@ class Sampler:
                 self._styles, best = styles, share
             if best == 1:
                 return
+
+
+def special_values(
+    dtype: np.dtype[Any], shape: tuple[int, ...], random: np.random.Generator
+) -> NDArray[Any]:
+    type_ = scalar_type(dtype)
+    ones = all_ones(type_)
+    if isinstance(type_, FloatType):
+        one, normal = type_.one, 1 << type_.fraction
+        edges = [0, 1, normal - 1, normal, one - 1, one, one + 1, one - normal]
+        edges += [type_.infinity - 1, type_.infinity, type_.nan]
+        edges += [edge | type_.sign_bit for edge in edges]
+    else:
+        edges = [0, 1, ones, ones - 1, ones >> 1, (ones >> 1) + 1]
+    parts = (*shape, 2) if dtype.kind == "c" else shape
+    bits = np.where(
+        random.random(parts) < 0.7,
+        random.choice(np.array(edges, np.uint64), parts),
+        random.integers(ones, size=parts, dtype=np.uint64, endpoint=True),
+    )
+    return from_bits(bits, dtype)
 
 
 def finite_share(results: Sequence[NDArray[Any]]) -> float:

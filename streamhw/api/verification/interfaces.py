@@ -1,7 +1,7 @@
 """Verifies a design through its AXI interfaces, with the driver that is generated for it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -61,9 +61,10 @@ def verify_sessions(
     def run(waveform: Path | None) -> Verdict:
         verdict, bus = blank_verdict(), system.interface.options
         verdict.interface, verdict.bus_width = bus.interface, bus.width
-        with closing(_simulator(system, verdict.simulator, verdict.seed, waveform)) as simulator:
-            with working("Simulating the interfaces"):
-                session(verdict, simulator).run()
+        patience = timeout_cycles_of(system)
+        simulator = pausing_simulator(system, verdict.simulator, verdict.seed, waveform, patience)
+        with closing(simulator), working("Simulating the interfaces"):
+            session(verdict, simulator).run()
         return verdict
 
     verdict = run(None)
@@ -72,8 +73,9 @@ def verify_sessions(
     return verdict
 
 
-def _simulator(system: System, name: str, seed: int, waveform: Path | None) -> Any:
-    timeout_cycles = timeout_cycles_of(system)
+def pausing_simulator(
+    system: System, name: str, seed: int, waveform: Path | None, timeout_cycles: int
+) -> Any:
     if name == "compiled":
         memory = Ideal(_LATENCY, _PAUSES)
         return compiled_simulator(
@@ -218,6 +220,8 @@ class FencedBackend:
         self.allocations = 0
         #: Memory refuses the first byte of the buffer that is allocated after so many.
         self.refused: int | None = None
+        #: A program may change the buffers that the host leaves empty, or fills with one of these.
+        self.updated: Collection[bytes] | None = None
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._simulator, name)
@@ -227,7 +231,7 @@ class FencedBackend:
         before = _FENCE_BYTES + self._alignment * int(random.integers(256 // self._alignment))
         octets = random.integers(256, size=before + size + _FENCE_BYTES, dtype=np.uint8)
         whole = self._simulator.allocate(len(octets), PAGE_BYTES - 2 * _FENCE_BYTES)
-        buffer = FencedBuffer(whole, octets, slice(before, before + size))
+        buffer = FencedBuffer(whole, octets, slice(before, before + size), self.updated)
         self._buffers.append(buffer)
         if self.refused == self.allocations:
             self._simulator.fail(buffer.address)
@@ -242,8 +246,10 @@ class FencedBackend:
 
 
 class FencedBuffer:
-    def __init__(self, whole: Any, octets: NDArray[np.uint8], own: slice) -> None:
-        self._whole, self._expected, self._own = whole, octets, own
+    def __init__(
+        self, whole: Any, octets: NDArray[np.uint8], own: slice, updated: Collection[bytes] | None
+    ) -> None:
+        self._whole, self._expected, self._own, self._updated = whole, octets, own, updated
         #: What the design may have changed. A job that failed may have written any part of it.
         self._result = own
         self.address = whole.address + own.start
@@ -253,11 +259,14 @@ class FencedBuffer:
     def write(self, octets: NDArray[np.uint8]) -> None:
         self._expected[self._own][: len(octets)] = octets
         self._whole.write(self._expected)
-        self._result = slice(0)
+        if self._updated is None or octets.tobytes() not in self._updated:
+            self._result = slice(0)
 
     def read(self, size: int) -> NDArray[np.uint8]:
-        self._result = slice(self._own.start, self._own.start + size)
-        return np.array(self._whole.read(self._result.stop)[self._result])
+        wanted = slice(self._own.start, self._own.start + size)
+        if self._updated is None:
+            self._result = wanted
+        return np.array(self._whole.read(wanted.stop)[wanted])
 
     def free(self) -> None:
         changed = self._whole.read(len(self._expected)) != self._expected

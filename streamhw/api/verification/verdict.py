@@ -108,6 +108,12 @@ class Verdict:
     interface: str | None = None
     bus_width: int | None = None
     bus_errors: int = 0
+    #: Then `items` counts the elements of the arguments.
+    is_program: bool = False
+    #: Of the open results, those held to an estimate, since their worst-case bound is of no use.
+    estimated_results: int = 0
+    #: What could not be checked, each with the reason.
+    unchecked: list[str] = field(default_factory=list)
 
     @property
     def passed(self) -> bool:

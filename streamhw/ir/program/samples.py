@@ -1,0 +1,186 @@
+"""Other arguments for a program, made from those of one call: other sizes, and other values.
+
+They are only candidates. A run tells whether the program accepts one.
+"""
+
+from collections.abc import Iterator, Mapping
+from itertools import product
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamhw.ir.program import statements as s
+from streamhw.ir.program.indices import Variable
+from streamhw.ir.samples import special_values
+
+Arguments = dict[str, Any]
+
+#: Sizes this close may be tied by a halo or a fence post, so they stay as far apart.
+_NEAR = 4
+#: A size that a precondition ties to others is looked for up to here.
+_MOST_SOLVED = 2048
+_MOST_ELEMENTS = 1 << 16
+_ATTEMPTS = 60
+
+
+class Variations:
+    """Equal sizes stay equal, be they lengths or integers, and the preconditions are met."""
+
+    def __init__(
+        self, program: s.Program, given: Mapping[str, Any], random: np.random.Generator
+    ) -> None:
+        self._program, self._given, self._random = program, given, random
+        self._sizes: dict[Variable, int] = {}
+        for name, data in program.arguments.items():
+            if isinstance(data, s.ArrayData):
+                lengths = (each.atom for each in data.layout.shape)
+                pairs: Any = zip(lengths, given[name].shape, strict=True)
+            else:
+                pairs = [(data.parts[0], int(given[name]))] if data.dtype.kind in "iu" else []
+            self._sizes |= {key: size for key, size in pairs if isinstance(key, Variable)}
+        self._distinct = sorted({size for size in self._sizes.values() if size > 1})
+        tests = (s.index_of(each.failed) for each in program.preconditions)
+        self._tests = [t for t in tests if t is not None and t.variables <= self._sizes.keys()]
+
+    def smaller(self) -> Iterator[Arguments]:
+        """With no size larger than the given one. The first are the likeliest to be accepted."""
+        return self._resized(may_grow=False)
+
+    def resized(self) -> Iterator[Arguments]:
+        return self._resized(may_grow=True)
+
+    def degenerate(self) -> Iterator[Arguments]:
+        """Each size in turn as 0, 1 and 2. Many a program raises for those."""
+        for size, least in self._random.permutation([*product(self._distinct, range(3))]).tolist():
+            if size != least and size in self._distinct:
+                sizes = {each: each for each in self._distinct} | {size: least}
+                yield self._at(self._solved(sizes, kept=size))
+
+    def revalued(self) -> Iterator[Arguments]:
+        """New values of the same magnitude. Later ones stay nearer, and so keep more structure."""
+        for strength, changes_integers in product((1.0, 0.1, 0.001), (True, False)):
+            yield {
+                name: self._revalued(each, strength, changes_integers)
+                for name, each in self._given.items()
+            }
+
+    def special(self) -> Iterator[Arguments]:
+        """With zeros, subnormals, extremes, infinities and NaNs in the arrays: fewer each time."""
+        for share, changes_integers in product((0.1, 0.02), (True, False)):
+            changed = dict(self._given)
+            for name, each in self._given.items():
+                if isinstance(each, np.ndarray) and (changes_integers or not _is_whole(each)):
+                    chosen = np.asarray(self._random.random(each.shape) < share)
+                    chosen.flat[: each.size and 1] |= not chosen.any()
+                    special = special_values(each.dtype, each.shape, self._random)
+                    changed[name] = np.where(chosen, special, each)
+            if any(changed[name] is not each for name, each in self._given.items()):
+                yield changed
+
+    def _resized(self, may_grow: bool) -> Iterator[Arguments]:
+        seen = {tuple(self._distinct)}
+        for attempt in range(_ATTEMPTS):
+            sizes = self._solved(self._drawn(attempt, may_grow))
+            if (key := tuple(sizes.values())) in seen or self._failures(sizes):
+                continue
+            seen.add(key)
+            shapes = (each.shape for each in self._given.values() if isinstance(each, np.ndarray))
+            if all(
+                np.prod([sizes.get(n, n) for n in e], dtype=float) <= _MOST_ELEMENTS for e in shapes
+            ):
+                yield self._at(sizes)
+
+    def _drawn(self, attempt: int, may_grow: bool) -> dict[int, int]:
+        """Small sizes, in the order of the given ones. Every other attempt keeps their products."""
+        random, sizes = self._random, dict[int, int]()
+        old, new, step = (
+            0,
+            int(random.integers(1, 5)) if attempt or may_grow else 3,
+            2 + attempt // 6,
+        )
+        for size in self._distinct:
+            is_near = sizes and size - old <= _NEAR and (size > 16 or attempt % 3 != 2)
+            new += size - old if is_near else int(random.integers(1, step + 1))
+            new = (attempt % 2 and _derived(size, sizes)) or new
+            old, new = size, new if may_grow else min(new, size)
+            sizes[size] = new
+        return sizes
+
+    def _failures(self, sizes: Mapping[int, Any]) -> Any:
+        """How many preconditions fail. A size may be an array of candidates."""
+        values = {variable: sizes.get(size, size) for variable, size in self._sizes.items()}
+        with np.errstate(all="ignore"):
+            return sum(test.evaluated(values) != 0 for test in self._tests)
+
+    def _solved(self, sizes: dict[int, int], kept: int = 0) -> dict[int, int]:
+        """Changes one size at a time, for as long as fewer preconditions fail."""
+        while failures := self._failures(sizes):
+            moves = []
+            for size in (each for each in sizes if each != kept and each < s.MAX_ELEMENTS):
+                tried = np.append(np.arange(2, _MOST_SOLVED), size)
+                left = np.broadcast_to(self._failures({**sizes, size: tried}), tried.shape)
+                best = np.lexsort((np.abs(tried - sizes[size]), left))[0]
+                moves.append((left[best], -size, int(tried[best])))
+            if not moves or min(moves)[0] >= failures:
+                break
+            _, negated, value = min(moves)
+            sizes = sizes | {-negated: value}
+        return sizes
+
+    def _at(self, sizes: Mapping[int, int]) -> Arguments:
+        """An array keeps its leading corner, and so stays symmetric, triangular or definite."""
+        found = dict(self._given)
+        for name, each in self._given.items():
+            if isinstance(each, np.ndarray) and each.ndim:
+                corner = each[np.ix_(*(np.arange(sizes.get(n, n)) % max(n, 1) for n in each.shape))]
+                found[name] = self._folded(corner, sizes) if _is_whole(each) else corner
+            elif np.asarray(each).dtype.kind in "iu" and int(each) in sizes:
+                new = np.asarray(min(sizes[int(each)], np.iinfo(np.asarray(each).dtype).max))
+                found[name] = _like(each, new)
+        return found
+
+    def _folded(self, array: NDArray[Any], sizes: Mapping[int, int]) -> NDArray[Any]:
+        """Integers may be indices, so half the time they are brought within the least size."""
+        least = min(filter(None, sizes.values()), default=1)
+        if array.dtype.kind == "b" or self._random.random() < 0.5 or least > 127:
+            return array
+        is_sorted = array.ndim == 1 and bool((array[:-1] <= array[1:]).all())
+        return np.sort(array % least) if is_sorted else array % least
+
+    def _revalued(self, given: Any, strength: float, changes_integers: bool) -> Any:
+        array, random = np.asarray(given), self._random
+        if not _is_whole(array):
+            with np.errstate(all="ignore"):
+                sizes = np.abs(array.astype(complex))
+                size = np.median(sizes[np.isfinite(sizes) & (sizes > 0)].tolist() or [1.0])
+                noise: Any = random.uniform(-0.5, 1, array.shape)
+                if array.dtype.kind == "c":
+                    noise = noise + 1j * random.uniform(-0.5, 1, array.shape)
+                return _like(given, array.astype(noise.dtype) + strength * size * noise)
+        if not (changes_integers and array.size) or (not array.ndim and array.dtype.kind != "b"):
+            return given
+        low, high = (0, 1) if array.dtype.kind == "b" else (int(array.min()), int(array.max()))
+        low, high = (min(low, 0), max(high, 2)) if low == high else (low, high)
+        return _like(given, random.integers(low, high, array.shape, array.dtype, endpoint=True))
+
+
+def _derived(size: int, smaller: Mapping[int, int]) -> int:
+    """What a size becomes if it is a power, a product or a sum of two others. Otherwise 0."""
+    pairs = [(a, b, x, y) for (a, x), (b, y) in product(smaller.items(), repeat=2)]
+    found = [x**y for a, b, x, y in pairs if b < 64 and y < 64 and a**b == size]
+    found += [x * y for a, b, x, y in pairs if a * b == size]
+    found += [x + y for a, b, x, y in pairs if a + b == size]
+    return next((each for each in found if each <= _MOST_SOLVED), 0)
+
+
+def _is_whole(array: NDArray[Any]) -> bool:
+    return array.dtype.kind in "biu"
+
+
+def _like(given: Any, values: Any) -> Any:
+    """As an array, a NumPy scalar or a Python number."""
+    array = np.asarray(values).astype(np.asarray(given).dtype)
+    if isinstance(given, np.ndarray):
+        return array
+    return array[()] if isinstance(given, np.generic) else array.item()

@@ -1,0 +1,129 @@
+"""`verify` must pass a right program, and catch a wrong function, pass or design."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import streamhw
+from streamhw import InputError
+from streamhw.api.program import ProgramDesign
+from streamhw.api.verification.programs import verify_program
+from streamhw.compiler.program.passes import run_passes
+from streamhw.frontend.program.tracing import trace_program
+
+SOURCE = """
+import numpy as np
+
+def countdown(x, at):
+    steps = 0
+    while x[0] != 0:
+        x -= 1
+        steps += 1
+    y = np.empty(len(at) + 1, x.dtype)
+    y[1:] = x[at]
+    return steps, y
+
+def small():
+    return np.int32([3, 1, -4, 1, 5]), np.int32([4, 0, -2])
+
+def large():
+    return np.arange(2, 10**6, dtype=np.int32), np.arange(10**5, dtype=np.int32)
+
+def endless():
+    return np.int32([-1, -1]), np.int32([0])
+"""
+
+
+def defined(source=SOURCE, folder=None):
+    path = Path(folder, "p.py")
+    path.write_text(source)
+    names = {}
+    exec(compile(source, str(path), "exec"), names)
+    return names
+
+
+@pytest.fixture
+def names(tmp_path):
+    return defined(folder=tmp_path)
+
+
+@pytest.fixture
+def design(names):
+    return ProgramDesign(names["countdown"], names["small"]())
+
+
+@pytest.mark.slow
+def test_a_right_program_passes_though_it_does_not_end_on_some_values(names):
+    inputs = names["small"]()
+    verdict = streamhw.build(names["countdown"], inputs=inputs).verify()
+    assert verdict.passed, str(verdict)
+    kinds = {re.split("[:,]", each)[0] for each in verdict.scenarios}
+    assert kinds >= {"your inputs", "other values", "special values", "other sizes", "least sizes"}
+    assert "your inputs, with stalls" in verdict.scenarios
+    assert verdict.raising_calls and verdict.bus_errors and verdict.cycles and verdict.items
+    assert re.search("Not checked .*result 1 .*never written", str(verdict))
+    assert inputs[0][0] == 3
+
+
+@pytest.mark.slow
+def test_the_command_shrinks_large_inputs_and_says_so(command):
+    Path("p.py").write_text(SOURCE)
+    found = command("verify", "p.py:countdown", "--inputs", "p.py:large", "--json").json
+    assert found["passed"] and found["items"] and found["cycles"] and not found["mismatches"]
+    assert found["scenarios"][0].startswith("smaller inputs")
+    assert "too long to simulate" in found["unchecked"][0]
+
+
+@pytest.mark.slow
+def test_inputs_on_which_it_does_not_end_are_refused(names):
+    with pytest.raises(InputError, match="does not end"):
+        verify_program(ProgramDesign(names["countdown"], names["endless"]()), simulator="icarus")
+
+
+@pytest.mark.parametrize(
+    "flags, advice",
+    [
+        (["--interface", "stream"], "use --interface dma"),
+        (["--netlist"], "for a kernel"),
+        (["--predictable"], "for a kernel"),
+        (["--items", "5"], "--inputs give its size"),
+    ],
+)
+def test_choices_that_do_not_apply_are_refused(command, flags, advice):
+    Path("p.py").write_text(SOURCE)
+    ended = command("verify", "p.py:countdown", "--inputs", "p.py:small", *flags)
+    assert ended.status == 2 and advice in ended.err
+
+
+def mutant(tmp_path, old, new):
+    (tmp_path / "mutant").mkdir()
+    names = defined(SOURCE.replace(old, new), tmp_path / "mutant")
+    return trace_program(names["countdown"], names["small"]())
+
+
+@pytest.mark.slow
+def test_it_catches_a_trace_that_is_wrong_only_at_other_sizes(design, tmp_path):
+    other = mutant(tmp_path, "steps += 1", "steps += 1 + (len(x) != 5)").function
+    design._checked = replace(design.trace, function=other), ""
+    verdict = verify_program(design)
+    assert "sizes" in verdict.failure.scenario
+    assert re.match(
+        r"result 0 is \d+ from the interpreter, but \d+ from NumPy", verdict.failure.problem
+    )
+
+
+@pytest.mark.slow
+def test_it_catches_a_wrong_pass_and_hardware_that_differs_from_the_reference(design, tmp_path):
+    assert design.rtl.verilog
+    design.reference = run_passes(mutant(tmp_path, "= x[at]", "= x[at] + 1").program)
+    verdict = verify_program(design)
+    assert "from the compiled program" in verdict.failure.problem
+
+
+@pytest.mark.slow
+def test_it_catches_a_wrong_design_and_leaves_a_waveform(design, tmp_path):
+    top, modules = design.rtl._modules
+    print(modules)
