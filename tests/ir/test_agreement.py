@@ -73,6 +73,7 @@ def solved(a, b):
     return x
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "function, inputs",
     [

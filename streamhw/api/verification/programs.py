@@ -48,6 +48,10 @@ class _Call:
     #: Its values are like a user's, so its errors are the ones to report.
     is_typical: bool = True
 
+    @property
+    def kind(self) -> str:
+        return self.name.partition(":")[0]
+
 
 @dataclass(frozen=True)
 class _Expected:
@@ -145,7 +149,7 @@ def _name(kind: str, arguments: Arguments) -> str:
 def _judge_model(design: ProgramDesign, verdict: Verdict, call: _Call) -> _Expected | None:
     """The passes may reorder a sum, so the reference and NumPy are each held to the trace."""
     agreement, budget = call.agreement, call.budget.times(8)
-    run, kind = BudgetedRun(design.reference, budget), call.name.partition(":")[0]
+    run, kind = BudgetedRun(design.reference, budget), call.kind
     expected = None
     try:
         model = run.ending(agreement.arguments)
@@ -156,33 +160,29 @@ def _judge_model(design: ProgramDesign, verdict: Verdict, call: _Call) -> _Expec
             return expected
         numpy = dry_run.run_plainly(design.trace, agreement.arguments, budget)
         _note(verdict, call, agreement.judge(model), "the compiled program", model)
-        findings = agreement.judge(numpy)
+        _note(verdict, call, findings := agreement.judge(numpy), "NumPy", numpy)
+        undefined = agreement.undefined if findings.unchecked else {}
     except OverBudget:
         verdict.unchecked.append(f"{kind}: NumPy or the interpreter did not end in time")
         return expected
-    _note(verdict, call, findings, "NumPy", numpy)
     verdict.open_results += findings.bounded + findings.estimated
     verdict.estimated_results += findings.estimated
     verdict.max_share_of_bound = max(verdict.max_share_of_bound, findings.share_of_bound)
-    verdict.unchecked += [f"{kind}, against NumPy: {each}" for each in findings.unchecked]
     if isinstance(model, Exception) or isinstance(numpy, Exception):
         verdict.raising_calls += isinstance(model, Exception) and isinstance(numpy, Exception)
-    elif call.is_typical:
-        if not verdict.scenarios and kind in ("your inputs", "smaller inputs"):
+    elif call.is_typical and undefined is not None:
+        if kind in ("your inputs", "smaller inputs"):
             verdict.finite_share = finite_share(list(model.values()))
         for label in model.keys() & numpy.keys():
             ours, theirs = model[label], numpy[label]
             if ours.shape == theirs.shape and differing(ours, theirs).any():
-                ours = (
-                    np.where(agreement.undefined_in(label), theirs, ours)
-                    if findings.unchecked
-                    else ours
-                )
+                ours = np.where(undefined.get(label, False), theirs, ours)
                 verdict.max_error = max(verdict.max_error, relative_error(ours, theirs))
     return expected
 
 
 def _note(verdict: Verdict, call: _Call, findings: Findings, name: str, theirs: Ending) -> None:
+    verdict.unchecked += [f"{call.kind}, against {name}: {each}" for each in findings.unchecked]
     for mismatch in findings.mismatches:
         _fail(
             verdict, call.name, mismatch, ("the interpreter", call.agreement.ours), (name, theirs)
@@ -281,17 +281,8 @@ class _Session:
         if isinstance(hardware, DeviceError):
             raise hardware
         for mismatch in _mismatches(hardware, expected):
-            label, where = mismatch
-            undefined = agreement.undefined_in(label or "")
-            if undefined.any() and (where is not None or agreement.undefined is None):
-                what = (
-                    f"{label or 'whether it raises'} comes in part of memory that was never written"
-                )
-                verdict.unchecked.append(what)
-                if where is None or not (where := where & ~undefined).any():
-                    continue
             sides = ("the hardware", hardware), ("the interpreter", model)
-            _fail(verdict, name, Mismatch(label, where), *sides)
+            _fail(verdict, name, mismatch, *sides)
 
     def _meet_a_bus_error(self, expected: _Expected) -> None:
         self._step = "memory that refuses every access"

@@ -37,7 +37,7 @@ def dry_run(trace: Trace) -> str:
     """Raises `KernelError` if the two differ. Otherwise says what was compared, or why nothing."""
     program, given = trace.program, given_arguments(trace)
     budget = replace(_SMALL, deadline=time.thread_time() + _SECONDS)
-    random, done = np.random.default_rng(0), "skipped, since no small inputs were found in time"
+    random, done = np.random.default_rng(0), "skipped, since no small inputs could be run in time"
     try:
         smaller = Variations(program, given, random).smaller()
         if first := first_accepted(program, chain([given], smaller), budget):

@@ -24,7 +24,7 @@ from streamhw.ir.bounds.runs import (
     PerturbedRun,
 )
 from streamhw.ir.bounds.tolerance import as_if_weighted
-from streamhw.ir.program.statements import Program
+from streamhw.ir.program.statements import Compute, Program, walk
 from streamhw.operators.scalars import FloatType, scalar_type
 from streamhw.util.errors import InputError, SourceLine
 
@@ -35,8 +35,8 @@ MARGIN = 16
 _PERTURBED_RUNS = 12
 #: An allowance above this share of an array's largest element checks nothing.
 _USELESS = 0.1
-#: As floats these bytes are 0, NaN, and a large number of each sign.
-_FILLS = (0x00, 0xFF, 0x5B, 0xDB)
+#: As floats these bytes are NaN, and a large number of each sign.
+_FILLS = (0xFF, 0x5B, 0xDB)
 #: A run that follows errors evaluates a sum's terms twice, and a sequential nest point by point.
 _DEARER = 8
 
@@ -97,11 +97,12 @@ class Agreement:
 
     @cached_property
     def undefined(self) -> dict[str, Flags] | None:
-        """What comes of memory that was never written. None if even the form of the ending does."""
+        """What comes of `np.empty`'s contents. None if even the form of the ending does."""
         ours = self.ours
         arrays = {} if isinstance(ours, Exception) else ours
         found = {label: np.zeros(array.shape, bool) for label, array in arrays.items()}
-        for fill in _FILLS:
+        nests = (each for each in walk(self._program.body) if isinstance(each, Compute))
+        for fill in _FILLS if any(each.is_arbitrary for each in nests) else ():
             other = BudgetedRun(self._program, self._budget, fill).ending(self.arguments)
             if _form(other) != _form(ours):
                 return None
@@ -113,7 +114,7 @@ class Agreement:
         """For an error on one side, or an array of another shape."""
         what = f"the shape of {label}" if label else "whether it raises"
         if self.undefined is None:
-            found.unchecked.append(f"{what} depends on memory that was never written")
+            found.unchecked.append(f"{what} depends on the contents of np.empty")
             return
         radii, may_end_otherwise = self._balls
         if radii is None or (may_end_otherwise and not label):
@@ -148,13 +149,13 @@ class Agreement:
                 found.unchecked.append(f"{label} depends on {self._doubt}")
             else:
                 wrong = wrong | beyond
-        if wrong.any() and (defined := wrong & ~self.undefined_in(label)).sum() < wrong.sum():
-            found.unchecked.append(f"{label} holds memory that was never written")
+        if wrong.any() and (defined := wrong & ~self._undefined_in(label)).sum() < wrong.sum():
+            found.unchecked.append(f"some of {label} depends on the contents of np.empty")
             wrong = defined
         if wrong.any():
             found.mismatches.append(Mismatch(label, wrong))
 
-    def undefined_in(self, label: str) -> Flags:
+    def _undefined_in(self, label: str) -> Flags:
         return np.asarray(True if self.undefined is None else self.undefined.get(label, False))
 
     @cached_property

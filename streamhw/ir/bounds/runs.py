@@ -70,7 +70,7 @@ def data_of(program: s.Program) -> dict[str, s.Data]:
 
 
 class BudgetedRun(Interpreter):
-    """`fill` is the byte that new arrays start with, in place of the interpreter's own."""
+    """`fill` is the byte that `np.empty` gives, in place of the program's zeros."""
 
     def __init__(self, program: s.Program, budget: Budget, fill: int | None = None) -> None:
         super().__init__(program)
@@ -105,8 +105,9 @@ class BudgetedRun(Interpreter):
         else:
             self._spend(_SCALAR_POINTS)
         super().step(statement)
-        if isinstance(statement, s.Allocate) and self._fill is not None:
-            self._memory[self.variables[statement.buffer]][:] = self._fill
+        if isinstance(statement, s.Compute) and statement.is_arbitrary and self._fill is not None:
+            for target in s.elements_written(statement):
+                self._memory[self.variables[target.layout.root]][:] = self._fill
 
     def _extents(self, axes: Sequence[s.Axis]) -> list[int]:
         return [axis.extent.evaluated(self.variables) for axis in axes]

@@ -66,17 +66,18 @@ class Variations:
             }
 
     def special(self) -> Iterator[Arguments]:
-        """With zeros, subnormals, extremes, infinities and NaNs in the arrays: fewer each time."""
-        for share, changes_integers in product((0.1, 0.02), (True, False)):
+        """With zeros, subnormals, extremes, infinities and NaNs in all the arrays, and then in fewer."""
+        arrays = [name for name, each in self._given.items() if isinstance(each, np.ndarray)]
+        floats = [name for name in arrays if not _is_whole(self._given[name])]
+        choices = [arrays, floats, *([name] for name in (*floats, *arrays))]
+        for share, names in product((0.1, 0.02), filter(None, choices)):
             changed = dict(self._given)
-            for name, each in self._given.items():
-                if isinstance(each, np.ndarray) and (changes_integers or not _is_whole(each)):
-                    chosen = np.asarray(self._random.random(each.shape) < share)
-                    chosen.flat[: each.size and 1] |= not chosen.any()
-                    special = special_values(each.dtype, each.shape, self._random)
-                    changed[name] = np.where(chosen, special, each)
-            if any(changed[name] is not each for name, each in self._given.items()):
-                yield changed
+            for name in names:
+                each = self._given[name]
+                draws = np.asarray(self._random.random(each.shape))
+                special = special_values(each.dtype, each.shape, self._random)
+                changed[name] = np.where(draws <= max(share, draws.min(initial=1)), special, each)
+            yield changed
 
     def _resized(self, may_grow: bool) -> Iterator[Arguments]:
         seen = {tuple(self._distinct)}
@@ -94,11 +95,12 @@ class Variations:
     def _drawn(self, attempt: int, may_grow: bool) -> dict[int, int]:
         """Small sizes, in the order of the given ones. Every other attempt keeps their products."""
         random, sizes = self._random, dict[int, int]()
-        old, new, step = (
-            0,
-            int(random.integers(1, 5)) if attempt or may_grow else 3,
-            2 + attempt // 6,
-        )
+        # Deep loop nests can afford only the least sizes, so those come early.
+        if attempt == 2:
+            return dict.fromkeys(self._distinct, 2)
+        old, new, step = 0, 1, 1
+        if attempt != 1:
+            new, step = int(random.integers(1, 5)), 2 + attempt // 6
         for size in self._distinct:
             is_near = sizes and size - old <= _NEAR and (size > 16 or attempt % 3 != 2)
             new += size - old if is_near else int(random.integers(1, step + 1))
@@ -134,7 +136,12 @@ class Variations:
         for name, each in self._given.items():
             if isinstance(each, np.ndarray) and each.ndim:
                 corner = each[np.ix_(*(np.arange(sizes.get(n, n)) % max(n, 1) for n in each.shape))]
-                found[name] = self._folded(corner, sizes) if _is_whole(each) else corner
+                if _is_whole(each):
+                    corner = self._folded(corner, sizes)
+                elif np.greater(corner.shape, each.shape).any():
+                    # Rows that repeat would make a matrix singular.
+                    corner = self._revalued(corner, 0.1, changes_integers=False)
+                found[name] = corner
             elif np.asarray(each).dtype.kind in "iu" and int(each) in sizes:
                 new = np.asarray(min(sizes[int(each)], np.iinfo(np.asarray(each).dtype).max))
                 found[name] = _like(each, new)

@@ -225,6 +225,8 @@ class Compute:
     axes: tuple[Axis, ...]
     effects: tuple[Effect, ...]
     source: SourceLine | None = None
+    #: As traced: it fills a new array whose contents NumPy leaves open, as `np.empty` does.
+    is_arbitrary: bool = False
 
 
 @dataclass(frozen=True, eq=False)

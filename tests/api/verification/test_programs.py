@@ -22,7 +22,7 @@ def countdown(x, at):
     while x[0] != 0:
         x -= 1
         steps += 1
-    y = np.empty(len(at) + 1, x.dtype)
+    y = np.zeros(len(at) + 1, x.dtype)
     y[1:] = x[at]
     return steps, y
 
@@ -64,7 +64,6 @@ def test_a_right_program_passes_though_it_does_not_end_on_some_values(names):
     assert kinds >= {"your inputs", "other values", "special values", "other sizes", "least sizes"}
     assert "your inputs, with stalls" in verdict.scenarios
     assert verdict.raising_calls and verdict.bus_errors and verdict.cycles and verdict.items
-    assert re.search("Not checked .*result 1 .*never written", str(verdict))
     assert inputs[0][0] == 3
 
 
@@ -74,7 +73,7 @@ def test_the_command_shrinks_large_inputs_and_says_so(command):
     found = command("verify", "p.py:countdown", "--inputs", "p.py:large", "--json").json
     assert found["passed"] and found["items"] and found["cycles"] and not found["mismatches"]
     assert found["scenarios"][0].startswith("smaller inputs")
-    assert "too long to simulate" in found["unchecked"][0]
+    assert any("too long to simulate" in each for each in found["unchecked"])
 
 
 @pytest.mark.slow
@@ -116,14 +115,43 @@ def test_it_catches_a_trace_that_is_wrong_only_at_other_sizes(design, tmp_path):
 
 
 @pytest.mark.slow
-def test_it_catches_a_wrong_pass_and_hardware_that_differs_from_the_reference(design, tmp_path):
+def test_it_catches_a_wrong_pass(design, tmp_path):
     assert design.rtl.verilog
     design.reference = run_passes(mutant(tmp_path, "= x[at]", "= x[at] + 1").program)
-    verdict = verify_program(design)
-    assert "from the compiled program" in verdict.failure.problem
+    assert "from the compiled program" in verify_program(design).failure.problem
 
 
 @pytest.mark.slow
-def test_it_catches_a_wrong_design_and_leaves_a_waveform(design, tmp_path):
-    top, modules = design.rtl._modules
-    print(modules)
+@pytest.mark.parametrize(
+    "right, problem",
+    [
+        (("steps += 1", "steps += 2"), r"result 0 is 3 from the hardware, but 6 from the interp"),
+        (("x[0] != 0", "x[0] > 0"), "hung"),
+        (("x[at]", "x[at % len(x)]"), "the hardware raises IndexError"),
+    ],
+)
+def test_it_catches_hardware_that_does_something_else(design, tmp_path, right, problem):
+    """One design stands in for the hardware of each of several other functions."""
+    assert design.rtl.verilog
+    trace = mutant(tmp_path, *right)
+    inputs = {"hung": ([-1, 2], [0])}.get(problem, ([3, 1], [1, 9 if "Index" in problem else 0]))
+    trace = trace_program(trace.function, tuple(map(np.int32, inputs)))
+    design._checked, design.reference = (trace, ""), run_passes(trace.program)
+    verdict = verify_program(design)
+    assert verdict.mismatches and re.search(problem, verdict.failure.problem)
+
+
+@pytest.mark.long
+def test_it_catches_an_edit_of_the_verilog_and_leaves_a_waveform(design, tmp_path):
+    verilog, count = re.subn(r"(assign m\w+_wdata = )", r"\1 64'h100 ^ ", design.rtl.verilog)
+    assert count
+    design.rtl.verilog = verilog
+    verdict = verify_program(design, out=tmp_path)
+    assert "from the hardware" in verdict.failure.problem
+    assert Path(verdict.waveform).stat().st_size
+
+
+@pytest.mark.long
+def test_the_ports_work_between_independent_bus_models(design):
+    verdict = verify_program(design, simulator="icarus")
+    assert verdict.passed and verdict.bus_errors, str(verdict)

@@ -1,6 +1,7 @@
 """The dry run must refuse what tracing got wrong, pass what it got right, and always end."""
 
 import itertools
+import random
 import sys
 from dataclasses import replace
 
@@ -16,36 +17,36 @@ from tests.fuzz.programs import Case
 
 AGREES = "agrees with NumPy on the given inputs"
 SHRUNK = "agrees with NumPy on smaller inputs"
-CALLS = itertools.count()
+CALLS = random.Random(2)
 
 
 def checked(function, *inputs):
     return dry_run(trace_program(function, inputs))
 
 
-def counts_in_a_loop(n, x):
-    numbers = itertools.count(1)
+def draws_in_a_loop(n, x):
+    numbers = random.Random(1)
     for _ in range(n):
-        x *= next(numbers)
+        x *= numbers.random()
 
 
-def counts_its_calls(x):
-    return x + next(CALLS)
+def draws_anew(x):
+    return x + CALLS.random()
 
 
 @pytest.mark.parametrize("n, x", [(3, np.ones(4)), (3, np.zeros(4)), (10**6, np.ones(10**6))])
-def test_an_iterator_in_a_run_time_loop_is_refused_at_its_line(n, x):
+def test_a_side_effect_in_a_run_time_loop_is_refused_at_its_line(n, x):
     before = x.copy()
     with pytest.raises(KernelError, match=r"argument x\[0\] is .* traced program") as refusal:
-        streamhw.build(counts_in_a_loop, inputs=(n, x))
-    assert refusal.value.source.text == "x *= next(numbers)"
+        streamhw.build(draws_in_a_loop, inputs=(n, x))
+    assert refusal.value.source.text == "x *= numbers.random()"
     assert "pass their values in an array" in refusal.value.instead
     assert np.array_equal(x, before)
 
 
 def test_a_function_whose_second_run_differs_is_refused():
     with pytest.raises(KernelError, match="dry run"):
-        checked(counts_its_calls, np.ones(3))
+        checked(draws_anew, np.ones(3))
     trace, steps = trace_program(lambda x: x + 0, (np.ones(3),)), itertools.count()
     with pytest.raises(KernelError, match="from the function run again"):
         dry_run(replace(trace, function=lambda x: x + next(steps)))
@@ -95,7 +96,9 @@ def test_a_program_that_does_not_end_is_skipped_and_the_design_says_so():
     assert ProgramDesign(endless, (np.zeros(2),)).dry_run.startswith("skipped")
 
 
-def test_a_plain_function_that_does_not_end_is_stopped():
+def test_a_plain_function_that_does_not_end_is_stopped(monkeypatch):
+    monkeypatch.setattr("streamhw.frontend.program.dry_run._SECONDS", 0.2)
+
     def spins(x):
         while True:
             try:
@@ -115,7 +118,10 @@ def partly_filled(x):
 
 
 def test_memory_that_was_never_written_may_hold_anything():
-    assert "never written" in checked(partly_filled, np.ones(5))
+    trace = trace_program(partly_filled, (np.ones(5),))
+    assert "np.empty" in dry_run(replace(trace, function=lambda x: np.r_[7, x, 7]))
+    with pytest.raises(KernelError, match=r"result 0\[1\]"):
+        dry_run(replace(trace, function=lambda x: np.r_[7, 2 * x, 7]))
 
 
 @pytest.mark.parametrize(

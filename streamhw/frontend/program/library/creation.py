@@ -1,6 +1,7 @@
 """New arrays, conversions and inquiries."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -24,7 +25,7 @@ from streamhw.frontend.program.tracers import (
 from streamhw.frontend.program.views import Shape
 from streamhw.frontend.values import type_of
 from streamhw.ir.program.indices import ZERO, Index, index, product
-from streamhw.ir.program.statements import MAX_ELEMENTS, Layout
+from streamhw.ir.program.statements import MAX_ELEMENTS, Compute, Layout
 from streamhw.util.errors import LimitError
 
 _NO_WHOLE_ITEMS = "the last axis does not hold a whole number of the new items"
@@ -93,11 +94,20 @@ def full_like(a: Operand, fill_value: Operand, *args: Any, **kwargs: Any) -> Arr
     return _filled_like(fill_value, a, *args, **kwargs)
 
 
-# `np.empty` gives zeros, so that no call shows what an earlier one left in memory.
-implements(np.zeros, np.empty)(functools.partial(_filled, 0))
-implements(np.ndarray)(lambda shape, dtype=None: _filled(0, shape, dtype))
+def _empty(fill: Callable[..., Array], /, *args: Any, **kwargs: Any) -> Array:
+    """Zeros, so that no call shows what an earlier one left in memory."""
+    array, statements = fill(0, *args, **kwargs), state().statements
+    if statements and isinstance(statements[-1], Compute):
+        statements[-1] = replace(statements[-1], is_arbitrary=True)
+    return array
+
+
+implements(np.empty)(functools.partial(_empty, _filled))
+implements(np.empty_like)(functools.partial(_empty, _filled_like))
+implements(np.ndarray)(lambda shape, dtype=None: _empty(_filled, shape, dtype))
+implements(np.zeros)(functools.partial(_filled, 0))
 implements(np.ones)(functools.partial(_filled, 1))
-implements(np.zeros_like, np.empty_like)(functools.partial(_filled_like, 0))
+implements(np.zeros_like)(functools.partial(_filled_like, 0))
 implements(np.ones_like)(functools.partial(_filled_like, 1))
 
 
