@@ -1,5 +1,7 @@
 """The checks of a call that need the user's own function, which a package's driver has not."""
 
+import copy
+import warnings
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
@@ -8,7 +10,6 @@ from numpy.typing import NDArray
 
 from streamhw.api.design import ChainDesign, Design
 from streamhw.api.program import ProgramDesign
-from streamhw.api.verification.verdict import run_numpy
 from streamhw.compiler.interface.prototype import GraphPrototype
 from streamhw.frontend import Kernel
 from streamhw.frontend.exceptions import arithmetic_signals
@@ -20,6 +21,11 @@ from streamhw.runtime.memory import DeviceArray
 from streamhw.runtime.program import ProgramDriver, number_type
 
 _MOST_PATTERNS = 4096
+
+
+def run_numpy(kernel: Kernel, arrays: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
+    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+        return kernel.results_for([copy.copy(array)[()] for array in arrays])
 
 
 class CheckedPrototype(GraphPrototype):

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 from streamhw import operators
+from streamhw.api.calls import run_numpy
 from streamhw.api.design import Design
 from streamhw.api.verification.results import ResultJudge
-from streamhw.api.verification.verdict import Verdict, run_numpy
+from streamhw.api.verification.verdict import Verdict
 from streamhw.frontend import trace
 from streamhw.ir.bounds.tolerance import Tolerance
 from streamhw.ir.interpret import interpret

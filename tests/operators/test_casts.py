@@ -10,9 +10,10 @@ import pytest
 
 import streamhw
 from streamhw import Stream
+from streamhw.api.calls import run_numpy
 from streamhw.api.design import Design
 from streamhw.api.verification.results import ResultJudge
-from streamhw.api.verification.verdict import Verdict, outcome_of, run_numpy
+from streamhw.api.verification.verdict import Verdict, outcome_of
 from streamhw.ir.bounds import tolerance
 from streamhw.ir.cpu.evaluator import operate
 from streamhw.ir.cpu.native import Native, agrees

@@ -1,6 +1,6 @@
 """Verifies a whole program: its hardware against the interpreter, and that against NumPy."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
@@ -21,7 +21,7 @@ from streamhw.frontend.program import dry_run
 from streamhw.ir.bounds.agreement import Agreement, Findings, Mismatch
 from streamhw.ir.bounds.runs import Budget, BudgetedRun, Ending, OverBudget, inexact_lines
 from streamhw.ir.program import statements as s
-from streamhw.ir.program.samples import Arguments, Variations
+from streamhw.ir.program.samples import Variations
 from streamhw.ir.samples import finite_share
 from streamhw.rtl.program.top import ProgramSystem
 from streamhw.runtime.driver import BusError, DeviceError
@@ -142,7 +142,7 @@ def _calls(design: ProgramDesign, verdict: Verdict) -> Iterator[_Call]:
         yield _Call(_name("least sizes", call.arguments), call, small, is_typical=False)
 
 
-def _name(kind: str, arguments: Arguments) -> str:
+def _name(kind: str, arguments: Mapping[str, Any]) -> str:
     return f"{kind}: {dry_run.described(arguments)}" if "sizes" in kind else kind
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from streamhw.api.calls import run_numpy
 from streamhw.api.design import Design
 from streamhw.api.verification.verdict import (
     Failure,
@@ -15,7 +16,6 @@ from streamhw.api.verification.verdict import (
     distance,
     outcome_of,
     relative_error,
-    run_numpy,
     shown,
 )
 from streamhw.ir.bounds.tolerance import Tolerance, as_if_weighted, may_end_otherwise

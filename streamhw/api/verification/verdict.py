@@ -1,15 +1,12 @@
 """What `verify` found, and how results are compared."""
 
-import copy
-import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from streamhw.frontend import Kernel
 from streamhw.operators.scalars import is_nan, scalar_type, to_bits
 from streamhw.util.rendering import render
 
@@ -24,11 +21,6 @@ def outcome_of(
         return call()
     except errors as error:
         return error
-
-
-def run_numpy(kernel: Kernel, arrays: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
-    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-        return kernel.results_for([copy.copy(array)[()] for array in arrays])
 
 
 def differing(ours: NDArray[Any], theirs: NDArray[Any]) -> NDArray[np.bool_]:

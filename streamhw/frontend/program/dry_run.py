@@ -8,8 +8,8 @@ import sys
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
-from itertools import chain
 from types import FrameType
 from typing import Any, NoReturn
 
@@ -37,23 +37,22 @@ def dry_run(trace: Trace) -> str:
     """Raises `KernelError` if the two differ. Otherwise says what was compared, or why nothing."""
     program, given = trace.program, given_arguments(trace)
     budget = replace(_SMALL, deadline=time.thread_time() + _SECONDS)
-    random, done = np.random.default_rng(0), "skipped, since no small inputs could be run in time"
-    try:
+    random = np.random.default_rng(0)
+    done = "skipped, since no small inputs that it accepts could be run in time"
+    with suppress(OverBudget):
+        first = next(affordable(program, [given], budget), None)
+        if first and isinstance(first.ours, Exception):
+            _compare(trace, first, budget)
+            first = None
         smaller = Variations(program, given, random).smaller()
-        if first := first_accepted(program, chain([given], smaller), budget):
+        if first := first or first_accepted(program, smaller, budget):
             which = "the given" if first.arguments is given else "smaller"
-            unchecked = _compare(trace, first, budget)
-            done = (
-                f"incomplete, since {unchecked}"
-                if unchecked
-                else f"agrees with NumPy on {which} inputs"
-            )
+            why = _compare(trace, first, budget)
+            done = f"incomplete, since {why}" if why else f"agrees with NumPy on {which} inputs"
             # Inputs are often all zeros, which would hide most faults.
             others = Variations(program, first.arguments, random).revalued()
             if second := first_accepted(program, others, budget):
                 _compare(trace, second, budget)
-    except OverBudget:
-        pass
     return done
 
 
@@ -63,10 +62,10 @@ def given_arguments(trace: Trace) -> Arguments:
 
 
 def first_accepted(
-    program: s.Program, candidates: Iterable[Arguments], budget: Budget, extreme: bool = False
+    program: s.Program, candidates: Iterable[Arguments], budget: Budget
 ) -> Agreement | None:
     """The first call that ends within the budget, and raises nothing."""
-    calls = affordable(program, candidates, budget, extreme)
+    calls = affordable(program, candidates, budget)
     return next((each for each in calls if not isinstance(each.ours, Exception)), None)
 
 

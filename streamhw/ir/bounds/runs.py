@@ -153,7 +153,9 @@ class _ReducingRun(BudgetedRun):
             for term, target in zip(reduce.terms, reduce.targets, strict=True):
                 box, total = (*shape, count), np.broadcast_to(totals[target], shape)
                 given = self._radius_of(term) if count else _SURE
-                terms = Ball(term.type, *(np.broadcast_to(x, box) for x in (values[term], given)))
+                terms = Ball(
+                    term.type, np.broadcast_to(values[term], box), np.broadcast_to(given, box)
+                )
                 radius = after_reduction(reduce.op, total, terms, _by_row, bool(reduce.inexact))
                 self._reduced(target, Ball(term.type, total, or_infinite(radius)))
 
@@ -282,7 +284,7 @@ class BallRun(_ReducingRun):
         self, target: s.Element, radius: Reals, values: Mapping[Node, Bits], shape: tuple[int, ...]
     ) -> None:
         address = self.variables[target.layout.root]
-        guard_doubt, *index_doubts = [self._radii[x] > 0 for x in target.operands] or [np.False_]
+        guard_doubt, *index_doubts = [self._radii[x] > 0 for x in target.operands] or [_SURE > 0]
         is_astray = any(x.any() for x in index_doubts)
         if not (address in self._shadows or radius.any() or is_astray or guard_doubt.any()):
             return

@@ -66,7 +66,7 @@ class Variations:
             }
 
     def special(self) -> Iterator[Arguments]:
-        """With zeros, subnormals, extremes, infinities and NaNs in all the arrays, and then in fewer."""
+        """With zeros, subnormals, extremes, infinities and NaNs: in every array, then in fewer."""
         arrays = [name for name, each in self._given.items() if isinstance(each, np.ndarray)]
         floats = [name for name in arrays if not _is_whole(self._given[name])]
         choices = [arrays, floats, *([name] for name in (*floats, *arrays))]

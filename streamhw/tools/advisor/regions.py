@@ -12,9 +12,10 @@ from typing import Any
 
 import numpy as np
 
+from streamhw.api.calls import run_numpy
 from streamhw.api.design import Design
 from streamhw.api.loading import load_kernel
-from streamhw.api.verification.verdict import relative_error, run_numpy
+from streamhw.api.verification.verdict import relative_error
 from streamhw.frontend import Kernel
 from streamhw.ir.graph import Graph
 from streamhw.ir.storing import graph_as_data

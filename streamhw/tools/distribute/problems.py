@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from streamhw.api.verification.verdict import relative_error, run_numpy
+from streamhw.api.calls import run_numpy
+from streamhw.api.verification.verdict import relative_error
 from streamhw.frontend import Kernel
 from streamhw.ir import nodes as g
 from streamhw.ir.graph import Graph, every_node

@@ -14,11 +14,12 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
+from streamhw.api.calls import run_numpy
 from streamhw.api.chain import Chain
 from streamhw.api.design import Design
 from streamhw.api.loading import design_from, load, load_arguments, load_inputs, load_kernel
 from streamhw.api.program import ProgramDesign, design_for
-from streamhw.api.verification.verdict import outcome_of, relative_error, run_numpy
+from streamhw.api.verification.verdict import outcome_of, relative_error
 from streamhw.compiler.options import Options, parse_format
 from streamhw.compiler.schedule.planner import MOST_FCAS
 from streamhw.devices import (
