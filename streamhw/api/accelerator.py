@@ -44,7 +44,7 @@ class Run:
     >>> accelerator, x = streamhw.build(saxpy), np.ones(100, np.float32)
     >>> _ = accelerator(2, x, x)
     >>> accelerator.last_run
-    Run(cycles=..., jobs=1, memory_bytes=1200, link_bytes=1204)
+    Run(cycles=..., jobs=1, memory_bytes=1200, link_bytes=1200)
     """
 
     cycles: int
@@ -52,7 +52,7 @@ class Run:
     jobs: int
     #: What the device read and wrote.
     memory_bytes: int
-    #: The arrays that the host sent and fetched.
+    #: What the host sent and fetched: a program's arrays, or a kernel's streams.
     link_bytes: int
 
 
@@ -236,7 +236,7 @@ def _totals(driver: Driver) -> tuple[int, int, int, int]:
     totals = driver.totals
     moved = totals.bytes_in + totals.bytes_out
     sent = driver.memory.link_bytes if driver.description["interface"] == "dma" else moved
-    return totals.cycles, totals.jobs, moved, sent + totals.parameter_bytes
+    return totals.cycles, totals.jobs, moved, sent
 
 
 def _given(*values: int | None) -> dict[str, Any]:
