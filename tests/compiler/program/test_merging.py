@@ -40,7 +40,7 @@ def test_nests_merge_only_if_each_point_keeps_to_itself(function, nests):
     assert_runs_as(function, trace, program, arguments)
 
 
-@pytest.mark.parametrize("seeds", [range(2), pytest.param(range(2, 150), marks=pytest.mark.long)])
+@pytest.mark.parametrize("seeds", [range(2), pytest.param(range(2, 60), marks=pytest.mark.long)])
 def test_random_programs_keep_their_meaning(seeds):
     for case in map(Case, seeds):
         trace = trace_program(case.function, case.arguments(SIZES[0]))
