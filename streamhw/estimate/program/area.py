@@ -144,7 +144,8 @@ class _Program(Pieces):
         def join(wire: Wire, key: Hashable) -> None:
             circuit.wires[wire] = circuit.bits(shared.setdefault((key, wire.width), wire))
 
-        for user in (*tasks, *steps):
+        users: list[p.Task | p.Step] = [*tasks, *steps]
+        for user in users:
             if not (datapath := user.datapath):
                 continue
             for wire, variable in zip(datapath.parameters, user.parameters, strict=True):

@@ -163,13 +163,10 @@ class Course:
                         within[following.axis.variable] = probes[first:]
 
         body = tuple(probed(self.program.body))
-        results = tuple(
-            result for each in (*probes, *filters.values()) for result in each.results()
-        )
+        counters: list[_Probe | _Filter] = [*probes, *filters.values()]
+        results = tuple(result for each in counters for result in each.results())
         program = _needed(replace(self.program, body=body, results=results, preconditions=()))
-        start = tuple(
-            statement for each in (*probes, *filters.values()) for statement in each.start()
-        )
+        start = tuple(statement for each in counters for statement in each.start())
         program, arguments = self._bare(program, arguments)
         arrays = program.arguments.items()
         self.deciding_arrays = [name for name, each in arrays if isinstance(each, s.ArrayData)]

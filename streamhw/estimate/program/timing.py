@@ -191,7 +191,9 @@ class _Task:
         first, size = of(stream.start), of(stream.row_bytes)
         last = first + sum((extent - 1) * stride for extent, stride in levels)
         # Rows begin evenly at the multiples of this, from the first.
-        grain = reduce(np.gcd, (stride * (n > 1) for n, stride in levels), self._burst)
+        grain: Numbers = self._burst
+        for extent, stride in levels:
+            grain = np.gcd(grain, stride * (extent > 1))
 
         def spanned(unit: int) -> Numbers:
             step = np.gcd(grain, unit)

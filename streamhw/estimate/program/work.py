@@ -1,7 +1,7 @@
 """What one call of a program asks of any hardware, and what its driver places and moves."""
 
 import math
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -42,7 +42,9 @@ def footprint_of(plan: ProgramPlan, course: Course, arguments: Mapping[str, Any]
     most = {each.buffer: capacity for each, capacity in pairs}
     given = _sizes(program.arguments.values(), course)
     tables = sum(each.contents.nbytes for each in program.buffers if each.contents is not None)
-    fetched = {buffer: given[buffer] for buffer in program.written & given.keys()}
+    fetched: dict[s.Pointer, int] = {
+        buffer: given[buffer] for buffer in program.written & given.keys()
+    }
     known = _sizes(program.results, course)
     for root in (each.layout.root for each in program.results if isinstance(each, s.ArrayData)):
         if not given.keys() >= set(root.buffers):
@@ -69,7 +71,7 @@ def work_of(course: Course) -> tuple[Work, float]:
     that stands under a choice or a guard are free, and so is an argument that a nest overwrites.
     """
     program, items = course.program, 0.0
-    operations, read, written = Counter[Operation](), Counter[Any](), Counter[Any]()
+    operations, read, written = (defaultdict[Any, float](float) for _ in range(3))
     for statement, visits, _ in course.through(program.body):
         if not isinstance(statement, s.Nest | s.Store | s.Assign):
             continue
