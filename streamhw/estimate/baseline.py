@@ -85,6 +85,13 @@ class Baseline:
             return _NUMPY_WINS
         return "native code"
 
+    @property
+    def left_to_numpy(self) -> str:
+        """In words, what could be timed in no other way, if anything."""
+        if not self.missing:
+            return ""
+        return "part of the CPU's work" if self.native else "the CPU"
+
     def seconds(self, length: int) -> float | None:
         """The best time of one call on one core. None if nothing could be timed."""
         return call.one_core if (call := self.call(length)) else None
@@ -230,7 +237,8 @@ def _calls(curves: Sequence[Curve], timings: Timings, bandwidth: CpuRate) -> tup
     calls = []
     for length, alone, (_, curve) in zip(lengths, seconds, found, strict=True):
         shared = _read_off(lengths, seconds, ceil_div(length, cores)) * cores / timings.gain
-        together = max(shared, from_memory(length) / bandwidth.all_cores)
+        # A part may fit a cache that the whole does not, but the cores may share that cache.
+        together = max(shared, alone / cores, from_memory(length) / bandwidth.all_cores)
         together = min(together, alone) if timings.gain > 1 else alone
         numpy = _NUMPY_WINS if len(timings.curves) > 1 else "NumPy only"
         method = numpy if curve.method == NUMPY else curve.method

@@ -108,7 +108,8 @@ class Estimate:
         one_core, all_cores = baseline.seconds(length), baseline.all_cores_seconds(length)
         if not (one_core and all_cores):
             return None
-        return CpuTime(one_core, all_cores, baseline.cores, baseline.is_extrapolated(length))
+        is_extrapolated = baseline.is_extrapolated(length)
+        return CpuTime(one_core, all_cores, baseline.cores, is_extrapolated, baseline.left_to_numpy)
 
     @cached_property
     def work(self) -> Work:

@@ -18,6 +18,8 @@ class CpuTime(NamedTuple):
     all_cores: float
     cores: int
     is_extrapolated: bool = False
+    #: In words, what has no native code, if anything.
+    left_to_numpy: str = ""
 
 
 class Steps(NamedTuple):

@@ -146,6 +146,12 @@ def test_a_long_call_is_no_faster_than_memory(four_cores):
     assert four_cores.all_cores_seconds(1000) < four_cores.seconds(1000) / 3
 
 
+def test_all_cores_are_at_most_so_many_times_one(four_cores):
+    for length in (1, 10, 700, 1000, 4000, 10_000, 30_000, 10**6, 10**9):
+        gain = four_cores.seconds(length) / four_cores.all_cores_seconds(length)
+        assert 1 <= gain <= 4 * (1 + 1e-12)
+
+
 def test_a_chains_call_is_its_kernels_calls(four_cores):
     both = in_turn([four_cores, four_cores])
     for length in (1, 700, 10**9):

@@ -139,6 +139,8 @@ def test_a_missing_baseline_is_labelled(estimate_of):
     estimate.baseline = replace(estimate.baseline, native=None, missing="cc is not installed")
     assert "against NumPy only: cc is not installed" in estimate.report()
     assert "NumPy only" in comparison([estimate])
+    assert estimate.verdict.sentences()[0].startswith("Only NumPy could be timed for the CPU, and")
+    assert "NumPy" not in estimate_of(saxpy).verdict.sentences()[0]
     baseline, estimate = estimate.baseline, estimate_of(saxpy)
     estimate.baseline = replace(baseline, numpy=None)
     assert json.loads(json.dumps(estimate.as_json()))["speedup"] is None
