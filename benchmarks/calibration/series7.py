@@ -48,6 +48,21 @@ def running_sum(x):
     return np.cumsum(x)
 
 
+@streamhw.kernel(x=Stream(np.float32))
+def root(x):
+    return np.sqrt(x)
+
+
+@streamhw.kernel(x=Stream(np.int16), y=Stream(np.int16))
+def clipped_difference(x, y):
+    return np.minimum(np.abs(x - y), 1000)
+
+
+@streamhw.kernel(x=Stream(np.float32))
+def quantise(x):
+    return np.rint(x).astype(np.int16)
+
+
 #: Each kernel, with its fold and the clock that it is pipelined for.
 CASES = [
     (add, 1, 200),
@@ -63,11 +78,13 @@ CASES = [
     ("crc32", 1, 200),
     ("histogram", 1, 200),
 ]
+#: These took no part in setting the family's delays, and must not.
+UNSEEN = [(root, 1, 160), (clipped_difference, 1, 200), (quantise, 1, 250)]
 
 
 def designs():
     found = {}
-    for given, fold, mhz in CASES:
+    for given, fold, mhz in CASES + UNSEEN:
         kernel = load_kernel(given) if isinstance(given, str) else given
         design = Design(kernel, fcas=1, fold=fold, mhz=mhz, device=DEVICE)
         found[f"{kernel.name} fold={fold} mhz={mhz}"] = design

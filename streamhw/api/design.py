@@ -98,7 +98,7 @@ class BaseDesign(ABC):
 
     @property
     def named_board(self) -> Board | None:
-        """The one whose ports the default bus is made for. A usual board changes no port."""
+        """The one that its hardware's ports are made for. Its `point` is always on `board`."""
         return None if self.options.board is None else self.board
 
     @property
@@ -118,7 +118,7 @@ class BaseDesign(ABC):
     def search(self) -> Search:
         """Its other FCA counts and folds."""
         target = self.options.target_for(self.device, self.board)
-        return Search(self.planner, target, self.device, self.board, bool(self.named_board))
+        return Search(self.planner, target, self.device, self.board)
 
     @cached_property
     def point(self) -> Point:
@@ -290,7 +290,7 @@ class ChainDesign(BaseDesign):
         ]
         room = partial(has_room, self.device)
         self._planner = ChainPlanner(
-            kernel_set, self.kernel_options, room, tile, bus_bits, self.named_board
+            kernel_set, self.kernel_options, room, tile, bus_bits, self.board
         )
 
     @property
@@ -299,7 +299,9 @@ class ChainDesign(BaseDesign):
 
     @cached_property
     def plan(self) -> ChainPlan:
-        return cast(ChainPlan, self.point.plan)
+        plan = cast(ChainPlan, self.point.plan)
+        bus = self._planner.bus_for(plan.scratchpad, self.named_board)
+        return plan if bus == plan.bus else replace(plan, bus=bus)
 
     @property
     def concessions(self) -> list[str]:

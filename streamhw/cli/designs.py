@@ -225,7 +225,7 @@ def run_synth(args: argparse.Namespace) -> Outcome:
         vivado.check_device(design.device)
         report = vivado.read_reports(args.vivado_reports, top_name(design.plan))
     else:
-        rtl = design.system() if args.system else design.rtl
+        rtl = design.system(design.point.bus) if args.system else design.rtl
         if design.device.family in vivado.FAMILIES and design.device.part and not args.system:
             script = _write_vivado_files(design, out_of(args, design) / "vivado")
         report = synthesise(

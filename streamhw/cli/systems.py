@@ -311,13 +311,13 @@ def _for_ulx3s(args: argparse.Namespace, design: "Design | ChainDesign") -> "Pac
 
     _predictable_options(args)
     assert design.board
-    board = Ulx3s(design.board.name, design.device, **_given(args, _BOARD_FIELDS))
+    board = Ulx3s.of(design.board, design.device, **_given(args, _BOARD_FIELDS))
     if isinstance(design, ChainDesign):
         raise InputError(
             f"--board {board.name} cannot go with a chain: name one of its kernels for a "
             f"bitstream, or use --device {design.device.name} for the chain's IP"
         )
-    top = BoardTop.of(design.varied(mhz=args.mhz or board.pipelining_mhz), board)
+    top = BoardTop.of(design, board)
     return KernelPackage(top.design, top.system, board_top=top, synthesises=not args.no_bitstream)
 
 

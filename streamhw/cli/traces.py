@@ -107,6 +107,7 @@ def run_replay(args: argparse.Namespace) -> Outcome:
         }
     else:
         found = replay_all(trace, machine)
+    times = Application(trace).times(machine, found.cycles)
     of_sample = ("weights", "intervals")
     data: dict[str, Any] = {
         **{name: value for name, value in asdict(found).items() if name not in of_sample},
@@ -117,7 +118,7 @@ def run_replay(args: argparse.Namespace) -> Outcome:
         "jobs": trace.job_count,
         "device": machine.device.name,
         "board": machine.board and machine.board.name,
-        "fits": machine.fits,
+        "fits": machine.fits and times["fits_memory"],
         "mhz": machine.mhz,
         "units": [
             {
@@ -128,7 +129,7 @@ def run_replay(args: argparse.Namespace) -> Outcome:
             }
             for unit, on in zip(machine.units, machine.replayers.values(), strict=True)
         ],
-        "application": Application(trace).times(machine, found.cycles),
+        "application": times,
         "remarks": trace.remarks,
     }
     return Outcome(data, render("streamhw.tools.traces", "replay.txt", found=data))

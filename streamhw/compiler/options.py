@@ -15,9 +15,9 @@ from streamhw.devices import (
     Board,
     BoardOption,
     Device,
-    clock_limit,
     load_board,
     load_device,
+    pipelining_mhz,
 )
 from streamhw.operators.base import Target
 from streamhw.operators.scalars import FLOAT_FORMATS, FloatType, type_name
@@ -81,7 +81,7 @@ class Options:
     def target_for(self, device: Device, board: Board | None) -> Target:
         return Target(
             device.family,
-            min(float(self.mhz or device.default_mhz), clock_limit(device, board)[0]),
+            pipelining_mhz(self.mhz, device, board),
             self.primitives and device.family == "ecp5",
             self.dsps_per_multiplier,
             self.stages,

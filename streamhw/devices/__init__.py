@@ -128,7 +128,10 @@ class Board:
     #: The memory's controllers, and the rest of the platform, such as the link's logic.
     controller: Overhead = field(default_factory=Overhead)
     platform: Overhead = field(default_factory=Overhead)
-    #: The top level with which `package` makes a bitstream, if there is one.
+    #: The host is the board's own processor, and the link is its copy within their one memory.
+    shares_memory: bool = False
+    #: The top level with which `package` makes a bitstream, if there is one. Its clock is then
+    #: `most_mhz`, and its memory is `contiguous_mib` of block RAM.
     bitstream: Literal["", "ulx3s"] = ""
     #: What an estimate must tell its reader about this board.
     note: str = ""
@@ -140,6 +143,8 @@ class Board:
         require("memory_efficiency", share, 0 < share <= 1, "a share above 0 and at most 1")
         require("speed", self.speed, self.speed in ("", *ECP5_MOST_MHZ), '"6", "7" or "8"')
         require("port_bits", bits, bits in (None, *_PORT_BITS), "a power of two from 8 to 1024")
+        if self.bitstream and not (self.most_mhz and self.contiguous_mib):
+            raise InputError("a board with a bitstream needs most_mhz and contiguous_mib")
 
     @property
     def channel_gb_per_second(self) -> float:
@@ -201,8 +206,9 @@ def select(
 ) -> tuple[Device, Board | None]:
     """A board alone selects its device, and a device alone implies its usual board, if any."""
     if board is None:
-        part = load_device(DEFAULT_DEVICE if device is None else device)
-        return part, load_board(part.board) if part.board else None
+        device = DEFAULT_DEVICE if device is None else device
+        part = load_device(device)
+        return select(device, part.board) if part.board else (part, None)
     named = load_board(board)
     part = load_device((named.device or DEFAULT_DEVICE) if device is None else device)
     if not named.takes(part):
@@ -245,8 +251,18 @@ def clock_limit(
     return min(((float(mhz), what) for mhz, what in limits if mhz), key=lambda limit: limit[0])
 
 
+def pipelining_mhz(asked: float | None, device: Device, board: Board | None) -> float:
+    """A bitstream's clock is fixed and its part is of the slowest grade, so it aims at twice it."""
+    usual = 2 * board.most_mhz if board and board.bitstream and board.most_mhz else None
+    return min(float(asked or usual or device.default_mhz), _pipelining_limit(device, board)[0])
+
+
+def _pipelining_limit(device: Device, board: Board | None) -> tuple[float, str]:
+    return clock_limit(device, None if board and board.bitstream else board)
+
+
 def warn_of_a_capped_clock(mhz: float | None, device: Device, board: Board | None) -> None:
-    most, what = clock_limit(device, board)
+    most, what = _pipelining_limit(device, board)
     if mhz and mhz > most:
         log.warning("Pipelining for %g MHz, not %g: that is the limit of %s.", most, mhz, what)
 

@@ -165,6 +165,7 @@ class Estimate:
             pace=pace,
             detail=detail,
             pieces=round(self.time.pieces),
+            shares_memory=bool(self.board and self.board.shares_memory),
             assumption=self._assumption(),
             cpu=self.cpu,
             roofline=self.roofline,
@@ -272,7 +273,8 @@ class Estimate:
             "fmax_mhz": round(point.mhz, 1),
             "fmax_is_extrapolated": point.clock_is_extrapolated,
             "intervals": {
-                key: (bounds := point.interval(name)) and [round(end) for end in bounds]
+                # Outwards, so that however a figure is rounded, it lies in its range.
+                key: (ends := point.interval(name)) and [math.floor(ends[0]), math.ceil(ends[1])]
                 for key, name in (("lut", "lut"), ("ff", "ff"), ("fmax_mhz", "mhz"))
             },
             "validated_on_designs": tested.unseen_designs if point.interval("lut") else 0,
@@ -419,7 +421,11 @@ class Estimate:
         if self.rates.memory < self.rates.compute:
             reached = scaled(self.rates.memory * point.traffic.per_element / point.planes, "B/s")
             peak = self.board and scaled(1e9 * self.board.memory_gb_per_second, "B/s")
-            return "memory", f"it reaches {reached}" + (f" of the peak {peak}" if peak else "")
+            detail = f"it reaches {reached}" + (f" of the peak {peak}" if peak else "")
+            channels = self.board.memory_channels if self.board else 1
+            if channels > 1 and not isinstance(point.plan, Plan):
+                detail += f", since a chain has one master, which reaches 1 of {channels} channels"
+            return "memory", detail
         if limit:
             return "recurrence", limit.reason + (f" ({limit.source.short})" if limit.source else "")
         rate = f"they take {scaled(point.items_per_second)} items a second"
@@ -454,7 +460,7 @@ class Estimate:
         if not hopeful:
             return replace(verdict, no_board_could_win=True)
         name = min(hopeful, key=lambda name: roofs[name].link + roofs[name].compute)
-        if name == verdict.board and self.point.is_for_board:
+        if name == verdict.board:
             return verdict
 
         def timed(point: Point) -> Time:
@@ -473,7 +479,8 @@ class Estimate:
 
     def _cpu(self) -> dict[str, Any]:
         baseline = self.baseline
-        cpu: dict[str, Any] = {"basis": "measured", **asdict(baseline)}
+        cpu: dict[str, Any] = {"basis": "measured"}
+        cpu |= {name: getattr(baseline, name) for name in ("processor", "cores", "missing")}
         for name in ("numpy", "native", "best"):
             timing = getattr(baseline, name)
             cpu[name] = timing and dict(zip(asdict(timing), self.cpu_rates(timing), strict=True))

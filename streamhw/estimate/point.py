@@ -49,8 +49,7 @@ class Point:
     known_cost: Cost | None = None
     known_mhz: float | None = None
     board: Board | None = None
-    #: The board was named, so the bus is made for its ports.
-    is_for_board: bool = False
+    known_bus: BusOptions | None = None
 
     @property
     def name(self) -> str:
@@ -92,10 +91,10 @@ class Point:
 
     @cached_property
     def bus(self) -> BusOptions:
-        """The one that `package` gives it by default."""
+        """The one that `package --board` gives it by default."""
         if isinstance(self.plan, ChainPlan):
             return self.plan.bus
-        return kernel_bus(self.plan, BusOptions(), self.board if self.is_for_board else None)
+        return self.known_bus or kernel_bus(self.plan, BusOptions(), self.board)
 
     @cached_property
     def layouts(self) -> list[Layout]:

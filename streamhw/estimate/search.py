@@ -7,6 +7,8 @@ from dataclasses import replace
 from functools import cached_property
 
 from streamhw.compiler.chains.plan import ChainPlanner
+from streamhw.compiler.interface.top import bitstream_fold
+from streamhw.compiler.schedule.plan import Plan
 from streamhw.compiler.schedule.planner import MOST_FOLD, Planner
 from streamhw.devices import Board, Device
 from streamhw.estimate.area import MARGINS
@@ -35,10 +37,8 @@ class Search:
         target: Target,
         device: Device,
         board: Board | None,
-        is_for_board: bool = False,
     ) -> None:
         self._planner, self._target, self._device, self._board = planner, target, device, board
-        self._is_for_board = is_for_board
         self._counts = planner.fca_counts
         self._points: dict[tuple[int, int], Point] = {}
 
@@ -46,12 +46,10 @@ class Search:
         """As a user names it: by default the fewest FCAs, and "auto" is the least fold to route."""
         fcas = fcas or self._counts[0]
         if isinstance(fold, str):
-            return self._least_fold(fcas)
+            return self._fed(self._least_fold(fcas))
         if (fcas, fold) not in self._points:
             plan = self._planner.plan(fcas, fold, self._target)
-            self._points[fcas, fold] = Point(
-                plan, self._device, board=self._board, is_for_board=self._is_for_board
-            )
+            self._points[fcas, fold] = Point(plan, self._device, board=self._board)
         return self._points[fcas, fold]
 
     @cached_property
@@ -185,6 +183,14 @@ class Search:
         found = self._least_with(fcas, lambda point: point.crowding, MARGINS["dsp"])
         found = found or self._least_with(fcas, lambda point: point.fill, 1)
         return found or min((self.at(fcas, fold) for fold in self.folds), key=lambda p: p.fill)
+
+    def _fed(self, point: Point) -> Point:
+        """A bitstream gets no more datapath than its one narrow port can keep busy."""
+        if not (self._board and self._board.bitstream and isinstance(point.plan, Plan)):
+            return point
+        fold = min(max(bitstream_fold(point.plan), point.fold), MOST_FOLD)
+        slower = self.at(point.fcas, fold)
+        return slower if slower.crowding <= max(1, point.crowding) else point
 
     def _least_with(self, fcas: int, fill: Merit, most_dsps: float) -> Point | None:
         """The least fold whose `fill` is at most 1, which allows that share of the DSPs."""

@@ -76,6 +76,8 @@ class Verdict:
     resident_roofline: Roofline
     #: The calls that this one must be cut into, to fit the board's memory.
     pieces: int = 1
+    #: The board has its own host, and the link is only a copy within their one memory.
+    shares_memory: bool = False
     #: In words, what the time takes for granted of the data.
     assumption: str = ""
     #: The fastest on this board, the fastest with resident data, and one on another board.

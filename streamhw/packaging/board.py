@@ -10,8 +10,7 @@ from typing import Any
 
 from streamhw.api.design import Design
 from streamhw.compiler.interface.bus import BITSTREAM_BUS
-from streamhw.compiler.interface.layout import Layout
-from streamhw.devices import Device
+from streamhw.devices import Board, Device
 from streamhw.devices.synthesis import (
     NETLIST,
     Report,
@@ -19,6 +18,7 @@ from streamhw.devices.synthesis import (
     map_to_cells,
     read_report,
 )
+from streamhw.estimate.host import room_of
 from streamhw.estimate.point import RESOURCE_NAMES
 from streamhw.packaging.examples import Example, agree, examples, most_cycles
 from streamhw.packaging.simulation import SimulatedPort
@@ -40,6 +40,8 @@ _MOST_MHZ = 200
 _INPUT_DIVIDER = 2
 #: What the board's FT231X can send.
 _BAUD_RATES = range(300, 3_000_001)
+#: On the line, with its start and stop bits.
+_BITS_A_BYTE = 10
 #: Above this many cycles a bit, the UART's 16-bit phase rounds its rate by over 1%.
 _MOST_CYCLES_PER_BIT = 1300
 #: The bytes of an ECP5's block RAM that 32-bit words can use.
@@ -54,8 +56,6 @@ _PORTS = {
     "led_interrupt": ("led", 1, None),
     "esp32_gpio0": ("esp32", 0, "gpio0"),
 }
-
-#: Block RAM answers at once, so there is no latency to hide.
 
 _SMALLER = "use fewer --fcas, a larger --fold, a narrower --format or less --board-memory"
 
@@ -106,11 +106,29 @@ class Ulx3s:
 
     name: str
     device: Device
-    mhz: float = 50
-    baud: int = DEFAULT_BAUD
-    memory_kib: int = 64
+    mhz: float
+    baud: int
+    memory_kib: int
     #: For placement.
     seed: int = 1
+
+    @classmethod
+    def of(cls, board: Board, device: Device, **changes: Any) -> "Ulx3s":
+        """As the board's file has it, which is what estimates count."""
+        own = {"mhz": board.most_mhz, "baud": DEFAULT_BAUD, "memory_kib": _memory_kib(board)}
+        return cls(board.name, device, **own | changes)
+
+    def modelled(self, board: Board) -> Board:
+        """The file's figures, with this clock, link and memory."""
+        blocks = ceil_div(self.memory_kib, _KIB_PER_BLOCK) - _memory_kib(board) / _KIB_PER_BLOCK
+        return replace(
+            board,
+            most_mhz=self.mhz,
+            memory_gb_per_second=2 * BITSTREAM_BUS.word_bytes * self.mhz / 1000,
+            link_gb_per_second=self.baud / _BITS_A_BYTE / 1e9,
+            contiguous_mib=self.memory_kib / 1024,
+            platform=replace(board.platform, bram=board.platform.bram + blocks),
+        )
 
     def __post_init__(self) -> None:
         hertz = round(self.pll.mhz * 1e6)
@@ -123,11 +141,6 @@ class Ulx3s:
             raise InputError(f"on the {self.name}, --board-memory must be from 1 to {most - 1} KiB")
         if self.seed >> 31:
             raise InputError(f"--seed must be below {1 << 31}")
-
-    @property
-    def pipelining_mhz(self) -> float:
-        """The board has the slowest speed grade, and the delay model is for the fastest."""
-        return 2 * self.mhz
 
     @property
     def memory_bytes(self) -> int:
@@ -160,6 +173,10 @@ class Ulx3s:
         return platform()
 
 
+def _memory_kib(board: Board) -> int:
+    return int(room_of(board)) // 1024
+
+
 @dataclass(frozen=True)
 class PinRun:
     """One call of the driver, from its first byte on the line to its last."""
@@ -178,16 +195,9 @@ class BoardTop:
 
     @classmethod
     def of(cls, design: Design, board: Ulx3s) -> "BoardTop":
-        """A fold of "auto" gives no more datapath than the board's memory can keep busy."""
-        if design.options.fold == "auto":
-            layout, array = Layout.of(design.plan), design.plan.main
-            item_bytes = max(
-                sum(each.item_bytes for each in way if each.is_stream)
-                for way in (layout.inputs, layout.outputs)
-            )
-            fold = item_bytes * array.lanes // (BITSTREAM_BUS.word_bytes * array.trip_count)
-            design = design.varied(fold=max(fold, design.plan.fold))
-        return cls(design, design.system(BITSTREAM_BUS), board)
+        assert design.board
+        design = design.varied(board=board.modelled(design.board), device=design.options.device)
+        return cls(design, design.system(), board)
 
     @property
     def name(self) -> str:

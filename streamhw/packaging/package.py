@@ -4,7 +4,7 @@ import inspect
 import re
 from abc import ABC, abstractmethod
 from collections import Counter
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from importlib.resources import files
 from pathlib import Path
@@ -216,7 +216,7 @@ class KernelPackage(Package):
 
     @cached_property
     def point(self) -> Point:
-        return self.design.point
+        return replace(self.design.point, known_bus=self.system.interface.options)
 
     @cached_property
     def examples(self) -> list[Example]:

@@ -22,12 +22,10 @@ from streamhw.phylo.engine import (
     side_by_side,
 )
 
-#: AXI's widest.
-_BUS_BITS = 1024
 _BOTTLENECKS = {
     "link": "the link to the host",
     "overhead": "latency: too few patterns to fill the pipelines",
-    "memory": "the board's memory and the bus",
+    "memory": "the board's memory and the bus: a chain has one master, which reaches one channel",
     "compute": "the FCAs, whose scarcest resource is {}",
 }
 
@@ -54,10 +52,13 @@ class Projection:
     fcas: int
     fold: int
     mhz: float
+    #: The design fits the device, and some way of keeping nodes fits the board's memory.
     fits: bool
     #: For each way of keeping nodes, as `TreeEngine` takes it.
     seconds_by_keep: dict[str, float]
-    #: The fastest of those, and what holds for it.
+    #: The ways that need more memory than the board has.
+    too_large: tuple[str, ...]
+    #: The fastest of the others, and what holds for it.
     keep: str
     bottleneck: str
     bus_bytes: int
@@ -99,19 +100,24 @@ def project(
             }
         return by_fcas[chain.fcas]
 
+    def best_on(chain: Chain) -> tuple[str, Time]:
+        times = times_on(chain).items()
+        return min(times, key=lambda way: (not way[1].fits_memory, way[1].seconds))
+
     if not fcas:
-        chain = chain.fastest(lambda each: min(time.seconds for time in times_on(each).values()))
+        chain = chain.fastest(lambda each: best_on(each)[1].seconds)
     times, shares = times_on(chain), chain.shares
     seconds = {keep: time.seconds for keep, time in times.items()}
-    keep, scarcest = min(seconds, key=seconds.__getitem__), max(shares, key=shares.__getitem__)
+    keep, scarcest = best_on(chain)[0], max(shares, key=shares.__getitem__)
     return Projection(
         chain.device,
         times[keep].board,
         chain.fcas,
         chain.fold,
         chain.mhz,
-        shares[scarcest] <= 1,
+        shares[scarcest] <= 1 and times[keep].fits_memory,
         seconds,
+        tuple(way for way, time in times.items() if not time.fits_memory),
         keep,
         _BOTTLENECKS[times[keep].bound].format(scarcest.upper()),
         round(times[keep].bus_bytes),
@@ -119,9 +125,7 @@ def project(
 
 
 def _chain(states: int, **options: Unpack[_Target]) -> Chain:
-    """With a board, a bus that is wider than its ports would only take room."""
-    bus_bits = None if options.get("board") else _BUS_BITS
-    return TreeEngine(states, "cpu", bus_bits=bus_bits, **options).chain
+    return TreeEngine(states, "cpu", **options).chain
 
 
 #: A chain keeps the points that it has planned, and planning is most of a projection's time.

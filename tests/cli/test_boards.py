@@ -1,13 +1,17 @@
 import io
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 import streamhw
-from streamhw.api.design import Design
+from streamhw.api.design import ChainDesign, Design
 from streamhw.designs.plf import plf
 from streamhw.designs.saxpy import saxpy
-from streamhw.devices import board_names, load_board
+from streamhw.devices import board_names, device_names, load_board, load_device, select
+from streamhw.estimate.host import room_of
+from streamhw.packaging.board import BoardTop, Ulx3s
+from streamhw.tools.distribute.devices import DeviceRequest, query
 from streamhw.tools.sweeps.request import Request
 from streamhw.tools.sweeps.study import _platforms, choices
 from streamhw.tools.sweeps.tasks import Subject
@@ -107,3 +111,45 @@ def test_a_stored_sweep_of_devices_on_another_devices_board_still_opens(tmp_path
     assert "a board that does not exist" in caplog.text
     with pytest.raises(streamhw.InputError, match="has the device xck26"):
         swept({"board": "kv260"}, config)
+
+
+@pytest.mark.parametrize("name", [each for each in device_names() if load_device(each).board])
+def test_a_device_and_its_usual_board_are_one_system(name):
+    for make in partial(Design, saxpy), partial(ChainDesign, kernels_of(saxpy)):
+        usual = make(fcas=16, device=name).point
+        named = make(fcas=16, board=usual.board.name).point
+        assert (usual.bus, usual.system, usual.mhz) == (named.bus, named.system, named.mhz)
+
+
+def kernels_of(kernel):
+    return streamhw.Chain([kernel], backend="cpu")._design.kernel_set
+
+
+def test_only_a_named_board_changes_the_ports_that_are_built():
+    for place, width in ({"device": "xc7z020"}, 128), ({"board": "pynq-z2"}, 64):
+        chain = ChainDesign(kernels_of(saxpy), fcas=4, **place)
+        assert (chain.plan.bus.width, chain.point.bus.width) == (width, 64)
+
+
+@pytest.mark.parametrize("name", [each for each in board_names() if load_board(each).bitstream])
+def test_a_bitstreams_file_has_the_figures_of_its_top_level(name):
+    device, board = select(None, name)
+    assert Ulx3s.of(board, device).modelled(board) == board
+
+
+@pytest.mark.slow
+def test_the_ulx3s_that_is_estimated_is_the_one_that_is_packaged():
+    design = Design(saxpy, fcas=2, fold="auto", board="ulx3s-25f")
+    top, point = BoardTop.of(design, Ulx3s.of(design.board, design.device)), design.point
+    assert (top.system.plan.fold, top.system.plan.target) == (point.fold, point.plan.target)
+    assert point.fold == 4 and top.system.interface.options == point.bus
+    assert (top.board.mhz, top.board.memory_bytes) == (point.mhz, room_of(design.board))
+    assert point.plan.target.mhz == 2 * point.mhz
+    other = Ulx3s.of(design.board, design.device, mhz=25, memory_kib=96).modelled(design.board)
+    assert (other.most_mhz, other.platform.bram) == (25, design.board.platform.bram + 16)
+
+
+def test_the_runtimes_fpga_has_its_boards_memory():
+    for board, size in ("ulx3s-85f", 64 << 10), ("alveo-u280", 8 << 30):
+        with query(DeviceRequest(workers=0, gpu=False, fpga={"board": board})) as found:
+            assert [each.memory for each in found.devices] == [size]

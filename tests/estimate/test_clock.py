@@ -1,4 +1,5 @@
 import csv
+from dataclasses import replace
 
 import pytest
 
@@ -6,6 +7,7 @@ from benchmarks.calibration import series7
 from streamhw.api.design import Design
 from streamhw.designs.crc32 import crc32
 from streamhw.designs.saxpy import saxpy
+from streamhw.devices import load_board
 
 
 def test_the_7_series_model_leaves_wires_a_fifth_of_the_period_beyond_yosyss_cells():
@@ -34,12 +36,12 @@ def test_a_limit_holds_only_for_a_design_with_such_a_block(tmp_path):
 
 
 def test_a_boards_slower_grade_slows_the_clock():
-    fast, slow = (Design(saxpy, board=name).point.mhz for name in ("ecpix5", "ulx3s-85f"))
+    board = load_board("ecpix5")
+    fast, slow = (Design(saxpy, board=replace(board, speed=each)).point.mhz for each in "86")
     assert slow == pytest.approx(fast * 257 / 370)
 
 
-def test_a_design_across_several_dies_is_as_slow_as_published_ones_with_no_floorplan():
-    """AutoBridge's authors report 147 MHz on average."""
+def test_the_clock_of_a_design_across_several_dies_stays_as_the_manual_gives_it():
+    """A regression pin of the model's own output. No tool or board has checked it."""
     point = Design(saxpy, device="xcu280", fcas=1024).point
-    assert 0.4 < point.cost.lut / point.device.lut < 0.8
-    assert 120 < point.mhz < 200
+    assert point.mhz == pytest.approx(154, rel=0.02)

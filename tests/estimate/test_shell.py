@@ -27,7 +27,7 @@ def test_the_shell_is_within_15_percent_of_its_synthesis_but_for_the_manuals_one
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("board", [None, "alveo-u280", "pynq-z2", "ulx3s-85f"])
+@pytest.mark.parametrize("board", ["ecpix5", "alveo-u280", "pynq-z2", "ulx3s-85f"])
 def test_the_bus_that_is_estimated_is_the_one_that_is_built(board):
     design = Design(saxpy, fcas=8, fold=1, board=board)
     interface, bus = design.system().interface, design.point.bus

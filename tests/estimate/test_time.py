@@ -101,24 +101,25 @@ def test_long_calls_are_within_3_percent_of_simulation_on_fast_and_slow_memory(f
         assert abs(short) < 0.2 and abs(long) < 0.03
 
 
-def bytes_per_second(design):
-    return Rates.of(design.point, design.board).on_board * design.point.traffic.per_element
+def bytes_per_second(point):
+    return Rates.of(point, point.board).on_board * point.traffic.per_element
 
 
-def test_a_master_reaches_one_channel_and_a_named_board_gets_the_masters_that_help():
-    one, two = Design(add, fcas=32, device="xcu280"), Design(add, fcas=32, board="alveo-u280")
-    channel = 1e9 * one.board.channel_gb_per_second
-    assert (one.point.bus.masters, two.point.bus.masters) == (1, 2)
+def test_a_master_reaches_one_channel_and_a_board_gets_the_masters_that_help():
+    design = Design(add, fcas=32, board="alveo-u280")
+    channel = 1e9 * design.board.channel_gb_per_second
+    one = replace(design.point, known_bus=replace(design.point.bus, masters=1))
+    assert design.point.bus.masters == 2
     assert bytes_per_second(one) == pytest.approx(channel) and channel <= 14.4e9
     # The first master has two of the three streams.
-    assert bytes_per_second(two) == pytest.approx(1.5 * channel)
+    assert bytes_per_second(design.point) == pytest.approx(1.5 * channel)
     assert Design(add, fcas=1, board="alveo-u280").point.bus.masters == 1
 
 
 def test_a_bus_that_is_wider_than_the_boards_port_is_no_faster():
-    wide, narrow = Design(add, fcas=8, device="xck26"), Design(add, fcas=8, board="kv260")
-    assert (wide.point.bus.width, narrow.point.bus.width) == (512, 128)
-    assert bytes_per_second(wide) == bytes_per_second(narrow)
+    narrow = Design(add, fcas=8, board="kv260").point
+    wide = replace(narrow, known_bus=replace(narrow.bus, width=512))
+    assert narrow.bus.width == 128 and bytes_per_second(wide) == bytes_per_second(narrow)
 
 
 def test_the_drivers_time_is_part_of_a_call_and_grows_with_what_it_handles(chain):

@@ -44,6 +44,26 @@ def test_when_the_roofline_loses_that_comes_first_and_then_the_reuse_that_would_
     assert "4.0x faster than one core, so it wins if 4 or more calls use the data" in text()
 
 
+def test_on_a_shared_memory_the_bound_is_only_for_arrays_that_are_copied(estimate_of):
+    first, *rest = estimate_of(saxpy, cpu=1e10, board="kv260").full_verdict.sentences()
+    assert "on arrays that must be copied" in first and "at an assumed rate" in first
+    assert "not the board's own Arm core" in " ".join(rest) and "need no copy" in " ".join(rest)
+    assert "Arm" not in text()
+
+
+def test_a_clock_lies_in_its_range_and_the_json_has_only_the_cpus_rates(estimate_of):
+    data = estimate_of(saxpy, cpu=1e6, device="ice40up5k").as_json()
+    least, most = data["intervals"]["fmax_mhz"]
+    assert least <= data["fmax_mhz"] <= most
+    assert not {"calls", "bandwidth"} & set(data["cpu_items_per_second"])
+
+
+def test_a_chain_on_many_channels_is_told_that_it_reaches_one(estimate_of):
+    design = Chain([saxpy], fcas=32, board="alveo-u280", backend="cpu")._design
+    estimate = Estimate(design.point, design.search, estimate_of(saxpy, cpu=1e6).baseline)
+    assert "one master, which reaches 1 of 32 channels" in estimate.verdict.detail
+
+
 def test_a_win_over_one_core_is_set_against_all():
     first, *_ = replace(LOSER, cpu=CpuTime(40, 10, 4)).sentences()
     assert first.endswith("2.0x faster than one CPU core, but 2.0x slower than all 4 cores.")

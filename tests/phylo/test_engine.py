@@ -1,8 +1,10 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
+from streamhw import load_board
 from streamhw.phylo import TreeEngine, load_problem, log_likelihood, site_log_likelihoods
 from streamhw.phylo.model import parse_model
 from streamhw.phylo.projection import project
@@ -126,6 +128,15 @@ def test_the_projection_recomputes_where_memory_is_slow(tmp_path):
     board.write_text("version=1\nmemory_gb_per_second=1\nlink_gb_per_second=9\nlink_microseconds=1")
     found = project(engine.work, board=board, fcas=16)
     assert found.seconds_by_keep["none"] < found.seconds_by_keep["all"] / 2
+
+
+def test_the_projection_keeps_no_more_nodes_than_the_boards_memory_holds():
+    engine = TreeEngine(backend="cpu")
+    ladder_with_a_changed_top(engine, 20_000, taxa=8)
+    board = replace(load_board("alveo-u250"), contiguous_mib=1)
+    found = project(engine.work, board=board, fcas=2)
+    assert found.fits and "all" in found.too_large and found.keep not in found.too_large
+    assert not project(engine.work, board=replace(board, contiguous_mib=0.001), fcas=2).fits
 
 
 @pytest.mark.slow

@@ -344,10 +344,12 @@ class ChainPlanner:
     def plan(self, fcas: int, fold: int, target: Target) -> ChainPlan:
         units = self._units(fcas, fold, target)
         scratchpad = ChainScratchpad(self.kernel_set, units, fcas)
-        widest = max(bank.row_bits for bank in scratchpad.banks)
-        bus = replace(self._bus, width=self._bus.width or default_width(widest, self._board, 64))
-        rows = self._rows(scratchpad, fcas)
+        bus, rows = self.bus_for(scratchpad, self._board), self._rows(scratchpad, fcas)
         return ChainPlan(self.kernel_set, target, fcas, fold, units, scratchpad, rows, bus)
+
+    def bus_for(self, scratchpad: ChainScratchpad, board: Board | None) -> BusOptions:
+        widest = max(bank.row_bits for bank in scratchpad.banks)
+        return replace(self._bus, width=self._bus.width or default_width(widest, board, 64))
 
     def _units(self, lanes: int, fold: int, target: Target) -> tuple[ChainUnit, ...]:
         units = []

@@ -125,6 +125,16 @@ def kernel_bus(plan: Plan, options: BusOptions, board: Board | None = None) -> B
     return min(map(with_ports, counts), key=lambda choice: choice[0])[1]
 
 
+def bitstream_fold(plan: Plan) -> int:
+    """The greatest fold at which the core is still as fast as a bitstream's bus. It may be 0."""
+    layout, array = Layout.of(plan), plan.main
+    item_bytes = max(
+        sum(each.item_bytes for each in way if each.is_stream)
+        for way in (layout.inputs, layout.outputs)
+    )
+    return item_bytes * array.lanes // (BITSTREAM_BUS.word_bytes * array.trip_count)
+
+
 def kernel_interface(plan: Plan, options: BusOptions) -> Interface:
     """Of a kernel's DMA or stream shell."""
     layout, options = Layout.of(plan), kernel_bus(plan, options)

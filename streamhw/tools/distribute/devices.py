@@ -22,6 +22,7 @@ from streamhw.compiler.passes import run_passes
 from streamhw.compiler.schedule.timing import call_cycles
 from streamhw.devices import select, warn_of_a_capped_clock
 from streamhw.devices.gpus import Gpu, find_gpus
+from streamhw.estimate.host import room_of
 from streamhw.estimate.time import KernelJob, Time, time_of
 from streamhw.ir.graph import Graph
 from streamhw.tools.distribute.history import Phases
@@ -53,8 +54,6 @@ _SHARE_OF_DASK_MEMORY = 0.25
 _MEMORY_IF_UNLIMITED = 4 << 30
 
 MOST_WORKERS = 1024
-#: What the simulated FPGA may hold.
-_FPGA_MEMORY = 256 << 20
 #: The CPU workers' part of the host's memory. The rest is for the arrays and temporaries.
 _SHARE_OF_HOST_MEMORY = 0.25
 
@@ -476,4 +475,5 @@ def _fpga(wanted: DeviceRequest, options: dict[str, Any], is_alone: bool) -> Fpg
     part, board = select(chosen.device, chosen.board)
     warn_of_a_capped_clock(chosen.mhz, part, board)
     jobs = sys.maxsize if is_alone and wanted.fpga_jobs is None else wanted.fpga_jobs
-    return FpgaWorker("fpga", f"simulated {part.name}", _FPGA_MEMORY, options, jobs)
+    memory = int(room) if (room := room_of(board)) < math.inf else _MEMORY_IF_UNLIMITED
+    return FpgaWorker("fpga", f"simulated {part.name}", memory, options, jobs)

@@ -131,6 +131,8 @@ class Machine:
         shared = Options.of(next(placed, {}), {**options})
         options["device"], options["board"] = shared.device, shared.board
         self.device, self.board = select(shared.device, shared.board)
+        # Naming a usual board gives the simulated hardware the bus that is modelled.
+        options["board"] = self.board
         self.units = units
         self.replayers: dict[int, Replayer] = {}
         for unit in units:

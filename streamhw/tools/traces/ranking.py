@@ -104,7 +104,7 @@ class TraceSweep(Sweep[_Ranked]):
         return sorted(built, key=lambda each: (not each.is_viable, each.costs))
 
     def _fill(self, point: _Ranked, machine: Machine, cycles: float) -> None:
-        replayers = machine.replayers.values()
+        replayers, times = machine.replayers.values(), self._application.times(machine, cycles)
         point.row = {
             **point.options,
             "device": machine.device.name,
@@ -112,10 +112,10 @@ class TraceSweep(Sweep[_Ranked]):
             "fcas": max(replayer.point.fcas for replayer in replayers),
             "fold": max(replayer.point.fold for replayer in replayers),
             **counts(machine.cost),
-            "fits": machine.fits,
+            "fits": machine.fits and times["fits_memory"],
             "fmax_mhz": machine.mhz,
             "cycles": round(cycles),
             "cycles_source": "modelled",
             "error": None,
-            **self._application.times(machine, cycles),
+            **times,
         }

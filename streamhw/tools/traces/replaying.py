@@ -113,6 +113,7 @@ def _totals(trace: Trace, machine: Machine, selection: Selection) -> tuple[Total
 @dataclass
 class _Bucket:
     example: TracedJob
+    largest: TracedJob
     jobs: int = 0
     work: int = 0
 
@@ -131,7 +132,9 @@ class Application:
         for job in trace.jobs():
             work = _work_of(job)
             key = job.unit.number, round(_BUCKETS_IN_AN_OCTAVE * math.log2(work))
-            bucket = buckets.get(key) or buckets.setdefault(key, _Bucket(job))
+            bucket = buckets.get(key) or buckets.setdefault(key, _Bucket(job, job))
+            if work > _work_of(bucket.largest):
+                bucket.largest = job
             bucket.jobs += 1
             bucket.work += work
         self._buckets = list(buckets.values())
@@ -149,9 +152,18 @@ class Application:
             "driver_seconds": link.host,
         }
         seconds = sum(parts.values())
+        largest = [machine.modelled(each.largest) for each in self._buckets]
+        fits_memory = all(each.fits_memory for each in largest)
         # A recording of simulated calls is no baseline.
-        speedup = None if trace.simulated_seconds else trace.seconds / seconds
-        return {"seconds": seconds, **parts, "recorded_seconds": trace.seconds, "speedup": speedup}
+        has_speedup = fits_memory and not trace.simulated_seconds
+        return {
+            "seconds": seconds,
+            **parts,
+            "recorded_seconds": trace.seconds,
+            "speedup": trace.seconds / seconds if has_speedup else None,
+            "fits_memory": fits_memory,
+            "most_pieces": round(max((each.pieces for each in largest), default=1)),
+        }
 
 
 def _work_of(job: TracedJob) -> int:

@@ -1,9 +1,16 @@
 import csv
 
+import numpy as np
 import pytest
 
 import streamhw
+from streamhw.designs.saxpy import saxpy
 from tests.tools.traces.programs import phases
+
+
+@streamhw.kernel(x=streamhw.Stream(np.float32))
+def running_sum(x):
+    return np.cumsum(x)
 
 
 @pytest.fixture
@@ -38,6 +45,17 @@ def test_a_sweep_ranks_points_by_the_whole_programs_time(command, trace, tmp_pat
     assert found["points"] == len(rows) == 4
     assert (rows[-1]["fcas"], rows[-1]["fold"]) == ("1", "8")
     assert all(float(row["seconds"]) > float(row["host_seconds"]) > 0 for row in rows)
+
+
+@pytest.mark.parametrize("can_be_cut", [True, False])
+def test_a_job_larger_than_the_boards_memory_is_cut_up_or_does_not_fit(command, can_be_cut):
+    x = np.ones(20_000, np.float32)
+    with streamhw.record("long.trace"):
+        saxpy(np.float32(2), x, x) if can_be_cut else running_sum(x)
+    ranges = ["--fcas", 1, "--fold", 1, "--board", "ulx3s-85f,ecpix5", "--confirm", 0]
+    found = command("sweep", "--trace", "long.trace", *ranges, "--json").json
+    rows = {row["board"]: (row["fits"], row["most_pieces"]) for row in found["ranking"]}
+    assert rows == {"ecpix5": (True, 1), "ulx3s-85f": (can_be_cut, 4 if can_be_cut else 1)}
 
 
 @pytest.mark.parametrize("text", ["{}", "[1]", '{"format": "streamhw-selection", "version": 1}'])
