@@ -22,7 +22,9 @@ def test_every_bundled_device_cites_a_source_and_names_a_board_that_has_it(name)
     assert device.name == name
     assert device.source and device.checked and device.part
     assert device.most_mhz >= max(device.dsp_mhz, device.bram_mhz, device.default_mhz)
-    carrying = [board for board in board_names() if load_board(board).device == name]
+    # A bitstream's fixed clock would hide the device's own.
+    boards = [each for each in map(load_board, board_names()) if not each.bitstream]
+    carrying = [board.name for board in boards if board.device == name]
     assert device.board in (carrying or [""])
 
 

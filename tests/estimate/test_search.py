@@ -9,7 +9,7 @@ from streamhw.api.design import Design
 from streamhw.designs.plf import plf
 from streamhw.designs.rotate import rotate
 from streamhw.designs.saxpy import saxpy
-from streamhw.devices import Board, device_names
+from streamhw.devices import Board, device_names, load_board
 from streamhw.estimate.area import MARGINS
 from streamhw.estimate.search import Search
 
@@ -74,7 +74,8 @@ def test_the_fastest_chain_has_fewer_fcas_if_they_are_faster():
 
 def test_block_ram_that_a_smaller_tile_gives_back_does_not_end_the_search():
     def chain(fcas):
-        return Chain([saxpy], fcas, device="xck26", backend="cpu")
+        wide_ports = replace(load_board("kv260"), port_bits=None)
+        return Chain([saxpy], fcas, board=wide_ports, backend="cpu")
 
     best = chain(1).fastest(lambda each: -each.fcas)
     assert is_within_margins(best)
