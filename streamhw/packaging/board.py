@@ -116,7 +116,8 @@ class Ulx3s:
     def of(cls, board: Board, device: Device, **changes: Any) -> "Ulx3s":
         """As the board's file has it, which is what estimates count."""
         own = {"mhz": board.most_mhz, "baud": DEFAULT_BAUD, "memory_kib": _memory_kib(board)}
-        return cls(board.name, device, **own | changes)
+        fields: dict[str, Any] = own | changes
+        return cls(board.name, device, **fields)
 
     def modelled(self, board: Board) -> Board:
         """The file's figures, with this clock, link and memory."""
