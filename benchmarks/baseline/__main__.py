@@ -20,8 +20,7 @@ from threadpoolctl import threadpool_limits
 
 from streamhw import designs
 from streamhw.api.loading import load_kernel
-from streamhw.estimate.baseline import baseline_of, memory_bandwidth
-from streamhw.estimate.contest import Contest
+from streamhw.estimate.baseline import baseline_of, contest_of, memory_bandwidth
 from streamhw.estimate.stopwatch import Stopwatch, beyond_caches
 from streamhw.frontend import trace
 from streamhw.util.machine import aligned_zeros, compiler_command, processor_name, shared_library
@@ -134,7 +133,7 @@ def main():
     print("| --- " * 9 + "|")
     ratios = {}
     for name in names:
-        contest = Contest(kernels[name], trace(kernels[name], compare_values=False))
+        contest = contest_of(kernels[name], trace(kernels[name], compare_values=False))
         check(library, contest)
         baseline = baseline_of(contest.run()[0], memory, 1)
         # The calls that `estimate` would not wait for either are cut short.

@@ -15,7 +15,8 @@ from typing import Any
 from streamhw.estimate.contest import NUMPY, Contest, Curve, Timings
 from streamhw.estimate.stopwatch import beyond_caches, measure_bandwidth, remembered
 from streamhw.frontend import Kernel, trace
-from streamhw.ir.graph import Graph
+from streamhw.ir.cpu.masks import for_timing, positions_visited
+from streamhw.ir.graph import Graph, LengthRule
 from streamhw.ir.storing import graph_key
 from streamhw.util.cache import digest
 from streamhw.util.errors import ToolError
@@ -33,6 +34,7 @@ from streamhw.util.progress import working
 from streamhw.util.version import own_version
 
 _NUMPY_WINS = "NumPy, which beats our native code"
+_ENOUGH_TO_FILTER = 256
 
 
 @dataclass(frozen=True)
@@ -175,11 +177,32 @@ def measure_baseline(kernel: Kernel, length: int = 1_000_000, *, again: bool = F
 
     def measure() -> tuple[dict[str, Any], bool]:
         with working(f"Timing {kernel.name} on the CPU"), warnings.catch_warnings(action="ignore"):
-            timings, was_busy = Contest(kernel, traced).run()
-        return asdict(timings), was_busy
+            timings, was_busy = contest_of(kernel, traced).run()
+        return asdict(_over_visited(timings, traced)), was_busy
 
     timings = convert(Timings, remembered("baseline", _key(kernel, traced), measure, again))
     return baseline_of(timings, memory_bandwidth(again=again), length)
+
+
+def contest_of(kernel: Kernel, traced: Graph) -> Contest:
+    """Of a few items a filter may keep none, so a kernel that then raises starts with more."""
+    graph = for_timing(traced)
+    contest = Contest(kernel, graph)
+    if contest.contestants or not graph.checks:
+        return contest
+    enough = LengthRule(lambda length: length >= _ENOUGH_TO_FILTER, ValueError, "", None)
+    return Contest(kernel, replace(graph, length_rules=(*graph.length_rules, enough)))
+
+
+def _over_visited(timings: Timings, graph: Graph) -> Timings:
+    """Native code was timed on whole streams, and a call may need only a slice of its own."""
+
+    def shortened(curve: Curve) -> Curve:
+        visited = (positions_visited(graph, length) for length in curve.lengths)
+        return replace(curve, seconds=[_read_off(curve.lengths, curve.seconds, n) for n in visited])
+
+    curves = [each if each.method == NUMPY else shortened(each) for each in timings.curves]
+    return replace(timings, curves=curves)
 
 
 def memory_bandwidth(*, again: bool = False) -> CpuRate:

@@ -1,17 +1,18 @@
 """The work that a kernel or a chain asks of any hardware: its operations and its bytes.
 
-The graph is followed element by element, in the middle of a long stream. There its spans repeat, so
-a set of positions is a bit mask over one period, with one more bit for stray positions such as the
-last. Equal values count once, and a value counts only where a result needs it. Whatever is in doubt
-is left out.
+The graph is followed element by element, in each long stretch of the call. There the masks that the
+position decides repeat, so a set of positions is a bit mask over one period, with one more bit for
+stray positions such as the last. Equal values count once, and a value counts only where a result
+needs it. Whatever is in doubt is left out.
 """
 
 import math
 import zlib
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
+from itertools import pairwise, starmap
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -24,13 +25,22 @@ from streamhw.compiler.passes import run_passes
 from streamhw.compiler.schedule.plan import Plan
 from streamhw.estimate.roofline import Operation, Work
 from streamhw.ir import nodes as g
+from streamhw.ir.cpu.masks import (
+    LONGEST_PERIOD,
+    WINDOW,
+    history,
+    pattern_at,
+    positional,
+    positional_masks,
+    runs,
+)
 from streamhw.ir.graph import Graph, Port, Result, every_node, in_order
 from streamhw.ir.order import reduce_axis
 from streamhw.ir.simplify import COMMUTATIVE
 from streamhw.operators.scalars import BOOL, IntType, ScalarType
 from streamhw.runtime.calls import Kind
 
-_LONGEST_PERIOD = 1 << 16
+_MOST_STRETCHES = 6
 #: The low bits of a value's number hold its rate.
 _RATE = np.uint64(3)
 
@@ -47,38 +57,68 @@ class _Value(NamedTuple):
 
 
 class _Demand(NamedTuple):
-    """Of one kernel. Its first `lead` positions are not counted."""
+    """Of one kernel, within one stretch of the stream."""
 
     once: Work
     per_period: Work
     period: int
-    lead: int
 
 
 def work_of(plan: Plan | ChainPlan, length: int) -> Work:
     """Of one call of each kernel. Nothing but the kernels and their formats enters into it."""
     if isinstance(plan, Plan):
-        demands = [_of_kernel(plan.graph)]
+        kernels = [_of_kernel(plan.graph)]
     else:
-        demands = [_of_member(plan.kernel_set, each.member, each.options) for each in plan.units]
-    periods = (max(0, length - each.lead) // each.period for each in demands)
-    return sum((d.once + d.per_period * n for d, n in zip(demands, periods, strict=True)), Work())
+        kernels = [_of_member(plan.kernel_set, each.member, each.options) for each in plan.units]
+    return sum((each.work(length) for each in kernels), Work())
+
+
+class _Kernel:
+    def __init__(
+        self, graph: Graph, streams: Collection[str], kernel_set: KernelSet | None = None
+    ) -> None:
+        self._masks, self._history = positional_masks(graph), history(graph.nodes())
+
+        @cache
+        def demand(*patterns: bytes | None) -> _Demand:
+            by_mask = dict(zip(self._masks, patterns, strict=True))
+            return _Analysis(graph, streams, kernel_set, by_mask).demand()
+
+        self._demand = demand
+
+    def work(self, length: int) -> Work:
+        """Of the longest stretches in which no mask starts or ends."""
+        ends = {end for mask in self._masks for run in runs(mask, length) for end in run[:2]}
+        bounds = [0, *sorted(end for end in ends if 0 < end < length), length]
+        longest, *others = sorted(starmap(range, pairwise(bounds)), key=len, reverse=True)
+
+        def within(stretch: range) -> _Demand:
+            return self._demand(*(pattern_at(mask, length, stretch.start) for mask in self._masks))
+
+        demand = within(longest)
+        work = demand.once + demand.per_period * (len(longest) // demand.period)
+        for stretch in others[: _MOST_STRETCHES - 1]:
+            # What it reads through a delay may have been counted in its neighbour.
+            if (own := len(stretch) - self._history) > WINDOW:
+                demand = within(stretch)
+                work += demand.per_period * (own // demand.period)
+        return work
 
 
 @lru_cache(maxsize=16)
-def _of_kernel(graph: Graph) -> _Demand:
-    return _Analysis(graph, [port.name for port in graph.ports if port.is_stream]).demand()
+def _of_kernel(graph: Graph) -> _Kernel:
+    return _Kernel(graph, [port.name for port in graph.ports if port.is_stream])
 
 
 @lru_cache(maxsize=16)
-def _of_member(kernel_set: KernelSet, member: Member, options: Options) -> _Demand:
+def _of_member(kernel_set: KernelSet, member: Member, options: Options) -> _Kernel:
     """On values as the chain stores them, but under the kernel's own masks."""
     own = run_passes(member.graph, "simplify")
     graph = prepared(kernel_set, member, options, (0,) * len(own.results))
     pairs = zip(graph.results, own.results, strict=True)
     graph = replace(graph, results=tuple(replace(new, mask=old.mask) for new, old in pairs))
     streams = [port.name for port in own.ports if port.is_stream]
-    return _Analysis(graph, streams, kernel_set).demand()
+    return _Kernel(graph, streams, kernel_set)
 
 
 def _numbered(salt: object, *operands: Numbers) -> Numbers:
@@ -110,17 +150,21 @@ def _narrowest(node: g.Node) -> ScalarType:
 
 class _Analysis:
     def __init__(
-        self, graph: Graph, streams: Collection[str], kernel_set: KernelSet | None = None
+        self,
+        graph: Graph,
+        streams: Collection[str],
+        kernel_set: KernelSet | None,
+        patterns: Mapping[g.Node, bytes | None],
     ) -> None:
         self._graph, self._streams, self._kernel_set = graph, streams, kernel_set
         self._nodes = every_node(graph)
-        self._period = 1
-        for step in sorted({node.step for node in self._nodes if isinstance(node, g.Span)}):
-            if (period := math.lcm(self._period, step)) <= _LONGEST_PERIOD:
+        self._patterns, self._period = patterns, 1
+        for step in sorted({len(pattern) for pattern in patterns.values() if pattern}):
+            if (period := math.lcm(self._period, step)) <= LONGEST_PERIOD:
                 self._period = period
         self._stray = 1 << self._period
         self._all = np.array(2 * self._stray - 1, np.uint64 if self._period < 64 else object)
-        self._by_position: set[g.Node] = set()
+        self._by_position = positional(self._nodes)
         self._values: dict[g.Node, _Value] = {}
         for node in self._nodes:
             self._values[node] = self._value(node)
@@ -158,7 +202,7 @@ class _Analysis:
                 each += Work(fetched=size, memory=size)
             else:
                 once += Work(fetched=size)
-        return _Demand(once, each, self._period, self._graph.lead)
+        return _Demand(once, each, self._period)
 
     def _scalar_bytes(self, array: Port | Result, is_stream: bool) -> float:
         kind = Kind.of(array)
@@ -172,9 +216,8 @@ class _Analysis:
         operands = [self._values[operand] for operand in node.operands]
         on: Any = self._all
         off: Any = self._all
-        if isinstance(node, g.Position) or self._follows_position(node):
-            self._by_position.add(node)
-            on = off = self._stray if node.type == BOOL else self._all
+        if node in self._by_position and node.rate is g.Rate.STREAM and node.type == BOOL:
+            on = off = self._stray
         match node:
             case g.Constant():
                 numbers = _numbered(node.type, np.array(node.bits, ndmin=1)) & ~_RATE
@@ -204,21 +247,21 @@ class _Analysis:
                     numbers = numbers & ~_RATE | np.maximum(numbers & _RATE, table)
                 else:
                     numbers = _numbered(name or id(node), places) | np.uint64(rate)
-                if isinstance(node, g.Span):
-                    on, off = self._span(node)
+        if node in self._patterns:
+            on, off = self._repeating(self._patterns[node])
         sets = (
             np.broadcast_to(np.asarray(each, self._all.dtype), node.shape) for each in (on, off)
         )
         return _Value(np.reshape(numbers, node.shape), *sets)
 
-    def _follows_position(self, node: g.Node) -> bool:
-        changing = [operand for operand in node.operands if operand.rate is g.Rate.STREAM]
-        return bool(changing) and self._by_position.issuperset(changing)
-
-    def _span(self, node: g.Span) -> tuple[Any, Any]:
-        if self._period % node.step:
+    def _repeating(self, pattern: bytes | None) -> tuple[Any, Any]:
+        """A mask that does not repeat may keep anything, as a filter may."""
+        if pattern is None:
+            return self._all, self._all
+        if self._period % len(pattern):
             return self._stray, self._stray
-        on = sum(1 << place for place in range(node.start % node.step, self._period, node.step))
+        bits = np.frombuffer(pattern * (self._period // len(pattern)), bool)
+        on = int.from_bytes(np.packbits(bits, bitorder="little").tobytes(), "little")
         return on | self._stray, int(self._all) ^ on
 
     def _later(self, positions: Positions, items: int) -> Positions:
@@ -234,7 +277,7 @@ class _Analysis:
 
     def _propagate(self, nodes: list[g.Node]) -> None:
         for node in reversed(nodes):
-            if self._needs[node].any():
+            if node not in self._patterns and self._needs[node].any():
                 for operand, need in self._asked(node, self._needs[node]):
                     self._needs[operand] |= np.asarray(need, self._all.dtype)
 
@@ -316,6 +359,8 @@ class _Analysis:
             return numbers
 
         for node, need in self._needs.items():
+            if node in self._patterns:
+                continue
             terms = [self._values[operand].numbers for operand in node.operands]
             types = tuple(map(_narrowest, node.operands))
             if isinstance(node, g.Elementwise):

@@ -122,7 +122,7 @@ SIGNATURE = Format("streamhw-signature", most_megabytes=256)
 MACHINE = Format("streamhw-machine", most_megabytes=256)
 # What lies in the cache, or in the package.
 HISTORY = Format("streamhw-history")
-BASELINE = Format("streamhw-baseline", 3)
+BASELINE = Format("streamhw-baseline", 4)
 CALIBRATION = Format("streamhw-calibration")
 
 

@@ -3,6 +3,7 @@ import shutil
 import time
 from types import SimpleNamespace
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -11,6 +12,7 @@ from streamhw.estimate import baseline, stopwatch
 from streamhw.estimate.baseline import CpuRate, baseline_of, in_turn, measure_baseline
 from streamhw.estimate.contest import NATIVE, NUMPY, Contest, Curve, Timings
 from streamhw.frontend import trace
+from streamhw.ir.nodes import Span
 from streamhw.util.errors import ResourceError
 
 
@@ -46,9 +48,36 @@ def test_without_a_compiler_it_is_numpy_only(monkeypatch):
     assert "no-such-compiler is not installed" in measured.missing
 
 
-def test_a_format_that_c_lacks_is_numpy_only():
-    halved = kernel(x=Stream(np.float16))(lambda x: x * x)
-    assert "16-bit float" in measure_baseline(halved).missing
+@pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler")
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_16_bit_floats_have_native_code(dtype):
+    halved = kernel(x=Stream(dtype))(lambda x: np.exp(x * x + x))
+    contest = Contest(halved, trace(halved))
+    assert not contest.missing and contest.contestants[-1].curve.method == NATIVE
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler")
+@pytest.mark.parametrize(
+    "function", [lambda x: x[x > 0.9].max(), lambda x: np.concatenate([x, np.float32([1, 2, 3])])]
+)
+def test_a_kernel_that_depends_on_its_length_has_native_code(function):
+    timed = kernel(x=Stream(np.float32))(function)
+    assert not baseline.contest_of(timed, trace(timed)).missing
+
+
+def test_native_code_is_timed_on_the_slice_that_a_call_needs(monkeypatch):
+    masks, lengths = [], [10_000, 100_000, 1_000_000]
+
+    def contest(_, graph):
+        masks.append(graph.results[0].mask)
+        curve = Curve(NATIVE, lengths, [1e-9 * length for length in lengths])
+        return SimpleNamespace(contestants=[curve], run=lambda: (Timings([curve], "", 4, 1), False))
+
+    monkeypatch.setattr(baseline, "Contest", contest)
+    monkeypatch.setattr(baseline, "memory_bandwidth", lambda again: CpuRate(1e12, 1e12))
+    quarter = kernel(x=Stream(np.float32))(lambda x: np.sin(x)[: len(x) // 4])
+    assert measure_baseline(quarter).seconds(1_000_000) == pytest.approx(0.25e-3)
+    assert isinstance(masks[0], Span)
 
 
 def test_a_compiler_that_was_killed_leaves_no_timing(tmp_path, monkeypatch):
@@ -64,7 +93,7 @@ def measured(monkeypatch):
     """The kernels that were timed."""
     kernels = []
     contest = SimpleNamespace(run=lambda: (Timings([Curve(NUMPY, [1], [1.0])], "", 4, 1), False))
-    monkeypatch.setattr(baseline, "Contest", lambda kernel, _: kernels.append(kernel) or contest)
+    monkeypatch.setattr(baseline, "contest_of", lambda kernel, _: kernels.append(kernel) or contest)
     monkeypatch.setattr(baseline, "memory_bandwidth", lambda again: CpuRate(1e10, 2e10))
     return kernels
 

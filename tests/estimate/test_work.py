@@ -11,6 +11,7 @@ from streamhw.designs.saxpy import saxpy
 from streamhw.estimate.work import work_of
 
 N = 1_200_000
+TAPS = np.array([0.3, 0.7, 1.1, 1.3], np.float32)
 
 
 def per_element(plan):
@@ -31,6 +32,17 @@ def per_element(plan):
         (lambda x: x.reshape(-1, 4).max(axis=1), (), 3 / 4, 4, 1),
         (lambda x: np.pad(x * x, 2), (), 1, 4, 4),
         (lambda x: x[x > 0], (), 1, 4, 0),
+        (lambda x: np.convolve(x, TAPS, "valid")[::2], (), 7 / 2, 4, 2),
+        (lambda x: np.convolve(x, TAPS, "valid")[1::8], (), 7 / 8, 2, 1 / 2),
+        (lambda x: np.convolve(x, TAPS, "same")[::3], (), 7 / 3, 4, 4 / 3),
+        (lambda x: np.convolve(x, TAPS)[: len(x)][::2], (), 7 / 2, 4, 2),
+        (lambda x: (y := np.convolve(x, TAPS, "valid")[::2])[y > 0], (), 4, 4, 0),
+        (lambda x: (x * x)[: len(x) // 4], (), 1 / 4, 1, 1),
+        (lambda x: (x * x)[len(x) // 2 :: 2], (), 1 / 4, 1, 1),
+        (lambda x: (x * x)[:300_000], (), 1 / 4, 1, 1),
+        (lambda x: x[: len(x) // 2].max(), (), 1 / 2, 2, 0),
+        (lambda x: x[: len(x) // 4 * 4].reshape(-1, 4).max(axis=1), (), 3 / 4, 4, 1),
+        (lambda x: x[np.arange(len(x)) % 3 > 0], (), 0, 8 / 3, 8 / 3),
         (lambda x: x[:10] * x[:10], (), 0, 0, 0),
         (lambda x: x[-1], (), 0, 0, 0),
         (lambda x: x[::2].max(), (), 1 / 2, 2, 0),

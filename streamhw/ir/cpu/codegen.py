@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamhw.ir import nodes as g
-from streamhw.ir.cpu.expressions import container, literal, storage, stored_type
+from streamhw.ir.cpu.halves import HALVES, container, literal, prelude, storage, stored_type
 from streamhw.ir.cpu.lowering import (
     MOST_UNROLLED_TERMS,
     Gemm,
@@ -73,6 +73,8 @@ class CFunction:
     arrays: tuple[Buffer, ...]
     results: tuple[tuple[Result, Buffer], ...]
     accumulators: dict[g.Node, Buffer]
+    #: The functions that it calls.
+    prelude: Lines
 
 
 def generate(graph: Graph, schedule: Schedule) -> CFunction:
@@ -143,28 +145,46 @@ class _Generator:
         for node in self.nodes:
             if isinstance(node, g.Input):
                 memory.stored[node] = memory.allocate(node.type, node.size, Layout.CALL, node)
+                if memory.stored[node].is_packed:
+                    rows = memory.allocate(node.type, node.size, Layout.ROWS)
+                    self.convert("unpack", memory.stored[node], rows)
+                    memory.stored[node] = rows
                 if self.is_transposed(node):
                     columns = memory.allocate(node.type, node.size, Layout.COLUMNS)
                     self.copy(node, columns)
                     memory.stored[node] = columns
+        packed = {node: buffer for node, buffer in outputs.items() if buffer.is_packed}
+        outputs |= {node: memory.allocate(node.type, node.size, Layout.ROWS) for node in packed}
+        memory.unrounded = set(filter(_is_arithmetic, packed)).difference(
+            (operand for node in self.nodes for operand in node.operands),
+            (self.new[result.value] for result in self.results if is_filtered(result)),
+        )
         direct = {
             node: buffer
             for node, buffer in outputs.items()
-            if _is_computed(node) and not self.is_transposed(node)
+            if (_is_computed(node) or isinstance(node, g.AssociativeScan))
+            and not self.is_transposed(node)
         }
+        if (span := decimation(self.graph)) and not self.schedule.blas:
+            for node, buffer in direct.items():
+                if buffer.layout is Layout.CALL and self.style_for(node) != self.style:
+                    buffer.step = span.step
         filtered = [(self.new[self.results[n].value], m) for m in filters for n in filters[m]]
         for group in self.groups(outputs, [end for pair in filtered for end in pair]):
             self.stage(group, direct)
         for node, buffer in outputs.items():
             if memory.stored.get(node) is not buffer:
                 self.copy(node, buffer)
+        for node, buffer in packed.items():
+            self.convert("pack", outputs[node], buffer)
         for mask, buffers in filters.items():
             self.before.append(f"int count{min(buffers)} = 0;")
             self.emit(partial(self.filter, mask, buffers))
             self.after += [f"kept[{number}] = count{min(buffers)};" for number in buffers]
         accumulators = {node: self.totals[self.new[node]] for node in self.accumulators}
         source, arrays = self.assembled({*accumulators.values(), *(b for _, b in results)})
-        return CFunction(source, arrays, tuple(results), accumulators)
+        functions = prelude({node.type for node in every_node(self.graph)})
+        return CFunction(source, arrays, tuple(results), accumulators, functions)
 
     def is_transposed(self, node: g.Node) -> bool:
         """Of an input or a result: whether its blocks are copied to or from columns."""
@@ -239,7 +259,7 @@ class _Generator:
         elif isinstance(first, g.Scatter):
             self.scatter(first)
         elif isinstance(first, g.AssociativeScan | g.Reduce) and self.runs_in_order(first):
-            self.running(first)
+            self.running(first, direct.get(first))
         else:
             targets = {
                 node: self.partials(node)
@@ -329,6 +349,14 @@ class _Generator:
             partial(self.looped, [(indices(node.shape), partial(_store, node, buffer))], style)
         )
 
+    def convert(self, verb: str, source: Buffer, target: Buffer) -> None:
+        """A block of 16-bit floats, to or from floats."""
+        self.stages += 1
+        self.body.append(
+            f"{{ const int p = base; {HALVES[source.type]}_{verb}(&{target.cell('0')},"
+            f" &{source.cell('0')}, (long)(stop - base) * {source.size}); }}"
+        )
+
     def in_lanes(self, style: _Style) -> _Style:
         if not style.innermost:
             return style._replace(
@@ -374,7 +402,9 @@ class _Generator:
         is_wide = whole.ndim > 1 and whole.shape[-2] >= 8
         if style.innermost or (is_wide and (is_contiguous(-2) or not is_contiguous(-1))):
             return self.along_results(node, buffer, whole, style)
-        return self.along_terms(node, buffer, whole, style)
+        # A convolution reads its window backwards, and would turn each vector round.
+        is_backwards = all(each is not None and each[-1] < 0 for each in probe.strides)
+        return self.along_terms(node, buffer, whole[..., ::-1] if is_backwards else whole, style)
 
     def along_results(
         self, node: g.ReduceAxis, buffer: Buffer, whole: Index, style: _Style
@@ -454,13 +484,13 @@ class _Generator:
         counts = nest.value(mask)
         return [*nest.lines, f"if ({counts}) {{", *lines, "}"]
 
-    def running(self, node: g.AssociativeScan | g.Reduce) -> None:
+    def running(self, node: g.AssociativeScan | g.Reduce, output: Buffer | None) -> None:
         allocate = self.memory.allocate
         totals, is_scan = (
             allocate(node.type, node.size, Layout.ONCE),
             isinstance(node, g.AssociativeScan),
         )
-        found = (
+        found = output or (
             allocate(node.type, node.size, self.block_layout)
             if is_scan
             else allocate(node.type, node.size, Layout.ONCE, node)
@@ -578,6 +608,7 @@ class _Generator:
 
         def keep(buffer: Buffer, nest: Nest, index: Index) -> None:
             value = nest.value(values[buffer], index)
+            value = f"{HALVES[buffer.type]}_bits({value})" if buffer.is_packed else value
             nest.lines.append(f"{{ const int p = {count}; {nest.cell(buffer, index)} = {value}; }}")
 
         style, nest = self.in_turn(*values.values()), self.nest()
@@ -634,7 +665,10 @@ class _Generator:
                 continue
             arrays.append(buffer if buffer.holds else Buffer(name, buffer.type, size, Layout.ONCE))
         lead = ceil_div(max(self.memory.lead, 0), grain) * grain
-        arguments = "".join(f", {stored_type(each.type)} *restrict {each.name}" for each in arrays)
+        arguments = "".join(
+            f", {'uint16_t' if each.is_packed else stored_type(each.type)} *restrict {each.name}"
+            for each in arrays
+        )
         lines = [
             f"void stream(int n, int *restrict kept, Gemm **gemm{arguments}) {{",
             *declarations,
@@ -659,6 +693,11 @@ def _is_computed(node: g.Node) -> bool:
     """Whether it is work within a position, which a nest can do."""
     kinds = g.Input | g.Argument | g.State | g.Scan | g.AssociativeScan
     return node.rate is g.Rate.STREAM and not isinstance(node, kinds)
+
+
+def _is_arithmetic(node: g.Node) -> bool:
+    kinds = ("add", "sub", "mul", "div", "sqrt")
+    return _is_computed(node) and isinstance(node, g.Elementwise) and node.op in kinds
 
 
 def _is_ordered(node: g.Node) -> bool:

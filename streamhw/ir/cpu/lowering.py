@@ -10,6 +10,7 @@ import numpy as np
 
 from streamhw.ir import nodes as g
 from streamhw.ir.cpu.expressions import LIBRARY_FUNCTIONS
+from streamhw.ir.cpu.halves import HALVES
 from streamhw.ir.cpu.linear import tabulated
 from streamhw.ir.cpu.nests import (
     INT32,
@@ -79,6 +80,9 @@ def schedules(graph: Graph, reorders: bool = False) -> list[Schedule]:
         found[0].across and widest >= 16
     ):
         found.append(replace(found[0], vectors="usual"))
+    # Each result ends by adding up a vector's lanes, which the compiler does one at a time.
+    if decimation(graph) and any(isinstance(node, g.ReduceAxis) for node in streams):
+        found.append(Schedule(False, reorders, vectors="usual"))
     if any(isinstance(node, g.Gather) for node in streams):
         found.append(replace(found[0], vectors="none"))
     if reorders and any(map(_as_gemm, streams)):
@@ -122,7 +126,7 @@ def lowered(roots: Sequence[g.Node], schedule: Schedule, is_unrolled: bool) -> d
             return product
         if is_unrolled:
             return node
-        if isinstance(node, g.ReduceAxis) and not schedule.reorders:
+        if isinstance(node, g.ReduceAxis) and (not schedule.reorders or node.type in HALVES):
             return _in_groups(node) if order_matters(node.op, node.type) else node
         return _as_window(node) or _pooled(node) if is_join(node) else node
 

@@ -19,7 +19,8 @@ from streamhw.ir.cpu.evaluator import (
     dtype_holding,
     values,
 )
-from streamhw.ir.cpu.expressions import LIBRARY_FUNCTIONS, PRELUDE, storage
+from streamhw.ir.cpu.expressions import LIBRARY_FUNCTIONS, PRELUDE
+from streamhw.ir.cpu.halves import HALVES, storage
 from streamhw.ir.cpu.lowering import Schedule, schedules
 from streamhw.ir.cpu.nests import Buffer, Layout
 from streamhw.ir.graph import Graph, every_node, in_order
@@ -55,6 +56,7 @@ _PLATFORM_FLAGS = (
 _MOST_POSITIONS = (1 << 31) - 128
 #: Of the largest value, where native code may round differently.
 _TOLERANCE = 1e-3
+_HALF_STEPS = 4
 
 
 def _library_source(program: CFunction) -> str:
@@ -70,6 +72,7 @@ def _library_source(program: CFunction) -> str:
             PRELUDE,
             f"typedef void Gemm({', '.join(['const void *'] * 13)});",
             *declarations,
+            *program.prelude,
             f"static __attribute__((noinline)) {program.source}",
             "void repeat(int times, int n, int *kept, Gemm **gemm, void **arrays) {",
             "while (times--) {",
@@ -135,7 +138,8 @@ class Workspace:
         """The code may read rows before the first."""
         rows = self.capacity + self.native.graph.overhang if buffer.layout is Layout.CALL else 1
         is_input = isinstance(buffer.holds, g.Input)
-        return aligned_zeros((rows, buffer.size), storage(buffer.type), is_input, buffer.history)
+        dtype = dtype_holding(buffer.type) if buffer.is_packed else storage(buffer.type)
+        return aligned_zeros((rows, buffer.size), dtype, is_input, buffer.history)
 
     def load(self, length: int, inputs: Mapping[str, Array], fixed: Mapping[g.Node, Array]) -> None:
         """An input of fewer items than `length` is repeated."""
@@ -158,16 +162,21 @@ class Workspace:
         program, found = self.native.program, []
         for (result, buffer), kept in zip(program.results, self._kept, strict=True):
             if isinstance(span := result.mask, g.Span):
-                positions = slice(span.start, self.length + span.overhang, span.step)
-                found.append(self.arrays[buffer][positions])
+                count = len(range(span.start, self.length + span.overhang, span.step))
+                rows = self.arrays[buffer][span.start // buffer.step :: span.step // buffer.step]
+                found.append(rows[:count])
             else:
                 found.append(self.arrays[buffer][:kept])
         return found + [self.arrays[buffer] for buffer in program.accumulators.values()]
 
 
+def _of_length(bits: Mapping[str, Bits], length: int) -> Mapping[str, Bits]:
+    return {**bits, g.LENGTH: np.array(length, np.uint64)}
+
+
 def loaded(native: Native, bits: Mapping[str, Bits], length: int) -> Workspace:
     """For arguments as the interpreter takes them. Streams are repeated up to `length`."""
-    graph, workspace = native.graph, Workspace(native, length)
+    graph, workspace, bits = native.graph, Workspace(native, length), _of_length(bits, length)
     inputs = {p.name: values(bits[p.name], p.type) for p in graph.ports if p.is_stream}
     fixed = {node: values(evaluate_node(graph, node, bits), node.type) for node in native.fixed}
     workspace.load(length, inputs, fixed)
@@ -189,7 +198,7 @@ def expected_outputs(graph: Graph, bits: Mapping[str, Bits], length: int) -> lis
     results = tuple(result for result in graph.results if result.mask)
     totals = [node for node in graph.nodes() if isinstance(node, g.Reduce | g.Scatter)]
     graph = replace(graph, results=results, checks=(), accumulators=tuple(("", n) for n in totals))
-    found, positions = evaluate(graph, bits, length), length + graph.overhang
+    found, positions = evaluate(graph, _of_length(bits, length), length), length + graph.overhang
     expected = []
     for result in results:
         assert result.mask is not None
@@ -207,12 +216,18 @@ def agrees(
     call()
     exact = is_exact(native.graph, native.schedule.reorders)
     expected = expected or expected_outputs(native.graph, bits, length)
+    # One step of a 16-bit float is already more than the usual tolerance.
+    halves = HALVES.keys() & {node.type for node in every_node(native.graph)}
+    steps = (2.0**-each.fraction for each in halves if isinstance(each, FloatType))
+    tolerance = max([_TOLERANCE, *(_HALF_STEPS * step for step in steps)])
     for ours, true in zip(call.outputs(), map(np.ravel, expected), strict=True):
         if ours.size != true.size:
             return False
+        if true.dtype.name in ("float16", "bfloat16"):
+            ours, true = ours.astype(np.float32), true.astype(np.float32)
         if not np.array_equal(ours.ravel(), true, equal_nan=True):
             scale = float(np.abs(true[np.isfinite(true)]).max(initial=0))
-            if exact or not np.allclose(ours.ravel(), true, 0, _TOLERANCE * scale, equal_nan=True):
+            if exact or not np.allclose(ours.ravel(), true, 0, tolerance * scale, equal_nan=True):
                 return False
     return True
 

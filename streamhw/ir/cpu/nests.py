@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamhw.ir import nodes as g
-from streamhw.ir.cpu.expressions import container, expression, literal, local_type
+from streamhw.ir.cpu.halves import HALVES, container, expression, held, literal, local_type
 from streamhw.ir.graph import Result, in_order
 from streamhw.ir.order import order_matters, reduce_terms
 from streamhw.operators.scalars import BOOL, FloatType, IntType, ScalarType
@@ -72,14 +72,22 @@ class Buffer:
     packing: Index | None = None
     #: The most positions that anything looks back.
     history: int = 0
+    #: Of a decimated result that is computed only where it counts: the positions to a row.
+    step: int = 1
+
+    @property
+    def is_packed(self) -> bool:
+        """Whether it has 16-bit floats as they are, where other buffers hold them in floats."""
+        return self.layout is Layout.CALL and self.type in HALVES
 
     def cell(self, element: str, delay: int = 0) -> str:
         self.history = max(self.history, delay)
         back = f" - {delay}" * bool(delay)
+        position = f"(unsigned)p / {self.step}" if self.step > 1 else f"p{back}"
         row = f"(long)p - base{back} + {self.name}_history"
         offset = {
             Layout.ONCE: element,
-            Layout.CALL: f"(long)(p{back}) * {self.size} + {element}",
+            Layout.CALL: f"(long)({position}) * {self.size} + {element}",
             Layout.ROWS: f"({row}) * {self.size} + {element}",
             Layout.COLUMNS: f"({element}) * {self.name}_pitch + {row}",
             Layout.PARTIAL: f"({element}) * {LANES} + lane",
@@ -100,6 +108,8 @@ class Memory:
     stored: dict[g.Node, Buffer] = field(default_factory=dict)
     #: The position by which every `Span` that is read has started, or -1 if none is.
     lead: int = -1
+    #: Results in 16-bit floats that nothing else reads, and so only their packing need round.
+    unrounded: set[g.Node] = field(default_factory=set)
     _loaded: dict[tuple[g.Node, bytes], Buffer] = field(default_factory=dict)
 
     def allocate(
@@ -120,7 +130,9 @@ class Memory:
         return self._loaded[key]
 
     def is_unordered(self, node: g.ReduceAxis) -> bool:
-        return self.reorders or not order_matters(node.op, node.type)
+        """In 16 bits, another order would change more than the last digits."""
+        is_free = self.reorders and node.type not in HALVES
+        return is_free or not order_matters(node.op, node.type)
 
 
 def indices(shape: tuple[int, ...]) -> Index:
@@ -264,7 +276,7 @@ class Nest:
         def combine(left: str, right: str) -> str:
             return self.combined(node, left, right)
 
-        if not self._memory.reorders or not order_matters(node.op, node.type):
+        if not self._memory.is_unordered(node) or not order_matters(node.op, node.type):
             return reduce_terms(terms, combine)
         totals = list(terms[::_CHAIN])
         for place, term in enumerate(terms):
@@ -273,10 +285,10 @@ class Nest:
         return reduce_terms(totals, combine)
 
     def wrapped(self, node: g.Node, value: str) -> str:
-        held = container(node.type)
-        if node in self._memory.fitting or held == node.type:
+        whole = container(node.type)
+        if node in self._memory.fitting or whole == node.type:
             return value
-        return self.variable(held, expression("convert", [held], node.type, [value]))
+        return self.variable(whole, expression("convert", [whole], node.type, [value]))
 
     def loops(self, outermost: str = "", innermost: str = "") -> list[str]:
         """The statements in their loops, between those further headers."""
@@ -369,10 +381,11 @@ class Nest:
             case g.Elementwise():
                 types = [operand.type for operand in node.operands]
                 result = self.holder(node) if node in self._memory.fitting else node.type
+                result = held(result) if node in self._memory.unrounded else result
                 value = expression(node.op, types, result, operands)
                 # GCC 12 fuses products with alternating sums and differences, whatever its flags.
                 if node.op == "mul" and isinstance(result, FloatType) and not self._memory.reorders:
-                    bits = f"AS(uint{result.width}_t, {value}) ^ opaque_zero"
+                    bits = f"AS(uint{held(result).width}_t, {value}) ^ opaque_zero"
                     value = f"AS({local_type(result)}, {bits})"
                 return self.variable(result, value)
             case g.Gather(operands=(table, index)):

@@ -207,3 +207,13 @@ def test_only_a_linear_step_becomes_look_ups(make, is_linear):
     step = in_order([tabulated(scan.step[0])])
     assert any(isinstance(node, g.Gather) for node in step) == is_linear
     assert holds(graph, ACROSS, length=100)
+
+
+@pytest.mark.parametrize(("start", "step"), [(0, 8), (5, 3)])
+def test_a_decimated_convolution_computes_and_stores_only_what_it_keeps(start, step):
+    def decimated(x, taps):
+        return np.convolve(x, taps)[start::step]
+
+    graph = graph_of(decimated, x=Stream(np.int16), taps=Param(np.int16, (12,)))
+    assert generate(graph, ALONG).results[0][1].step == step
+    assert holds(graph, ALONG, length=50)

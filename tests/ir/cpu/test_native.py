@@ -1,11 +1,12 @@
 import shutil
 from dataclasses import replace
 
+import ml_dtypes  # noqa: F401 (it gives NumPy its bfloat16)
 import numpy as np
 import pytest
 
 from streamhw.ir import nodes as g
-from streamhw.ir.cpu.evaluator import Unsupported
+from streamhw.ir.cpu.evaluator import Unsupported, dtype_holding
 from streamhw.ir.cpu.lowering import Schedule
 from streamhw.ir.cpu.native import Native, agrees, is_exact
 from streamhw.ir.interpret import encode_arguments
@@ -13,17 +14,12 @@ from streamhw.ir.narrow import narrow
 from streamhw.ir.nodes import apply
 from streamhw.ir.simplify import simplify
 from streamhw.operators.elementary import OPERANDS
-from streamhw.operators.scalars import BOOL, FLOAT16, FLOAT32, FLOAT64, IntType
-from tests.ir.random_graphs import INTEGERS, SMALL_SHAPES, RandomGraph, graph_of, random_arguments
+from streamhw.operators.scalars import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, FloatType, IntType
+from tests.ir.random_graphs import SMALL_SHAPES, RandomGraph, graph_of, random_arguments
 
 pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler")
 
 WIDE_SHAPES = [(), (40,), (3, 9), (9, 3), (2, 35)]
-
-
-class NativeTypes(RandomGraph):
-    def any_type(self):
-        return self.pick([*INTEGERS, FLOAT32, FLOAT32])
 
 
 def is_left_to_the_platform(node):
@@ -42,10 +38,9 @@ def stream(name, type_=FLOAT32, shape=()):
 def check_random_graphs(seeds):
     checked = 0
     for seed in seeds:
-        graph = NativeTypes(seed, (SMALL_SHAPES, WIDE_SHAPES)[seed // 2 % 2]).graph(depth=3)
+        graph = RandomGraph(seed, (SMALL_SHAPES, WIDE_SHAPES)[seed // 2 % 2]).graph(depth=3)
         graph = narrow(simplify(graph)) if seed % 2 else graph
-        types = {node.type for node in graph.nodes()}
-        if FLOAT16 in types or any(map(is_left_to_the_platform, graph.nodes())):
+        if any(map(is_left_to_the_platform, graph.nodes())):
             continue
         if is_exact(graph):
             # Short blocks, so that every call has several.
@@ -64,7 +59,7 @@ def test_many_random_graphs_give_the_interpreters_values():
     check_random_graphs(range(30, 600))
 
 
-@pytest.mark.parametrize("type_", [FLOAT32, FLOAT64])
+@pytest.mark.parametrize("type_", [FLOAT16, BFLOAT16, FLOAT32, FLOAT64])
 def test_every_exact_float_operator_gives_the_interpreters_values(type_):
     x, y, count = stream("x", type_), stream("y", type_), stream("k", IntType(8, True))
     unary = "sqrt neg abs sign floor ceil trunc rint frexp_fraction".split()
@@ -99,5 +94,24 @@ def test_library_functions_agree_within_the_tolerance():
 
 
 def test_a_graph_without_native_code_says_why():
-    with pytest.raises(Unsupported, match="16-bit float"):
-        Native(graph_of([apply("neg", FLOAT16, stream("x", FLOAT16))]))
+    custom = apply("convert", FloatType(6, 17), stream("x"))
+    with pytest.raises(Unsupported, match="24-bit float"):
+        Native(graph_of([apply("convert", FLOAT32, custom)]))
+
+
+@pytest.mark.parametrize("type_", [FLOAT16, BFLOAT16])
+def test_every_16_bit_float_is_rounded_as_the_hardware_rounds_it(type_):
+    x, y, wide = stream("x", type_), stream("y", type_), stream("wide", FLOAT64)
+    values = [apply(op, type_, x, y) for op in ("add", "sub", "mul", "div")]
+    # Negated, a value is rounded on its way. Alone, it is rounded as it is stored.
+    values = [apply("neg", type_, replace(each)) for each in values] + values
+    values += [apply("convert", type_, each) for each in (wide, apply("convert", FLOAT32, wide))]
+    graph, rng = graph_of(values), np.random.default_rng(0)
+    bits, length = encode_arguments(graph, random_arguments(graph, 1 << 16))
+    bits["x"] = np.arange(length, dtype=np.uint64)
+    bits["y"] = rng.permutation(bits["x"])
+    with np.errstate(all="ignore"):
+        exact = np.arange(length, dtype=np.uint16).view(dtype_holding(type_)).astype(np.float64)
+        ties = (exact + np.roll(exact, 1)) / 2 * (1 + rng.integers(-1, 2, length) * 2.0**-40)
+    bits["wide"] = ties.view(np.uint64)
+    assert is_exact(graph) and agrees(Native(graph), bits, length)
