@@ -236,6 +236,8 @@ class NativeFunction:
     """The code does the work along the stream, and the evaluator what comes before and after."""
 
     def __init__(self, graph: Graph, schedule: Schedule | None = None) -> None:
+        if any(node.type in HALVES for node in every_node(graph)):
+            raise Unsupported("its C for 16-bit floats may round unlike the hardware")
         self._graph = graph
         self._native = Native(graph, schedule)
         fixed, totals = self._native.fixed, self._native.program.accumulators

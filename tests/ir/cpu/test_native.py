@@ -8,7 +8,7 @@ import pytest
 from streamhw.ir import nodes as g
 from streamhw.ir.cpu.evaluator import Unsupported, dtype_holding
 from streamhw.ir.cpu.lowering import Schedule
-from streamhw.ir.cpu.native import Native, agrees, is_exact
+from streamhw.ir.cpu.native import Native, NativeFunction, agrees, is_exact
 from streamhw.ir.interpret import encode_arguments
 from streamhw.ir.narrow import narrow
 from streamhw.ir.nodes import apply
@@ -97,6 +97,8 @@ def test_a_graph_without_native_code_says_why():
     custom = apply("convert", FloatType(6, 17), stream("x"))
     with pytest.raises(Unsupported, match="24-bit float"):
         Native(graph_of([apply("convert", FLOAT32, custom)]))
+    with pytest.raises(Unsupported, match="16-bit floats"):
+        NativeFunction(graph_of([apply("neg", FLOAT16, stream("x", FLOAT16))]))
 
 
 @pytest.mark.parametrize("type_", [FLOAT16, BFLOAT16])
