@@ -51,8 +51,7 @@ class Point(ABC):
     known_cost: Cost | None = None
     known_mhz: float | None = None
     board: Board | None = None
-    #: The board was named, so the bus is made for its ports.
-    is_for_board: bool = False
+    known_bus: BusOptions | None = None
     #: Whether `cost` has the shell in it.
     has_shell: ClassVar[bool] = True
 
@@ -68,7 +67,7 @@ class Point(ABC):
     @property
     @abstractmethod
     def bus(self) -> BusOptions:
-        """The one that `package` gives it by default."""
+        """The one that `package --board` gives it by default."""
 
     @property
     @abstractmethod
@@ -235,7 +234,7 @@ class KernelPoint(Point):
 
     @cached_property
     def bus(self) -> BusOptions:
-        return kernel_bus(self.plan, BusOptions(), self.board if self.is_for_board else None)
+        return self.known_bus or kernel_bus(self.plan, BusOptions(), self.board)
 
     @property
     def items_per_cycle(self) -> float:
@@ -298,9 +297,7 @@ class ChainPoint(Point):
 
 
 @singledispatch
-def point_of(
-    plan: Any, device: Device, board: Board | None = None, is_for_board: bool = False
-) -> Point:
+def point_of(plan: Any, device: Device, board: Board | None = None) -> Point:
     """Of the kind that suits the plan. `estimate.program` adds a program's."""
     kind = ChainPoint if isinstance(plan, ChainPlan) else KernelPoint
-    return kind(plan, device, board=board, is_for_board=is_for_board)
+    return kind(plan, device, board=board)

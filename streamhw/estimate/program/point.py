@@ -95,10 +95,8 @@ class ProgramPoint(Point):
 
 
 @point_of.register
-def _(
-    plan: ProgramPlan, device: Device, board: Board | None = None, is_for_board: bool = False
-) -> Point:
-    return ProgramPoint(plan, device, board=board, is_for_board=is_for_board)
+def _(plan: ProgramPlan, device: Device, board: Board | None = None) -> Point:
+    return ProgramPoint(plan, device, board=board)
 
 
 def memory_latency_cycles(point: Point) -> int:
