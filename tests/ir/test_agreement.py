@@ -123,3 +123,16 @@ def test_an_error_on_one_side_or_another_shape_is_a_mismatch():
     assert agreement.judge(numpy | {"result 0": np.zeros(3)}).mismatches
     agreement, error = judged(lambda x, at: x[at], normal(9), np.array([1, 9]))
     assert not agreement.judge(error).mismatches and agreement.judge(numpy).mismatches
+
+
+def test_a_transform_may_err_anywhere_by_the_rounding_of_its_largest_element():
+    spectrum = np.array([1, 1e40 + 1e40j, 1j, 1e24 - 1e24j, 3])
+    agreement, numpy = judged(lambda c: np.fft.irfft(c), spectrum)
+    assert not agreement.judge(numpy).mismatches
+    assert agreement.judge(scaled(numpy, "result 0", 1 + 1e-9)).mismatches
+
+
+def test_an_infinite_complex_quotient_may_have_a_nan_for_its_other_part():
+    agreement, numpy = judged(lambda c: c.mean(), np.array([1, complex(2, np.inf), 3]))
+    assert not agreement.judge(numpy).mismatches
+    assert agreement.judge(numpy | {"result 0": np.asarray(2 + 0j)}).mismatches

@@ -137,6 +137,10 @@ def _calls(design: ProgramDesign, verdict: Verdict) -> Iterator[_Call]:
                 break
         if first and not accepted:
             verdict.unchecked.append(f"{kind}: none were found on which it ends without an error")
+    if is_compiled and (not own or own is base):
+        longer = Variations(program, given, random).longer(may_grow=own is not None)
+        if found := dry_run.first_accepted(program, longer, small):
+            yield _Call(_name("longer sizes", found.arguments), found, small)
     edges = islice(varied.degenerate(), 6 if is_compiled else 1)
     for call in dry_run.affordable(program, edges, small):
         yield _Call(_name("least sizes", call.arguments), call, small, is_typical=False)

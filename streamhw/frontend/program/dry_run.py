@@ -23,7 +23,7 @@ from streamhw.ir.program import statements as s
 from streamhw.ir.program.samples import Arguments, Variations
 from streamhw.runtime.trees import flattened, rebuilt
 from streamhw.util import hooks
-from streamhw.util.errors import KernelError, SourceLine
+from streamhw.util.errors import InputError, KernelError, SourceLine
 
 _SECONDS = 2.0
 #: By the wall clock, for a function that waits.
@@ -146,6 +146,8 @@ def _is_importing(frame: FrameType) -> bool:
 def _compare(trace: Trace, call: Agreement, budget: Budget) -> str:
     """Gives the first thing that could not be judged, if any."""
     unchecked: list[str] = []
+    if isinstance(call.ours, InputError):
+        return str(call.ours)  # Past the hardware's limits, NumPy's call may be of any size.
     for is_again in (False, True):
         plain = run_plainly(trace, call.arguments, budget)
         findings = call.judge(plain)

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamhw.ir.bounds.balls import Reals
+from streamhw.ir.bounds.balls import FACTORISATION, FOURIER, Reals
 from streamhw.ir.bounds.propagation import exceeds
 from streamhw.ir.bounds.runs import (
     BallRun,
@@ -22,6 +22,7 @@ from streamhw.ir.bounds.runs import (
     Ending,
     PathUnsure,
     PerturbedRun,
+    inexact_lines,
 )
 from streamhw.ir.bounds.tolerance import as_if_weighted
 from streamhw.ir.program.statements import Compute, Program, walk
@@ -132,7 +133,14 @@ class Agreement:
             return
         radii, gap, size = self._balls[0], _gap(ours, theirs), _largest(ours)
         bound = np.full(ours.shape, np.inf) if radii is None else radii[label]
+        if self._has_another_algorithm:
+            # Its errors may be those of the largest element, wherever ours has any.
+            bound = np.where(bound > 0, np.maximum(bound, bound.max()), 0.0)
         wrong = exceeds(ours, theirs, bound)
+        if ours.dtype.kind == "c":
+            # Which parts of an infinite product or quotient are NaN depends on its formula.
+            differs = differs & (np.isfinite(ours) | np.isfinite(theirs) | (bound == 0))
+            wrong = wrong & differs
         is_tight = bound <= max(size * _tightness(ours.dtype), np.finfo(float).smallest_normal)
         within, loose = differs & ~wrong & is_tight, differs & ~wrong & ~is_tight
         found.bounded += int(within.sum())
@@ -157,6 +165,10 @@ class Agreement:
 
     def _undefined_in(self, label: str) -> Flags:
         return np.asarray(True if self.undefined is None else self.undefined.get(label, False))
+
+    @cached_property
+    def _has_another_algorithm(self) -> bool:
+        return any(why in (FOURIER, FACTORISATION) for _, why in inexact_lines(self._program))
 
     @cached_property
     def _balls(self) -> tuple[dict[str, Reals] | None, bool]:

@@ -32,6 +32,9 @@ _PAD = 1 + 2.0**-20
 
 #: Marks a square root that some versions of NumPy take with `pow`, which differs at -inf.
 POWER_OF_A_HALF = "a floating-point power of a half"
+#: These mark what NumPy works out by another algorithm, and not just in another order.
+FOURIER = "a Fourier transform, whose order NumPy leaves open"
+FACTORISATION = "a factorisation, whose order NumPy leaves to LAPACK"
 
 _ROUNDED = frozenset({"add", "sub", "mul", "div", "fma", "sqrt"})
 _EXTREMES = frozenset({"min", "max", "fmin", "fmax"})

@@ -3,7 +3,8 @@
 They are only candidates. A run tells whether the program accepts one.
 """
 
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import product
 from typing import Any
 
@@ -45,10 +46,15 @@ class Variations:
 
     def smaller(self) -> Iterator[Arguments]:
         """With no size larger than the given one. The first are the likeliest to be accepted."""
-        return self._resized(may_grow=False)
+        return self._met(self._small(may_grow=False))
 
     def resized(self) -> Iterator[Arguments]:
-        return self._resized(may_grow=True)
+        return self._met(self._small(may_grow=True))
+
+    def longer(self, may_grow: bool) -> Iterator[Arguments]:
+        """Long enough for many bursts and full queues, and then less and less so."""
+        starts = (1500, 150, 35, 17, 9)
+        return self._met(self._drawn(1, start, 5, may_grow) for start in starts)
 
     def degenerate(self) -> Iterator[Arguments]:
         """Each size in turn as 0, 1 and 2. Many a program raises for those."""
@@ -79,28 +85,31 @@ class Variations:
                 changed[name] = np.where(draws <= max(share, draws.min(initial=1)), special, each)
             yield changed
 
-    def _resized(self, may_grow: bool) -> Iterator[Arguments]:
+    def _met(self, drawn: Iterable[dict[int, int]]) -> Iterator[Arguments]:
+        """At each of the sizes that is new, and can be made to meet the preconditions."""
         seen = {tuple(self._distinct)}
-        for attempt in range(_ATTEMPTS):
-            sizes = self._solved(self._drawn(attempt, may_grow))
-            if (key := tuple(sizes.values())) in seen or self._failures(sizes):
-                continue
-            seen.add(key)
-            shapes = (each.shape for each in self._given.values() if isinstance(each, np.ndarray))
-            if all(
-                np.prod([sizes.get(n, n) for n in e], dtype=float) <= _MOST_ELEMENTS for e in shapes
-            ):
+        shapes = [each.shape for each in self._given.values() if isinstance(each, np.ndarray)]
+        for sizes in map(self._solved, drawn):
+            counts = (math.prod(sizes.get(n, n) for n in shape) for shape in shapes)
+            is_new = tuple(sizes.values()) not in seen
+            seen.add(tuple(sizes.values()))
+            if is_new and max(counts, default=0) <= _MOST_ELEMENTS and not self._failures(sizes):
                 yield self._at(sizes)
 
-    def _drawn(self, attempt: int, may_grow: bool) -> dict[int, int]:
-        """Small sizes, in the order of the given ones. Every other attempt keeps their products."""
-        random, sizes = self._random, dict[int, int]()
-        # Deep loop nests can afford only the least sizes, so those come early.
-        if attempt == 2:
-            return dict.fromkeys(self._distinct, 2)
-        old, new, step = 0, 1, 1
-        if attempt != 1:
-            new, step = int(random.integers(1, 5)), 2 + attempt // 6
+    def _small(self, may_grow: bool) -> Iterator[dict[int, int]]:
+        for attempt in range(_ATTEMPTS):
+            # Deep loop nests can afford only the least sizes, so those come early.
+            if attempt in (2, 3):
+                yield {size: 2 if k else 4 - attempt for k, size in enumerate(self._distinct)}
+            elif attempt == 1:
+                yield self._drawn(attempt, 1, 1, may_grow)
+            else:
+                start = int(self._random.integers(1, 5))
+                yield self._drawn(attempt, start, 2 + attempt // 6, may_grow)
+
+    def _drawn(self, attempt: int, start: int, step: int, may_grow: bool) -> dict[int, int]:
+        """Sizes above `start`, in the order of the given ones. Odd attempts keep their products."""
+        random, sizes, old, new = self._random, dict[int, int](), 0, start
         for size in self._distinct:
             is_near = sizes and size - old <= _NEAR and (size > 16 or attempt % 3 != 2)
             new += size - old if is_near else int(random.integers(1, step + 1))

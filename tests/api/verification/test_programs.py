@@ -62,7 +62,7 @@ def test_a_right_program_passes_though_it_does_not_end_on_some_values(names):
     assert verdict.passed, str(verdict)
     kinds = {re.split("[:,]", each)[0] for each in verdict.scenarios}
     assert kinds >= {"your inputs", "other values", "special values", "other sizes", "least sizes"}
-    assert "your inputs, with stalls" in verdict.scenarios
+    assert "longer sizes" in kinds and "your inputs, with stalls" in verdict.scenarios
     assert verdict.raising_calls and verdict.bus_errors and verdict.cycles and verdict.items
     assert inputs[0][0] == 3
 

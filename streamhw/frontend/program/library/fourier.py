@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from streamhw.frontend.context import inexact
-from streamhw.frontend.library.complex_numbers import FOURIER, pair
+from streamhw.frontend.library.complex_numbers import pair
 from streamhw.frontend.program import nests, scalars, views
 from streamhw.frontend.program.library.creation import new_shape
 from streamhw.frontend.program.library.elementwise import into
@@ -27,6 +27,7 @@ from streamhw.frontend.program.tracers import (
     implements,
     integer,
 )
+from streamhw.ir.bounds.balls import FOURIER
 from streamhw.ir.program.indices import ZERO, Index, product
 
 #: For a written length up to this, the host sends the roots of unity.

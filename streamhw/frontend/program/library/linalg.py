@@ -20,10 +20,9 @@ from streamhw.frontend.program.nests import as_array, overwrite, tabulate
 from streamhw.frontend.program.source import compiled
 from streamhw.frontend.program.state import check, check_equal, facts
 from streamhw.frontend.program.tracers import Array, Operand, as_index, boolean, implements, integer
+from streamhw.ir.bounds.balls import FACTORISATION
 from streamhw.ir.program.indices import ZERO, Index
 from streamhw.util.errors import LimitError
-
-FACTORISATION = "a factorisation, whose order NumPy leaves to LAPACK"
 
 _SlogdetResult = type(np.linalg.slogdet(np.ones((0, 0))))
 
