@@ -79,7 +79,12 @@ class _AxiBench:
         self.memory = _Memory()
 
     async def connect(
-        self, interface: Interface, pauses: float, seed: int, timeout_cycles: int
+        self,
+        interface: Interface,
+        pauses: float,
+        seed: int,
+        timeout_cycles: int,
+        lowest_address: int,
     ) -> None:
         dut = self._dut
         # By name, before the models list them: a listing finds Verilator's inner copies instead.
@@ -88,7 +93,7 @@ class _AxiBench:
         self._edge, self._interrupt = RisingEdge(clock), lines[interface.interrupt]
         self._timeout_cycles = timeout_cycles
         # High, so that every bit of an address counts.
-        self.memory.lowest_address = 1 << interface.options.address_bits - 1
+        self.memory.lowest_address = lowest_address
         for port in interface.ports:
             if not port.is_output:
                 lines[port.name].value = 0

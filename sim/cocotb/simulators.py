@@ -13,6 +13,7 @@ from streamhw.rtl.shell.system import System
 from streamhw.sim.cocotb.link import BenchLink, Dut
 from streamhw.sim.core import Simulator, Testbench, Transfer, TransferRecord
 from streamhw.sim.verilator import blocks_of
+from streamhw.runtime.sizes import ADDRESS_BITS
 from streamhw.util.errors import ToolError
 
 
@@ -62,7 +63,9 @@ class BusModelSimulator:
         dut = Dut(system.for_simulation, system.top, ports, blocks_of(*system.cores))
         self._link = BenchLink(simulator, dut, f"{__package__}.axi_bench", waveform)
         self.close = self._link.close
-        self._link.ask("connect", system.interface, pauses, seed, timeout_cycles)
+        bits = system.interface.options.address_bits
+        bits = min(bits, ADDRESS_BITS) if "program" in system.description else bits
+        self._link.ask("connect", system.interface, pauses, seed, timeout_cycles, 1 << bits - 1)
 
     def read_register(self, offset: int) -> int:
         return int(self._link.ask("read_register", offset))

@@ -136,3 +136,13 @@ def test_an_infinite_complex_quotient_may_have_a_nan_for_its_other_part():
     agreement, numpy = judged(lambda c: c.mean(), np.array([1, complex(2, np.inf), 3]))
     assert not agreement.judge(numpy).mismatches
     assert agreement.judge(numpy | {"result 0": np.asarray(2 + 0j)}).mismatches
+
+
+def test_a_histogram_of_running_sums_has_no_bound_and_that_is_said():
+    def binned(x, weights):
+        return np.histogram(x, [-1, 0, 0.5, 3], weights=weights)[0]
+
+    agreement, numpy = judged(binned, normal(30), normal(31)[1:].astype(np.float32))
+    findings = agreement.judge(numpy)
+    assert not findings.mismatches and "half its digits" in findings.unchecked[0]
+    assert agreement.judge(scaled(numpy, "result 0", np.float32(1.01))).mismatches

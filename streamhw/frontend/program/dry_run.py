@@ -150,7 +150,8 @@ def _compare(trace: Trace, call: Agreement, budget: Budget) -> str:
         return str(call.ours)  # Past the hardware's limits, NumPy's call may be of any size.
     for is_again in (False, True):
         plain = run_plainly(trace, call.arguments, budget)
-        findings = call.judge(plain)
+        # A build must not fail for a bound that is too narrow. `verify` holds it to the bound.
+        findings = call.judge(plain, lenient=True)
         unchecked += findings.unchecked
         if findings.mismatches:
             _refuse(trace, call, plain, findings.mismatches[0], is_again)

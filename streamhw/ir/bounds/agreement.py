@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamhw.ir.bounds.balls import FACTORISATION, FOURIER, Reals
+from streamhw.ir.bounds.balls import FACTORISATION, FOURIER, RUNNING_SUMS, Reals
 from streamhw.ir.bounds.propagation import exceeds
 from streamhw.ir.bounds.runs import (
     BallRun,
@@ -81,7 +81,8 @@ class Agreement:
     def is_within(self, budget: Budget) -> bool:
         return self._spent.points <= budget.points and self._spent.operations <= budget.operations
 
-    def judge(self, theirs: Ending) -> Findings:
+    def judge(self, theirs: Ending, lenient: bool = False) -> Findings:
+        """If `lenient`, an inexact program's results need only agree in half their digits."""
         ours, found = self.ours, Findings()
         if isinstance(ours, InputError):
             found.unchecked.append(f"the hardware does not take the call ({ours})")
@@ -93,7 +94,8 @@ class Agreement:
             found.mismatches.append(Mismatch(None))
         else:
             for label, array in ours.items():
-                self._judge_array(label, array, as_if_weighted(theirs[label], array.dtype), found)
+                other = as_if_weighted(theirs[label], array.dtype)
+                self._judge_array(label, array, other, found, lenient)
         return found
 
     @cached_property
@@ -125,7 +127,7 @@ class Agreement:
         found.mismatches.append(Mismatch(label))
 
     def _judge_array(
-        self, label: str, ours: NDArray[Any], theirs: NDArray[Any], found: Findings
+        self, label: str, ours: NDArray[Any], theirs: NDArray[Any], found: Findings, lenient: bool
     ) -> None:
         if (ours.dtype, ours.shape) != (theirs.dtype, theirs.shape):
             return self._judge_form(label, found)
@@ -133,7 +135,7 @@ class Agreement:
             return
         radii, gap, size = self._balls[0], _gap(ours, theirs), _largest(ours)
         bound = np.full(ours.shape, np.inf) if radii is None else radii[label]
-        if self._has_another_algorithm:
+        if self._reasons & {FOURIER, FACTORISATION}:
             # Its errors may be those of the largest element, wherever ours has any.
             bound = np.where(bound > 0, np.maximum(bound, bound.max()), 0.0)
         wrong = exceeds(ours, theirs, bound)
@@ -157,6 +159,10 @@ class Agreement:
                 found.unchecked.append(f"{label} depends on {self._doubt}")
             else:
                 wrong = wrong | beyond
+        is_slight = wrong & (gap <= size * _tightness(ours.dtype))
+        if is_slight.any() and ((lenient and self._reasons) or RUNNING_SUMS in self._reasons):
+            found.unchecked.append(f"{label} is past its bound, but agrees in half its digits")
+            wrong = wrong & ~is_slight
         if wrong.any() and (defined := wrong & ~self._undefined_in(label)).sum() < wrong.sum():
             found.unchecked.append(f"some of {label} depends on the contents of np.empty")
             wrong = defined
@@ -167,8 +173,8 @@ class Agreement:
         return np.asarray(True if self.undefined is None else self.undefined.get(label, False))
 
     @cached_property
-    def _has_another_algorithm(self) -> bool:
-        return any(why in (FOURIER, FACTORISATION) for _, why in inexact_lines(self._program))
+    def _reasons(self) -> set[str]:
+        return {reason for _, reason in inexact_lines(self._program)}
 
     @cached_property
     def _balls(self) -> tuple[dict[str, Reals] | None, bool]:

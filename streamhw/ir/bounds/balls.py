@@ -35,6 +35,7 @@ POWER_OF_A_HALF = "a floating-point power of a half"
 #: These mark what NumPy works out by another algorithm, and not just in another order.
 FOURIER = "a Fourier transform, whose order NumPy leaves open"
 FACTORISATION = "a factorisation, whose order NumPy leaves to LAPACK"
+RUNNING_SUMS = "a histogram, which NumPy takes from the differences of a running sum"
 
 _ROUNDED = frozenset({"add", "sub", "mul", "div", "fma", "sqrt"})
 _EXTREMES = frozenset({"min", "max", "fmin", "fmax"})

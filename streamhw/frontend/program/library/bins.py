@@ -23,6 +23,7 @@ from streamhw.frontend.program.tracers import (
     implements,
     integer,
 )
+from streamhw.ir.bounds.balls import RUNNING_SUMS
 from streamhw.ir.program.indices import Index
 from streamhw.ir.program.statements import MAX_ELEMENTS
 
@@ -180,7 +181,7 @@ def histogram(
         lambda k: np.where(x.at(k) == last, integer(size), after.at(k)) - 1,
         np.int32,
     )
-    with inexact(OPEN_ORDER):
+    with inexact(OPEN_ORDER if _is_count(bins) else RUNNING_SUMS):
         counts = _counted(places, weights, size, wide).astype(dtype, copy=False)
     if density:
         counts = counts / (edges[1:] - edges[:-1]).astype(np.float64) / counts.sum()
