@@ -340,7 +340,7 @@ def _for_ulx3s(
 
     _predictable_options(args)
     assert design.board
-    board = Ulx3s(design.board.name, design.device, **_given(args, _BOARD_FIELDS))
+    board = Ulx3s.of(design.board, design.device, **_given(args, _BOARD_FIELDS))
     if isinstance(design, ChainDesign):
         raise InputError(
             f"--board {board.name} cannot go with a chain: name one of its kernels for a "
@@ -351,7 +351,7 @@ def _for_ulx3s(
             f"--board {board.name} makes a bitstream, whose 32-bit memory is too narrow for a "
             f"program: use --device {design.device.name} for the program's IP"
         )
-    top = BoardTop.of(design.varied(mhz=args.mhz or board.pipelining_mhz), board)
+    top = BoardTop.of(design, board)
     return KernelPackage(top.design, top.system, board_top=top, synthesises=not args.no_bitstream)
 
 

@@ -15,7 +15,8 @@ from typing import Any
 from streamhw.estimate.contest import NUMPY, Contest, Curve, Timings
 from streamhw.estimate.stopwatch import beyond_caches, measure_bandwidth, remembered
 from streamhw.frontend import Kernel, trace
-from streamhw.ir.graph import Graph
+from streamhw.ir.cpu.masks import for_timing, positions_visited
+from streamhw.ir.graph import Graph, LengthRule
 from streamhw.ir.storing import graph_key
 from streamhw.util.cache import digest
 from streamhw.util.errors import ToolError
@@ -33,6 +34,7 @@ from streamhw.util.progress import working
 from streamhw.util.version import own_version
 
 _NUMPY_WINS = "NumPy, which beats our native code"
+_ENOUGH_TO_FILTER = 256
 
 
 @dataclass(frozen=True)
@@ -84,6 +86,13 @@ class Baseline:
         if self.numpy and self.numpy.one_core > self.native.one_core:
             return _NUMPY_WINS
         return "native code"
+
+    @property
+    def left_to_numpy(self) -> str:
+        """In words, what could be timed in no other way, if anything."""
+        if not self.missing:
+            return ""
+        return "part of the CPU's work" if self.native else "the CPU"
 
     def seconds(self, length: int) -> float | None:
         """The best time of one call on one core. None if nothing could be timed."""
@@ -168,11 +177,32 @@ def measure_baseline(kernel: Kernel, length: int = 1_000_000, *, again: bool = F
 
     def measure() -> tuple[dict[str, Any], bool]:
         with working(f"Timing {kernel.name} on the CPU"), warnings.catch_warnings(action="ignore"):
-            timings, was_busy = Contest(kernel, traced).run()
-        return asdict(timings), was_busy
+            timings, was_busy = contest_of(kernel, traced).run()
+        return asdict(_over_visited(timings, traced)), was_busy
 
     timings = convert(Timings, remembered("baseline", _key(kernel, traced), measure, again))
     return baseline_of(timings, memory_bandwidth(again=again), length)
+
+
+def contest_of(kernel: Kernel, traced: Graph) -> Contest:
+    """Of a few items a filter may keep none, so a kernel that then raises starts with more."""
+    graph = for_timing(traced)
+    contest = Contest(kernel, graph)
+    if contest.contestants or not graph.checks:
+        return contest
+    enough = LengthRule(lambda length: length >= _ENOUGH_TO_FILTER, ValueError, "", None)
+    return Contest(kernel, replace(graph, length_rules=(*graph.length_rules, enough)))
+
+
+def _over_visited(timings: Timings, graph: Graph) -> Timings:
+    """Native code was timed on whole streams, and a call may need only a slice of its own."""
+
+    def shortened(curve: Curve) -> Curve:
+        visited = (positions_visited(graph, length) for length in curve.lengths)
+        return replace(curve, seconds=[_read_off(curve.lengths, curve.seconds, n) for n in visited])
+
+    curves = [each if each.method == NUMPY else shortened(each) for each in timings.curves]
+    return replace(timings, curves=curves)
 
 
 def memory_bandwidth(*, again: bool = False) -> CpuRate:
@@ -230,7 +260,8 @@ def _calls(curves: Sequence[Curve], timings: Timings, bandwidth: CpuRate) -> tup
     calls = []
     for length, alone, (_, curve) in zip(lengths, seconds, found, strict=True):
         shared = _read_off(lengths, seconds, ceil_div(length, cores)) * cores / timings.gain
-        together = max(shared, from_memory(length) / bandwidth.all_cores)
+        # A part may fit a cache that the whole does not, but the cores may share that cache.
+        together = max(shared, alone / cores, from_memory(length) / bandwidth.all_cores)
         together = min(together, alone) if timings.gain > 1 else alone
         method = method_name(curve.method, len(timings.curves))
         calls.append(Call(length, alone, together, method, length > curve.lengths[-1]))

@@ -18,6 +18,8 @@ class CpuTime(NamedTuple):
     all_cores: float
     cores: int
     is_extrapolated: bool = False
+    #: In words, what has no native code, if anything.
+    left_to_numpy: str = ""
 
 
 class Steps(NamedTuple):
@@ -74,6 +76,8 @@ class Verdict:
     resident_roofline: Roofline
     #: The calls that this one must be cut into, to fit the board's memory.
     pieces: int = 1
+    #: The board has its own host, and the link is only a copy within their one memory.
+    shares_memory: bool = False
     #: In words, what the time takes for granted of the data.
     assumption: str = ""
     #: Sentences on where the time comes from, where that is in doubt.
