@@ -84,7 +84,7 @@ def simulated(name, design):
     cycles = ", ".join(f"{real:,} ({ours / real - 1:+.1%})" for real, ours in runs)
     return {
         "matches": f"NO: {', '.join(wrong)}" if wrong else "yes",
-        "cycles": cycles + " *" * bool(job.course.deciding_arrays),
+        "cycles": cycles + " *" * job.course.depends_on_data,
         "error": max(abs(ours / real - 1) for real, ours in runs),
     }
 

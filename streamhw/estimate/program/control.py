@@ -77,7 +77,8 @@ class Course:
         axes = {each.axis.variable for each in statements if isinstance(each, s.For)}
         self._deciding = set[Variable]().union(*map(_decided_by, statements)) - axes
         self._known = self._deciding | axes
-        #: The arrays whose contents decide its control.
+        #: Whether its control reads any array, and those among the arguments that it reads.
+        self.depends_on_data = False
         self.deciding_arrays: list[str] = []
         #: False if it raises or was given up at `MOST_STEPS`. Then only a part is counted.
         self.is_finished, self.error = True, ""
@@ -169,6 +170,7 @@ class Course:
         start = tuple(statement for each in counters for statement in each.start())
         program, arguments = self._bare(program, arguments)
         arrays = program.arguments.items()
+        self.depends_on_data = any(map(s.elements_read, s.walk(program.body)))
         self.deciding_arrays = [name for name, each in arrays if isinstance(each, s.ArrayData)]
 
         def attempt(run: Callable[..., Outcome], most: int, trip: int, cuts: bool) -> None:

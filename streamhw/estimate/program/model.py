@@ -105,7 +105,7 @@ class ProgramEstimate(BaseEstimate):
 
     @property
     def rate_depends_on_data(self) -> bool:
-        return bool(self.job.course.deciding_arrays)
+        return self.job.course.depends_on_data
 
     @cached_property
     def most_fcas(self) -> int:
@@ -187,9 +187,10 @@ class ProgramEstimate(BaseEstimate):
                 f"On these inputs it had not ended after the work of {course.most_trips:,} trips "
                 "of a loop. Check that its loops end, or give the inputs of a shorter call."
             )
-        elif course.deciding_arrays:
+        elif course.depends_on_data:
+            arrays = ", ".join(course.deciding_arrays) or "its own arrays"
             yield (
-                f"Its control depends on the values in {', '.join(course.deciding_arrays)}, so "
+                f"Its control depends on the values in {arrays}, so "
                 "the FPGA's time is for these inputs, and others of their size may differ."
             )
         for source, share in course.extrapolated.items():
@@ -261,6 +262,7 @@ class ProgramEstimate(BaseEstimate):
                 "fits": self.time.fits_memory,
             },
             "control": {
+                "depends_on_data": job.course.depends_on_data,
                 "depends_on": job.course.deciding_arrays,
                 "is_finished": job.course.is_finished,
                 "is_extrapolated": bool(job.course.extrapolated),

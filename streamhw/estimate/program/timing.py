@@ -172,9 +172,12 @@ class _Task:
         unhindered = _most(*(busy for _, busy in stages))
         stages += self._waiting(unhindered)
         times = np.array([np.broadcast_to(busy, self.rows.shape) for _, busy in stages])
-        busiest, longest = times.argmax(axis=0), times.max(axis=0)
+        # Short rows take the blame only for what they add.
+        others = times * np.array([[name != "short rows"] for name, _ in stages])
+        busiest, least, longest = others.argmax(axis=0), others.max(axis=0), times.max(axis=0)
         for number, (name, _) in enumerate(stages):
-            yield name, longest * (busiest == number)
+            yield name, least * (busiest == number)
+        yield "short rows", longest - least
         ending = task.datapath.latency + _QUEUING + self._tree() + self._last_write(longest)
         yield "start-up", np.broadcast_to(first + ending, longest.shape)
 

@@ -48,20 +48,20 @@ def unreadable(*shape):
 def test_triangular_loops_are_counted_without_their_data(size, error):
     job = job_of(triangle, 10**6, unreadable(size, size))
     assert job.items == pytest.approx(10**6 * size * (size - 1) * (size - 2) / 6, rel=error)
-    assert not job.course.deciding_arrays
+    assert not job.course.depends_on_data
 
 
 def test_a_loop_on_numbers_alone_is_run_without_the_arrays():
     job = job_of(collatz, 27, unreadable(40_000, 40_000))
     assert job.items == 111 * 40_000**2
-    assert not job.course.deciding_arrays
+    assert not job.course.depends_on_data
 
 
 def test_a_loop_on_the_data_takes_as_many_trips_as_they_need():
     x = np.int32([5, 1000, 7])
     jobs = [job_of(halve, x, limit) for limit in (1000, 100)]
     assert [job.items for job in jobs] == [3, 3 + 4 * 6]
-    assert jobs[0].course.deciding_arrays == ["x"]
+    assert jobs[0].course.depends_on_data and jobs[0].course.deciding_arrays == ["x"]
     assert jobs[0].course.key != jobs[1].course.key
     assert x.tolist() == [5, 1000, 7]
 

@@ -23,6 +23,10 @@ def column(a):
     a[:, 0] += 1
 
 
+def inner(a):
+    a[:, 1:] *= 2
+
+
 def running(x):
     return np.cumsum(x)
 
@@ -80,6 +84,8 @@ def test_the_roofline_sends_only_what_is_read_and_the_driver_sends_it_all(progra
         (smooth, (10**4, ones(9), ones(9)), 1, "start-up"),
         (column, (ones(10**5, 50),), 1, "single elements"),
         (running, (LONG,), 1, "recurrence"),
+        (inner, (ones(500, 500),), 2, "compute"),
+        (inner, (ones(10**5, 3),), 2, "short rows"),
     ],
 )
 def test_it_says_what_limits_the_longest_line(program_estimate, function, inputs, fcas, limit):
