@@ -255,8 +255,12 @@ class _Kernel(_Shell):
 
     def compactor(self, route: ArrayRoute) -> Cost:
         bits, lanes = route.field.bits, route.lanes
-        cost = flip_flops(bits) + Cost(lut=2 * lanes)
-        if route.start is not None or lanes == 1:
+        cost = Cost(lut=2 * lanes)
+        if route.is_sliced_in_place(self.word_bytes):
+            cost += self.counter(route.slices(self.word_bytes).bit_length()) + self.handshakes
+        else:
+            cost += flip_flops(bits)
+        if not route.has_gaps:
             return cost + self.muxes(bits) * bool((route.start or 0) % lanes)
         levels = bits_for(lanes)
         lane = bits // lanes + levels

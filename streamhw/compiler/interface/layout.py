@@ -188,6 +188,11 @@ class ArrayRoute:
         """The lanes pass their items side by side, and memory holds them one after another."""
         return self.lanes > 1 and self.pieces > 1
 
+    @property
+    def has_gaps(self) -> bool:
+        """Of a result: any of a beat's lanes may be empty."""
+        return self.start is None and self.lanes > 1
+
     def per_word(self, word_bytes: int) -> int:
         """The elements that a word brings. An element that is larger counts as one word."""
         return max(1, word_bytes // self.array.element_bytes)
@@ -203,6 +208,10 @@ class ArrayRoute:
     def needs_spare_beat(self, word_bytes: int) -> bool:
         """A folded core takes a beat in one phase only, and the next may have to fill meanwhile."""
         return self.ii > 1 and not 0 < self.slices(word_bytes) <= self.ii
+
+    def is_sliced_in_place(self, word_bytes: int) -> bool:
+        """Of a result: its slices leave before the next beat is due, so the core can hold it."""
+        return not self.has_gaps and 0 < self.slices(word_bytes) < self.ii
 
     def chunk(self, word_bytes: int) -> int:
         """If interleaved, the pieces in a word of a lane's memory: enough for the lanes or bus."""

@@ -21,6 +21,7 @@ from streamhw.rtl.streams import (
     PipelineRegister,
     SkidBuffer,
     StreamComponent,
+    fire,
     log2,
     lowest,
     pipe,
@@ -33,15 +34,33 @@ from streamhw.rtl.streams import (
 )
 
 
+class _SizeRegister(StreamComponent):
+    """Keeps the counting of a beat's elements out of `ready`. The source holds the data."""
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        taken, given = self.input, self.output
+        m.d.comb += [given.p.data.eq(taken.p.data), taken.ready.eq(fire(given))]
+        m.d.sync += [
+            given.valid.eq(taken.valid & ~fire(given)),
+            given.p.size.eq(taken.p.size),
+            given.p.last.eq(taken.p.last),
+        ]
+        return m
+
+
 class Compactor(StreamComponent):
     """Moves a beat's kept pieces, in order, to the lowest lanes.
 
     Latency 1; where any lane may be empty, one more for each two bits of a lane's number. A beat a
     cycle. A stall passes back in the same cycle.
+
+    `in_place` is for a route with no gaps. The data is then not copied, so a beat is taken only as
+    it leaves, and at most one passes in two cycles.
     """
 
-    def __init__(self, route: ArrayRoute) -> None:
-        self._route = route
+    def __init__(self, route: ArrayRoute, in_place: bool = False) -> None:
+        self._route, self._in_place = route, in_place
         self._piece_bits = route.piece * route.type.width
         super().__init__(beats_of(route), elements(route.type.width, route.field.count))
 
@@ -49,7 +68,7 @@ class Compactor(StreamComponent):
         m = Module()
         route, beat, shape = self._route, self.input.p, self.output.p.shape()
         size = scaled(popcount(beat.keep), route.piece)
-        if route.start is None and route.lanes > 1:
+        if route.has_gaps:
             source = self._close_gaps(m, size)
             fields = {name: source.p[name] for name in shape.members}
         else:
@@ -57,11 +76,8 @@ class Compactor(StreamComponent):
             gap = (route.start or 0) % route.lanes * self._piece_bits
             packed = Mux(beat.keep[0], beat.data, beat.data[gap:]) if gap else beat.data
             source, fields = self.input, {"data": packed, "size": size, "last": beat.last}
-        pipe(
-            m,
-            through(m, rewritten(m, source, shape, **fields), packed=PipelineRegister(shape)),
-            self.output,
-        )
+        stage = _SizeRegister(shape) if self._in_place else PipelineRegister(shape)
+        pipe(m, through(m, rewritten(m, source, shape, **fields), packed=stage), self.output)
         return m
 
     def _close_gaps(self, m: Module, size: Value) -> Any:
@@ -218,7 +234,7 @@ class Packer(StreamComponent):
             return through(
                 m,
                 self.input,
-                compactor=Compactor(route),
+                compactor=Compactor(route, route.is_sliced_in_place(self._word_bytes)),
                 slicer=Serialiser(width, route.field.count, count),
                 sliced=PipelineRegister(elements(width, count)),
                 gearbox=Gearbox(width, count, count, granule=math.gcd(route.piece, count)),

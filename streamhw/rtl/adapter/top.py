@@ -178,9 +178,23 @@ class CoreAdapter(wiring.Component):
         awaited = Signal(len(endings))
         m.d.sync += awaited.eq(Mux(self.begin, -1, awaited & ~Cat(endings)))
         m.d.comb += self.ended.eq(~awaited.any() & feeder.idle)
-        channels = (self._channel(each.channel.name) for each in self._exits)
-        m.d.sync += self.is_blocked.eq(Cat(valid & ~ready for valid, ready, _ in channels).any())
+        m.d.sync += self.is_blocked.eq(Cat(self._is_late(m, each) for each in self._exits).any())
         return m
+
+    def _held_cycles(self, exit_: Exit) -> int:
+        """For which the core must hold a beat while it is sliced, if nothing stalls."""
+        size = self._word_bytes
+        packed = (route for route in exit_.results if route.array in self._layout.outputs)
+        return max((r.slices(size) for r in packed if r.is_sliced_in_place(size)), default=0)
+
+    def _is_late(self, m: Module, exit_: Exit) -> Value:
+        """The channel's beat waits, and for longer than its slices take."""
+        valid, ready, _ = self._channel(exit_.channel.name)
+        if not (cycles := self._held_cycles(exit_)):
+            return valid & ~ready
+        waited = Signal(range(cycles + 1))
+        m.d.sync += waited.eq(Mux(valid & ~ready, waited + (waited != cycles), 0))
+        return valid & ~ready & (waited == cycles)
 
     def _channel(self, name: str) -> list[Value]:
         return [getattr(self.core, f"{name}_{line}") for line in ("valid", "ready", "last")]
@@ -235,11 +249,20 @@ class CoreAdapter(wiring.Component):
         """Hands each beat to all of the channel's results. Gives a strobe for each one's end."""
         valid, ready, last = self._channel(exit_.channel.name)
         branches = [stream.Signature(beats_of(route)).create() for route in exit_.results]
-        m.d.comb += ready.eq(Cat(branch.ready for branch in branches).all())
+        are_ready = Cat(branch.ready for branch in branches)
+        if self._held_cycles(exit_):
+            # An eager fork: a branch that slices in place is ready only once it has seen the beat.
+            served = Signal(len(branches))
+            offers = [valid & ~each for each in served]
+            m.d.comb += ready.eq((served | are_ready).all())
+            m.d.sync += served.eq(Mux(valid & ~ready, served | are_ready, 0))
+        else:
+            m.d.comb += ready.eq(are_ready.all())
+            offers = [valid & ready for _ in branches]
         endings = [valid & ready & last]
-        for route, branch in zip(exit_.results, branches, strict=True):
+        for route, branch, is_offered in zip(exit_.results, branches, offers, strict=True):
             ports = (getattr(self.core, name) for name in (route.field.port, route.keep))
-            m.d.comb += [branch.valid.eq(valid & ready), branch.p.eq(Cat(*ports, last))]
+            m.d.comb += [branch.valid.eq(is_offered), branch.p.eq(Cat(*ports, last))]
             is_packed = route.array in self._layout.outputs
             end = (self._pack if is_packed else self._keep)(m, route, branch)
             endings.append(fire(end) & end.p.last)

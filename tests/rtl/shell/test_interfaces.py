@@ -3,10 +3,12 @@
 import numpy as np
 import pytest
 
+import streamhw
 from streamhw.api.design import Design, predictable_of
 from streamhw.api.loading import bundled_names, load_kernel
 from streamhw.api.verification.interfaces import verify_system
 from streamhw.compiler.interface.bus import BusOptions
+from streamhw.compiler.interface.layout import Layout, result_routes
 from streamhw.rtl.predictable.schedule import TileOptions
 from tests.rtl.core import kernels
 from tests.rtl.core.test_arrays import CASES
@@ -84,6 +86,32 @@ def test_wide_beats_pass_in_slices(name, fcas, fold, bus):
     design = Design(getattr(kernels, name), fcas=fcas, fold=fold)
     assert any(route.slices(bus.word_bytes) for route in design.point.routes)
     assert_passes(design, design.system(bus), "compiled", items=500)
+
+
+@pytest.mark.parametrize(
+    ("name", "fcas", "fold", "bus"),
+    [
+        # One result has gaps, and is copied; another is sliced in place.
+        pytest.param("filtered", 8, 12, BusOptions("stream", 32), marks=pytest.mark.long),
+        pytest.param("totals", 9, 12, BusOptions("dma", 32), marks=pytest.mark.long),
+        pytest.param("window", 9, 6, BusOptions("stream", 32), marks=pytest.mark.long),
+        pytest.param("products", 4, 5, BusOptions("stream", 16), marks=pytest.mark.slow),
+    ],
+)
+def test_a_folded_core_holds_its_beat_while_that_is_sliced(name, fcas, fold, bus):
+    design = Design(getattr(kernels, name), fcas=fcas, fold=fold)
+    routes = result_routes(design.plan, Layout.of(design.plan))
+    assert any(route.is_sliced_in_place(bus.word_bytes) for route in routes)
+    assert_passes(design, design.system(bus), "icarus", items=60)
+
+
+@pytest.mark.long
+def test_slicing_in_place_costs_no_cycles_and_counts_as_no_stall():
+    # Four slices in five cycles leave none to spare.
+    driver = streamhw.build(kernels.window, fcas=8, fold=5).driver("stream", width=32)
+    short, long = (driver.submit(np.ones(8 * beats, np.int16)).counters for beats in (20, 120))
+    assert long.cycles - short.cycles == 100 * 5
+    assert long.output_stalls == 0
 
 
 @pytest.mark.long
