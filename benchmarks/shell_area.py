@@ -52,6 +52,16 @@ def totals(a, b, c):
     return a.sum(), b.max(axis=0), c.min()
 
 
+@kernel(a=Stream(np.int32), b=Stream(np.int32), c=Stream(np.int32), d=Stream(np.int32))
+def butterflies(a, b, c, d):
+    return a + b, a - b, c + d, c - d
+
+
+@kernel(x=Stream(np.int32, shape=(8,)))
+def extremes(x):
+    return x.min(axis=0), x.max(axis=0)
+
+
 #: The kernel, or a chain's kernels; the device; FCAs; the bus's width; other options.
 #: The model was written with these in view.
 STUDIED = [
@@ -73,24 +83,31 @@ STUDIED = [
     (["drawdown", "kmeans", "gram"], ULTRASCALE, 4, 256, {}),
     ("nbody", VIRTEX5, 1, 64, {"fold": 4}),
     (["tree_total", "rotate"], SERIES7, 2, 128, {}),
+    # The read multiplexer's term came later, from the netlists of these and of four above.
+    ("black_scholes", ECP5, 1, 32, {"fold": 8}),
+    ("kmeans", ECP5, 1, 64, {}),
+    (selected, ECP5, 3, 64, {}),
+    (totals, ECP5, 2, 128, {}),
 ]
 #: These took no part in it.
 FRESH = [
-    ("kmeans", ECP5, 1, 64, {}),
     (stepped, ULTRASCALE, 3, 256, {}),
     (selected, SERIES7, 4, 512, {}),
     (["dense", "iir"], ECP5, 1, 128, {}),
-    (totals, ECP5, 2, 128, {}),
     ("dense", ECP5, 2, 512, {}),
     ("spmv", ULTRASCALE, 1, 256, {"masters": 2}),
     ("transpose", ECP5, 2, 128, {}),
     ("plf_root", ULTRASCALE, 8, 512, {"fold": 2}),
     ("fft16", SERIES7, 1, 64, {"fold": 16}),
-    ("black_scholes", ECP5, 1, 32, {"fold": 8}),
-    (selected, ECP5, 3, 64, {}),
     (["fir", "saxpy"], SERIES7, 1, 64, {}),
     ("iir", VIRTEX5, 2, 64, {}),
     ("drawdown", ULTRASCALE, 1, 32, {}),
+    # Many registers.
+    (butterflies, ECP5, 1, 32, {}),
+    (extremes, ECP5, 1, 32, {}),
+    (butterflies, ECP5, 1, 64, {}),
+    # Its result is sliced in place.
+    ("rotate", VIRTEX5, 8, 64, {"fold": 18}),
 ]
 
 

@@ -38,7 +38,11 @@ def test_with_no_fold_within_the_margins_auto_takes_the_smallest_that_fits():
 @pytest.mark.parametrize("device", device_names())
 def test_the_most_fcas_fit_and_one_more_does_not(estimate_of, device):
     most = estimate_of(saxpy, device=device).most_fcas
-    assert not most or Design(saxpy, fcas=most, device=device).point.fits
+    if device == "ice40up5k":
+        # The core fits, but not beside the default shell.
+        assert most == 0
+    else:
+        assert most > 0 and Design(saxpy, fcas=most, device=device).point.fits
     assert not Design(saxpy, fcas=most + 1, device=device).point.fits
 
 

@@ -6,24 +6,24 @@ from pathlib import Path
 import pytest
 
 from streamhw.api.design import Design
+from streamhw.compiler.interface.bus import BusOptions
 from streamhw.designs.plf import plf
 from streamhw.designs.saxpy import saxpy
+from streamhw.estimate.area import MARGINS, shares
 from streamhw.estimate.counting import total
+from streamhw.estimate.shell import shell_parts
 
 BENCHMARK = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "shell_area.py"))
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("group", "known"), [("STUDIED", []), ("FRESH", [("black_scholes", "lut")])]
-)
-def test_the_shell_is_within_15_percent_of_its_synthesis_but_for_the_manuals_one_miss(group, known):
+@pytest.mark.parametrize("group", ["STUDIED", "FRESH"])
+def test_the_shell_is_within_15_percent_of_its_synthesis(group):
     rows, misses = BENCHMARK["measured"](), []
     for name, (design, bus) in BENCHMARK["cases"](BENCHMARK[group]).items():
         errors = BENCHMARK["errors"](design, bus, rows[name])
-        misses += [(name.split()[0], key) for key, error in errors.items() if abs(error) > 0.15]
-        assert max(map(abs, errors.values())) < 0.26
-    assert misses == known
+        misses += [(name, key, error) for key, error in errors.items() if abs(error) > 0.15]
+    assert not misses
 
 
 @pytest.mark.slow
@@ -43,7 +43,16 @@ def test_the_system_is_the_core_its_shell_and_the_boards_own_share():
     assert point.shares["lut"] == point.system.lut / point.device.lut
 
 
-def test_a_deep_fold_lets_the_largest_likelihood_design_fit_with_its_shell():
-    point = Design(plf, fcas=64).point
-    assert point.fits and point.cost.ff < 0.7 * point.device.ff
-    assert point.shares["lut"] < 0.7
+def test_the_largest_likelihood_system_fits_and_at_best_is_over_the_flip_flops_margin_alone():
+    design = Design(plf, fcas=64)
+    best = min((design.search.at(64, fold) for fold in design.search.folds), key=lambda p: p.fill)
+    assert design.point.fits and design.point.shares["ff"] < 0.96
+    assert best.shares["ff"] < 0.89
+    assert all(best.shares[name] <= MARGINS[name] for name in ("lut", "dsp", "bram"))
+
+
+def test_a_narrow_shell_leaves_the_smallest_device_within_the_margins():
+    point = Design(saxpy, device="ice40up5k").point
+    bus = BusOptions(width=32, address_bits=32, in_flight=2, masters=1)
+    taken = shares(point.cost + total(shell_parts(point.plan, bus).values()), point.device)
+    assert all(taken[name] <= margin for name, margin in MARGINS.items())
