@@ -86,6 +86,7 @@ STUDIED = [
     # The read multiplexer's term came later, from the netlists of these and of four above.
     ("black_scholes", ECP5, 1, 32, {"fold": 8}),
     ("kmeans", ECP5, 1, 64, {}),
+    ("kmeans", ECP5, 1, 32, {}),
     (selected, ECP5, 3, 64, {}),
     (totals, ECP5, 2, 128, {}),
 ]
@@ -106,6 +107,7 @@ FRESH = [
     (butterflies, ECP5, 1, 32, {}),
     (extremes, ECP5, 1, 32, {}),
     (butterflies, ECP5, 1, 64, {}),
+    ("dense", ECP5, 1, 32, {}),
     # Its result is sliced in place.
     ("rotate", VIRTEX5, 8, 64, {"fold": 18}),
 ]

@@ -28,6 +28,8 @@ from streamhw.util.integers import ceil_div
 
 #: Of a chain's counts of instructions.
 _INSTRUCTION_COUNT_BITS = 24
+#: About what the read multiplexer grows by when the registers are synthesised alone.
+_MOST_WIDENING = 3
 
 
 def shell_parts(plan: Plan | ChainPlan, bus: BusOptions) -> dict[str, Cost]:
@@ -126,7 +128,7 @@ class _Shell:
         if self.target.family != "ecp5" or self.word_bytes > 4:
             return 1
         decoded = registers.address_bits - bits_for(WORD_BYTES)
-        return 1 << min(max(0, decoded - 5), 2)
+        return min(1 << max(0, decoded - 5), _MOST_WIDENING)
 
     def aligner(self, bits: float, alignment: int) -> Cost:
         """With the skid buffer behind it. `bits` of a word matter."""

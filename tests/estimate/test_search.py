@@ -14,6 +14,24 @@ from streamhw.estimate.area import MARGINS
 from streamhw.estimate.search import Search
 
 FAST = Board("fast", memory_gb_per_second=99, link_gb_per_second=1, link_microseconds=0)
+#: By the model. On the iCE40 a core fits, but not beside its default shell.
+MOST_SAXPY_FCAS = {
+    "ice40up5k": 0,
+    "lfe5u-25f": 4,
+    "lfe5u-45f": 12,
+    "lfe5u-85f": 39,
+    "xc4vlx100": 24,
+    "xc5vfx200t": 114,
+    "xc5vlx110": 32,
+    "xc7a100t": 58,
+    "xc7a35t": 6,
+    "xc7z020": 62,
+    "xck26": 144,
+    "xcu250": 1792,
+    "xcu280": 1164,
+    "xcu55c": 1164,
+    "xczu7ev": 296,
+}
 
 
 def test_auto_takes_the_smallest_fold_within_the_margins():
@@ -38,11 +56,8 @@ def test_with_no_fold_within_the_margins_auto_takes_the_smallest_that_fits():
 @pytest.mark.parametrize("device", device_names())
 def test_the_most_fcas_fit_and_one_more_does_not(estimate_of, device):
     most = estimate_of(saxpy, device=device).most_fcas
-    if device == "ice40up5k":
-        # The core fits, but not beside the default shell.
-        assert most == 0
-    else:
-        assert most > 0 and Design(saxpy, fcas=most, device=device).point.fits
+    assert most == MOST_SAXPY_FCAS[device]
+    assert Design(saxpy, fcas=max(1, most), device=device).point.fits == (most > 0)
     assert not Design(saxpy, fcas=most + 1, device=device).point.fits
 
 
