@@ -14,7 +14,7 @@ from streamhw.estimate.area import MARGINS
 from streamhw.estimate.search import Search
 
 FAST = Board("fast", memory_gb_per_second=99, link_gb_per_second=1, link_microseconds=0)
-#: By the model. On the iCE40 a core fits, but not beside its default shell.
+#: As the search finds them. On the iCE40 a core fits, but not beside its default shell.
 MOST_SAXPY_FCAS = {
     "ice40up5k": 0,
     "lfe5u-25f": 4,
@@ -27,7 +27,7 @@ MOST_SAXPY_FCAS = {
     "xc7a35t": 6,
     "xc7z020": 62,
     "xck26": 144,
-    "xcu250": 1792,
+    "xcu250": 1432,
     "xcu280": 1164,
     "xcu55c": 1164,
     "xczu7ev": 296,
