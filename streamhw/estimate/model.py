@@ -8,6 +8,7 @@ from functools import cached_property
 from statistics import fmean
 from typing import Any
 
+from streamhw.compiler.interface.bus import BITSTREAM_BUS
 from streamhw.compiler.schedule.plan import Plan
 from streamhw.compiler.schedule.timing import call_cycles
 from streamhw.compiler.tiling import dependences
@@ -406,13 +407,24 @@ class Estimate:
             needed, available = counts(point.system)[name], getattr(self.device, name)
             return (
                 f"it needs {needed:,} {RESOURCE_NAMES[name]}, "
-                f"and {self.device.name} has {available:,}"
+                f"and {self.device.name} has {available:,}{self._smaller_shell()}"
             )
         if self.time.fits_memory:
             return ""
         size = scaled(self.workload.length * point.traffic.per_element, "B")
         room = scaled(room_of(self.board), "B")
         return f"this call cannot be cut up and needs {size} of memory, and the board gives {room}"
+
+    def _smaller_shell(self) -> str:
+        """The way out, if only the shell keeps a kernel from fitting."""
+        point, bus = self.point, BITSTREAM_BUS
+        if not isinstance(point.plan, Plan) or not replace(point, known_bus=bus).fits:
+            return ""
+        return (
+            ". The bare core fits, and so does the smaller shell of package --bus-width "
+            f"{bus.width} --address-bits {bus.address_bits} --in-flight {bus.in_flight}, "
+            "which may be slower"
+        )
 
     def _pace(self) -> tuple[str, str]:
         point, time, limit = self.point, self.time, self.point.limit
