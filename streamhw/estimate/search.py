@@ -21,7 +21,6 @@ _GUESSES = 6
 #: A smaller gain is within the model's error, and is not worth advising.
 _WORTHWHILE = 1.15
 _AS_FAST = 0.97
-_AS_CROWDED = 1.05
 #: With room for so many times the fewest FCAs, little of a device is left over.
 _FINE_GRAINED = 8
 
@@ -180,20 +179,10 @@ class Search:
         return next((each for each in points if each.shares["bram"] <= MARGINS["bram"]), None)
 
     def _least_fold(self, fcas: int) -> Point:
-        """The least within the planning margins, else the least crowded, else the smallest."""
+        """The least within the planning margins, else the least that fits, else the smallest."""
         found = self._least_with(fcas, lambda point: point.crowding, MARGINS["dsp"])
-        found = found or self._least_crowded(fcas)
+        found = found or self._least_with(fcas, lambda point: point.fill, 1)
         return found or min((self.at(fcas, fold) for fold in self.folds), key=lambda p: p.fill)
-
-    def _least_crowded(self, fcas: int) -> Point | None:
-        """The least fold that fits, unless a deeper one leaves clearly more room."""
-        least = self._least_with(fcas, lambda point: point.fill, 1)
-        if not least:
-            return None
-        deeper = (self.at(fcas, fold) for fold in self.folds if fold > least.fold)
-        points = [least, *(each for each in deeper if each.fits)]
-        crowding = min(each.crowding for each in points)
-        return next(each for each in points if each.crowding <= _AS_CROWDED * crowding)
 
     def _fed(self, point: Point) -> Point:
         """A bitstream gets no more datapath than its one narrow port can keep busy."""

@@ -43,19 +43,14 @@ def test_auto_takes_the_smallest_fold_within_the_margins():
     assert Design(plf, fcas=12, fold=fold - 1).point.fits
 
 
-def test_with_no_fold_within_the_margins_auto_takes_the_least_crowded():
+def test_with_no_fold_within_the_margins_auto_takes_the_smallest_that_fits():
     design = Design(rotate, fcas=2, fold="auto", device="lfe5u-25f")
     least = min(design.search.at(2, fold).system.lut for fold in design.search.folds)
     device = replace(design.device, lut=round(1.2 * least))
     search = Search(design.planner, design.plan.target, device, design.board)
     point = search.at(2, "auto")
     assert point.fits and point.crowding > 1 and point.fold > 1
-    assert point.crowding <= 1.05 * min(search.at(2, fold).crowding for fold in search.folds)
-
-
-def test_the_verdict_names_a_smaller_shell_if_that_would_fit(estimate_of):
-    assert "--bus-width 32" in estimate_of(saxpy, device="ice40up5k").verdict.misfit
-    assert "shell" not in estimate_of(saxpy, fcas=8, device="ice40up5k").verdict.misfit
+    assert not any(search.at(2, fold).fits for fold in range(1, point.fold))
 
 
 @pytest.mark.parametrize("device", device_names())
@@ -123,3 +118,8 @@ def test_the_manuals_prediction_runs():
     names = {}
     exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names)
     assert names["best"].fcas > 1
+
+
+def test_the_verdict_names_a_smaller_shell_if_that_would_fit(estimate_of):
+    assert "--bus-width 32" in estimate_of(saxpy, device="ice40up5k").verdict.misfit
+    assert "shell" not in estimate_of(saxpy, fcas=8, device="ice40up5k").verdict.misfit

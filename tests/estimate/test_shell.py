@@ -46,7 +46,7 @@ def test_the_system_is_the_core_its_shell_and_the_boards_own_share():
 def test_the_largest_likelihood_system_fits_and_at_best_is_over_the_flip_flops_margin_alone():
     design = Design(plf, fcas=64)
     best = min((design.search.at(64, fold) for fold in design.search.folds), key=lambda p: p.fill)
-    assert design.point.fits and design.point.shares["ff"] < 0.89
+    assert design.point.fits and design.point.shares["ff"] < 0.96
     assert best.shares["ff"] < 0.89
     assert all(best.shares[name] <= MARGINS[name] for name in ("lut", "dsp", "bram"))
 
