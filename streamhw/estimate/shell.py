@@ -18,7 +18,7 @@ from streamhw.compiler.interface.layout import (
     result_routes,
     runs_of,
 )
-from streamhw.compiler.interface.registers import RegisterMap
+from streamhw.compiler.interface.registers import WORD_BYTES, RegisterMap
 from streamhw.compiler.interface.top import chain_interface, kernel_registers
 from streamhw.compiler.schedule.plan import Plan, bus_widths
 from streamhw.estimate.counting import bits_for, fabric_of, flip_flops, logic_of_operator, total
@@ -28,6 +28,8 @@ from streamhw.util.integers import ceil_div
 
 #: Of a chain's counts of instructions.
 _INSTRUCTION_COUNT_BITS = 24
+#: About what the read multiplexer grows by when the registers are synthesised alone.
+_MOST_WIDENING = 3
 
 
 def shell_parts(plan: Plan | ChainPlan, bus: BusOptions) -> dict[str, Cost]:
@@ -111,9 +113,22 @@ class Pieces:
         bits, words = sum(each.bits for each in held), sum(each.words for each in held)
         written = sum(each.words for each in registers.with_access("argument"))
         slave = flip_flops(2 * 32 + 2 * registers.address_bits + 4) + self.handshakes
-        reading = self.fabric.multiplexer(32, ceil_div(bits, 32)) + Cost(lut=2 * words)
+        reading = self.fabric.multiplexer(32, ceil_div(bits, 32)) * self._widening(registers)
+        reading += Cost(lut=2 * words)
         jobs = self.counter(COUNT_BITS) + self.handshakes * 5
         return slave + flip_flops(bits) + Cost(lut=5 * written) + reading + jobs
+
+    def _widening(self, registers: RegisterMap) -> int:
+        """The LUT4s that stand for each one of the read multiplexer.
+
+        Yosys shortens an ECP5 design's deepest logic with wide LUTs, which double with each input.
+        Behind a narrow bus that logic is the read, once its address has over five bits to decode.
+        A wider bus has deeper logic of its own, in the counts of its bytes.
+        """
+        if self.target.family != "ecp5" or self.word_bytes > 4:
+            return 1
+        decoded = registers.address_bits - bits_for(WORD_BYTES)
+        return min(1 << max(0, decoded - 5), _MOST_WIDENING)
 
     def aligner(self, bits: float, alignment: int) -> Cost:
         """With the skid buffer behind it. `bits` of a word matter."""
@@ -255,8 +270,12 @@ class _Kernel(Pieces):
 
     def compactor(self, route: ArrayRoute) -> Cost:
         bits, lanes = route.field.bits, route.lanes
-        cost = flip_flops(bits) + Cost(lut=2 * lanes)
-        if route.start is not None or lanes == 1:
+        cost = Cost(lut=2 * lanes)
+        if route.is_sliced_in_place(self.word_bytes):
+            cost += self.counter(route.slices(self.word_bytes).bit_length()) + self.handshakes
+        else:
+            cost += flip_flops(bits)
+        if not route.has_gaps:
             return cost + self.muxes(bits) * bool((route.start or 0) % lanes)
         levels = bits_for(lanes)
         lane = bits // lanes + levels
