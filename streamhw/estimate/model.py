@@ -9,6 +9,7 @@ from functools import cached_property
 from statistics import fmean
 from typing import Any
 
+from streamhw.compiler.interface.bus import BITSTREAM_BUS
 from streamhw.compiler.schedule.plan import Plan
 from streamhw.compiler.schedule.timing import call_cycles
 from streamhw.compiler.tiling import dependences
@@ -391,13 +392,17 @@ class BaseEstimate(ABC):
         steps = self._steps(point, self._time(point))
         return Alternative(f"--fcas {point.fcas} --fold {point.fold}", steps)
 
+    def _smaller_shell(self) -> str:
+        """The way out, if only the shell keeps a kernel from fitting."""
+        return ""
+
     def _misfit(self) -> str:
         point, name = self.point, self.point.scarcest
         if not point.fits:
             needed, available = counts(point.system)[name], getattr(self.device, name)
             return (
                 f"it needs {needed:,} {RESOURCE_NAMES[name]}, "
-                f"and {self.device.name} has {available:,}"
+                f"and {self.device.name} has {available:,}{self._smaller_shell()}"
             )
         if self.time.fits_memory:
             return ""
@@ -550,6 +555,16 @@ class Estimate(BaseEstimate):
             host = time_of(point, ChainJob(job.commands), None).host
         fixed = host, self.workload.reconfiguration
         return Steps(time.link_in, time.execution, time.link_out, *fixed, time.host - host)
+
+    def _smaller_shell(self) -> str:
+        point, bus = self.point, BITSTREAM_BUS
+        if point.has_shell or not replace(point, known_bus=bus).fits:
+            return ""
+        return (
+            ". The bare core fits, and so does the smaller shell of package --bus-width "
+            f"{bus.width} --address-bits {bus.address_bits} --in-flight {bus.in_flight}, "
+            "which may be slower"
+        )
 
     def _pace(self) -> tuple[str, str]:
         point, time, limit = self.point, self.time, self.point.limit
