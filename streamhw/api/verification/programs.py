@@ -135,7 +135,8 @@ def _calls(design: ProgramDesign, verdict: Verdict) -> Iterator[_Call]:
             accepted, has_raised = accepted + (not raises), has_raised or raises
             if accepted == wanted:
                 break
-        if first and not accepted:
+        has_lengths = any(np.ndim(each) for each in given.values())
+        if not accepted and (first or has_lengths):
             verdict.unchecked.append(f"{kind}: none were found on which it ends without an error")
     if is_compiled and (not own or own is base):
         longer = Variations(program, given, random).longer(may_grow=own is not None)

@@ -58,8 +58,9 @@ class Variations:
 
     def degenerate(self) -> Iterator[Arguments]:
         """Each size in turn as 0, 1 and 2. Many a program raises for those."""
-        for size, least in self._random.permutation([*product(self._distinct, range(3))]).tolist():
-            if size != least and size in self._distinct:
+        changes = list(product(self._distinct, range(3)))
+        for size, least in (changes[k] for k in self._random.permutation(len(changes))):
+            if size != least:
                 sizes = {each: each for each in self._distinct} | {size: least}
                 yield self._at(self._solved(sizes, kept=size))
 

@@ -103,7 +103,7 @@ def mutant(tmp_path, old, new):
     return trace_program(names["countdown"], names["small"]())
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_it_catches_a_trace_that_is_wrong_only_at_other_sizes(design, tmp_path):
     other = mutant(tmp_path, "steps += 1", "steps += 1 + (len(x) != 5)").function
     design._checked = replace(design.trace, function=other), ""
@@ -114,7 +114,7 @@ def test_it_catches_a_trace_that_is_wrong_only_at_other_sizes(design, tmp_path):
     )
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_it_catches_a_wrong_pass(design, tmp_path):
     assert design.rtl.verilog
     design.reference = run_passes(mutant(tmp_path, "= x[at]", "= x[at] + 1").program)
@@ -126,8 +126,8 @@ def test_it_catches_a_wrong_pass(design, tmp_path):
     "right, problem",
     [
         (("steps += 1", "steps += 2"), r"result 0 is 3 from the hardware, but 6 from the interp"),
-        (("x[0] != 0", "x[0] > 0"), "hung"),
-        (("x[at]", "x[at % len(x)]"), "the hardware raises IndexError"),
+        pytest.param(("x[0] != 0", "x[0] > 0"), "hung", marks=pytest.mark.long),
+        pytest.param(("x[at]", "x[at % len(x)]"), "hardware raises Index", marks=pytest.mark.long),
     ],
 )
 def test_it_catches_hardware_that_does_something_else(design, tmp_path, right, problem):
