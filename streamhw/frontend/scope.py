@@ -248,6 +248,10 @@ def is_users_function(thing: Any) -> bool:
     )
 
 
+def is_users_class(kind: type) -> bool:
+    return _is_users(kind.__module__)
+
+
 def _can_be_blamed(file: str) -> bool:
     """A fault inside an installed package is reported at the user's call of it."""
     return "site-packages" not in file or "site-packages" in current().kernel_source.file

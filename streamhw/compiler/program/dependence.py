@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from streamhw.ir.graph import Check
 from streamhw.ir.program import statements as s
-from streamhw.ir.program.indices import ONE, Facts, Index, Variable, index
+from streamhw.ir.program.indices import ONE, Facts, Index, Variable, index, product
 
 
 def leaves(body: Sequence[s.Statement]) -> bool:
@@ -86,8 +86,28 @@ def is_affine(element: s.Element, nest: s.Nest) -> bool:
     )
 
 
+def whole_layouts(program: s.Program) -> Callable[[s.Layout, Facts], bool]:
+    """Tells those that lie within their buffer on every path, as a reshape's may not."""
+    sizes = {
+        each.buffer: each.size for each in s.walk(program.body) if isinstance(each, s.Allocate)
+    }
+    sizes |= {b: index(b.contents.nbytes) for b in program.buffers if b.contents is not None}
+    for each in program.arguments.values():
+        if isinstance(each, s.ArrayData):
+            sizes[each.layout.root.buffers[0]] = product(each.layout.shape) * each.dtype.itemsize
+
+    def is_whole(layout: s.Layout, facts: Facts) -> bool:
+        root, itemsize = layout.root, layout.strides[-1].constant if layout.strides else None
+        if not (isinstance(root, s.Buffer) and itemsize):
+            return False
+        is_dense = layout == s.Layout.dense(root, layout.shape, itemsize)
+        return is_dense and facts.proves(sizes[root] - product(layout.shape) * itemsize)
+
+    return is_whole
+
+
 def is_inside(element: s.Element, facts: Facts) -> bool:
-    """Whether it lies within its array even where its guard is false."""
+    """Whether it lies within its layout even where its guard is false."""
     pairs = zip(element.indices, element.layout.shape, strict=True)
     return all(at is not None and facts.proves(at) and facts.proves(n - 1 - at) for at, n in pairs)
 
@@ -106,7 +126,9 @@ def _are_apart(
 ) -> bool:
     if not s.may_alias(a.layout.root, b.layout.root):
         return True
-    if a.layout != b.layout:
+    # Equal indices say nothing of a view that moves, such as `m[i : i + 2].ravel()`.
+    moving = varying | points[0].keys()
+    if a.layout != b.layout or not moving.isdisjoint(a.layout.variables):
         return False
     if a.part >= b.part + s.bytes_of(b.type) or b.part >= a.part + s.bytes_of(a.type):
         return True

@@ -127,7 +127,9 @@ def _is_overwritten(producer: s.Statement, rest: Sequence[s.Statement], facts: F
     root = targets[0].layout.root
     for statement in rest:
         inside = list(s.walk([statement]))
-        if any(isinstance(each, s.Exit) or root in _sources(each) for each in inside):
+        reads = (read.layout.root for each in inside for read in s.elements_read(each))
+        is_read = any(s.may_alias(root, each) for each in reads)
+        if is_read or any(isinstance(each, s.Exit) or root in _sources(each) for each in inside):
             return False
         later = [t for t in s.elements_written(statement) if t.layout == targets[0].layout]
         whole = {(t.part, t.type) for t in later if _covers(t, _own_axes(statement), facts)}

@@ -126,7 +126,7 @@ class _Sequencer:
         number = s.index_of(node) if node.type != UINT64 else None
         if number is not None and number.atoms and self._is_hosted(number):
             if number not in self._registers:
-                low, high = map(index, node.bounds or number.range)
+                low, high = map(index, number.range)
                 name = number.atom.name if isinstance(number.atom, Variable) else "size"
                 self._registers[number] = Variable(name=name, low=low, high=high)
             return self._registers[number]

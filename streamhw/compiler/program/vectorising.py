@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from streamhw.compiler.program import dependence
@@ -20,11 +20,14 @@ from streamhw.ir.graph import Check, in_order
 from streamhw.ir.program import statements as s
 from streamhw.ir.program.indices import ONE, ZERO, Facts, Index, Term, Variable, index, is_truth
 from streamhw.ir.simplify import Simplifier
-from streamhw.operators.scalars import BOOL, IntType
+from streamhw.operators.scalars import BOOL, INT64, IntType
+from streamhw.util.errors import LimitError
 
 #: An inner loop with a fixed count is unrolled into the nest, within these.
 _MOST_TRIPS, _MOST_STATEMENTS = 16, 400
 _MOST_CONDITIONS = 10
+
+IsWhole = Callable[[s.Layout, Facts], bool]
 
 
 class _Stays(Exception):
@@ -33,6 +36,7 @@ class _Stays(Exception):
 
 def vectorise(program: s.Program) -> s.Program:
     reads = _reads(program.body) + Counter(program.returned)
+    is_whole = dependence.whole_layouts(program)
 
     def body(statements: s.Body, facts: Facts) -> Iterator[s.Statement]:
         for statement in statements:
@@ -43,7 +47,7 @@ def vectorise(program: s.Program) -> s.Program:
         if not isinstance(statement, s.For):
             return [dependence.within(statement, facts, body)]
         try:
-            return _of_scalars(statement, facts, set(reads - _reads(statement.body)))
+            return _of_scalars(statement, facts, set(reads - _reads(statement.body)), is_whole)
         except _Stays:
             inner = dependence.within(statement, facts, body)
         try:
@@ -64,6 +68,9 @@ def _is_hoistable(failed: Index | None, loop: s.Axis, varying: set[Variable]) ->
     if failed is None or failed.variables & (varying - {loop.variable}):
         return False
     moving = [atom for atom in failed.atoms if loop.variable in atom.variables]
+    # Between the ends, a sum may overflow and come back.
+    if not all(n.range.fits(INT64) for a in moving if isinstance(a, Term) for n in a.operands):
+        return False
     steady = [atom for atom in failed.atoms if atom not in moving]
     is_monotonic = all(
         isinstance(atom, Term)
@@ -92,6 +99,13 @@ def _hoisted(check: Check, loop: s.Axis, facts: Facts) -> list[Check]:
     return [replace(check, failed=s.value_of(runs * end, BOOL)) for end in dict.fromkeys(ends)]
 
 
+def _counted(loop: s.For, facts: Facts) -> list[Check]:
+    """A nest's counters are no wider than an array needs."""
+    failed = facts.negative(s.MAX_BYTES - facts.max(loop.axis.extent, 0))
+    message = f"a pipelined loop takes at most {s.MAX_BYTES:,} trips: write two, one in the other"
+    return [Check(s.value_of(failed, BOOL), LimitError, message, loop.source)] * (failed != ZERO)
+
+
 def _around_nest(loop: s.For, facts: Facts) -> list[s.Statement]:
     """A loop whose body is one nest becomes that nest's outermost axis."""
     *first, nest = loop.body or [None]
@@ -115,7 +129,8 @@ def _around_nest(loop: s.For, facts: Facts) -> list[s.Statement]:
     # Rows that are read in bursts would then be gathered an element at a time.
     if any(is_affine(each, nest) > is_affine(each, wider) for each in (*targets, *reads)):
         raise _Stays
-    return [*(each for check in checks for each in _hoisted(check, axis, facts)), wider]
+    hoisted = (each for check in checks for each in _hoisted(check, axis, facts))
+    return [*hoisted, *_counted(loop, facts), wider]
 
 
 @dataclass
@@ -152,14 +167,21 @@ class _Executor:
     """Runs a trip on symbols, taking both sides of each branch."""
 
     def __init__(
-        self, loop: s.For, facts: Facts, passed: Sequence[g.Node], simplest: Simplifier
+        self,
+        loop: s.For,
+        facts: Facts,
+        passed: Sequence[g.Node],
+        simplest: Simplifier,
+        is_whole: IsWhole,
     ) -> None:
         self._facts, self._passed, self._simplest = facts, passed, simplest
         self._varying = assigned_in(loop.body)
         self._exits: dict[s.Label, list[_Trip]] = {}
         #: The tests from which an access may have been proved to lie within its array.
         self._relied_on: set[g.Node] = set()
-        self._count = 0
+        #: The layouts that every trip uses, which therefore lie within their buffers.
+        self._used: set[s.Layout] = set()
+        self._is_whole, self._count = is_whole, 0
 
     def body(self, body: s.Body, trip: _Trip | None) -> _Trip | None:
         """None where no path reaches the end."""
@@ -283,21 +305,27 @@ class _Executor:
 
     def guarded(self, place: s.Element, guard: g.Node, trip: _Trip) -> s.Element:
         """It is not accessed after a check that it may rest on has failed."""
-        if dependence.is_inside(place, self._facts) and not place.offset.variables & self._varying:
+        is_sound = place.layout in self._used or self._is_whole(place.layout, self._facts)
+        is_steady = place.offset.variables.isdisjoint(self._varying)
+        if is_sound and is_steady and dependence.is_inside(place, self._facts):
             return replace(place, operands=())
         for test, (_, is_made) in trip.checks.items():
             if test in self._relied_on:
                 guard = both(guard, negated(both(is_made, test)))
+        if s.index_of(guard) == ONE:
+            self._used.add(place.layout)
         is_plain = s.index_of(guard) == ONE and not place.computed
         return replace(place, operands=() if is_plain else (guard, *place.operands[1:]))
 
 
-def _of_scalars(loop: s.For, facts: Facts, read_elsewhere: set[Variable]) -> list[s.Statement]:
+def _of_scalars(
+    loop: s.For, facts: Facts, read_elsewhere: set[Variable], is_whole: IsWhole
+) -> list[s.Statement]:
     axis, varying, simplest = loop.axis, assigned_in([loop]), Simplifier()
     (known,) = dependence.facts_within(loop, facts)
     hoisted: dict[g.Node, Check] = {}
     while True:
-        executor = _Executor(loop, known, list(hoisted), simplest)
+        executor = _Executor(loop, known, list(hoisted), simplest, is_whole)
         trip = executor.body(loop.body, _Trip())
         if trip is None:
             raise _Stays
@@ -323,7 +351,7 @@ def _of_scalars(loop: s.For, facts: Facts, read_elsewhere: set[Variable]) -> lis
     )
     nest = simplified(_carrying(nest, trip.variables, read_elsewhere), facts)
     checks = [each for check in hoisted.values() for each in _hoisted(check, axis, facts)]
-    return [*checks, *_without_dependence(nest, axis, known)]
+    return [*checks, *_counted(loop, facts), *_without_dependence(nest, axis, known)]
 
 
 def _carrying(

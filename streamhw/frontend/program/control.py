@@ -4,11 +4,9 @@ Each traces its parts once, on the variables of the innermost call. A loop is tr
 what it carries from trip to trip is settled.
 """
 
-from collections import deque
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from types import FunctionType, ModuleType
 from typing import Any, cast
 
 from streamhw.frontend.context import refuse, user_line
@@ -25,8 +23,9 @@ from streamhw.frontend.program.joins import (
     assignment,
     slot_of,
 )
+from streamhw.frontend.program.objects import Snapshot
 from streamhw.frontend.program.state import check, emit, note_write, recording, state
-from streamhw.frontend.program.tracers import Array, Scalar, Traced, as_index, integer, truth_node
+from streamhw.frontend.program.tracers import Scalar, as_index, integer, truth_node
 from streamhw.ir import nodes as g
 from streamhw.ir.graph import Check
 from streamhw.ir.program import statements as s
@@ -62,56 +61,17 @@ class Path:
     facts: Facts
     #: Where its assignments go, once the join is known.
     ending: list[s.Statement]
-
-
-class Snapshot:
-    """The Python objects that variables reach. Hardware cannot change them as it runs."""
-
-    def __init__(self, frames: Sequence[Variables]) -> None:
-        self._copies: dict[int, tuple[Any, Any]] = {}
-        pending = [*frames[:-1], *frames[-1].values()]
-        while pending:
-            thing = pending.pop()
-            if isinstance(thing, Array) or _is_users_object(thing):
-                thing = vars(thing)
-            if id(thing) in self._copies or thing is frames[-1]:
-                continue
-            if isinstance(thing, dict | list | set | deque | bytearray):
-                self._copies[id(thing)] = thing, self._contents(thing)
-            if isinstance(thing, dict | list | tuple | deque):
-                pending += thing.values() if isinstance(thing, dict) else thing
-
-    def require_unchanged(self) -> None:
-        for thing, copy in self._copies.values():
-            now = self._contents(thing)
-            if len(now) != len(copy) or any(a is not b for a, b in zip(now, copy, strict=True)):
-                refuse(
-                    "this loop or branch runs in hardware, but changes a Python list, dict or "
-                    "object, an array's shape, or a variable of another function",
-                    "store into an array that is made beforehand, or use a local variable",
-                )
-
-    def restore(self) -> None:
-        for thing, copy in self._copies.values():
-            thing.clear()
-            if isinstance(thing, dict):
-                thing.update(zip(copy[::2], copy[1::2], strict=True))
-            else:
-                thing.update(copy) if isinstance(thing, set) else thing.extend(copy)
-
-    @staticmethod
-    def _contents(thing: Any) -> list[Any]:
-        return [x for pair in thing.items() for x in pair] if isinstance(thing, dict) else [*thing]
-
-
-def _is_users_object(thing: Any) -> bool:
-    is_ours = type(thing).__module__.startswith("streamhw.frontend")
-    is_plain = not isinstance(thing, Traced | type | FunctionType | ModuleType) and not is_ours
-    return is_plain and isinstance(getattr(thing, "__dict__", None), dict)
+    #: By `id`, the objects that have two names on it.
+    shared: set[int]
 
 
 def usable(name: str, thing: Any) -> Any:
     """What a variable holds, as it is read."""
+    if id(thing) in state().frozen:
+        refuse(
+            f"{name} is a Python iterator, which cannot advance as the hardware runs",
+            "make it inside this loop or branch, or index an array",
+        )
     if isinstance(thing, NotCarried):
         state().wanted.add(thing.key)
         raise Retrace
@@ -137,7 +97,7 @@ def _path_here() -> Path:
     """Its ending stands in a block of its own, which is filled later."""
     ending: list[s.Statement] = []
     emit(s.Block(s.Label("join"), cast(s.Body, ending)))
-    return Path(dict(_variables()), state().facts, ending)
+    return Path(dict(_variables()), state().facts, ending, Snapshot.of(state().frames).shared)
 
 
 def _widened(name: str, slot: Slot, path: Path, join: Join) -> Slot:
@@ -147,6 +107,7 @@ def _widened(name: str, slot: Slot, path: Path, join: Join) -> Slot:
     if isinstance(thing, NotCarried):
         return Same(thing)
     try:
+        join.shared |= path.shared
         with recording([], path.facts):
             return slot.widened(thing, join)
     except Mismatch as mismatch:
@@ -170,7 +131,7 @@ def _meet(paths: Sequence[Path], since: int, before: Facts) -> None:
             _set(paths[0].variables)
             active.facts = paths[0].facts
         return
-    join, slots = Join(since), dict[str, Slot]()
+    join, slots = Join(since, shared=set(paths[0].shared)), dict[str, Slot]()
     for name in dict.fromkeys(name for path in paths for name in path.variables):
         slots[name] = Same(paths[0].variables.get(name, UNBOUND))
         for path in paths[1:]:
@@ -185,7 +146,7 @@ def _meet(paths: Sequence[Path], since: int, before: Facts) -> None:
 
 @contextmanager
 def _conditional() -> Iterator[None]:
-    active, snapshot = state(), Snapshot(state().frames)
+    active, snapshot = state(), Snapshot.of(state().frames)
     active.conditions += 1
     try:
         yield
@@ -275,7 +236,7 @@ class Target:
         active = state()
         if not self.paths:
             active.conditions += 1
-            self.snapshot = Snapshot(active.frames)
+            self.snapshot = Snapshot.of(active.frames)
         self.paths.append(_path_here())
         emit(s.Exit(self.label, user_line()))
         active.is_reached = False
@@ -319,7 +280,7 @@ def loop(
     active.memo = {each: found for each, found in active.memo.items() if found[1] is None}
     left = [len(target.paths) for target in exits]
     for _ in range(_MOST_ROUNDS):
-        join = Join(next_serial())
+        join = Join(next_serial(), shared=set(entry.shared))
         header = entry.variables | {name: slot.made(name, join) for name, slot in slots.items()}
         axis = None if trips is None else s.Axis.over(trips, "trip")
         body, writes = list[s.Statement](), len(active.writes)

@@ -12,16 +12,18 @@ from typing import Any
 import numpy as np
 
 from streamhw.frontend.program import scalars
-from streamhw.frontend.program.state import facts
-from streamhw.frontend.program.tracers import Array, Scalar
+from streamhw.frontend.program.state import check, facts
+from streamhw.frontend.program.tracers import Array, Scalar, truth_node
 from streamhw.frontend.program.views import View
 from streamhw.frontend.values import DType, Value, type_of
 from streamhw.ir.nodes import Node, constant
 from streamhw.ir.program import statements as s
 from streamhw.ir.program.indices import Index, Variable, index
 from streamhw.operators.scalars import BOOL
+from streamhw.util.errors import LimitError
 
 _PYTHON_KINDS = "bifc"
+_EXACT = 1 << 53
 
 
 class Unbound:
@@ -56,6 +58,8 @@ class Join:
     #: A variable with a lower serial has one value on all the paths.
     since: int
     variables: list[Variable] = field(default_factory=list)
+    #: By `id`, the lists and dicts that have more than one name on some path.
+    shared: set[int] = field(default_factory=set)
 
     def new(self, kind: type[Variable] = Variable, **fields: Any) -> Any:
         self.variables.append(kind(**fields))
@@ -134,6 +138,9 @@ class Number(Slot):
         if thing is UNBOUND:
             yield from [None] * (1 + (self.dtype.kind == "c") + self.is_mixed)
             return
+        if self.is_python and self.dtype.kind in "fc" and scalars.dtype_of(thing).kind == "i":
+            message = "this integer is a float on another path, and too large to be one exactly"
+            check(truth_node((thing > _EXACT) | (thing < -_EXACT)), LimitError, message)
         yield from scalars.nodes_of(scalars.cast(thing, self.dtype))
         if self.is_mixed:
             own = thing.python_if if isinstance(thing, Scalar) else None
@@ -187,7 +194,7 @@ class Place(Slot):
 
         root = self.root or join.new(s.Pointer, name=name, join=join)
         offset = sized(self.offset, "offset", -s.MAX_BYTES, s.MAX_BYTES)
-        shape = tuple(sized(each, "length", 0, s.MAX_ELEMENTS - 1) for each in self.shape)
+        shape = tuple(sized(each, "length", 0, s.MAX_BYTES) for each in self.shape)
         layout = s.Layout.dense(root, shape, self.view.dtype.itemsize, offset)
         if not self.is_dense:
             strides = (sized(each, "stride", -s.MAX_BYTES, s.MAX_BYTES) for each in self.strides)
@@ -213,11 +220,15 @@ class Tree(Slot):
     kind: type
     keys: tuple[Any, ...]
     slots: tuple[Slot, ...]
+    #: The `id` of the one on the first path.
+    first: int = field(compare=False)
 
     def widened(self, thing: Any, join: Join) -> Slot:
         is_alike = self.kind is type(thing)
         if not is_alike:
             return _either(self, thing, join)
+        if not join.shared.isdisjoint((self.first, id(thing))):
+            raise Mismatch(f"{self} that has another name too, and differs from path to path")
         if _keys(thing) != self.keys:
             raise Mismatch(f"{self} whose entries differ from one path to another")
         pairs = zip(self.slots, self.keys, strict=True)
@@ -295,7 +306,9 @@ def slot_of(thing: Any) -> Slot:
     if isinstance(thing, Array):
         return Place.of(thing.place)
     if isinstance(thing, tuple | list | dict):
-        return Tree(type(thing), _keys(thing), tuple(Same(thing[key]) for key in _keys(thing)))
+        return Tree(
+            type(thing), _keys(thing), tuple(Same(thing[key]) for key in _keys(thing)), id(thing)
+        )
     if thing is UNBOUND or isinstance(thing, MaybeBound):
         return Optional(slot_of(thing.value) if isinstance(thing, MaybeBound) else None)
     return Other(thing)

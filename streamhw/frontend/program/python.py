@@ -59,8 +59,10 @@ def _counting(*bounds: Any) -> Trips:
     start, stop, step = map(as_index, bounds)
     check(facts().zero(step), ValueError, "range() arg 3 must not be zero")
     backward = facts().negative(step)
-    reach, stride = chosen(backward, start - stop, stop - start), chosen(backward, -step, step)
-    count = facts().floordiv(reach + stride - 1, stride)
+    # Python's own subtraction, which is checked for overflow.
+    distance = as_index(integer(stop) - integer(start))
+    reach, stride = chosen(backward, -distance, distance), chosen(backward, -step, step)
+    count = facts().floordiv(reach - 1, stride) + 1
     return Trips(count, lambda trip: integer(start + step * as_index(trip)))
 
 

@@ -19,7 +19,8 @@ from typing import Any
 from streamhw.frontend import scope
 from streamhw.frontend.context import USER_CODE, refuse, user_line
 from streamhw.frontend.program import control, scalars
-from streamhw.frontend.program.control import RESULT, Snapshot, Target
+from streamhw.frontend.program.control import RESULT, Target
+from streamhw.frontend.program.objects import Snapshot
 from streamhw.frontend.program.python import Trips, contains, indexed, trips_of
 from streamhw.frontend.program.state import check, emit, state
 from streamhw.frontend.program.tracers import MOST_UNROLLED, Scalar, unrolled
@@ -375,7 +376,7 @@ class _Call:
     ) -> None:
         """A loop stays a loop if it can. One that needs Python, as to index a list, is unrolled."""
         active, variables = state(), dict(self._frame.variables)
-        snapshot, left = Snapshot(active.frames), [len(each.paths) for each in self._targets]
+        snapshot, left = Snapshot.of(active.frames), [len(each.paths) for each in self._targets]
         start, facts = len(active.statements), active.facts
         try:
             return in_hardware()

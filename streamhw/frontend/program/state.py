@@ -54,6 +54,8 @@ class ProgramContext(TraceContext):
     carried: dict[s.Statement, list[s.Pointer]] = field(default_factory=dict)
     #: The loops' variables that an earlier trace found to be read after their trip.
     wanted: set[Hashable] = field(default_factory=set)
+    #: By `id`, the iterators that were made outside the innermost loop or branch.
+    frozen: set[int] = field(default_factory=set)
     #: The variables of each call that is under way, the innermost last.
     frames: list[dict[str, Any]] = field(default_factory=list)
     #: In which the kernel language works on single elements.

@@ -264,9 +264,9 @@ def _clamped(number: Index) -> Index:
     """No array is longer, and sums of such numbers cannot overflow."""
     if max(-number.range.low, number.range.high) < 1 << 61:
         return number
-    if facts().proves(s.MAX_ELEMENTS - number) and facts().proves(number + s.MAX_ELEMENTS):
+    if facts().proves(s.MAX_BYTES - number) and facts().proves(number + s.MAX_BYTES):
         return number
-    return facts().max(facts().min(number, s.MAX_ELEMENTS), -s.MAX_ELEMENTS)
+    return facts().max(facts().min(number, s.MAX_BYTES), -s.MAX_BYTES)
 
 
 def _wrapped(at: Index, length: Index) -> Index:
@@ -286,8 +286,18 @@ def allocate(shape: Shape, dtype: DType, name: str = "t") -> View:
     """A temporary, whose contents are arbitrary."""
     type_of(dtype)
     buffer = s.Buffer(name=name)
-    emit(s.Allocate(buffer, product(shape) * dtype.itemsize, (), user_line()))
+    emit(s.Allocate(buffer, _saturated(shape, dtype.itemsize), (), user_line()))
     return View.of(s.Layout.dense(buffer, shape, dtype.itemsize), dtype)
+
+
+def _saturated(shape: Shape, itemsize: int) -> Index:
+    """Its bytes, or where 64 bits might overflow, more than any buffer has."""
+    size = product(shape) * itemsize
+    if size.is_static or size.range.fits(INT64):
+        return size
+    sums = (product(shape[:end]) for end in range(1, len(shape) + 1))
+    fits = product(facts().negative(each - s.MAX_ELEMENTS) for each in sums)
+    return chosen(fits, size, s.MAX_BYTES + 1)
 
 
 def constant(data: NDArray[Any]) -> View:

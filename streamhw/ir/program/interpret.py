@@ -19,6 +19,7 @@ from streamhw.ir.order import reduce_axis
 from streamhw.ir.program import statements as s
 from streamhw.ir.program.indices import Index, Variable
 from streamhw.operators.scalars import (
+    INT64,
     Bits,
     FloatType,
     IntType,
@@ -138,7 +139,12 @@ class Interpreter:
                 found[guard] = words[at[guard]]
                 return found & np.uint64(all_ones(node.type))
             case s.IndexValue():
-                return _bits(node.index.evaluated(self.variables), node)
+                number = node.index.evaluated(self.variables)
+                if node.index.is_static and not INT64.min <= number <= max(
+                    INT64.max, node.bounds[1]
+                ):
+                    raise OverflowError(f"{number} does not fit the hardware's 64 bits")
+                return _bits(number, node)
             case Variable():
                 return _bits(self.variables[node], node)
         raise TypeError(f"{node!r} cannot stand in a program")

@@ -88,6 +88,11 @@ class Layout:
         strides = tuple(product(shape[axis + 1 :]) * itemsize for axis in range(len(shape)))
         return Layout(root, shape, strides, offset)
 
+    @property
+    def variables(self) -> frozenset[Variable]:
+        """Those that its addresses depend on."""
+        return self.root.variables.union(*(n.variables for n in (self.offset, *self.strides)))
+
     def mapped(self, change: Callable[[Index], Index]) -> "Layout":
         shape, strides = (tuple(map(change, each)) for each in (self.shape, self.strides))
         return Layout(self.root, shape, strides, change(self.offset))
