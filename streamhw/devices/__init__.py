@@ -193,7 +193,8 @@ def load_device(name_or_path: str | PathLike[str]) -> Device:
 def load_board(name_or_path: BoardOption) -> Board:
     """The figures of a bundled board, or of a board file.
 
-    >>> load_board("kv260").device
+    >>> import streamhw
+    >>> streamhw.load_board("kv260").device
     'xck26'
     """
     if isinstance(name_or_path, Board):

@@ -2,14 +2,16 @@
 
 import math
 from abc import ABC, abstractmethod
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from statistics import fmean
 from typing import Any
 
-from streamhw.compiler.schedule.plan import Plan
+from streamhw.compiler.schedule.plan import IiLimit, Plan
+from streamhw.compiler.schedule.planner import takes_lanes_in_turn
 from streamhw.compiler.schedule.timing import call_cycles
 from streamhw.compiler.tiling import dependences
 from streamhw.devices import Board, board_names, select
@@ -25,10 +27,13 @@ from streamhw.estimate.time import ChainJob, Rates, Time, Timeable, plain_job, t
 from streamhw.estimate.verdict import Alternative, CpuTime, Steps, Verdict
 from streamhw.estimate.work import work_of
 from streamhw.ir.nodes import MAX_POSITIONS, Span
+from streamhw.ir.storing import graph_key
 from streamhw.operators.base import counts
-from streamhw.util.errors import InputError, StreamhwError
+from streamhw.util.cache import digest, load_record, store_record
+from streamhw.util.errors import InputError, ResourceError, StreamhwError
 from streamhw.util.integers import ceil_div
 from streamhw.util.rendering import render
+from streamhw.util.version import code_version
 from streamhw.util.wording import counted, fca_count, scaled
 
 #: The search for a chain's break-even size ends here: planning can take memory for each item.
@@ -156,6 +161,12 @@ class BaseEstimate(ABC):
     def most_fcas(self) -> int:
         """At this fold."""
         most = self._search.most(self.point.fold)
+        return most.fcas if most else 0
+
+    @cached_property
+    def fcas_within_margins(self) -> int:
+        """The most, at this fold."""
+        most = self._search.most_within_margins(self.point.fold)
         return most.fcas if most else 0
 
     @property
@@ -531,7 +542,21 @@ class Estimate(BaseEstimate):
             return "link"
         if rates.memory < rates.compute:
             return "memory"
-        return "recurrence" if self.point.limit else self.point.scarcest
+        return "recurrence" if self.recurrence else self.point.first_to_run_out
+
+    @cached_property
+    def recurrence(self) -> IiLimit | None:
+        """The one that slows it, or that it only just keeps up with, so that more FCAs wait."""
+        point, counts = self.point, self._search.counts
+        more = bisect_right(counts, point.fcas)
+        in_turn = any(takes_lanes_in_turn(core.main) for core in point.cores)
+        if point.limit or not in_turn or more == len(counts):
+            return point.limit
+        try:
+            wider = self._search.at(counts[more], point.fold)
+        except StreamhwError:
+            return None
+        return wider.limit if wider.items_per_cycle <= point.items_per_cycle else None
 
     @cached_property
     def toggle_rate(self) -> float:
@@ -552,7 +577,7 @@ class Estimate(BaseEstimate):
         return Steps(time.link_in, time.execution, time.link_out, *fixed, time.host - host)
 
     def _pace(self) -> tuple[str, str]:
-        point, time, limit = self.point, self.time, self.point.limit
+        point, time, limit = self.point, self.time, self.recurrence
         if time.overhead > max(time.compute, time.memory):
             return "overhead", ""
         if self.rates.memory < self.rates.compute:
@@ -587,21 +612,46 @@ class Estimate(BaseEstimate):
 
     def _words(self) -> dict[str, Any]:
         pace, detail = self._pace()
-        size = counted(self._length, "element")
-        return {"size": size, "pace": pace, "detail": detail, "assumption": self._assumption()}
+        return {
+            "size": counted(self._length, "element"),
+            "pace": pace,
+            "detail": detail,
+            "assumption": self._assumption(),
+            "overlapped": self.overlapped,
+        }
 
     def _excess(self) -> str:
         size = scaled(self._length * self.point.traffic.per_element, "B")
         return f"this call cannot be cut up and needs {size}"
 
     def _others(self, rate: Merit) -> list[Point]:
-        return self._search.alternatives(self.point, rate)
+        is_long = self.verdict.limit not in ("host", "overhead", "reconfiguration")
+        folds = self._promising_folds if is_long and self.kind == "kernel" else ()
+        return self._search.alternatives(self.point, rate, folds)
+
+    @cached_property
+    def _promising_folds(self) -> list[int]:
+        """Those worth advising for an endless stream. They are kept: each takes long to plan."""
+        point, plan = self.point, self.point.plan
+        given = plan.target, self.device, point.board, self.board, point.fcas, point.fold
+        key = digest(code_version(), graph_key(plan.graph), repr(given))
+
+        def from_the_host(other: Point) -> float:
+            rates = Rates.of(other, self.board)
+            return 1 / (1 / rates.on_board + 1 / rates.link)
+
+        if not (folds := load_record("folds", key)):
+            found = (self._search.alternatives(point, by) for by in (from_the_host, self._rate_of))
+            folds = sorted({point.fold, *(each.fold for points in found for each in points)})
+            with suppress(ResourceError):
+                store_record("folds", key, folds)
+        return list(folds)
 
     def _rate_of(self, point: Point) -> float:
         return Rates.of(point, self.board).on_board
 
     def _own_json(self) -> dict[str, Any]:
-        point, limit, tested = self.point, self.point.limit, calibration_of(self.device.family)
+        point, limit, tested = self.point, self.recurrence, calibration_of(self.device.family)
         data = {
             "fmax_validated_to_share": None,
             "recurrence": limit

@@ -11,7 +11,7 @@ from streamhw.compiler.chains.plan import ChainPlan
 from streamhw.compiler.interface.bus import BusOptions
 from streamhw.compiler.interface.layout import ArrayRoute, Layout, input_routes, result_routes
 from streamhw.compiler.interface.top import kernel_bus
-from streamhw.compiler.schedule.plan import IiLimit, Plan
+from streamhw.compiler.schedule.plan import Bins, IiLimit, Plan
 from streamhw.devices import Board, Device, clock_limit
 from streamhw.estimate import area
 from streamhw.estimate.calibration import calibration_of
@@ -19,7 +19,7 @@ from streamhw.estimate.clock import clock_mhz
 from streamhw.estimate.counting import total
 from streamhw.estimate.shell import shell_parts
 from streamhw.ir.graph import Graph, Port, Result
-from streamhw.ir.nodes import Span
+from streamhw.ir.nodes import Scatter, Span
 from streamhw.operators.base import Cost
 from streamhw.runtime.calls import Kind
 
@@ -95,7 +95,7 @@ class Point(ABC):
 
     @property
     def rate_depends_on_data(self) -> bool:
-        return any(core.rate_depends_on_data for core in self.cores)
+        return any(map(_may_wait_for_a_bin, self.cores))
 
     @cached_property
     def parts(self) -> dict[str, Cost]:
@@ -145,6 +145,18 @@ class Point(ABC):
     @property
     def scarcest(self) -> str:
         return max(self.shares, key=self.shares.__getitem__)
+
+    @property
+    def first_to_run_out(self) -> str:
+        """As the design grows, in the room that the rest of the system leaves it."""
+        if not self.fits:
+            return self.scarcest
+
+        def share(name: str) -> float:
+            own, spare = getattr(self.cost, name), getattr(self.device, name)
+            return float(own and own / (own + spare - getattr(self.system, name)))
+
+        return max(self.shares, key=share)
 
     @property
     def fill(self) -> float:
@@ -294,6 +306,15 @@ class ChainPoint(Point):
 
     def _item_bytes(self, kind: Kind) -> float:
         return self.plan.kernel_set.item_bits(kind) / 8
+
+
+def _may_wait_for_a_bin(core: Plan) -> bool:
+    """A large sum is kept in bins too, but each of those is updated only once for an item."""
+    if not core.rate_depends_on_data:
+        return False
+    busy = (each.busy_cycles for each in core.main.accumulators if isinstance(each, Bins))
+    scatters = any(isinstance(node, Scatter) for node in core.graph.nodes())
+    return scatters or core.cycles_per_item < max(busy)
 
 
 @singledispatch

@@ -121,7 +121,7 @@ class Search:
 
         If no count is within them, it is the fewest. "auto" folds only then.
         """
-        best = self._most_within_margins(1 if isinstance(fold, str) else fold)
+        best = self.most_within_margins(1 if isinstance(fold, str) else fold)
         if not best:
             return self.at(None, fold)
         score = merit(best)
@@ -132,16 +132,17 @@ class Search:
             best, score = narrower, other
         return best
 
-    def alternatives(self, point: Point, rate: Merit) -> list[Point]:
+    def alternatives(self, point: Point, rate: Merit, folds: Sequence[int] = ()) -> list[Point]:
         """Points that fit and are worth a look: the same but folded, or faster, or smaller.
 
         Another count of FCAs is above the planning margins only if every design is.
+        Other counts are tried at `folds`, or by default at all.
         """
-        own = rate(point)
+        own, folds = rate(point), folds or self.folds
         wanted = own if point.fits else math.inf
         found = [] if point.fits else [self._least_fold(point.fcas)]
-        largest = self._largest(self._most_within_margins, rate, wanted)
-        largest = largest or self._largest(self.most, rate, wanted)
+        largest = self._largest(self.most_within_margins, folds, rate, wanted)
+        largest = largest or self._largest(self.most, folds, rate, wanted)
         if largest := [each for each in largest if each.fits]:
             fastest = max(map(rate, largest))
             if not point.fits or fastest > own * _WORTHWHILE:
@@ -164,11 +165,11 @@ class Search:
         return [*(n * fewest for n in multiples if n * fewest < most), most]
 
     def _largest(
-        self, most_at: Callable[[int], Point | None], rate: Merit, own: float
+        self, most_at: Callable[[int], Point | None], folds: Sequence[int], rate: Merit, own: float
     ) -> list[Point]:
         """The most FCAs at each fold, until a deeper one could only trade FCAs for multiplexers."""
         found: list[Point] = []
-        for most in filter(None, map(most_at, self.folds)):
+        for most in filter(None, map(most_at, folds)):
             found.append(most)
             # A full device has a slower clock, so fewer may be faster.
             if place := bisect_right(self.counts, most.fcas * 0.6):
@@ -178,12 +179,14 @@ class Search:
                 break
         return found
 
-    def _most_within_margins(self, fold: int) -> Point | None:
+    def most_within_margins(self, fold: int) -> Point | None:
         """A chain's tiles halve as it widens, so its block RAM goes in and out of the margin."""
 
         def crowding(point: Point) -> float:
             return max(point.shares[n] / (1 if n == "bram" else MARGINS[n]) for n in MARGINS)
 
+        if isinstance(self.at(None, fold).plan, Plan):
+            return self.most(fold, lambda point: point.crowding)
         most = self.most(fold, crowding)
         fewer = self.counts[: self.counts.index(most.fcas) + 1] if most else ()
         points = (self.at(fcas, fold) for fcas in reversed(fewer))

@@ -77,13 +77,20 @@ def undominated(costs: Sequence[Sequence[float]]) -> NDArray[np.bool_]:
     kept = np.zeros(len(costs), bool)
     if not costs:
         return kept
-    table = np.array(costs, float)
+    table = np.column_stack([_ranks(column) for column in np.array(costs, float).T])
     left = np.lexsort(table.T)
     while len(left):
         first, rest = table[left[0]], table[left]
         kept[left[(rest == first).all(axis=1)]] = True
         left = left[(rest < first).any(axis=1)]
     return kept
+
+
+def _ranks(values: NDArray[np.float64]) -> NDArray[np.intp]:
+    """Values that differ only by rounding share a rank."""
+    distinct, places = np.unique(values, return_inverse=True)
+    rises = ~np.isclose(distinct[1:], distinct[:-1], rtol=1e-9, atol=0)
+    return np.append(0, rises.cumsum())[places]
 
 
 def check_grid(count: int, most: int, is_exact: bool = True) -> None:

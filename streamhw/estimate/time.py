@@ -163,8 +163,6 @@ class Rates(NamedTuple):
 
     @staticmethod
     def of(point: Point, board: Board | None) -> "Rates":
-        traffic = point.traffic
-        busier = max(traffic.in_per_element, traffic.out_per_element)
         path, hertz = MemoryPath.of(point.bus, point.mhz, board), point.mhz * 1e6
         if isinstance(point.plan, Plan):
             cycles = _moving_cycles(point, point.plan, KernelJob(_LONG_STREAM), path)
@@ -175,7 +173,8 @@ class Rates(NamedTuple):
             # Its tiles also wait for one loader and one storer.
             cycles = taken.total if taken.total > _STALLED * taken.compute else taken.memory
         memory = point.planes * _LONG_STREAM * hertz / cycles if cycles else math.inf
-        link = point.planes * HostLink.of(board).bytes_per_second / busier
+        # The driver copies one way at a time.
+        link = point.planes * HostLink.of(board).bytes_per_second / point.traffic.per_element
         return Rates(point.items_per_second, memory, link)
 
     @property

@@ -38,8 +38,12 @@ class Steps(NamedTuple):
         return sum(self)
 
     @property
+    def link(self) -> float:
+        return self.send + self.fetch
+
+    @property
     def transfers(self) -> float:
-        return self.send + self.fetch + self.layout
+        return self.link + self.layout
 
     @property
     def resident(self) -> float:
@@ -84,6 +88,8 @@ class Verdict:
     remark: str = ""
     #: False if the call was not followed to its end, so that `steps` are only a part of it.
     is_whole: bool = True
+    #: The call's seconds as jobs whose transfers overlap the runs, if it can be cut so.
+    overlapped: float = math.inf
     #: The fastest on this board, the fastest with resident data, and one on another board.
     faster: Alternative | None = None
     faster_resident: Alternative | None = None
@@ -118,7 +124,7 @@ class Verdict:
     def limit(self) -> str:
         """The longest step: "link", "host", "layout", "reconfiguration", or what paces the run."""
         steps = self.steps._asdict()
-        steps["link"], run = max(steps.pop("send"), steps.pop("fetch")), steps.pop("run")
+        steps["link"], run = steps.pop("send") + steps.pop("fetch"), steps.pop("run")
         longest = max(steps, key=steps.__getitem__)
         return longest if steps[longest] > run else self.pace
 

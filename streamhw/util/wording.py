@@ -21,5 +21,5 @@ def times(ratio: float) -> str:
 
 def scaled(value: float, unit: str = "") -> str:
     value = float(f"{value:.3g}")
-    power = max(-4, min(4, math.floor(math.log10(value) / 3))) if value else 0
-    return f"{value / 1000.0**power:.3g} {'pnum kMGT'[power + 4].strip()}{unit}".strip()
+    power = max(-4, min(6, math.floor(math.log10(value) / 3))) if value else 0
+    return f"{value / 1000.0**power:.3g} {'pnum kMGTPE'[power + 4].strip()}{unit}".strip()

@@ -17,3 +17,8 @@ def test_a_folder_that_holds_the_other_kind_of_sweep_is_refused(tmp_path, there,
     (tmp_path / f"{there}.json").write_text("{}")
     with pytest.raises(InputError, match="'s sweep: choose another folder"):
         check_folder(tmp_path, f"{ours}.json")
+
+
+def test_a_rounding_error_is_no_lead():
+    costs = [(-1635156250.0000002, 2, np.inf), (-1635156250.0, 1, np.inf), (-1635157e3, 3, np.inf)]
+    assert undominated(costs).tolist() == [False, True, True]

@@ -1,9 +1,12 @@
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
-from streamhw import Call, Chain
+import streamhw
+from streamhw import Call, Chain, Stream
 from streamhw.api.design import Design
+from streamhw.compiler.schedule.planner import Planner
 from streamhw.designs.crc32 import crc32
 from streamhw.designs.iir import iir
 from streamhw.designs.nbody import nbody
@@ -174,3 +177,81 @@ def test_overlap_leaves_the_copies_in_turn_and_never_cuts_a_recurrence(estimate_
     design = Design(iir)
     carried = Estimate(design.point, design.search, cpu_of(1), UseCase(**workload))
     assert carried.overlapped == carried.steps.seconds
+
+
+def test_the_link_is_the_limit_when_both_ways_together_take_longest(estimate_of):
+    assert "moving the data takes 55%" in text(steps=Steps(send=3, run=5, fetch=3))
+    assert replace(LOSER, steps=Steps(send=3, run=7, fetch=3)).limit == "compute"
+    # Of saxpy's 12 bytes an item, 8 go one way.
+    rate = estimate_of(saxpy).point.items_per_second
+    board = Board("b", 50, 10 * rate / 1e9, 1)
+    estimate = estimate_of(saxpy, workload={"board": board, "length": 10**7})
+    assert estimate.steps.send < estimate.steps.run
+    assert estimate.bottleneck == estimate.verdict.limit == "link"
+
+
+def test_a_win_by_overlap_is_told(estimate_of):
+    assert "jobs that overlap, it is 1.3x faster than one core." in text(overlapped=6)
+    assert "overlap" not in text(overlapped=12)
+    assert "overlap" not in text(overlapped=15, cpu=CpuTime(40, 10, 4))
+    assert "and 1.2x faster than all 4 cores" in text(overlapped=15, cpu=CpuTime(72, 18, 4))
+    estimate = estimate_of(saxpy, board="alveo-u250")
+    assert estimate.verdict.overlapped == estimate.overlapped < estimate.steps.seconds
+
+
+@streamhw.kernel(x=Stream(np.uint32))
+def mixed(x):
+    for step in range(4):
+        x = (x ^ (x >> np.uint32(15))) * np.uint32(0x2C1B3C6D + 2 * step)
+    return x
+
+
+def test_the_bottleneck_is_what_runs_out_and_not_what_the_platform_takes(estimate_of):
+    estimate = estimate_of(mixed, board="alveo-u280")
+    assert estimate.point.scarcest == "bram"
+    assert estimate.bottleneck == Design(mixed, board="alveo-u280").search.most(1).scarcest == "dsp"
+
+
+@pytest.mark.parametrize("fcas", [1, 4])
+def test_fcas_that_would_take_turns_are_not_the_limit(estimate_of, fcas):
+    @streamhw.kernel(x=Stream(np.float32, shape=(16,)))
+    def gram(x):
+        return x.T @ x
+
+    estimate = estimate_of(gram, board="alveo-u250", fcas=fcas)
+    assert estimate.bottleneck == estimate.verdict.limit == "recurrence"
+    assert not (estimate.rate_depends_on_data or estimate.verdict.assumption)
+
+
+def test_a_weighted_histogram_may_wait_for_a_bin(estimate_of):
+    @streamhw.kernel(x=Stream(np.uint8), w=Stream(np.float32))
+    def weighted(x, w):
+        return np.bincount(x, w, 256)
+
+    assert "to its bin" in estimate_of(weighted).verdict.assumption
+
+
+def test_a_crowded_design_is_told_how_many_fcas_are_within_the_margins(estimate_of):
+    def crowded(fcas):
+        warnings = estimate_of(mixed, board="kv260", fcas=fcas).warnings
+        return " ".join(each for each in warnings if "planning margin" in each)
+
+    estimate = estimate_of(mixed, board="kv260")
+    within = estimate.fcas_within_margins
+    assert crowded(estimate.most_fcas).endswith(f", {within} FCAs would be within the margins.")
+    assert crowded(within + 1) and not crowded(within)
+
+
+def test_another_size_plans_only_the_folds_worth_advising(estimate_of, monkeypatch, tmp_path):
+    monkeypatch.setenv("STREAMHW_CACHE", str(tmp_path))
+    plan, folds = Planner.plan, []
+    monkeypatch.setattr(Planner, "plan", lambda *given: folds.append(given[2]) or plan(*given))
+
+    def advised(length):
+        folds.clear()
+        estimate = estimate_of(rotate, workload={"length": length}, board="pynq-z2")
+        return [(each.fcas, each.fold) for each in estimate.alternatives], set(folds)
+
+    first, tried = advised(10**6)
+    later, tried_again = advised(2 * 10**6)
+    assert first and later == first and tried_again < tried

@@ -64,7 +64,7 @@ class Planner:
             flush_beats = _flush_beats(self._lowered[1].main.graph, lanes)
             return replace(known, main=replace(known.main, lanes=lanes, flush_beats=flush_beats))
         plan = self._scheduled(lanes, fold, target)
-        if not (self._depends_on_lanes or _takes_lanes_in_turn(plan.main)):
+        if not (self._depends_on_lanes or takes_lanes_in_turn(plan.main)):
             self._widenable[fold, target] = plan
         return plan
 
@@ -190,7 +190,7 @@ def _flush_beats(graph: Graph, lanes: int) -> int:
     return math.ceil(graph.overhang / lanes) * graph.trip_count + graph.tail
 
 
-def _takes_lanes_in_turn(array: Array) -> bool:
+def takes_lanes_in_turn(array: Array) -> bool:
     parts = (unit.part for unit in array.fca.units)
     return bool(array.stalling_accumulators) or any(
         isinstance(part, PrefixNetwork | Recurrence) for part in parts

@@ -132,7 +132,7 @@ class ProgramEstimate(BaseEstimate):
     def bottleneck(self) -> str:
         """One of the `REASONS`, with the scarcest resource for "compute"; or "link"."""
         limit = "link" if self.verdict.limit == "link" else self.verdict.pace
-        return limit if self.point.fits and limit != "compute" else self.point.scarcest
+        return limit if self.point.fits and limit != "compute" else self.point.first_to_run_out
 
     @property
     def lines(self) -> list[dict[str, Any]]:

@@ -45,9 +45,9 @@ def sweep(
     needs `inputs`, as for `build`.
 
     >>> import streamhw
-    >>> rows = streamhw.sweep("saxpy", fcas=[1, 8, 64], device="lfe5u-85f")
+    >>> rows = streamhw.sweep("saxpy", fcas=[1, 8, 1000], board="kv260")
     >>> [(row["fcas"], row["status"], row["recommended"]) for row in rows]
-    [(1, 'ok', False), (8, 'ok', True), (64, 'does not fit', False)]
+    [(1, 'ok', False), (8, 'ok', True), (1000, 'does not fit', False)]
     """
     given = dict(locals())
     from streamhw.tools.sweeps.request import SETTINGS, Request

@@ -28,6 +28,8 @@ MARKERS = "os^v<>*PXphHd"
 _MOST_VECTOR_MARKERS = 600
 #: Margins in inches: left, below (with the legend), right and above.
 _MARGINS = (0.58, 0.92, 0.1, 0.08)
+#: Inches left clear, since the viewer's font may be wider.
+_EDGE = 0.04
 #: The legend's room.
 _NAMED_DEVICES = 4
 _NAMED_FORMATS = 8
@@ -150,12 +152,20 @@ class Canvas:
         self.axes.autoscale_view()
         for axis in self._logarithmic:
             _decade_ticks(axis)
+        self._make_room()
         if self._keys:
             artists, keys = zip(*self._keys, strict=True)
             self._figure.legend(
                 artists, keys, loc="upper center", bbox_to_anchor=(0.5, 0.195), ncols=3
             )
         return Chart(self._name, svg_of(self._figure), self._places())
+
+    def _make_room(self) -> None:
+        """Long tick labels would push the y axis's own off the figure."""
+        labels, box = self.axes.yaxis.get_tightbbox(), self.axes.get_position()
+        if labels and (lack := _EDGE * self._figure.dpi - labels.x0) > 0:
+            shift = lack / self._figure.bbox.width
+            self.axes.set_position((box.x0 + shift, box.y0, box.width - shift, box.height))
 
     def _places(self) -> list[tuple[Candidate, float, float]]:
         if not self.spots:
@@ -311,11 +321,11 @@ def _resources(canvas: Canvas, folds: dict[Any, list[Candidate]]) -> Chart:
     fold, series = next(iter(folds.items()))
     series = [each for each in series if each.figures.fill <= _MOST_FILL] or series[:1]
     device = series[0].choice.platform.device
-    used = [name for name in RESOURCE_NAMES if getattr(series[-1].figures, name)]
+    used = [name for name in RESOURCE_NAMES if getattr(series[-1].figures, f"system_{name}")]
     for number, name in enumerate(name for name in used if getattr(device, name)):
 
         def percent(result: Candidate, name: str = name) -> float:
-            return float(100 * getattr(result.figures, name) / getattr(device, name))
+            return float(100 * getattr(result.figures, f"system_{name}") / getattr(device, name))
 
         _curve(canvas, series, percent, RESOURCE_NAMES[name], number, BLUE)
         canvas.measured([each for each in series if each.measured], _fcas, percent, "synthesised")

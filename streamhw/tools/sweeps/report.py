@@ -10,7 +10,6 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from streamhw.estimate.area import MARGINS
 from streamhw.estimate.model import BaseEstimate, Estimate
 from streamhw.estimate.point import RESOURCE_NAMES
 from streamhw.estimate.sweep import as_csv, check_folder
@@ -96,7 +95,8 @@ def _verdict(study: KernelSweep, best: Candidate) -> Verdict:
 def _about(study: KernelSweep, best: Candidate) -> dict[str, Any]:
     estimate, baseline = study.estimate(best), study.bench.baseline
     point, shares = estimate.point, estimate.point.shares
-    limit, eligible = point.limit, candidates(study.results)
+    limit = estimate.recurrence if isinstance(estimate, Estimate) else point.limit
+    eligible, is_crowded = candidates(study.results), point.crowding > 1
     winners = [each for each in study.results if each.is_viable and _wins(each)]
     free = [each for each in winners if estimate.board and not each.choice.platform.board]
     ranked = set(eligible)
@@ -127,7 +127,8 @@ def _about(study: KernelSweep, best: Candidate) -> dict[str, Any]:
         },
         "without_link": study.row_of(_without_link(eligible, best)),
         "shares": shares,
-        "above_margin": any(shares[name] > MARGINS[name] for name in MARGINS),
+        "above_margin": is_crowded,
+        "fcas_within_margins": estimate.fcas_within_margins if is_crowded else None,
         "error_data": study.accuracy and study.accuracy.data,
         "gives_up": study.bench.subject.design(best.choice).options.concessions,
         "unconfirmed_rival": _rival(study, best, eligible),
