@@ -20,4 +20,5 @@ def test_huge_ticks_have_a_prefix_and_leave_room_for_the_label():
         canvas.line([1, 2], [1e14, 1e18])
         canvas.label("x", "y")
         assert ">10P<" in canvas.finish().svg
+        canvas.axes.figure.draw_without_rendering()
         assert canvas.axes.yaxis.label.get_window_extent().x0 > 0
