@@ -122,7 +122,7 @@ def test_the_rest_of_the_program_bounds_its_speedup(estimate_of):
 
 
 def test_a_recurrence_is_named_with_its_line(estimate_of):
-    estimate = estimate_of(running_sum, fcas=4)
+    estimate = estimate_of(running_sum, fcas=4, board="kv260")
     assert estimate.bottleneck == "recurrence"
     assert "test_model.py:" in estimate.report()
 
