@@ -175,8 +175,8 @@ class _Program(Pieces):
 
         yield "operators", self._scaled(("operators", each.cost) for each in pool.values())
         yield "datapaths", self._scaled(logic_parts(fabric, circuit.logic(dict.fromkeys(read))))
-        for target, choices in inputs.items():
-            name = "sequencer" if isinstance(target, Variable) else "multiplexers"
+        for register, choices in inputs.items():
+            name = "sequencer" if isinstance(register, Variable) else "multiplexers"
             yield name, total(self._register(choices))
 
     def _scaled(self, parts: Iterable[tuple[str, Cost]]) -> Cost:
