@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from streamhw.rtl.core.top import Rtl
 from streamhw.rtl.shell.system import System
+from streamhw.runtime.sizes import ADDRESS_BITS
 from streamhw.sim.cocotb.link import BenchLink, Dut
 from streamhw.sim.core import Simulator, Testbench, Transfer, TransferRecord
 from streamhw.sim.verilator import blocks_of
-from streamhw.runtime.sizes import ADDRESS_BITS
 from streamhw.util.errors import ToolError
 
 

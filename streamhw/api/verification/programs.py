@@ -105,9 +105,10 @@ def _calls(design: ProgramDesign, verdict: Verdict) -> Iterator[_Call]:
     if own:
         yield _Call("your inputs", own, budget)
     if not own or isinstance(own.ours, Exception) or not own.is_within(small):
-        smaller = Variations(program, given, random).smaller()
-        base = dry_run.first_accepted(program, smaller, small)
-        base = base or dry_run.first_accepted(program, [] if own else smaller, budget)
+        smaller = Variations(program, given, random).smaller
+        base = dry_run.first_accepted(program, smaller(), small)
+        if not own and not base:
+            base = dry_run.first_accepted(program, smaller(), budget)
         if base:
             yield _Call(f"smaller inputs: {dry_run.described(base.arguments)}", base, budget)
     if not own and not base:

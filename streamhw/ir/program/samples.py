@@ -158,9 +158,11 @@ class Variations:
         return found
 
     def _folded(self, array: NDArray[Any], sizes: Mapping[int, int]) -> NDArray[Any]:
-        """Integers may be indices, so half the time they are brought within the least size."""
+        """Integers may be indices, so they are mostly brought within the least size."""
         least = min(filter(None, sizes.values()), default=1)
-        if array.dtype.kind == "b" or self._random.random() < 0.5 or least > 127:
+        is_like_indices = int(array.max(initial=0)) <= max(self._distinct, default=0)
+        is_kept = self._random.random() < (0.1 if is_like_indices else 0.7)
+        if array.dtype.kind == "b" or is_kept or least > 127:
             return array
         is_sorted = array.ndim == 1 and bool((array[:-1] <= array[1:]).all())
         return np.sort(array % least) if is_sorted else array % least

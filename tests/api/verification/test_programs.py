@@ -32,8 +32,9 @@ def small():
 def large():
     return np.arange(2, 10**6, dtype=np.int32), np.arange(10**5, dtype=np.int32)
 
-def endless():
-    return np.int32([-1, -1]), np.int32([0])
+def endless(x):
+    while x[0] != 0.5:
+        x += 1
 """
 
 
@@ -77,9 +78,9 @@ def test_the_command_shrinks_large_inputs_and_says_so(command):
 
 
 @pytest.mark.slow
-def test_inputs_on_which_it_does_not_end_are_refused(names):
+def test_a_program_that_never_ends_is_refused(names):
     with pytest.raises(InputError, match="does not end"):
-        verify_program(ProgramDesign(names["countdown"], names["endless"]()), simulator="icarus")
+        verify_program(ProgramDesign(names["endless"], (np.zeros(2),)), simulator="icarus")
 
 
 @pytest.mark.parametrize(
