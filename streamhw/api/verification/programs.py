@@ -105,9 +105,10 @@ def _calls(design: ProgramDesign, verdict: Verdict) -> Iterator[_Call]:
     if own:
         yield _Call("your inputs", own, budget)
     if not own or isinstance(own.ours, Exception) or not own.is_within(small):
-        smaller = Variations(program, given, random).smaller()
-        base = dry_run.first_accepted(program, smaller, small)
-        base = base or dry_run.first_accepted(program, [] if own else smaller, budget)
+        smaller = Variations(program, given, random).smaller
+        base = dry_run.first_accepted(program, smaller(), small)
+        if not own and not base:
+            base = dry_run.first_accepted(program, smaller(), budget)
         if base:
             yield _Call(f"smaller inputs: {dry_run.described(base.arguments)}", base, budget)
     if not own and not base:
@@ -135,7 +136,8 @@ def _calls(design: ProgramDesign, verdict: Verdict) -> Iterator[_Call]:
             accepted, has_raised = accepted + (not raises), has_raised or raises
             if accepted == wanted:
                 break
-        if first and not accepted:
+        has_lengths = any(np.ndim(each) for each in given.values())
+        if not accepted and (first or has_lengths):
             verdict.unchecked.append(f"{kind}: none were found on which it ends without an error")
     if is_compiled and (not own or own is base):
         longer = Variations(program, given, random).longer(may_grow=own is not None)

@@ -58,8 +58,9 @@ class Variations:
 
     def degenerate(self) -> Iterator[Arguments]:
         """Each size in turn as 0, 1 and 2. Many a program raises for those."""
-        for size, least in self._random.permutation([*product(self._distinct, range(3))]).tolist():
-            if size != least and size in self._distinct:
+        changes = list(product(self._distinct, range(3)))
+        for size, least in (changes[k] for k in self._random.permutation(len(changes))):
+            if size != least:
                 sizes = {each: each for each in self._distinct} | {size: least}
                 yield self._at(self._solved(sizes, kept=size))
 
@@ -157,9 +158,11 @@ class Variations:
         return found
 
     def _folded(self, array: NDArray[Any], sizes: Mapping[int, int]) -> NDArray[Any]:
-        """Integers may be indices, so half the time they are brought within the least size."""
+        """Integers may be indices, so they are mostly brought within the least size."""
         least = min(filter(None, sizes.values()), default=1)
-        if array.dtype.kind == "b" or self._random.random() < 0.5 or least > 127:
+        is_like_indices = int(array.max(initial=0)) <= max(self._distinct, default=0)
+        is_kept = self._random.random() < (0.1 if is_like_indices else 0.7)
+        if array.dtype.kind == "b" or is_kept or least > 127:
             return array
         is_sorted = array.ndim == 1 and bool((array[:-1] <= array[1:]).all())
         return np.sort(array % least) if is_sorted else array % least

@@ -32,8 +32,9 @@ def small():
 def large():
     return np.arange(2, 10**6, dtype=np.int32), np.arange(10**5, dtype=np.int32)
 
-def endless():
-    return np.int32([-1, -1]), np.int32([0])
+def endless(x):
+    while x[0] != 0.5:
+        x += 1
 """
 
 
@@ -77,9 +78,9 @@ def test_the_command_shrinks_large_inputs_and_says_so(command):
 
 
 @pytest.mark.slow
-def test_inputs_on_which_it_does_not_end_are_refused(names):
+def test_a_program_that_never_ends_is_refused(names):
     with pytest.raises(InputError, match="does not end"):
-        verify_program(ProgramDesign(names["countdown"], names["endless"]()), simulator="icarus")
+        verify_program(ProgramDesign(names["endless"], (np.zeros(2),)), simulator="icarus")
 
 
 @pytest.mark.parametrize(
@@ -103,7 +104,7 @@ def mutant(tmp_path, old, new):
     return trace_program(names["countdown"], names["small"]())
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_it_catches_a_trace_that_is_wrong_only_at_other_sizes(design, tmp_path):
     other = mutant(tmp_path, "steps += 1", "steps += 1 + (len(x) != 5)").function
     design._checked = replace(design.trace, function=other), ""
@@ -114,7 +115,7 @@ def test_it_catches_a_trace_that_is_wrong_only_at_other_sizes(design, tmp_path):
     )
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_it_catches_a_wrong_pass(design, tmp_path):
     assert design.rtl.verilog
     design.reference = run_passes(mutant(tmp_path, "= x[at]", "= x[at] + 1").program)
@@ -126,8 +127,8 @@ def test_it_catches_a_wrong_pass(design, tmp_path):
     "right, problem",
     [
         (("steps += 1", "steps += 2"), r"result 0 is 3 from the hardware, but 6 from the interp"),
-        (("x[0] != 0", "x[0] > 0"), "hung"),
-        (("x[at]", "x[at % len(x)]"), "the hardware raises IndexError"),
+        pytest.param(("x[0] != 0", "x[0] > 0"), "hung", marks=pytest.mark.long),
+        pytest.param(("x[at]", "x[at % len(x)]"), "hardware raises Index", marks=pytest.mark.long),
     ],
 )
 def test_it_catches_hardware_that_does_something_else(design, tmp_path, right, problem):
