@@ -10,6 +10,7 @@ import builtins
 import contextlib
 import functools
 import importlib
+import random
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -279,7 +280,9 @@ class _Module:
         return found if name.startswith("__") else adopt(found)
 
 
-class _Random:
+class Random:
+    """In the place of a source of random numbers."""
+
     def __getattr__(self, name: str) -> Any:
         refuse(*_RANDOM)
 
@@ -334,8 +337,8 @@ def _proxy(thing: Any) -> Any:
         return adopt(thing.function)
     if is_users_function(thing):
         return rebuilt(thing)
-    if _is_random(thing) or _is_random(getattr(thing, "__self__", None)):
-        return _Random()
+    if is_random(thing) or is_random(getattr(thing, "__self__", None)):
+        return Random()
     if isinstance(thing, MethodType) and _is_users(type(thing.__self__).__module__):
         return MethodType(adopt(thing.__func__), adopt(thing.__self__))
     if isinstance(thing, functools.partial):
@@ -351,9 +354,10 @@ def _proxy(thing: Any) -> Any:
     return _container(thing)
 
 
-def _is_random(thing: Any) -> bool:
-    random = sys.modules.get("numpy.random")
-    return random is not None and isinstance(thing, random.Generator | random.RandomState)
+def is_random(thing: Any) -> bool:
+    numpy = sys.modules.get("numpy.random")
+    is_numpy = numpy is not None and isinstance(thing, numpy.Generator | numpy.RandomState)
+    return is_numpy or isinstance(thing, random.Random)
 
 
 def rebuilt(function: FunctionType, is_users: bool = True) -> FunctionType:

@@ -9,8 +9,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
+from streamhw.frontend import builder
 from streamhw.frontend.context import refuse, user_line
 from streamhw.frontend.program import scalars
+from streamhw.frontend.program.either import NUMBERS, ONE_TYPE, Either, Kind, merged
 from streamhw.frontend.program.joins import (
     UNBOUND,
     Join,
@@ -31,12 +33,13 @@ from streamhw.ir.graph import Check
 from streamhw.ir.program import statements as s
 from streamhw.ir.program.indices import ONE, Facts, Index, index, next_serial
 from streamhw.operators.scalars import BOOL
+from streamhw.util.errors import KernelError, LimitError
 
 Variables = dict[str, Any]
 #: Among the variables: what a function returns, or an expression gives.
 RESULT = "the result"
 _MOST_ROUNDS = 12
-_ONE_TYPE = (
+SETTLE_TYPE = (
     "give it one type before the loop or branch, as with np.float32(0), float(x) or astype, "
     "and keep a flag where you would use None"
 )
@@ -69,8 +72,8 @@ def usable(name: str, thing: Any) -> Any:
     """What a variable holds, as it is read."""
     if id(thing) in state().frozen:
         refuse(
-            f"{name} is a Python iterator, which cannot advance as the hardware runs",
-            "make it inside this loop or branch, or index an array",
+            f"{name} is an iterator or a generator, which cannot advance as the hardware runs",
+            "put its values in an array beforehand, and index that",
         )
     if isinstance(thing, NotCarried):
         state().wanted.add(thing.key)
@@ -111,7 +114,7 @@ def _widened(name: str, slot: Slot, path: Path, join: Join) -> Slot:
         with recording([], path.facts):
             return slot.widened(thing, join)
     except Mismatch as mismatch:
-        return Same(Unusable(f"{name} is {mismatch}", _ONE_TYPE))
+        return Same(Unusable(f"{name} is {mismatch}", SETTLE_TYPE))
 
 
 def _end(path: Path, slots: dict[str, Slot], join: Join) -> None:
@@ -147,11 +150,13 @@ def _meet(paths: Sequence[Path], since: int, before: Facts) -> None:
 @contextmanager
 def _conditional() -> Iterator[None]:
     active, snapshot = state(), Snapshot.of(state().frames)
+    frozen, active.frozen = active.frozen, active.frozen | snapshot.iterators
     active.conditions += 1
     try:
         yield
     finally:
         active.conditions -= 1
+        active.frozen = frozen
     snapshot.require_unchanged()
 
 
@@ -209,19 +214,55 @@ def choose(condition: Any, if_true: Callable[[], Any], if_false: Callable[[], An
     # With no statement on either side it is a multiplexer, and an index stays an index.
     is_pure = [count for _, count in found] == [emitted, emitted + 1]
     is_same = all(thing is before.get(name) for name, thing in _variables().items())
-    if is_pure and is_same and isinstance(result, Scalar) and result.python_if is None:
+    if is_pure and is_same and isinstance(result, Scalar):
         del active.statements[start:]
         return _selected(truth, found[0][0], found[1][0])
     return result
 
 
 def _selected(truth: Scalar, a: Any, b: Any) -> Any:
+    if not (isinstance(a, NUMBERS) and isinstance(b, NUMBERS)):
+        refuse(f"{RESULT} is {slot_of(a)} on one path and {slot_of(b)} on another", SETTLE_TYPE)
+    return merged([(truth, a), (truth ^ True, b)])
+
+
+def each_way(number: Any, work: Callable[[Any], Any]) -> Any:
+    """`work(number)`, traced once for each type that the number may have."""
+    if not isinstance(number, Either):
+        return work(number)
+    (holds, rare), *others = number.cases
+    rest = Either(tuple(others)) if others[1:] else others[0][1]
+    usual, usual_body = _aside(lambda: each_way(rest, work))
     try:
-        slot: Any = slot_of(a).widened(b, Join(0))
-    except Mismatch as mismatch:
-        refuse(f"{RESULT} is {mismatch}", _ONE_TYPE)
-    a, b = (scalars.cast(each, slot.dtype) for each in (a, b))
-    return scalars.select(truth, *(map(scalars.as_python, (a, b)) if slot.is_python else (a, b)))
+        result, body = _aside(lambda: work(rare))
+        Same(usual).widened(result, Join(0))
+    except Exception as error:
+        if isinstance(error, Mismatch | KernelError):
+            message = f"{number.types}, and this is not built for {Kind.of(rare)}: {ONE_TYPE}"
+            error = LimitError(message)
+        check(truth_node(holds), type(error), str(error))
+        return each_way(rest, work)
+    are_checks = all(isinstance(each, Check) for each in (*body, *usual_body))
+    if not (are_checks and isinstance(usual, NUMBERS)):
+        return choose(holds, lambda: work(rare), lambda: each_way(rest, work))
+    for truth, checks in ((holds, body), (holds ^ True, usual_body)):
+        for each in checks:
+            check(builder.both(truth_node(truth), each.failed), each.error, each.message)
+    return _selected(holds, result, usual)
+
+
+def _aside(work: Callable[[], Any]) -> tuple[Any, list[Any]]:
+    """Its result and its statements, which are not added to the program."""
+    active, body = state(), list[Any]()
+    outer = active.nest_checks, active.emitted
+    active.nest_checks = None if outer[0] is None else body
+    active.conditions += 1
+    try:
+        with recording(body, active.facts):
+            return work(), body
+    finally:
+        active.conditions -= 1
+        active.nest_checks, active.emitted = outer
 
 
 @dataclass
@@ -309,7 +350,7 @@ def loop(
         slots = wider
         forget(exits, left)
     else:
-        refuse("the types of this loop's variables do not settle", _ONE_TYPE)
+        refuse("the types of this loop's variables do not settle", SETTLE_TYPE)
     made = s.For(axis, tuple(body), source) if axis else s.Loop(tuple(body), source)
     active.carried[made] = [each for each in join.variables if isinstance(each, s.Pointer)]
     emit(made)

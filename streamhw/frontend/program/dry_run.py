@@ -96,11 +96,9 @@ def ending_of(trace: Trace, function: Callable[..., Any], arguments: Mapping[str
         results = list(flattened(function(*call.args, **call.kwargs))[1].values())
     except Exception as error:
         return error
-    # Where paths join, a Python number takes the type of the other path's value.
-    for number, (result, data) in enumerate(zip(results, trace.program.results, strict=False)):
-        is_python = type(result) in (bool, int, float, complex)
-        if is_python and np.result_type(result, data.dtype) == data.dtype:
-            results[number] = np.asarray(result).astype(data.dtype)
+    for place in trace.mixed:
+        if place < len(results) and np.isscalar(results[place]):
+            results[place] = np.asarray(results[place]).astype(trace.program.results[place].dtype)
     return labelled(results, arrays)
 
 
@@ -161,6 +159,12 @@ def _compare(trace: Trace, call: Agreement, budget: Budget) -> str:
 def _refuse(
     trace: Trace, call: Agreement, plain: Ending, mismatch: Mismatch, is_again: bool
 ) -> NoReturn:
+    if isinstance(call.ours, OverflowError) and not isinstance(plain, Exception):
+        raise KernelError(
+            f"on {described(call.arguments)}, the hardware would raise an error: {call.ours}",
+            trace.program.source,
+            "keep Python's integers within 64 bits, or work in np.uint64",
+        )
     sides = ("the traced program", call.ours), ("the function" + " run again" * is_again, plain)
     raise KernelError(
         f"in a dry run on {described(call.arguments)}, {difference(mismatch, *sides)}",

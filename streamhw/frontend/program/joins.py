@@ -7,12 +7,21 @@ keep their identity, and `a, b = b, a` moves no data.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from streamhw.frontend.program import scalars
-from streamhw.frontend.program.state import check, facts
+from streamhw.frontend.program.either import (
+    NUMBERS,
+    Either,
+    Kind,
+    any_of,
+    cases_of,
+    is_same,
+    picked,
+)
+from streamhw.frontend.program.state import facts
 from streamhw.frontend.program.tracers import Array, Scalar, truth_node
 from streamhw.frontend.program.views import View
 from streamhw.frontend.values import DType, Value, type_of
@@ -20,10 +29,6 @@ from streamhw.ir.nodes import Node, constant
 from streamhw.ir.program import statements as s
 from streamhw.ir.program.indices import Index, Variable, index
 from streamhw.operators.scalars import BOOL
-from streamhw.util.errors import LimitError
-
-_PYTHON_KINDS = "bifc"
-_EXACT = 1 << 53
 
 
 class Unbound:
@@ -108,47 +113,71 @@ class Same(Slot):
 
 @dataclass(frozen=True)
 class Number(Slot):
-    dtype: DType
-    is_python: bool
-    #: It is a Python number on some paths only, and has NumPy's type after the join.
-    is_mixed: bool = False
+    """With its types, the usual one last. Types of one dtype share their variables."""
+
+    kinds: tuple[Kind, ...]
+    #: For each type, the one constant that it ever is, if so. A number of one type ignores it.
+    constants: tuple[Any, ...]
+
+    @staticmethod
+    def of(thing: Any) -> "Number":
+        numbers = [number for _, number in cases_of(thing)]
+        constants = tuple(None if isinstance(each, Scalar) else each for each in numbers)
+        return Number(tuple(map(Kind.of, numbers)), constants)
+
+    def __eq__(self, other: object) -> bool:
+        is_alike = isinstance(other, Number) and self.kinds == other.kinds
+        return is_alike and self._varying == cast(Number, other)._varying
+
+    @property
+    def _varying(self) -> list[Kind]:
+        pairs = zip(self.kinds[:-1], self.constants, strict=False)
+        return [*(kind for kind, constant in pairs if constant is None), self.kinds[-1]]
+
+    @property
+    def _dtypes(self) -> list[DType]:
+        return list(dict.fromkeys(kind.dtype for kind in self._varying))
 
     def widened(self, thing: Any, join: Join) -> Slot:
         other = slot_of(thing)
         if not isinstance(other, Number):
             return _either(self, thing, join)
-        if self.is_python and other.is_python:
-            return max(self, other, key=lambda each: _PYTHON_KINDS.index(each.dtype.kind))
-        strong, weak = sorted((self, other), key=lambda each: each.is_python)
-        sample = weak.dtype.type(0).item() if weak.is_python else weak.dtype
-        if np.result_type(strong.dtype, sample) != strong.dtype or (
-            not weak.is_python and weak.dtype != strong.dtype
-        ):
-            raise Mismatch(f"{self} on one path and {other} on another")
-        return replace(strong, is_mixed=weak.is_python or self.is_mixed or other.is_mixed)
+        found = dict(zip(self.kinds, self.constants, strict=True))
+        for kind, number in zip(other.kinds, other.constants, strict=True):
+            found[kind] = number if is_same(found.get(kind, number), number) else None
+        kinds = tuple(sorted(found, key=lambda kind: kind.rank))
+        return Number(kinds, tuple(found[kind] for kind in kinds))
 
     def made(self, name: str, join: Join) -> Any:
-        count = 2 if self.dtype.kind == "c" else 1
-        parts = tuple(join.new(name=name, type=type_of(self.dtype)) for _ in range(count))
-        python_if = join.new(name=f"{name}_is_python", type=BOOL) if self.is_mixed else None
-        value = Value(self.dtype, parts, weak=self.is_python and self.dtype != bool)
-        return Scalar(value, is_python=self.is_python, python_if=python_if)
+        parts = {
+            dtype: tuple(join.new(name=name, type=type_of(dtype)) for _ in range(_count(dtype)))
+            for dtype in self._dtypes
+        }
+        numbers = dict(zip(self.kinds, self.constants, strict=True))
+        for kind in self._varying:
+            value = Value(kind.dtype, parts[kind.dtype], weak=kind.is_python and kind.dtype != bool)
+            numbers[kind] = Scalar(value, is_python=kind.is_python)
+        if len(numbers) == 1:
+            return numbers[self.kinds[0]]
+        nodes = [join.new(name=f"{name}_is_{kind.dtype}", type=BOOL) for kind in self.kinds[:-1]]
+        flags = [Scalar(Value(np.dtype(bool), (node,)), is_python=True) for node in nodes]
+        return Either(tuple(zip([*flags, any_of(flags) ^ True], numbers.values(), strict=True)))
 
     def nodes(self, thing: Any) -> Iterator[Node | None]:
-        if thing is UNBOUND:
-            yield from [None] * (1 + (self.dtype.kind == "c") + self.is_mixed)
-            return
-        if self.is_python and self.dtype.kind in "fc" and scalars.dtype_of(thing).kind == "i":
-            message = "this integer is a float on another path, and too large to be one exactly"
-            check(truth_node((thing > _EXACT) | (thing < -_EXACT)), LimitError, message)
-        yield from scalars.nodes_of(scalars.cast(thing, self.dtype))
-        if self.is_mixed:
-            own = thing.python_if if isinstance(thing, Scalar) else None
-            yield own or (s.TRUE if scalars.is_python(thing) else s.FALSE)
+        cases = {} if thing is UNBOUND else {Kind.of(case[1]): case for case in cases_of(thing)}
+        for dtype in self._dtypes:
+            own = [cases[kind] for kind in self._varying if kind.dtype == dtype and kind in cases]
+            given = [(holds, scalars.cast(number, dtype)) for holds, number in own]
+            yield from scalars.nodes_of(picked(given)) if given else [None] * _count(dtype)
+        for kind in self.kinds[:-1]:
+            yield truth_node(cases[kind][0]) if kind in cases else s.FALSE
 
     def __str__(self) -> str:
-        kind = type(self.dtype.type(0).item()).__name__
-        return f"a Python {kind}" if self.is_python else f"a {self.dtype}"
+        return " or ".join(map(str, self.kinds))
+
+
+def _count(dtype: DType) -> int:
+    return 2 if dtype.kind == "c" else 1
 
 
 @dataclass(frozen=True)
@@ -299,10 +328,8 @@ def _keys(thing: Any) -> tuple[Any, ...]:
 
 def slot_of(thing: Any) -> Slot:
     """In which a number is a variable."""
-    if isinstance(thing, Scalar | bool | int | float | complex | np.number | np.bool_):
-        is_mixed = isinstance(thing, Scalar) and thing.python_if is not None
-        dtype = np.dtype(np.int64) if type(thing) is int else scalars.dtype_of(thing)
-        return Number(dtype, scalars.is_python(thing), is_mixed)
+    if isinstance(thing, NUMBERS):
+        return Number.of(thing)
     if isinstance(thing, Array):
         return Place.of(thing.place)
     if isinstance(thing, tuple | list | dict):

@@ -7,7 +7,7 @@ from typing import Any
 
 from streamhw.frontend.context import refuse
 from streamhw.frontend.program.tracers import Array, Traced
-from streamhw.frontend.scope import is_users_class
+from streamhw.frontend.scope import is_random, is_users_class
 
 _COLLECTIONS = (list, set, deque, bytearray)
 
@@ -43,7 +43,7 @@ class Snapshot:
 
     def __init__(self, things: Iterable[Any], own: object = None) -> None:
         self._copies: dict[int, tuple[Any, list[Any]]] = {}
-        #: By `id`. How far an iterator has got cannot be seen.
+        #: By `id`. How far an iterator or a random generator has got cannot be seen.
         self.iterators: set[int] = set()
         names, pending = Counter[int](), list(things)
         while pending:
@@ -51,7 +51,7 @@ class Snapshot:
             names[id(thing)] += 1
             if names[id(thing)] > 1 or thing is own or isinstance(thing, str | int | float):
                 continue
-            if isinstance(thing, Iterator):
+            if isinstance(thing, Iterator) or is_random(thing):
                 self.iterators.add(id(thing))
             elif isinstance(thing, tuple):
                 pending += thing

@@ -1,6 +1,8 @@
 """Python's built-in functions, for values that are not known until the hardware runs."""
 
 import functools
+import itertools
+import math
 import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -12,13 +14,14 @@ from streamhw.frontend import scope
 from streamhw.frontend.context import refuse
 from streamhw.frontend.program import control, scalars
 from streamhw.frontend.program.nests import as_array
-from streamhw.frontend.program.state import check, facts, fixed, state
+from streamhw.frontend.program.state import check, facts, fixed, note_fixed, state
 from streamhw.frontend.program.tracers import (
     Array,
     Counted,
     Scalar,
     Traced,
     as_index,
+    call,
     integer,
     is_traced,
     unrolled,
@@ -28,18 +31,34 @@ from streamhw.frontend.values import Value
 from streamhw.ir.program.indices import Index, chosen
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Trips(Counted):
     """A sequence that hardware can loop over. Its count may be negative, for none."""
 
     count: Index
     item: Callable[[Any], Any]
+    #: Python's `zip`, `enumerate` and `reversed` are used up as they are read.
+    is_iterator: bool = False
+    is_used: bool = False
 
     @property
     def length(self) -> Index:
         return facts().max(self.count, 0)
 
+    def __post_init__(self) -> None:
+        self._conditions = state().conditions
+
+    def taken(self) -> "Trips":
+        if self.is_iterator and (self.is_used or state().conditions > self._conditions):
+            refuse(
+                "this zip, enumerate or reversed may have been used up already",
+                "call it in the for statement that goes through it",
+            )
+        self.is_used = True
+        return Trips(self.count, self.item)
+
     def __iter__(self) -> Iterator[Any]:
+        self.taken()
         count = fixed(self.length, "Python itself goes through this sequence")
         return map(self.item, range(unrolled(count)))
 
@@ -52,7 +71,7 @@ def trips_of(things: Any) -> Trips | None:
         return Trips(view.shape[0], Array(view).__getitem__)
     if isinstance(things, range):
         return _counting(things.start, things.stop, things.step)
-    return things if isinstance(things, Trips) else None
+    return things.taken() if isinstance(things, Trips) else None
 
 
 def _counting(*bounds: Any) -> Trips:
@@ -76,24 +95,65 @@ class _Range(Intercepted):
 def _enumerate(things: Any, start: Any = 0) -> Any:
     if (trips := trips_of(things)) is None:
         return enumerate(things, start)
-    return Trips(trips.count, lambda trip: (start + trip, trips.item(trip)))
+    return Trips(trips.count, lambda trip: (start + trip, trips.item(trip)), is_iterator=True)
 
 
 def _zip(*sequences: Any, strict: bool = False) -> Any:
-    each = [trips for trips in map(trips_of, sequences) if trips]
-    if len(each) < len(sequences) or not each:
+    if not sequences or not all(isinstance(each, Array | range | Trips) for each in sequences):
         return zip(*sequences, strict=strict)
+    each = [trips for trips in map(trips_of, sequences) if trips]
     for other in each[1:] if strict else ():
         differ = 1 - facts().zero(other.length - each[0].length)
         check(differ, ValueError, "zip() has arguments of different lengths")
     count = functools.reduce(facts().min, (trips.count for trips in each))
-    return Trips(count, lambda trip: tuple(trips.item(trip) for trips in each))
+    return Trips(count, lambda trip: tuple(trips.item(trip) for trips in each), is_iterator=True)
 
 
 def _reversed(things: Any) -> Any:
     if (trips := trips_of(things)) is None:
         return reversed(things)
-    return Trips(trips.count, lambda trip: trips.item(integer(trips.count - 1 - as_index(trip))))
+    last = trips.count - 1
+    return Trips(trips.count, lambda k: trips.item(integer(last - as_index(k))), is_iterator=True)
+
+
+def _pow(base: Any, exp: Any, mod: Any = None) -> Any:
+    is_plain = mod is None or not is_traced(base, exp, mod)
+    return pow(base, exp, mod) if is_plain else call(pow, (base, exp, mod), {})
+
+
+def product(*sequences: Any, repeat: int = 1) -> Any:
+    """`itertools.product`."""
+    if not sequences or not all(isinstance(each, range | Trips) for each in sequences):
+        return itertools.product(*sequences, repeat=repeat)
+    axes = [trips for trips in map(trips_of, sequences) if trips] * repeat
+    lengths = [integer(axis.length) for axis in axes]
+
+    def item(trip: Any) -> tuple[Any, ...]:
+        places = []
+        for length in lengths[:0:-1]:
+            trip, place = divmod(trip, length)
+            places.append(place)
+        return tuple(axis.item(k) for axis, k in zip(axes, [trip, *places[::-1]], strict=True))
+
+    return Trips(as_index(math.prod(lengths)), item, is_iterator=True)
+
+
+def ndindex(*shape: Any) -> Any:
+    lengths = shape[0] if len(shape) == 1 and isinstance(shape[0], tuple) else shape
+    for length in lengths:
+        check(facts().negative(as_index(length)), ValueError, "negative dimensions are not allowed")
+    return product(*(_counting(0, length, 1) for length in lengths))
+
+
+def ndenumerate(arr: Any) -> Any:
+    array = as_array(arr)
+    if (trips := trips_of(ndindex(array.shape))) is None:
+        return iter([((), array[()])])
+    return Trips(trips.count, lambda k: (at := trips.item(k), array[at]), is_iterator=True)
+
+
+def _print(*args: Any, **kwargs: Any) -> None:
+    note_fixed("print() is left out")
 
 
 def _len(thing: Any) -> Any:
@@ -127,6 +187,8 @@ class _Number(Intercepted):
             parts = [scalars.nodes_of(scalars.cast(each, np.float64))[0] for each in numbers]
             return Scalar(Value(np.dtype(complex), tuple(parts), weak=True))
         (number,) = numbers
+        if number.cases:
+            return control.each_way(number, self)
         if self.target is int and number.dtype.kind in "iu":
             return scalars.as_python(number)
         return scalars.as_python(scalars.cast(number, self.target, is_stored=self.target is int))
@@ -230,6 +292,8 @@ def indexed(thing: Any) -> Any:
     return _Table(thing) if isinstance(thing, list | tuple) else thing
 
 
+#: Iterators of other modules that stay loops.
+ITERATORS = {np.ndindex: ndindex, np.ndenumerate: ndenumerate, itertools.product: product}
 BUILTINS: dict[str, Any] = {
     **{kind.__name__: _Number(kind) for kind in (bool, int, float, complex)},
     "range": _Range(range),
@@ -238,6 +302,8 @@ BUILTINS: dict[str, Any] = {
     "reversed": _reversed,
     "len": _len,
     "next": _next,
+    "pow": _pow,
+    "print": _print,
     "type": _Type(type),
     "isinstance": _isinstance,
     "issubclass": scope.BUILTINS["issubclass"],

@@ -40,8 +40,9 @@ COMPARISONS = {
     operator.ne: np.not_equal,
 }
 _BITWISE = (operator.and_, operator.or_, operator.xor)
-_TOO_LARGE = "an integer grew past 64 bits"
-_MIXED = "a number that is a Python float on one path and NumPy's on another"
+_TOO_LARGE = "an integer grew past 64 bits (np.uint64 wraps round instead)"
+#: A float64 holds every integer up to this.
+_EXACT = 1 << 53
 
 
 def on_scalars(
@@ -51,6 +52,8 @@ def on_scalars(
 
     NumPy has a few rules for arrays alone, so `of_arrays` numbers the operands that come from one.
     """
+    # A number of several types takes one here, which may call this again.
+    operands = tuple(Scalar(each.value) if isinstance(each, Scalar) else each for each in operands)
     active = state()
     inner = active.elements
     assert inner is not None
@@ -105,6 +108,8 @@ def cast(number: Operand, dtype: Any, *, is_stored: bool = False) -> Any:
     if not isinstance(number, Scalar):
         if not is_stored and not is_python(number):
             return np.asarray(number).astype(dtype)[()]
+        if type(number) is int and dtype == np.int64 and not INT64.min <= number <= INT64.max:
+            raise OverflowError(_TOO_LARGE)
         place = np.empty(1, dtype)
         place[0] = number
         return place[0]
@@ -174,7 +179,9 @@ def operate(function: Any, operands: Sequence[Operand]) -> Any:
     if None not in indices and (found := _logic(function, indices, kinds)) is not None:  # type: ignore[arg-type]
         return boolean(found, are_python)
     if not are_python:
-        return _of_numpy(function, operands)
+        return on_scalars(function, *operands)
+    if function in COMPARISONS and "i" in kinds and kinds & {"f", "c"}:
+        _check_comparable(*sorted(operands, key=lambda each: dtype_of(each).kind in "fc"))
     if function in COMPARISONS or (kinds == {"b"} and function in _BITWISE):
         result = on_scalars(COMPARISONS.get(function, function), *operands)
         return Scalar(result.value, is_python=True) if isinstance(result, Scalar) else bool(result)
@@ -184,6 +191,15 @@ def operate(function: Any, operands: Sequence[Operand]) -> Any:
     if function is operator.pow:
         return _inexact_power(operands[0], operands[1], "c" in kinds)
     return as_python(on_scalars(function, *operands))
+
+
+def _check_comparable(whole: Operand, other: Operand) -> None:
+    """Python compares exactly. Rounding the integer can only turn a difference into a tie."""
+    is_large = (whole > _EXACT) | (whole < -_EXACT)
+    if is_large is not False:
+        is_tie = cast(whole, np.float64) == other
+        message = "this integer is too large to compare with a float: convert one of them"
+        check(truth_node(is_tie & is_large), LimitError, message)
 
 
 def _inexact_power(base: Operand, exponent: Operand, is_complex: bool) -> Any:
@@ -237,24 +253,6 @@ def _logic(function: Any, indices: list[Index], kinds: set[str]) -> Index | None
     return 1 - holds if function in (operator.ne, operator.ge, operator.le) else holds
 
 
-def _of_numpy(function: Any, operands: Sequence[Operand]) -> Any:
-    mixed = [each.python_if for each in operands if isinstance(each, Scalar) and each.python_if]
-    if len(mixed) + sum(map(is_python, operands)) < len(operands) or function is divmod:
-        return on_scalars(function, *operands)
-    # On some path this is Python's arithmetic, which has more bits.
-    python_if = builder.both(mixed[0], mixed[-1])
-    with context.inexact(_MIXED if any(dtype_of(each).itemsize < 8 for each in operands) else ""):
-        result = on_scalars(function, *operands)
-    if result.dtype.kind in "iu" and result.dtype != np.int64:
-        wide = on_scalars(function, *(cast(each, np.int64) for each in operands))
-        message = (
-            f"this overflows {result.dtype}, which the number is on another path: "
-            "start it as a NumPy integer, or convert the other with int()"
-        )
-        check(builder.both(python_if, truth_node(wide != result)), LimitError, message)
-    return Scalar(result.value, python_if=python_if if result.dtype != bool else None)
-
-
 def _of_integers(function: Any, operands: Sequence[Operand]) -> Any:
     """None leaves it to the kernel language."""
     count = operands[-1] if type(operands[-1]) is int else None
@@ -303,7 +301,7 @@ def _exactly(function: Any, indices: list[Index]) -> Index | None:
 
 def _check_fits(function: Any, operands: Sequence[Operand]) -> None:
     if any(type(each) is int and not INT64.min <= each <= INT64.max for each in operands):
-        raise OverflowError(f"{_TOO_LARGE}, which is all that the hardware has")
+        raise OverflowError(_TOO_LARGE)
     a, b = (cast(each, np.int64) for each in (operands[0], operands[-1]))
     if function in (operator.add, operator.sub):
         if isinstance(operands[1], int):
@@ -339,9 +337,4 @@ def _power(base: Operand, exponent: Operand) -> Any:
             return (base * 1.0) ** exponent
         root = _power(base, exponent // 2) if exponent > 1 else 1
         return root * root * base if exponent % 2 else root * root
-    check(
-        truth_node(exponent < 0),
-        LimitError,
-        "a negative power of an integer: make the base a float",
-    )
     return call(pow, (base, exponent), {})

@@ -23,7 +23,7 @@ from streamhw.frontend.program.control import RESULT, Target
 from streamhw.frontend.program.objects import Snapshot
 from streamhw.frontend.program.python import Trips, contains, indexed, trips_of
 from streamhw.frontend.program.state import check, emit, state
-from streamhw.frontend.program.tracers import MOST_UNROLLED, Scalar, unrolled
+from streamhw.frontend.program.tracers import MOST_UNROLLED, Scalar, integer, unrolled
 from streamhw.frontend.registry import Function
 from streamhw.ir.graph import Check
 from streamhw.ir.program import statements as s
@@ -268,7 +268,7 @@ class _Call:
         test = scalars.truth(self._value(node.test, is_test=True))
         if isinstance(test, Scalar) and test.index is not None and not node.msg:
             return check(1 - test.index, AssertionError, ast.unparse(node.test))
-        control.branch(test, lambda: None, fail)
+        control.branch(test, _pass, fail)
 
     def _with(self, node: ast.With) -> None:
         with ExitStack() as stack:
@@ -303,13 +303,14 @@ class _Call:
 
     def _for(self, node: ast.For) -> None:
         things = self._value(node.iter)
+        trips = trips_of(things)
 
         def trip(thing: Any) -> None:
             self._store(node.target, thing)
             self._trip(node.body)
 
         def in_python() -> None:
-            for count, thing in enumerate(things, 1):
+            for count, thing in enumerate(trips if isinstance(things, Trips) else things, 1):
                 unrolled(count)
                 trip(thing)
                 if not state().is_reached:
@@ -319,19 +320,27 @@ class _Call:
             names = _assigned([node.target, *node.body])
             control.loop(node, names, trips.count, lambda k: trip(trips.item(k)), self._targets)
 
+        def peeled(trips: Trips) -> None:
+            trip(trips.item(0))
+            if state().is_reached:
+                in_hardware(Trips(trips.count - 1, lambda k: trips.item(k + 1)))
+
         with control.block("loop") as end, self._within(end):
-            trips = trips_of(things)
             count = trips.count.constant if trips else None
             if trips is None or (count is not None and count <= 1):
                 in_python()
             else:
                 can_unroll = count is not None and count <= MOST_UNROLLED
-                self._rolled(lambda: in_hardware(trips), in_python if can_unroll else None)
+                self._rolled(
+                    lambda: in_hardware(trips),
+                    lambda: control.branch(integer(trips.count) > 0, lambda: peeled(trips), _pass),
+                    in_python if can_unroll else None,
+                )
             self._else(node)
 
     def _while(self, node: ast.While) -> None:
         def trip(done: Target) -> None:
-            control.branch(self._value(node.test, is_test=True), lambda: None, done.leave)
+            control.branch(self._value(node.test, is_test=True), _pass, done.leave)
             self._trip(node.body)
 
         def in_python() -> None:
@@ -350,8 +359,16 @@ class _Call:
                 names, exits = _assigned([node.test, *node.body]), [*self._targets, done]
                 control.loop(node, names, None, lambda _: trip(done), exits)
 
+        def peeled() -> None:
+            self._trip(node.body)
+            if state().is_reached:
+                in_hardware()
+
+        def if_entered() -> None:
+            control.branch(self._value(node.test, is_test=True), peeled, _pass)
+
         with control.block("loop") as end, self._within(end):
-            self._rolled(in_hardware, in_python)
+            self._rolled(in_hardware, if_entered, in_python)
             self._else(node)
 
     def _else(self, node: ast.For | ast.While) -> None:
@@ -372,27 +389,49 @@ class _Call:
             self._body(body)
 
     def _rolled(
-        self, in_hardware: Callable[[], None], in_python: Callable[[], None] | None
+        self,
+        in_hardware: Callable[[], None],
+        peeled: Callable[[], None],
+        in_python: Callable[[], None] | None,
     ) -> None:
-        """A loop stays a loop if it can. One that needs Python, as to index a list, is unrolled."""
+        """A loop stays a loop if it can.
+
+        A first trip that changes a type, as from None to an array, is `peeled` off. A loop that
+        needs Python, as to index a list, is unrolled.
+        """
+        refusal = self._attempt(in_hardware)
+        if refusal and refusal.instead == control.SETTLE_TYPE:
+            again = self._attempt(peeled)
+            refusal = refusal if again and again.instead == refusal.instead else again
+        if refusal is None:
+            return
+        if in_python is None:
+            raise refusal
+        try:
+            in_python()
+        except _NotUnrolled:
+            raise refusal from None
+
+    def _attempt(self, trace: Callable[[], None]) -> KernelError | None:
+        """Leaves nothing behind if it is refused."""
         active, variables = state(), dict(self._frame.variables)
         snapshot, left = Snapshot.of(active.frames), [len(each.paths) for each in self._targets]
         start, facts = len(active.statements), active.facts
         try:
-            return in_hardware()
+            trace()
         except KernelError as refusal:
-            if in_python is None:
-                raise
             snapshot.restore()
             control.forget(self._targets, left)
             del active.statements[start:]
             self._frame.variables.clear()
             self._frame.variables.update(variables)
             active.facts, active.is_reached = facts, True
-            try:
-                in_python()
-            except _NotUnrolled:
-                raise refusal from None
+            return refusal
+        return None
+
+
+def _pass() -> None:
+    pass
 
 
 class _Raised(BaseException):

@@ -185,9 +185,9 @@ def is_length(length: Index, value: int, why: str) -> bool:
     return False
 
 
-def typical(length: Index) -> int:
+def typical(length: Index, otherwise: int = _GUESSED_LENGTH) -> int:
     """For the build's inputs, or a guess if the data decide. It chooses between right ways."""
-    return max(sampled(length, state().examples) or [_GUESSED_LENGTH])
+    return max(sampled(length, state().examples) or [otherwise])
 
 
 def note_fixed(what: str) -> bool:

@@ -3,6 +3,7 @@
 Methods, operators and indexing all end in `call`, which finds the function in `FUNCTIONS`.
 """
 
+import functools
 import inspect
 import operator
 import sys
@@ -118,7 +119,8 @@ class Traced:
         if name.startswith("_") or not hasattr(self.real_class, name):
             raise AttributeError(f"{self.real_class.__name__!r} object has no attribute {name!r}")
         if not inspect.ismethoddescriptor(method := getattr(np.ndarray, name, None)):
-            refuse(f"x.{name} is not supported", "use the array's shape, indexing and reshape")
+            instead = "the array's shape, indexing and reshape" if self.ndim else "arithmetic"
+            refuse(f"x.{name} is not supported", f"use {instead}")
         return lambda *args, **kwargs: call(method, (self, *args), kwargs)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
@@ -191,13 +193,12 @@ class Traced:
 class Scalar(Traced):
     """A NumPy scalar or a Python number. Outside a nest its nodes read no memory."""
 
-    def __init__(
-        self, value: Value, *, is_python: bool | None = None, python_if: Node | None = None
-    ) -> None:
+    #: Where its type depends on the path, each truth with the number that it then is.
+    cases: tuple[tuple[Operand, Operand], ...] = ()
+
+    def __init__(self, value: Value, *, is_python: bool | None = None) -> None:
         self.value = value
         self.is_python = value.weak if is_python is None else is_python
-        #: Where paths have joined: true if it came along one on which it was a Python number.
-        self.python_if = python_if
 
     @property
     def dtype(self) -> DType:
@@ -337,6 +338,9 @@ def as_shape(shape: Operand) -> Shape:
 def truth_node(scalar: Operand) -> Node:
     if not isinstance(scalar, Scalar):
         return s.TRUE if scalar else s.FALSE
+    if scalar.cases:
+        first, *others = (holds & (number != 0) for holds, number in scalar.cases)
+        return truth_node(functools.reduce(operator.or_, others, first))
     if scalar.index is not None:
         return s.value_of(1 - facts().zero(scalar.index), BOOL)
     return values.cast(scalar.value, bool).node
@@ -361,6 +365,8 @@ def is_traced(*things: Any) -> bool:
 
 
 def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    if any(isinstance(each, Scalar) and each.cases for each in leaves([*args, *kwargs.values()])):
+        return FUNCTIONS[Scalar].implementation(function, args, kwargs)
     active, since = state(), next_serial()
     active.calls += 1
     try:

@@ -2,12 +2,14 @@
 
 import enum
 import inspect
+import itertools
+import random
 import sys
 from collections import deque
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from types import FunctionType, ModuleType
+from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -18,6 +20,7 @@ from streamhw.frontend.declarations import Kernel
 from streamhw.frontend.program import library as program_library
 from streamhw.frontend.program import nests, python, scalars, source, views
 from streamhw.frontend.program.control import Retrace
+from streamhw.frontend.program.either import Either, Kind
 from streamhw.frontend.program.library.recurrences import scan
 from streamhw.frontend.program.state import ProgramContext, state
 from streamhw.frontend.program.tracers import FUNCTIONS, Array, Scalar, call
@@ -51,6 +54,8 @@ class Trace:
     returned: Structure
     #: By its `id`, the state of each argument that is neither an array nor a number.
     states: Mapping[int, Any]
+    #: The places of the results whose type depends on the path. Each has one that holds them all.
+    mixed: tuple[int, ...]
 
     @property
     def signature(self) -> inspect.Signature:
@@ -168,7 +173,7 @@ def _trace(
     narrow = {n for n, v in leaves.items() if type(v) is int and SIZE.min <= v <= SIZE.max}
     while True:
         try:
-            program, returned = _traced(
+            program, returned, mixed = _traced(
                 function, bound, structure, leaves, narrow, wanted, unordered, built_in
             )
         except Retrace:
@@ -177,7 +182,7 @@ def _trace(
         unused = {n for n in narrow if sizes.isdisjoint(s.variables_in(program.arguments[n].parts))}  # type: ignore[union-attr]
         if not unused:
             states = {id(each): _state_of(each) for each in fixed_parts(structure)}
-            return Trace(program, function, bound, structure, returned, states)
+            return Trace(program, function, bound, structure, returned, states, mixed)
         narrow -= unused
 
 
@@ -214,7 +219,7 @@ def _traced(
     wanted: set[Hashable],
     unordered: Collection[str],
     built_in: Mapping[str, Any],
-) -> tuple[s.Program, Structure]:
+) -> tuple[s.Program, Structure, tuple[int, ...]]:
     library.load()
     program_library.load()
     first = context.first_line(inspect.unwrap(function)) or SourceLine(function_name(function), 1)
@@ -247,12 +252,19 @@ def _traced(
     program = s.Program(
         name, arguments, body, results, preconditions, fixed, first, active.examples
     )
-    return program, returned
+    mixed = tuple(k for k, each in enumerate(found.values()) if isinstance(each, Either))
+    return program, returned, mixed
 
 
 def _proxy(thing: Any) -> Any:
+    if thing is itertools:
+        return SimpleNamespace(**vars(itertools) | {"product": python.product})
+    if thing is random:
+        return scope.Random()
     if is_numeric_array(thing):
         return Array(replace(views.constant(thing), read_only=_CAPTURED))
+    if isinstance(thing, type) and thing in python.ITERATORS:
+        return python.ITERATORS[thing]
     if isinstance(thing, type) and thing is not np.ndarray:
         return python.BUILTINS[thing.__name__] if thing in (bool, complex) else None
     if isinstance(thing, Hashable) and not isinstance(thing, tuple) and thing in FUNCTIONS:
@@ -312,7 +324,7 @@ def _data(thing: Any) -> s.Data:
     if isinstance(thing, Array):
         thing.place.elements([ZERO] * thing.ndim)  # It refuses an array that is in doubt.
         return s.ArrayData(thing.dtype, thing.place.flattened)
-    dtype = np.dtype(np.int64) if type(thing) is int else scalars.dtype_of(thing)
+    dtype = Kind.of(thing).dtype
     return s.ScalarData(
         dtype, scalars.nodes_of(scalars.cast(thing, dtype)), scalars.is_python(thing)
     )

@@ -41,7 +41,12 @@ def assert_runs_as(function, trace, program, args, rtol=0):
     assert rebuilt(structure, dict.fromkeys(wanted)) == rebuilt(
         trace.returned, dict.fromkeys(wanted)
     )
-    for found, each in zip(outcome.results, wanted.values(), strict=True):
+    for place, (found, each) in enumerate(zip(outcome.results, wanted.values(), strict=True)):
+        if place in trace.mixed:
+            # It comes in one type that holds every path's value.
+            widened = type(found)(each)
+            assert np.asarray(widened).item() == np.asarray(each).item() or each != each
+            each = widened
         assert_same(found, each, rtol)
     for name, found in outcome.arguments.items():
         assert_same(found, leaves_of(trace, args)[name], rtol)

@@ -1,7 +1,10 @@
 """Python's own statements in a program, held to the function on calls that take other paths."""
 
+import itertools
 import math
+import random
 from collections import namedtuple
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
@@ -322,9 +325,55 @@ def nonlocal_in_a_branch(n, x):
     return count
 
 
+@dataclass(slots=True)
+class Tally:
+    total: int
+
+
+def counts_in_slots(n, x):
+    tally = Tally(0)
+    for _ in x:
+        tally.total += 1
+    return tally.total
+
+
+def picks_a_list(n, x):
+    a, b = [x[0]], [x[1]]
+    either = a if n > 9 else b
+    either[0] = x[2]
+    return a[0]
+
+
+def zips_twice(n, x):
+    pairs, total = zip(x, x, strict=True), 0
+    for _ in range(n):
+        for a, b in pairs:
+            total += a * b
+    return total
+
+
+def generates(n, x):
+    weights, total = (w for w in TABLE), 0
+    for each in x:
+        for w in weights:
+            total += w * each
+    return total
+
+
+def draws(n, x):
+    rng = random.Random(0)
+    for i in range(n):
+        x[i] = rng.randrange(9)
+
+
 @pytest.mark.parametrize(
     ("function", "words"),
     [
+        (counts_in_slots, "changes a Python list, dict or object"),
+        (picks_a_list, "has another name too"),
+        (zips_twice, "used up"),
+        (generates, "cannot advance"),
+        (draws, "random numbers"),
         (appends, "changes a Python list"),
         (counts_in_a_dict, "changes a Python list, dict"),
         (changes_a_global, "lives outside"),
@@ -332,7 +381,7 @@ def nonlocal_in_a_branch(n, x):
         (maybe_none, "None on one path"),
         (recursive, "calls itself"),
         (catches, "catches an error"),
-        (advances, "next()"),
+        (advances, "cannot advance"),
         (nonlocal_in_a_branch, "variable of another function"),
     ],
 )
@@ -360,3 +409,98 @@ def test_a_file_that_changed_after_its_import_is_not_believed(tmp_path):
     exec(compile(path.read_text(), str(path), "exec"), names)
     path.write_text("def f(x):\n    return x + 2\n")
     matches(names["f"], [np.arange(3)], [np.arange(5)])
+
+
+def momentum(n, x):
+    velocity, x = 0, x * 1.0
+    for _ in range(n):
+        velocity = 0.5 * velocity + x
+        x = x - 0.25 * velocity
+    return x
+
+
+def differences(n, x):
+    before, k = None, 0
+    while k < len(x):
+        now = x[k]
+        if before is not None:
+            x[k] = now - before
+        before, k = now, k + 1
+
+
+def over_indices(n, x):
+    grid = np.zeros((n, len(x)), int)
+    for i, j in np.ndindex(grid.shape):
+        grid[i, j] = i * x[j]
+    for at, value in np.ndenumerate(grid):
+        grid[at] = value + at[1]
+    for i, j in itertools.product(range(n), range(1, len(x), 2)):
+        grid[i, j] -= i
+    return grid
+
+
+def number_theory(n, x):
+    return pow(3, n + 70, 1_000_003), pow(n, 5, 7), math.gcd(n * 6, x[0], 12)
+
+
+def same_array(n, x):
+    a, b = x.conj(), np.int64(x)
+    if n > 2:
+        x += 1
+    return a * b
+
+
+def bound_on_some_paths(n, x):
+    if n > 2:
+        log = np.zeros(len(x), int)
+    for i in range(len(x)):
+        x[i] *= 2
+        if n > 2:
+            log[i] = x[i]
+    if n > 2:
+        x += log
+
+
+def overwritten_under_another_name(n, x):
+    a, b = x + 1, x + 2
+    either = a if n > 2 else b
+    a[:] = 10
+    total = either.sum()
+    a[:] = 20
+    return total, a
+
+
+def moving_window(n, x):
+    for i in range(len(x) // 2 - 1):
+        window = x[2 * i : 2 * i + 4].copy().reshape(2, 2)
+        x[2 * i + 2] = window[0, 0] + 100
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        momentum,
+        differences,
+        over_indices,
+        number_theory,
+        same_array,
+        bound_on_some_paths,
+        overwritten_under_another_name,
+        moving_window,
+    ],
+)
+def test_one_build_serves_every_size_before_and_after_the_passes(function):
+    trace = matches(function, *calls())
+    assert not trace.program.fixed
+    for args in calls():
+        assert_runs_as(function, trace, run_passes(trace.program), args)
+
+
+def test_print_is_left_out_and_reported(capsys):
+    def chatty(x):
+        print("mean", x.mean())
+        return x + 1
+
+    trace = trace_program(chatty, (np.arange(3),))
+    assert not capsys.readouterr().out
+    assert trace.program.fixed[0].startswith("print() is left out (test_control.py:")

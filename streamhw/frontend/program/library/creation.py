@@ -231,7 +231,8 @@ def scalar_type(kind: Any, x: Operand = 0, /) -> Any:
         return kind(x)
     if isinstance(x, Scalar):
         return scalars.cast(x, kind, is_stored=x.is_python)
-    return nests.unwrapped(array(x, kind))
+    is_kept = isinstance(x, Array) and x.dtype == kind
+    return nests.unwrapped(x if is_kept else array(x, kind))
 
 
 @implements(np.ndarray.item)

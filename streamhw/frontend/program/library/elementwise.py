@@ -12,10 +12,11 @@ import numpy as np
 from streamhw.frontend import registry, tracer
 from streamhw.frontend.context import refuse, user_line
 from streamhw.frontend.program import scalars
+from streamhw.frontend.program.control import choose
 from streamhw.frontend.program.nests import as_array, as_operand, assign, elementwise
 from streamhw.frontend.program.python import BUILTINS, scalar_of
 from streamhw.frontend.program.source import compiled
-from streamhw.frontend.program.state import check, emit, facts, state
+from streamhw.frontend.program.state import check, emit, facts, state, typical
 from streamhw.frontend.program.tracers import (
     Array,
     Operand,
@@ -30,6 +31,7 @@ from streamhw.frontend.program.tracers import (
 from streamhw.frontend.values import Value
 from streamhw.ir.program import statements as s
 from streamhw.ir.program.indices import Variable, index
+from streamhw.util.errors import LimitError
 
 _BINARY = "add sub mul truediv floordiv mod pow lshift rshift and or xor".split()
 _OTHERS = "lt le gt ge eq ne neg pos abs invert".split()
@@ -180,7 +182,12 @@ def _part(x: Operand, which: int) -> Any:
 
 implements(np.real, views=True)(lambda val: _part(val, 0))
 implements(np.imag, views=True)(lambda val: _part(val, 1))
-implements(np.ndarray.conj, np.ndarray.conjugate)(lambda x: np.conjugate(x))
+
+
+@implements(np.ndarray.conj, np.ndarray.conjugate, views=True)
+def conjugate(x: Any) -> Any:
+    """The method gives a real array itself, where the ufunc makes a copy."""
+    return x if x.dtype.kind != "c" else np.conjugate(x)
 
 
 @implements(round)
@@ -193,10 +200,18 @@ def round_(number: Operand, digits: int | None) -> Any:
 @implements(pow)
 def integer_power(base: Operand, exponent: Operand, modulus: Operand = None) -> Any:
     """Of Python's integers, by a loop."""
-    if modulus is not None or not all(BUILTINS["isinstance"](n, int) for n in (base, exponent)):
-        return base**exponent if modulus is None else base**exponent % modulus
-    if not is_traced(exponent):
+    if modulus is not None:
+        message = "pow() with a modulus takes no negative exponent here"
+        check(truth_node(exponent < 0), LimitError, message)
+        return _by_squaring(base % modulus, exponent, modulus) % modulus
+    if not all(BUILTINS["isinstance"](n, int) for n in (base, exponent)) or not is_traced(exponent):
         return base**exponent
+    if typical(as_index(-exponent), otherwise=0) > 0:
+        return choose(
+            exponent < 0, lambda: (base * 1.0) ** exponent, lambda: _by_squaring(base, exponent)
+        )
+    message = "a negative power of an integer: make the base a float"
+    check(truth_node(exponent < 0), LimitError, message)
     power, memo = facts().power(as_index(base), as_index(exponent)), state().memo
     if power.is_static:
         return integer(power)
@@ -208,14 +223,14 @@ def integer_power(base: Operand, exponent: Operand, modulus: Operand = None) -> 
 
 
 @compiled
-def _by_squaring(base: Any, exponent: Any) -> Any:
+def _by_squaring(base: Any, exponent: Any, modulus: Any = None) -> Any:
     result = 1
     while exponent:
         if exponent & 1:
-            result *= base
+            result = result * base if modulus is None else result * base % modulus
         exponent >>= 1
         if exponent:
-            base *= base
+            base = base * base if modulus is None else base * base % modulus
     return result
 
 
@@ -257,4 +272,18 @@ def _whole(function: Any, x: Operand) -> Any:
 
 for _name in ("floor", "ceil", "trunc"):
     implements(getattr(math, _name))(functools.partial(_whole, getattr(np, _name)))
+
+
+@implements(math.gcd)
+def gcd(*numbers: Operand) -> Any:
+    return functools.reduce(_euclid, (integer(as_index(each)) for each in numbers), 0)
+
+
+@compiled
+def _euclid(a: Any, b: Any) -> Any:
+    while b:
+        a, b = b, a % b
+    return abs(a)
+
+
 implements(math.prod)(lambda things, start=1: functools.reduce(operator.mul, things, start))
