@@ -51,6 +51,8 @@ from streamhw.util.integers import ceil_div
 #: Compilers load and store vectors across items of these sizes as they lie.
 _INTERLEAVED = (1, 2, 3, 4, 8, 16, 32)
 _BLOCK_BYTES = 16 << 10
+#: A block of 16-bit floats is so short that its conversions overlap the next block's.
+_PACKED_SCALARS = 256
 #: BLAS packs the matrix at each call, so a block gives it this many rows.
 _GEMM_ROWS = 512
 #: An axis up to this long is unrolled, not vectorised.
@@ -630,6 +632,8 @@ class _Generator:
         if self.stages == 1 and not scratch:
             return 1 << 24
         length = _BLOCK_BYTES // max(1, sum(b.size * storage(b.type).itemsize for b in moving))
+        if packed := [buffer.size for buffer in moving if buffer.is_packed]:
+            length = min(length, _PACKED_SCALARS // max(1, *packed))
         for node in self.nodes:
             if isinstance(node, Gemm):
                 length = max(length, _GEMM_ROWS * node.operands[1].shape[1] // node.size)
