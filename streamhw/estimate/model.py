@@ -24,7 +24,8 @@ from streamhw.estimate.search import Search
 from streamhw.estimate.time import ChainJob, Rates, Time, plain_job, time_of
 from streamhw.estimate.verdict import Alternative, CpuTime, Steps, Verdict
 from streamhw.estimate.work import work_of
-from streamhw.ir.nodes import MAX_POSITIONS, Span
+from streamhw.ir.cpu.masks import is_filter
+from streamhw.ir.nodes import MAX_POSITIONS
 from streamhw.operators.base import counts
 from streamhw.util.errors import InputError, StreamhwError
 from streamhw.util.integers import ceil_div
@@ -449,9 +450,9 @@ class Estimate:
         if point.rate_depends_on_data:
             return "no update waits for an earlier one to its bin"
         masks = (result.mask for core in point.cores for result in core.graph.results)
-        is_filter = any(mask and not isinstance(mask, Span) for mask in masks)
+        filters = any(mask and is_filter(mask) for mask in masks)
         drops = self.work.fetched < length * point.traffic.out_per_element / 2
-        return "the kernel's filter keeps every item" if is_filter and drops else ""
+        return "the kernel's filter keeps every item" if filters and drops else ""
 
     def _fastest_resident(self) -> Alternative | None:
         def rate(point: Point) -> float:

@@ -16,12 +16,18 @@ from streamhw.estimate.calibration import calibration_of
 from streamhw.estimate.clock import clock_mhz
 from streamhw.estimate.counting import total
 from streamhw.estimate.shell import shell_parts
+from streamhw.ir.cpu.masks import share_kept
 from streamhw.ir.graph import Port, Result
-from streamhw.ir.nodes import Span
+from streamhw.ir.nodes import Node, Span
 from streamhw.operators.base import Cost
 from streamhw.runtime.calls import Kind
 
 RESOURCE_NAMES = {"lut": "LUTs", "ff": "flip-flops", "dsp": "DSPs", "bram": "block RAMs"}
+
+
+def kept_per_item(mask: Node, length: int = 1 << 30) -> float:
+    """A span's few items more or less are left out, and a filter keeps all that reach it."""
+    return 1 / mask.step if isinstance(mask, Span) else share_kept(mask, length)
 
 
 class Volume(NamedTuple):
@@ -215,9 +221,5 @@ class Point:
             sum(size(port) for port in ports if not port.is_stream),
             sum(size(port) for port in ports if port.is_stream),
             sum(size(each) for each in results if each.mask is None),
-            sum(
-                size(r) / (r.mask.step if isinstance(r.mask, Span) else 1)
-                for r in results
-                if r.mask
-            ),
+            sum(size(r) * kept_per_item(r.mask) for r in results if r.mask),
         )

@@ -20,9 +20,10 @@ from streamhw.devices import Board
 from streamhw.devices.dram import Dram
 from streamhw.estimate import host
 from streamhw.estimate.memory import MemoryPath, Traffic
-from streamhw.estimate.point import Point
+from streamhw.estimate.point import Point, kept_per_item
 from streamhw.ir import nodes as g
 from streamhw.ir.graph import Graph
+from streamhw.runtime.calls import Kind
 from streamhw.runtime.commands import CommandList
 from streamhw.runtime.programs import ChainProgram, Instruction, Op, programs_of
 from streamhw.util.errors import InputError
@@ -278,7 +279,11 @@ def _kernel_cycles(point: Point, plan: Plan, job: KernelJob, path: MemoryPath) -
 def _written(point: Point, job: KernelJob) -> float:
     if job.result_bytes is not None:
         return job.result_bytes
-    return point.traffic.out_once + job.length * point.traffic.out_per_element
+    each = point.traffic.out_per_element
+    if isinstance(plan := point.plan, Plan):
+        streams = ((Kind.of(result).nbytes, result.mask) for result in plan.graph.results)
+        each = sum(size * kept_per_item(mask, job.length) for size, mask in streams if mask)
+    return point.traffic.out_once + job.length * each
 
 
 def _moving_cycles(point: Point, plan: Plan, job: KernelJob, path: MemoryPath) -> float:
@@ -290,7 +295,7 @@ def _moving_cycles(point: Point, plan: Plan, job: KernelJob, path: MemoryPath) -
 
     def most(array: ResultLayout) -> float:
         mask = masks[array]
-        items = job.length / (mask.step if isinstance(mask, g.Span) else 1) if mask else 1
+        items = job.length * kept_per_item(mask, job.length) if mask else 1
         return items * array.item_bytes
 
     # What a filter drops is taken from all results alike.

@@ -160,3 +160,22 @@ def test_a_chains_cpu_runs_its_kernels_in_turn():
     assert astuple(both.best) == pytest.approx((2, 3))
     assert both.missing == slow.missing
     assert in_turn([quick, replace(slow, numpy=None)]).best is None
+
+
+@pytest.mark.parametrize(
+    ("function", "items"),
+    [
+        (lambda x: np.convolve(x, np.float32([1, 2, 3]), "valid")[::8], 125_000),
+        (lambda x: (x * x)[:300_000], 300_000),
+        (lambda x: (x * x)[len(x) // 2 :], 500_000),
+    ],
+)
+def test_a_slice_is_no_filter_and_only_its_items_are_fetched(estimate_of, function, items):
+    def fetch(function):
+        sliced = kernel(x=Stream(np.float32))(function)
+        verdict = estimate_of(sliced, board="alveo-u250").verdict
+        assert not verdict.assumption
+        return verdict.steps.fetch
+
+    none, whole = fetch(lambda x: x[::50_000]), fetch(lambda x: x * x)
+    assert (fetch(function) - none) / (whole - none) == pytest.approx(items / 1e6, abs=0.01)
