@@ -28,7 +28,9 @@ from streamhw.util.files import write_own_files
 from streamhw.util.machine import processor_name
 from streamhw.util.programs import run_program
 
-TAXA, GENERATIONS = (20, 100), {1000: 6000, 10_000: 1000, 100_000: 250}
+#: By taxa, the numbers of sites; and by those, the generations that are timed.
+SITES = {20: (1000, 10_000, 100_000), 100: (1000, 10_000)}
+GENERATIONS = {1000: 6000, 10_000: 1000, 100_000: 250}
 DEVICES = ("xc5vfx200t", "xc7z020", "xck26", "xcu250")
 RATES, DRIVEN_GENERATIONS = 4, 2000
 COMMANDS = (
@@ -94,6 +96,7 @@ def rows_of(program, folder, taxa, sites, small, small_driver):
             "sites": sites,
             "device": device,
             "design": f"{found.fcas}/{found.fold}" + ", too large" * (not found.fits),
+            "fits": found.fits,
             "kernel": beagle.partials_seconds / kernel,
             "milliseconds": [1e3 * each / beagle.likelihoods for each in (driver, engine)],
             "likelihood": ((avx - host) / ours, beagle.likelihood_seconds / ours),
@@ -106,14 +109,15 @@ def rows_of(program, folder, taxa, sites, small, small_driver):
 
 
 def chart(rows):
-    figure = Figure(figsize=(9, 2.6 * len(TAXA)), layout="constrained")
-    grid = figure.subplots(len(TAXA), 3, sharex=True, squeeze=False)
+    figure = Figure(figsize=(9, 2.6 * len(SITES)), layout="constrained")
+    grid = figure.subplots(len(SITES), 3, sharex=True, squeeze=False)
     titles = {"kernel": "Kernel, over BEAGLE", "likelihood": "Likelihood, over AVX"}
     titles["program"] = "Whole program, over AVX"
-    for taxa, line in zip(TAXA, grid, strict=True):
+    for taxa, line in zip(SITES, grid, strict=True):
         for (key, title), axes in zip(titles.items(), line, strict=True):
             for device, colour in zip(DEVICES, SERIES, strict=False):
                 own = [row for row in rows if (row["taxa"], row["device"]) == (taxa, device)]
+                own = [row for row in own if row["fits"]]
                 values = [row[key] if key == "kernel" else row[key][0] for row in own]
                 sites = [row["sites"] for row in own]
                 axes.loglog(sites, values, "o-", color=colour, label=device)
@@ -141,10 +145,10 @@ def main():
         " | Program | Amdahl limit | The engine is limited by |"
     )
     print("| --- " * 9 + "|")
-    for taxa in TAXA:
+    for taxa, counts in SITES.items():
         with tempfile.TemporaryDirectory() as folder:
             small = driven(Path(folder), taxa)
-        for sites in GENERATIONS:
+        for sites in counts:
             with tempfile.TemporaryDirectory() as folder:
                 rows += rows_of(program, Path(folder), taxa, sites, *small)
             for row in rows[-len(DEVICES) :]:
