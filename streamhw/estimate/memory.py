@@ -42,10 +42,10 @@ class MemoryPath(NamedTuple):
     def of(
         bus: BusOptions, mhz: float, board: Board | None, dram: Dram | None = None
     ) -> "MemoryPath":
-        """`dram` takes the place of the board's memory and ports, as it does in a simulation."""
+        """`dram` takes the place of the board's memory, ports and clock, as in a simulation."""
         if dram:
-            rate = dram.gigabytes_per_second * 1000 / mhz * dram.availability
-            latency, turning = (ns * mhz / 1000 for ns in (dram.t_read, dram.t_turns))
+            rate = dram.bytes_per_cycle * dram.availability
+            latency, turning = dram.cycles(dram.t_read), dram.cycles(dram.t_turns)
             return MemoryPath(bus, bus.word_bytes, rate, 1, latency, turning, dram.bursts_a_turn)
         latency = ((board and board.memory_nanoseconds) or Dram.t_latency) * mhz / 1000
         if not board:
