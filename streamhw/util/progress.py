@@ -7,6 +7,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 log = logging.getLogger("streamhw")
 
@@ -15,6 +16,7 @@ _REPEAT_SECONDS = 15.0
 _NOTICE_SECONDS = 2
 #: The pace is that of so many recent steps, which forgets a slow start.
 _PACE_STEPS = 16
+_under_way: ContextVar[str] = ContextVar("under_way", default="")
 
 
 @contextmanager
@@ -22,7 +24,11 @@ def working(what: str, so_far: Callable[[], str] | None = None) -> Iterator[None
     """Says `what` once the work has proved slow, and again now and then while it lasts.
 
     Work that may never end says how far it has come, as a warning, which Python shows unasked.
+    Steps within it that have the same `what` say nothing more.
     """
+    if _under_way.get() == what:
+        yield
+        return
     done = threading.Event()
     started = time.monotonic()
 
@@ -34,9 +40,12 @@ def working(what: str, so_far: Callable[[], str] | None = None) -> Iterator[None
             log.log(level, "%s ... %.0f s%s", what, time.monotonic() - started, note)
 
     threading.Thread(target=announce, daemon=True).start()
+    outer = _under_way.get()
+    _under_way.set(what)
     try:
         yield
     finally:
+        _under_way.set(outer)
         done.set()
 
 

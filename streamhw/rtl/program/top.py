@@ -29,7 +29,8 @@ from streamhw.rtl.program.movers import ElementReader, ElementWriter
 from streamhw.rtl.shell.control import add_control, top_members
 from streamhw.rtl.shell.system import System
 from streamhw.rtl.streams import log2, pipe, popcount
-from streamhw.rtl.verilog import flat_verilog
+from streamhw.rtl.verilog import WRITING, flat_verilog
+from streamhw.util.progress import working
 
 
 class ProgramSystem(System):
@@ -49,7 +50,9 @@ class ProgramSystem(System):
     def _modules(self) -> tuple[str, str]:
         """Elaborating the top level is what finds the modules under it."""
         library = Library(self.top)
-        return flat_verilog(self.top, _Top(self.plan, self.interface, library)), library.verilog()
+        with working(WRITING):
+            top = flat_verilog(self.top, _Top(self.plan, self.interface, library))
+            return top, library.verilog()
 
     @property
     def top_verilog(self) -> str:
