@@ -1,7 +1,6 @@
 """The dry run must refuse what tracing got wrong, pass what it got right, and always end."""
 
 import itertools
-import random
 import sys
 from dataclasses import replace
 
@@ -17,7 +16,7 @@ from tests.fuzz.programs import Case
 
 AGREES = "agrees with NumPy on the given inputs"
 SHRUNK = "agrees with NumPy on smaller inputs"
-CALLS = random.Random(2)
+CALLS = itertools.count(2)
 
 
 def checked(function, *inputs):
@@ -25,13 +24,12 @@ def checked(function, *inputs):
 
 
 def draws_in_a_loop(n, x):
-    numbers = random.Random(1)
     for _ in range(n):
-        x *= numbers.random()
+        x *= CALLS.__next__()
 
 
 def draws_anew(x):
-    return x + CALLS.random()
+    return x + next(CALLS)
 
 
 @pytest.mark.parametrize("n, x", [(3, np.ones(4)), (3, np.zeros(4)), (10**6, np.ones(10**6))])
@@ -39,7 +37,7 @@ def test_a_side_effect_in_a_run_time_loop_is_refused_at_its_line(n, x):
     before = x.copy()
     with pytest.raises(KernelError, match=r"argument x\[0\] is .* traced program") as refusal:
         streamhw.build(draws_in_a_loop, inputs=(n, x))
-    assert refusal.value.source.text == "x *= numbers.random()"
+    assert refusal.value.source.text == "x *= CALLS.__next__()"
     assert "pass their values in an array" in refusal.value.instead
     assert np.array_equal(x, before)
 
@@ -131,3 +129,18 @@ def test_random_programs_with_open_sums_are_never_refused(seeds):
     cases = [Case(seed, sums=True) for seed in seeds]
     found = [checked(case.function, *case.arguments(9)) for case in cases]
     assert found.count(AGREES) >= len(cases) / 2
+
+
+def test_an_integer_that_would_outgrow_64_bits_is_refused_with_its_line():
+    def lcg(n, seed):
+        for _ in range(n):
+            seed = (0x5DEECE66D * seed + 11) % 2**48
+        return seed
+
+    with pytest.raises(KernelError, match=r"test_dry_run.py:\d+: an integer grew") as refusal:
+        checked(lcg, 5, 42)
+    assert "np.uint64" in refusal.value.instead
+
+
+def test_a_result_whose_type_depends_on_the_path_is_compared_by_its_value():
+    assert checked(lambda x: max(x[0], 0.1), np.float32([2, 3])) == AGREES
