@@ -220,7 +220,7 @@ def choose(condition: Any, if_true: Callable[[], Any], if_false: Callable[[], An
     return result
 
 
-def _selected(truth: Scalar, a: Any, b: Any) -> Any:
+def _selected(truth: Any, a: Any, b: Any) -> Any:
     if not (isinstance(a, NUMBERS) and isinstance(b, NUMBERS)):
         refuse(f"{RESULT} is {slot_of(a)} on one path and {slot_of(b)} on another", SETTLE_TYPE)
     return merged([(truth, a), (truth ^ True, b)])

@@ -304,13 +304,14 @@ class _Call:
     def _for(self, node: ast.For) -> None:
         things = self._value(node.iter)
         trips = trips_of(things)
+        things = trips if isinstance(things, Trips) else things
 
         def trip(thing: Any) -> None:
             self._store(node.target, thing)
             self._trip(node.body)
 
         def in_python() -> None:
-            for count, thing in enumerate(trips if isinstance(things, Trips) else things, 1):
+            for count, thing in enumerate(things, 1):
                 unrolled(count)
                 trip(thing)
                 if not state().is_reached:

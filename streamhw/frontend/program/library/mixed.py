@@ -70,14 +70,14 @@ def _promoted(number: Either, other: Any) -> Any:
     """The type to which NumPy brings it beside `other`, if that is one type."""
     if not isinstance(other, Array | NUMBERS) or isinstance(other, Either):
         return None
-    if scalars.is_python(other) or other.dtype.kind not in "iufc":
-        return None
+    beside = other.dtype if isinstance(other, Array) else scalars.dtype_of(other)
     kinds = [Kind.of(each) for each in number.numbers]
-    if any(kind.dtype.kind == "V" for kind in kinds):
+    is_foreign = any(kind.dtype.kind == "V" for kind in kinds)
+    if scalars.is_python(other) or beside.kind not in "iufc" or is_foreign:
         return None
-    dtype, *more = {np.result_type(kind.sample, other.dtype) for kind in kinds}
+    dtype, *more = {np.result_type(kind.sample, beside) for kind in kinds}
     # Integers of two signs are compared exactly, though their sum is a float.
-    is_float = other.dtype.kind in "fc"
+    is_float = beside.kind in "fc"
     return dtype if not more and (is_float or number.fits(dtype)) else None
 
 
