@@ -26,11 +26,13 @@ from streamhw.util.errors import LimitError
 #: An inner loop with a fixed count is unrolled into the nest, within these.
 _MOST_TRIPS, _MOST_STATEMENTS = 16, 400
 _MOST_CONDITIONS = 10
+#: Trips between a store and the read of it, over which a value is carried in registers.
+_LONGEST_DELAY = 8
 
 IsWhole = Callable[[s.Layout, Facts], bool]
 
 
-class _Stays(Exception):
+class _NotVectorised(Exception):
     """The loop is left to the sequencer."""
 
 
@@ -48,12 +50,12 @@ def vectorise(program: s.Program) -> s.Program:
             return [dependence.within(statement, facts, body)]
         try:
             return _of_scalars(statement, facts, set(reads - _reads(statement.body)), is_whole)
-        except _Stays:
+        except _NotVectorised:
             inner = dependence.within(statement, facts, body)
         try:
             assert isinstance(inner, s.For)
             return _around_nest(inner, facts)
-        except _Stays:
+        except _NotVectorised:
             return [inner]
 
     return clean(replace(program, body=tuple(body(program.body, dependence.first_facts(program)))))
@@ -111,24 +113,24 @@ def _around_nest(loop: s.For, facts: Facts) -> list[s.Statement]:
     *first, nest = loop.body or [None]
     axis, checks = loop.axis, [each for each in first if isinstance(each, Check)]
     if not isinstance(nest, s.Nest) or s.variables_written(nest) or checks != first:
-        raise _Stays
+        raise _NotVectorised
     if not all(_is_hoistable(s.index_of(each.failed), axis, {axis.variable}) for each in checks):
-        raise _Stays
+        raise _NotVectorised
     (known,) = dependence.facts_within(loop, facts)
     for check in checks:
         known = dependence.facts_after(check, known)
     targets, reads = s.elements_written(nest), s.elements_read(nest)
     if any(axis.variable in inner.extent.variables for inner in nest.axes):
-        raise _Stays
+        raise _NotVectorised
     for target, other in itertools.product(targets, [*targets, *reads]):
         if not never_meet_across(target, other, axis, nest.axes, known):
-            raise _Stays
+            raise _NotVectorised
     # An extent may have been simplified on the knowledge that the loop runs.
     inner = [s.Axis(each.variable, facts.max(each.extent, 0)) for each in nest.axes]
     wider = with_axes(nest, [s.Axis(axis.variable, facts.max(axis.extent, 0)), *inner])
     # Rows that are read in bursts would then be gathered an element at a time.
     if any(is_affine(each, nest) > is_affine(each, wider) for each in (*targets, *reads)):
-        raise _Stays
+        raise _NotVectorised
     hoisted = (each for check in checks for each in _hoisted(check, axis, facts))
     return [*hoisted, *_counted(loop, facts), wider]
 
@@ -188,7 +190,7 @@ class _Executor:
         for statement in body:
             self._count += 1
             if self._count > _MOST_STATEMENTS:
-                raise _Stays
+                raise _NotVectorised
             trip = trip and self._statement(statement, trip)
         return trip
 
@@ -227,7 +229,7 @@ class _Executor:
                         end.variables[axis.variable] = s.value_of(index(number))
                     end = self.body(statement.body, end)
                 return end
-        raise _Stays
+        raise _NotVectorised
 
     def _effects(self, statement: s.Statement, trip: _Trip) -> None:
         values = self._values(s.values_of(statement), trip)
@@ -236,7 +238,7 @@ class _Executor:
         for effect in effects:
             if isinstance(effect, s.Assign):
                 if any(isinstance(target, s.Pointer) for target in effect.targets):
-                    raise _Stays
+                    raise _NotVectorised
                 new = [values[value] for value in effect.values]
                 trip.variables.update(zip(effect.targets, new, strict=True))
             elif isinstance(effect, Check):
@@ -282,7 +284,7 @@ class _Executor:
         layout = element.layout
         sizes = (index(layout.root), layout.offset, *layout.strides)
         if any(size.variables & self._varying for size in sizes):
-            raise _Stays
+            raise _NotVectorised
         computed = (values[each] for each in element.operands[1:])
         found = [next(computed) if at is None else self._index(at, trip) for at in element.indices]
         indices = tuple(at if isinstance(at, Index) else None for at in found)
@@ -300,7 +302,7 @@ class _Executor:
             if other is place:
                 read = selected(both(own, is_stored), value, read)
             elif not never_meet(other, place, (), self._facts):
-                raise _Stays
+                raise _NotVectorised
         return read
 
     def guarded(self, place: s.Element, guard: g.Node, trip: _Trip) -> s.Element:
@@ -328,7 +330,7 @@ def _of_scalars(
         executor = _Executor(loop, known, list(hoisted), simplest, is_whole)
         trip = executor.body(loop.body, _Trip())
         if trip is None:
-            raise _Stays
+            raise _NotVectorised
         more = {
             test: check
             for test, (check, is_made) in trip.checks.items()
@@ -369,21 +371,23 @@ def _carrying(
 
 
 def _without_dependence(nest: s.Compute, axis: s.Axis, facts: Facts) -> list[s.Statement]:
-    """What a trip stores and the next reads is carried in a variable. Other dependences stay."""
+    """What a trip stores and a later one reads is carried in variables. Other dependences stay."""
     stores = [each for each in nest.effects if isinstance(each, s.Store)]
     varying, trip = s.variables_written(nest), axis.variable
-    promoted: dict[g.Node, tuple[Variable, s.Store]] = {}
+    #: For each element that is carried, its variable, its value on the next trip, and its store.
+    promoted: dict[g.Node, tuple[Variable, g.Node, s.Store]] = {}
     for read, store in itertools.product(s.elements_read(nest), stores):
         if never_meet_across(store.target, read, axis, (), facts, varying):
             continue
-        following = s.Rewriter.substituting({trip: index(trip) + 1}).node(read)
-        assert isinstance(following, s.Element)
-        is_plain = not (read.operands or store.target.operands or read in promoted)
-        is_steady = s.variables_in([read]).isdisjoint(varying) and read.offset.affine([trip])
-        if not (is_plain and is_steady and is_same_place(following, store.target)):
-            raise _Stays
-        promoted[read] = Variable(name="carried", type=read.type), store
-    held = {v: by for v, by in promoted.values() if trip not in by.target.offset.variables}
+        is_plain = not (read.operands or store.target.operands)
+        if not (is_plain and s.variables_in([read]).isdisjoint(varying)):
+            raise _NotVectorised
+        line = _delay_line(read, store.target, trip)
+        for place, later in zip(line, [*line[1:], store.value], strict=True):
+            carried = Variable(name="carried", type=read.type), later, store
+            if promoted.setdefault(place, carried)[2] is not store:
+                raise _NotVectorised
+    held = {v: by for v, _, by in promoted.values() if trip not in by.target.offset.variables}
     effects: list[s.Effect] = []
     for effect in nest.effects:
         new = (
@@ -392,21 +396,39 @@ def _without_dependence(nest: s.Compute, axis: s.Axis, facts: Facts) -> list[s.S
             else effect
         )
         effects += [new] * (effect not in held.values())
-    variables = tuple(variable for variable, _ in promoted.values())
+    variables = tuple(variable for variable, _, _ in promoted.values())
     if promoted:
-        effects.append(s.Assign(variables, tuple(store.value for _, store in promoted.values())))
+        effects.append(s.Assign(variables, tuple(later for _, later, _ in promoted.values())))
     nest = s.Rewriter(lambda node: promoted[node][0] if node in promoted else node).statement(
         replace(nest, effects=tuple(effects))
     )
     # An address that waits for the trip before cannot be fetched ahead.
     if not s.variables_in(s.elements_read(nest)).isdisjoint(s.variables_written(nest)):
-        raise _Stays
+        raise _NotVectorised
     if not promoted:
         return [nest]
     start = s.Rewriter.substituting({trip: ZERO}).statement(s.Assign(variables, tuple(promoted)))
     ends = [replace(store, value=variable) for variable, store in held.items()]
     runs = s.value_of(Facts().negative(-axis.extent), BOOL)
     return [s.If(runs, (replace(start, source=nest.source), nest, *ends), (), nest.source)]
+
+
+def _delay_line(read: s.Element, target: s.Element, trip: Variable) -> list[s.Element]:
+    """What `read` is on this trip and on those that follow, until it is what this trip stores."""
+    if not read.offset.affine([trip]):
+        raise _NotVectorised
+    # With a step that may be 0, every trip could store to one place.
+    moves = any(
+        at is not None and at.affine([trip]) and at.split(trip)[0].constant for at in read.indices
+    )
+    line, step = [read], s.Rewriter.substituting({trip: index(trip) + 1})
+    while len(line) <= (_LONGEST_DELAY if moves else 1):
+        following = step.node(line[-1])
+        assert isinstance(following, s.Element)
+        if is_same_place(following, target):
+            return line
+        line.append(following)
+    raise _NotVectorised
 
 
 def _ordered(
@@ -421,7 +443,7 @@ def _ordered(
     for other in (each.target for each in stores if each is not store):
         is_apart = never_meet_across(target, other, axis, (), facts, varying)
         if not (is_apart and never_meet(target, other, (), facts)):
-            raise _Stays
+            raise _NotVectorised
     if target.operands or never_meet_across(target, target, axis, (), facts, varying):
         return store
     return replace(store, target=replace(target, operands=(s.TRUE,)))

@@ -278,7 +278,7 @@ class Tree(Slot):
 
 
 @dataclass(frozen=True)
-class Optional(Slot):
+class Maybe(Slot):
     """A variable that some path leaves with no value. `slot` is None until one gives it any."""
 
     slot: Slot | None
@@ -289,7 +289,7 @@ class Optional(Slot):
             return self
         # The paths with no value do not define what the others have in common.
         slot = _within(self.slot.widened(thing, join) if self.slot else slot_of(thing), join)
-        return Optional(slot)
+        return Maybe(slot)
 
     def made(self, name: str, join: Join) -> Any:
         if self.slot is None:
@@ -337,13 +337,13 @@ def slot_of(thing: Any) -> Slot:
             type(thing), _keys(thing), tuple(Same(thing[key]) for key in _keys(thing)), id(thing)
         )
     if thing is UNBOUND or isinstance(thing, MaybeBound):
-        return Optional(slot_of(thing.value) if isinstance(thing, MaybeBound) else None)
+        return Maybe(slot_of(thing.value) if isinstance(thing, MaybeBound) else None)
     return Other(thing)
 
 
 def _either(slot: Slot, thing: Any, join: Join) -> Slot:
     if thing is UNBOUND or isinstance(thing, MaybeBound):
-        return Optional(_within(slot, join)).widened(thing, join)
+        return Maybe(_within(slot, join)).widened(thing, join)
     if isinstance(thing, Unusable):
         return Same(thing)
     raise Mismatch(f"{slot} on one path and {slot_of(thing)} on another")

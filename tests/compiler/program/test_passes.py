@@ -102,8 +102,18 @@ def sum_in_memory(x, y, m, at):
         y[0] += x[i]
 
 
-@pytest.mark.parametrize("function", [recurrence, sum_in_memory])
-def test_what_the_next_trip_reads_is_carried_in_a_register(function):
+def biquad(x, y, m, at):
+    for i in range(2, len(x)):
+        y[i] = x[i] + 0.5 * y[i - 1] - 0.25 * y[i - 2]
+
+
+def echo_backwards(x, y, m, at):
+    for i in range(len(x) - 7, -1, -2):
+        x[i] -= x[i + 6]
+
+
+@pytest.mark.parametrize("function", [recurrence, sum_in_memory, biquad, echo_backwards])
+def test_what_a_later_trip_reads_is_carried_in_a_register(function):
     plan = planned(function)
     assert count(plan, s.For) == 0 and [task.is_sequential for task in plan.tasks] == [True]
 
@@ -113,12 +123,18 @@ def histogram(x, y, m, at):
         y[at[i]] += x[i]
 
 
-def two_back(x, y, m, at):
-    for i in range(2, len(x)):
-        x[i] = x[i - 2] + 1
+def far_back(x, y, m, at):
+    for i in range(9, len(x)):
+        x[i] = x[i - 9] + 1
 
 
-@pytest.mark.parametrize("function", [histogram, two_back])
+def step_of_any_size(x, y, m, at):
+    step = len(at) // 100
+    for i in range(2, 20):
+        x[i * step] = x[(i - 2) * step] + 1
+
+
+@pytest.mark.parametrize("function", [histogram, far_back, step_of_any_size])
 def test_any_other_dependence_keeps_its_loop(function):
     assert count(planned(function), s.For) == 1
 
