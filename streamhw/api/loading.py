@@ -1,5 +1,6 @@
 """Finds the kernel, chain or program that a command names, and a user's own arrays for it."""
 
+import linecache
 import os
 import pkgutil
 import sys
@@ -137,6 +138,8 @@ def _run_file(path: Path) -> ModuleType:
             raise InputError(
                 f"{path} is saved as UTF-16, which Python cannot run: save it as UTF-8"
             )
+        # Programs are traced from their source, which must not be an earlier file's of this name.
+        linecache.cache.pop(str(path), None)
         exec(compile(source, str(path), "exec"), vars(module))
     return module
 

@@ -65,6 +65,12 @@ def test_show_says_why_a_task_is_slow(command):
     assert "4 lanes, II 1" in heat and "x add float32" in heat and "slow" not in heat
 
 
+def test_a_file_that_has_changed_is_traced_from_its_new_source(command):
+    assert command("show", *SLOW).status == 0
+    Path("p.py").write_text(SOURCE.replace("x[k] + 1", "x[k] - 1"))
+    assert "total = total * x[k] - 1" in command("show", *SLOW).out
+
+
 def test_show_gives_the_program_after_a_pass(command):
     before, after = (
         command("show", "heat", "--after", name, "--json").json["graph"].count("for all")
