@@ -12,7 +12,7 @@ from typing import Any, cast
 from streamhw.frontend import builder
 from streamhw.frontend.context import refuse, user_line
 from streamhw.frontend.program import scalars
-from streamhw.frontend.program.either import NUMBERS, ONE_TYPE, Either, Kind, merged
+from streamhw.frontend.program.either import NUMBERS, ONE_TYPE, Either, Kind, common_kinds, merged
 from streamhw.frontend.program.joins import (
     UNBOUND,
     Join,
@@ -231,7 +231,7 @@ def each_way(number: Any, work: Callable[[Any], Any]) -> Any:
     if not isinstance(number, Either):
         return work(number)
     (holds, rare), *others = number.cases
-    rest = Either(tuple(others)) if others[1:] else others[0][1]
+    rest = Either(others, number.rare) if others[1:] else others[0][1]
     usual, usual_body = _aside(lambda: each_way(rest, work))
     try:
         result, body = _aside(lambda: work(rare))
@@ -243,12 +243,16 @@ def each_way(number: Any, work: Callable[[Any], Any]) -> Any:
         check(truth_node(holds), type(error), str(error))
         return each_way(rest, work)
     are_checks = all(isinstance(each, Check) for each in (*body, *usual_body))
-    if not (are_checks and isinstance(usual, NUMBERS)):
-        return choose(holds, lambda: work(rare), lambda: each_way(rest, work))
-    for truth, checks in ((holds, body), (holds ^ True, usual_body)):
-        for each in checks:
-            check(builder.both(truth_node(truth), each.failed), each.error, each.message)
-    return _selected(holds, result, usual)
+    if are_checks and isinstance(usual, NUMBERS):
+        for truth, checks in ((holds, body), (holds ^ True, usual_body)):
+            for each in checks:
+                check(builder.both(truth_node(truth), each.failed), each.error, each.message)
+        result = _selected(holds, result, usual)
+    else:
+        result = choose(holds, lambda: work(rare), lambda: each_way(rest, work))
+    if not isinstance(result, Either):
+        return result
+    return Either(result.cases, {*map(Kind.of, result.numbers)} - common_kinds(usual))
 
 
 def _aside(work: Callable[[], Any]) -> tuple[Any, list[Any]]:

@@ -4,8 +4,9 @@ Types decide how NumPy rounds and wraps, so each is kept, with a flag that says 
 """
 
 import functools
+import itertools
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,7 +34,7 @@ class Kind(NamedTuple):
 
     @property
     def rank(self) -> tuple[bool, int, int, str]:
-        """The greatest is the usual one: NumPy's, and the widest."""
+        """NumPy's come after Python's, and the widest last."""
         family = {"b": 0, "u": 1, "i": 1, "c": 3}.get(self.dtype.kind, 2)
         return not self.is_python, family, self.dtype.itemsize, self.dtype.name
 
@@ -47,11 +48,19 @@ class Kind(NamedTuple):
         return f"a {own}"
 
 
+def ordered(kinds: Iterable[Kind], rare: Set[Kind]) -> tuple[Kind, ...]:
+    """With the usual one last."""
+    return tuple(sorted(kinds, key=lambda kind: (kind not in rare, kind.rank)))
+
+
 class Either(Scalar):
     """Exactly one of its `cases` holds. As a plain number it has a type that holds them all."""
 
-    def __init__(self, cases: tuple[Case, ...]) -> None:
-        self.cases = cases
+    def __init__(self, cases: Iterable[Case], rare: Set[Kind]) -> None:
+        #: The types that only follow from an unusual one, as a float64 does from `np.sqrt(0.0)`.
+        self.rare = rare
+        by_kind = {Kind.of(case[1]): case for case in cases}
+        self.cases = tuple(by_kind[kind] for kind in ordered(by_kind, rare))
         self.is_python = all(map(scalars.is_python, self.numbers))
 
     @property
@@ -62,8 +71,11 @@ class Either(Scalar):
     def dtype(self) -> DType:
         own = [Kind.of(number).dtype for number in reversed(self.numbers)]
         wider = [np.result_type(*own)] if all(each.kind != "V" for each in own) else []
-        # Where none holds every value, the call raises for a value that does not fit.
-        return next(filter(self.fits, own + wider), own[0])
+        # Where none holds every value, the call raises for one that does not fit. A constant,
+        # such as the infinity that a search starts from, is the least likely to be left.
+        varying = [each for each in self.numbers if isinstance(each, Scalar)]
+        nearly = (dtype for dtype in own if all(_is_held(each, dtype) for each in varying))
+        return next(itertools.chain(filter(self.fits, own + wider), nearly, wider, own))
 
     def fits(self, dtype: DType) -> bool:
         return all(_is_held(number, dtype) for number in self.numbers)
@@ -109,6 +121,11 @@ def cases_of(number: Operand) -> tuple[Case, ...]:
     return number.cases if isinstance(number, Either) else ((True, number),)
 
 
+def common_kinds(number: Operand) -> set[Kind]:
+    rare = number.rare if isinstance(number, Either) else set()
+    return {Kind.of(each) for _, each in cases_of(number)} - rare
+
+
 def any_of(truths: Iterable[Operand]) -> Any:
     first, *others = [*truths] or [False]
     return functools.reduce(operator.or_, others, first)
@@ -132,11 +149,11 @@ def is_same(a: Operand, b: Operand) -> bool:
 def merged(cases: Iterable[Case]) -> Any:
     """One number from several, of which exactly one holds."""
     groups: dict[Kind, list[Case]] = {}
+    common: set[Kind] = set()
     for outer, thing in cases:
+        common |= common_kinds(thing)
         for inner, number in cases_of(thing):
             holds = outer if inner is True else outer & inner
             groups.setdefault(Kind.of(number), []).append((holds, number))
-    ordered = [groups[kind] for kind in sorted(groups, key=lambda kind: kind.rank)]
-    if len(ordered) == 1:
-        return picked(ordered[0])
-    return Either(tuple((any_of(holds for holds, _ in each), picked(each)) for each in ordered))
+    found = [(any_of(holds for holds, _ in each), picked(each)) for each in groups.values()]
+    return Either(found, groups.keys() - common) if found[1:] else found[0][1]

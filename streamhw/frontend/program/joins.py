@@ -18,7 +18,9 @@ from streamhw.frontend.program.either import (
     Kind,
     any_of,
     cases_of,
+    common_kinds,
     is_same,
+    ordered,
     picked,
 )
 from streamhw.frontend.program.state import facts
@@ -118,12 +120,13 @@ class Number(Slot):
     kinds: tuple[Kind, ...]
     #: For each type, the one constant that it ever is, if so. A number of one type ignores it.
     constants: tuple[Any, ...]
+    common: frozenset[Kind]
 
     @staticmethod
     def of(thing: Any) -> "Number":
         numbers = [number for _, number in cases_of(thing)]
         constants = tuple(None if isinstance(each, Scalar) else each for each in numbers)
-        return Number(tuple(map(Kind.of, numbers)), constants)
+        return Number(tuple(map(Kind.of, numbers)), constants, frozenset(common_kinds(thing)))
 
     def __eq__(self, other: object) -> bool:
         is_alike = isinstance(other, Number) and self.kinds == other.kinds
@@ -145,8 +148,9 @@ class Number(Slot):
         found = dict(zip(self.kinds, self.constants, strict=True))
         for kind, number in zip(other.kinds, other.constants, strict=True):
             found[kind] = number if is_same(found.get(kind, number), number) else None
-        kinds = tuple(sorted(found, key=lambda kind: kind.rank))
-        return Number(kinds, tuple(found[kind] for kind in kinds))
+        common = self.common | other.common
+        kinds = ordered(found, found.keys() - common)
+        return Number(kinds, tuple(found[kind] for kind in kinds), common)
 
     def made(self, name: str, join: Join) -> Any:
         parts = {
@@ -161,7 +165,8 @@ class Number(Slot):
             return numbers[self.kinds[0]]
         nodes = [join.new(name=f"{name}_is_{kind.dtype}", type=BOOL) for kind in self.kinds[:-1]]
         flags = [Scalar(Value(np.dtype(bool), (node,)), is_python=True) for node in nodes]
-        return Either(tuple(zip([*flags, any_of(flags) ^ True], numbers.values(), strict=True)))
+        cases = zip([*flags, any_of(flags) ^ True], numbers.values(), strict=True)
+        return Either(cases, numbers.keys() - self.common)
 
     def nodes(self, thing: Any) -> Iterator[Node | None]:
         cases = {} if thing is UNBOUND else {Kind.of(case[1]): case for case in cases_of(thing)}

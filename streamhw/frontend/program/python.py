@@ -13,6 +13,7 @@ import numpy as np
 from streamhw.frontend import scope
 from streamhw.frontend.context import refuse
 from streamhw.frontend.program import control, scalars
+from streamhw.frontend.program.either import ONE_TYPE, Either
 from streamhw.frontend.program.nests import as_array
 from streamhw.frontend.program.state import check, facts, fixed, note_fixed, state
 from streamhw.frontend.program.tracers import (
@@ -195,6 +196,8 @@ class _Number(Intercepted):
 
 
 def _class_of(thing: Any) -> type:
+    if isinstance(thing, Either):
+        refuse(f"{thing.types}, so it has no one class", ONE_TYPE)
     return thing.real_class if isinstance(thing, Traced) else type(original(thing))
 
 
@@ -203,12 +206,15 @@ class _Type(Intercepted):
         return scope.adopt(_class_of(*args)) if len(args) == 1 else type(*args, **kwargs)
 
 
-def _isinstance(thing: Any, classes: Any) -> bool:
-    return issubclass(_class_of(thing), original(classes))
+def _isinstance(thing: Any, classes: Any) -> Any:
+    return control.each_way(thing, lambda each: issubclass(_class_of(each), original(classes)))
 
 
-def _hasattr(thing: Any, name: str) -> bool:
-    return hasattr(thing.real_class if isinstance(thing, Traced) else thing, name)
+def _hasattr(thing: Any, name: str) -> Any:
+    def has(each: Any) -> bool:
+        return hasattr(each.real_class if isinstance(each, Traced) else each, name)
+
+    return control.each_way(thing, has)
 
 
 def _extreme(builtin: Callable[..., Any], beats: Any) -> Callable[..., Any]:
@@ -281,7 +287,10 @@ class _Table:
         self._entries = entries
 
     def __getitem__(self, key: Any) -> Any:
-        kinds = {_class_of(each) for each in self._entries} if isinstance(key, Scalar) else ()
+        is_picked = isinstance(key, Scalar) and not any(
+            isinstance(e, Either) for e in self._entries
+        )
+        kinds = {_class_of(each) for each in self._entries} if is_picked else ()
         if len(kinds) != 1 or not issubclass(next(iter(kinds)), int | float | complex | np.number):
             return self._entries[key]
         entry = as_array(list(self._entries))[key]

@@ -78,7 +78,7 @@ def int_or_float(x):
 
 def three_types(x):
     v = 1 if x[0] < 0 else 0.1 if x[0] < 2 else x[0]
-    return v * 0.3, bool(v - 1), float(v)
+    return v * 0.3, bool(v - 1), float(v), isinstance(v, int), hasattr(v, "dtype")
 
 
 def in_a_list(x):
@@ -167,6 +167,19 @@ def test_an_array_whose_dtype_would_depend_on_the_path_raises_on_the_rare_one():
     trace = matches(scaled, (x, np.array([3.0])))
     with pytest.raises(LimitError, match=r"a Python float or a NumPy float64.*one type"):
         interpret(trace.program, trace.leaves(x, np.array([0.1])))
+
+
+def test_the_type_that_follows_from_pythons_number_is_the_rare_one():
+    def normalised(x):
+        total = 0.0
+        for each in x:
+            total += each * each
+        length = np.sqrt(total)
+        for _ in range(len(x)):
+            length = length * 2
+        return x / length
+
+    matches(normalised, (np.float32([3, 4]),), (np.float32([1, 2, 3]),))
 
 
 def test_a_result_that_no_one_type_holds_raises_only_for_such_a_value():
