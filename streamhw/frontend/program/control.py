@@ -232,7 +232,11 @@ def each_way(number: Any, work: Callable[[Any], Any]) -> Any:
         return work(number)
     (holds, rare), *others = number.cases
     rest = Either(others, number.rare) if others[1:] else others[0][1]
-    usual, usual_body = _aside(lambda: each_way(rest, work))
+    try:
+        usual, usual_body = _aside(lambda: each_way(rest, work))
+    except ArithmeticError as error:
+        check(truth_node(holds ^ True), type(error), str(error))
+        return work(rare)
     try:
         result, body = _aside(lambda: work(rare))
         Same(usual).widened(result, Join(0))
@@ -351,7 +355,7 @@ def loop(
             newly_stale = (each for each in active.stale - assumed[1] if each.serial < join.since)
             if assumed[0] <= active.known.keys() and not any(newly_stale):
                 break
-        slots = wider
+        slots = {name: _hoping(slots.get(name), slot) for name, slot in wider.items()}
         forget(exits, left)
     else:
         refuse("the types of this loop's variables do not settle", SETTLE_TYPE)
@@ -385,6 +389,16 @@ def _first_slot(entry: Path, key: Hashable, name: str) -> Slot:
     if (thing is UNBOUND or isinstance(thing, NotCarried)) and (key, name) not in state().wanted:
         return Same(NotCarried((key, name)))
     return slot_of(thing) if isinstance(slot_of(thing), Number) else Same(thing)
+
+
+def _hoping(old: Slot | None, new: Slot) -> Slot:
+    """A constant that the loop turns out to replace with another type is tried as a constant."""
+    if not (isinstance(old, Number) and isinstance(new, Number)) or old.kinds[1:]:
+        return new
+    pairs = zip(new.kinds, new.constants, strict=True)
+    return replace(
+        new, constants=tuple(old.constants[0] if k in old.kinds else c for k, c in pairs)
+    )
 
 
 def _is_settled(old: Slot, new: Slot) -> bool:

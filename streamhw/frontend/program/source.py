@@ -304,7 +304,8 @@ class _Call:
     def _for(self, node: ast.For) -> None:
         things = self._value(node.iter)
         trips = trips_of(things)
-        things = trips if isinstance(things, Trips) else things
+        if trips is not None and isinstance(things, Trips):
+            things = trips
 
         def trip(thing: Any) -> None:
             self._store(node.target, thing)
