@@ -22,7 +22,7 @@ from streamhw.tools.sweeps.study import KernelSweep
 from streamhw.tools.sweeps.work import Store
 from tests.tools.sweeps.samples import user_board, user_device, user_kernel
 
-ENVIRONMENT = os.environ | {"PYTHONPATH": str(Path(streamhw.__file__).parents[2])}
+ENVIRONMENT = os.environ | {"PYTHONPATH": str(Path(streamhw.__file__).parents[1])}
 GRID, POINTS = {"fcas": "1:750", "fold": "1,2"}, 1500
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 
