@@ -2,6 +2,7 @@
 
 import math
 import re
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import expm
 from scipy.special import gammainc, gammaincinv
+from threadpoolctl import ThreadpoolController
 
 from streamhw import InputError
 from streamhw.phylo.alphabets import DNA, PROTEIN, Alphabet, StateSets
@@ -23,6 +25,9 @@ from streamhw.util.progress import log
 Floats = NDArray[np.float64]
 #: A name, and the numbers in its braces.
 _Term = tuple[str, list[float]]
+#: BLAS has one limit for the whole process.
+_LIMITING = threading.Lock()
+_thread_pools = cache(ThreadpoolController)
 
 #: For each name: which of its numbers gives the rate of A-C, A-G, A-T, C-G, C-T and G-T (0 is a
 #: rate of one), and whether its base frequencies may be unequal.
@@ -73,7 +78,9 @@ class SubstitutionModel:
         """
         distances = np.minimum(min(length, _SATURATED) * rates, _SATURATED)
         present = self.frequencies > 0
-        matrices = np.maximum(expm(distances[:, None, None] * self.rate_matrix), 0)
+        # On a busy machine, BLAS's threads wait milliseconds for each other over each small matrix.
+        with _LIMITING, _thread_pools().limit(limits=1, user_api="blas"):
+            matrices = np.maximum(expm(distances[:, None, None] * self.rate_matrix), 0)
         return matrices * np.outer(present, present)
 
 
