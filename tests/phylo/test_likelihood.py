@@ -39,7 +39,9 @@ def problem(saved):
     return lambda sequences, tree, model: load_problem(saved(fasta(sequences)), saved(tree), model)
 
 
-@pytest.mark.parametrize("name", ["primates", "ds1", "flua", "rrna150", "rbcl500"])
+@pytest.mark.parametrize(
+    "name", ["primates", "ds1", "flua", "rrna150", pytest.param("rbcl500", marks=pytest.mark.long)]
+)
 def test_real_alignments_give_iqtrees_values(name):
     if not SHARED.is_dir():
         pytest.skip("../shared/phylo is absent")
