@@ -66,7 +66,7 @@ def compared(seed, folder):
 
 
 def test_a_few_agree_with_python(tmp_path):
-    assert sum(compared(seed, tmp_path) for seed in [*range(12), 134]) > 30
+    assert sum(compared(seed, tmp_path) for seed in [*range(12), 134, 353]) > 30
 
 
 @pytest.mark.long

@@ -238,7 +238,8 @@ def _extreme(builtin: Callable[..., Any], beats: Any) -> Callable[..., Any]:
 
 
 def _is_python_index(thing: Any) -> bool:
-    return isinstance(thing, Scalar) and thing.real_class is int and thing.index is not None
+    is_plain = isinstance(thing, Scalar) and not thing.cases
+    return is_plain and thing.real_class is int and thing.index is not None
 
 
 def _sum(things: Any, /, start: Any = 0) -> Any:

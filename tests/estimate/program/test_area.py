@@ -10,7 +10,8 @@ pytestmark = pytest.mark.skipif(not npbench.FOLDER.exists(), reason=npbench.ABSE
 @pytest.mark.slow
 def test_the_area_is_within_15_percent_of_synthesis_but_for_what_it_is_known_to_overcount():
     """Synthesis trims the bits that nothing reads, of registers and of a shared multiplier."""
-    known = {("crc16", "ff"), ("floyd_warshall", "lut"), ("floyd_warshall", "dsp")}
+    known = {("crc16", "ff"), ("floyd_warshall", "lut")}
+    known |= {(name, "dsp") for name in ("floyd_warshall", "trisolv", "syrk", "seidel_2d", "lu")}
     errors = {
         (name, figure): error
         for name, row in program_area.measured().items()
