@@ -40,8 +40,9 @@ _FORMS = {
            r"\nendmodule\n(`endif\n)?"),
     ".json": (r'\{\s*"format": "streamhw[- ][a-z]+",\s*"version": 1,', r"\}\n?"),
     ".csv": (r"(design,device,board,fcas|fcas,device,board),fold,", r"\n([^,\n]*,){9}.*\n"),
-    ".report.txt": (r"streamhw build of \S+: \S+ FCAs? at fold ",
-                    r"\n(Modelled\.|With --format|It|At the top|The FPGA|(The|No) speedup)\b.*\n"),
+    ".report.txt": (r"streamhw build of (the program )?\S+: \S+ FCAs? at fold ",
+                    r"\n(`streamhw estimate`|Modelled\.|With --format|It|At the top|The FPGA"
+                    r"|(The|No) speedup)(?!\w).*\n"),
     ".html": (r'<!DOCTYPE html>\n(<.*>\n){3}<meta name="generator" content="streamhw">',
               r"</html>\n?"),
     ".svg": (r"<\?xml .*\n<!-- Drawn by streamhw -->\n", r"</svg>\n"),

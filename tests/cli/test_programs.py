@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from streamhw.api.loading import load_inputs
+from streamhw.util.files import RECORD, check_own_files
 
 SOURCE = """
 import numpy as np
@@ -165,6 +166,9 @@ def test_build_reports_what_the_hardware_fixes(command):
     assert built["fixed"][0].startswith("n is a size")
     assert built["fixed"][0] in Path(built["report"]).read_text()
     assert json.loads(Path(built["manifest"]).read_text())["fixed"] == built["fixed"]
+    report = Path(built["report"])
+    report.with_name(RECORD).unlink()
+    check_own_files([report])
 
 
 @pytest.mark.slow
