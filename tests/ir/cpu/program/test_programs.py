@@ -162,7 +162,7 @@ def endless(x):
 
 def long_sum(x):
     total = 0.0
-    for i in range(10**15):
+    for i in range(3 * 10**10):
         total += i * x[0]
     return total
 
