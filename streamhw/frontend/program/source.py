@@ -64,6 +64,13 @@ def _definition(code: CodeType) -> ast.FunctionDef | None:
     """The `def` that gave the code, unless the file has changed since."""
     if code.co_flags & _SUSPENDS or "__class__" in code.co_freevars:
         return None
+    if (node := _find(code)) is None:
+        # The module may have been edited and reloaded since its lines were read.
+        linecache.checkcache(code.co_filename)
+    return node or _find(code)
+
+
+def _find(code: CodeType) -> ast.FunctionDef | None:
     for node, twin in _definitions(code.co_filename, "".join(linecache.getlines(code.co_filename))):
         if (twin.co_name, twin.co_firstlineno) == (code.co_name, code.co_firstlineno):
             # pytest compiles `assert` in its own way.

@@ -403,6 +403,14 @@ def test_a_size_that_python_needs_is_fixed_and_any_other_is_an_error():
         interpret(trace.program, trace.leaves(np.arange(4), np.arange(8)))
 
 
+def test_a_file_that_is_edited_and_run_again_is_read_again(tmp_path):
+    path, names = tmp_path / "reloaded.py", {}
+    for result in ("1", "2 + x[0] * 0"):
+        path.write_text(f"def f(x):\n    if x[0] > 0:\n        x[0] = {result}\n")
+        exec(compile(path.read_text(), str(path), "exec"), names)
+        matches(names["f"], (np.arange(5, 8),))
+
+
 def test_a_file_that_changed_after_its_import_is_not_believed(tmp_path):
     path, names = tmp_path / "edited.py", {}
     path.write_text("def f(x):\n    return x + 1\n")
