@@ -1,4 +1,5 @@
 import json
+import signal
 from dataclasses import dataclass
 
 import pytest
@@ -31,3 +32,9 @@ def command(capsys, tmp_path, monkeypatch):
         return Finished(status, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _ctrl_c_interrupts():
+    """A shell's background jobs ignore it, and the tests that press it would then never end."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
