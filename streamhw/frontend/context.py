@@ -152,6 +152,13 @@ def is_library(frame: FrameType) -> bool:
     return package in ("streamhw", "numpy") and USER_CODE not in frame.f_globals
 
 
+def user_asks_class(frame: FrameType | None) -> bool:
+    """Whether the frame that reads a tracer's `__class__` is the user's, perhaps through `abc`."""
+    while frame is not None and frame.f_globals.get("__name__") == "abc":
+        frame = frame.f_back
+    return frame is not None and not is_library(frame) and is_tracing()
+
+
 def refuse(problem: str, instead: str) -> NoReturn:
     error = KernelError(problem, user_line(), instead)
     current().refusal = current().refusal or error

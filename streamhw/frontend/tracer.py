@@ -10,7 +10,6 @@ import operator
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from types import FrameType
 from typing import Any, NoReturn
 
 import numpy as np
@@ -21,9 +20,8 @@ from streamhw.frontend.context import (
     AS_A_PROGRAM,
     add_step,
     current,
-    is_library,
-    is_tracing,
     refuse,
+    user_asks_class,
     user_line,
 )
 from streamhw.frontend.domains import Domain, length_node, never, require_length
@@ -150,11 +148,7 @@ class Tracer:
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         """What `match`, `singledispatch` and other modules' `isinstance` go by."""
-        frame: FrameType | None = sys._getframe(1)
-        while frame is not None and frame.f_globals.get("__name__") == "abc":
-            frame = frame.f_back
-        is_users = frame is not None and not is_library(frame) and is_tracing()
-        return self.real_class if is_users else type(self)
+        return self.real_class if user_asks_class(sys._getframe(1)) else type(self)
 
     def __dir__(self) -> list[str]:
         return dir(self.real_class)

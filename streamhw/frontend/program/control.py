@@ -388,7 +388,7 @@ def _first_slot(entry: Path, key: Hashable, name: str) -> Slot:
     thing = entry.variables.get(name, UNBOUND)
     if (thing is UNBOUND or isinstance(thing, NotCarried)) and (key, name) not in state().wanted:
         return Same(NotCarried((key, name)))
-    return slot_of(thing) if isinstance(slot_of(thing), Number) else Same(thing)
+    return Number.of(thing) if isinstance(thing, NUMBERS) else Same(thing)
 
 
 def _hoping(old: Slot | None, new: Slot) -> Slot:

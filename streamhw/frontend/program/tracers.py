@@ -9,14 +9,13 @@ import operator
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from types import FrameType
 from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
 from streamhw.frontend import registry, values
-from streamhw.frontend.context import is_library, is_tracing, refuse, user_line
+from streamhw.frontend.context import refuse, user_asks_class, user_line
 from streamhw.frontend.program import views
 from streamhw.frontend.program.state import emit, facts, fixed, recording, state
 from streamhw.frontend.program.views import Shape, View
@@ -107,11 +106,7 @@ class Traced:
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         """What the user's `isinstance` goes by."""
-        frame: FrameType | None = sys._getframe(1)
-        while frame is not None and frame.f_globals.get("__name__") == "abc":
-            frame = frame.f_back
-        is_users = frame is not None and not is_library(frame) and is_tracing()
-        return self.real_class if is_users else type(self)
+        return self.real_class if user_asks_class(sys._getframe(1)) else type(self)
 
     def __getattr__(self, name: str) -> Any:
         if name in _ATTRIBUTES:
