@@ -23,7 +23,7 @@ from streamhw.designs.plf import plf
 from streamhw.devices import load_device
 from streamhw.devices.synthesis import synthesise
 from streamhw.estimate.baseline import measure_baseline
-from streamhw.estimate.model import Estimate
+from streamhw.estimate.kernel import Estimate
 
 DEVICES = "xc5vfx200t,lfe5u-85f,xc7z020,xcu250"
 PLF = f"plf --device {DEVICES} --format float32,bfloat16"

@@ -10,7 +10,8 @@ from collections import Counter
 
 from streamhw.api.design import Design
 from streamhw.api.loading import bundled_names, load_kernel
-from streamhw.estimate.model import Estimate, UseCase
+from streamhw.estimate.kernel import Estimate
+from streamhw.estimate.model import UseCase
 from streamhw.util.wording import scaled, times
 
 #: The most bytes that a call moves: designs with large items get fewer than `--size`.

@@ -21,7 +21,8 @@ from streamhw.compiler.schedule.planner import MOST_FCAS, Planner
 from streamhw.devices import Board, BoardOption, select, warn_of_a_capped_clock
 from streamhw.estimate.area import has_room
 from streamhw.estimate.baseline import Baseline, in_turn, measure_baseline
-from streamhw.estimate.model import BaseEstimate, Estimate, UseCase
+from streamhw.estimate.kernel import Estimate
+from streamhw.estimate.model import BaseEstimate, UseCase
 from streamhw.estimate.point import Point
 from streamhw.estimate.search import Plans, Search
 from streamhw.frontend import Kernel, Param, Stream, trace

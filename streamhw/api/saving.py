@@ -11,7 +11,8 @@ from streamhw.compiler.program.printing import limit_of, sources_of
 from streamhw.compiler.schedule.datapath import Datapath, Unit
 from streamhw.compiler.schedule.plan import Bins, Plan, Region
 from streamhw.compiler.schedule.stateful import SpanMask
-from streamhw.estimate.model import BaseEstimate, Estimate, comparison
+from streamhw.estimate.kernel import Estimate
+from streamhw.estimate.model import BaseEstimate, comparison
 from streamhw.estimate.point import Point
 from streamhw.ir.nodes import LENGTH
 from streamhw.operators.base import Operator, counts

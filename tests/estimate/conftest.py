@@ -2,7 +2,8 @@ import pytest
 
 from streamhw.api.design import Design
 from streamhw.estimate.baseline import Baseline, CpuRate
-from streamhw.estimate.model import Estimate, UseCase
+from streamhw.estimate.kernel import Estimate
+from streamhw.estimate.model import UseCase
 
 
 @pytest.fixture

@@ -9,7 +9,8 @@ from streamhw.api.design import Design
 from streamhw.api.loading import bundled_names, load_kernel
 from streamhw.designs.saxpy import saxpy
 from streamhw.devices import Board, board_names, device_names, load_device
-from streamhw.estimate.model import Estimate, UseCase
+from streamhw.estimate.kernel import Estimate
+from streamhw.estimate.model import UseCase
 from streamhw.estimate.roofline import (
     Operation,
     Work,

@@ -14,7 +14,8 @@ from streamhw.designs.peaks import peaks
 from streamhw.designs.rotate import rotate
 from streamhw.designs.saxpy import saxpy
 from streamhw.devices import Board
-from streamhw.estimate.model import Estimate, UseCase
+from streamhw.estimate.kernel import Estimate
+from streamhw.estimate.model import UseCase
 from streamhw.estimate.roofline import Roofline
 from streamhw.estimate.verdict import Alternative, CpuTime, Steps, Verdict
 

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
 from streamhw.devices import Device
-from streamhw.estimate.model import Estimate
+from streamhw.estimate.kernel import Estimate
 from streamhw.estimate.point import RESOURCE_NAMES
 from streamhw.estimate.sweep import undominated
 from streamhw.tools.sweeps.points import Candidate

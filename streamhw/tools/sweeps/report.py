@@ -10,7 +10,8 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from streamhw.estimate.model import BaseEstimate, Estimate
+from streamhw.estimate.kernel import Estimate
+from streamhw.estimate.model import BaseEstimate
 from streamhw.estimate.point import RESOURCE_NAMES
 from streamhw.estimate.sweep import as_csv, check_folder
 from streamhw.estimate.verdict import Alternative, Verdict

@@ -10,7 +10,8 @@ from streamhw import InputError, Stream
 from streamhw.api.design import Design
 from streamhw.designs.plf import plf
 from streamhw.designs.saxpy import saxpy
-from streamhw.estimate.model import Estimate, UseCase
+from streamhw.estimate.kernel import Estimate
+from streamhw.estimate.model import UseCase
 from streamhw.tools.sweeps.tasks import Subject
 from streamhw.tools.sweeps.work import Runner
 from tests.rtl.core import kernels
