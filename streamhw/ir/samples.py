@@ -68,26 +68,9 @@ class Sampler:
         arrays = []
         for port in self._graph.ports:
             range_, is_sorted = styles[port.name]
-            values = self._values(port.dtype, _shape(port, length), range_)
+            values = ordinary_values(port.dtype, _shape(port, length), range_, self._random)
             arrays.append(np.asarray(np.sort(values) if is_sorted else values, port.dtype))
         return arrays
-
-    def _values(self, dtype: np.dtype[Any], shape: tuple[int, ...], range_: Range) -> Any:
-        random = self._random
-        if dtype.kind == "c":
-            real, imaginary = (self._values(np.dtype(float), shape, range_) for _ in range(2))
-            return real + 1j * imaginary
-        type_ = scalar_type(dtype)
-        if isinstance(type_, FloatType):
-            return random.uniform(*range_, shape) if range_ else random.standard_normal(shape)
-        low, high = range_ or (type_.min, type_.max)
-        low, high = (min(max(int(end), type_.min), type_.max) for end in (low, high))
-        values = random.integers(low, high, shape, dtype=dtype, endpoint=True)
-        if range_ or dtype.kind == "b":
-            return values
-        # Small values too, or equality would never hold and every product would wrap.
-        small = random.integers(max(low, -8), 8, shape, dtype=dtype, endpoint=True)
-        return np.where(random.random(shape) < 0.4, small, values)
 
     def _results(self, arrays: list[NDArray[Any]]) -> list[NDArray[Any]] | None:
         """None if the kernel rejects the values."""
@@ -131,6 +114,27 @@ class Sampler:
                 self._styles, best = styles, share
             if best == 1:
                 return
+
+
+def ordinary_values(
+    dtype: np.dtype[Any], shape: tuple[int, ...], range_: Range, random: np.random.Generator
+) -> Any:
+    if dtype.kind == "c":
+        real, imaginary = (
+            ordinary_values(np.dtype(float), shape, range_, random) for _ in range(2)
+        )
+        return real + 1j * imaginary
+    type_ = scalar_type(dtype)
+    if isinstance(type_, FloatType):
+        return random.uniform(*range_, shape) if range_ else random.standard_normal(shape)
+    low, high = range_ or (type_.min, type_.max)
+    low, high = (min(max(int(end), type_.min), type_.max) for end in (low, high))
+    values = random.integers(low, high, shape, dtype=dtype, endpoint=True)
+    if range_ or dtype.kind == "b":
+        return values
+    # Small values too, or equality would never hold and every product would wrap.
+    small = random.integers(max(low, -8), 8, shape, dtype=dtype, endpoint=True)
+    return np.where(random.random(shape) < 0.4, small, values)
 
 
 def special_values(
