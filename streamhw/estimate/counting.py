@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from streamhw.compiler.schedule import stateful
 from streamhw.compiler.schedule.datapath import (
+    MOST_LOADS,
     Datapath,
     Literal,
     StatefulUnit,
@@ -223,14 +224,32 @@ def _array(fabric: Fabric, array: Array, bus: tuple[int, int]) -> Parts:
     if array.fca.setup:
         yield from _times(_datapath(fabric, array.fca.setup), array.planes * array.banks)
     if array.queued:
-        width = sum(width_of(tap) for tap in array.fca.outputs[: array.queued])
-        pointers = Cost(lut=2, ff=2) * bits_for(array.queue_depth) + flip_flops(1)
-        yield "queues", (fabric.memory(width, array.queue_depth) + pointers) * array.fcas
+        width = _queued_bits(array)
+        queue = fabric.memory(width, array.queue_depth, registered=registers_head(fabric, array))
+        queue += Cost(lut=2, ff=2) * bits_for(array.queue_depth) + flip_flops(1)
+        yield (
+            "queues",
+            (queue + fabric.delay(width, array.queued_at - array.fca.latency)) * array.fcas,
+        )
     accounts = bool(array.queued) + len(array.stalling_accumulators)
     counts = [array.ii, array.trip_count, max(1, array.flush_beats)]
     counters = total(map(counter, counts + [array.credits + 1] * 2 * accounts))
     valid_bits = array.latency + array.fca.latency * bool(array.accumulators)
     yield "control", _CONTROL + counters + flip_flops(valid_bits)
+    takes_bus = array.fca.parameters or any(
+        isinstance(unit.part, stateful.Table) for unit in array.fca.stateful_units
+    )
+    relayed = 2 + array.fca.has_phases + (1 + sum(bus)) * bool(takes_bus)
+    yield "control", flip_flops(relayed * sum(array.relay_tree))
+
+
+def _queued_bits(array: Array) -> int:
+    return sum(width_of(tap) for tap in array.fca.outputs[: array.queued])
+
+
+def registers_head(fabric: Fabric, array: Array) -> bool:
+    """Whether `fetch` may enable a whole result: in one region, or at a block RAM's one pin."""
+    return not array.relays or fabric.memory(_queued_bits(array), array.queue_depth).bram > 0
 
 
 def _bank(fabric: Fabric, datapath: Datapath, address_bits: int) -> Cost:
@@ -263,8 +282,10 @@ def unit_parts(fabric: Fabric, datapath: Datapath) -> Parts:
                 select = Cost(lut=1, ff=1) * bits_for(len(choices))
                 yield "multiplexers", fabric.multiplexer(width, inputs) + flip_flops(width) + select
     if datapath.has_phases:
-        enables = len({line.phase for line in datapath.lines} - {None})
-        yield "multiplexers", counter(datapath.ii) + Cost(lut=1, ff=1) * enables
+        held = [line for line in datapath.lines if line.phase is not None]
+        enables = Cost(lut=1, ff=1) * len({line.phase for line in held})
+        copies = flip_flops(sum(line.wire.width for line in held) // MOST_LOADS)
+        yield "multiplexers", counter(datapath.ii) + enables + copies
 
 
 def combiners(fabric: Fabric, operator: Operator, count: int, waiting: int = 0) -> Parts:

@@ -12,6 +12,9 @@ from streamhw.operators.base import Operator
 from streamhw.operators.scalars import type_name
 from streamhw.util.errors import SourceLine
 
+#: An enable or a select gets another copy of its register for every so many bits that it drives.
+MOST_LOADS = 64
+
 
 @dataclass(frozen=True)
 class StatefulUnit:
@@ -157,6 +160,11 @@ class Datapath:
         read = {tap for unit in self.units for use in unit.uses for tap in use.operands}
         read.update(self.outputs)
         return [wire for wire in self.parameters if wire in read]
+
+    @cached_property
+    def operator_luts(self) -> int:
+        parts = (unit.part for unit in self.units)
+        return round(sum(part.cost.lut for part in parts if isinstance(part, Operator)))
 
     @property
     def stateful_units(self) -> list[Unit]:

@@ -17,8 +17,11 @@ from streamhw.operators.scalars import ScalarType
 from streamhw.util.errors import SourceLine
 from streamhw.util.integers import ceil_div
 
-#: FCAs that share one copy of the parameter registers.
-LANES_PER_BANK = 8
+#: A region is as far as a signal goes in one cycle: at most so many FCAs, and so many LUTs.
+_REGION_FCAS = 8
+_REGION_LUTS = 12_000
+#: Of each register in the tree that takes control and parameters to the regions.
+RELAY_FANOUT = 8
 #: From an FCA's outputs, through its queue, to the port.
 QUEUE_LATENCY = 2
 _CREDIT_RETURN = 4
@@ -178,16 +181,21 @@ class Array:
     @property
     def latency(self) -> int:
         """Cycles from taking a beat to offering its results."""
-        return self.fca.latency + QUEUE_LATENCY
+        return self.queued_at + QUEUE_LATENCY
+
+    @property
+    def queued_at(self) -> int:
+        """When results enter the queues. In a short FCA they wait for `push` to be relayed."""
+        return max(self.fca.latency, self.relays + 2) if self.relays else self.fca.latency
 
     @property
     def settle(self) -> int:
         """Cycles after a reset, a call or a write of a parameter in which no beat is taken."""
-        setup = self.fca.setup
+        setup, written = self.fca.setup, _BUS_TO_FCA + self.relays
         if setup is None:
-            return _BUS_TO_FCA
+            return written
         # A folded set-up may first have to wait for phase 0, and its results are then caught.
-        return _BUS_TO_FCA + setup.latency + (self.ii + 1) * setup.has_phases
+        return written + setup.latency + (self.ii + 1) * setup.has_phases
 
     @property
     def credits(self) -> int:
@@ -199,9 +207,27 @@ class Array:
         return 1 << (self.credits - 1).bit_length()
 
     @property
+    def lanes_per_region(self) -> int:
+        return max(1, min(_REGION_FCAS, _REGION_LUTS // max(1, self.fca.operator_luts)))
+
+    @property
     def banks(self) -> int:
-        """Copies of the parameter registers, in each plane."""
-        return ceil_div(self.lanes, LANES_PER_BANK)
+        """The regions of each plane. Each has a copy of the parameter registers."""
+        return ceil_div(self.lanes, self.lanes_per_region)
+
+    @property
+    def relay_tree(self) -> list[int]:
+        """The registers at each level of the tree, from those in the regions towards its root."""
+        levels, count = [], self.planes * self.banks
+        while count > 1:
+            levels.append(count)
+            count = ceil_div(count, RELAY_FANOUT)
+        return levels
+
+    @property
+    def relays(self) -> int:
+        """Cycles from the control unit to the regions."""
+        return len(self.relay_tree)
 
     @property
     def stalling_accumulators(self) -> list[int]:

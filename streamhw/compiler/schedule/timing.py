@@ -12,7 +12,7 @@ from streamhw.compiler.schedule.plan import Array, Bins, Plan, Reducer
 from streamhw.compiler.schedule.stateful import registered_latency
 from streamhw.ir.order import tree_levels
 
-#: The first cycle after reset that is in phase 0.
+#: The first cycle after reset that is in phase 0, where `sync` passes no relay.
 _FIRST_PHASE_ZERO = 3
 #: The tail of a floating-point sum depends on its whole history, so it has to be replayed.
 MOST_REPLAYED_BEATS = 1 << 18
@@ -92,7 +92,7 @@ class Timeline:
 
 def _beats(array: Array, ready: int, length: int) -> tuple[int, int]:
     """The cycles of a call's first and last beats."""
-    first = ready + (_FIRST_PHASE_ZERO - ready) % array.ii
+    first = ready + (_FIRST_PHASE_ZERO + array.relays - ready) % array.ii
     return first, first + (array.beats(length) + array.flush_beats - 1) * array.ii
 
 

@@ -6,7 +6,8 @@ from itertools import accumulate, product
 
 from streamhw.compiler.schedule import plan
 from streamhw.compiler.schedule.datapath import StatefulUnit, Unit, width_of
-from streamhw.compiler.schedule.plan import LANES_PER_BANK, FcaOutput
+from streamhw.compiler.schedule.plan import RELAY_FANOUT, FcaOutput
+from streamhw.estimate.counting import fabric_of, registers_head
 from streamhw.rtl.core import fca
 from streamhw.rtl.core.accumulators import BankedBins, OrderedBins, TreeReducer
 from streamhw.rtl.core.control import ControlUnit, ResultFifo
@@ -34,7 +35,11 @@ def bus_into(port: str, bus: Sequence[Net]) -> dict[str, Net]:
 
 
 class PlacedArray:
-    """An array's instances. The caller connects `control`, and places the accumulators."""
+    """An array's instances. The caller connects `control`, and places the accumulators.
+
+    What the control unit tells the FCAs is known early, and reaches each region of them through a
+    tree of registers.
+    """
 
     def __init__(
         self,
@@ -42,6 +47,7 @@ class PlacedArray:
         library: Library,
         prefix: str,
         array: plan.Array,
+        family: str,
         bus_widths: tuple[int, int],
         reset: Net,
         has_epilogue: bool,
@@ -50,12 +56,13 @@ class PlacedArray:
         self._library = library
         self._prefix = prefix
         self._array = array
+        self._family = family
+        self._relayed: dict[str, list[Net]] = {}
         self._bus_widths = bus_widths
         control = library.define(
             f"{prefix}control", lambda: ControlUnit(array, bus_widths, has_epilogue)
         )
         self.control = top.place(control, f"{prefix}control", reset)
-        self._bus = bus_into("bus", bus_from(self.control, "bus"))
         is_copied = array.fcas > 1
         unit = library.define(f"{prefix}fca", lambda: fca.Fca(array.fca, library), keep=is_copied)
         self.fca_module = unit.name
@@ -65,8 +72,8 @@ class PlacedArray:
             for lane, plane in product(range(array.lanes), range(array.planes))
         }
         if array.fca.has_phases:
-            for instance in self._fcas.values():
-                instance["sync"] = self.control["sync"]
+            for place, instance in self._fcas.items():
+                instance["sync"] = self._local("sync", *place)
         self._place_banks()
 
     def take(self, data: Mapping[str, Net], keep: Net) -> None:
@@ -89,15 +96,17 @@ class PlacedArray:
             return []
         widths = [width_of(tap) for tap in array.fca.outputs[: array.queued]]
         offsets = [0, *accumulate(widths)]
+        lag = array.queued_at - array.fca.latency
+        is_registered = registers_head(fabric_of(self._family), array)
         queue = self._library.define(
             f"{self._prefix}queue",
-            lambda: ResultFifo(offsets[-1], array.queue_depth),
+            lambda: ResultFifo(offsets[-1], array.queue_depth, lag, is_registered),
             keep=array.fcas > 1,
         )
         heads = {}
         for place, unit in self._fcas.items():
-            instance = self._top.place(queue, f"{unit.name}_queue", self.control["restart"])
-            instance["push"] = self._valid(array.fca.latency - 1)
+            instance = self._top.place(queue, f"{unit.name}_queue", self._local("restart", *place))
+            instance["push"] = self._local_valid(array.queued_at - 1, *place)
             instance["fetch"] = self.control["fetch"]
             instance["tail"] = joined(unit[fca.output_port(each)] for each in range(array.queued))
             heads[place] = instance["head"]
@@ -136,6 +145,33 @@ class PlacedArray:
     def _valid(self, time: int) -> Net:
         return self.control["valid"].part(time)
 
+    def _local(self, port: str, lane: int, plane: int) -> Net:
+        """An output of the control unit in an FCA's region, `relays` cycles later."""
+        return self._relay(port, self.control[port], self._array.relays, lane, plane)
+
+    def _local_bus(self, lane: int, plane: int) -> dict[str, Net]:
+        return {f"bus__{line}": self._local(f"bus__{line}", lane, plane) for line in _BUS_LINES}
+
+    def _local_valid(self, time: int, lane: int, plane: int) -> Net:
+        """On time, so through as many levels of the tree as there are cycles for."""
+        levels = max(0, min(self._array.relays, time - 1))
+        return self._relay(f"valid{time}", self._valid(time - levels), levels, lane, plane)
+
+    def _relay(self, name: str, net: Net, levels: int, lane: int, plane: int) -> Net:
+        """A leaf of the tree of this name, which is placed when it is first asked for."""
+        array = self._array
+        if name not in self._relayed:
+            nets = [net] * (array.planes * array.banks)
+            for level, count in reversed(list(enumerate(array.relay_tree[:levels]))):
+                parents, nets = nets, []
+                for number in range(count):
+                    label = f"{self._prefix}{name}_relay{level}_{number}"
+                    instance = self._top.place(self._library.relay(net.width), label, literal(0))
+                    instance["d"] = parents[number // RELAY_FANOUT]
+                    nets.append(instance["q"])
+            self._relayed[name] = nets
+        return self._relayed[name][lane // array.lanes_per_region * array.planes + plane]
+
     def _output(self, lane: int, slot: FcaOutput) -> Net:
         return self._fcas[lane, slot.plane][fca.output_port(slot.output)]
 
@@ -150,8 +186,10 @@ class PlacedArray:
             for number in range(array.banks):
                 name = f"{self._prefix}bank{number * array.planes + plane}"
                 instance = self._top.place(bank, name, literal(0))
-                instance.connect({"sync": self.control["sync"], **self._bus})
-                for lane in range(array.lanes)[number * LANES_PER_BANK :][:LANES_PER_BANK]:
+                first = number * array.lanes_per_region
+                instance["sync"] = self._local("sync", first, plane) if array.ii > 1 else literal(0)
+                instance.connect(self._local_bus(first, plane))
+                for lane in range(array.lanes)[first:][: array.lanes_per_region]:
                     self._fcas[lane, plane].connect(instance.outputs())
 
     def _place_stateful_unit(self, unit: Unit, plane: int, keep: Net) -> None:
@@ -163,17 +201,21 @@ class PlacedArray:
         definition = self._library.define(
             kind, lambda: hardware(stateful_unit, setting), key=stateful_unit
         )
-        offered = {
-            "valid": self._valid(unit.uses[0].time),
-            "keep": keep,
-            "flushing": self.control["flushing"],
-            "last_step": self.control["last_step"],
-            **self._bus,
-        }
-        lanes = range(array.lanes)
+        offered = {"keep": keep, **{port: self.control[port] for port in ("flushing", "last_step")}}
+        lanes, time = range(array.lanes), unit.uses[0].time
         for served in [[lane] for lane in lanes] if hardware.is_private else [list(lanes)]:
             name = f"{self._prefix}{unit.name}_{served[0] * array.planes + plane}"
-            instance = self._top.place(definition, name, self.control["restart"])
+            if stateful_unit.operand_widths:
+                instance = self._top.place(
+                    definition, name, self._local("restart", served[0], plane)
+                )
+                instance["valid"] = self._local_valid(time, served[0], plane)
+            else:
+                # It counts beats, and reads nothing of the FCAs: its place is by the control unit.
+                instance = self._top.place(definition, name, self.control["restart"])
+                instance["valid"] = self._valid(time)
+            if "bus__valid" in instance.ports:
+                instance.connect(self._local_bus(served[0], plane))
             instance.connect({port: net for port, net in offered.items() if port in instance.ports})
             for site, lane in enumerate(served):
                 user = self._fcas[lane, plane]

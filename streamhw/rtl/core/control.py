@@ -37,8 +37,9 @@ class ControlUnit(wiring.Component):
                 "out_ready": In(1),
                 "out_last": Out(1),
                 # To the FCAs, stateful units and FIFOs. Bit t of `valid` marks a beat at time t.
+                # `sync` is early by the relays that it has to pass.
                 "bus": Out(WriteBus(bus_widths)),
-                "sync": Out(1),
+                "sync": Out(1, init=1),
                 "valid": Out(array.latency),
                 "flushing": Out(1),
                 "last_step": Out(1),
@@ -113,10 +114,10 @@ class ControlUnit(wiring.Component):
         return m
 
     def _offer_results(self, m: Module) -> None:
-        """`fetch` crosses the chip to every queue, so it is one gate away from registers."""
+        """The port's rules leave no cycle to relay `fetch` in, so it is one gate from registers."""
         stored = Signal(range(self._array.credits + 1))
         has_stored = Signal()
-        arriving = self.valid[self._array.fca.latency]
+        arriving = self.valid[self._array.queued_at]
         is_held = self.out_valid & ~self.out_ready
         m.d.comb += self.fetch.eq(has_stored & ~is_held)
         _count_up_and_down(m, stored, arriving, self.fetch)
@@ -129,11 +130,11 @@ class ControlUnit(wiring.Component):
         ii = self._array.ii
         if ii == 1:
             return Value.cast(1)
-        sync_phase = -SYNC_LEAD % ii
+        sync_phase = -(SYNC_LEAD + self._array.relays) % ii
         phase = Signal(range(ii), init=sync_phase)
         in_phase = Signal(init=sync_phase == 0)
         m.d.sync += [phase.eq(increment_mod(phase, ii)), in_phase.eq(phase == ii - 1)]
-        m.d.comb += self.sync.eq(phase == sync_phase)
+        m.d.sync += self.sync.eq(phase == (sync_phase - 1) % ii)
         return in_phase
 
     def _count_beats(self, m: Module, issue: Value, taking: Value) -> Value:
@@ -174,21 +175,29 @@ class _Credits:
 class ResultFifo(wiring.Component):
     """One FCA's output FIFO. It has no flags: the control unit's credits keep it from overflowing.
 
-    `push` comes a cycle before its data on `tail`, which can be fetched a cycle after that. `head`
-    holds the oldest result from the cycle after a `fetch` until the next one. Both may come in
-    every cycle.
+    `tail` is written `lag` cycles after it comes. `push` comes a cycle before that, and the result
+    can be fetched a cycle after. `head` holds the oldest result from the cycle after a `fetch`
+    until the next one. Both may come in every cycle.
+
+    Without `registers_head`, `fetch` moves only the address of a LUT RAM, whatever the width. The
+    word stays there until it has been delivered, since only then is its credit back.
     """
 
-    def __init__(self, width: int, depth: int) -> None:
-        self._depth = depth
+    def __init__(self, width: int, depth: int, lag: int, registers_head: bool) -> None:
+        self._depth, self._lag, self._registers_head = depth, lag, registers_head
         super().__init__({"push": In(1), "tail": In(width), "fetch": In(1), "head": Out(width)})
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         m.submodules.results = memory = collision_free_memory(len(self.tail), self._depth)
-        write, read = memory.write_port(), memory.read_port()
+        write = memory.write_port()
+        read = memory.read_port(domain="sync" if self._registers_head else "comb")
         m.d.sync += [write.en.eq(self.push), write.addr.eq(write.addr + write.en)]
+        oldest = Signal(len(read.addr), init=0 if self._registers_head else self._depth - 1)
         with m.If(self.fetch):
-            m.d.sync += read.addr.eq(read.addr + 1)
-        m.d.comb += [write.data.eq(self.tail), read.en.eq(self.fetch), self.head.eq(read.data)]
+            m.d.sync += oldest.eq(oldest + 1)
+        if self._registers_head:
+            m.d.comb += read.en.eq(self.fetch)
+        m.d.comb += [read.addr.eq(oldest), self.head.eq(read.data)]
+        m.d.comb += write.data.eq(delayed(m, self.tail, self._lag))
         return m

@@ -1,10 +1,11 @@
 """One compute unit, with its operators, multiplexers and delay lines, and its parameter bank."""
 
 import re
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
-from amaranth.hdl import Cat, Const, Module, Signal, Value
+from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out
@@ -22,8 +23,8 @@ from streamhw.compiler.schedule.datapath import (
 )
 from streamhw.compiler.schedule.stateful import Rom
 from streamhw.operators.base import Operator
-from streamhw.rtl.blocks import PhaseDecoder, WriteBus, delayed, mux_tree
-from streamhw.rtl.core.netlist import Library
+from streamhw.rtl.blocks import WriteBus, delayed, mux_tree
+from streamhw.rtl.core.netlist import CopiedRegister, Library
 
 
 def input_port(wire: Wire) -> str:
@@ -36,6 +37,45 @@ def operand_port(stateful_unit: Unit, operand: int) -> str:
 
 def output_port(number: int) -> str:
     return f"out_{number}"
+
+
+class PhaseDecoder:
+    """A local copy of the control unit's phase, so that no enable or select crosses the chip.
+
+    Each is decoded a cycle early, into registers that drive a few words each. `sync` pulses
+    `SYNC_LEAD` cycles before phase 0.
+    """
+
+    def __init__(self, m: Module, library: Library, ii: int, sync: Value) -> None:
+        self._m = m
+        self._library = library
+        self._ii = ii
+        self._sync = sync
+        self._coming: Signal | None = None
+        self._decoded: dict[tuple[tuple[int, int], ...], CopiedRegister] = {}
+
+    def at(self, phase: int, loads: int) -> Value:
+        return self.select({phase: 1}, loads)
+
+    def select(self, by_time: dict[int, int], loads: int) -> Value:
+        key = tuple(sorted((time % self._ii, value) for time, value in by_time.items() if value))
+        if not key:
+            return Cat()
+        if key not in self._decoded:
+            phases_of_bit: dict[int, list[int]] = defaultdict(list)
+            for phase, value in key:
+                for bit in range(value.bit_length()):
+                    phases_of_bit[bit] += [phase] * (value >> bit & 1)
+            bits = [self._is_coming(phases_of_bit[bit]) for bit in range(len(phases_of_bit))]
+            self._decoded[key] = CopiedRegister(self._m, self._library, Cat(bits))
+        return self._decoded[key].driving(loads)
+
+    def _is_coming(self, phases: list[int]) -> Value:
+        if self._coming is None:
+            self._coming = Signal(range(self._ii), name="coming_phase", reset_less=True)
+            restart = delayed(self._m, self._sync)
+            self._m.d.sync += self._coming.eq(Mux(restart, 0, self._coming + 1))
+        return Const(sum(1 << phase for phase in phases), self._ii).bit_select(self._coming, 1)
 
 
 class Fca(wiring.Component):
@@ -67,7 +107,8 @@ class Fca(wiring.Component):
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         datapath = self._datapath
-        phases = PhaseDecoder(m, datapath.ii, self.sync if datapath.has_phases else Const(0))
+        sync = self.sync if datapath.has_phases else Const(0)
+        phases = PhaseDecoder(m, self._library, datapath.ii, sync)
         wires: dict[Wire, Value] = {wire: getattr(self, input_port(wire)) for wire in self._inputs}
         for unit in datapath.units:
             for wire in unit.results:
@@ -84,9 +125,8 @@ class Fca(wiring.Component):
             if unit.shared:
                 for place in range(len(operands)):
                     taps = unit.choices(place)
-                    select = phases.select(
-                        {use.time: taps.index(use.operands[place]) for use in unit.uses}
-                    )
+                    chosen = {use.time: taps.index(use.operands[place]) for use in unit.uses}
+                    select = phases.select(chosen, len(operands[place]))
                     operands[place] = delayed(m, mux_tree(select, [read(tap) for tap in taps]))
             if isinstance(unit.part, Operator):
                 result = self._library.operate(m, unit.part, operands, unit.name, cited(unit))
@@ -110,7 +150,7 @@ def _registers(m: Module, line: Line, value: Value, phases: PhaseDecoder) -> lis
     shifts = [
         later.eq(earlier) for earlier, later in zip([value, *registers], registers, strict=False)
     ]
-    with m.If(1 if line.phase is None else phases.at(line.phase)):
+    with m.If(1 if line.phase is None else phases.at(line.phase, len(value) * line.length)):
         m.d.sync += shifts
     return registers
 
@@ -154,7 +194,7 @@ class ParameterBank(wiring.Component):
         m = Module()
         datapath = self._datapath
         data = delayed(m, self.bus.data)
-        phases = PhaseDecoder(m, datapath.ii, self.sync)
+        phases = PhaseDecoder(m, self._library, datapath.ii, self.sync)
         values = {
             wire: Signal(wire.width, name=wire.name, reset_less=True) for wire in datapath.stored
         }
@@ -170,7 +210,7 @@ class ParameterBank(wiring.Component):
                 values[wire] = result = getattr(setup, output_port(number))
                 if datapath.setup.has_phases:
                     values[wire] = Signal(wire.width, name=wire.name, reset_less=True)
-                    with m.If(phases.at(datapath.setup.latency % datapath.ii)):
+                    with m.If(phases.at(datapath.setup.latency, wire.width)):
                         m.d.sync += values[wire].eq(result)
             if datapath.setup.has_phases:
                 m.d.comb += setup.sync.eq(self.sync)
@@ -202,6 +242,6 @@ class ParameterBank(wiring.Component):
             write.en.eq(self._was_written(m, entries)),
             write.addr.eq(delayed(m, entry)),
             write.data.eq(data),
-            read.addr.eq(phases.select(next_entry)),
+            read.addr.eq(phases.select(next_entry, coefficient_ram.wire.width)),
             getattr(self, input_port(coefficient_ram.wire)).eq(delayed(m, read.data)),
         ]

@@ -5,9 +5,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from amaranth.hdl import ClockSignal, Const, Instance, Module, Signal, Value
-from amaranth.lib.wiring import Component, Out
+from amaranth.lib.wiring import Component, In, Out
 
+from streamhw.compiler.schedule.datapath import MOST_LOADS
 from streamhw.operators.base import Operator
+from streamhw.rtl.blocks import delayed
 from streamhw.rtl.verilog import rtlil_to_verilog, to_rtlil
 
 #: Shallower operators gain more from being optimised together with their neighbours.
@@ -25,6 +27,18 @@ class Definition:
     is_kept: bool
     #: Gives another component like it.
     make: Callable[[], Component]
+
+
+class Relay(Component):
+    """A register in a module of its own, so that synthesis cannot merge it with its copies."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__({"d": In(width), "q": Out(width)})
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        m.d.comb += self.q.eq(delayed(m, self.d))
+        return m
 
 
 class Library:
@@ -46,6 +60,15 @@ class Library:
             name = f"{self._prefix}_{word}{f'_{number}' if number else ''}"
             self._definitions[kind, key] = Definition(name, make(), keep, make)
         return self._definitions[kind, key]
+
+    def relay(self, width: int) -> Definition:
+        return self.define("relay", lambda: Relay(width), key=width, keep=True)
+
+    def relayed(self, m: Module, value: Value) -> Signal:
+        """`value` a cycle later, from a register that nothing else shares."""
+        copy = Signal(len(value), name="relayed")
+        m.submodules += self.instance(self.relay(len(value)), {"d": value}, {"q": copy})
+        return copy
 
     def operate(
         self,
@@ -94,11 +117,27 @@ class Library:
         return registered
 
     def verilog(self) -> str:
-        # Elaborating the modules is what finds their operators.
-        texts = [_rtlil(d.name, d.component, d.is_kept) for d in self._definitions.values()]
+        # Elaborating the modules is what finds their operators and relays.
+        texts: list[str] = []
+        while found := list(self._definitions.values())[len(texts) :]:
+            texts += [_rtlil(each.name, each.component, each.is_kept) for each in found]
         for name, operator in sorted(self._operators.items()):
             texts.append(_rtlil(name, operator.create(), _is_kept(operator)))
         return rtlil_to_verilog("".join(texts))
+
+
+class CopiedRegister:
+    """`value` a cycle later, in as many copies as its readers need."""
+
+    def __init__(self, m: Module, library: Library, value: Value) -> None:
+        self._m, self._library, self._value = m, library, value
+        self._copy, self._loads = delayed(m, value), 0
+
+    def driving(self, bits: int) -> Value:
+        if self._loads and self._loads + bits > MOST_LOADS:
+            self._copy, self._loads = self._library.relayed(self._m, self._value), 0
+        self._loads += bits
+        return self._copy
 
 
 def _is_kept(operator: Operator) -> bool:

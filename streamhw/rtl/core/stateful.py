@@ -23,7 +23,7 @@ from streamhw.rtl.blocks import (
     strobe_after,
 )
 from streamhw.rtl.core.fca import Fca, input_port, output_port
-from streamhw.rtl.core.netlist import Library
+from streamhw.rtl.core.netlist import CopiedRegister, Library
 
 S = TypeVar("S", bound=StatefulUnit)
 
@@ -173,11 +173,13 @@ class WindowHardware(StatefulHardware[stateful.Window]):
         m = Module()
         steps = self.setting.steps
         valid = strobe_after(m, self.valid)
+        shifts = CopiedRegister(m, self.setting.library, self.valid)
         history: dict[tuple[int, int], Value] = {}
         for lane, ages in enumerate(self.stateful_unit.histories(self.lanes, steps)):
             history[lane, 0] = delayed(m, self.operand()[lane])
             for younger, age in pairwise(ages):
-                history[lane, age] = shift_register(m, history[lane, younger], age - younger, valid)
+                value, beats = history[lane, younger], age - younger
+                history[lane, age] = shift_register(m, value, beats, shifts.driving(len(value)))
 
         longest = max(past.blank for past in self.stateful_unit.pasts)
         seen = Signal(range(longest + 1))

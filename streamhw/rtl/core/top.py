@@ -71,7 +71,8 @@ def wired(plan: Plan, library: Library) -> tuple[StructuralModule, PlacedArray]:
     top = StructuralModule(top_name(plan))
     reset = top.input("rst")
     widths = bus_widths(plan.parameters)
-    main = PlacedArray(top, library, "", plan.main, widths, reset, plan.epilogue is not None)
+    family = plan.target.family
+    main = PlacedArray(top, library, "", plan.main, family, widths, reset, bool(plan.epilogue))
     _connect_inputs(top, main, plan, ports)
     outputs = {channel.name: channel for channel in ports.outputs}
     _connect_outputs(top, main, outputs.get("out"))
@@ -79,7 +80,7 @@ def wired(plan: Plan, library: Library) -> tuple[StructuralModule, PlacedArray]:
     if plan.epilogue:
         widths = bus_widths(plan.parameters + plan.accumulators)
         epilogue = PlacedArray(
-            top, library, "final_", plan.epilogue, widths, reset, has_epilogue=False
+            top, library, "final_", plan.epilogue, family, widths, reset, has_epilogue=False
         )
         _connect_epilogue(main, epilogue, widths)
         _connect_outputs(top, epilogue, outputs["final"])

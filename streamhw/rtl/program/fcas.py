@@ -34,6 +34,9 @@ class _Borrowing(Library):
     def __init__(self, library: Library, wires: Mapping[str, tuple[list[Signal], Signal]]) -> None:
         self._library, self._wires = library, wires
 
+    def relayed(self, m: Module, value: Value) -> Signal:
+        return self._library.relayed(m, value)
+
     def operate(
         self,
         m: Module,

@@ -1,5 +1,7 @@
 """Every stateful unit and accumulator, on Icarus, at odd and even numbers of lanes."""
 
+import re
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -11,6 +13,7 @@ from streamhw.api.verification.core import verify
 from streamhw.ir.interpret import interpret
 from streamhw.sim.core import BeatCodec, CompiledSimulator
 from tests.rtl.core import kernels
+from tests.rtl.formal.kernels import invert
 
 CASES = [
     ("products", 5, 3),
@@ -35,6 +38,11 @@ CASES = [
     ("padded", 1, 1),
     ("padded", 4, 1),
     ("many_parameters", 9, 5),
+    # Several regions, and for the last two levels of relays to them.
+    ("gather", 9, 1),
+    pytest.param("window", 17, 2, marks=pytest.mark.long),
+    pytest.param("filtered", 10, 1, marks=pytest.mark.long),
+    pytest.param("derived", 66, 3, marks=pytest.mark.long),
 ]
 
 
@@ -44,6 +52,23 @@ def test_hardware_passes_every_scenario(name, fcas, fold):
     design = Design(getattr(kernels, name), fcas=fcas, fold=fold)
     verdict = verify(design, simulator="icarus", items=40)
     assert verdict.passed, str(verdict)
+
+
+@pytest.mark.slow
+def test_results_wait_for_control_that_is_slower_than_the_fca():
+    design = Design(invert, fcas=65)
+    assert design.plan.main.queued_at > design.plan.main.fca.latency
+    verdict = verify(design, simulator="icarus", items=200)
+    assert verdict.passed, str(verdict)
+
+
+@pytest.mark.slow
+def test_only_fetch_goes_from_the_control_unit_to_many_places():
+    top = Design(kernels.many_parameters, fcas=601, fold=5).rtl.verilog.partition("endmodule")[0]
+    ports = Counter(re.findall(r"\.\w+\((control_[^)]*|\w+_relay\w+)\)", top))
+    assert ports.pop("control_fetch") == 1 + 601
+    # A region's `sync` goes from its relay to eight FCAs and their bank.
+    assert max(ports.values()) == 1 + 9
 
 
 @pytest.mark.slow

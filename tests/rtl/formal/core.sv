@@ -42,7 +42,7 @@ module harness #(parameter LANES = {{ array.lanes }}, BEAT = 9 * LANES + 1) (
   wire [LANES-1:0] queue_agrees;
 {% for lane in range(array.lanes) %}
   {% set queue = "\\core.fca%d_queue." % lane %}
-  (* hierconn *) wire [ADDRESS-1:0] {{ queue }}read__addr , {{ queue }}$signature__addr ;
+  (* hierconn *) wire [ADDRESS-1:0] {{ queue }}read__addr , {{ queue }}write__addr ;
   wire [8:0] words_{{ lane }}[0:DEPTH-1];
   {% for word in range(array.queue_depth) %}
   (* hierconn *) wire [8:0] {{ queue }}results[{{ word }}] ;
@@ -50,7 +50,7 @@ module harness #(parameter LANES = {{ array.lanes }}, BEAT = 9 * LANES + 1) (
   {% endfor %}
   wire [ADDRESS-1:0] place_{{ lane }} = {{ queue }}read__addr + held - out_valid;
   assign queue_agrees[{{ lane }}] = \core.control.restart
-      || ADDRESS'({{ queue }}read__addr + stored) == {{ queue }}$signature__addr
+      || ADDRESS'({{ queue }}read__addr + stored) == {{ queue }}write__addr
       && (!following || finished || held < out_valid || held >= stored + out_valid
           || words_{{ lane }}[place_{{ lane }}] == {followed[8*{{ lane }}+:8], followed[8*LANES+{{ lane }}]});
 {% endfor %}
