@@ -74,7 +74,7 @@ STUDIED = [
     (brightest, SERIES7, 5, 128, {}),
     ("sobel", SERIES7, 2, 256, {}),
     (["rotate", "fir"], SERIES7, 2, 256, {}),
-    ("plf", ECP5, 16, 512, {"fold": 4}),
+    ("plf", ECP5, 16, 512, {"fold": 3}),
     ("gram", SERIES7, 1, 32, {}),
     ("histogram", ECP5, 2, 32, {}),
     ("saxpy", ULTRASCALE, 16, 512, {"masters": 2}),
@@ -98,7 +98,7 @@ FRESH = [
     ("dense", ECP5, 2, 512, {}),
     ("spmv", ULTRASCALE, 1, 256, {"masters": 2}),
     ("transpose", ECP5, 2, 128, {}),
-    ("plf_root", ULTRASCALE, 8, 512, {"fold": 2}),
+    ("plf_root", ULTRASCALE, 8, 512, {"fold": 3}),
     ("fft16", SERIES7, 1, 64, {"fold": 16}),
     (["fir", "saxpy"], SERIES7, 1, 64, {}),
     ("iir", VIRTEX5, 2, 64, {}),
@@ -109,7 +109,7 @@ FRESH = [
     (butterflies, ECP5, 1, 64, {}),
     ("dense", ECP5, 1, 32, {}),
     # Its result is sliced in place.
-    ("rotate", VIRTEX5, 8, 64, {"fold": 18}),
+    ("rotate", VIRTEX5, 8, 64, {"fold": 19}),
 ]
 
 
@@ -135,8 +135,8 @@ def cases(rows):
 def shell_verilog(design, bus):
     """The text, and its top module."""
     if isinstance(design, Design):
-        mover = DmaMover(kernel_interface(design.plan, bus))
-        return flat_verilog("shell", Shell(design.plan, mover)), "shell"
+        plan = design.plan.narrow
+        return flat_verilog("shell", Shell(plan, DmaMover(kernel_interface(plan, bus)))), "shell"
     system = design.system(bus)
     verilog = system.verilog
     for core in system.cores:

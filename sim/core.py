@@ -223,7 +223,7 @@ class BeatCodec:
             parameters=writes[(writes != loaded.parameters).any(axis=1)] if loaded else writes,
             beats=beats,
             idle=self._idle_beat(),
-            most_beats=max(len(beats) + plan.main.flush_beats, epilogue_beats),
+            most_beats=max(len(beats) + plan.flush_beats, epilogue_beats),
             timeout_cycles=longest_silence(plan),
         )
 
@@ -279,19 +279,19 @@ class BeatCodec:
         return pack(self._ports.param, [np.concatenate(addresses), np.concatenate(words)])
 
     def _input_beats(self, bits: dict[str, Bits], length: int) -> Words:
-        array = self._plan.main
-        beats = array.beats(length)
+        array, lanes = self._plan.main, self._plan.lanes
+        beats = self._plan.beats(length)
         groups = beats // array.trip_count
-        keep = np.arange(groups * array.lanes).reshape(groups, array.lanes) < length
+        keep = np.arange(groups * lanes).reshape(groups, lanes) < length
         fields: list[NDArray[Any]] = [
             np.arange(beats) == beats - 1,
             keep.repeat(array.trip_count, axis=0),
         ]
         for node in array.inputs:
-            unused = groups * array.lanes - length
+            unused = groups * lanes - length
             filler = self._filler((unused, array.trip_count, node.size), node.type.width)
             items = np.concatenate([by_step(node, bits[node.name], array.trip_count), filler])
-            by_lane = items.reshape(groups, array.lanes, array.trip_count, node.size)
+            by_lane = items.reshape(groups, lanes, array.trip_count, node.size)
             fields.append(by_lane.swapaxes(1, 2).reshape(beats, -1))
         return pack(self._ports.input, fields)
 
@@ -341,7 +341,7 @@ def _outputs(
     if not len(last) or last[:-1].any():
         raise ProtocolError(f"{channel.name}_valid rose again after {channel.name}_last")
     return [
-        (output, keep.astype(bool), data.reshape(len(beats), array.lanes, -1))
+        (output, keep.astype(bool), data.reshape(*keep.shape, -1))
         for output, keep, data in zip(array.outputs, fields[::2], fields[1::2], strict=True)
     ]
 
@@ -361,6 +361,6 @@ def longest_silence(plan: Plan) -> int:
     """Far more cycles than working hardware can spend without moving a beat."""
     cycles = 10_000 + 8 * sum(region.size for region in plan.accumulators)
     for array in plan.arrays:
-        beats = array.flush_beats + array.trip_count + array.credits
+        beats = array.flush_beats + array.trip_count + array.credits + plan.turns
         cycles += 32 * (array.latency + beats * array.ii)
     return cycles

@@ -200,7 +200,7 @@ class Accelerator:
                 raise InputError(f'{next(iter(bus))} needs interface="dma" or "stream"')
             return NativeCore(self._design.plan)
         system = self._design.system(BusOptions(interface, **bus))
-        return system.component(NativeCore(self._design.plan))
+        return system.component(NativeCore(self._design.plan.narrow))
 
     def save(self, directory: str | PathLike[str]) -> list[Path]:
         """Writes what `streamhw build` writes, and returns the paths."""

@@ -208,6 +208,13 @@ class Design(BaseDesign):
 
         return generate(self.plan)
 
+    @cached_property
+    def narrow_rtl(self) -> "Rtl":
+        """The core as a shell holds it."""
+        from streamhw.rtl.core.top import generate
+
+        return generate(self.plan.narrow) if self.plan.turns > 1 else self.rtl
+
     @property
     def kernel_designs(self) -> tuple["Design", ...]:
         return (self,)
@@ -219,8 +226,9 @@ class Design(BaseDesign):
     def system(self, bus: BusOptions = _DEFAULT_BUS) -> "KernelSystem":
         from streamhw.rtl.shell.top import KernelSystem
 
-        interface = kernel_interface(self.plan, kernel_bus(self.plan, bus, self.named_board))
-        return KernelSystem(self.plan, self.rtl, interface, self.arguments)
+        plan = self.plan.narrow
+        interface = kernel_interface(plan, kernel_bus(plan, bus, self.named_board))
+        return KernelSystem(plan, self.narrow_rtl, interface, self.arguments)
 
     def varied(self, **changes: Unpack[GivenOptions]) -> Self:
         other = type(self)(self.kernel, **changed(vars(self.options), changes))
@@ -244,7 +252,7 @@ def predictable_of(design: Design, bus: BusOptions, tiles: "TileOptions") -> "Pr
     from streamhw.rtl.predictable.top import build_predictable
 
     bus = kernel_bus(design.plan, replace(bus, masters=bus.masters or 1), design.named_board)
-    return build_predictable(design.plan, design.rtl, bus, tiles, design.arguments)
+    return build_predictable(design.plan.narrow, design.narrow_rtl, bus, tiles, design.arguments)
 
 
 def _interpreted(graph: Graph) -> Kernel:

@@ -106,11 +106,13 @@ def _system(design: ChainDesign | ProgramDesign) -> dict[str, Any]:
 def _core(design: Design) -> dict[str, Any]:
     plan, main = design.plan, design.plan.main
     return {
-        "lanes": main.lanes,
+        "lanes": plan.lanes,
         "beats_per_element": main.trip_count,
-        "cycles_per_beat": main.ii,
-        "flush_beats": main.flush_beats,
-        "latency_cycles": main.latency,
+        "cycles_per_beat": plan.cycles_per_beat,
+        "flush_beats": plan.flush_beats,
+        "latency_cycles": plan.latency,
+        "pipelines": main.fcas,
+        "fcas_per_pipeline": plan.turns,
         "arguments": _arguments(design),
         "parameter_map": [_region(region) for region in plan.parameters],
         "results": _results(design),

@@ -19,7 +19,15 @@ from streamhw.compiler.schedule.datapath import (
     Wire,
     width_of,
 )
-from streamhw.compiler.schedule.plan import Array, Bins, Plan, Reducer, bus_widths
+from streamhw.compiler.schedule.plan import (
+    MOST_DIRECT_TURNS,
+    SLICE_BITS,
+    Array,
+    Bins,
+    Plan,
+    Reducer,
+    bus_widths,
+)
 from streamhw.compiler.schedule.stateful import MOST_HISTORY_REGISTERS, registered_latency
 from streamhw.ir.order import tree, tree_levels
 from streamhw.operators.base import Cost, Operator, family_named
@@ -189,6 +197,8 @@ def counted(plan: Plan) -> dict[str, Cost]:
         parts.append(("reductions", Cost(lut=final_bus[1], ff=sum(final_bus) + 4)))
     if plan.epilogue:
         parts += _array(fabric, plan.epilogue, final_bus)
+    if plan.turns > 1:
+        parts.append(("turns", _turns(fabric, plan.main, plan.turns)))
     merged: dict[str, Cost] = defaultdict(Cost)
     for name, cost in parts:
         merged[name] += cost
@@ -250,6 +260,20 @@ def _queued_bits(array: Array) -> int:
 def registers_head(fabric: Fabric, array: Array) -> bool:
     """Whether `fetch` may enable a whole result: in one region, or at a block RAM's one pin."""
     return not array.relays or fabric.memory(_queued_bits(array), array.queue_depth).bram > 0
+
+
+def _turns(fabric: Fabric, array: Array, turns: int) -> Cost:
+    """The serialisers and deserialisers between wide ports and the array."""
+    taken = 1 + sum(len(array.elements_read(node)) * node.type.width for node in array.inputs)
+    slots = {slot for output in array.outputs for slot in (*output.elements, output.keep)}
+    given = sum(width_of(array.fca.outputs[slot.output]) for slot in slots)
+    taken, given = taken * array.lanes, given * array.lanes
+    counts = ceil_div(taken, SLICE_BITS) + ceil_div(given, SLICE_BITS) + 2
+    cost = _CONTROL + (counter(turns) + Cost(lut=1, ff=1)) * counts
+    cost += fabric.multiplexer(taken, turns)
+    if turns > MOST_DIRECT_TURNS:
+        cost += flip_flops(taken * turns / 3) + counter(turns // 4) * 4 * (taken / SLICE_BITS)
+    return cost + flip_flops(given * (turns + 2)) + Cost(lut=turns) * ceil_div(given, SLICE_BITS)
 
 
 def _bank(fabric: Fabric, datapath: Datapath, address_bits: int) -> Cost:

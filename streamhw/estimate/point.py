@@ -136,17 +136,22 @@ class Point(ABC):
     @cached_property
     def system(self) -> Cost:
         """All that is on the device."""
+        return self.shelled + self.system_parts["controller"] + self.system_parts["platform"]
+
+    @property
+    def shelled(self) -> Cost:
+        """Of the Verilog that `package` writes."""
         parts = self.system_parts
-        shell = parts["shell"] * (not self.has_shell)
-        return self.cost + shell + parts["controller"] + parts["platform"]
+        return self.cost if self.has_shell else parts["core"] + parts["shell"]
 
     @abstractmethod
     def _core_and_shell(self) -> tuple[Cost, Cost]: ...
 
     @cached_property
     def shares(self) -> dict[str, float]:
-        """Of the device, that the system takes."""
-        return area.shares(self.system, self.device)
+        """Of the device, that the system takes, or the bare core if its wide ports take more."""
+        system, bare = (area.shares(each, self.device) for each in (self.system, self.cost))
+        return {name: max(system[name], bare[name]) for name in system}
 
     @property
     def scarcest(self) -> str:
@@ -203,7 +208,7 @@ class Point(ABC):
     @property
     def latency(self) -> int:
         """In cycles: that of the slowest kernel."""
-        return max(core.main.latency for core in self.cores)
+        return max(core.latency for core in self.cores)
 
     @property
     def items_per_second(self) -> float:
@@ -259,7 +264,8 @@ class KernelPoint(Point):
         return self.plan.main.planes
 
     def _core_and_shell(self) -> tuple[Cost, Cost]:
-        return self.cost, total(shell_parts(self.plan, self.bus).values())
+        core = self.cost + self.parts.get("turns", Cost()) * -1
+        return core, total(shell_parts(self.plan.narrow, self.bus).values())
 
     def interval(self, name: str) -> tuple[float, float] | None:
         calibration = calibration_of(self.device.family)
@@ -316,7 +322,7 @@ def _may_wait_for_a_bin(core: Plan) -> bool:
         return False
     busy = (each.busy_cycles for each in core.main.accumulators if isinstance(each, Bins))
     scatters = any(isinstance(node, Scatter) for node in core.graph.nodes())
-    return scatters or core.cycles_per_item < max(busy)
+    return scatters or core.narrow.cycles_per_item < max(busy)
 
 
 @singledispatch

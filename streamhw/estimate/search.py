@@ -3,7 +3,6 @@
 import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import cached_property
 from typing import Any, Protocol
 
@@ -15,9 +14,12 @@ from streamhw.estimate.area import MARGINS
 from streamhw.estimate.point import Point, point_of
 from streamhw.operators.base import Target
 from streamhw.util.errors import StreamhwError
+from streamhw.util.integers import ceil_div, divisors
 
 #: Proportional guesses at the most FCAs, before bisection takes over.
 _GUESSES = 6
+#: Counts of lanes that are multiples of these fill a bus's words evenly.
+_ROUND_LANES = (1, 2, 4, 8, 16, 32, 64)
 #: A smaller gain is within the model's error, and is not worth advising.
 _WORTHWHILE = 1.15
 _AS_FAST = 0.97
@@ -35,6 +37,8 @@ class Plans(Protocol):
     def fca_counts(self) -> Sequence[int]: ...
 
     def plan(self, fcas: int, fold: int, target: Target) -> Any: ...
+
+    def turn_counts(self, fcas: int) -> list[int]: ...
 
     def useful_folds(self, target: Target) -> list[int]: ...
 
@@ -79,8 +83,29 @@ class Search:
         return sorted({*folds, *(fold for fold in deeper if 1 < useful[-1] < fold <= MOST_FOLD)})
 
     def most(self, fold: int, fill: Merit = lambda point: point.fill) -> Point | None:
-        """The most FCAs that fit at this fold: whose `fill` is at most 1."""
-        counts, known = self.counts, len(self._points)
+        """The most FCAs that fit at this fold: whose `fill` is at most 1.
+
+        A rounder count may fit where a smaller one does not: more FCAs share a pipeline, and its
+        gearboxes are simpler. So the multiples of each round number are searched in turn.
+        """
+        most, fewest = None, self.counts[0]
+        for turns in reversed(divisors(fold)):
+            if turns not in self._planner.turn_counts(turns * fewest):
+                continue
+            for lanes in _ROUND_LANES:
+                step, found = fewest * turns * lanes, most.fcas if most else 0
+                # Rounding saves less than half, so no count that is so much larger is planned.
+                if lanes == 1 or step <= 2 * found:
+                    counts = range(found + step - found % step, self.counts[-1] + 1, step)
+                    most = self._most_among(self._valid(counts), fold, fill) or most
+        return most
+
+    def _valid(self, counts: range) -> Sequence[int]:
+        return counts if isinstance(self.counts, range) else sorted({*counts} & {*self.counts})
+
+    def _most_among(self, counts: Sequence[int], fold: int, fill: Merit) -> Point | None:
+        """Of counts that take more of the device as they rise."""
+        known = len(self._points)
         fitting, too_many, place = -1, len(counts), 0
         while too_many - fitting > 1:
             share = fill(self.at(counts[place], fold))
@@ -90,18 +115,7 @@ class Search:
             if len(self._points) - known > _GUESSES:
                 guess = (fitting + too_many) // 2
             place = min(max(guess, fitting + 1), too_many - 1)
-        return self._rounded_up(self.at(counts[fitting], fold), fill) if fitting >= 0 else None
-
-    def _rounded_up(self, point: Point, fill: Merit) -> Point:
-        """A rounder count has simpler gearboxes, so it may fit where a smaller one does not."""
-        step = point.planes
-        for multiple in (step << shift for shift in range(4, 0, -1)):
-            fcas = (point.fcas // multiple + 1) * multiple
-            grown = replace(point, known_cost=point.cost * (fcas / point.fcas))
-            is_near = fcas in self.counts and fill(grown) <= 1
-            if is_near and fill(rounder := self.at(fcas, point.fold)) <= 1:
-                return self._rounded_up(rounder, fill)
-        return point
+        return self.at(counts[fitting], fold) if fitting >= 0 else None
 
     def grown(self, merit: Merit, gain: float, most_fill: float) -> Point:
         """From the fewest FCAs, doubled for as long as that gains so much within `most_fill`."""
@@ -196,14 +210,15 @@ class Search:
         """The least within the planning margins, else the least that fits, else the smallest."""
         found = self._least_with(fcas, lambda point: point.crowding, MARGINS["dsp"])
         found = found or self._least_with(fcas, lambda point: point.fill, 1)
-        return found or min((self.at(fcas, fold) for fold in self.folds), key=lambda p: p.fill)
+        return found or min((self.at(fcas, f) for f in self._ladder(fcas)), key=lambda p: p.fill)
 
     def _fed(self, point: Point) -> Point:
         """A bitstream gets no more datapath than its one narrow port can keep busy."""
         if not (self._board and self._board.bitstream and isinstance(point.plan, Plan)):
             return point
         fold = min(max(bitstream_fold(point.plan), point.fold), MOST_FOLD)
-        slower = self.at(point.fcas, fold)
+        # The FCAs that share a pipeline go on doing so.
+        slower = self.at(point.fcas, fold - fold % point.plan.turns)
         return slower if slower.crowding <= max(1, point.crowding) else point
 
     def _least_with(self, fcas: int, fill: Merit, most_dsps: float) -> Point | None:
@@ -213,13 +228,24 @@ class Search:
             return fill(self.at(fcas, fold)) <= 1
 
         # A fold of k leaves at least a k-th of the core's DSPs.
-        dsps, too_small = self.at(fcas, 1).cost.dsp, 0
-        for fold in self.folds:
-            if fold * most_dsps * self._device.dsp >= dsps and has_room(fold):
-                between = range(too_small + 1, fold)
-                return self.at(fcas, between.start + bisect_left(between, True, key=has_room))
-            too_small = fold
-        return None
+        dsps = self.at(fcas, 1).cost.dsp
+        least = math.ceil(dsps / (most_dsps * self._device.dsp)) if dsps and self._device.dsp else 1
+        found = next((f for f in self._ladder(fcas) if f >= least and has_room(f)), None)
+        if found is None:
+            return None
+        # Area falls steadily only among the folds at which as many FCAs share a pipeline.
+        turn_counts = self._planner.turn_counts(fcas)
+        for turns in reversed(turn_counts):
+            multiples = range(ceil_div(least, turns) * turns, found, turns)
+            alike = [f for f in multiples if math.gcd(f, turn_counts[-1]) == turns]
+            if alike and has_room(alike[-1]):
+                found = alike[bisect_left(alike, True, hi=len(alike) - 1, key=has_room)]
+        return self.at(fcas, found)
+
+    def _ladder(self, fcas: int) -> list[int]:
+        """Rising folds for this count: ever fewer pipelines, and then ever fewer operators."""
+        *fewer, most = self._planner.turn_counts(fcas)
+        return [*fewer, *(most * fold for fold in self.folds if most * fold <= MOST_FOLD)]
 
     def _smallest(self, largest: list[Point], rate: Merit, wanted: float) -> Point:
         """The least area that all but reaches the `wanted` rate, at the folds of `largest`."""

@@ -18,7 +18,7 @@ def synthesis_data(point: Point, found: Report, has_shell: bool = False) -> dict
     """What `streamhw synth --json` prints for the point of a kernel or a program."""
     device = point.device
     used = counts(Cost(found.lut, found.ff, found.dsp, found.bram))
-    modelled = point.cost + point.system_parts["shell"] * has_shell
+    modelled = point.shelled if has_shell else point.cost
     basis = "placed and routed" if found.fmax_mhz else "synthesised"
     return {
         "basis": basis,

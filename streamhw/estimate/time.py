@@ -65,7 +65,7 @@ class KernelJob(NamedTuple):
     loads_parameters: bool = True
 
     def timed(self, point: Point, path: MemoryPath, room: float) -> tuple[int | None, "Cycles"]:
-        return _kernel_in_pieces(point, point.plan, self, path, room)
+        return _kernel_in_pieces(point, point.plan.narrow, self, path, room)
 
 
 class ChainJob(NamedTuple):

@@ -240,7 +240,7 @@ def findings_of(study: InterferenceStudy, synthesises: bool) -> dict[str, Any]:
         "synchronisation_cost": study.unshared.cycles / plain.cycles,
         "windows": study.predictable.as_json(),
         "area": {
-            "core": counts(resources(design.plan)),
+            "core": counts(resources(design.plan.narrow)),
             **{kind: counts(study.interfaces_area(kind)) for kind in KINDS if synthesises},
         },
         "sources": {

@@ -21,15 +21,15 @@ MOST_SAXPY_FCAS = {
     "lfe5u-45f": 12,
     "lfe5u-85f": 39,
     "xc4vlx100": 24,
-    "xc5vfx200t": 114,
+    "xc5vfx200t": 128,
     "xc5vlx110": 32,
-    "xc7a100t": 58,
-    "xc7a35t": 6,
+    "xc7a100t": 68,
+    "xc7a35t": 8,
     "xc7z020": 62,
     "xck26": 144,
-    "xcu250": 1432,
-    "xcu280": 1164,
-    "xcu55c": 1164,
+    "xcu250": 1792,
+    "xcu280": 1504,
+    "xcu55c": 1504,
     "xczu7ev": 296,
 }
 
@@ -59,6 +59,22 @@ def test_the_most_fcas_fit_and_one_more_does_not(estimate_of, device):
     assert most == MOST_SAXPY_FCAS[device]
     assert Design(saxpy, fcas=max(1, most), device=device).point.fits == (most > 0)
     assert not Design(saxpy, fcas=most + 1, device=device).point.fits
+
+
+@pytest.mark.parametrize(("kernel", "fold"), [(saxpy, 1), (saxpy, 6), (rotate, 4), (plf, 12)])
+def test_no_count_beyond_the_most_fcas_fits(kernel, fold):
+    search = Design(kernel, device="xc7a100t").search
+    most = search.most(fold)
+    beyond = [fcas for fcas in search.counts if most.fcas < fcas <= 2 * most.fcas]
+    assert most.fits and not any(search.at(fcas, fold).fits for fcas in beyond[:80])
+
+
+@pytest.mark.parametrize(("kernel", "fcas"), [(plf, 64), (rotate, 60), (saxpy, 96)])
+def test_auto_finds_the_smallest_fold_although_larger_ones_do_not_fit(kernel, fcas):
+    search = Design(kernel, device="xc5vfx200t").search
+    fold = search.at(fcas, "auto").fold
+    crowding = [search.at(fcas, each).crowding for each in range(1, fold + 1)]
+    assert crowding[-1] <= 1 < min(crowding[:-1])
 
 
 def chain_of(**options):

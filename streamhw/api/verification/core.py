@@ -78,10 +78,10 @@ class _RecordJudge(ResultJudge):
         plan, verdict = self._design.plan, self._verdict
         array = plan.main
         gaps = np.diff(record.taken.astype(np.int64))
-        if not plan.rate_depends_on_data and (gaps != array.ii).any():
+        if not plan.rate_depends_on_data and (gaps != plan.cycles_per_beat).any():
             self.fail(
-                f"beats were taken {gaps[gaps != array.ii][0]} cycles apart, "
-                f"and the promise is {array.ii}"
+                f"beats were taken {gaps[gaps != plan.cycles_per_beat][0]} cycles apart, "
+                f"and the promise is {plan.cycles_per_beat}"
             )
         if len(gaps) and verdict.items_per_cycle is None:
             verdict.items_per_cycle = plan.fcas / array.trip_count / float(gaps.mean())
@@ -89,9 +89,9 @@ class _RecordJudge(ResultJudge):
             beats = min(len(record.taken), len(record.offers[0]))
             latencies = record.offers[0][:beats, CYCLE].astype(np.int64) - record.taken[:beats]
             verdict.latency_cycles = int(latencies.max())
-            if (late := latencies != array.latency).any():
+            if (late := latencies != plan.latency).any():
                 self.fail(
-                    f"a result took {latencies[late][0]} cycles, and the promise is {array.latency}"
+                    f"a result took {latencies[late][0]} cycles, and the promise is {plan.latency}"
                 )
         is_first = len(verdict.scenarios) == 1
         if is_first and not plan.rate_depends_on_data and len(record.taken) <= MOST_REPLAYED_BEATS:

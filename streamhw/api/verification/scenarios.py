@@ -47,7 +47,8 @@ def _call_lengths(plan: Plan, sampler: Sampler, items: int) -> tuple[int, int, i
     """Of a short call and a long one, and how many long ones make `items` items."""
     array = plan.main
     # Past the longest window, so that there are results, and enough beats to use every credit.
-    least = plan.graph.lead + ceil_div(2 * array.credits, array.trip_count) * array.lanes + 1
+    rounds = max(ceil_div(2 * array.credits, array.trip_count), 3 * plan.turns)
+    least = plan.graph.lead + rounds * array.lanes + 1
     share = ceil_div(items, _LONG_CALLS * array.planes)
     largest = max(node.size if node.rate is Rate.STREAM else 1 for node in plan.graph.nodes())
     long = sampler.allowed_length(max(least, min(share, _MOST_ELEMENTS // largest)))
@@ -55,8 +56,9 @@ def _call_lengths(plan: Plan, sampler: Sampler, items: int) -> tuple[int, int, i
 
 
 def _odd_lengths(plan: Plan, sampler: Sampler) -> list[int]:
-    lanes = plan.main.lanes
-    odd = {0, 1, 2, 3, lanes - 1, lanes, lanes + 1, 2 * lanes + 1, plan.graph.lead + 1}
+    odd = {0, 1, 2, 3, plan.graph.lead + 1}
+    for lanes in plan.lanes, plan.main.lanes:
+        odd |= {lanes - 1, lanes, lanes + 1, 2 * lanes + 1}
     return sorted({sampler.allowed_length(length) for length in odd})
 
 
@@ -110,7 +112,7 @@ class Scenarios:
     def _resets(self, length: int) -> Iterator[Scenario]:
         """With results waiting, and at each stage of the end of a call."""
         array = self._plan.main
-        busy = array.beats(length) * array.ii
+        busy = (self._plan.beats(length) - 1) * self._plan.cycles_per_beat + array.ii
         moments = {"mid-stream": busy // 2, "the last beats": busy + array.fca.latency // 2}
         if self._plan.epilogue:
             writing = sum(region.size for region in self._plan.accumulators)
@@ -118,7 +120,7 @@ class Scenarios:
         for name, cycles in moments.items():
             doomed = self._scenario(f"reset during {name}", self._sampler.ordinary(length))
             stalls = self._stalls(_OUTPUTS) if name == "mid-stream" else doomed.transfer.stalls
-            after = 1 + cycles + int(self._random.integers(array.ii))
+            after = 1 + cycles + int(self._random.integers(self._plan.cycles_per_beat))
             yield Scenario(doomed.call, replace(doomed.transfer, reset_after=after, stalls=stalls))
             fresh = self._sampler.ordinary(length)
             yield self._scenario(f"the call after a reset during {name}", fresh)
@@ -129,7 +131,7 @@ class Scenarios:
         scenario = self._unstalled(SampleCall(name, arrays))
         if stalls is None:
             return scenario
-        transfer, linger = scenario.transfer, self._plan.main.latency + 8
+        transfer, linger = scenario.transfer, self._plan.latency + 8
         timeout_cycles = transfer.timeout_cycles + len(stalls)
         transfer = replace(transfer, stalls=stalls, linger=linger, timeout_cycles=timeout_cycles)
         return Scenario(scenario.call, transfer)
@@ -152,7 +154,7 @@ class Scenarios:
     def _stalls(self, channels: int) -> NDArray[np.uint8]:
         """Each channel pauses for runs of random length, from one cycle to a few intervals."""
         stalls = np.zeros(_STALL_CYCLES, np.uint8)
-        scale = self._plan.main.ii
+        scale = self._plan.cycles_per_beat
         for channel in range(4):
             if channels >> channel & 1:
                 runs = self._random.geometric(
@@ -167,6 +169,6 @@ class Scenarios:
         array = self._plan.main
         loading = sum(region.size for region in self._plan.parameters)
         blocked = np.full(
-            loading + 2 * (array.latency + array.credits * array.ii), _OUTPUTS, np.uint8
+            loading + 2 * (self._plan.latency + array.credits * array.ii), _OUTPUTS, np.uint8
         )
         return np.concatenate([blocked, self._stalls(_OUTPUTS)])

@@ -26,7 +26,7 @@ from streamhw.operators.scalars import BOOL, IntType, scalar_type
 from streamhw.runtime.calls import Kind
 from streamhw.runtime.machine import ChainMachine
 from streamhw.util.errors import InputError, KernelError
-from streamhw.util.integers import ceil_div
+from streamhw.util.integers import ceil_div, divisors
 
 #: What comes with each call of a kernel that is not itemwise: its first and last beat, and the
 #: lanes that the last one fills, in 32 bits each.
@@ -50,7 +50,7 @@ class ChainUnit:
 
     member: Member
     plan: Plan
-    #: The beats in which it takes a row of the scratchpad, if it has fewer FCAs than the chain.
+    #: The beats in which it takes a row of the scratchpad, if it has fewer pipelines than lanes.
     parts: int
     #: For each result, the positions by which it is delayed, so as to begin at the start of a row.
     delays: tuple[int, ...]
@@ -341,6 +341,9 @@ class ChainPlanner:
         planners = (planner for planner, _ in self._planners(1))
         return sorted({fold for planner in planners for fold in planner.useful_folds(target)})
 
+    def turn_counts(self, fcas: int) -> list[int]:
+        return divisors(fcas)
+
     def plan(self, fcas: int, fold: int, target: Target) -> ChainPlan:
         units = self._units(fcas, fold, target)
         scratchpad = ChainScratchpad(self.kernel_set, units, fcas)
@@ -360,7 +363,7 @@ class ChainPlanner:
         ):
             parts = max(n for n in range(1, own.get("narrowing", 1) + 1) if lanes % n == 0)
             plan = planner.plan(lanes // parts, fold, target)
-            units.append(ChainUnit(member, plan, parts, delays, options))
+            units.append(ChainUnit(member, plan.narrow, parts * plan.turns, delays, options))
         return tuple(units)
 
     def _planners(self, lanes: int) -> Iterator[tuple[Planner, tuple[int, ...]]]:

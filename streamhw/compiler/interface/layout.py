@@ -229,7 +229,7 @@ class Exit:
 
 
 def input_routes(plan: Plan, layout: Layout) -> list[ArrayRoute]:
-    fields = ports_of(plan).input.fields[2:]
+    fields = ports_of(plan.narrow).input.fields[2:]
     return [
         ArrayRoute(array, field, node.type, plan.main.lanes, ii=plan.main.ii)
         for array, field, node in zip(layout.inputs, fields, plan.main.inputs, strict=True)
@@ -239,7 +239,7 @@ def input_routes(plan: Plan, layout: Layout) -> list[ArrayRoute]:
 def exits(plan: Plan, layout: Layout) -> list[Exit]:
     found = []
     arrays = [array for array in plan.arrays if array.outputs]
-    for array, channel in zip(arrays, ports_of(plan).outputs, strict=True):
+    for array, channel in zip(arrays, ports_of(plan.narrow).outputs, strict=True):
         results = [
             (stored, result.mask)
             for stored, result in zip(layout.results, plan.graph.results, strict=True)
@@ -270,7 +270,7 @@ def check_beats(plan: Plan, layout: Layout) -> None:
         if size > MOST_BEAT_BYTES:
             raise InputError(
                 f"{route.array.name} passes {size:,} bytes in each beat, and an interface takes "
-                f"at most {MOST_BEAT_BYTES:,}: use fewer FCAs, with a smaller fold"
+                f"at most {MOST_BEAT_BYTES:,}: use fewer FCAs, or a fold that divides their number"
             )
 
 

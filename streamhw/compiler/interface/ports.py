@@ -54,7 +54,7 @@ class Ports:
 
 def ports_of(plan: Plan) -> Ports:
     address, data = bus_widths(plan.parameters)
-    lanes = plan.main.lanes
+    lanes = plan.lanes
     names = [identifier(node.name) for node in plan.main.inputs]
     if len(set(names)) < len(names):
         names = [f"{name}_{number}" for number, name in enumerate(names)]
@@ -66,18 +66,18 @@ def ports_of(plan: Plan) -> Ports:
         Channel("param", (Field("param_address", address), Field("param_data", data))),
         Channel("in", (Field("in_last", 1), Field("in_keep", 1, lanes), *inputs)),
         tuple(
-            _output_channel(name, array)
-            for name, array in zip(("out", "final"), plan.arrays, strict=False)
+            _output_channel(name, array, count)
+            for name, array, count in zip(("out", "final"), plan.arrays, (lanes, 1), strict=False)
             if array.outputs
         ),
     )
 
 
-def _output_channel(name: str, array: Array) -> Channel:
+def _output_channel(name: str, array: Array, lanes: int) -> Channel:
     fields = [Field(f"{name}_last", 1)]
     for number, output in enumerate(array.outputs):
-        count = array.lanes * len(output.elements)
-        fields.append(Field(f"{name}_keep_{number}", 1, array.lanes))
+        count = lanes * len(output.elements)
+        fields.append(Field(f"{name}_keep_{number}", 1, lanes))
         fields.append(Field(f"{name}_data_{number}", output.type.width, count))
     return Channel(name, tuple(fields))
 

@@ -105,7 +105,7 @@ def kernel_bus(plan: Plan, options: BusOptions, board: Board | None = None) -> B
     layout, is_dma = Layout.of(plan), options.interface == "dma"
     if board and board.bitstream and options == BusOptions():
         return BITSTREAM_BUS
-    per_cycle = plan.main.lanes / plan.cycles_per_item
+    per_cycle = plan.lanes / plan.cycles_per_item
 
     def with_ports(ports: int) -> tuple[float, BusOptions]:
         """How much slower than the core they are, and the bus."""
@@ -132,7 +132,7 @@ def bitstream_fold(plan: Plan) -> int:
         sum(each.item_bytes for each in way if each.is_stream)
         for way in (layout.inputs, layout.outputs)
     )
-    return item_bytes * array.lanes // (BITSTREAM_BUS.word_bytes * array.trip_count)
+    return item_bytes * plan.lanes // (BITSTREAM_BUS.word_bytes * array.trip_count)
 
 
 def kernel_interface(plan: Plan, options: BusOptions) -> Interface:

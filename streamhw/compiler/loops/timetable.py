@@ -1,7 +1,6 @@
 """When each element passes which lane, and the delays, memories and counters that bring it."""
 
 import hashlib
-import math
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum
@@ -14,7 +13,7 @@ from numpy.typing import NDArray
 from streamhw.ir import nodes as g
 from streamhw.ir.nodes import Counter, Gather, Lag, Node, apply, constant, converted, integer
 from streamhw.operators.scalars import BOOL, INT64, Bits, IntType, ScalarType
-from streamhw.util.integers import ceil_div
+from streamhw.util.integers import ceil_div, divisors
 
 Ints: TypeAlias = NDArray[np.intp]
 
@@ -168,19 +167,14 @@ def _without_repeats(bits: Bits) -> tuple[Bits, Ints]:
     inner = 1
     while inner < len(bits):
         outer = len(bits) // inner
-        for copies in (d for d in _divisors(outer)[:0:-1] if bits[(d - 1) * inner] == bits[0]):
+        for copies in (d for d in divisors(outer)[:0:-1] if bits[(d - 1) * inner] == bits[0]):
             blocks = bits.reshape(-1, copies, inner)
             if (blocks[0] == blocks[0, 0]).all() and (blocks == blocks[:, :1]).all():
                 bits = blocks[:, 0].ravel()
                 addresses = addresses // (copies * inner) * inner + addresses % inner
                 break
-        inner = next((d for d in _divisors(len(bits)) if d > inner), len(bits))
+        inner = next((d for d in divisors(len(bits)) if d > inner), len(bits))
     return bits, addresses
-
-
-def _divisors(number: int) -> list[int]:
-    low = [d for d in range(1, math.isqrt(number) + 1) if number % d == 0]
-    return sorted({*low, *(number // d for d in low)})
 
 
 # Timetables, and the routes of their operands.

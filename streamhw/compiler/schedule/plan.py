@@ -3,9 +3,12 @@
 A design is one or two arrays of FCAs. The main array takes the stream. If any result is not a
 stream, accumulators gather the main array's reductions and write them, like parameters, into the
 epilogue, an array of one FCA, which runs once at the end of each call.
+
+An `Array` is what is built. Where each of its pipelines serves several of the design's FCAs in
+turn, the `Plan` has more FCAs and lanes than its main array, and beats that are further apart.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from streamhw.compiler.schedule.datapath import Datapath
 from streamhw.compiler.schedule.stateful import registered_latency
@@ -24,6 +27,11 @@ _REGION_LUTS = 12_000
 RELAY_FANOUT = 8
 #: From an FCA's outputs, through its queue, to the port.
 QUEUE_LATENCY = 2
+#: Where FCAs take turns: from the last turn's leaving the queue, to the port.
+GATHER_LATENCY = 2
+#: The bits of a beat that share one count of the turns, and the most turns for one multiplexer.
+SLICE_BITS = 128
+MOST_DIRECT_TURNS = 16
 _CREDIT_RETURN = 4
 _BUS_TO_FCA = 4
 
@@ -238,6 +246,11 @@ class Array:
             if isinstance(accumulator, Bins) and accumulator.in_order
         ]
 
+    def elements_read(self, port: Input) -> list[int]:
+        """Of those that one lane of this input brings in a beat."""
+        picks = (pick for pick in self.picks if pick.input == port.name)
+        return sorted({element for pick in picks for element in pick.elements})
+
     def beats(self, length: int) -> int:
         """The beats that a call takes in. An empty stream is one beat with no lane kept."""
         return max(1, ceil_div(length, self.lanes)) * self.trip_count
@@ -252,10 +265,40 @@ class Plan:
     epilogue: Array | None
     parameters: tuple[Region, ...]
     accumulators: tuple[Region, ...]
+    #: The FCAs that each pipeline of `main` serves. A beat of the ports is so many of its beats.
+    turns: int = 1
 
     @property
     def fcas(self) -> int:
-        return self.main.fcas
+        return self.main.fcas * self.turns
+
+    @property
+    def narrow(self) -> "Plan":
+        """The same pipelines with ports of their own width, as a shell or a chain holds them."""
+        return replace(self, fold=self.fold // self.turns, turns=1) if self.turns > 1 else self
+
+    # The ports of the core, as docs/hardware.md describes them.
+
+    @property
+    def lanes(self) -> int:
+        return self.main.lanes * self.turns
+
+    @property
+    def cycles_per_beat(self) -> int:
+        return self.main.ii * self.turns
+
+    @property
+    def flush_beats(self) -> int:
+        return self.main.flush_beats // self.turns
+
+    @property
+    def latency(self) -> int:
+        """Cycles from taking a beat to offering its results."""
+        return self.main.latency + GATHER_LATENCY * (self.turns > 1)
+
+    def beats(self, length: int) -> int:
+        """The beats that a call takes in. An empty stream is one beat with no lane kept."""
+        return max(1, ceil_div(length, self.lanes)) * self.main.trip_count
 
     @property
     def arrays(self) -> tuple[Array, ...]:
@@ -264,7 +307,7 @@ class Plan:
     @property
     def cycles_per_item(self) -> int:
         """Between two items entering one FCA. The least, where the rate depends on the data."""
-        return self.main.ii * self.main.trip_count
+        return self.cycles_per_beat * self.main.trip_count
 
     @property
     def items_per_cycle(self) -> float:

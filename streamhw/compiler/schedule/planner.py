@@ -29,6 +29,7 @@ from streamhw.ir.nodes import Bank, Input, Node, Parameter, Reduce, Scatter
 from streamhw.ir.order import order_matters
 from streamhw.operators.base import Target
 from streamhw.util.errors import InputError
+from streamhw.util.integers import ceil_div, divisors
 from streamhw.util.wording import counted
 
 MOST_FCAS = 4096
@@ -60,6 +61,25 @@ class Planner:
     def plan(self, fcas: int, fold: int, target: Target) -> Plan:
         self._check(fcas, fold)
         lanes = fcas // self.planes
+        for turns in reversed(self.turn_counts(fcas)[1:]):
+            if fold % turns == 0:
+                plan = self._unshared(lanes // turns, fold // turns, target)
+                # A scan that waits for its own operator would have to wait in every turn.
+                limit = plan.main.limit
+                if not limit or turns * limit.ii <= self._least_ii(lanes, target):
+                    return _in_turns(plan, turns)
+        return self._unshared(lanes, fold, target)
+
+    def turn_counts(self, fcas: int) -> list[int]:
+        """Rising from 1, the numbers of FCAs that one pipeline could serve."""
+        return divisors(fcas // self.planes) if self._lowered[1].main.graph.trip_count == 1 else [1]
+
+    def _least_ii(self, lanes: int, target: Target) -> int:
+        work = self._lowered[1]
+        limits = _limits(work.main, OperatorSelector(target, lanes, work.addresses))
+        return max((limit.ii for limit in limits), default=1)
+
+    def _unshared(self, lanes: int, fold: int, target: Target) -> Plan:
         if known := self._widenable.get((fold, target)):
             flush_beats = _flush_beats(self._lowered[1].main.graph, lanes)
             return replace(known, main=replace(known.main, lanes=lanes, flush_beats=flush_beats))
@@ -106,6 +126,12 @@ class Planner:
                 f"{self.graph.name} spreads an axis of {self.planes} over its FCAs, so they come "
                 f"in multiples of {self.planes}: use {nearest}, not {fcas}"
             )
+
+
+def _in_turns(plan: Plan, turns: int) -> Plan:
+    """F FCAs at fold f do the work of F / turns at fold f / turns, and give the same bits."""
+    main = replace(plan.main, flush_beats=ceil_div(plan.main.flush_beats, turns) * turns)
+    return replace(plan, fold=plan.fold * turns, main=main, turns=turns)
 
 
 class _Lowered:

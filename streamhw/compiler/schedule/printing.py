@@ -23,9 +23,10 @@ _MOST_BOXES = 1000
 
 
 def as_text(plan: Plan) -> str:
+    shared = f"Each pipeline, which serves {plan.turns} FCAs in turn"
     datapaths = {
         "Beside the parameters": plan.main.fca.setup,
-        "Each FCA": plan.main.fca,
+        "Each FCA" if plan.turns == 1 else shared: plan.main.fca,
         "The epilogue, once after the stream": plan.epilogue and plan.epilogue.fca,
     }
     return "\n\n".join(

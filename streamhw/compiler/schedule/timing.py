@@ -48,7 +48,9 @@ class Timeline:
         emptied = (
             self._final_finished + 3 + s.size for s in main.accumulators if isinstance(s, Bins)
         )
-        first, last = _beats(main, max([*ready, *emptied]), length)
+        # A short last beat of the ports takes all of its turns.
+        whole = plan.beats(length) // main.trip_count * plan.lanes
+        first, last = _beats(main, max([*ready, *emptied]), whole)
         ends = [last + main.latency] if main.queued else []
         if plan.epilogue:
             written = self._accumulators_written(first, last)
@@ -56,6 +58,8 @@ class Timeline:
             self._final_finished = ends[-1] + 1
         self.now = max(ends, default=last) + 1
         self._main_finished = max(self.now, self._final_finished + 1)
+        if main.queued:
+            self.now = max(self.now, last + plan.latency + 1)
         return self.now - start
 
     def _accumulators_written(self, first: int, last: int) -> int:

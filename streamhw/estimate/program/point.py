@@ -46,6 +46,10 @@ class ProgramPlanner:
             self._plans[key] = plan_of(self.program, *key)
         return self._plans[key]
 
+    def turn_counts(self, fcas: int) -> list[int]:
+        """Each FCA has a pipeline of its own."""
+        return [1]
+
     def useful_folds(self, target: Target) -> list[int]:
         """Rising from 1, each fold at which some kind of operator becomes fewer."""
         counts = pool_of(task.datapath for task in self.plan(1, 1, target).tasks).values()

@@ -85,7 +85,8 @@ class KernelAdapter(wiring.Component):
         m.d.comb += taken.valid.eq(self.rows.valid)
         m.d.comb += self.rows.ready.eq(taken.ready & (part == unit.parts - 1))
         for at, row in zip(unit.operands, self.operands, strict=True):
-            beat = row if unit.parts == 1 else row.word_select(part, len(row) // unit.parts)
+            width = len(row) // unit.parts
+            beat = mux_tree(part, [row[k : k + width] for k in range(0, len(row), width)])
             yield unit.member.streams[at].name, beat
 
     def _held_parameters(self) -> Iterator[tuple[str, Value]]:

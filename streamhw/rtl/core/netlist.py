@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import Any
 
 from amaranth.hdl import ClockSignal, Const, Instance, Module, Signal, Value
@@ -153,12 +154,14 @@ def _rtlil(name: str, component: Component, is_kept: bool) -> str:
 
 @dataclass(frozen=True)
 class Net:
-    """A Verilog expression. Only a whole wire can be cut."""
+    """A Verilog expression. Joined nets can be cut only into the nets that they were made of."""
 
     text: str
     width: int
     #: Unless it is a whole wire: each run's wire or constant, offset and width, lowest first.
     runs: tuple[Run, ...] = ()
+    #: If it was joined: each of those nets, by its offset.
+    members: Mapping[int, "Net"] = field(default_factory=dict, compare=False, repr=False)
 
     @property
     def bits(self) -> tuple[Run, ...]:
@@ -167,6 +170,9 @@ class Net:
     def part(self, offset: int, width: int = 1) -> "Net":
         if width == self.width:
             return self
+        if self.members:
+            assert self.members[offset].width == width, f"{self.text} cannot be cut there"
+            return self.members[offset]
         bits = f"{offset + width - 1}:{offset}" if width > 1 else str(offset)
         return Net(f"{self.text}[{bits}]", width, ((self.text, offset, width),))
 
@@ -183,7 +189,9 @@ def joined(nets: Iterable[Net]) -> Net:
     texts = [part.text for part in reversed(parts)]
     rows = (", ".join(texts[start : start + 4]) for start in range(0, len(texts), 4))
     runs = tuple(run for part in parts for run in part.bits)
-    return Net("{" + ",\n      ".join(rows) + "}", sum(part.width for part in parts), runs)
+    *offsets, width = 0, *accumulate(part.width for part in parts)
+    members = dict(zip(offsets, parts, strict=True))
+    return Net("{" + ",\n      ".join(rows) + "}", width, runs, members)
 
 
 def resized(net: Net, width: int) -> Net:

@@ -116,14 +116,18 @@ class SpanMaskHardware(StatefulHardware[stateful.SpanMask]):
         moved = Cat(ones[:rest], self.keep)
         carried = Signal(rest + lanes * bool(groups))
         full_groups = Signal(range(groups or 1), init=max(0, groups - 1))
+        # Where FCAs take turns, empty beats can follow a short one before the flush begins.
+        fell_short = Signal()
+        is_over = self.flushing | fell_short
         with m.If(self.valid & self.last_step):
-            with m.If(~self.flushing):
+            with m.If(~is_over):
                 m.d.sync += carried.eq(moved if groups else moved[lanes:])
+                m.d.sync += fell_short.eq(~self.keep[-1] if len(carried) else 0)
             with m.Elif(full_groups != 0):
                 m.d.sync += full_groups.eq(full_groups - 1)
             with m.Else():
                 m.d.sync += carried.eq(carried >> lanes)
-        return Mux(self.flushing, Mux(full_groups != 0, ones, carried), ones if groups else moved)
+        return Mux(is_over, Mux(full_groups != 0, ones, carried), ones if groups else moved)
 
 
 class PositionCounterHardware(StatefulHardware[stateful.PositionCounter]):

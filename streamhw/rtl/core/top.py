@@ -8,6 +8,7 @@ from streamhw.compiler.schedule.plan import Plan, bus_widths
 from streamhw.operators.primitives import simulation_models
 from streamhw.rtl.core.array import PlacedArray, bus_from, bus_into
 from streamhw.rtl.core.netlist import Library, StructuralModule, literal, resized
+from streamhw.rtl.core.turns import Turns
 from streamhw.util.names import design_name
 
 _HEADER = """\
@@ -36,7 +37,7 @@ class Rtl:
     ports: Ports
     #: The main array's FCA, which a simulator may compile once for all its instances.
     fca_module: str
-    #: Operator instances in each FCA, and the FCAs: a measure of what a simulator must compile.
+    #: Operators in each pipeline, and the pipelines: a measure of what a simulator must compile.
     operators_per_fca: int
     fcas: int
 
@@ -73,9 +74,10 @@ def wired(plan: Plan, library: Library) -> tuple[StructuralModule, PlacedArray]:
     widths = bus_widths(plan.parameters)
     family = plan.target.family
     main = PlacedArray(top, library, "", plan.main, family, widths, reset, bool(plan.epilogue))
-    _connect_inputs(top, main, plan, ports)
+    turns = Turns(top, library, plan, reset) if plan.turns > 1 else None
+    _connect_inputs(top, main, plan, ports, turns)
     outputs = {channel.name: channel for channel in ports.outputs}
-    _connect_outputs(top, main, outputs.get("out"))
+    _connect_outputs(top, main, outputs.get("out"), turns)
 
     if plan.epilogue:
         widths = bus_widths(plan.parameters + plan.accumulators)
@@ -105,31 +107,40 @@ def generate(plan: Plan) -> Rtl:
         ports=ports_of(plan),
         fca_module=main.fca_module,
         operators_per_fca=sum(unit.part.latency > 0 for unit in plan.main.fca.units),
-        fcas=plan.fcas,
+        fcas=plan.main.fcas,
     )
 
 
-def _connect_inputs(top: StructuralModule, main: PlacedArray, plan: Plan, ports: Ports) -> None:
-    control = main.control
-    valid = top.input("param_valid")
+def _connect_inputs(
+    top: StructuralModule, main: PlacedArray, plan: Plan, ports: Ports, turns: Turns | None
+) -> None:
+    control = turns.control if turns else main.control
+    control["param__valid"] = top.input("param_valid")
     top.output("param_ready", control["param_ready"])
     address, word = (top.input(field.port, field.bits) for field in ports.param.fields)
-    control.connect(bus_into("param", [valid, address, word]))
+    main.control.connect({"param__address": address, "param__data": word})
     control["in_valid"] = top.input("in_valid")
     top.output("in_ready", control["in_ready"])
-    last, keep, *data = (top.input(field.port, field.bits) for field in ports.input.fields)
+    last, keep, *nets = (top.input(field.port, field.bits) for field in ports.input.fields)
     control["in_last"] = last
-    main.take({node.name: net for node, net in zip(plan.main.inputs, data, strict=True)}, keep)
+    data = {node.name: net for node, net in zip(plan.main.inputs, nets, strict=True)}
+    if turns:
+        turns.connect(main.control)
+        data, keep = turns.serialised(data, keep)
+    main.take(data, keep)
 
 
-def _connect_outputs(top: StructuralModule, array: PlacedArray, channel: Channel | None) -> None:
-    control = array.control
+def _connect_outputs(
+    top: StructuralModule, array: PlacedArray, channel: Channel | None, turns: Turns | None = None
+) -> None:
+    control = turns.control if turns else array.control
     if channel is None:
         control["out_ready"] = literal(0)
         return
     top.output(f"{channel.name}_valid", control["out_valid"])
     control["out_ready"] = top.input(f"{channel.name}_ready")
-    nets = [control["out_last"], *(net for data, keep in array.results() for net in (keep, data))]
+    results = turns.deserialised(array.results()) if turns else array.results()
+    nets = [control["out_last"], *(net for data, keep in results for net in (keep, data))]
     for field, net in zip(channel.fields, nets, strict=True):
         top.output(field.port, net)
 

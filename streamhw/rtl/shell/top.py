@@ -114,6 +114,7 @@ class KernelSystem(System):
         arguments: ArgumentCheck,
         mover: Callable[[Interface], Mover] | None = None,
     ) -> None:
+        assert plan.turns == 1, "a shell feeds the pipelines themselves"
         self.plan, self.core_plans = plan, (plan,)
         self.interface = interface.signed(rtl.verilog)
         self.cores = (rtl.renamed(f"{interface.top}_core"),)

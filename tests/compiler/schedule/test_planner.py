@@ -32,7 +32,24 @@ def test_the_root_has_one_more_inner_product():
 
 
 def test_latency_does_not_grow_with_the_fcas():
-    assert len({Design(plf, fcas=fcas, fold=12).plan.main.latency for fcas in (4, 64, 640)}) == 1
+    assert len({Design(plf, fcas=fcas, fold=13).plan.latency for fcas in (4, 64, 640)}) == 1
+
+
+def test_a_fold_is_spent_across_fcas_first():
+    plan = Design(plf, fcas=64, fold=16).plan
+    assert (plan.fcas, plan.fold, plan.items_per_cycle) == (64, 16, 4)
+    assert (plan.main.fcas, plan.turns, plan.main.ii) == (4, 16, 1)
+    assert not any(unit.shared for unit in plan.main.fca.units)
+    plan = Design(plf, fcas=64, fold=24).plan
+    assert (plan.main.fcas, plan.turns, plan.main.ii, plan.cycles_per_beat) == (8, 8, 3, 24)
+
+
+def test_sharing_never_slows_a_scan():
+    product = streamhw.kernel(x=Stream(np.int32))(lambda x: np.cumprod(x, dtype=np.int32))
+    alone = Design(product, fcas=8, fold=1).plan.cycles_per_beat
+    assert alone > 1
+    for fold in (2, 4, 8, 16, 64):
+        assert Design(product, fcas=8, fold=fold).plan.cycles_per_beat == max(fold, alone)
 
 
 def test_a_spread_axis_sets_the_multiple_of_fcas():
