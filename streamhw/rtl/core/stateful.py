@@ -118,11 +118,11 @@ class SpanMaskHardware(StatefulHardware[stateful.SpanMask]):
         full_groups = Signal(range(groups or 1), init=max(0, groups - 1))
         # Where FCAs take turns, empty beats can follow a short one before the flush begins.
         fell_short = Signal()
-        is_over = self.flushing | fell_short
+        is_over = self.flushing | fell_short if len(carried) else self.flushing
         with m.If(self.valid & self.last_step):
             with m.If(~is_over):
                 m.d.sync += carried.eq(moved if groups else moved[lanes:])
-                m.d.sync += fell_short.eq(~self.keep[-1] if len(carried) else 0)
+                m.d.sync += fell_short.eq(~self.keep[-1])
             with m.Elif(full_groups != 0):
                 m.d.sync += full_groups.eq(full_groups - 1)
             with m.Else():

@@ -53,7 +53,7 @@ def test_by_default_it_runs_a_thousand_items_and_measures_the_promises():
     verdict = verify(design)
     assert verdict.passed
     assert verdict.items >= 1000
-    assert verdict.latency_cycles == design.plan.main.latency
+    assert verdict.latency_cycles == design.plan.latency
     assert verdict.items_per_cycle == 1
 
 
