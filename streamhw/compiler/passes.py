@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import NamedTuple
 
+from streamhw.compiler.decimation import decimate
 from streamhw.compiler.loops.rolling import roll
 from streamhw.compiler.loops.sizing import needs_loop, order_large_sums
 from streamhw.compiler.lowering import (
@@ -100,6 +101,12 @@ PASSES = (
         SCALAR,
         "simplifies and narrows again, element by element",
         lambda graph, _: optimise_scalars(graph),
+    ),
+    Pass(
+        "decimate",
+        SCALAR,
+        "shares operators among the positions that a stride skips",
+        lambda graph, _: decimate(graph),
     ),
 )
 _NUMBERS = {each.name: number for number, each in enumerate(PASSES)}

@@ -247,7 +247,8 @@ def _array(fabric: Fabric, array: Array, bus: tuple[int, int]) -> Parts:
     valid_bits = array.latency + array.fca.latency * bool(array.accumulators)
     yield "control", _CONTROL + counters + flip_flops(valid_bits)
     takes_bus = array.fca.parameters or any(
-        isinstance(unit.part, stateful.Table) for unit in array.fca.stateful_units
+        isinstance(unit.part, stateful.Table | stateful.Coefficients)
+        for unit in array.fca.stateful_units
     )
     relayed = 2 + array.fca.has_phases + (1 + sum(bus)) * bool(takes_bus)
     yield "control", flip_flops(relayed * sum(array.relay_tree))
@@ -346,6 +347,8 @@ def _without_operators(fabric: Fabric, part: StatefulUnit, array: Array) -> Cost
             return counters + counter(beats + 1) + Cost(lut=1, ff=1) * (lanes + carried)
         case stateful.PositionCounter():
             return counter(array.trip_count) + Cost(lut=width, ff=width) * lanes
+        case stateful.PhaseCounter():
+            return counter(part.period) * lanes * bool(lanes % part.period)
         case stateful.BeatCounter():
             return counter(part.every) + counter(part.count)
         case stateful.Window():
@@ -359,6 +362,10 @@ def _without_operators(fabric: Fabric, part: StatefulUnit, array: Array) -> Cost
         case stateful.Table():
             write = flip_flops(width + bits_for(part.entries) + 1)
             return (fabric.memory(width, part.entries) + flip_flops(width)) * lanes + write
+        case stateful.Coefficients():
+            entries = len(part.addresses)
+            write = flip_flops(width) + Cost(lut=2, ff=1) * (bits_for(entries) + 1)
+            return (fabric.memory(width, entries) + flip_flops(width)) * lanes + write * array.banks
         case stateful.Scratchpad():
             return (fabric.ordered_memory(width, part.entries) + flip_flops(width)) * lanes
         case stateful.PrefixNetwork():

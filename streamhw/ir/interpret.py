@@ -158,6 +158,10 @@ class _Interpreter:
         return self.positions().astype(np.uint64) & np.uint64(all_ones(node.type))
 
     @value.register
+    def _phase(self, node: g.Phase) -> Bits:
+        return self.positions().astype(np.uint64) % np.uint64(node.period)
+
+    @value.register
     def _delay(self, node: g.Delay, value: Bits) -> Bits:
         return self.shifted(node, value, node.items * self.graph.trip_count)
 

@@ -172,6 +172,14 @@ class Position(Node):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class Phase(Node):
+    """In a scalar graph that is no loop: the position modulo `period`."""
+
+    period: int
+    least_rate = Rate.STREAM
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class Delay(Node):
     """The operand, `items` positions ago."""
 

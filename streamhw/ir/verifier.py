@@ -21,7 +21,7 @@ _IN_LOOPS = {g.Counter, g.Lag, g.Memory, g.Bank}
 _ASSOCIATIVE = frozenset({"add", "mul", "min", "max", "fmin", "fmax", "and", "or", "xor"})
 _OPERAND_COUNTS: dict[type[Node], tuple[int, ...]] = {
     **dict.fromkeys((g.Constant, g.Input, g.Parameter, g.Bank, g.Argument), (0,)),
-    **dict.fromkeys((g.Span, g.Position, g.Counter), (0,)),
+    **dict.fromkeys((g.Span, g.Position, g.Phase, g.Counter), (0,)),
     **dict.fromkeys((g.Extract, g.ReduceAxis, g.Delay, g.Lag, g.AssociativeScan, g.State), (1,)),
     g.Gather: (2,),
     g.Reduce: (2, 3),
@@ -43,7 +43,9 @@ TASK = Level("task", KERNEL.kinds)
 #: A task that may take several beats for each item.
 LOOP = Level("loop", TASK.kinds | _IN_LOOPS)
 #: The work of one FCA. Only tables and the arguments under an `Extract` are still arrays.
-SCALAR = Level("scalar", LOOP.kinds - _ACCUMULATORS - {g.Shuffle, g.ReduceAxis} | {g.Extract})
+SCALAR = Level(
+    "scalar", LOOP.kinds - _ACCUMULATORS - {g.Shuffle, g.ReduceAxis} | {g.Extract, g.Phase}
+)
 
 
 class IllegalGraph(Exception):
@@ -194,6 +196,10 @@ class _Verifier:
     def position(self, node: g.Position) -> str | None:
         return None if _is_integer(node) and not node.shape else "it must be a scalar integer"
 
+    def phase(self, node: g.Phase) -> str | None:
+        is_legal = _is_integer(node) and 0 <= node.period - 1 <= all_ones(node.type)
+        return None if is_legal and self.graph.trip_count == 1 else "it cannot count so"
+
     def counter(self, node: g.Counter) -> str | None:
         is_legal = _is_integer(node) and min(node.every, node.count) >= 1
         return None if is_legal and node.count - 1 <= all_ones(node.type) else "it cannot count so"
@@ -258,6 +264,7 @@ _RULES: dict[type[Node], Callable[[_Verifier, Any], str | None]] = {
     g.Gather: _Verifier.gather,
     g.Span: _Verifier.span,
     g.Position: _Verifier.position,
+    g.Phase: _Verifier.phase,
     g.Counter: _Verifier.counter,
     g.Delay: _Verifier.delay,
     g.Lag: _Verifier.delay,

@@ -72,6 +72,13 @@ def increment_mod(count: Value, modulus: int) -> Value:
     return Mux(count == modulus - 1, 0, count + 1)
 
 
+def looked_up(value: Value, keys: Sequence[int]) -> tuple[Value, Value]:
+    """Whether `value` is among the keys, and if so which of them it is."""
+    bits = range((len(keys) - 1).bit_length())
+    having = ([key for number, key in enumerate(keys) if number >> bit & 1] for bit in bits)
+    return value.matches(*keys), Cat(value.matches(*each) for each in having)
+
+
 def mux_tree(select: Value, choices: Sequence[Value]) -> Value:
     """`choices[select]` as a tree, which maps to fewer LUTs than a case statement."""
     level = list(choices)

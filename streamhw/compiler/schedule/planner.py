@@ -81,7 +81,7 @@ class Planner:
 
     def _unshared(self, lanes: int, fold: int, target: Target) -> Plan:
         if known := self._widenable.get((fold, target)):
-            flush_beats = _flush_beats(self._lowered[1].main.graph, lanes)
+            flush_beats = _flush_beats(self._lowered[1].main, lanes)
             return replace(known, main=replace(known.main, lanes=lanes, flush_beats=flush_beats))
         plan = self._scheduled(lanes, fold, target)
         if not (self._depends_on_lanes or takes_lanes_in_turn(plan.main)):
@@ -172,6 +172,8 @@ class _ArrayWork:
 
     def __init__(self, graph: Graph, scalars: Graph) -> None:
         self.graph, self.planes = graph, Planes(graph)
+        #: Results under a stride may leave later than the kernel has them.
+        self.overhang = max(graph.overhang, scalars.overhang)
         outputs = [each for each in scalars.results if isinstance(each, ScalarOutput)]
         #: The distinct values that leave an FCA: first those for the port, which are `queued`.
         self.outputs = list(dict.fromkeys(each.value for each in outputs))
@@ -194,7 +196,7 @@ def _array(work: _ArrayWork, selector: OperatorSelector, fold: int) -> Array:
         lanes=selector.lanes,
         planes=work.planes.count,
         trip_count=graph.trip_count,
-        flush_beats=_flush_beats(graph, selector.lanes),
+        flush_beats=_flush_beats(work, selector.lanes),
         fca=fca,
         inputs=tuple(inputs[port.name] for port in graph.ports if port.name in read),
         picks=tuple(Pick(leaf.name, work.planes.elements(leaf)) for leaf in items),
@@ -212,8 +214,8 @@ def _array(work: _ArrayWork, selector: OperatorSelector, fold: int) -> Array:
     )
 
 
-def _flush_beats(graph: Graph, lanes: int) -> int:
-    return math.ceil(graph.overhang / lanes) * graph.trip_count + graph.tail
+def _flush_beats(work: _ArrayWork, lanes: int) -> int:
+    return math.ceil(work.overhang / lanes) * work.graph.trip_count + work.graph.tail
 
 
 def takes_lanes_in_turn(array: Array) -> bool:

@@ -120,6 +120,8 @@ class OperatorSelector:
                 return stateful.SpanMask(*widths, node.start, node.overhang, node.step)
             case g.Position(), _:
                 return stateful.PositionCounter(*widths)
+            case g.Phase(), _:
+                return stateful.PhaseCounter(*widths, node.period)
             case g.Counter(), _:
                 return stateful.BeatCounter(*widths, node.every, node.count, node.lag)
             case g.Memory(), _:
@@ -128,6 +130,9 @@ class OperatorSelector:
                 return stateful.PrefixNetwork(*widths, self.combiner(node.op, node), self.lanes)
             case g.Gather(), (g.Constant() as table, _):
                 return stateful.Rom(*widths, tuple(table.bits.ravel().tolist()))
+            case g.Gather(), (g.Bank() as table, _) if table.name not in self.addresses:
+                addresses = self.addresses[table.of] + table.index
+                return stateful.Coefficients(*widths, tuple(addresses.tolist()))
             case g.Gather(), (g.Parameter() as table, _):
                 return stateful.Table(*widths, table.size, self.addresses[table.name])
         raise TypeError(f"{node!r} has no hardware")

@@ -32,6 +32,13 @@ class PositionCounter(StatefulUnit):
 
 
 @dataclass(frozen=True)
+class PhaseCounter(StatefulUnit):
+    period: int
+
+    latency = 0
+
+
+@dataclass(frozen=True)
 class BeatCounter(StatefulUnit):
     every: int
     count: int
@@ -89,6 +96,15 @@ class Table(StatefulUnit):
 
     entries: int
     address: int
+
+    latency = 2
+
+
+@dataclass(frozen=True)
+class Coefficients(StatefulUnit):
+    """One FCA's table of some elements of a parameter, which it picks from the bus."""
+
+    addresses: tuple[int, ...]
 
     latency = 2
 

@@ -23,7 +23,7 @@ from streamhw.compiler.schedule.datapath import (
 )
 from streamhw.compiler.schedule.stateful import Rom
 from streamhw.operators.base import Operator
-from streamhw.rtl.blocks import WriteBus, delayed, mux_tree
+from streamhw.rtl.blocks import WriteBus, delayed, looked_up, mux_tree
 from streamhw.rtl.core.netlist import CopiedRegister, Library
 
 
@@ -199,7 +199,7 @@ class ParameterBank(wiring.Component):
             wire: Signal(wire.width, name=wire.name, reset_less=True) for wire in datapath.stored
         }
         for wire, register in values.items():
-            with m.If(self._was_written(m, [wire])):
+            with m.If(delayed(m, self.bus.valid & (self.bus.address == self._addresses[wire]))):
                 m.d.sync += register.eq(data)
         if datapath.setup:
             m.submodules.setup = setup = Fca(datapath.setup, self._library)
@@ -220,12 +220,6 @@ class ParameterBank(wiring.Component):
             self._turn(m, coefficient_ram, data, phases)
         return m
 
-    def _is_addressed(self, wires: list[Wire]) -> Value:
-        return self.bus.address.matches(*(self._addresses[wire] for wire in wires))
-
-    def _was_written(self, m: Module, wires: list[Wire]) -> Value:
-        return delayed(m, self.bus.valid & self._is_addressed(wires))
-
     def _turn(
         self, m: Module, coefficient_ram: CoefficientRam, data: Value, phases: PhaseDecoder
     ) -> None:
@@ -233,13 +227,10 @@ class ParameterBank(wiring.Component):
         memory = Memory(shape=coefficient_ram.wire.width, depth=len(entries), init=[])
         m.submodules[coefficient_ram.wire.name] = memory
         write, read = memory.write_port(), memory.read_port(domain="comb")
-        entry = Cat(
-            self._is_addressed([wire for number, wire in enumerate(entries) if number >> bit & 1])
-            for bit in range(len(write.addr))
-        )
+        is_mine, entry = looked_up(self.bus.address, [self._addresses[wire] for wire in entries])
         next_entry = {time - 1: entries.index(wire) for time, wire in coefficient_ram.shown}
         m.d.comb += [
-            write.en.eq(self._was_written(m, entries)),
+            write.en.eq(delayed(m, self.bus.valid & is_mine)),
             write.addr.eq(delayed(m, entry)),
             write.data.eq(data),
             read.addr.eq(phases.select(next_entry, coefficient_ram.wire.width)),

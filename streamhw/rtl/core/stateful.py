@@ -18,6 +18,7 @@ from streamhw.rtl.blocks import (
     collision_free_memory,
     delayed,
     increment_mod,
+    looked_up,
     serialised,
     shift_register,
     strobe_after,
@@ -147,6 +148,22 @@ class PositionCounterHardware(StatefulHardware[stateful.PositionCounter]):
         return m
 
 
+class PhaseCounterHardware(StatefulHardware[stateful.PhaseCounter]):
+    """Gives each lane its position modulo `period`. Latency 0."""
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        period = self.stateful_unit.period
+        stride = self.lanes % period
+        for lane, result in enumerate(self.result()):
+            phase = Signal(len(result), init=lane % period)
+            with m.If(self.valid):
+                wraps = phase >= period - stride
+                m.d.sync += phase.eq(Mux(wraps, phase - (period - stride), phase + stride))
+            m.d.comb += result.eq(phase if stride else lane % period)
+        return m
+
+
 class BeatCounterHardware(StatefulHardware[stateful.BeatCounter]):
     """Counts modulo `count`, once in `every` beats and `lag` beats late. Latency 0."""
 
@@ -214,6 +231,25 @@ class TableHardware(StatefulHardware[stateful.Table]):
         write = (self.bus.valid & is_mine, self.bus.address, self.bus.data)
         enable, address, data = (delayed(m, line) for line in write)
         memory = collision_free_memory(len(result), self.stateful_unit.entries)
+        m.d.comb += result.eq(_access(m, memory, enable, address, data, index))
+        return m
+
+
+class CoefficientsHardware(StatefulHardware[stateful.Coefficients]):
+    """As a table, but its entries lie anywhere on `bus`. Latency 2."""
+
+    is_private = True
+
+    def more_ports(self) -> dict[str, Any]:
+        return {"bus": In(WriteBus(self.setting.bus_widths))}
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        (index,), (result,), addresses = self.operand(), self.result(), self.stateful_unit.addresses
+        is_mine, entry = looked_up(self.bus.address, addresses)
+        write = (self.bus.valid & is_mine, entry, self.bus.data)
+        enable, address, data = (delayed(m, line) for line in write)
+        memory = collision_free_memory(len(result), len(addresses))
         m.d.comb += result.eq(_access(m, memory, enable, address, data, index))
         return m
 
@@ -326,9 +362,11 @@ class RecurrenceHardware(StatefulHardware[stateful.Recurrence]):
 HARDWARE: dict[type[StatefulUnit], type[StatefulHardware[Any]]] = {
     stateful.SpanMask: SpanMaskHardware,
     stateful.PositionCounter: PositionCounterHardware,
+    stateful.PhaseCounter: PhaseCounterHardware,
     stateful.BeatCounter: BeatCounterHardware,
     stateful.Window: WindowHardware,
     stateful.Table: TableHardware,
+    stateful.Coefficients: CoefficientsHardware,
     stateful.Scratchpad: ScratchpadHardware,
     stateful.PrefixNetwork: PrefixNetworkHardware,
     stateful.Recurrence: RecurrenceHardware,
