@@ -103,7 +103,7 @@ class Domain:
             if self.step > 1:
                 phase = builder.apply("mod", self._offset(), builder.literal(self.step))
                 inside = builder.both(inside, builder.apply("eq", phase, builder.literal(0)))
-            return builder.both(inside, _before(self.last + 1, reach))
+            return builder.both(inside, _before(_plainest(self.last + 1, self.step), reach))
         for overhang in max(0, self._overhang or 0), reach:
             spanned = larger((N + overhang - start + self.step - 1) // self.step, 0)
             if never(spanned - self.count):
@@ -111,7 +111,7 @@ class Domain:
         count = self.count
         if count.eventual is not None and never(smaller(spanned, count.eventual) - count):
             count = length(count.eventual)
-        end = (count - 1) * self.step + start + 1
+        end = _plainest((count - 1) * self.step + start + 1, self.step)
         return builder.both(builder.span(start, reach, self.step), _before(end, reach))
 
     def mask(self) -> Node:
@@ -161,6 +161,25 @@ class Domain:
 
     def __str__(self) -> str:
         return "a filter's count" if self.keep else str(self.count * self.group)
+
+
+def _plainest(end: Length, step: int) -> Length:
+    """An end that takes no division, and that is short of the position `step` after the last."""
+    past = end - N
+    if step == 1 or past.rise:
+        return end
+    overhang = int(past.table[past.head :].max())
+
+    def misses(bound: Length) -> Length:
+        return larger(positive(end - bound), positive(bound - end - (step - 1)))
+
+    missed = misses(N + overhang)
+    if missed.eventual != 0:
+        return end
+    if missed.head <= _TABULATED and overhang >= 0:
+        return lengths.where(missed, end, N + overhang)
+    clamped = larger(N + overhang, int(end.at(np.arange(missed.head + 1)).max()))
+    return next((each for each in (N + overhang, clamped) if never(misses(each))), end)
 
 
 def _before(bound: Length, reach: int) -> Node:
