@@ -20,7 +20,7 @@ import numpy as np
 from streamhw.ir import nodes as g
 from streamhw.ir.graph import Graph, ScalarOutput, in_order
 from streamhw.ir.narrow import integer_ranges, never_wrapping
-from streamhw.ir.nodes import Node, Rate, apply, converted, integer, integer_value
+from streamhw.ir.nodes import Node, Rate, apply, converted, integer, integer_value, uniform_bits
 from streamhw.ir.order import reduce_terms
 from streamhw.ir.simplify import COMMUTATIVE, Simplifier
 from streamhw.operators.scalars import BOOL, FloatType, IntType, ScalarType
@@ -406,32 +406,33 @@ class _Polyphase:
         """Any value in the phases that have no choice."""
         entries = list(dict.fromkeys(choices[each] for each in sorted(choices)))
         type_ = _common(entries)
+        if _differ_in_one_operand(entries):
+            sides = range(len(entries[0].operands))
+            columns = ({k: v.operands[side] for k, v in choices.items()} for side in sides)
+            operands = tuple(self._chosen(phase, column) for column in columns)
+            return self._shared(replace(entries[0], operands=operands))
         if len(entries) < _LEAST_FOR_A_TABLE or not (table := self._table(entries, type_)):
             return self._multiplexed(phase, {k: converted(v, type_) for k, v in choices.items()})
-        places = {each: entries.index(choices[each]) for each in choices}
+        index, places = _below(len(entries)), {k: entries.index(v) for k, v in choices.items()}
         if any(each != place for each, place in places.items()):
-            index = _below(len(entries))
             phase = self._multiplexed(phase, {k: integer(v, index) for k, v in places.items()})
-        operands = table, converted(phase, _below(len(entries)))
-        return self._shared(converted(g.Gather(type=table.type, operands=operands), type_))
+        return self._shared(g.Gather(type=type_, operands=(table, converted(phase, index))))
 
     def _table(self, entries: Sequence[Node], type_: ScalarType) -> Node | None:
-        """Constants, or elements of one parameter that are at most converted to `type_`."""
+        """Of constants, or of the elements of one parameter."""
         shape = (len(entries),)
-        constants = [self._shared(converted(each, type_)) for each in entries]
-        if bits := [each.bits for each in constants if isinstance(each, g.Constant)]:
-            return g.constant(np.array(bits), type_, shape) if len(bits) == len(entries) else None
-        leaves = [e.operands[0] if _is(e, "convert") and e.type == type_ else e for e in entries]
-        whole = {each.operands[0] if isinstance(each, g.Extract) else None for each in leaves}
-        first = whole.pop()
-        ports = (port.name for port in self._demand.graph.ports if port.spread is None)
-        if whole or not isinstance(first, g.Parameter) or first.name not in ports:
+        if all(isinstance(each, g.Constant) for each in entries):
+            widened = (self._shared(converted(each, type_)) for each in entries)
+            return g.constant([uniform_bits(each) or 0 for each in widened], type_, shape)
+        elements = [each for each in entries if isinstance(each, g.Extract)]
+        shared = {port.name for port in self._demand.graph.ports if port.spread is None}
+        if len(elements) < len(entries) or len({each.name for each in elements}) > 1:
             return None
-        index = np.array([each.index for each in leaves if isinstance(each, g.Extract)], np.intp)
-        if len(set(index)) < len(entries):
+        if (first := elements[0]).rate is Rate.STREAM or first.name not in shared:
             return None
-        name = f"{first.name}@{index[0]}"
-        return g.Bank(name=name, of=first.name, index=index, type=first.type, shape=shape)
+        index = np.array([each.index for each in elements], np.intp)
+        name = f"{first.name}@{first.index}"
+        return g.Bank(name=name, of=first.name, index=index, type=type_, shape=shape)
 
     def _multiplexed(self, phase: Node, choices: Mapping[int, Node], bit: int = 0) -> Node:
         values = list(dict.fromkeys(map(self._shared, choices.values())))
@@ -487,3 +488,14 @@ def _common(nodes: Sequence[Node]) -> ScalarType:
     if len({node.type for node in nodes}) == 1:
         return nodes[0].type
     return IntType.holding(min(each.min for each in types), max(each.max for each in types))
+
+
+def _differ_in_one_operand(nodes: Sequence[Node]) -> bool:
+    """Then one operator behind the multiplexer does for all those in front of it."""
+    forms = {(getattr(n, "op", ""), n.type, *(each.type for each in n.operands)) for n in nodes}
+    if len(forms) > 1 or not isinstance(nodes[0], g.Elementwise):
+        return False
+    if _is_costly(nodes[0]) and not _is(nodes[0], "convert"):
+        return False
+    columns = zip(*(node.operands for node in nodes), strict=True)
+    return sum(len(set(column)) > 1 for column in columns) == 1
