@@ -13,7 +13,8 @@ from numpy.typing import DTypeLike, NDArray
 
 from streamhw.api.calls import CheckedProgramDriver, CheckedPrototype
 from streamhw.api.design import Design, GivenOptions
-from streamhw.api.program import ProgramDesign, design_for
+from streamhw.api.dispatch import design_for, on_the_core
+from streamhw.api.program import ProgramDesign
 from streamhw.compiler.interface.bus import BusOptions
 from streamhw.devices import BoardOption
 from streamhw.estimate.program import memory_latency_cycles
@@ -22,7 +23,7 @@ from streamhw.runtime.backend import Backend
 from streamhw.runtime.driver import Driver
 from streamhw.runtime.memory import DeviceArray
 from streamhw.sim.core import CompiledSimulator, CoreBackend
-from streamhw.sim.memory import IDEAL, Ideal
+from streamhw.sim.memory import Ideal
 from streamhw.sim.system import SimulatorOptions, compiled_simulator
 from streamhw.util import hooks
 from streamhw.util.errors import InputError
@@ -169,12 +170,14 @@ class Accelerator:
         `backend` has that hardware, as a board does. By default it is a new simulator.
         """
         bus = _given(width, address_bits, burst, in_flight, masters)
-        system = self._design.system(BusOptions(interface, **bus))
-        if backend is None:
-            backend = compiled_simulator(system, memory=self._memory)
-        if isinstance(self._design, ProgramDesign):
-            return CheckedProgramDriver(self._design, system.description, backend)
-        return _kernel_driver(self._design, system.description, backend)
+        design = self._behind(interface)
+        system = design.system(BusOptions(interface, **bus))
+        if isinstance(design, Design):
+            return _kernel_driver(design, system.description, backend or compiled_simulator(system))
+        # The memory keeps up with the ports. A program waits for it, so it has the board's latency.
+        memory = Ideal(memory_latency_cycles(design.point))
+        backend = backend or compiled_simulator(system, memory=memory)
+        return CheckedProgramDriver(design, system.description, backend)
 
     def component(
         self,
@@ -188,19 +191,18 @@ class Accelerator:
     ) -> "Component":
         """A new Amaranth component: the bare core, or with a "dma" or "stream" interface.
 
-        A program always has the "dma" interface.
+        A program has no bare core, so by default it has the "dma" interface.
         """
         from streamhw.rtl.core.component import NativeCore
 
         bus = _given(width, address_bits, burst, in_flight, masters)
-        if isinstance(self._design, ProgramDesign):
-            return self._design.system(BusOptions(interface or "dma", **bus)).component()
+        if isinstance(design := self._behind(interface), ProgramDesign):
+            return design.system(BusOptions(interface or "dma", **bus)).component()
         if interface is None:
             if bus:
                 raise InputError(f'{next(iter(bus))} needs interface="dma" or "stream"')
-            return NativeCore(self._design.plan)
-        system = self._design.system(BusOptions(interface, **bus))
-        return system.component(NativeCore(self._design.plan.narrow))
+            return NativeCore(design.plan)
+        return design.system(BusOptions(interface, **bus)).component(NativeCore(design.plan.narrow))
 
     def save(self, directory: str | PathLike[str]) -> list[Path]:
         """Writes what `streamhw build` writes, and returns the paths."""
@@ -212,11 +214,12 @@ class Accelerator:
         name, device = self._design.name, self._design.device.name
         return f"<accelerator {name}: {self.fcas} FCAs, fold {self.fold}, for {device}>"
 
-    @property
-    def _memory(self) -> Ideal:
-        """It keeps up with the ports. A program waits for it, so it has the board's latency."""
-        is_program = isinstance(self._design, ProgramDesign)
-        return Ideal(memory_latency_cycles(self._design.point)) if is_program else IDEAL
+    def _behind(self, interface: str | None) -> Design | ProgramDesign:
+        return self._core if interface == "stream" else self._design
+
+    @cached_property
+    def _core(self) -> Design:
+        return on_the_core(self._design, 'interface="stream"')
 
     @cached_property
     def _driver(self) -> Driver:
@@ -261,9 +264,10 @@ def build(
 ) -> Accelerator:
     """Turns a kernel or a plain function into hardware, or raises `KernelError`.
 
-    A plain function needs `inputs`: the arguments of one call, in order or by name. They give each
-    argument's dtype and rank, and the size to tune and estimate for. Lengths and numbers may differ
-    in later calls.
+    A kernel that is one pass over its stream gets the streaming core. Any other is built as a
+    program, with a warning that names the line. A plain function needs `inputs`: the arguments of
+    one call, in order or by name. They give each argument's dtype and rank, and the size to tune
+    and estimate for. Lengths and numbers may differ in later calls.
 
     `fcas` is the number of compute units, and `fold` the cycles between two items entering one of
     them: "auto" is the smallest within the planning margins of `device`, or else the smallest that

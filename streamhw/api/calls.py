@@ -15,10 +15,11 @@ from streamhw.frontend import Kernel
 from streamhw.frontend.exceptions import arithmetic_signals
 from streamhw.ir.interpret import failure
 from streamhw.runtime.backend import Backend
-from streamhw.runtime.calls import PYTHON_NUMBERS, Kind, Operand, as_declared
+from streamhw.runtime.calls import PYTHON_NUMBERS, Kind, Operand, as_declared, overlap
 from streamhw.runtime.commands import Call, ListBuilder, buffer_named
 from streamhw.runtime.memory import DeviceArray
 from streamhw.runtime.program import ProgramDriver, number_type
+from streamhw.util.errors import InputError
 
 _MOST_PATTERNS = 4096
 
@@ -57,6 +58,31 @@ class CheckedProgramDriver(ProgramDriver):
     def failure(self, among: str, number: int) -> Exception:
         plan = self._plan
         return failure((plan.checks if among == "checks" else plan.program.preconditions)[number])
+
+    def _checked(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        given, kernel = super()._checked(args, kwargs), self.description["kernel"]
+        firsts: dict[int, str] = {}
+        repeats: dict[str, str] = {}
+        for each in self.program["arguments"]:
+            name = each["name"]
+            if "shape" in each and firsts.setdefault(id(given[name]), name) != name:
+                repeats[name] = firsts[id(given[name])]
+            if each.get("is_updated") and any(
+                overlap(given[name], a) for a in self._trace.captured
+            ):
+                raise InputError(
+                    f"{kernel} changes {name} in place, and also reads that memory as a global or "
+                    f"captured array: pass {name}.copy()"
+                )
+        if repeats and (pattern := tuple(repeats.items())) not in self._harmless:
+            if self._trace.tells_apart(repeats):
+                name, first = pattern[0]
+                raise InputError(
+                    f"{kernel} may compute something else where {name} is the same array as "
+                    f"{first}, unlike the hardware: pass {name}.copy()"
+                )
+            self._harmless.add(pattern)
+        return given
 
     def _is_built_in(self, found: Any, built: Any) -> bool:
         return self._trace.is_built_in(found, built)
@@ -112,8 +138,8 @@ class CheckedListBuilder(ListBuilder):
         self._arrays: dict[str, NDArray[Any]] = {}
 
     def _number_of(self, kernel: Any) -> int | None:
-        kernels = self._design.kernels
-        return kernels.index(kernel) if isinstance(kernel, Kernel) and kernel in kernels else None
+        known = (each if each.built_in is None else each.function for each in self._design.kernels)
+        return next((number for number, each in enumerate(known) if each == kernel), None)
 
     def _defaults(self, kernel: int) -> dict[str, Any]:
         parameters = self._design.kernels[kernel].signature.parameters.values()

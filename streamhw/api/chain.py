@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from numbers import Real
 from os import PathLike
@@ -14,6 +14,7 @@ from numpy.typing import DTypeLike
 
 from streamhw.api.calls import CheckedListBuilder, DatalessListBuilder
 from streamhw.api.design import ChainDesign, Design
+from streamhw.api.program import kept
 from streamhw.compiler.chains.graph import KernelSet
 from streamhw.compiler.chains.plan import describe_chain, machine_of
 from streamhw.compiler.interface.top import chain_interface
@@ -23,6 +24,8 @@ from streamhw.devices.dram import Dram
 from streamhw.estimate.point import Point
 from streamhw.estimate.time import ChainJob, Time, time_of
 from streamhw.frontend import Kernel
+from streamhw.frontend.inference import kernel_for
+from streamhw.frontend.program.tracing import function_name
 from streamhw.ir.cpu import Function, compile_cpu
 from streamhw.ir.graph import Graph
 from streamhw.runtime.backend import Backend, NullBackend
@@ -48,6 +51,7 @@ class Link:
 
     `slots` is how many of its results of one kind the scratchpad holds at once. With `narrowing`,
     it has as few as that fraction of the chain's FCAs, which suits a kernel that is seldom called.
+    A plain function needs `inputs`, as for `build`, and a `Call` then names the function.
 
     >>> from streamhw import Chain, Link
     >>> from streamhw.designs.fir import fir
@@ -57,9 +61,10 @@ class Link:
     True
     """
 
-    kernel: Kernel
+    kernel: Any
     slots: int | None = None
     narrowing: int = 1
+    inputs: Sequence[Any] | Mapping[str, Any] | None = None
 
 
 class Chain(NamedBuffers):
@@ -285,7 +290,25 @@ def _as_links(kernels: Sequence[Kernel | Link]) -> list[Link]:
     links = [each if isinstance(each, Link) else Link(each) for each in kernels]
     if len({id(link.kernel) for link in links}) < len(links):
         raise InputError("name each kernel once: a list may call it as often as it likes")
-    return links
+    return list(map(_declared, links))
+
+
+def _declared(link: Link) -> Link:
+    if isinstance(link.kernel, Kernel) or not callable(link.kernel):
+        return link
+    if link.inputs is None:
+        raise InputError(
+            f"{function_name(link.kernel)} is not a kernel: give it as Link(function, inputs=...), "
+            "or declare its arguments with @streamhw.kernel(x=Stream(np.float32), ...)"
+        )
+    kernel = kernel_for(link.kernel, kept(link.inputs))
+    for name, value in (kernel.built_in or {}).items():
+        if value is not kernel.signature.parameters[name].default:
+            raise InputError(
+                f"{kernel.name} would have {name}={value!r} built in: make that its default, or "
+                "give a NumPy scalar"
+            )
+    return replace(link, kernel=kernel)
 
 
 def _kernel_set(links: Sequence[Link], slots: int, packed: Mapping[DTypeLike, int]) -> KernelSet:

@@ -27,6 +27,8 @@ from streamhw.estimate.point import Point
 from streamhw.estimate.search import Plans, Search
 from streamhw.frontend import Kernel, Param, Stream, trace
 from streamhw.frontend.arguments import ArgumentCheck
+from streamhw.frontend.dry_run import compare_values
+from streamhw.frontend.inference import fixed_by_inputs
 from streamhw.ir.graph import Graph
 from streamhw.ir.interpret import interpret
 from streamhw.ir.storing import graph_key
@@ -67,6 +69,8 @@ class BaseDesign(ABC):
     """What every command may ask of a kernel's `Design`, a `ChainDesign` or a `ProgramDesign`."""
 
     kernels: tuple[Kernel, ...]
+    #: The stream's length to estimate for, unless the user gives one.
+    items = UseCase.length
 
     def __init__(self, name: str, options: Options) -> None:
         self.name, self.options = name, options
@@ -113,6 +117,11 @@ class BaseDesign(ABC):
         """What it gives up of NumPy's results."""
         return self.options.concessions
 
+    @property
+    def fixed(self) -> list[str]:
+        """What the hardware is built for that a call might have changed."""
+        return [each for kernel in self.kernels for each in fixed_by_inputs(kernel)]
+
     def warn_of_a_capped_clock(self) -> None:
         warn_of_a_capped_clock(self.options.mhz, self.device, self.board)
 
@@ -128,7 +137,7 @@ class BaseDesign(ABC):
 
     def estimate(self, workload: UseCase | None = None, remeasure: bool = False) -> BaseEstimate:
         """It times the kernels on the CPU, unless that has been done."""
-        _, workload = self.point, workload or UseCase()
+        _, workload = self.point, workload or UseCase(self.items)
         return self.estimate_beside(self.baseline(workload, remeasure), workload)
 
     def estimate_beside(self, baseline: Baseline, workload: UseCase | None = None) -> BaseEstimate:
@@ -162,6 +171,9 @@ class BaseDesign(ABC):
 class Design(BaseDesign):
     """One kernel."""
 
+    #: For a plain function, its inputs as the declared arguments.
+    example: list[Any] | None = None
+
     def __init__(self, kernel: Kernel, **options: Unpack[GivenOptions]) -> None:
         if isinstance(kernel, NamedBuffers):
             raise InputError(f"{kernel!r} is built already, and this takes one kernel")
@@ -181,9 +193,15 @@ class Design(BaseDesign):
         return design
 
     @cached_property
+    def recorded(self) -> Graph:
+        """As the tracer gives it. Its values have not been compared with NumPy's."""
+        return trace(self.kernel, compare_values=False)
+
+    @cached_property
     def traced(self) -> Graph:
         """In the kernel's own formats: this is what NumPy is compared with."""
-        return run_passes(trace(self.kernel), "trace", "order")
+        compare_values(self.kernel, self.recorded)
+        return run_passes(self.recorded, "trace", "order")
 
     @cached_property
     def arguments(self) -> ArgumentCheck:
@@ -221,7 +239,7 @@ class Design(BaseDesign):
 
     def identity(self) -> list[str]:
         # An estimate is kept only after `traced` has passed its dry run.
-        return _described(trace(self.kernel, compare_values=False))
+        return _described(self.recorded)
 
     def system(self, bus: BusOptions = _DEFAULT_BUS) -> "KernelSystem":
         from streamhw.rtl.shell.top import KernelSystem
@@ -232,7 +250,7 @@ class Design(BaseDesign):
 
     def varied(self, **changes: Unpack[GivenOptions]) -> Self:
         other = type(self)(self.kernel, **changed(vars(self.options), changes))
-        other.traced = self.traced
+        other.traced, other.items = self.traced, self.items
         if all(getattr(other.options, n) == getattr(self.options, n) for n in NUMERIC_OPTIONS):
             other.planner = self.planner
         return other

@@ -23,7 +23,8 @@ from numpy.typing import NDArray
 
 from streamhw.api.chain import Chain
 from streamhw.api.design import ChainDesign, Design, GivenOptions
-from streamhw.api.program import Inputs, ProgramDesign, design_for
+from streamhw.api.dispatch import design_for
+from streamhw.api.program import Inputs, ProgramDesign
 from streamhw.frontend import Kernel
 from streamhw.util.cache import digest
 from streamhw.util.errors import InputError, StreamhwError
@@ -54,24 +55,18 @@ def bundled_names() -> list[str]:
     return [name for name, each in bundled_designs().items() if isinstance(each, Kernel)]
 
 
-def load_design(
-    design: str, inputs: str | PathLike[str] | None = None, **options: Unpack[GivenOptions]
-) -> Design | ChainDesign | ProgramDesign:
-    """A bundled name, `file.py:name`, or a file that holds one kernel, chain or function.
-
-    The options take the place of its defaults, or of those that the chain was given. `inputs`
-    make it a program: see `load_inputs`.
-    """
-    return design_from(load(design), design, inputs, **options)
-
-
 def design_from(
     found: Any,
     design: str,
     inputs: str | PathLike[str] | Inputs | None,
+    core_for: str = "",
+    is_planned: bool = True,
     **options: Unpack[GivenOptions],
 ) -> Design | ChainDesign | ProgramDesign:
-    """For what `load(design)` has found."""
+    """For what `load(design)` has found. See `design_for`, and `load_inputs`.
+
+    The options take the place of its defaults, or of those that a chain was given.
+    """
     if isinstance(found, Chain):
         if inputs is not None:
             raise InputError(f"{design} is a chain, which takes no --inputs")
@@ -86,7 +81,7 @@ def design_from(
                 f"them; or {_DECLARE}"
             )
         inputs = _bundled_module(design.lower()).inputs()
-    return design_for(found, inputs, **options)
+    return design_for(found, inputs, core_for, is_planned, **options)
 
 
 def load_kernel(design: str) -> Kernel:

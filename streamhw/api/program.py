@@ -1,14 +1,12 @@
 """A plain function on its way to hardware, for the kinds of arguments that its inputs have."""
 
-import inspect
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property, partial
-from types import MethodType
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self, Unpack, cast
 
 import numpy as np
 
-from streamhw.api.design import NUMERIC_OPTIONS, BaseDesign, Design, GivenOptions, changed
+from streamhw.api.design import BaseDesign, Design, GivenOptions, changed
 from streamhw.compiler.interface.bus import BusOptions
 from streamhw.compiler.options import Options
 from streamhw.compiler.program.passes import run_passes
@@ -18,14 +16,18 @@ from streamhw.estimate.model import UseCase
 from streamhw.estimate.program import ProgramPlanner
 from streamhw.estimate.program.model import ProgramEstimate, ProgramJob
 from streamhw.estimate.program_baseline import measure_program_baseline
+from streamhw.frontend import Kernel, Stream
+from streamhw.frontend.inference import fixed_shapes
+from streamhw.frontend.program.declared import DeclaredInputs
 from streamhw.frontend.program.dry_run import dry_run
 from streamhw.frontend.program.tracing import SIZE, Trace, function_name, trace_program
 from streamhw.ir.program.printing import as_text
 from streamhw.ir.program.statements import Data, Program, ScalarData, walk
+from streamhw.runtime.calls import Operand, check_kind, common_length
 from streamhw.runtime.chain import NamedBuffers
 from streamhw.runtime.memory import DeviceArray
 from streamhw.runtime.trees import flattened, rebuilt
-from streamhw.util.errors import InputError
+from streamhw.util.errors import InputError, KernelError
 from streamhw.util.machine import core_count, processor_name
 
 if TYPE_CHECKING:
@@ -38,10 +40,19 @@ _DEFAULT_BUS = BusOptions()
 _MOST_COPIED_BYTES = 64 << 20
 
 
+def core_option(options: Options) -> str:
+    """The first that is set of those which only the streaming core has."""
+    return next(
+        (f"{name}=" for name in ("format", "flush_subnormals") if getattr(options, name)), ""
+    )
+
+
 class ProgramDesign(BaseDesign):
     """A whole program. It never changes its `inputs`."""
 
     kernels = ()
+    #: For a kernel, the line that made it a program.
+    reason = ""
 
     def __init__(
         self, function: Callable[..., Any], inputs: Inputs, **options: Unpack[GivenOptions]
@@ -51,12 +62,13 @@ class ProgramDesign(BaseDesign):
         defaults = getattr(function, "defaults", None)
         defaults = defaults if isinstance(defaults, dict) else {}
         super().__init__(function_name(function), Options.of(defaults, {**options}))
-        if given := [name for name in NUMERIC_OPTIONS if getattr(self.options, name)]:
-            raise InputError(
-                f"{given[0]} is for kernels. A program computes in the types of its inputs, "
-                "subnormals included: for smaller hardware, pass float32 or float16 arrays"
-            )
-        self.function, self.inputs = function, _kept(inputs)
+        if wanted := core_option(self.options):
+            raise InputError(f"{wanted} needs the streaming core, and {self.name} is a program")
+        self.function, self._inputs = function, kept(inputs)
+
+    @cached_property
+    def inputs(self) -> Inputs:
+        return self._inputs
 
     @cached_property
     def _checked(self) -> tuple[Trace, str]:
@@ -116,7 +128,6 @@ class ProgramDesign(BaseDesign):
 
     @property
     def fixed(self) -> list[str]:
-        """What the hardware is built for that a call might have changed."""
         ranges = (f"{name} is a size, from {SIZE.min:,} to {SIZE.max:,}" for name in self.sizes)
         return [*self.trace.program.fixed, *ranges]
 
@@ -142,9 +153,13 @@ class ProgramDesign(BaseDesign):
         return line.short if line else self.name
 
     def varied(self, **changes: Unpack[GivenOptions]) -> Self:
-        other = type(self)(self.function, (), **changed(vars(self.options), changes))
-        other.inputs, other._checked = self.inputs, self._checked
-        other.reference, other.planner = self.reference, self.planner
+        other = object.__new__(type(self))
+        planned = ("search", "point", "plan", "rtl", "job")
+        _ = self.planner
+        vars(other).update({name: each for name, each in vars(self).items() if name not in planned})
+        options = changed(vars(self.options), changes)
+        ProgramDesign.__init__(other, self.function, (), **options)
+        other._inputs = self._inputs
         return other
 
     def identity(self) -> list[str]:
@@ -172,24 +187,55 @@ class ProgramDesign(BaseDesign):
         return measure_program_baseline(self.function, self.trace, self.inputs, again=again)
 
 
-def design_for(
-    function: Any, inputs: Inputs | None, **options: Unpack[GivenOptions]
-) -> Design | ProgramDesign:
-    """With `inputs` even a kernel is a program, and its declarations are not used."""
-    if inputs is not None:
-        return ProgramDesign(function, inputs, **options)
-    if inspect.isfunction(function) or isinstance(function, MethodType | partial):
-        parameters = inspect.signature(function).parameters.values()
-        names = [each.name for each in parameters if each.default is each.empty]
-        raise InputError(
-            f"{function_name(function)} is not a kernel, so it needs the arguments of one call: "
-            f"pass inputs=({', '.join(names)}{',' * (len(names) == 1)}), or declare them with "
-            "@streamhw.kernel(x=Stream(np.float32), ...)"
+class DeclaredProgram(ProgramDesign):
+    """A kernel that needs more than one pass. Its inputs are drawn from its declarations."""
+
+    def __init__(self, kernel: Kernel, refusal: KernelError, **options: Unpack[GivenOptions]):
+        super().__init__(kernel, (), **options)
+        self.kernel = kernel
+        self._drawer = DeclaredInputs(kernel)
+        self.items = self._drawer.tuned_items
+        self.reason = (
+            f"{(refusal.source or kernel.source).short}: {refusal.problem}, so {self.name} is "
+            "built as a program, and works from the board's memory"
         )
-    return Design(function, **options)
+
+    @cached_property
+    def _checked(self) -> tuple[Trace, str]:
+        trace = self._drawer.trace.on(self._drawer.small())
+        return trace, dry_run(trace)
+
+    @cached_property
+    def inputs(self) -> Inputs:
+        return self._drawer.drawn(self.items)
+
+    @property
+    def fixed(self) -> list[str]:
+        return [*super().fixed, *fixed_shapes(self.kernel)]
+
+    def drawn(self, items: int | None, seed: int) -> dict[str, Any]:
+        """Other inputs, by default few enough to simulate."""
+        return self._drawer.small(seed) if items is None else self._drawer.drawn(items, seed)
+
+    def checked(self, arrays: Sequence[Any]) -> dict[str, Any]:
+        """A user's arrays, one for each declared argument, as inputs."""
+        lengths: dict[str, int] = {}
+        for (name, each), array in zip(self.kernel.arguments.items(), arrays, strict=True):
+            is_stream = isinstance(each, Stream)
+            check_kind(Operand(name, name, each.dtype, each.shape, is_stream), array)
+            lengths |= {name: len(array)} if is_stream else {}
+        common_length(lengths, 0)
+        return {name: each[()] for name, each in zip(self.kernel.arguments, arrays, strict=True)}
+
+    def sized(self, items: int) -> Self:
+        """The same hardware, to be estimated for streams of this length."""
+        other = self.varied()
+        other.items = items
+        vars(other).pop("inputs", None)
+        return other
 
 
-def _kept(inputs: Inputs) -> Inputs:
+def kept(inputs: Inputs) -> Inputs:
     if not isinstance(inputs, tuple | list | Mapping):
         raise InputError(
             f"inputs is a {type(inputs).__name__}, but must be a tuple of arguments, "

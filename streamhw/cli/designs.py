@@ -16,12 +16,12 @@ from streamhw.cli.options import (
     unchained_design_of,
     whole_number,
 )
-from streamhw.util.errors import InputError
+from streamhw.util.errors import InputError, KernelError
 from streamhw.util.files import write_own_files
 from streamhw.util.rendering import render
 
 if TYPE_CHECKING:
-    from streamhw.api.design import Design
+    from streamhw.api.design import BaseDesign, Design
     from streamhw.api.program import ProgramDesign
 
 
@@ -71,7 +71,7 @@ def add_show(parser: argparse.ArgumentParser) -> None:
 def run_show(args: argparse.Namespace) -> Outcome:
     from streamhw.api.program import ProgramDesign
 
-    design = unchained_design_of(args)
+    design = unchained_design_of(args, is_planned=not args.after)
     if isinstance(design, ProgramDesign):
         return _show_program(args, design)
     outcome = (_after_pass if args.after else _with_schedule)(args, design)
@@ -157,10 +157,11 @@ def run_build(args: argparse.Namespace) -> Outcome:
         "latency_cycles": point.latency,
         "items_per_cycle": point.items_per_cycle,
         "gives_up": design.concessions,
+        "fixed": design.fixed,
         "estimate": saved.estimate.summary(),
     }
     if isinstance(design, ProgramDesign):
-        data |= {"fixed": design.fixed, "dry_run": design.dry_run}
+        data |= {"dry_run": design.dry_run, "program_because": design.reason or None}
     written = "".join(f"\nWrote {path}" for path in saved.paths)
     return Outcome(data, f"{saved.report_text}\n{written}")
 
@@ -208,19 +209,34 @@ def add_estimate(parser: argparse.ArgumentParser) -> None:
 
 
 def run_estimate(args: argparse.Namespace) -> Outcome:
-    from streamhw.api.program import ProgramDesign
+    from streamhw.api.design import Design
+    from streamhw.api.dispatch import planned
+
+    # An estimate that was kept needs no plan.
+    design = any_design_of(args, is_planned=False)
+    try:
+        return _estimate(args, design)
+    except KernelError:
+        if not isinstance(design, Design) or (other := planned(design)) is design:
+            raise
+    return _estimate(args, other)
+
+
+def _estimate(args: argparse.Namespace, design: "BaseDesign") -> Outcome:
+    from streamhw.api.program import DeclaredProgram, ProgramDesign
     from streamhw.estimate.model import UseCase, estimate_text
     from streamhw.estimate.time import with_fitted_link
 
-    design = any_design_of(args)
-    if isinstance(design, ProgramDesign):
+    size = UseCase(design.items if args.size is None else args.size).length
+    if isinstance(design, DeclaredProgram):
+        design = design.sized(size)
+    elif isinstance(design, ProgramDesign):
         refuse_flags(args, ["size"], "is for a stream: a program is estimated for its --inputs")
     board = design.board
     if args.link_timings:
         if not board:
             raise InputError(f"{design.device.name} has no usual board: name one with --board")
         board = with_fitted_link(board, args.link_timings)
-    size = UseCase.length if args.size is None else args.size
     workload = UseCase(size, args.share, board, args.reconfigure)
     data = design.estimate_data(workload, args.remeasure)
     return Outcome(data, estimate_text(data))

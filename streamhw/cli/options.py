@@ -108,40 +108,41 @@ def build_options(args: argparse.Namespace) -> dict[str, Any]:
     return {name: getattr(args, name) for name in _BUILD_OPTIONS if getattr(args, name) is not None}
 
 
-def add_design(parser: argparse.ArgumentParser, inputs: str | None = INPUTS_HELP) -> None:
-    """With no help for `--inputs`, the command takes no program."""
+def add_design(parser: argparse.ArgumentParser, inputs: str = INPUTS_HELP) -> None:
     parser.add_argument("design", metavar="DESIGN", help="a bundled name, or file.py:name")
-    if inputs:
-        parser.add_argument("--inputs", metavar="FILE", help=inputs)
+    parser.add_argument("--inputs", metavar="FILE", help=inputs)
     add_build_options(parser)
 
 
-def any_design_of(args: argparse.Namespace) -> "Design | ChainDesign | ProgramDesign":
-    """For a command that takes a kernel, a chain or a program."""
-    from streamhw.api.loading import load_design
+def core_flag(args: argparse.Namespace) -> str:
+    """The first that was given of those which only the streaming core has."""
+    flags = [f"--{name}" for name in ("predictable", "netlist") if getattr(args, name, False)]
+    is_stream = getattr(args, "interface", None) == "stream"
+    return "--interface stream" if is_stream else next(iter(flags), "")
 
-    design = load_design(args.design, args.inputs, **build_options(args))
+
+def any_design_of(
+    args: argparse.Namespace, core_for: str = "", is_planned: bool = True
+) -> "Design | ChainDesign | ProgramDesign":
+    """For a command that takes a kernel, a chain or a program. See `design_for`."""
+    from streamhw.api.loading import design_from, load
+
+    how = core_for or core_flag(args), is_planned
+    design = design_from(load(args.design), args.design, args.inputs, *how, **build_options(args))
     design.warn_of_a_capped_clock()
     return design
 
 
-def unchained_design_of(args: argparse.Namespace) -> "Design | ProgramDesign":
+def unchained_design_of(
+    args: argparse.Namespace, core_for: str = "", is_planned: bool = True
+) -> "Design | ProgramDesign":
     from streamhw.api.design import ChainDesign
 
-    if isinstance(design := any_design_of(args), ChainDesign):
+    if isinstance(design := any_design_of(args, core_for, is_planned), ChainDesign):
         names = ", ".join(kernel.name for kernel in design.kernels)
         raise InputError(
             f"{args.design} is a chain, and this takes one kernel, such as its {names}"
         )
-    return design
-
-
-def design_of(args: argparse.Namespace) -> "Design":
-    from streamhw.api.design import Design
-    from streamhw.api.loading import load_kernel
-
-    design = Design(load_kernel(args.design), **build_options(args))
-    design.warn_of_a_capped_clock()
     return design
 
 

@@ -4,7 +4,7 @@ import argparse
 import re
 import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from streamhw.cli.options import (
     CHECK_FAILED,
@@ -15,10 +15,11 @@ from streamhw.cli.options import (
     add_out,
     any_design_of,
     build_options,
-    design_of,
+    core_flag,
     out_of,
     refuse_flags,
     share,
+    unchained_design_of,
     whole_number,
 )
 from streamhw.compiler.interface.bus import INTERFACES, BusOptions
@@ -181,7 +182,7 @@ def run_verify(args: argparse.Namespace) -> Outcome:
 
     found = load(args.design)
     inputs = None if isinstance(found, Kernel | Chain) else args.inputs
-    design = design_from(found, args.design, inputs, **build_options(args))
+    design = design_from(found, args.design, inputs, core_flag(args), **build_options(args))
     design.warn_of_a_capped_clock()
     if isinstance(design, ProgramDesign):
         verdict = _of_program(args, design)
@@ -193,13 +194,17 @@ def run_verify(args: argparse.Namespace) -> Outcome:
 
 
 def _of_program(args: argparse.Namespace, design: "ProgramDesign") -> "Verdict":
+    from streamhw.api.loading import load_arguments
+    from streamhw.api.program import DeclaredProgram
     from streamhw.api.verification.programs import verify_program
 
-    refuse_flags(args, ["netlist", "predictable"], "is for a kernel, not a program")
-    refuse_flags(args, ["items"], "is for a kernel: a program's --inputs give its size")
+    inputs = None
+    if not isinstance(design, DeclaredProgram):
+        refuse_flags(args, ["items"], "is for a kernel: a program's --inputs give its size")
+    elif args.inputs:
+        inputs = design.checked(load_arguments(Path(args.inputs), design.kernel))
     _predictable_options(args)
-    out = out_of(args, design)
-    return verify_program(design, _bus(args), seed=args.seed, simulator=args.simulator, out=out)
+    return verify_program(design, _bus(args), inputs=inputs, **_settings(args, design))
 
 
 def _of_chain(args: argparse.Namespace, design: "ChainDesign") -> "Verdict":
@@ -216,7 +221,9 @@ def _of_kernel(args: argparse.Namespace, design: "Design") -> "Verdict":
     from streamhw.api.verification.core import verify
 
     tiles = _predictable_options(args)
-    inputs = load_arguments(Path(args.inputs), design.kernel) if args.inputs else None
+    inputs = design.example
+    if args.inputs and inputs is None:
+        inputs = load_arguments(Path(args.inputs), design.kernel)
     if not (args.interface or tiles):
         refuse_flags(args, _BUS_FLAGS, "needs --interface")
         return verify(design, inputs=inputs, netlist=args.netlist, **_settings(args, design))
@@ -322,7 +329,6 @@ def _for_system(
         refuse_flags(args, ["predictable"], "cannot go with a chain, whose program times its tiles")
         return ChainPackage(design, design.system(bus), synthesises=args.synth)
     if isinstance(design, ProgramDesign):
-        refuse_flags(args, ["predictable"], "is for a kernel, not a program")
         return ProgramPackage(design, design.system(bus), synthesises=args.synth)
     if not tiles:
         return KernelPackage(design, design.system(bus), synthesises=args.synth)
@@ -334,7 +340,7 @@ def _for_ulx3s(
     args: argparse.Namespace, design: "Design | ChainDesign | ProgramDesign"
 ) -> "Package":
     from streamhw.api.design import ChainDesign
-    from streamhw.api.program import ProgramDesign
+    from streamhw.api.dispatch import on_the_core
     from streamhw.packaging.board import BoardTop, Ulx3s
     from streamhw.packaging.package import KernelPackage
 
@@ -346,17 +352,13 @@ def _for_ulx3s(
             f"--board {board.name} cannot go with a chain: name one of its kernels for a "
             f"bitstream, or use --device {design.device.name} for the chain's IP"
         )
-    if isinstance(design, ProgramDesign):
-        raise InputError(
-            f"--board {board.name} makes a bitstream, whose 32-bit memory is too narrow for a "
-            f"program: use --device {design.device.name} for the program's IP"
-        )
-    top = BoardTop.of(design, board)
+    # The bitstream's 32-bit memory is too narrow for a program.
+    top = BoardTop.of(on_the_core(design, f"--board {board.name}"), board)
     return KernelPackage(top.design, top.system, board_top=top, synthesises=not args.no_bitstream)
 
 
 def add_interference(parser: argparse.ArgumentParser) -> None:
-    add_design(parser, inputs=None)
+    add_design(parser)
     add_out(parser, "the report")
     parser.add_argument(
         "--items", type=whole_number, metavar="N", help="the job's length (default: 32 tiles)"
@@ -385,7 +387,8 @@ def run_interference(args: argparse.Namespace) -> Outcome:
     names = [name.strip() for name in args.scenarios.split(",")] if args.scenarios else SCENARIOS
     if unknown := [name for name in names if name not in SCENARIOS]:
         raise InputError(f"there is no scenario {unknown[0]!r}: use {', '.join(SCENARIOS)}")
-    bus, tiles, design = _bus(args), _tile_options(args), design_of(args)
+    bus, tiles = _bus(args), _tile_options(args)
+    design = cast("Design", unchained_design_of(args, "interference"))
     interference.check_folder(folder := out_of(args, design))
     scenarios = {name: SCENARIOS[name] for name in names}
     study = InterferenceStudy(design, bus, tiles, scenarios, args.seeds, args.items)

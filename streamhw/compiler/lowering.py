@@ -56,7 +56,7 @@ def split_epilogue(graph: Graph) -> tuple[Graph, ...]:
             raise KernelError(
                 "this needs a result of the whole stream before it can start",
                 accumulator.source,
-                "return that result from one kernel, and pass it to a second as a Param",
+                "build it by itself with streamhw.build, which makes as many passes as it needs",
             )
     # The names are no Python identifiers, so no argument has them.
     names = {
@@ -388,7 +388,7 @@ def spread(graph: Graph) -> Graph:
             raise KernelError(
                 "this needs several slices of the spread axis, but each FCA has only one",
                 node.source or graph.source,
-                "remove `spread` from the arguments, or do this step in a second kernel",
+                "remove `spread` from the arguments",
             )
         plane[node] = read.pop() if read else None
 

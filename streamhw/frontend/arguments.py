@@ -61,11 +61,18 @@ class ArgumentCheck:
     def bound(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         """The declared arguments of a call, checked, in order."""
         call = self.kernel.signature.bind(*args, **kwargs)
-        if fixed := [name for name in call.arguments if name not in self._ports]:
+        built_in = self.kernel.built_in or {}
+        if fixed := [name for name in call.arguments if name not in {**self._ports, **built_in}]:
             raise InputError(
                 f"{fixed[0]} is not declared, so its default is built in: declare it as a Param"
             )
         call.apply_defaults()
+        for name, built in built_in.items():
+            if type(found := call.arguments[name]) is not type(built) or repr(found) != repr(built):
+                raise InputError(
+                    f"{name} is built into the hardware, as {built!r} was then: "
+                    "for another value, build it again"
+                )
         given = {name: call.arguments[name] for name in self._ports}
         checked_arguments(self._graph, list(given.values()))
         self._check(given, lambda: given, self._about_memory(given))
@@ -76,6 +83,13 @@ class ArgumentCheck:
     ) -> None:
         """For a call in which a string names an array. `with_data` is a costly last resort."""
         self._check(given, with_data)
+
+    def check_numbers(self, given: Arguments) -> None:
+        """Raises unless a call's Python numbers are taken whatever its arrays hold."""
+        for name, number in _numbers(given).items():
+            as_declared(self._ports[name], number)
+        if doubt := self._about_numbers(given):
+            raise InputError(doubt)
 
     @functools.cached_property
     def python_types(self) -> dict[str, dict[type, list[NumberStep]]]:

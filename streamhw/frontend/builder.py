@@ -72,7 +72,7 @@ def _count(node: Node) -> None:
     if trace.work > context.MAX_WORK:
         refuse(
             f"the kernel is past the limit of {context.MAX_WORK:,} operations on each item",
-            "stream the data in smaller items, or split the kernel",
+            "stream the data in smaller items",
         )
 
 

@@ -22,7 +22,8 @@ MAX_WORK = 1 << 25
 #: Processor time for running the user's function once.
 MAX_SECONDS = 10
 
-AS_A_PROGRAM = "build it as a whole program, with inputs= or --inputs (docs/programs.md)"
+#: The way out where only the streaming core will do, as in a chain.
+ALONE = "build it by itself with streamhw.build, which makes as many passes as it needs"
 
 #: A key in the globals of the user's functions while they are traced.
 USER_CODE = "__streamhw_user_code__"
@@ -159,18 +160,15 @@ def user_asks_class(frame: FrameType | None) -> bool:
     return frame is not None and not is_library(frame) and is_tracing()
 
 
-def refuse(problem: str, instead: str) -> NoReturn:
+def refuse(problem: str, instead: str, *, is_final: bool = False) -> NoReturn:
     error = KernelError(problem, user_line(), instead)
+    error.is_final = is_final
     current().refusal = current().refusal or error
     raise error
 
 
 def refuse_whole_stream(what: str) -> NoReturn:
-    refuse(
-        f"{what} needs the whole stream first",
-        f"{AS_A_PROGRAM}; or split the kernel in two, and pass what depends on the whole stream to "
-        "the second as a Param or a Stream",
-    )
+    refuse(f"{what} needs the whole stream first", ALONE)
 
 
 def limit_elements(count: int) -> None:

@@ -5,7 +5,7 @@ import inspect
 import math
 import operator
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from os import PathLike
 from typing import Any, Literal, TypeVar
@@ -43,6 +43,14 @@ class Declaration:
         self.shape = _checked_shape(shape, source)
         self.spread = None if spread is None else _checked_axis(spread, self.shape, source)
         self.sample = None if sample is None else _checked_range(sample, source)
+
+    def shape_for(self, items: Any) -> tuple[Any, ...]:
+        """Of the argument, in a call on so many items."""
+        return (items, *self.shape) if isinstance(self, Stream) else self.shape
+
+    @property
+    def shape_text(self) -> str:
+        return str(self.shape_for("n")).replace("'", "")
 
 
 class Stream(Declaration):
@@ -142,7 +150,11 @@ class Kernel:
     """
 
     def __init__(
-        self, function: Callable[..., Any], arguments: dict[str, Declaration], source: SourceLine
+        self,
+        function: Callable[..., Any],
+        arguments: dict[str, Declaration],
+        source: SourceLine,
+        built_in: Mapping[str, Any] | None = None,
     ) -> None:
         functools.update_wrapper(self, function)
         self.function = function
@@ -150,6 +162,8 @@ class Kernel:
         self.name = name if name.isidentifier() else "kernel"
         self.source = source
         self.signature = inspect.signature(function)
+        #: Where a plain function's inputs gave the declarations, the values of its other arguments.
+        self.built_in = built_in
         self.arguments = self._in_signature_order(arguments)
         self.defaults: dict[str, Any] = dict(getattr(function, "defaults", {}))
 
@@ -168,7 +182,7 @@ class Kernel:
     def bound(self, values: list[Any]) -> inspect.BoundArguments:
         """The call with these values, one for each declared argument."""
         call = self.signature.bind_partial()
-        call.arguments.update(zip(self.arguments, values, strict=True))
+        call.arguments.update(zip(self.arguments, values, strict=True), **self.built_in or {})
         call.apply_defaults()
         return call
 
@@ -201,7 +215,10 @@ class Kernel:
                     f"write {name}=Stream(dtype, shape) or {name}=Param(dtype, shape)",
                 )
         for name, parameter in parameters.items():
-            if name not in arguments and parameter.default is parameter.empty:
+            if (
+                name not in {**arguments, **(self.built_in or {})}
+                and parameter.default is parameter.empty
+            ):
                 raise KernelError(
                     f"argument {name!r} of {self.name} is not declared",
                     self.source,

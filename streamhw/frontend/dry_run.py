@@ -7,6 +7,8 @@ import copy
 import functools
 import math
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -14,7 +16,7 @@ from numpy.typing import NDArray
 
 from streamhw.frontend import exceptions, lengths
 from streamhw.frontend.context import MAX_ELEMENTS, activated, current, refuse
-from streamhw.frontend.declarations import Kernel, Stream
+from streamhw.frontend.declarations import Kernel
 from streamhw.frontend.domains import require_length
 from streamhw.frontend.lengths import LENGTH_BRANCH, MAX_REACH
 from streamhw.frontend.values import Value
@@ -27,6 +29,17 @@ _FEW = 5
 _MOST = 2048
 
 
+@contextmanager
+def as_last_guard() -> Iterator[None]:
+    """What has misled one tracer may mislead another, so these refusals are final."""
+    try:
+        yield
+    except KernelError as refusal:
+        refusal.is_final = True
+        raise
+
+
+@as_last_guard()
 def compare_paths(kernel: Kernel, graph: Graph, results: list[Value]) -> None:
     """The function must meet the trace's exceptions, give its shapes, and be repeatable."""
     _require_long_streams(graph)
@@ -60,6 +73,7 @@ def compare_paths(kernel: Kernel, graph: Graph, results: list[Value]) -> None:
         )
 
 
+@as_last_guard()
 def compare_values(kernel: Kernel, graph: Graph) -> None:
     """The last guard: the graph must give NumPy's values, within its bounds, or NumPy's error."""
     if not (n := _trial_length(graph)):
@@ -113,7 +127,7 @@ def _trial_arguments(kernel: Kernel, n: int) -> list[Any]:
     """Small positive numbers, which are valid as indices, divisors and logarithms alike."""
     arrays = []
     for declared in kernel.arguments.values():
-        shape = (n, *declared.shape) if isinstance(declared, Stream) else declared.shape
+        shape = declared.shape_for(n)
         numbers = 1 + np.arange(math.prod(shape)).reshape(shape) % 7 / 4
         numbers = np.clip(numbers, *declared.sample) if declared.sample else numbers
         arrays.append(np.asarray(numbers).astype(declared.dtype)[()])

@@ -2,14 +2,22 @@
 
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import CodeType, FrameType
 from typing import Any
 
 import numpy as np
 
-from streamhw.frontend.context import Raised, current, is_library, refuse, user_line
+from streamhw.frontend.context import (
+    Raised,
+    Site,
+    TraceContext,
+    current,
+    is_library,
+    refuse,
+    user_line,
+)
 from streamhw.util.errors import KernelError, LimitError, SourceLine
 
 #: Ends of loops and misses of the user's own caches, which say nothing about arrays.
@@ -86,13 +94,27 @@ def may_raise(error: type[Exception]) -> None:
         active.catchable.setdefault(site, user_line())
 
 
-def catches(error: type[Exception], source: SourceLine) -> KernelError:
-    return KernelError(
-        f"this raises {error.__name__} for some data, and the kernel catches it",
-        source,
-        "catch it around the call of the kernel, or test the data first: "
-        "np.where(i < len(table), table[np.minimum(i, len(table) - 1)], 0)",
-    )
+def is_caught(active: TraceContext, site: Site, run: Callable[[], Any]) -> bool:
+    """Whether the site's error, once raised there, fails to reach the caller of `run`."""
+    active.fail_at = site
+    try:
+        run()
+    except Exception as error:
+        if isinstance(error, site[0]):
+            return False
+    return active.fail_at is None
+
+
+def require_uncaught(traced: TraceContext, catches: Callable[[Site], bool]) -> None:
+    """`catches` traces the function again, in a context for `is_caught`."""
+    for site, source in traced.catchable.items():
+        if catches(site):
+            raise KernelError(
+                f"this raises {site[0].__name__} for some data, and the kernel catches it",
+                source,
+                "catch it around the call of the kernel, or test the data first: "
+                "np.where(i < len(table), table[np.minimum(i, len(table) - 1)], 0)",
+            )
 
 
 def note(raised: Raised, frame: FrameType, event: str, argument: Any) -> None:

@@ -8,7 +8,7 @@ from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
-from streamhw.frontend.context import AS_A_PROGRAM, refuse
+from streamhw.frontend.context import ALONE, refuse
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -93,45 +93,25 @@ def _advise(problem: str, instead: str, *functions: Any) -> None:
 
 _advise(
     "needs the whole stream first, or gives a result whose size depends on the data",
-    "split the kernel in two: return the values, and call it on the result; "
-    "np.bincount and np.histogram count values in one pass",
-    np.unique,
-    np.unique_values,
-    np.unique_counts,
-    np.intersect1d,
-    np.union1d,
-    np.setdiff1d,
-    np.lexsort,
-    np.trim_zeros,
+    "use np.unique, np.isin or a mask; np.bincount and np.histogram count values in one pass",
+    *(np.unique_values, np.unique_counts, np.intersect1d, np.union1d, np.setdiff1d),
+    *(np.lexsort, np.trim_zeros),
 )
 _advise(
-    "needs its values sorted, which along the stream needs the whole stream first",
-    "within an item, index np.sort(x, axis=1); along the stream, split the kernel in two",
-    np.partition,
-    np.argpartition,
-    np.ndarray.partition,
-    np.ndarray.argpartition,
-    np.percentile,
-    np.quantile,
-    np.nanmedian,
-    np.nanpercentile,
-    np.nanquantile,
+    "needs its values sorted",
+    "index what np.sort gives, and leave NaNs out with a mask",
+    *(np.partition, np.argpartition, np.ndarray.partition, np.ndarray.argpartition),
+    *(np.nanmedian, np.nanpercentile, np.nanquantile),
 )
 _advise(
-    "subtracts the mean, which needs the whole stream first",
-    f"{AS_A_PROGRAM}, or split the kernel in two and pass the mean as a Param",
-    np.cov,
-    np.corrcoef,
-    np.nanvar,
-    np.nanstd,
+    "needs the whole stream first",
+    ALONE,
+    *(np.unique, np.percentile, np.quantile, np.cov, np.corrcoef, np.nanvar, np.nanstd),
 )
 _advise(
     "pivots or branches on the data",
-    f"{AS_A_PROGRAM}, write a small case out in closed form, or pass its result as a Param",
-    np.linalg.inv,
-    np.linalg.solve,
-    np.linalg.det,
-    np.linalg.cholesky,
+    "write a small case out in closed form, or pass its result as a Param",
+    *(np.linalg.inv, np.linalg.solve, np.linalg.det, np.linalg.cholesky),
 )
 _advise(
     "pivots or iterates on the data",

@@ -17,7 +17,6 @@ from numpy.typing import DTypeLike
 
 from streamhw.frontend import builder, indexing, layout, lengths, registry, values, views
 from streamhw.frontend.context import (
-    AS_A_PROGRAM,
     add_step,
     current,
     refuse,
@@ -197,7 +196,7 @@ class Tracer:
             self._known(
                 "the kernel branches on data (if, while, and, or, not, assert, min or max)",
                 "choose with np.where(condition, a, b), combine conditions with & | ~, and use "
-                f"np.minimum and np.maximum; or {AS_A_PROGRAM}",
+                "np.minimum and np.maximum",
             )
         )
 
@@ -230,7 +229,7 @@ class Tracer:
             refuse(
                 "a Python loop or list cannot run over the stream, whose length is not known",
                 "write it on whole arrays (x.sum(), x.max(), x[1:] - x[:-1]), or carry state from "
-                f"item to item with streamhw.scan; or {AS_A_PROGRAM}",
+                "item to item with streamhw.scan",
             )
         return self.value.shape[0]
 
@@ -300,7 +299,7 @@ class Size(Tracer):
         refuse(
             "a Python integer is needed here, but the stream's length is not known until the call",
             "len(x) may stand in shapes, slices and NumPy's arithmetic; write a loop over the "
-            f"items on whole arrays, or with streamhw.scan; or {AS_A_PROGRAM}",
+            "items on whole arrays, or with streamhw.scan",
         )
 
     @property

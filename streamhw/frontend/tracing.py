@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from types import FrameType
 from typing import Any
 
@@ -43,6 +44,7 @@ def _watching() -> Iterator[None]:
             refuse(
                 f"the kernel is past the limit of {context.MAX_SECONDS} seconds of tracing",
                 "write long Python loops as operations on whole arrays, and compute tables outside",
+                is_final=True,
             )
         return on_line
 
@@ -83,9 +85,7 @@ def trace(kernel: Kernel, *, compare_values: bool = True) -> Graph:
         )
     with _new_context(kernel) as active:
         graph, values = _traced(kernel, _arguments(kernel))
-        for site, source in active.catchable.items():
-            if _catches(kernel, site):
-                raise exceptions.catches(site[0], source)
+        exceptions.require_uncaught(active, partial(_run_failing_at, kernel))
         dry_run.settle_branches(kernel, values)
         graph = replace(graph, length_rules=tuple(active.rules))
         dry_run.compare_paths(kernel, graph, values)
@@ -133,16 +133,9 @@ def _traced(kernel: Kernel, arguments: dict[str, Any]) -> tuple[Graph, list[Valu
     ), values
 
 
-def _catches(kernel: Kernel, site: Site) -> bool:
-    """Whether the site's error, once raised there, fails to reach the caller."""
+def _run_failing_at(kernel: Kernel, site: Site) -> bool:
     with _new_context(kernel) as active:
-        active.fail_at = site
-        try:
-            _run(kernel, _arguments(kernel))
-        except Exception as error:
-            if isinstance(error, site[0]):
-                return False
-        return active.fail_at is None
+        return exceptions.is_caught(active, site, lambda: _run(kernel, _arguments(kernel)))
 
 
 def _ports(kernel: Kernel) -> tuple[Port, ...]:

@@ -84,6 +84,9 @@ class KernelError(StreamhwError):
     3 True
     """
 
+    #: It is not about what one pass can do, so the kernel is not tried as a program.
+    is_final = False
+
     def __init__(self, problem: str, source: SourceLine | None = None, instead: str = "") -> None:
         super().__init__(problem, source, instead)
         self.problem = problem

@@ -2,7 +2,7 @@ import pytest
 
 from streamhw import InputError
 from streamhw.api.design import ChainDesign, Design
-from streamhw.api.loading import load_design, load_kernel
+from streamhw.api.loading import design_from, load, load_kernel
 
 SOURCE = """
 import numpy as np
@@ -18,6 +18,10 @@ both = Chain([double, negate], fcas=2, device="xc7z020", tile=32, backend="cpu")
 def file(tmp_path):
     (tmp_path / "two.py").write_text(SOURCE)
     return tmp_path / "two.py"
+
+
+def load_design(name, **options):
+    return design_from(load(name), name, None, **options)
 
 
 def test_a_name_is_a_kernel_or_a_chain(file):

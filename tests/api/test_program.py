@@ -362,8 +362,6 @@ def test_fixed_sizes_are_listed():
         ({}, r"pass inputs=\(x,\)"),
         ({"inputs": X}, r"write inputs=\(x,\)"),
         ({"inputs": (X, X)}, "too many positional arguments"),
-        ({"inputs": (X,), "format": "float16"}, "format is for kernels"),
-        ({"inputs": (X,), "flush_subnormals": True}, "flush_subnormals is for kernels"),
     ],
 )
 def test_a_build_that_cannot_be_says_what_to_pass(options, message):

@@ -19,7 +19,7 @@ def shift(x, a):
 
 @streamhw.kernel(x=Stream(np.float32))
 def ordered(x):
-    return np.sort(x)
+    return np.partition(x, 1)
 
 @streamhw.kernel(x=Stream(np.float64))
 def wide(x):

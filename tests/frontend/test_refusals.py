@@ -21,7 +21,7 @@ def test_a_refusal_gives_the_file_the_line_its_text_and_a_way_out():
     line = helper.__code__.co_firstlineno + 1
     assert f"test_refusals.py:{line}" in str(error)
     assert "return x - x.mean()" in str(error)
-    assert "split the kernel" in error.instead
+    assert "streamhw.build" in error.instead
 
 
 @cases("""

@@ -7,6 +7,7 @@ indices. Some raise for some sizes, and the hardware must then raise too.
 import copy
 import linecache
 import random
+import re
 import textwrap
 
 import numpy as np
@@ -200,15 +201,24 @@ class Writer:
         return f"def program(n, a, b, c, m, p):\n    s, k = a[0], 0\n{body}\n    return s, k, a\n"
 
 
+def _defined(text, file):
+    linecache.cache[file] = (len(text), None, text.splitlines(keepends=True), file)
+    names = {"np": np, "__name__": "random_program"}
+    exec(compile(text, file, "exec"), names)
+    return names["program"]
+
+
 class Case:
     def __init__(self, seed, sums=False):
         writer = Writer(seed, sums)
         self.seed, self.dtype, self.source = seed, writer.dtype, writer.source()
-        text, file = self.source + HELPERS, f"<random program {seed}>"
-        linecache.cache[file] = (len(text), None, text.splitlines(keepends=True), file)
-        names = {"np": np, "__name__": "random_program"}
-        exec(compile(text, file, "exec"), names)
-        self.function = names["program"]
+        text = self.source + HELPERS
+        self.function = _defined(text, f"<random program {seed}>")
+        # NumPy means to copy a source that overlaps, but forgets to where a row meets a column.
+        copying = re.sub(r"(?m)\] = (.*)$", r"] = np.copy(\1)[()]", text)
+        self.oracle = _defined(copying, f"<oracle {seed}>")
+        #: Which zero is the larger depends on NumPy's vector loops.
+        self.signed_zeros = not re.search(r"\.(max|min)\(", text)
 
     def arguments(self, n):
         rng = np.random.default_rng([self.seed, n])
@@ -222,7 +232,7 @@ class Case:
         """What NumPy raises at this size, if anything."""
         try:
             with np.errstate(all="ignore"):
-                self.function(*copy.deepcopy(self.arguments(n)))
+                self.oracle(*copy.deepcopy(self.arguments(n)))
         except (IndexError, ValueError) as error:
             return error
         return None
@@ -238,7 +248,7 @@ def check_passes(seed):
         verify(program)
         for n in SIZES if each is PASSES[-1] else SIZES[:1]:
             try:
-                assert_runs_as(case.function, trace, program, case.arguments(n))
+                assert_runs_as(case.oracle, trace, program, case.arguments(n), 0, case.signed_zeros)
                 compared += each is PASSES[-1]
             except (IndexError, ValueError) as error:
                 is_stretch = "length of 1" in str(error)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from streamhw.api.calls import CheckedProgramDriver
-from streamhw.api.program import ProgramDesign
+from streamhw.api.program import DeclaredProgram, ProgramDesign
 from streamhw.api.verification.core import new_verdict, record_waveform
 from streamhw.api.verification.interfaces import FencedBackend, StrayWrite, pausing_simulator
 from streamhw.api.verification.verdict import Failure, Verdict, differing, relative_error
@@ -69,16 +69,27 @@ def verify_program(
     *,
     seed: int = 0,
     simulator: str = "compiled",
+    items: int | None = None,
+    inputs: Mapping[str, Any] | None = None,
     out: Path | None = None,
 ) -> Verdict:
-    """As `verify`. Icarus and Verilator run between cocotbext-axi's bus models."""
+    """As `verify`. Icarus and Verilator run between cocotbext-axi's bus models.
+
+    `items` and `inputs` are for a kernel that is built as a program.
+    """
+    first = "your inputs"
+    if inputs is None and isinstance(design, DeclaredProgram):
+        first, inputs = "drawn inputs", design.drawn(items, seed)
+    given = dry_run.given_arguments(design.trace) if inputs is None else dict(inputs)
     verdict, system = new_verdict(design, simulator, seed), design.system(bus)
     lines = inexact_lines(design.trace.program)
     verdict.inexact_lines = [f"{line.short}: {reason}" for line, reason in lines]
     verdict.interface, verdict.bus_width = "dma", system.interface.options.width
     verdict.is_program = True
     with working("Comparing the interpreter with NumPy"):
-        expected = [_judge_model(design, verdict, call) for call in _calls(design, verdict)]
+        expected = [
+            _judge_model(design, verdict, call) for call in _calls(design, verdict, first, given)
+        ]
     is_model_right = verdict.passed
     # A bus model of cocotbext-axi has no latency to set.
     for is_stalled in (False, True) if simulator == "compiled" else (True,):
@@ -94,8 +105,10 @@ def verify_program(
     return verdict
 
 
-def _calls(design: ProgramDesign, verdict: Verdict) -> Iterator[_Call]:
-    program, given = design.trace.program, dry_run.given_arguments(design.trace)
+def _calls(
+    design: ProgramDesign, verdict: Verdict, name: str, given: dict[str, Any]
+) -> Iterator[_Call]:
+    program = design.trace.program
     random, is_compiled = np.random.default_rng(verdict.seed), verdict.simulator == "compiled"
     budget, small = (
         replace(each, points=max(each.points // design.plan.fold, _THROUGH_COCOTB.points))
@@ -103,7 +116,7 @@ def _calls(design: ProgramDesign, verdict: Verdict) -> Iterator[_Call]:
     )
     base = own = next(dry_run.affordable(program, [given], budget), None)
     if own:
-        yield _Call("your inputs", own, budget)
+        yield _Call(name, own, budget)
     if not own or isinstance(own.ours, Exception) or not own.is_within(small):
         smaller = Variations(program, given, random).smaller
         base = dry_run.first_accepted(program, smaller(), small)
@@ -118,7 +131,7 @@ def _calls(design: ProgramDesign, verdict: Verdict) -> Iterator[_Call]:
             f"{budget.points:,} steps{'' if is_compiled else ', or use the compiled simulator'}"
         )
     if not own:
-        verdict.unchecked.append("your inputs, which take too long to simulate: smaller ones ran")
+        verdict.unchecked.append(f"{name}, which take too long to simulate: smaller ones ran")
     start = base or own
     assert start
     if not start.is_within(small):
@@ -177,7 +190,7 @@ def _judge_model(design: ProgramDesign, verdict: Verdict, call: _Call) -> _Expec
     if isinstance(model, Exception) or isinstance(numpy, Exception):
         verdict.raising_calls += isinstance(model, Exception) and isinstance(numpy, Exception)
     elif call.is_typical and undefined is not None:
-        if kind in ("your inputs", "smaller inputs"):
+        if kind in ("your inputs", "drawn inputs", "smaller inputs"):
             verdict.finite_share = finite_share(list(model.values()))
         for label in model.keys() & numpy.keys():
             ours, theirs = model[label], numpy[label]

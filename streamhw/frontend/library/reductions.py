@@ -10,7 +10,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import DTypeLike
 
 from streamhw.frontend import builder, layout
-from streamhw.frontend.context import inexact, refuse
+from streamhw.frontend.context import inexact, refuse, refuse_whole_stream
 from streamhw.frontend.library.ufuncs import ASSOCIATIVE, operator_of, without_negative_zero
 from streamhw.frontend.registry import implements, name_of
 from streamhw.frontend.tracer import Operand, Tracer, as_array, require_never, value_of
@@ -243,11 +243,7 @@ def var(
 ) -> Any:
     a = as_array(a)
     if a.value.domain and a.value.domain.streaming and a.value.axis in axes_of(axis, a.ndim):
-        refuse(
-            "a variance over the stream subtracts the mean, which needs the whole stream first",
-            "split the kernel in two and pass the mean as a Param, or compute in float64 "
-            "(x * x).mean() - x.mean() ** 2",
-        )
+        refuse_whole_stream("a variance over the stream subtracts the mean, which")
     deviation = a - mean(a, axis, dtype or (a.dtype if is_float(a.dtype) else None), keepdims=True)
     squares = deviation.real**2 + deviation.imag**2 if a.dtype.kind == "c" else deviation**2
     return _divided(

@@ -53,6 +53,12 @@ def dry_run(trace: Trace) -> str:
             others = Variations(program, first.arguments, random).revalued()
             if second := first_accepted(program, others, budget):
                 _compare(trace, second, budget)
+    if not done.startswith("agrees") and not trace.is_repeatable:
+        raise KernelError(
+            "the function does something else each time that it is traced",
+            program.source,
+            "pass random numbers, times and counters in as arguments",
+        )
     return done
 
 

@@ -205,7 +205,7 @@ class _Call:
                 end.leave()
         if not state().is_reached:
             # Every way through it raises, so the caller's path ends at its next statement.
-            raise _Raised
+            raise Unreached
         return control.usable(RESULT, self._frame.variables.pop(RESULT))
 
     def _body(self, body: list[ast.stmt]) -> None:
@@ -220,7 +220,7 @@ class _Call:
                     self._at(node, functools.partial(method, node))
                 else:
                     eval(_code(node, self._file), self._frame)
-            except _Raised:
+            except Unreached:
                 return
 
     def _at(self, node: ast.stmt, work: Callable[[], Any]) -> None:
@@ -443,7 +443,7 @@ def _pass() -> None:
     pass
 
 
-class _Raised(BaseException):
+class Unreached(BaseException):
     """The rest of this statement is never reached."""
 
 

@@ -8,6 +8,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from streamhw.frontend.context import TraceContext, current, refuse, user_line
+from streamhw.frontend.exceptions import may_raise, require_quiet_arithmetic
 from streamhw.ir.graph import Check
 from streamhw.ir.nodes import Node
 from streamhw.ir.program import statements as s
@@ -44,6 +45,8 @@ class ProgramContext(TraceContext):
     #: The library's calls that are under way.
     calls: int = 0
     writes: list[s.Pointer] = field(default_factory=list)
+    #: Of a kernel's streams. Its declarations promise that this and every value may change.
+    stream_length: Variable | None = None
     #: The integers among the inputs that it is built for.
     examples: dict[Variable, int] = field(default_factory=dict)
     preconditions: list[Check] = field(default_factory=list)
@@ -83,6 +86,8 @@ def require_outside_nest() -> None:
 def emit(statement: s.Statement) -> None:
     require_outside_nest()
     active = state()
+    if isinstance(statement, s.Reduce):
+        require_quiet_arithmetic()
     active.emitted += 1
     if active.emitted > MAX_STATEMENTS:
         refuse(
@@ -133,6 +138,7 @@ def check(failed: Index | Node, error: type[Exception], message: str) -> None:
         return
     if truth == ONE and not active.conditions and active.nest_checks is None:
         raise error(message)
+    may_raise(error)
     node = s.value_of(failed, BOOL) if isinstance(failed, Index) else failed
     made = Check(node, error, message, user_line())
     if active.nest_checks is not None:
@@ -164,7 +170,7 @@ def fixed(number: Index, why: str) -> int:
     if number.constant is not None:
         return number.constant
     active = state()
-    if not number.is_static:
+    if not number.is_static or active.stream_length:
         refuse(
             f"{why}, but this value is not known until the hardware runs",
             "use it in NumPy's arithmetic, as an index, or in an if, for or while statement",

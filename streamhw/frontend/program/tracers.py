@@ -20,7 +20,7 @@ from streamhw.frontend.program import views
 from streamhw.frontend.program.state import emit, facts, fixed, recording, state
 from streamhw.frontend.program.views import Shape, View
 from streamhw.frontend.registry import Entry, Function, name_of
-from streamhw.frontend.text import OpaqueText, require_only_shown
+from streamhw.frontend.text import ErrorSetting, OpaqueText, require_only_shown
 from streamhw.frontend.tracer import ON_BYTES, is_numeric_array, original
 from streamhw.frontend.values import DType, Value
 from streamhw.ir.graph import in_order
@@ -392,6 +392,8 @@ def _dispatch(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any
     traced = [each for each in leaves([*args, *kwargs.values()]) if isinstance(each, Traced)]
     if function in ON_BYTES:
         values.require_own_bytes(*(each.dtype for each in traced))
+    if function in (np.geterr, np.seterr):
+        return {kind: ErrorSetting(mode) for kind, mode in function(*args, **kwargs).items()}
     is_writing = "out" in kwargs or (isinstance(function, np.ufunc) and len(args) > function.nin)
     is_folded = all(known(each) is not None for each in traced) and not is_writing
     is_folded = is_folded and not any(isinstance(each, Counted) for each in leaves(args))

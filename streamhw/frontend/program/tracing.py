@@ -7,7 +7,8 @@ import random
 import sys
 from collections import deque
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
@@ -15,8 +16,8 @@ from typing import Any
 import numpy as np
 
 from streamhw.frontend import context, exceptions, library, scope
-from streamhw.frontend.context import Dialect, TraceContext, refuse
-from streamhw.frontend.declarations import Kernel
+from streamhw.frontend.context import Dialect, Site, TraceContext, refuse
+from streamhw.frontend.declarations import Declaration, Kernel
 from streamhw.frontend.program import library as program_library
 from streamhw.frontend.program import nests, python, scalars, source, views
 from streamhw.frontend.program.control import Retrace
@@ -27,10 +28,11 @@ from streamhw.frontend.program.tracers import FUNCTIONS, Array, Scalar, call
 from streamhw.frontend.tracer import Intercepted, is_numeric_array
 from streamhw.frontend.tracing import as_refusal
 from streamhw.frontend.values import Value, type_of
+from streamhw.ir.graph import Check
 from streamhw.ir.program import statements as s
-from streamhw.ir.program.indices import ZERO, Index, Variable, index
+from streamhw.ir.program.indices import ZERO, Facts, Index, Variable, index
 from streamhw.ir.program.printing import as_text
-from streamhw.operators.scalars import INT64, IntType
+from streamhw.operators.scalars import BOOL, INT64, IntType
 from streamhw.runtime.trees import Structure, fixed_parts, flattened, portable, rebuilt, stored
 from streamhw.util import hooks
 from streamhw.util.errors import InputError, KernelError, SourceLine
@@ -45,10 +47,26 @@ _CAPTURED = (
 
 
 @dataclass(frozen=True)
-class Trace:
-    program: s.Program
+class _Request:
+    """What to trace, and what to assume of its arguments."""
+
     function: Callable[..., Any]
     inputs: inspect.BoundArguments
+    #: A kernel's. Its shapes hold in place of the inputs', and it is tuned for so many `items`.
+    declared: Mapping[str, Declaration] = field(default_factory=dict)
+    items: int = 0
+    #: The arrays that may have any layout, and the numbers that are built in.
+    unordered: Collection[str] = ()
+    constants: Collection[str] = ()
+    #: For an array that repeats an earlier one, that one; and whether it is the very object.
+    repeats: Mapping[str, str] = field(default_factory=dict)
+    is_identical: bool = False
+
+
+@dataclass(frozen=True)
+class Trace:
+    program: s.Program
+    request: _Request
     #: How the program's arguments make up the function's, and its results what that returns.
     arguments: Structure
     returned: Structure
@@ -56,6 +74,21 @@ class Trace:
     states: Mapping[int, Any]
     #: The places of the results whose type depends on the path. Each has one that holds them all.
     mixed: tuple[int, ...]
+    #: The global and captured arrays whose contents are built in.
+    captured: Sequence[np.ndarray]
+
+    @property
+    def function(self) -> Callable[..., Any]:
+        return self.request.function
+
+    @property
+    def inputs(self) -> inspect.BoundArguments:
+        return self.request.inputs
+
+    def on(self, leaves: Mapping[str, Any]) -> "Trace":
+        """The same program, with these arguments for its checks to start from."""
+        inputs = inspect.BoundArguments(self.signature, rebuilt(self.arguments, leaves))
+        return replace(self, request=replace(self.request, inputs=inputs))
 
     @property
     def signature(self) -> inspect.Signature:
@@ -84,7 +117,7 @@ class Trace:
 
         def is_layout_free(*names: str) -> bool:
             try:
-                other = _trace(self.function, self.inputs, unordered=names)
+                other = _trace(replace(self.request, unordered=names))
             except (KernelError, InputError):
                 return False
             return _aliases(other.program) == _aliases(self.program)
@@ -106,22 +139,33 @@ class Trace:
         """
         numbers = [name for name in one if one[name] is not other[name]]
 
-        def described(leaves: Mapping[str, Any]) -> Any:
-            inputs = inspect.BoundArguments(self.signature, rebuilt(self.arguments, leaves))
-            found = _trace(self.function, inputs, constants=numbers)
-            program = found.program
-            tables = [each.contents for each in program.buffers if each.contents is not None]
-            return (
-                as_text(program, typed=True),
-                [(each.dtype, each.tobytes()) for each in tables],
-                [(each.dtype, getattr(each, "is_python", None)) for each in program.results],
-                found.returned,
-            )
+        return _are_alike(*(replace(self.on(e).request, constants=numbers) for e in (one, other)))
 
-        try:
-            return bool(described(one) == described(other))
-        except (KernelError, InputError):
-            return False
+    @property
+    def is_repeatable(self) -> bool:
+        return _are_alike(self.request, self.request)
+
+    def tells_apart(self, repeats: Mapping[str, str]) -> bool:
+        """Whether it may matter that these arrays are each another argument, as with `x is y`."""
+        views = replace(self.request, repeats=repeats)
+        return not _are_alike(views, replace(views, is_identical=True))
+
+
+def _are_alike(one: _Request, other: _Request) -> bool:
+    def described(found: Trace) -> Any:
+        program = found.program
+        tables = [each.contents for each in program.buffers if each.contents is not None]
+        return (
+            as_text(program, typed=True),
+            [(each.dtype, each.tobytes()) for each in tables],
+            [(each.dtype, getattr(each, "is_python", None)) for each in program.results],
+            found.returned,
+        )
+
+    try:
+        return bool(described(_trace(one)) == described(_trace(other)))
+    except (KernelError, InputError):
+        return False
 
 
 def _state_of(thing: Any, within: tuple[int, ...] = ()) -> Any:
@@ -157,36 +201,53 @@ def _aliases(program: s.Program) -> list[list[str]]:
 def trace_program(function: Callable[..., Any], inputs: Sequence[Any] | Mapping[str, Any]) -> Trace:
     """`inputs` are arguments for one call. Raises `KernelError` for what cannot be built right."""
     function = function.function if isinstance(function, Kernel) else function
-    return _trace(function, _bound(function, inputs))
+    return _trace(_Request(function, bound_inputs(function, inputs)))
 
 
-def _trace(
-    function: Callable[..., Any],
-    bound: inspect.BoundArguments,
-    unordered: Collection[str] = (),
-    constants: Collection[str] = (),
-) -> Trace:
-    """The `unordered` arrays may have any layout, and the `constants` are built in."""
-    structure, leaves = flattened(dict(bound.arguments))
-    built_in = {name: leaves.pop(name) for name in constants}
+def trace_declared(kernel: Kernel, items: int) -> Trace:
+    """A kernel as a program, tuned for so many items. Its inputs are only a guide to their types.
+
+    An argument that is not declared is left out, so that the function's own default holds.
+    """
+    parameters, is_by_name = [], False
+    for name, each in kernel.signature.parameters.items():
+        if name in kernel.arguments:
+            parameters.append(each.replace(kind=each.KEYWORD_ONLY) if is_by_name else each)
+        is_by_name = is_by_name or name not in kernel.arguments
+    zeros = {n: np.zeros(e.shape_for(0), e.dtype)[()] for n, e in kernel.arguments.items()}
+    inputs = inspect.BoundArguments(inspect.Signature(parameters), zeros)
+    return _trace(_Request(kernel.function, inputs, kernel.arguments, items))
+
+
+def _trace(request: _Request) -> Trace:
+    leaves = flattened(dict(request.inputs.arguments))[1]
     wanted: set[Hashable] = set()
     narrow = {n for n, v in leaves.items() if type(v) is int and SIZE.min <= v <= SIZE.max}
+    narrow -= {*request.constants}
     while True:
         try:
-            program, returned, mixed = _traced(
-                function, bound, structure, leaves, narrow, wanted, unordered, built_in
-            )
+            with _new_context(request, wanted) as active:
+                trace = _traced(request, narrow)
         except Retrace:
             continue
-        sizes = _sizes(program)
-        unused = {n for n in narrow if sizes.isdisjoint(s.variables_in(program.arguments[n].parts))}  # type: ignore[union-attr]
+        sizes, arguments = _sizes(trace.program), trace.program.arguments
+        unused = {n for n in narrow if sizes.isdisjoint(s.variables_in(arguments[n].parts))}  # type: ignore[union-attr]
         if not unused:
-            states = {id(each): _state_of(each) for each in fixed_parts(structure)}
-            return Trace(program, function, bound, structure, returned, states, mixed)
+            break
         narrow -= unused
 
+    def catches(site: Site) -> bool:
+        """In a function with no source, whose `try` Python itself runs."""
+        with _new_context(request, wanted) as again:
+            return exceptions.is_caught(again, site, lambda: _run(request, narrow))
 
-def _bound(
+    assert active.elements
+    for each in (active, active.elements):
+        exceptions.require_uncaught(each, catches)
+    return trace
+
+
+def bound_inputs(
     function: Callable[..., Any], inputs: Sequence[Any] | Mapping[str, Any]
 ) -> inspect.BoundArguments:
     try:
@@ -210,50 +271,86 @@ def function_name(function: Any) -> str:
     return name if name.isidentifier() else "function"
 
 
-def _traced(
-    function: Callable[..., Any],
-    bound: inspect.BoundArguments,
-    structure: Structure,
-    leaves: Mapping[str, Any],
-    narrow: set[str],
-    wanted: set[Hashable],
-    unordered: Collection[str],
-    built_in: Mapping[str, Any],
-) -> tuple[s.Program, Structure, tuple[int, ...]]:
+@contextmanager
+def _new_context(request: _Request, wanted: set[Hashable]) -> Iterator[ProgramContext]:
     library.load()
     program_library.load()
+    function = request.function
     first = context.first_line(inspect.unwrap(function)) or SourceLine(function_name(function), 1)
     active = ProgramContext(first, Dialect(call, _proxy, python.BUILTINS, scan), wanted=wanted)
     active.frames.append({})
     with context.activated(active), hooks.pause_recording(), exceptions.quiet_arithmetic():
-        caller = sys._getframe()
-        active.elements = TraceContext(first, caller=caller, warning_hook=active.warning_hook)
+        active.elements = TraceContext(first, warning_hook=active.warning_hook)
         try:
-            given = {name: _argument(name, value, name in narrow) for name, value in leaves.items()}
-            arguments = {name: _data(each) for name, each in given.items()}
-            active.unordered |= {given[name].place.root for name in unordered}
-            whole = scope.adopt(rebuilt(structure, {**given, **built_in}))
-            call_ = inspect.BoundArguments(bound.signature, whole)
-            returned, found = flattened(
-                scope.adopt(function)(*call_.args, **call_.kwargs), _is_data
-            )
-            results = tuple(map(_data, found.values()))
-            _require_plain(returned)
-            _require_no_outer_change()
+            yield active
         except InputError:
             raise
+        except source.Unreached:
+            raise KernelError(
+                "the function never returns", first, "give it a way to end that raises nothing"
+            ) from None
         except Exception as error:
             raise as_refusal(error) from None
+
+
+def _run(request: _Request, narrow: set[str]) -> tuple[dict[str, s.Data], Any]:
+    """Gives the program's arguments, and what the function returns."""
+    active = state()
+    structure, leaves = flattened(dict(request.inputs.arguments))
+    free = {name: each for name, each in leaves.items() if name not in request.constants}
+    given: dict[str, Any] = {n: _argument(n, each, n in narrow) for n, each in free.items()}
+    arguments = {name: _data(each) for name, each in given.items()}
+    for name, declared in request.declared.items():
+        if isinstance(given.get(name), Array):
+            given[name] = _as_declared(name, given[name], declared, request.items)
+    for name, first in request.repeats.items():
+        given[name] = given[first] if request.is_identical else Array(given[first].place)
+    active.unordered |= {given[name].place.root for name in request.unordered}
+    whole = scope.adopt(rebuilt(structure, leaves | given))
+    call_ = inspect.BoundArguments(request.inputs.signature, whole)
+    assert active.elements
+    active.caller = active.elements.caller = sys._getframe()
+    return arguments, scope.adopt(request.function)(*call_.args, **call_.kwargs)
+
+
+def _traced(request: _Request, narrow: set[str]) -> Trace:
+    active, first = state(), state().kernel_source
+    arguments, whole = _run(request, narrow)
+    returned, found = flattened(whole, _is_data)
+    results = tuple(map(_data, found.values()))
+    _require_plain(returned)
+    _require_no_outer_change()
     equal = s.Rewriter.substituting(active.equal)
     body = equal.body(_keeping(tuple(active.statements), active.carried, ()))
     preconditions, fixed = tuple(active.preconditions), tuple(active.fixed)
     results = tuple(map(equal.data, results))
-    name = function_name(function)
+    name = function_name(request.function)
     program = s.Program(
         name, arguments, body, results, preconditions, fixed, first, active.examples
     )
+    structure = flattened(dict(request.inputs.arguments))[0]
+    states = {id(each): _state_of(each) for each in fixed_parts(structure)}
     mixed = tuple(k for k, each in enumerate(found.values()) if isinstance(each, Either))
-    return program, returned, mixed
+    captured = [real for real, _ in active.adopted.values() if is_numeric_array(real)]
+    return Trace(program, request, structure, returned, states, mixed, captured)
+
+
+def _as_declared(name: str, array: Array, declared: Declaration, items: int) -> Array:
+    """With constant lengths, and the one that all streams share. A call must match them."""
+    active, lengths = state(), [each.atom for each in array.lengths]
+    if len(lengths) > len(declared.shape):
+        active.stream_length = active.stream_length or lengths[0]  # type: ignore[assignment]
+    shape = tuple(map(index, declared.shape_for(active.stream_length)))
+    active.examples.update(zip(lengths, declared.shape_for(items), strict=True))  # type: ignore[arg-type]
+    for own, wanted in zip(array.lengths, shape, strict=True):
+        message = f"{name} must have the shape that the kernel declares, {declared.shape_text}"
+        if wanted.constant is None:
+            message = f"the streams of one call must have one length, but {name} has another"
+        if own != wanted:
+            failed = s.value_of(1 - Facts().zero(own - wanted), BOOL)
+            active.preconditions.append(Check(failed, InputError, message, active.kernel_source))
+    layout = s.Layout.dense(array.place.root, shape, array.itemsize)
+    return Array(views.View.of(layout, array.dtype))
 
 
 def _proxy(thing: Any) -> Any:
@@ -343,6 +440,8 @@ def _require_plain(returned: Structure) -> None:
 def _require_no_outer_change() -> None:
     """Of a list, dict or object that the program was passed, or found in a global."""
     for real, proxy in list(state().adopted.values()):
+        if isinstance(real, Kernel) or isinstance(proxy, Intercepted | scope.Random):
+            continue
         if proxy is not real and type(real).__module__ not in ("builtins", "numpy"):
             real, proxy = (getattr(each, "__dict__", None) for each in (real, proxy))
         if isinstance(real, list | dict) and type(proxy) in (list, dict, scope.ListTable):

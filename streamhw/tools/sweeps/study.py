@@ -17,8 +17,9 @@ from numpy.typing import NDArray
 from streamhw.api.calls import run_numpy
 from streamhw.api.chain import Chain
 from streamhw.api.design import Design
+from streamhw.api.dispatch import design_for
 from streamhw.api.loading import design_from, load, load_arguments, load_inputs, load_kernel
-from streamhw.api.program import ProgramDesign, design_for
+from streamhw.api.program import DeclaredProgram, ProgramDesign
 from streamhw.api.verification.verdict import outcome_of, relative_error
 from streamhw.compiler.options import Options, parse_format
 from streamhw.compiler.schedule.planner import MOST_FCAS
@@ -216,28 +217,36 @@ def _explored(
 def _design_of(given: Any, request: Request) -> Design | ProgramDesign:
     """A kernel's `inputs` are data to find its error on, so they leave it a kernel."""
     found = load(given) if isinstance(given, str) else given
+    core_for = "--max-error" * (request.goal.max_error is not None)
+    core_for = "--format" if "format" in request.axes else core_for
     if isinstance(found, Kernel | Chain):
         if isinstance(request.inputs, tuple | list):
             raise InputError("a kernel's inputs are an .npz file, or a dict of arrays by name")
         kernel = load_kernel(given) if isinstance(found, Chain) and found is not given else found
-        return Design(cast(Kernel, kernel), **request.fixed)
+        design = design_for(kernel, None, core_for, **request.fixed)
+    elif isinstance(given, str):
+        design = cast(Any, design_from(found, given, request.inputs, core_for, **request.fixed))
+    else:
+        inputs = request.inputs
+        inputs = load_inputs(inputs, found) if isinstance(inputs, Path) else inputs
+        design = design_for(found, inputs, core_for, **request.fixed)
+    if isinstance(design, Design):
+        return design
+    is_declared = isinstance(design, DeclaredProgram)
     unsuited = {
-        "format": "format" in request.axes,
-        "max_error": request.goal.max_error is not None,
-        "size": request.size != UseCase.length,
+        "inputs": is_declared and request.inputs is not None,
+        "size": not is_declared and request.size != UseCase.length,
         "workers": request.workers,
         "scheduler": request.scheduler,
     }
     if name := next((name for name, is_given in unsuited.items() if is_given), None):
         raise InputError(
-            f"{name} is for a kernel's sweep: a program is swept in this process, "
+            f"{name} is for a sweep of the streaming core: a program is swept in this process, "
             "for the types and sizes of its inputs"
         )
-    if isinstance(given, str):
-        return cast(ProgramDesign, design_from(found, given, request.inputs, **request.fixed))
-    inputs = request.inputs
-    inputs = load_inputs(inputs, found) if isinstance(inputs, Path) else inputs
-    return design_for(found, inputs, **request.fixed)
+    if isinstance(design, DeclaredProgram) and request.size != UseCase.length:
+        return design.sized(request.size)
+    return design
 
 
 class KernelSweep(Sweep[Candidate]):
@@ -255,12 +264,15 @@ class KernelSweep(Sweep[Candidate]):
         self.accuracy = None
         if isinstance(design, Design):
             subject, source = Subject(design), design.kernel.source
-            self.accuracy = ErrorMeasure(design, cast(Path | None, request.inputs))
+            example = design.example and dict(
+                zip(design.kernel.arguments, design.example, strict=True)
+            )
+            self.accuracy = ErrorMeasure(design, example or cast(Path | None, request.inputs))
         else:
             subject, source = ProgramSubject(design), cast(SourceLine, design.trace.program.source)
         #: The design as a command line names it.
         self.design_words = [kernel if isinstance(kernel, str) else f"{source.file}:{self.name}"]
-        if not self.accuracy and request.inputs is not None:
+        if request.inputs is not None and (isinstance(design, ProgramDesign) or design.example):
             is_file = isinstance(request.inputs, Path)
             self.design_words += ["--inputs", str(request.inputs) if is_file else "FILE.npz"]
         with working("Choosing the points"):

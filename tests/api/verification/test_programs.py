@@ -86,9 +86,9 @@ def test_a_program_that_never_ends_is_refused(names):
 @pytest.mark.parametrize(
     "flags, advice",
     [
-        (["--interface", "stream"], "use --interface dma"),
-        (["--netlist"], "for a kernel"),
-        (["--predictable"], "for a kernel"),
+        (["--interface", "stream"], "--interface stream needs the streaming core"),
+        (["--netlist"], "leave out --netlist"),
+        (["--predictable"], "leave out --predictable"),
         (["--items", "5"], "--inputs give its size"),
     ],
 )
@@ -107,7 +107,8 @@ def mutant(tmp_path, old, new):
 @pytest.mark.long
 def test_it_catches_a_trace_that_is_wrong_only_at_other_sizes(design, tmp_path):
     other = mutant(tmp_path, "steps += 1", "steps += 1 + (len(x) != 5)").function
-    design._checked = replace(design.trace, function=other), ""
+    request = replace(design.trace.request, function=other)
+    design._checked = replace(design.trace, request=request), ""
     verdict = verify_program(design)
     assert "sizes" in verdict.failure.scenario
     assert re.match(

@@ -16,7 +16,7 @@ def leaves_of(trace, args):
     return flattened(dict(bound.arguments))[1]
 
 
-def assert_same(found, wanted, rtol=0):
+def assert_same(found, wanted, rtol=0, signed_zeros=True):
     """With no `rtol`, bit for bit. Otherwise relative to the largest element."""
     assert type(found) is type(wanted)
     found, wanted = np.asarray(found), np.asarray(wanted)
@@ -30,10 +30,11 @@ def assert_same(found, wanted, rtol=0):
         for part in (np.real, np.imag):
             ours, theirs = part(found), part(wanted)
             np.testing.assert_array_equal(ours, theirs)
-            assert (np.isnan(ours) | (np.signbit(ours) == np.signbit(theirs))).all()
+            is_open = np.isnan(ours) | (not signed_zeros)
+            assert (is_open | (np.signbit(ours) == np.signbit(theirs))).all()
 
 
-def assert_runs_as(function, trace, program, args, rtol=0):
+def assert_runs_as(function, trace, program, args, rtol=0, signed_zeros=True):
     outcome = interpret(program, leaves_of(trace, args))
     args = copy.deepcopy(args)
     with np.errstate(all="ignore"):
@@ -47,9 +48,9 @@ def assert_runs_as(function, trace, program, args, rtol=0):
             widened = type(found)(each)
             assert np.asarray(widened).item() == np.asarray(each).item() or each != each
             each = widened
-        assert_same(found, each, rtol)
+        assert_same(found, each, rtol, signed_zeros)
     for name, found in outcome.arguments.items():
-        assert_same(found, leaves_of(trace, args)[name], rtol)
+        assert_same(found, leaves_of(trace, args)[name], rtol, signed_zeros)
 
 
 def matches(function, *calls, rtol=0):

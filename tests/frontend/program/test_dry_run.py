@@ -10,13 +10,18 @@ import pytest
 import streamhw
 from streamhw import KernelError
 from streamhw.api.program import ProgramDesign
-from streamhw.frontend.program.dry_run import dry_run
+from streamhw.frontend.program.dry_run import dry_run, given_arguments, run_plainly
 from streamhw.frontend.program.tracing import trace_program
+from streamhw.ir.bounds.runs import Budget, OverBudget
 from tests.fuzz.programs import Case
 
 AGREES = "agrees with NumPy on the given inputs"
 SHRUNK = "agrees with NumPy on smaller inputs"
 CALLS = itertools.count(2)
+
+
+def standing_for(trace, function):
+    return replace(trace, request=replace(trace.request, function=function))
 
 
 def checked(function, *inputs):
@@ -47,7 +52,7 @@ def test_a_function_whose_second_run_differs_is_refused():
         checked(draws_anew, np.ones(3))
     trace, steps = trace_program(lambda x: x + 0, (np.ones(3),)), itertools.count()
     with pytest.raises(KernelError, match="from the function run again"):
-        dry_run(replace(trace, function=lambda x: x + next(steps)))
+        dry_run(standing_for(trace, lambda x: x + next(steps)))
 
 
 def halo(steps, n, wide, narrow):
@@ -105,7 +110,10 @@ def test_a_plain_function_that_does_not_end_is_stopped(monkeypatch):
                 pass
 
     before, trace = sys.gettrace(), trace_program(lambda x: x + 1, (np.ones(3),))
-    assert dry_run(replace(trace, function=spins)).startswith("skipped")
+    with pytest.raises(OverBudget):
+        run_plainly(standing_for(trace, spins), given_arguments(trace), Budget(10, 10))
+    with pytest.raises(KernelError, match="never returns"):
+        trace_program(spins, trace.inputs.args)
     assert sys.gettrace() is before
 
 
@@ -117,9 +125,9 @@ def partly_filled(x):
 
 def test_memory_that_was_never_written_may_hold_anything():
     trace = trace_program(partly_filled, (np.ones(5),))
-    assert "np.empty" in dry_run(replace(trace, function=lambda x: np.r_[7, x, 7]))
+    assert "np.empty" in dry_run(standing_for(trace, lambda x: np.r_[7, x, 7]))
     with pytest.raises(KernelError, match=r"result 0\[1\]"):
-        dry_run(replace(trace, function=lambda x: np.r_[7, 2 * x, 7]))
+        dry_run(standing_for(trace, lambda x: np.r_[7, 2 * x, 7]))
 
 
 @pytest.mark.parametrize(
