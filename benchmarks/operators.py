@@ -18,7 +18,7 @@ from dataclasses import astuple, replace
 from streamhw.devices import load_device
 from streamhw.devices.synthesis import synthesise
 from streamhw.operators import elementary, encode, operator_for
-from streamhw.operators.base import FAMILIES, Signature, Target
+from streamhw.operators.base import FAMILIES, PORTS, Signature, Target
 from streamhw.operators.scalars import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, INT64, IntType
 from streamhw.rtl.verilog import to_verilog
 from streamhw.util.cache import cached_directory
@@ -96,8 +96,8 @@ COMPARED = [signature("add"), signature("mul"), signature("mul", FLUSHING), sign
 
 
 def between_registers(instance, widths, result_width, *, registers_result):
-    """Module `top`: `instance`, which reads `a_in`, `b_in` and `c_in` and drives `result`."""
-    ports = list(zip("abc", widths, strict=False))
+    """Module `top`: `instance`, which reads `a_in`, `b_in` and so on, and drives `result`."""
+    ports = list(zip(PORTS, widths, strict=False))
     inputs = "".join(f"input [{width - 1}:0] {port}, " for port, width in ports)
     lines = [f"module top(input clk, {inputs}output reg [{result_width - 1}:0] y);"]
     for port, width in ports:
@@ -111,7 +111,7 @@ def between_registers(instance, widths, result_width, *, registers_result):
 
 def our_design(operator):
     widths = [type_.width for type_ in operator.signature.operands]
-    ports = [f".{port}({port}_in)" for port in "abc"[: len(widths)]] + [".y(result)"]
+    ports = [f".{port}({port}_in)" for port in PORTS[: len(widths)]] + [".y(result)"]
     ports += [".clk(clk)", ".rst(1'b0)"] if operator.latency else []
     return to_verilog({"operator": operator.create()}) + between_registers(
         f"operator unit({', '.join(ports)});",

@@ -258,6 +258,7 @@ def build(
     mhz: float | None = None,
     format: str | DTypeLike | None = None,
     flush_subnormals: bool | None = None,
+    fuse: bool | None = None,
     primitives: bool | None = None,
     dsps_per_multiplier: int | None = None,
     stages: int | None = None,
@@ -273,8 +274,9 @@ def build(
     them: "auto" is the smallest within the planning margins of `device`, or else the smallest that
     fits. A `board` selects its own device. `mhz` is the clock to pipeline for, and `stages` fixes
     the depth of floating-point adders and multipliers.
-    `format` builds every float as, say, "bfloat16" or "e6m17". `primitives=False` gives portable
-    Verilog. An option that is None has the value of the kernel's `defaults`, or else ours.
+    `format` builds every float as, say, "bfloat16" or "e6m17". `fuse=False` rounds each product
+    and sum of a dot product. `primitives=False` gives portable Verilog. An option that is None has
+    the value of the kernel's `defaults`, or else ours.
 
     >>> import numpy as np, streamhw
     >>> from streamhw.designs.saxpy import saxpy
@@ -294,6 +296,7 @@ def build(
         mhz=mhz,
         format=format,
         flush_subnormals=flush_subnormals,
+        fuse=fuse,
         primitives=primitives,
         dsps_per_multiplier=dsps_per_multiplier,
         stages=stages,

@@ -102,6 +102,7 @@ class Chain(NamedBuffers):
         mhz: float | None = None,
         format: str | DTypeLike | None = None,
         flush_subnormals: bool | None = None,
+        fuse: bool | None = None,
         primitives: bool | None = None,
         dsps_per_multiplier: int | None = None,
         stages: int | None = None,
@@ -129,6 +130,7 @@ class Chain(NamedBuffers):
             mhz=mhz,
             format=format,
             flush_subnormals=flush_subnormals,
+            fuse=fuse,
             primitives=primitives,
             dsps_per_multiplier=dsps_per_multiplier,
             stages=stages,
@@ -324,6 +326,7 @@ def _kernel_set(links: Sequence[Link], slots: int, packed: Mapping[DTypeLike, in
                 "narrowing": link.narrowing,
                 "format": own.format and str(own.format),
                 "flush_subnormals": own.flush_subnormals,
+                "fuse": own.fuse,
             }
         )
     widths = {np.dtype(dtype): bits for dtype, bits in packed.items()}

@@ -46,7 +46,7 @@ if TYPE_CHECKING:
     from streamhw.rtl.shell.system import System
     from streamhw.rtl.shell.top import KernelSystem
 
-NUMERIC_OPTIONS = ("format", "flush_subnormals")
+NUMERIC_OPTIONS = ("format", "flush_subnormals", "fuse")
 _DEFAULT_BUS = BusOptions()
 
 
@@ -60,6 +60,7 @@ class GivenOptions(TypedDict, total=False):
     mhz: float | None
     format: Any
     flush_subnormals: bool | None
+    fuse: bool | None
     primitives: bool | None
     dsps_per_multiplier: int | None
     stages: int | None
@@ -199,7 +200,7 @@ class Design(BaseDesign):
 
     @cached_property
     def traced(self) -> Graph:
-        """In the kernel's own formats: this is what NumPy is compared with."""
+        """As the kernel has it, whatever the options."""
         compare_values(self.kernel, self.recorded)
         return run_passes(self.recorded, "trace", "order")
 
@@ -210,7 +211,14 @@ class Design(BaseDesign):
     @cached_property
     def reference(self) -> Graph:
         """In the design's formats, and not yet optimised: the hardware must give its bits."""
-        return run_passes(self.traced, "format", options=self.options)
+        return run_passes(self.traced, "format", "fuse", self.options)
+
+    @cached_property
+    def unreformatted(self) -> Graph:
+        """The reference, were it in the kernel's own formats: NumPy must be within its bound."""
+        if not self.concessions:
+            return self.reference
+        return run_passes(self.traced, "fuse", options=self.options)
 
     @cached_property
     def planner(self) -> Planner:
@@ -347,7 +355,7 @@ class ChainDesign(BaseDesign):
     @cached_property
     def kernel_designs(self) -> tuple[Design, ...]:
         designs = tuple(
-            Design(kernel, format=options.format, flush_subnormals=options.flush_subnormals)
+            Design(kernel, **{name: getattr(options, name) for name in NUMERIC_OPTIONS})
             for kernel, options in zip(self.kernels, self.kernel_options, strict=True)
         )
         for design, graph in zip(designs, self.kernel_set.graphs, strict=True):

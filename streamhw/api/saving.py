@@ -78,6 +78,7 @@ def _manifest(design: Design | ChainDesign | ProgramDesign, verilog_files: list[
         "target": asdict(point.plan.target),
         "float_format": options.format and type_name(options.format),
         "flush_subnormals": options.flush_subnormals,
+        "fuse": options.fuse,
         "fcas": point.fcas,
         "fold": point.fold,
     }

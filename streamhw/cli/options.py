@@ -80,6 +80,10 @@ _BUILD_OPTIONS: dict[str, dict[str, Any]] = {
         "action": argparse.BooleanOptionalAction,
         "help": "flush subnormals to zero, for smaller hardware",
     },
+    "fuse": {
+        "action": argparse.BooleanOptionalAction,
+        "help": "round a kernel's dot products once (default), or after each product and sum",
+    },
     "primitives": {
         "action": argparse.BooleanOptionalAction,
         "help": "instantiate the ECP5's DSP primitive (default), or write portable Verilog",

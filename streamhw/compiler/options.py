@@ -43,6 +43,8 @@ class Options:
     #: Build every float in this format: a NumPy dtype, or a name such as "bfloat16" or "e6m17".
     format: Any = None
     flush_subnormals: bool = False
+    #: Round a sum of products once where NumPy leaves that open, not after each operation.
+    fuse: bool = True
     #: Instantiate the ECP5's DSP primitive. Other families always get portable Verilog.
     primitives: bool = True
     dsps_per_multiplier: int | None = None

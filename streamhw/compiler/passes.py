@@ -2,7 +2,7 @@
 
 A kernel runs them all. Whatever needs less names the stretch that it runs:
 
-- the reference, whose bits the hardware must give, ends at `format`, and no later pass changes one;
+- the reference, whose bits the hardware must give, ends at `fuse`, and no later pass changes one;
 - the CPU runs `simplify`, and for a chain `format` to `narrow`.
 
 The passes above a task, on programs and loop nests, belong at the head of this list, each with the
@@ -15,6 +15,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from streamhw.compiler.decimation import decimate
+from streamhw.compiler.fusing import fuse
 from streamhw.compiler.loops.rolling import roll
 from streamhw.compiler.loops.sizing import needs_loop, order_large_sums
 from streamhw.compiler.lowering import (
@@ -63,6 +64,12 @@ PASSES = (
         KERNEL,
         "moves floats to the design's format",
         lambda graph, at: reformat(graph, at.options.format, at.options.flush_subnormals),
+    ),
+    Pass(
+        "fuse",
+        KERNEL,
+        "makes dot products of the sums of products that NumPy leaves open",
+        lambda graph, at: fuse(graph) if at.options.fuse else graph,
     ),
     Pass(
         "simplify",

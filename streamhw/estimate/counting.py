@@ -281,6 +281,9 @@ def _bank(fabric: Fabric, datapath: Datapath, address_bits: int) -> Cost:
     decoder = fabric.gates(address_bits + 1) + flip_flops(1)
     cost = flip_flops(max(wire.width for wire in datapath.parameters))
     cost += total(flip_flops(wire.width) + decoder for wire in datapath.stored)
+    for operator in {operator for _, operator in datapath.unpackers}:
+        waiting = operator.signature.result.width * (datapath.unpacking - operator.latency)
+        cost += operator.cost + flip_flops(waiting + address_bits * datapath.unpacking)
     for coefficient_ram in datapath.coefficient_rams:
         width, entries = coefficient_ram.wire.width, len(coefficient_ram.entries)
         addresses = Cost(lut=2, ff=2) * bits_for(entries)

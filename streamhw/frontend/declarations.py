@@ -278,6 +278,7 @@ def defaults(
     mhz: float | None = None,
     format: DTypeLike | None = None,
     flush_subnormals: bool | None = None,
+    fuse: bool | None = None,
     primitives: bool | None = None,
     dsps_per_multiplier: int | None = None,
     stages: int | None = None,

@@ -24,6 +24,9 @@ from streamhw.util.errors import SourceLine
 MAX_POSITIONS = 1 << 32
 #: The name of the `Parameter` that holds n, which the driver supplies.
 LENGTH = "len"
+#: The values of `Node.inexact` under which products and their sum may be fused.
+SUM_OF_PRODUCTS = "a sum of products that NumPy may reorder or fuse"
+COMPLEX_ARITHMETIC = "a complex product, quotient or magnitude"
 
 
 class Rate(IntEnum):

@@ -18,7 +18,7 @@ COMMUTATIVE = frozenset(
 )
 
 #: These see neither a NaN's bits nor a flushed subnormal's, and their results show neither.
-_ARITHMETIC = frozenset({"add", "sub", "mul", "div", "fma", "sqrt"})
+_ARITHMETIC = frozenset({"add", "sub", "mul", "div", "fma", "dot", "sqrt"})
 _NOT_SETTINGS = frozenset({"operands", "source", "label", "rate"})
 
 

@@ -44,13 +44,13 @@ def error_ulps(name: str, type_: ScalarType) -> float:
 def operator_for(signature: Signature, target: Target) -> Operator:
     """The cheapest hardware that gives the model's bits. `NoHardware` if there is none."""
     # Imported here so that the models can be used without loading Amaranth.
-    from streamhw.operators import arithmetic, exact, integer
+    from streamhw.operators import arithmetic, dot, exact, integer
     from streamhw.operators.elementary import hardware
     from streamhw.operators.pipelining import PipelinedOperator
 
     kind = signature.name, signature.operands, signature.result
-    if supports(*kind):
-        for group in (integer, exact, arithmetic, hardware):
+    if dot.datapath_for(signature) or supports(*kind):
+        for group in (dot, integer, exact, arithmetic, hardware):
             if datapath := group.datapath_for(signature):
                 return PipelinedOperator(signature, target, datapath, partial(evaluate, *kind))
     raise NoHardware(

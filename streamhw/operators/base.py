@@ -11,6 +11,9 @@ from streamhw.util.errors import InputError
 if TYPE_CHECKING:
     from amaranth.lib.wiring import Component
 
+#: The names of an operator's inputs, in order.
+PORTS = "abcdefghijklmnop"
+
 
 class NoHardware(NotImplementedError):
     """An operator that cannot be built: why not, and what to write instead."""
@@ -29,7 +32,7 @@ class Signature:
     result: ScalarType
     #: The bits of each operand that is a constant, None for the others; or empty.
     constants: tuple[int | None, ...] = ()
-    #: The first two operands are one value.
+    #: Both operands of each product are one value.
     square: bool = False
 
 
@@ -75,7 +78,7 @@ class Operator(ABC):
     """One scalar operation: its bit-exact model, hardware, latency and cost.
 
     The hardware takes new operands in every cycle. It has no enable, no reset and no state but
-    its pipeline registers. Its inputs are `a`, `b` and `c`, one for each operand of the signature
+    its pipeline registers. Its inputs are `a`, `b` and so on, one for each operand of the signature
     (a constant or repeated operand keeps its port, which may go unused), and its output is `y`.
     All are unsigned bit patterns. With a latency of 0 it is combinational and has no clock;
     otherwise its operands come from registers and `y` is a register.

@@ -147,7 +147,9 @@ def top_bits_after_shift(p: Pipeline, value: Value, amount: Value, width: int) -
             always = max(0, shed - distance)
             lost.append(p.step(value[:always].any() | ~select & value[always:shed].any(), "lost"))
             value = Mux(select, moved[shed:], value[shed:])
-        value = p.step(value, "shifted")
+        # A level that only clears most bits fits into the next one's LUTs.
+        if not (p.keeps_layers and group is not groups[-1] and 4 * distance > 3 * len(value)):
+            value = p.layer(value, "shifted")
     return _with_sticky(p, top_bits(p, value, width), lost)
 
 
@@ -182,7 +184,9 @@ def normalise(
     # Whether the digits so far are the limit's, so that the next may not exceed its own.
     at_limit = Const(0, 1) if limit is None else p.step(~limit[places:].any(), "at_limit")
     limit = resize(Const(0) if limit is None else limit, places)
-    for remaining in range(ceil(places / _DIGIT_BITS), 0, -1):
+    # Two digits are one layer of six-input LUTs.
+    digit_bits = 2 if p.keeps_layers and p.family.lut_inputs >= 6 else _DIGIT_BITS
+    for remaining in range(ceil(places / digit_bits), 0, -1):
         low = places - ceil(places / remaining)
         size, bound = 1 << low, limit[low:places]
         groups = min(1 << len(bound), ceil(len(value) / size)) - 1

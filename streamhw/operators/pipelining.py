@@ -12,14 +12,14 @@ Registers fall between steps and never inside one. Slices and concatenations are
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from itertools import pairwise
+from itertools import groupby, pairwise
 from math import ceil
 from typing import TypeAlias
 
-from amaranth.hdl import Const, Module, Shape, Signal, Value
+from amaranth.hdl import Cat, Const, Module, Shape, Signal, Value
 from amaranth.lib.wiring import Component, In, Out
 
-from streamhw.operators.base import Cost, Operator, Signature, Target, family_named
+from streamhw.operators.base import PORTS, Cost, Operator, Signature, Target, family_named
 from streamhw.operators.expressions import (
     Bit,
     MappedCell,
@@ -31,6 +31,7 @@ from streamhw.operators.expressions import (
     substitute,
 )
 from streamhw.operators.scalars import Bits
+from streamhw.util.cache import digest
 
 Datapath: TypeAlias = Callable[..., Value]
 #: Adds a block's hardware to a module, given its operands, and returns its result.
@@ -39,7 +40,10 @@ Builder: TypeAlias = Callable[..., Value]
 _SLACK_NS = 1e-6
 _BISECTIONS = 10
 
-_PORTS = "abc"
+#: With a number, the name of a submodule that synthesis is to map by itself.
+LAYER = "layer_of_luts_"
+
+_NAME_DIGITS = 12
 _WIDE_FANOUT = 12
 _SHORTEST_SHIFT_REGISTER = 3
 
@@ -151,6 +155,9 @@ class LogicStep(TimedNode):
     cost: Cost = field(default_factory=Cost)
     #: The LUTs that it saves if its result goes straight into registers.
     mask_luts: float = 0
+    is_layer: bool = False
+    #: For each bit, the steps that read it, or None if nothing does.
+    read_by: Sequence[list[TimedNode] | None] = ()
 
 
 class Pipeline:
@@ -164,6 +171,8 @@ class Pipeline:
         self.budget_ns = target.logic_ns
         #: A datapath sets this to have that many stages whatever the clock.
         self.stages: int | None = None
+        #: A datapath sets this to have each `layer` mapped by itself.
+        self.keeps_layers = False
         self._steps: dict[int, LogicStep] = {}
 
     def step(self, expression: Value, name: str | None = None) -> Value:
@@ -179,6 +188,13 @@ class Pipeline:
         return self._record(
             LogicStep(sources, signal=signal, operands=[expression], drivers=drivers)
         )
+
+    def layer(self, expression: Value, name: str) -> Value:
+        """A step with one LUT for each bit. Left alone, ABC maps a shifter to twice as many."""
+        value = self.step(expression, name)
+        if value is not expression and id(value) in self._steps:
+            self._steps[id(value)].is_layer = self.keeps_layers
+        return value
 
     def bundle(self, value: Value, name: str) -> Value:
         """A step even for wiring, so that its bits share their registers and simulate faster."""
@@ -248,6 +264,7 @@ class Pipeline:
                 if isinstance(driver, MappedCell) and net in readers
             }
             step.readers = list(used.values())
+            step.read_by = [readers.get(net) for net in step.nets]
             cells, fanout = feeding(used)
             for cell in cells:
                 if not cell.inputs:
@@ -274,10 +291,10 @@ class PipelinedOperator(Operator):
             constant = signature.constants[index] if signature.constants else None
             if constant is not None:
                 operands.append(Const(constant, type_.width))
-            elif index == 1 and signature.square:
-                operands.append(operands[0])
+            elif index % 2 and signature.square:
+                operands.append(operands[-1])
             else:
-                operands.append(p.input(_PORTS[index], type_.width))
+                operands.append(p.input(PORTS[index], type_.width))
         self._steps = p.finish(Value.cast(datapath(p, *operands)), signature.result.width)
         needed = earliest(self._steps, p.budget_ns)
         self._staging = balanced(self._steps, p.stages or needed.stages)
@@ -294,8 +311,10 @@ class PipelinedOperator(Operator):
         types = [*signature.operands, signature.result]
         words = [signature.name, *map(str, types if len(set(types)) > 1 else types[:1])]
         words += ["square"] * signature.square
-        constants = zip(_PORTS, signature.constants, strict=False)
+        constants = zip(PORTS, signature.constants, strict=False)
         words += [f"{port}{bits:x}" for port, bits in constants if bits is not None]
+        if signature.name == "dot":
+            words = [f"dot_{signature.result}", digest(repr(signature))[:_NAME_DIGITS]]
         return "_".join(words)
 
     @property
@@ -341,7 +360,7 @@ class PipelinedOperator(Operator):
             elif step.operands:
                 bits = mapper.bits(step.operands[0])
             else:
-                bits = operands[_PORTS.index(step.signal.name)]
+                bits = operands[PORTS.index(step.signal.name)]
             known[id(step.signal)] = bits
         return bits
 
@@ -368,6 +387,16 @@ class PipelinedOperator(Operator):
         }
 
 
+def _with_constants(value: Value, bits: Sequence[int | None]) -> Value:
+    """`value` where `bits` has None, and those bits elsewhere."""
+    runs, start = [], 0
+    for bit, run in groupby(bits):
+        count = len(list(run))
+        runs.append(value[start : start + count] if bit is None else Const(-bit, count))
+        start += count
+    return Cat(runs)
+
+
 class _Hardware(Component):
     def __init__(
         self,
@@ -377,7 +406,7 @@ class _Hardware(Component):
         latency: int,
         kept: set[tuple[int, int]],
     ) -> None:
-        ports = {port: In(t.width) for port, t in zip(_PORTS, signature.operands, strict=False)}
+        ports = {port: In(t.width) for port, t in zip(PORTS, signature.operands, strict=False)}
         super().__init__({**ports, "y": Out(signature.result.width)})
         self._steps, self._start, self._latency, self._kept = steps, start, latency, kept
 
@@ -394,9 +423,30 @@ class _Hardware(Component):
                 m.d.sync += known[later].eq(known[later - 1])
             return known[stage]
 
-        for step in self._steps:
+        steps = {id(step.signal): step for step in self._steps}
+
+        def as_read_by(reader: LogicStep, signal: Signal) -> Value:
+            """Nothing crosses into a layer that synthesis could not drop or fold there."""
+            step, whole = steps[id(signal)], at(self._start[reader], signal)
+            kinds = [
+                net if isinstance(net, int) else None if reader in (readers or ()) else 0
+                for net, readers in zip(step.nets, step.read_by, strict=True)
+            ]
+            bits = _with_constants(whole, kinds)
+            return bits.as_signed() if signal.shape().signed else bits
+
+        for number, step in enumerate(self._steps):
             stage = self._start[step]
-            if step.operands:
+            if step.is_layer:
+                m.submodules[f"{LAYER}{number}"] = layer = Module()
+                value = substitute(layer, step.operands[0], partial(as_read_by, step))
+                kinds = [
+                    net if isinstance(net, int) else 0 if readers is None else None
+                    for net, readers in zip(step.nets, step.read_by, strict=True)
+                ]
+                wire = Signal(step.signal.shape(), name=step.signal.name)
+                layer.d.comb += wire.eq(_with_constants(value, kinds))
+            elif step.operands:
                 operands = [substitute(m, value, partial(at, stage)) for value in step.operands]
                 wire = Signal(step.signal.shape(), name=step.signal.name)
                 m.d.comb += wire.eq(step.build(m, *operands) if step.build else operands[0])

@@ -37,6 +37,7 @@ class _Target(TypedDict, total=False):
     board: str | PathLike[str]
     mhz: float
     flush_subnormals: bool
+    fuse: bool
     primitives: bool
     dsps_per_multiplier: int
     stages: int

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
+from streamhw.operators.base import PORTS
 from streamhw.operators.primitives import simulation_models
 from streamhw.rtl.verilog import to_verilog
 from streamhw.util.cache import cached_directory, digest
@@ -23,7 +24,8 @@ _HARNESS = """
 static const uint64_t* at(const uint64_t* operands, size_t count, size_t port, size_t item) {
     return operands + port * count + (item < count ? item : 0);
 }
-extern "C" void run(int which, size_t lag, size_t count, const uint64_t* operands, uint64_t* y) {
+extern "C" void run(int which, size_t lag, size_t ports, size_t count, const uint64_t* operands,
+                    uint64_t* y) {
     VerilatedContext context;
     context.threads(1);
     context.randReset(2);
@@ -32,9 +34,8 @@ extern "C" void run(int which, size_t lag, size_t count, const uint64_t* operand
     CData* clocks[] = {CLOCKS};
     for (CData* clock : clocks) *clock = 0;
     for (size_t cycle = 0; cycle < count + lag; ++cycle) {
-        bench.a = *at(operands, count, 0, cycle);
-        bench.b = *at(operands, count, 1, cycle);
-        bench.c = *at(operands, count, 2, cycle);
+        QData* inputs[] = {INPUTS};
+        for (size_t k = 0; k < ports; ++k) *inputs[k] = *at(operands, count, k, cycle);
         *clocks[which] = 0;
         bench.eval();
         *clocks[which] = 1;
@@ -50,10 +51,10 @@ _VERILATOR = "verilator --cc --top-module bench --expand-limit 2 -Wno-fatal -Wno
 def _top(operators):
     """Each operator has a clock of its own, so that the simulator leaves the others alone."""
     clocks = "".join(f"input clk{index}, " for index in range(len(operators)))
-    lines = [f"module bench({clocks}input [63:0] a, b, c, output reg [63:0] y);"]
+    lines = [f"module bench({clocks}input [63:0] {', '.join(PORTS)}, output reg [63:0] y);"]
     for index, operator in enumerate(operators):
         ports = [f".clk(clk{index})", ".rst(1'b0)"] if operator.latency else []
-        for port, type_ in zip("abc", operator.signature.operands, strict=False):
+        for port, type_ in zip(PORTS, operator.signature.operands, strict=False):
             lines.append(f"reg [{type_.width - 1}:0] {port}{index};")
             lines.append(f"always @(posedge clk{index}) {port}{index} <= {port};")
             ports.append(f".{port}({port}{index})")
@@ -71,6 +72,7 @@ def _compiler():
 def _compile(verilog, count, optimise):
     version = run_program(["verilator", "--version"])
     harness = _HARNESS.replace("CLOCKS", ", ".join(f"&bench.clk{i}" for i in range(count)))
+    harness = harness.replace("INPUTS", ", ".join(f"&bench.{port}" for port in PORTS))
 
     def compile_runtime(directory):
         sources = "#include <verilated.cpp>\n#include <verilated_threads.cpp>\n"
@@ -110,12 +112,12 @@ class Bench:
         self._library = _compile(verilog + simulation_models(verilog), len(modules), optimise)
 
     def run(self, operator, *operands):
-        ports = np.zeros((3, len(operands[0])), np.uint64)
-        ports[: len(operands)] = operands
+        ports = np.array(operands, np.uint64, order="C")
         results = np.empty(ports.shape[1], np.uint64)
         self._library.run(
             self._index[operator],
             ctypes.c_size_t(operator.latency + 1),
+            ctypes.c_size_t(len(ports)),
             ctypes.c_size_t(results.size),
             ctypes.c_void_p(ports.ctypes.data),
             ctypes.c_void_p(results.ctypes.data),
@@ -136,5 +138,5 @@ def as_declared(signature, operands):
         if constant is not None:
             operands[at] = np.full_like(operands[at], constant)
     if signature.square:
-        operands[1] = operands[0]
+        operands[1::2] = operands[:-1:2]
     return operands

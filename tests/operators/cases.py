@@ -63,10 +63,40 @@ def directed(rng, type_, count):
     return _with_fields(rng, type_, exponent)
 
 
+def _dot_operands(rng, type_, operands):
+    """Terms of like size, from factors as unlike as subnormal and huge; and terms that cancel."""
+    count, top = len(operands[0]), 2 * type_.bias
+    near = rng.integers(-type_.fraction - 8, 4, count)
+    scale = _mixed(
+        rng, [rng.integers(0, top + 1, count), near, top + near // 4, 0 * near + type_.bias]
+    )
+    spread = _mixed(rng, [0 * near + 1, 0 * near + 3, 0 * near + type_.fraction + 9])
+    is_aimed = rng.random(count) < 0.85
+    for at in range(0, len(operands), 2):
+        a = _mixed(rng, [*[directed(rng, type_, count)] * 3, _with_fields(rng, type_, 0 * near)])
+        a = np.where(_exponent(a, type_) > top, np.uint64(type_.one), a)
+        size = (
+            np.frexp(decode(a, type_))[1] - 1
+            if type_.exponent <= 11
+            else _exponent(a, type_) - type_.bias
+        )
+        b = _with_fields(rng, type_, np.minimum(scale - size - rng.integers(0, spread), top))
+        a, b = np.where(rng.random(count) < 0.5, (a, b), (b, a))
+        if at:
+            other, cancels = 2 * rng.integers(0, at // 2), rng.random(count) < 0.3
+            nudged = operands[other + 1] ^ _uniform(rng, min(2, type_.fraction), count)
+            a = np.where(cancels, operands[other] ^ np.uint64(type_.sign_bit), a)
+            b = np.where(cancels, nudged, b)
+        operands[at : at + 2] = np.where(is_aimed, (a, b), operands[at : at + 2])
+    return operands
+
+
 def directed_operands(rng, name, types, count):
     """Operands that also aim the result at ties, cancellation, underflow and overflow."""
     operands = [directed(rng, type_, count) for type_ in types]
     type_ = types[0]
+    if name == "dot":
+        return _dot_operands(rng, type_, operands)
     if len(types) == 1 or types[1] != type_:
         return operands
 

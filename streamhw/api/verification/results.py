@@ -58,17 +58,17 @@ class ResultJudge:
 
     def _compare_with_numpy(self, model: Outcome) -> None:
         design, verdict, arrays = self._design, self._verdict, self._arrays
-        exact = model
-        if design.reference is not design.traced:
-            exact = outcome_of(lambda: interpret(design.traced, arrays), self._errors)
+        exact, graph = model, design.unreformatted
+        if design.reference is not graph:
+            exact = outcome_of(lambda: interpret(graph, arrays), self._errors)
         if isinstance(exact, LimitError) and not self._is_typical:
             return
         numpy = outcome_of(lambda: run_numpy(design.kernel, arrays), (Exception,))
         verdict.raising_calls += isinstance(exact, Exception) and isinstance(numpy, Exception)
-        if type(exact) is not type(numpy) and may_end_otherwise(design.traced, arrays, numpy):
+        if type(exact) is not type(numpy) and may_end_otherwise(graph, arrays, numpy):
             return
         is_judged = isinstance(exact, list) and isinstance(numpy, list)
-        tolerance = Tolerance(design.traced, arrays, self._is_extreme) if is_judged else None
+        tolerance = Tolerance(graph, arrays, self._is_extreme) if is_judged else None
 
         def beyond_bound(
             number: int, ours: NDArray[Any], theirs: NDArray[Any]

@@ -25,7 +25,7 @@ MOST_HELD_BYTES = 4096
 @dataclass(frozen=True, eq=False)
 class KernelSet:
     graphs: tuple[Graph, ...]
-    #: For each kernel, any of `slots`, `narrowing`, `format` and `flush_subnormals`.
+    #: For each kernel, any of `slots`, `narrowing`, `format`, `flush_subnormals` and `fuse`.
     defaults: tuple[dict[str, Any], ...]
     #: Results of one kind that the scratchpad holds at once.
     slots: int = 16

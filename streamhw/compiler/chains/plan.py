@@ -368,8 +368,11 @@ class ChainPlanner:
 
     def _planners(self, lanes: int) -> Iterator[tuple[Planner, tuple[int, ...]]]:
         for member, options in zip(self.kernel_set.members, self._kernel_options, strict=True):
-            delays, flush = delays_of(member, lanes), options.flush_subnormals
-            yield _planner(self.kernel_set, member, options.format, flush, delays), delays
+            delays = delays_of(member, lanes)
+            numeric = Options(
+                format=options.format, flush_subnormals=options.flush_subnormals, fuse=options.fuse
+            )
+            yield _planner(self.kernel_set, member, numeric, delays), delays
 
     def _rows(self, scratchpad: ChainScratchpad, lanes: int) -> int:
         if self._tile:
@@ -391,9 +394,8 @@ def most_lanes(kernel_set: KernelSet) -> int:
 
 @lru_cache(maxsize=64)
 def _planner(
-    kernel_set: KernelSet, member: Member, format_: Any, flush: bool, delays: tuple[int, ...]
+    kernel_set: KernelSet, member: Member, options: Options, delays: tuple[int, ...]
 ) -> Planner:
-    options = Options(format=format_, flush_subnormals=flush)
     return Planner(prepared(kernel_set, member, options, delays))
 
 

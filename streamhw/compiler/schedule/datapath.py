@@ -140,6 +140,13 @@ class Datapath:
     setup: "Datapath | None" = None
     #: Its outputs, as they come into this datapath.
     derived: tuple[Wire, ...] = ()
+    #: The parameters that a bank keeps unpacked, and the operator that each write goes through.
+    unpackers: tuple[tuple[Wire, Operator], ...] = ()
+
+    @property
+    def unpacking(self) -> int:
+        """The cycles that this adds to a write."""
+        return max((max(1, operator.latency) for _, operator in self.unpackers), default=0)
 
     @property
     def from_bank(self) -> list[Wire]:

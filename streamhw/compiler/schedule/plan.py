@@ -199,7 +199,7 @@ class Array:
     @property
     def settle(self) -> int:
         """Cycles after a reset, a call or a write of a parameter in which no beat is taken."""
-        setup, written = self.fca.setup, _BUS_TO_FCA + self.relays
+        setup, written = self.fca.setup, _BUS_TO_FCA + self.relays + self.fca.unpacking
         if setup is None:
             return written
         # A folded set-up may first have to wait for phase 0, and its results are then caught.

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from streamhw.compiler.schedule import stateful
 from streamhw.compiler.schedule.datapath import Datapath, StatefulUnit
+from streamhw.compiler.schedule.dots import with_dots_apart
 from streamhw.compiler.schedule.modulo import (
     ModuloSchedule,
     ScheduledOp,
@@ -20,6 +21,7 @@ from streamhw.ir.order import order_matters
 from streamhw.ir.simplify import COMMUTATIVE
 from streamhw.operators import operator_for
 from streamhw.operators.base import Cost, NoHardware, Operator, Signature, Target
+from streamhw.operators.models.dot import FactorType, TermType
 from streamhw.util.errors import KernelError
 
 # Rough prices in LUTs, only to compare two forms of one operator.
@@ -27,6 +29,7 @@ _DSP_LUTS = 200
 _BRAM_LUTS = 400
 #: A clock slow enough for any adder or comparison to be combinational.
 _UNPIPELINED_MHZ = 1.0
+_PRODUCTS = ("mul", "term", "dot")
 _NO_HARDWARE = (g.Constant, g.Input, g.Parameter, g.Extract, g.Argument, g.State)
 
 
@@ -77,6 +80,7 @@ class OperatorSelector:
         self, outputs: Sequence[g.Node], ii: int
     ) -> tuple[Datapath, list[g.Extract], list[g.Extract]]:
         """The datapath, and the leaves behind its items and its parameters."""
+        outputs = with_dots_apart(outputs, ii)
         tasks = self.tasks(outputs, ii)
         leaves = [each for each in _read_by(tasks, outputs) if isinstance(each, g.Extract)]
         items = [leaf for leaf in leaves if is_item(leaf)]
@@ -89,7 +93,13 @@ class OperatorSelector:
                 [*hoisted.values()], derived, ii, self.target.logic_ns, least_latency=1
             )
         schedule = ModuloSchedule(tasks, outputs, ii, self.target.logic_ns, least_latency=1)
-        return bind(schedule, items, parameters, setup), items, parameters
+        bound = bind(schedule, items, parameters, setup)
+        unpackers = tuple(
+            (wire, self.operator(Signature("factor", (leaf.type.source,), leaf.type), leaf))
+            for wire, leaf in zip(bound.parameters, parameters, strict=True)
+            if isinstance(leaf.type, FactorType)
+        )
+        return replace(bound, unpackers=unpackers), items, parameters
 
     def operation(self, node: g.Elementwise, ii: int) -> ScheduledOp:
         operands = node.operands
@@ -103,7 +113,9 @@ class OperatorSelector:
         special = replace(
             general,
             constants=constants if any(bits is not None for bits in constants) else (),
-            square=node.op == "mul" and operands[0] is operands[1],
+            square=node.op in _PRODUCTS
+            and operands[::2] == operands[1::2]
+            and not any(isinstance(each.type, TermType) for each in operands),
         )
         chosen = self.operator(special, node)
         if ii > 1 and special != general and chosen.latency:
@@ -138,8 +150,9 @@ class OperatorSelector:
         raise TypeError(f"{node!r} has no hardware")
 
     def _recurrence(self, scan: g.Scan, states: Mapping[tuple[g.Node, int], g.Node]) -> ScheduledOp:
+        step = with_dots_apart(scan.step, 1)
         schedule = ModuloSchedule(
-            self.tasks(scan.step, 1), scan.step, 1, self.target.logic_ns, least_latency=0
+            self.tasks(step, 1), step, 1, self.target.logic_ns, least_latency=0
         )
         results = tuple(
             states.get((scan, which)) or g.State(type=value.type, which=which, source=scan.source)

@@ -16,8 +16,7 @@ from streamhw.frontend.library.ufuncs import COMPLEX
 from streamhw.frontend.registry import implements
 from streamhw.frontend.tracer import Operand, Tracer, as_array, value_of, wrap
 from streamhw.ir.bounds.balls import FOURIER
-
-COMPLEX_ARITHMETIC = "a complex product, quotient or magnitude"
+from streamhw.ir.nodes import COMPLEX_ARITHMETIC
 
 #: NumPy too multiplies out a complex power with a whole exponent up to this.
 MOST_MULTIPLICATIONS = 99

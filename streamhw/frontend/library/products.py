@@ -18,9 +18,7 @@ from streamhw.frontend.registry import implements
 from streamhw.frontend.scope import numpys_own
 from streamhw.frontend.tracer import Operand, Tracer, as_array, value_of
 from streamhw.frontend.values import Value, cast, is_float
-from streamhw.ir.nodes import Rate
-
-SUM_OF_PRODUCTS = "a sum of products that NumPy may reorder or fuse"
+from streamhw.ir.nodes import SUM_OF_PRODUCTS, Rate
 
 Labels = Sequence[Hashable]
 Term = tuple[Value, Labels]

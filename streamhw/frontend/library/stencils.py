@@ -12,11 +12,11 @@ from numpy.lib.stride_tricks import sliding_window_view
 from streamhw.frontend import builder, layout, lengths, views
 from streamhw.frontend.context import inexact, refuse, refuse_whole_stream
 from streamhw.frontend.library.creation import array, sizes_in
-from streamhw.frontend.library.products import SUM_OF_PRODUCTS
 from streamhw.frontend.library.shapes import READ_ONLY
 from streamhw.frontend.registry import implements
 from streamhw.frontend.tracer import Operand, Tracer, as_array, value_of
 from streamhw.frontend.values import Value, cast, is_float
+from streamhw.ir.nodes import SUM_OF_PRODUCTS
 
 #: Up to this many items of edge padding are each copied through a delay.
 _COPIED_EDGE = 16

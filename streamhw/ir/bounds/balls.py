@@ -6,7 +6,7 @@ so a wrong model cannot widen its own bound.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from itertools import product
 from typing import Any, NamedTuple, TypeAlias
@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamhw import operators
-from streamhw.ir.nodes import Elementwise
+from streamhw.ir.nodes import COMPLEX_ARITHMETIC, Elementwise
 from streamhw.operators.scalars import BOOL, Bits, FloatType, IntType, ScalarType, all_ones, is_nan
 
 Reals: TypeAlias = NDArray[np.float64]
@@ -93,6 +93,8 @@ class Ball:
 
 def after_operator(node: Elementwise, bits: Bits, operands: list[Ball]) -> Reals:
     ours, op, first = Ball(node.type, bits, np.zeros(())), node.op, operands[0]
+    if op == "dot":
+        return _after_dot(node, bits, operands)
     if op == "select":
         if node.inexact:
             # Some versions of the library make this choice, and others always take the first.
@@ -125,6 +127,23 @@ def after_operator(node: Elementwise, bits: Bits, operands: list[Ball]) -> Reals
     if op == "convert" and isinstance(first.type, FloatType) and isinstance(node.type, IntType):
         return radius if node.type == BOOL else np.maximum(radius, _truncated(ours, first))
     return radius
+
+
+def _after_dot(node: Elementwise, bits: Bits, factors: list[Ball]) -> Reals:
+    """What rounded products are allowed, added in any order."""
+    type_, terms = node.type, []
+    assert isinstance(type_, FloatType)
+    for a, b in zip(factors[::2], factors[1::2], strict=True):
+        rounded = operators.evaluate("mul", (type_, type_), type_, a.bits, b.bits)
+        rounded = np.broadcast_to(rounded, bits.shape)
+        radius = after_operator(replace(node, op="mul"), rounded, [a, b])
+        terms.append((rounded, np.broadcast_to(or_infinite(radius), bits.shape)))
+    products = Ball(type_, *map(np.stack, zip(*terms, strict=True)))
+    radius = after_reduction("add", bits, products, lambda f, x, _: f.reduce(x), True)
+    if node.inexact != COMPLEX_ARITHMETIC:
+        return radius
+    halves = [Ball(type_, *each) for each in terms[:2]]
+    return _reformulated("add", type_, Ball(type_, bits, radius), halves)
 
 
 def _truncated(ours: Ball, operand: Ball) -> Reals:

@@ -1,6 +1,6 @@
 """Bounds on the difference between the interpreter and NumPy, for the arguments of one call.
 
-They hold for a graph as it was traced: the passes do not keep track of what NumPy leaves open.
+They hold for a graph as it was traced or fused: later passes do not keep track of what NumPy leaves open.
 """
 
 import copy
@@ -111,7 +111,7 @@ class Walk:
                 continue
             if not is_open.any():
                 continue
-            if isinstance(node, g.Elementwise):
+            if isinstance(node, g.Elementwise) and node.op != "dot":
                 found = interval_after(node, [range_of(x) for x in node.operands])
                 if node.inexact and node.op in ("add", "sub"):
                     # Complex products and transforms treat infinities in ways of their own.

@@ -11,6 +11,7 @@ import numpy as np
 
 from streamhw.ir.cpu.evaluator import Unsupported, dtype_holding, values
 from streamhw.operators.elementary import OPERANDS
+from streamhw.operators.models.dot import grain, guard_bits
 from streamhw.operators.models.exact import cast_width
 from streamhw.operators.scalars import (
     BOOL,
@@ -77,6 +78,48 @@ INLINE int64_t exponent_of(double x) {
     int64_t lift = (int64_t)((AS(uint64_t, x) >> 52 & 2047) - 1) >> 63 & 64;
     int64_t field = AS(uint64_t, x * TWO_TO(lift)) >> 52 & 2047;
     return (field - 1022 - lift) & (-field & (field - 2047)) >> 63;
+}
+/* The fused dot product of operators/models/dot.py. A double holds a float's terms and their sum. */
+INLINE int32_t rough_exponent(float x, int32_t grain) {
+    int32_t zeros = 897 - (int32_t)(AS(uint64_t, (double)x) >> 52 & 2047);
+    return -126 - (zeros > 0 ? zeros / grain * grain : zeros);
+}
+INLINE float dotf(int count, const float* x, int grain, int places) {
+    int32_t scale = -126;
+    double plain = 0, total = 0;
+    _Pragma("GCC unroll 8") for (int k = 0; k < count; k += 2) {
+        int32_t own = rough_exponent(x[k], grain) + rough_exponent(x[k + 1], grain);
+        scale = own > scale ? own : scale;
+        plain += (double)x[k] * x[k + 1];
+    }
+    int64_t last = (scale < 300 ? scale : 300) - places;
+    _Pragma("GCC unroll 8") for (int k = 0; k < count; k += 2)
+        total += __builtin_trunc((double)x[k] * x[k + 1] * TWO_TO(-last));
+    return __builtin_fabs(plain) < __builtin_inf() ? total * TWO_TO(last) : plain;
+}
+static inline double dot(int count, const double* x, int grain, int places) {
+    int64_t scales[16], scale = -1022, total = 0;
+    uint64_t significands[16];
+    double special = 0;
+    for (int k = 0; k < count; ++k) {
+        int64_t zeros = -1021 - exponent_of(x[k]), lift = zeros > 0 ? zeros / grain * grain : zeros;
+        int is_finite = __builtin_isfinite(x[k]);
+        scales[k] = x[k] != 0 && is_finite ? -1022 - lift : -9999;
+        significands[k] = is_finite ? scaled(__builtin_fabs(x[k]), 1074 + lift) : 0;
+        if (!is_finite) special += x[k] * x[k ^ 1];
+        if (k & 1 && scales[k - 1] + scales[k] > scale) scale = scales[k - 1] + scales[k];
+    }
+    for (int k = 0; k < count; k += 2) {
+        int64_t cut = scale - scales[k] - scales[k + 1] + 104 - places;
+        int64_t term = cut < 128 ? (unsigned __int128)significands[k] * significands[k + 1] >> cut : 0;
+        total += (x[k] < 0) != (x[k + 1] < 0) ? -term : term;
+    }
+    /* Rounded by hand, since a subnormal result would otherwise be rounded twice. */
+    uint64_t size = total < 0 ? -total : total;
+    int64_t last = scale - places, cut = 11 - __builtin_clzll(size | 1);
+    if (cut < -1074 - last) cut = -1074 - last;
+    if (cut > 0) size = (size + (1ull << (cut - 1)) - 1 + (size >> cut & 1)) >> cut, last += cut;
+    return special != 0 ? special : __builtin_copysign(scaled(size, last), total);
 }"""
 #: The operands are in a type that holds them all, and {u} is an unsigned type of {w} bits.
 _INTEGER = {
@@ -134,6 +177,13 @@ def expression(
         pairs = zip(choices, types[1:], strict=True)
         high, low = (each if type_ == result else _wrapped(each, result) for each, type_ in pairs)
         return f"{condition} ? {high} : {low}"
+    if op == "dot":
+        assert isinstance(result, FloatType)
+        if result not in (FLOAT32, FLOAT64):
+            raise Unsupported(f"C has no fused dot product of {result.width}-bit floats")
+        factors = f"{len(operands)}, (const {stored_type(result)}[]){{{', '.join(operands)}}}"
+        places = result.fraction + guard_bits(result)
+        return f"dot{'f' * (result == FLOAT32)}({factors}, {grain(result)}, {places})"
     if op == "bitcast":
         return _wrapped(
             f"AS({stored_type(result)}, ({stored_type(types[0])}){operands[0]})", result

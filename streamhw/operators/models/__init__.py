@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamhw.operators import elementary
-from streamhw.operators.models import exact, integers
+from streamhw.operators.models import dot, exact, integers
 from streamhw.operators.models.arithmetic import ARITHMETIC
 from streamhw.operators.scalars import (
     BOOL,
@@ -88,6 +88,9 @@ def _model(name: str, operands: tuple[ScalarType, ...], result: ScalarType) -> M
         case "fmod", _, FloatType() as type_ if operands == (type_, type_):
             fits = type_.exponent <= FLOAT64.exponent and type_.fraction <= FLOAT64.fraction
             return partial(exact.fmod, type_) if fits else None
+        case "dot", _, FloatType() as type_ if set(operands) == {type_} and dot.has_dot(type_):
+            terms, odd = divmod(len(operands), 2)
+            return None if odd or terms > dot.MOST_TERMS else partial(dot.dot, type_)
         case "frexp_exponent", (FloatType() as type_,), IntType() as exponent:
             return partial(exact.frexp_exponent, type_, exponent)
         case _, (FloatType() as type_, *others), _ if all(other == type_ for other in others):

@@ -90,7 +90,7 @@ def _fma_to_odd(a: NDArray[Any], b: NDArray[Any], c: NDArray[Any]) -> NDArray[An
     return np.where(move, np.nextafter(total, np.copysign(np.inf, error)), total)
 
 
-def _stand_in(bits: Bits, type_: FloatType) -> NDArray[np.float64]:
+def stand_in(bits: Bits, type_: FloatType) -> NDArray[np.float64]:
     """0, 1, infinity or NaN with the operand's sign: all that decides a special result."""
     parts = unpack(bits, type_)
     size = np.where(is_finite(bits, type_), parts.significand != 0, np.inf)
@@ -129,7 +129,7 @@ class Rounded:
         excess = np.maximum(_length(exact.significand) - 64, 0)
         significand = _shifted_out(exact.significand, excess).astype(np.uint64)
         result = pack(Parts(exact.negative, significand, exact.exponent + excess), type_)
-        stand_ins = [_stand_in(x, type_) for x in operands]
+        stand_ins = [stand_in(x, type_) for x in operands]
         special = self.in_floats(*stand_ins)
         ordinary = np.isfinite(special) & np.isfinite(sum(stand_ins))
         return np.where(ordinary, result, encode(special, type_))

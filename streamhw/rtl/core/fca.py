@@ -173,8 +173,8 @@ def cited(unit: Unit) -> str:
 class ParameterBank(wiring.Component):
     """The parameter registers of a few FCAs. Its outputs drive their ports of the same names.
 
-    It takes a write a cycle on `bus`. A write shows within three cycles, and in derived values
-    within `Array.settle` cycles. `sync` is the FCA's.
+    It takes a write a cycle on `bus`. A write shows within `Array.settle` cycles, in derived values
+    too. `sync` is the FCA's.
     """
 
     def __init__(
@@ -193,14 +193,17 @@ class ParameterBank(wiring.Component):
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         datapath = self._datapath
-        data = delayed(m, self.bus.data)
+        data = self._written_data(m)
+        self._valid, self._address = (
+            delayed(m, line, datapath.unpacking) for line in (self.bus.valid, self.bus.address)
+        )
         phases = PhaseDecoder(m, self._library, datapath.ii, self.sync)
         values = {
             wire: Signal(wire.width, name=wire.name, reset_less=True) for wire in datapath.stored
         }
         for wire, register in values.items():
-            with m.If(delayed(m, self.bus.valid & (self.bus.address == self._addresses[wire]))):
-                m.d.sync += register.eq(data)
+            with m.If(delayed(m, self._valid & (self._address == self._addresses[wire]))):
+                m.d.sync += register.eq(data[wire])
         if datapath.setup:
             m.submodules.setup = setup = Fca(datapath.setup, self._library)
             for wire, same in zip(datapath.parameters, datapath.setup.parameters, strict=True):
@@ -217,8 +220,19 @@ class ParameterBank(wiring.Component):
         for wire in (*datapath.registers, *datapath.derived):
             m.d.comb += getattr(self, input_port(wire)).eq(values[wire])
         for coefficient_ram in self._datapath.coefficient_rams:
-            self._turn(m, coefficient_ram, data, phases)
+            self._turn(m, coefficient_ram, data[coefficient_ram.entries[0]], phases)
         return m
+
+    def _written_data(self, m: Module) -> dict[Wire, Value]:
+        """What each parameter takes from a write, `unpacking` cycles after the bank has it."""
+        datapath, word = self._datapath, delayed(m, self.bus.data)
+        unpacked = {}
+        for operator in dict.fromkeys(operator for _, operator in datapath.unpackers):
+            number = word[: operator.signature.operands[0].width]
+            result = self._library.operate(m, operator, [number])
+            unpacked[operator] = delayed(m, result, datapath.unpacking - operator.latency)
+        data = dict.fromkeys(datapath.parameters, delayed(m, word, datapath.unpacking))
+        return data | {wire: unpacked[operator] for wire, operator in datapath.unpackers}
 
     def _turn(
         self, m: Module, coefficient_ram: CoefficientRam, data: Value, phases: PhaseDecoder
@@ -227,10 +241,10 @@ class ParameterBank(wiring.Component):
         memory = Memory(shape=coefficient_ram.wire.width, depth=len(entries), init=[])
         m.submodules[coefficient_ram.wire.name] = memory
         write, read = memory.write_port(), memory.read_port(domain="comb")
-        is_mine, entry = looked_up(self.bus.address, [self._addresses[wire] for wire in entries])
+        is_mine, entry = looked_up(self._address, [self._addresses[wire] for wire in entries])
         next_entry = {time - 1: entries.index(wire) for time, wire in coefficient_ram.shown}
         m.d.comb += [
-            write.en.eq(delayed(m, self.bus.valid & is_mine)),
+            write.en.eq(delayed(m, self._valid & is_mine)),
             write.addr.eq(delayed(m, entry)),
             write.data.eq(data),
             read.addr.eq(phases.select(next_entry, coefficient_ram.wire.width)),

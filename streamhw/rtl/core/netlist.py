@@ -9,9 +9,9 @@ from amaranth.hdl import ClockSignal, Const, Instance, Module, Signal, Value
 from amaranth.lib.wiring import Component, In, Out
 
 from streamhw.compiler.schedule.datapath import MOST_LOADS
-from streamhw.operators.base import Operator
+from streamhw.operators.base import PORTS, Operator
 from streamhw.rtl.blocks import delayed
-from streamhw.rtl.verilog import rtlil_to_verilog, to_rtlil
+from streamhw.rtl.verilog import KEEP_HIERARCHY, rtlil_to_verilog, to_rtlil
 
 #: Shallower operators gain more from being optimised together with their neighbours.
 _LEAST_KEPT_LATENCY = 4
@@ -81,7 +81,7 @@ class Library:
     ) -> Signal:
         """Adds an instance of the operator to `m`, and returns its result."""
         result = Signal(operator.signature.result.width, name=f"{name or 'operator'}_y")
-        named = dict(zip("abc", operands, strict=False))
+        named = dict(zip(PORTS, operands, strict=False))
         instance = self._instance(operator, named, result, source)
         if name:
             m.submodules[name] = instance
@@ -148,8 +148,7 @@ def _is_kept(operator: Operator) -> bool:
 
 
 def _rtlil(name: str, component: Component, is_kept: bool) -> str:
-    attribute = 'attribute \\keep_hierarchy "yes"\n' if is_kept else ""
-    return attribute + to_rtlil({name: component})
+    return KEEP_HIERARCHY * is_kept + to_rtlil({name: component})
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ def sweep(
     device: _Names = None,
     board: _Names = None,
     flush_subnormals: bool | None = None,
+    fuse: bool | None = None,
     primitives: bool | None = None,
     dsps_per_multiplier: int | None = None,
     stages: int | None = None,

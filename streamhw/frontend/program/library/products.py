@@ -12,7 +12,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from streamhw.frontend.context import inexact, refuse
-from streamhw.frontend.library.products import SUM_OF_PRODUCTS, einsum_labels
+from streamhw.frontend.library.products import einsum_labels
 from streamhw.frontend.program import nests, scalars, views
 from streamhw.frontend.program.library.elementwise import into
 from streamhw.frontend.program.library.reductions import axes_of, each_of, moved_last, reduce
@@ -23,6 +23,7 @@ from streamhw.frontend.program.state import check_equal, is_length, typical
 from streamhw.frontend.program.tracers import Array, Operand, implements
 from streamhw.frontend.scope import numpys_own
 from streamhw.frontend.values import is_float
+from streamhw.ir.nodes import SUM_OF_PRODUCTS
 from streamhw.ir.program.indices import Index, index
 
 Labels = Sequence[Hashable]

@@ -7,7 +7,6 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.lib.stride_tricks import sliding_window_view
 
 from streamhw.frontend.context import inexact, refuse
-from streamhw.frontend.library.products import SUM_OF_PRODUCTS
 from streamhw.frontend.library.stencils import along
 from streamhw.frontend.program import nests, scalars, views
 from streamhw.frontend.program.library import creation
@@ -34,6 +33,7 @@ from streamhw.frontend.program.tracers import (
     unrolled,
 )
 from streamhw.frontend.values import is_float
+from streamhw.ir.nodes import SUM_OF_PRODUCTS
 from streamhw.ir.program.indices import ONE, ZERO, Index, sampled
 
 
