@@ -152,6 +152,32 @@ def expected(signature, *operands):
     return np.array([int(value) & all_ones(result) for value in values], np.uint64)
 
 
+def dot_errors(type_, operands, actual):
+    """Each error, over the bound that holds for rounded operations in any order.
+
+    That is k u times the sum of the k products' magnitudes, and half the least subnormal number for
+    each, or in a format that flushes the least normal one. It is infinite for a wrong infinity or NaN.
+    """
+    terms, unit = len(operands) // 2, gmpy2.mpfr(2) ** -(type_.fraction + 1)
+    least = gmpy2.mpfr(2) ** (1 - type_.bias)
+    underflow = terms * least * unit + (0 if type_.subnormals else least)
+    overflow = gmpy2.mpfr(2) ** (type_.bias + 1)
+    errors = []
+    with gmpy2.context(precision=8 * (type_.bias + type_.fraction) + 64):
+        for got, *factors in zip(
+            *(_values(bits, type_) for bits in (actual, *operands)), strict=True
+        ):
+            products = [a * b for a, b in zip(factors[::2], factors[1::2], strict=True)]
+            exact, bound = sum(products), terms * unit * sum(map(abs, products)) + underflow
+            if gmpy2.is_nan(got) or not gmpy2.is_finite(exact):
+                errors.append(0 if str(got) == str(exact) else np.inf)
+            elif gmpy2.is_infinite(got):
+                errors.append(max(0, overflow - exact * gmpy2.sign(got)) / bound)
+            else:
+                errors.append(abs(got - exact) / bound)
+    return np.array(errors, float)
+
+
 def ulp_errors(name, type_, operands, actual):
     """Distances from MPFR's 128-bit results, in units of the true value's last place.
 

@@ -66,6 +66,8 @@ def _operations(node: g.Node) -> int:
             return node.size * table.size // 4
         case g.Scatter(operands=(index, *_)):
             return index.size
+        case g.Elementwise(op="dot"):
+            return node.size * (len(node.operands) - 1)
         case g.Elementwise() | g.Gather() | g.AssociativeScan() | g.Reduce():
             return node.size
     return 0

@@ -74,11 +74,18 @@ class _Dots:
             (self._operand(a, x.value), self._operand(b, y.value))
             for (a, b), (x, y) in zip(_pairs(dot), _pairs(given), strict=True)
         ]
+        # Zeros that fill a group take the form of the first pair, so that groups can share a unit.
+        zeros = tuple(constant(0, each.type) for each in pairs[0])
+        is_filling = [uniform_bits(a) == uniform_bits(b) == 0 for a, b in pairs]
+        pairs = [zeros if fills else pair for pair, fills in zip(pairs, is_filling, strict=True)]
         if not self._is_split:
             return replace(dot, operands=tuple(each for pair in pairs for each in pair))
         kind = TermType.of(self._format)
-        terms = [self._once(dot, "term", kind, *pair) for pair in pairs]
-        return replace(dot, operands=(*terms, *[constant(0, kind)] * (self._size - len(terms))))
+        terms = [self._once(dot, "term", kind, *pair) for pair in pairs if pair is not zeros]
+        return replace(
+            dot,
+            operands=(*terms, *[constant(0, kind)] * (max(self._size, len(pairs)) - len(terms))),
+        )
 
     def _operand(self, factor: _Factor, given: g.Node) -> g.Node:
         value = factor.value

@@ -1,6 +1,6 @@
 """Bounds on the difference between the interpreter and NumPy, for the arguments of one call.
 
-They hold for a graph as it was traced or fused: later passes do not keep track of what NumPy leaves open.
+They hold for a graph as it was traced or fused: later passes lose track of what NumPy leaves open.
 """
 
 import copy

@@ -79,7 +79,7 @@ INLINE int64_t exponent_of(double x) {
     int64_t field = AS(uint64_t, x * TWO_TO(lift)) >> 52 & 2047;
     return (field - 1022 - lift) & (-field & (field - 2047)) >> 63;
 }
-/* The fused dot product of operators/models/dot.py. A double holds a float's terms and their sum. */
+/* The fused dot product of operators/models/dot.py. A double holds floats' terms and sums. */
 INLINE int32_t rough_exponent(float x, int32_t grain) {
     int32_t zeros = 897 - (int32_t)(AS(uint64_t, (double)x) >> 52 & 2047);
     return -126 - (zeros > 0 ? zeros / grain * grain : zeros);
@@ -111,7 +111,8 @@ static inline double dot(int count, const double* x, int grain, int places) {
     }
     for (int k = 0; k < count; k += 2) {
         int64_t cut = scale - scales[k] - scales[k + 1] + 104 - places;
-        int64_t term = cut < 128 ? (unsigned __int128)significands[k] * significands[k + 1] >> cut : 0;
+        unsigned __int128 product = (unsigned __int128)significands[k] * significands[k + 1];
+        int64_t term = cut < 128 ? product >> cut : 0;
         total += (x[k] < 0) != (x[k + 1] < 0) ? -term : term;
     }
     /* Rounded by hand, since a subnormal result would otherwise be rounded twice. */
