@@ -9,6 +9,7 @@ import pytest
 import streamhw
 from streamhw import Param, Stream
 from streamhw.api.design import Design
+from streamhw.api.verification.core import verify
 from streamhw.api.verification.results import ResultJudge
 from streamhw.api.verification.verdict import Verdict, differing
 from streamhw.designs.plf import plf
@@ -174,5 +175,5 @@ def every_form(x, z, h, b, taps, m, w):
     ids=str,
 )
 def test_every_form_gives_the_interpreters_bits(options):
-    verdict = streamhw.build(every_form, **options).verify(items=100)
+    verdict = verify(Design(every_form, **options), items=100)
     assert verdict.passed, verdict

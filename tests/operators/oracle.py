@@ -156,7 +156,7 @@ def dot_errors(type_, operands, actual):
     """Each error, over the bound that holds for rounded operations in any order.
 
     That is k u times the sum of the k products' magnitudes, and half the least subnormal number for
-    each, or in a format that flushes the least normal one. It is infinite for a wrong infinity or NaN.
+    each, plus the least normal one if the format flushes. A wrong infinity or NaN gives infinity.
     """
     terms, unit = len(operands) // 2, gmpy2.mpfr(2) ** -(type_.fraction + 1)
     least = gmpy2.mpfr(2) ** (1 - type_.bias)

@@ -6,8 +6,8 @@ from streamhw.devices.synthesis import find_tool
 from streamhw.util.cache import cached_directory, digest
 
 _SCRIPT = (
-    "read_verilog unit.v; prep -flatten -top unit; memory_map; opt_clean; dffunmap; "
-    "write_btor unit.btor"
+    "read_verilog unit.v; setattr -mod -unset keep_hierarchy; prep -flatten -top unit; "
+    "memory_map; opt_clean; dffunmap; write_btor unit.btor"
 )
 _RELATIONS = {
     "eq": "=",
