@@ -21,7 +21,7 @@ Pairs = list[tuple[g.Node, g.Node]]
 
 def fuse(graph: Graph) -> Graph:
     fused = graph.rewritten(_rule)
-    return graph if fused.roots == graph.roots else fused
+    return graph if fused.roots == graph.roots else replace(fused, unfused=graph)
 
 
 def _rule(node: g.Node) -> g.Node:

@@ -107,6 +107,7 @@ class _Kernel:
 
 @lru_cache(maxsize=16)
 def _of_kernel(graph: Graph) -> _Kernel:
+    graph = run_passes(graph.unfused, "simplify", "narrow") if graph.unfused else graph
     return _Kernel(graph, [port.name for port in graph.ports if port.is_stream])
 
 
@@ -114,7 +115,7 @@ def _of_kernel(graph: Graph) -> _Kernel:
 def _of_member(kernel_set: KernelSet, member: Member, options: Options) -> _Kernel:
     """On values as the chain stores them, but under the kernel's own masks."""
     own = run_passes(member.graph, "simplify")
-    graph = prepared(kernel_set, member, options, (0,) * len(own.results))
+    graph = prepared(kernel_set, member, replace(options, fuse=False), (0,) * len(own.results))
     pairs = zip(graph.results, own.results, strict=True)
     graph = replace(graph, results=tuple(replace(new, mask=old.mask) for new, old in pairs))
     streams = [port.name for port in own.ports if port.is_stream]

@@ -92,7 +92,7 @@ def test_show_gives_the_program_after_a_pass(command):
         (("build", *RUNNING, "--format", "float16"), "leave out format="),
         (("estimate", "heat", "--size", 5), "estimated for its --inputs"),
         (("show", "heat", "--after", "narrow"), "a program has no pass narrow"),
-        (("show", "saxpy", "--after", "fuse"), "a kernel has no pass fuse"),
+        (("show", "saxpy", "--after", "gather"), "a kernel has no pass gather"),
         (("sweep", *RUNNING, "--format", "float16"), "leave out --format"),
         (("sweep", "heat", "--workers", 2), "swept in this process"),
         (("build", "p.py:running", "--inputs", "cut.npz"), "cut.npz is not an .npz of numbers"),
