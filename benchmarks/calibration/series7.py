@@ -86,7 +86,7 @@ def designs():
     found = {}
     for given, fold, mhz in CASES + UNSEEN:
         kernel = load_kernel(given) if isinstance(given, str) else given
-        design = Design(kernel, fcas=1, fold=fold, mhz=mhz, device=DEVICE)
+        design = Design(kernel, fcas=1, fold=fold, mhz=mhz, device=DEVICE, fuse=False)
         found[f"{kernel.name} fold={fold} mhz={mhz}"] = design
     return found
 

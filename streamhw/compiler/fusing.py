@@ -4,7 +4,7 @@ A sum within an item is cut into equal groups of neighbours, one `dot` for each,
 pair up as any terms do. The groups depend on the kernel alone, so no fold changes a bit.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,9 +19,17 @@ from streamhw.util.integers import ceil_div
 Pairs = list[tuple[g.Node, g.Node]]
 
 
+@dataclass(frozen=True, kw_only=True)
+class FusedGraph(Graph):
+    #: The products and sums that it stands for, which are what a roofline counts.
+    unfused: Graph
+
+
 def fuse(graph: Graph) -> Graph:
     fused = graph.rewritten(_rule)
-    return graph if fused.roots == graph.roots else replace(fused, unfused=graph)
+    if fused.roots == graph.roots:
+        return graph
+    return FusedGraph(**{f.name: getattr(fused, f.name) for f in fields(Graph)}, unfused=graph)
 
 
 def _rule(node: g.Node) -> g.Node:

@@ -20,6 +20,7 @@ from numpy.typing import NDArray
 
 from streamhw.compiler.chains.graph import KernelSet, Member
 from streamhw.compiler.chains.plan import ChainPlan, prepared
+from streamhw.compiler.fusing import FusedGraph
 from streamhw.compiler.options import Options
 from streamhw.compiler.passes import run_passes
 from streamhw.compiler.schedule.plan import Plan
@@ -107,7 +108,8 @@ class _Kernel:
 
 @lru_cache(maxsize=16)
 def _of_kernel(graph: Graph) -> _Kernel:
-    graph = run_passes(graph.unfused, "simplify", "narrow") if graph.unfused else graph
+    if isinstance(graph, FusedGraph):
+        graph = run_passes(graph.unfused, "simplify", "narrow")
     return _Kernel(graph, [port.name for port in graph.ports if port.is_stream])
 
 

@@ -130,8 +130,6 @@ class Graph:
     tail: int = 0
     #: Never a loop, however large its items: its user needs an item in every beat.
     unrolled: bool = False
-    #: As it was before its sums of products were fused, if any were: the work that it stands for.
-    unfused: "Graph | None" = None
 
     @property
     def roots(self) -> list[Node]:

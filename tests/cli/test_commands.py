@@ -129,7 +129,7 @@ def test_verify_runs_the_users_own_arrays(command, mine):
 def test_list_and_show_describe_the_bundled_designs(command):
     assert {"plf", "plf_root"} <= command("list", "--json").json["designs"].keys()
     shown = command("show", "plf", "--fold", 12).out
-    assert "reduce_axis add" in shown
+    assert "dot (" in shown
     assert "a beat every 12 cycles" in shown
 
 

@@ -10,7 +10,8 @@ def test_each_pass_can_be_shown(command):
     shown = {p.name: command("show", "plf_root", "--after", p.name, "--json").json for p in PASSES}
     assert [each["after"] for each in shown.values()] == list(shown)
     assert shown["narrow"]["graph"] == command("show", "plf_root", "--json").json["graph"]
-    assert "reduce_axis" in shown["loops"]["graph"] and "extract" not in shown["loops"]["graph"]
+    assert "reduce_axis" in shown["format"]["graph"]
+    assert "dot" in shown["loops"]["graph"] and "extract" not in shown["loops"]["graph"]
     assert "extract index=3" in shown["scalarise"]["graph"]
     assert "in plane 3" in shown["spread"]["graph"]
     assert "in plane" not in shown["scalarise"]["graph"]

@@ -38,7 +38,7 @@ def test_to_fit_is_to_need_at_most_all_of_each_resource():
     assert not fits(Cost(dsp=1), replace(device, dsp=0))
 
 
-@pytest.mark.parametrize(("fold", "multipliers"), [(1, 36), (5, 8), (12, 3)])
+@pytest.mark.parametrize(("fold", "multipliers"), [(1, 36), (4, 9), (16, 2.5)])
 def test_folding_divides_the_dsps(fold, multipliers):
     plan = Design(plf, fcas=8, fold=fold, device="xc5vfx200t").plan
     assert resources(plan).dsp == 8 * multipliers * 2

@@ -18,7 +18,7 @@ def units(plan):
 
 @pytest.mark.parametrize("fold", [1, 2, 3, 5, 12, 36, 100])
 def test_folding_uses_the_fewest_units_and_never_one_twice_in_a_phase(fold):
-    plan = Design(plf, fcas=4, fold=fold).plan
+    plan = Design(plf, fcas=4, fold=fold, fuse=False).plan
     assert units(plan)["mul float32"] == math.ceil(36 / fold)
     assert units(plan)["add float32"] == math.ceil(24 / fold)
     assert plan.items_per_cycle == 4 / fold
@@ -28,7 +28,7 @@ def test_folding_uses_the_fewest_units_and_never_one_twice_in_a_phase(fold):
 
 def test_the_root_has_one_more_inner_product():
     found = units(Design(plf_root, fcas=4, fold=1).plan)
-    assert (found["mul float32"], found["add float32"]) == (56, 36)
+    assert (found["mul float32"], found["dot float32"]) == (8, 12)
 
 
 def test_latency_does_not_grow_with_the_fcas():
