@@ -75,7 +75,7 @@ class _Dots:
             for (a, b), (x, y) in zip(_pairs(dot), _pairs(given), strict=True)
         ]
         # Zeros that fill a group take the form of the first pair, so that groups can share a unit.
-        zeros = tuple(constant(0, each.type) for each in pairs[0])
+        zeros = constant(0, pairs[0][0].type), constant(0, pairs[0][1].type)
         is_filling = [uniform_bits(a) == uniform_bits(b) == 0 for a, b in pairs]
         pairs = [zeros if fills else pair for pair, fills in zip(pairs, is_filling, strict=True)]
         if not self._is_split:

@@ -84,7 +84,7 @@ def gated_sum(
 
 def _chain(m: Module, places: Sequence[tuple[int, Sequence[Value]]]) -> Value:
     """The sums of a carry chain, from each place's truth table and its four inputs."""
-    places = [*places, *places[-1:] * (len(places) % 2)]
+    places = [*places, places[-1]] if len(places) % 2 else places
     carry, sums = Const(0), []
     for low in range(0, len(places), 2):
         pair, carry_out = Signal(2, name="pair"), Signal(name="carry")
