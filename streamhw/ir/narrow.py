@@ -4,6 +4,7 @@ Ranges flow forward and say how many bits a value has. Demands flow backward and
 its low bits anything looks at. A value that is cut to its demand becomes unsigned.
 """
 
+import math
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from itertools import product
@@ -130,6 +131,8 @@ def _unary(op: str, a: Range) -> Range | None:
             return Range(max(0, a.low, -a.high), a.magnitude)
         case "sign":
             return Range.of((end > 0) - (end < 0) for end in a)
+        case "isqrt":
+            return Range(0, math.isqrt(a.magnitude))
         case "popcount":
             return Range(0, a.magnitude.bit_length())
     return None

@@ -1,4 +1,7 @@
-"""Hardware for the integer operators. Each datapath sees its operands' true values."""
+"""Hardware for the integer operators, and for the conversions of fixed-point ports.
+
+Each integer datapath sees its operands' true values.
+"""
 
 from functools import partial
 
@@ -6,19 +9,27 @@ from amaranth.hdl import Cat, Const, Mux, Shape, Value
 
 from streamhw.operators.base import Signature
 from streamhw.operators.blocks import (
+    Unpacked,
     add,
     add_all,
+    inverted_if,
     is_negative,
     less,
     negate_if,
+    normalise,
+    pack,
+    round_and_pack,
     shift_left,
     shift_right,
+    shift_right_sticky,
     subtract,
+    top_bits,
+    unpack,
 )
 from streamhw.operators.expressions import resize
 from streamhw.operators.multiplier import multiply
 from streamhw.operators.pipelining import Datapath, Pipeline
-from streamhw.operators.scalars import IntType
+from streamhw.operators.scalars import FixedType, FloatType, IntType
 from streamhw.util.integers import ceil_div
 
 
@@ -136,6 +147,45 @@ def _divide(part: int, p: Pipeline, a: Value, b: Value) -> Value:
     return result if isinstance(b, Const) else p.step(Mux(p.step(b.any(), "nonzero"), result, 0))
 
 
+def _square_root(p: Pipeline, a: Value) -> Value:
+    """Of the magnitude, rounded down, one bit a row."""
+    size = _abs(p, a)
+    size = resize(size, len(size) + len(size) % 2)
+    root: Value = Const(0, 0)
+    remainder: Value = Const(0, 0)
+    for place in reversed(range(0, len(size), 2)):
+        trial = Cat(size[place : place + 2], remainder)
+        difference = subtract(p, trial, Cat(Const(1, 2), root))
+        fits = p.step(~difference[-1])
+        root = Cat(fits, root)
+        width = min(len(trial), len(root) + 1)
+        remainder = p.step(Mux(fits, difference[:width], trial[:width]))
+    return root
+
+
+def _to_fixed(source: FloatType, result: FixedType, p: Pipeline, a: Value) -> Value:
+    x, bits = unpack(p, a, source), result.width - 1
+    distance = subtract(p, Const(source.bias + bits - 1 - result.point), x.exponent)
+    # The magnitude, then a guard bit and a sticky bit.
+    size = shift_right_sticky(p, top_bits(p, x.significand, bits + 2), distance[:-1])
+    is_up = p.step(size[1] & (size[0] | size[2]))
+    # Minus (m + 1) is the complement of m, so one adder both rounds and negates.
+    flipped = inverted_if(Cat(size[2:], 0), x.sign)
+    value = add(p, Const(0), flipped, p.step(is_up ^ x.sign), result.width)
+    is_large = p.step(distance[-1] & ~x.zero | x.infinite)
+    saturates = p.step(is_large | value[-1] & ~x.sign)
+    return Mux(x.nan, 0, p.step(Mux(saturates, Cat((~x.sign).replicate(bits), x.sign), value)))
+
+
+def _from_fixed(source: FixedType, result: FloatType, p: Pipeline, a: Value) -> Value:
+    sign = a[-1] if source.signed else Const(0, 1)
+    significand, zeros = normalise(p, negate_if(p, a, sign), width=result.fraction + 3)
+    exponent = subtract(p, Const(result.bias + source.width - 1 - source.point), zeros)
+    x = Unpacked(sign, exponent, Cat(significand[:-1], 1), p.step(~a.any()))
+    may_be_subnormal = source.point >= result.bias
+    return (round_and_pack if may_be_subnormal else pack)(p, result, x)
+
+
 _DATAPATHS: dict[str, Datapath] = {
     "add": lambda p, a, b: add(p, a, b, width=_wrapping(p, a + b)),
     "sub": lambda p, a, b: subtract(p, a, b, _wrapping(p, a - b)),
@@ -146,6 +196,7 @@ _DATAPATHS: dict[str, Datapath] = {
     "abs": _abs,
     "sign": lambda p, a: Cat(a.any(), is_negative(a)).as_signed(),
     "popcount": _popcount,
+    "isqrt": _square_root,
     "and": lambda p, a, b: a & b,
     "or": lambda p, a, b: a | b,
     "xor": lambda p, a, b: a ^ b,
@@ -164,6 +215,11 @@ _DATAPATHS: dict[str, Datapath] = {
 
 
 def datapath_for(signature: Signature) -> Datapath | None:
+    match signature.name, signature.operands, signature.result:
+        case "convert", (FloatType() as source,), FixedType() as fixed:
+            return partial(_to_fixed, source, fixed)
+        case "convert", (FixedType() as fixed,), FloatType() as result:
+            return partial(_from_fixed, fixed, result)
     types = [type_ for type_ in signature.operands if isinstance(type_, IntType)]
     datapath = _DATAPATHS.get(signature.name)
     if not datapath or len(types) < len(signature.operands):

@@ -40,6 +40,24 @@ class IntType:
 
 
 @dataclass(frozen=True)
+class FixedType(IntType):
+    """What a port's integer stands for: itself, divided by `2**point`. No node has this type.
+
+    A float that is converted to it rounds to nearest even and saturates, and a NaN gives zero.
+    """
+
+    point: int
+
+    @property
+    def limit(self) -> float:
+        """The magnitude at which it ends."""
+        return 2.0 ** (self.width - self.signed - self.point)
+
+    def __str__(self) -> str:
+        return f"{'' if self.signed else 'u'}q{self.width - self.point}.{self.point}"
+
+
+@dataclass(frozen=True)
 class FloatType:
     """An IEEE 754 style binary format of at most 64 bits.
 

@@ -11,6 +11,7 @@ from streamhw.operators.scalars import (
     NATIVE,
     UINT64,
     Bits,
+    FixedType,
     Flags,
     FloatType,
     Integers,
@@ -122,9 +123,14 @@ def convert(source: ScalarType, result: ScalarType, a: Bits) -> Bits:
         negative, size = sign_and_size(a, source)
         if isinstance(result, IntType):
             return wrapped(np.where(negative, -size, size), result)
+        if isinstance(source, FixedType):
+            return pack(Parts(negative, size, np.full(1, -source.point)), result)
         if source.width <= 53 and result in NATIVE:
             return encode(decode(a, source), result)
         return pack(Parts(negative, size, np.zeros(1, np.int64)), result)
+    if isinstance(result, FixedType):
+        scaled = np.nan_to_num(np.ldexp(decode(a, source), result.point))
+        return wrapped(np.rint(scaled.clip(result.min, result.max)).astype(np.int64), result)
     if result == BOOL:
         return (magnitude(flushed(a, source), source) != 0).astype(np.uint64)
     if isinstance(result, IntType):

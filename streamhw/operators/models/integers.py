@@ -46,11 +46,20 @@ def _count(values: Values) -> Bits:
     return np.minimum(_low(values), np.uint64(64))
 
 
+def _square_root(values: Values) -> Bits:
+    """Rounded down, of the magnitude. That of a float64 is at most one away."""
+    size = _size(values)
+    root = np.minimum(np.sqrt(size.astype(np.float64)), (1 << 32) - 1).astype(np.uint64)
+    root -= root * root > size
+    return root + (size - root * root > root + root)
+
+
 UNARY: dict[str, Callable[..., Values]] = {
     "neg": np.negative,
     "abs": np.abs,
     "sign": np.sign,
     "not": np.invert,
+    "isqrt": _square_root,
     # Of the magnitude, as in NumPy.
     "popcount": lambda a: np.bitwise_count(_size(a)),
 }
