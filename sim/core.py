@@ -227,13 +227,15 @@ class BeatCodec:
             timeout_cycles=longest_silence(plan),
         )
 
-    def results(self, record: TransferRecord) -> list[NDArray[Any]]:
-        """The kernel's results. Raises what the kernel would."""
-        if isinstance(decoded := self.decoded(record), int):
+    def results(self, record: TransferRecord, ignoring: type | None = None) -> list[NDArray[Any]]:
+        """The kernel's results. Raises what the kernel would, `ignoring` one class of error."""
+        if isinstance(decoded := self.decoded(record, ignoring), int):
             raise failure(self._plan.graph.checks[decoded])
         return decoded
 
-    def decoded(self, record: TransferRecord) -> list[NDArray[Any]] | int:
+    def decoded(
+        self, record: TransferRecord, ignoring: type | None = None
+    ) -> list[NDArray[Any]] | int:
         """The kernel's results, or the number of the first check that failed."""
         if record.ending is Ending.HUNG:
             raise ProtocolError(
@@ -251,7 +253,7 @@ class BeatCodec:
             for output in _outputs(array, channel, record.beats(number))
         ]
         for number, (_, keep, data) in enumerate(kept[len(graph.results) :]):
-            if data[keep].any():
+            if data[keep].any() and graph.checks[number].error is not ignoring:
                 return number
         decoded = {
             id(result): _decoded(result, *output)

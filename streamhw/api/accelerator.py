@@ -274,7 +274,8 @@ def build(
     them: "auto" is the smallest within the planning margins of `device`, or else the smallest that
     fits. A `board` selects its own device. `mhz` is the clock to pipeline for, and `stages` fixes
     the depth of floating-point adders and multipliers.
-    `format` builds every float as, say, "bfloat16" or "e6m17". `fuse=False` rounds each product
+    `format` builds every float as, say, "bfloat16", "e6m17" or the fixed-point "q1.15", which takes
+    its ranges from the declared samples and from `inputs`. `fuse=False` rounds each product
     and sum of a dot product. `primitives=False` gives portable Verilog. An option that is None has
     the value of the kernel's `defaults`, or else ours.
 

@@ -33,7 +33,7 @@ class CheckedPrototype(GraphPrototype):
     """The function judges Python numbers and overlaps, unless the data is on the device."""
 
     def __init__(self, design: Design, description: dict[str, Any]) -> None:
-        super().__init__(design.traced, description)
+        super().__init__(design.plan.graph, description)
         self._check = design.arguments
 
     def bound(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:

@@ -9,6 +9,8 @@ from functools import cached_property, partial
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, Unpack, cast
 
+import numpy as np
+
 from streamhw.compiler.chains.graph import KernelSet
 from streamhw.compiler.chains.plan import ChainPlan, ChainPlanner
 from streamhw.compiler.interface.bus import BusOptions
@@ -29,8 +31,10 @@ from streamhw.frontend import Kernel, Param, Stream, trace
 from streamhw.frontend.arguments import ArgumentCheck
 from streamhw.frontend.dry_run import compare_values
 from streamhw.frontend.inference import fixed_by_inputs
+from streamhw.ir.fixed_point.formats import FixedFormat, port_formats
 from streamhw.ir.graph import Graph
-from streamhw.ir.interpret import interpret
+from streamhw.ir.interpret import checked_arguments, interpret
+from streamhw.ir.samples import Sampler
 from streamhw.ir.storing import graph_key
 from streamhw.runtime.chain import NamedBuffers
 from streamhw.util.cache import digest, load_record, store_record
@@ -122,6 +126,11 @@ class BaseDesign(ABC):
     def fixed(self) -> list[str]:
         """What the hardware is built for that a call might have changed."""
         return [each for kernel in self.kernels for each in fixed_by_inputs(kernel)]
+
+    @property
+    def formats(self) -> dict[str, str]:
+        """Of a core's ports that are in fixed point, by argument and result."""
+        return {}
 
     def warn_of_a_capped_clock(self) -> None:
         warn_of_a_capped_clock(self.options.mhz, self.device, self.board)
@@ -219,6 +228,33 @@ class Design(BaseDesign):
         if not self.concessions:
             return self.reference
         return run_passes(self.traced, "fuse", options=self.options)
+
+    @cached_property
+    def watched(self) -> Graph:
+        """The reference, with checks for overflow even if its fixed-point format has none."""
+        if not (isinstance(format := self.options.format, FixedFormat) and format.is_quiet):
+            return self.reference
+        options = replace(self.options, format=replace(format, is_quiet=False))
+        return run_passes(self.traced, "format", options=options)
+
+    def fit_to(self, inputs: Sequence[Any]) -> None:
+        """Has a fixed-point format take its ranges from these arguments too, in port order."""
+        if isinstance(format := self.options.format, FixedFormat):
+            try:
+                arrays, _ = checked_arguments(self.traced, inputs)
+            except self.traced.errors as error:
+                raise InputError(f"the kernel does not take these inputs: {error}") from None
+            self.options = replace(self.options, format=format.fitted_to(arrays))
+
+    def sampler(self, random: np.random.Generator) -> Sampler:
+        """Of arguments that its formats hold."""
+        if isinstance(format := self.options.format, FixedFormat):
+            return Sampler(self.traced, random, self.reference.ports, format.inputs)
+        return Sampler(self.traced, random)
+
+    @property
+    def formats(self) -> dict[str, str]:
+        return port_formats(self.plan.graph)
 
     @cached_property
     def planner(self) -> Planner:
@@ -326,6 +362,12 @@ class ChainDesign(BaseDesign):
             Options.of({name: own[name] for name in NUMERIC_OPTIONS if name in own}, {**options})
             for own in kernel_set.defaults
         ]
+        for kernel, own in zip(self.kernels, self.kernel_options, strict=True):
+            if isinstance(own.format, FixedFormat):
+                raise InputError(
+                    f"{kernel.name} would be in {own.format}, but a chain's kernels share buffers "
+                    "that have no binary point: write them as one kernel, or use a float format"
+                )
         room = partial(has_room, self.device)
         self._planner = ChainPlanner(
             kernel_set, self.kernel_options, room, tile, bus_bits, self.board

@@ -17,6 +17,7 @@ from streamhw.frontend.context import ALONE
 from streamhw.frontend.inference import kernel_for, stream_length
 from streamhw.frontend.program.declared import DeclaredInputs
 from streamhw.frontend.program.tracing import bound_inputs, function_name, trace_program
+from streamhw.ir.fixed_point.formats import FixedFormat
 from streamhw.runtime.calls import as_declared
 from streamhw.util.errors import InputError, KernelError
 from streamhw.util.progress import log
@@ -87,6 +88,9 @@ def _on_the_core(
             given = bound_inputs(function, inputs).arguments
             design.items = max(1, stream_length(given))
             design.example = [as_declared(p, given[p.name]) for p in design.recorded.ports]
+        if inputs is not None and isinstance(design.options.format, FixedFormat):
+            given = bound_inputs(function, inputs).arguments
+            design.fit_to([given[port.name] for port in design.recorded.ports])
         _ = design.recorded
     except KernelError as refusal:
         if refusal.is_final or not _is_a_program(function, inputs):

@@ -2,11 +2,13 @@
 
 from collections import Counter, defaultdict
 from dataclasses import asdict, dataclass
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
 from streamhw.api.design import ChainDesign, Design
 from streamhw.api.program import ProgramDesign
+from streamhw.compiler.options import format_name
 from streamhw.compiler.program.printing import limit_of, sources_of
 from streamhw.compiler.schedule.datapath import Datapath, Unit
 from streamhw.compiler.schedule.plan import Bins, Plan, Region
@@ -14,6 +16,7 @@ from streamhw.compiler.schedule.stateful import SpanMask
 from streamhw.estimate.kernel import Estimate
 from streamhw.estimate.model import BaseEstimate, comparison
 from streamhw.estimate.point import Point
+from streamhw.ir.graph import format_of
 from streamhw.ir.nodes import LENGTH
 from streamhw.operators.base import Operator, counts
 from streamhw.operators.scalars import FLOAT64, type_name
@@ -76,7 +79,7 @@ def _manifest(design: Design | ChainDesign | ProgramDesign, verilog_files: list[
         "verilog": verilog_files,
         "device": design.device.name,
         "target": asdict(point.plan.target),
-        "float_format": options.format and type_name(options.format),
+        "float_format": options.format and format_name(options.format),
         "flush_subnormals": options.flush_subnormals,
         "fuse": options.fuse,
         "fcas": point.fcas,
@@ -137,7 +140,7 @@ def _arguments(design: Design) -> list[dict[str, Any]]:
             "kind": "stream" if port.is_stream else "parameter",
             "dtype": port.dtype.name,
             "shape": port.shape,
-            "element": str(port.type),
+            "element": str(format_of(port, port.type)),
             **wired.get(port.name, {}),
         }
         for port in design.plan.graph.ports
@@ -178,14 +181,17 @@ def _results(design: Design) -> list[dict[str, Any]]:
 
 def _wired(plan: Plan, channel: str) -> list[dict[str, Any]]:
     array = plan.main if channel == "out" else plan.epilogue
+    results = [each for each in plan.graph.results if (each.mask is None) == (channel == "final")]
     return [
         {
             "port": f"{channel}_data_{number}",
             "keep": f"{channel}_keep_{number}",
-            "element": str(output.type),
+            "element": str(format_of(result, output.type) if result else output.type),
             "elements_per_lane": len(output.elements),
         }
-        for number, output in enumerate(array.outputs if array else ())
+        for number, (output, result) in enumerate(
+            zip_longest(array.outputs if array else (), results)
+        )
     ]
 
 

@@ -74,7 +74,7 @@ _BUILD_OPTIONS: dict[str, dict[str, Any]] = {
     "mhz": {"type": float, "metavar": "F", "help": "the clock to pipeline for"},
     "format": {
         "metavar": "NAME",
-        "help": "build every float as float16, bfloat16, float32, float64 or eXmY",
+        "help": "build floats as float16, bfloat16, float32, float64, eXmY or fixed-point qI.F",
     },
     "flush_subnormals": {
         "action": argparse.BooleanOptionalAction,

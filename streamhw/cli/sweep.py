@@ -29,7 +29,7 @@ _TRACE_FCAS, _TRACE_DEVICES = (1, 2, 4, 8, 16, 32, 64), ("xc7z020", "xcu250")
 _RANGES = {
     "fcas": "numbers of compute units (default: up to the most that fit)",
     "fold": "cycles between two items entering one unit, or auto",
-    "format": "float16, bfloat16, float32, float64 or eXmY",
+    "format": "float16, bfloat16, float32, float64, eXmY or qI.F",
     "mhz": "clocks to pipeline for",
     "device": "parts from `streamhw list`, or device files",
     "board": "boards or board files, each with its own device (default: each device's usual one)",

@@ -224,6 +224,7 @@ def _of_kernel(args: argparse.Namespace, design: "Design") -> "Verdict":
     inputs = design.example
     if args.inputs and inputs is None:
         inputs = load_arguments(Path(args.inputs), design.kernel)
+        design.fit_to(inputs)
     if not (args.interface or tiles):
         refuse_flags(args, _BUS_FLAGS, "needs --interface")
         return verify(design, inputs=inputs, netlist=args.netlist, **_settings(args, design))

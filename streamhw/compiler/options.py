@@ -19,6 +19,7 @@ from streamhw.devices import (
     load_device,
     pipelining_mhz,
 )
+from streamhw.ir.fixed_point.formats import MOST_WORD_BITS, FixedFormat
 from streamhw.operators.base import Target
 from streamhw.operators.scalars import FLOAT_FORMATS, FloatType, type_name
 from streamhw.util.errors import InputError
@@ -40,7 +41,7 @@ class Options:
     board: BoardOption | None = None
     #: The clock to pipeline for, as far as the device and board allow. By default the device's.
     mhz: float | None = None
-    #: Build every float in this format: a NumPy dtype, or a name such as "bfloat16" or "e6m17".
+    #: Build every float in this format: a NumPy dtype, or a name such as "bfloat16" or "q1.15".
     format: Any = None
     flush_subnormals: bool = False
     #: Round a sum of products once where NumPy leaves that open, not after each operation.
@@ -92,6 +93,9 @@ class Options:
     @property
     def concessions(self) -> list[str]:
         """What the design gives up of NumPy's results."""
+        if isinstance(self.format, FixedFormat):
+            overflow = "saturates" if self.format.is_quiet else "saturates, and the call raises"
+            return [f"floats are in fixed point, {self.format}, where an overflow {overflow}"]
         return [
             *([f"every float is {type_name(self.format)}"] if self.format else []),
             *(["subnormals are flushed to zero"] if self.flush_subnormals else []),
@@ -116,10 +120,22 @@ def overlaid(defaults: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str,
     return merged
 
 
-def parse_format(given: Any) -> FloatType:
-    if isinstance(given, FloatType):
+def format_name(format: FloatType | FixedFormat) -> str:
+    return str(format) if isinstance(format, FixedFormat) else type_name(format)
+
+
+def parse_format(given: Any) -> FloatType | FixedFormat:
+    if isinstance(given, FloatType | FixedFormat):
         return given
     if isinstance(given, str):
+        if match := re.fullmatch(r"q([0-9]{1,3})\.([0-9]{1,3})(:saturate)?", given.lower()):
+            fixed = FixedFormat(int(match[1]), int(match[2]), is_quiet=bool(match[3]))
+            if fixed.integer >= 1 and 2 <= fixed.width <= MOST_WORD_BITS:
+                return fixed
+            raise InputError(
+                f"format is {given!r}, but fixed point has from 2 to {MOST_WORD_BITS} bits, and "
+                "its integer bits include the sign: a 16-bit fraction is q1.15"
+            )
         if given.lower() in _FORMAT_NAMES:
             return _FORMAT_NAMES[given.lower()]
         if match := re.fullmatch(r"e(\d{1,2})m(\d{1,2})", given.lower()):
@@ -129,6 +145,6 @@ def parse_format(given: Any) -> FloatType:
     elif isinstance(given, type | np.dtype) and np.dtype(given).name in FLOAT_FORMATS:
         return FLOAT_FORMATS[np.dtype(given).name]
     raise InputError(
-        f"format is {given!r}: use float16, bfloat16, float32, float64, or eXmY with at least 2 "
-        "exponent bits, 1 fraction bit, and at most 64 bits with the sign"
+        f"format is {given!r}: use float16, bfloat16, float32, float64, qI.F for fixed point, "
+        "or eXmY with at least 2 exponent bits, 1 fraction bit, and at most 64 bits with the sign"
     )

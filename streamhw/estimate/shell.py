@@ -22,6 +22,7 @@ from streamhw.compiler.interface.registers import WORD_BYTES, RegisterMap
 from streamhw.compiler.interface.top import chain_interface, kernel_registers
 from streamhw.compiler.schedule.plan import Plan, bus_widths
 from streamhw.estimate.counting import bits_for, fabric_of, flip_flops, logic_of_operator, total
+from streamhw.ir.graph import format_of
 from streamhw.operators.base import Cost, Signature, Target, family_named
 from streamhw.operators.scalars import BOOL, IntType, ScalarType
 from streamhw.util.integers import ceil_div
@@ -196,7 +197,7 @@ class _Kernel(Pieces):
 
     def _live(self, route: ArrayRoute) -> float:
         """The bits of a word that matter: a narrowed integer's others are dropped or alike."""
-        if route.type != BOOL and isinstance(route.type, IntType):
+        if route.type != BOOL and isinstance(route.array.stored_type, IntType):
             return self.word_bits * min(1, route.type.width / route.array.stored_type.width)
         return self.word_bits
 
@@ -293,7 +294,7 @@ class _Kernel(Pieces):
     def parameters(self, plan: Plan, layout: Layout) -> Cost:
         if not layout.parameters:
             return self.handshakes
-        types = {port.name: port.type for port in plan.graph.ports}
+        types = {port.name: format_of(port, port.type) for port in plan.graph.ports}
         kinds = {(each.stored_type, types[each.name]) for each in layout.parameters}
         size = sum(each.item_bytes for each in layout.parameters)
         row_bytes = max(4, *(each.element_bytes for each in layout.parameters))

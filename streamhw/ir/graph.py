@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamhw.ir.nodes import Node, Scan, Span
-from streamhw.operators.scalars import ScalarType
+from streamhw.operators.scalars import FixedType, IntType, ScalarType
 from streamhw.util.errors import SourceLine
 
 
@@ -31,6 +31,19 @@ class Port:
     @property
     def graph_shape(self) -> tuple[int, ...]:
         return (*self.shape, 2) if self.dtype.kind == "c" else self.shape
+
+
+@dataclass(frozen=True, kw_only=True)
+class FixedPort(Port):
+    """A float argument that the graph takes as an integer, with `point` fraction bits."""
+
+    point: int
+    #: A value beyond the format saturates, where otherwise the call refuses it.
+    is_quiet: bool
+
+    @property
+    def format(self) -> FixedType:
+        return FixedType(self.type.width, True, self.point)
 
 
 @dataclass(frozen=True)
@@ -62,6 +75,24 @@ class Result:
     @property
     def graph_shape(self) -> tuple[int, ...]:
         return (*self.shape, 2) if self.dtype.kind == "c" else self.shape
+
+
+@dataclass(frozen=True, kw_only=True)
+class FixedResult(Result):
+    """A float result that the graph gives as an integer, with `point` fraction bits."""
+
+    point: int
+
+    @property
+    def format(self) -> ScalarType:
+        return format_of(self, self.value.type)
+
+
+def format_of(end: Port | Result, type_: ScalarType) -> ScalarType:
+    """What an argument or result is converted to or from, where its bits have `type_`."""
+    if isinstance(end, FixedPort | FixedResult) and isinstance(type_, IntType):
+        return FixedType(type_.width, type_.signed, end.point)
+    return type_
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -15,11 +15,11 @@ from numpy.typing import NDArray
 
 from streamhw import operators
 from streamhw.ir import nodes as g
-from streamhw.ir.graph import Check, Graph, LengthRule, Result, in_order
+from streamhw.ir.graph import Check, FixedPort, Graph, LengthRule, Result, format_of, in_order
 from streamhw.ir.nodes import LENGTH, Input
 from streamhw.ir.order import reduce_axis
 from streamhw.operators.scalars import Bits, ScalarType, all_ones, from_bits, scalar_type, to_bits
-from streamhw.runtime.calls import as_declared, common_length
+from streamhw.runtime.calls import as_declared, check_fixed, common_length
 
 
 def interpret(graph: Graph, arrays: Sequence[Any]) -> list[NDArray[Any]]:
@@ -49,6 +49,22 @@ def evaluate_node(graph: Graph, node: g.Node, bits: Mapping[str, Bits], length: 
     """The value of one node, as if the graph computed nothing else."""
     alone = replace(graph, results=(), checks=(), accumulators=(("", node),))
     return evaluate(alone, bits, length)[node]
+
+
+def evaluate_steps(scan: g.Scan, values: Mapping[g.Node, Bits], beats: int) -> dict[g.Node, Bits]:
+    """The value of every node of a scan's step at every beat, from those that `evaluate` gave."""
+    interpreter = _Interpreter(Graph("step", (), ()), {}, beats)
+    read = {n.which: n for n in values if isinstance(n, g.State) and n.operands[0] is scan}
+    given = [values[each] for each in scan.operands]
+    if len(read) < len(scan.step):
+        interpreter.value(scan, *given)
+    states = interpreter.states.get(scan) or [values[read[k]] for k in range(len(read))]
+    given = [*states, *map(interpreter.every_beat, given[1 + len(states) :])]
+    inner: dict[g.Node, Bits] = dict(zip(scan.arguments, given, strict=True))
+    for node in in_order(scan.step):
+        if node not in inner:
+            inner[node] = interpreter.value(node, *(inner[each] for each in node.operands))
+    return inner
 
 
 def _beats(graph: Graph, length: int) -> int:
@@ -256,7 +272,10 @@ class _Interpreter:
 def checked_arguments(graph: Graph, given: Sequence[Any]) -> tuple[list[NDArray[Any]], int]:
     """The arguments as arrays, and the stream's length. Nothing is cast to fit."""
     arrays = [as_declared(port, each) for port, each in zip(graph.ports, given, strict=True)]
-    pairs = zip(graph.ports, arrays, strict=True)
+    pairs = list(zip(graph.ports, arrays, strict=True))
+    for port, array in pairs:
+        if isinstance(port, FixedPort):
+            check_fixed(port.name, describe_fixed(port), array)
     lengths = {port.name: len(array) for port, array in pairs if port.is_stream}
     length = common_length(lengths, graph.overhang)
     for rule in graph.length_rules:
@@ -265,11 +284,15 @@ def checked_arguments(graph: Graph, given: Sequence[Any]) -> tuple[list[NDArray[
     return arrays, length
 
 
+def describe_fixed(port: FixedPort) -> dict[str, Any]:
+    return {"format": str(port.format), "limit": port.format.limit, "saturates": port.is_quiet}
+
+
 def encode_arguments(graph: Graph, arrays: Sequence[Any]) -> tuple[dict[str, Bits], int]:
     """Each argument's bits by name, and the stream's length."""
     arrays, length = checked_arguments(graph, arrays)
     bits = {
-        port.name: _convert(to_bits(array), scalar_type(port.dtype), port.type)
+        port.name: _convert(to_bits(array), scalar_type(port.dtype), format_of(port, port.type))
         for port, array in zip(graph.ports, arrays, strict=True)
     }
     bits[LENGTH] = np.asarray(length, np.uint64)
@@ -282,7 +305,8 @@ def decode_result(result: Result, bits: Bits, type_: ScalarType | None = None) -
     They have the type of the result's value, unless the hardware has narrowed it to `type_`.
     """
     shape = result.graph_shape if result.mask is None else (-1, *result.graph_shape)
-    wide = _convert(bits.reshape(shape), type_ or result.value.type, scalar_type(result.dtype))
+    type_ = format_of(result, type_ or result.value.type)
+    wide = _convert(bits.reshape(shape), type_, scalar_type(result.dtype))
     return result.as_returned(from_bits(wide, result.dtype))
 
 

@@ -5,14 +5,22 @@ from dataclasses import replace
 import numpy as np
 
 from streamhw import operators
+from streamhw.ir.fixed_point.formats import FixedFormat
 from streamhw.ir.graph import Graph, every_node, rewrite
 from streamhw.ir.nodes import Constant, Elementwise, Node, Scan, Scatter
-from streamhw.operators.scalars import Bits, FloatType, ScalarType
+from streamhw.operators.scalars import FLOAT32, FLOAT64, Bits, FloatType, ScalarType
 from streamhw.util.errors import KernelError
 
 
-def reformat(graph: Graph, format: FloatType | None, flush: bool) -> Graph:
+def reformat(graph: Graph, format: FloatType | FixedFormat | None, flush: bool) -> Graph:
     """Every float in `format`, or in its own if that is None; with `flush`, without subnormals."""
+    if isinstance(format, FixedFormat):
+        # Imported here because it loads mpmath, which most kernels do not need.
+        from streamhw.ir.fixed_point.lowering import to_fixed_point
+
+        # The samples run in one format, in which no 16-bit sum overflows or stops growing.
+        is_wide = any(node.type == FLOAT64 for node in every_node(graph))
+        return to_fixed_point(reformat(graph, FLOAT64 if is_wide else FLOAT32, False), format)
     if format is None and not flush:
         return graph
 

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streamhw.ir.graph import Graph, Port
+from streamhw.ir.graph import FixedPort, Graph, Port
 from streamhw.ir.interpret import interpret
-from streamhw.operators.scalars import FloatType, all_ones, from_bits, scalar_type
+from streamhw.operators.scalars import FloatType, all_ones, decode, from_bits, scalar_type
+from streamhw.util.errors import FixedPointOverflow
 
 #: Tried in turn where a kernel rejects values, as it does an index outside its table. None is a
 #: type's natural range.
@@ -30,13 +31,40 @@ def ordinary(graph: Graph, length: int, random: np.random.Generator) -> list[NDA
 
 
 class Sampler:
-    def __init__(self, graph: Graph, random: np.random.Generator) -> None:
+    """Where `ports` are in fixed point, every value lies within their formats and samples.
+
+    `examples` are the arguments of one call. They stand for each that declares no sample range.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        random: np.random.Generator,
+        ports: Sequence[Port] = (),
+        examples: Sequence[NDArray[Any]] = (),
+    ) -> None:
         self._graph = graph
         self._random = random
+        self._fixed = {p.name: p for p in (*graph.ports, *ports) if isinstance(p, FixedPort)}
+        self._examples = {
+            port.name: array
+            for port, array in zip(graph.ports, examples, strict=False)
+            if not port.sample and array.size
+        }
         self._styles: dict[str, _Style] = {port.name: (port.sample, False) for port in graph.ports}
-        if graph.checks:
+        if examples:
+            return
+        if any(check.error is not FixedPointOverflow for check in graph.checks):
             self._find_accepted_styles()
-        self._find_finite_styles()
+        if not self._fixed:
+            self._find_finite_styles()
+        for port in ports:
+            range_, is_sorted = self._styles[port.name]
+            self._styles[port.name] = port.sample or range_, is_sorted
+
+    def range_of(self, port: Port) -> Range:
+        """Of its ordinary values, unless they have the natural range of their type."""
+        return self._styles[port.name][0]
 
     def allowed_length(self, length: int) -> int:
         """The first length from this one on that the kernel takes."""
@@ -47,13 +75,34 @@ class Sampler:
     def ordinary(self, length: int) -> list[NDArray[Any]]:
         return self._draw(length, self._styles)
 
+    def extreme(self, length: int, streams: float, parameters: float) -> list[NDArray[Any]]:
+        """With these shares of the floats at the top of their ranges, and the rest at the bottom.
+
+        Where both ends are drawn and zero lies between them, some are zero.
+        """
+        arrays = self.ordinary(length)
+        for place, port in enumerate(self._graph.ports):
+            range_, is_sorted = self._styles[port.name]
+            is_free = port.name not in self._examples and not is_sorted
+            if is_free and isinstance(port.type, FloatType):
+                low, high = range_ or (-1, 1)
+                share = streams if port.is_stream else parameters
+                draws = self._random.random((2, *arrays[place].shape))
+                parts = np.where(draws < share, high, low)
+                parts = np.where(
+                    (abs(draws - 0.5) < 0.1) & (0 < share < 1), np.clip(0, low, high), parts
+                )
+                values = parts[0] + 1j * parts[1] if port.dtype.kind == "c" else parts[0]
+                arrays[place] = np.asarray(values, port.dtype)
+        return arrays
+
     def special(self, length: int, streams: float, parameters: float = 0) -> list[NDArray[Any]]:
         """With these shares of zeros, subnormals, extremes, infinities, NaNs and random bits."""
         arrays = self.ordinary(length)
         for place, port in enumerate(self._graph.ports):
             share = streams if port.is_stream else parameters
             is_special = self._random.random(arrays[place].shape) < share
-            special = special_values(port.dtype, arrays[place].shape, self._random)
+            special = self._special(port, arrays[place].shape)
             trial = arrays.copy()
             trial[place] = np.where(is_special, special, arrays[place])
             if not self._graph.checks or self._results(trial) is not None:
@@ -62,11 +111,33 @@ class Sampler:
 
     def unrestricted(self, length: int) -> list[NDArray[Any]]:
         """Values that the kernel may well reject."""
-        return [special_values(p.dtype, _shape(p, length), self._random) for p in self._graph.ports]
+        return [self._special(port, _shape(port, length)) for port in self._graph.ports]
+
+    def _special(self, port: Port, shape: tuple[int, ...]) -> NDArray[Any]:
+        if not (fixed := self._fixed.get(port.name)):
+            return special_values(port.dtype, shape, self._random)
+        # The ends of the format, and what rounds in and near its last place.
+        type_, random = scalar_type(port.dtype), self._random
+        assert isinstance(type_, FloatType)
+        largest = float(decode(np.array(type_.infinity - 1, np.uint64), type_))
+        limit, unit = min(fixed.format.limit, largest), 2.0**-fixed.point
+        edges = np.array([0, unit / 4, unit / 2, unit, 1.5 * unit, limit - unit, limit])
+        sizes = np.where(
+            random.random((2, *shape)) < 0.7,
+            random.choice(edges.clip(0, limit), (2, *shape)),
+            random.uniform(0, limit, (2, *shape)),
+        )
+        real, imaginary = sizes * random.choice([-1, 1], sizes.shape)
+        return np.asarray(real + 1j * imaginary if port.dtype.kind == "c" else real, port.dtype)
 
     def _draw(self, length: int, styles: Mapping[str, _Style]) -> list[NDArray[Any]]:
         arrays = []
+        start = int(self._random.integers(1 << 31)) if self._examples else 0
         for port in self._graph.ports:
+            if (example := self._examples.get(port.name)) is not None:
+                rows = (start + np.arange(length)) % len(example) if port.is_stream else ...
+                arrays.append(np.array(example[rows]))
+                continue
             range_, is_sorted = styles[port.name]
             values = ordinary_values(port.dtype, _shape(port, length), range_, self._random)
             arrays.append(np.asarray(np.sort(values) if is_sorted else values, port.dtype))
@@ -76,6 +147,8 @@ class Sampler:
         """None if the kernel rejects the values."""
         try:
             return interpret(self._graph, arrays)
+        except FixedPointOverflow:
+            return []
         except self._graph.errors:
             return None
 
@@ -89,7 +162,7 @@ class Sampler:
         options = {
             port.name: [
                 (range_, is_sorted)
-                for range_ in ([port.sample] if port.sample else _RANGES)
+                for range_ in self._ranges_to_try(port)
                 for is_sorted in ([False, True] if port.shape and not port.is_stream else [False])
             ]
             for port in self._graph.ports
@@ -98,6 +171,11 @@ class Sampler:
         for name, styles in options.items():
             trials = (self._styles | {name: style} for style in styles)
             self._styles = next((t for t in trials if self._trial(t) is not None), self._styles)
+
+    def _ranges_to_try(self, port: Port) -> Sequence[Range]:
+        if fixed := self._fixed.get(port.name):
+            return [fixed.sample]
+        return [port.sample] if port.sample else _RANGES
 
     def _find_finite_styles(self) -> None:
         """A logarithm of normal values is mostly NaN, and NaN against NaN shows nothing."""

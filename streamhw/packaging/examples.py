@@ -14,7 +14,6 @@ from streamhw.ir.graph import Graph
 from streamhw.ir.interpret import interpret
 from streamhw.ir.program import statements as s
 from streamhw.ir.program.interpret import Interpreter, Outcome
-from streamhw.ir.samples import Sampler
 from streamhw.runtime.calls import Kind, Prototype, bytes_of
 from streamhw.runtime.commands import BoundList, Call, ListBuilder
 from streamhw.runtime.machine import ChainMachine
@@ -117,7 +116,7 @@ def program_example(design: ProgramDesign) -> ProgramExample | None:
 def examples(design: Design) -> list[Example]:
     """A long call, a short one and an empty one, as far as the kernel takes them."""
     graph, lanes = design.reference, design.plan.main.lanes
-    sampler = Sampler(design.traced, np.random.default_rng(0))
+    sampler = design.sampler(np.random.default_rng(0))
     # Past the longest window, into every lane, and ending in a beat that is not full.
     long = graph.lead + max(lanes + 1, min(_ITEMS, _BYTES // _item_bytes(graph)))
     lengths = dict.fromkeys(map(sampler.allowed_length, (long, graph.lead + 1, 0)))
@@ -156,7 +155,7 @@ def _chained_call(
     design: Design, member: Prototype, machine: ChainMachine, streams: dict[str, NDArray[Any]]
 ) -> tuple[str | None, Example]:
     """With the name of the one among `streams` that it takes first, if any."""
-    graph, sampler = design.reference, Sampler(design.traced, np.random.default_rng(0))
+    graph, sampler = design.reference, design.sampler(np.random.default_rng(0))
     tile = min(machine.rows * machine.lanes, _TILE_BYTES // _item_bytes(graph))
     lengths = (graph.lead + tile + machine.lanes + 1, graph.lead + 1)
     tries: list[tuple[str | None, int]] = [

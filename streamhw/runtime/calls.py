@@ -246,6 +246,21 @@ def check_kind(declared: Any, array: Any) -> None:
         raise InputError(f"{name} has shape {array.shape}, but the kernel declares {shape}")
 
 
+def check_fixed(name: str, fixed: Mapping[str, Any], array: np.ndarray) -> None:
+    """Refuses what a fixed-point argument cannot hold, but for large values if it `saturates`."""
+    parts = (array.real, array.imag) if array.dtype.kind == "c" else (array,)
+    for part in parts:
+        largest = float(np.abs(part).max()) if part.size else 0.0
+        if math.isnan(largest):
+            raise InputError(f"{name} holds a NaN, which {fixed['format']} has not")
+        if largest > (limit := fixed["limit"]) and not fixed["saturates"]:
+            raise InputError(
+                f"overflow: {name} reaches {largest:g}, but {fixed['format']} holds only "
+                f"{-limit:g} to {limit:g}: scale it, or build with a wider sample=(low, high), "
+                "larger inputs or more integer bits"
+            )
+
+
 def common_length(lengths: Mapping[str, int], overhang: int) -> int:
     if len(set(lengths.values())) > 1:
         found = ", ".join(f"{name} has {length}" for name, length in lengths.items())

@@ -16,6 +16,7 @@ from streamhw.runtime.calls import (
     Prototype,
     as_declared,
     bytes_of,
+    check_fixed,
     check_kind,
     overlap,
 )
@@ -367,6 +368,9 @@ class _KernelLaunch(Launch):
         self._ports = self._description["ports"]
         self._stays = any(isinstance(given[each.name], DeviceArray) for each in prototype.streams)
         arrays = {each.name: self._checked(each) for each in prototype.arguments}
+        for each in self._description["arguments"]:
+            if "fixed" in each:
+                check_fixed(each["name"], each["fixed"], np.asarray(arrays[each["name"]]))
         lengths = {each.name: len(arrays[each.name]) for each in prototype.streams}
         self.registers["length"] = self._length = prototype.checked_length(lengths)
         self.updated = [given[name] for name in prototype.updated]

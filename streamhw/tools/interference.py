@@ -20,7 +20,6 @@ from streamhw.compiler.interface.bus import BusOptions
 from streamhw.devices.synthesis import synthesise
 from streamhw.estimate.area import resources
 from streamhw.ir.interpret import interpret
-from streamhw.ir.samples import Sampler
 from streamhw.operators.base import Cost, counts
 from streamhw.packaging.examples import agree
 from streamhw.packaging.package import limits
@@ -101,7 +100,7 @@ class InterferenceStudy:
         self.predictable = predictable_of(design, bus, tiles)
         plain = design.system(self.predictable.system.interface.options)
         self.systems = {"plain": plain, "predictable": self.predictable.system}
-        self._sampler = Sampler(design.traced, np.random.default_rng(0))
+        self._sampler = design.sampler(np.random.default_rng(0))
         if length is None:
             length = math.ceil(_TILES * self.predictable.schedule.tiling.items)
             length = max(length, 2 * design.plan.graph.lead)

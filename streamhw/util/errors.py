@@ -52,6 +52,10 @@ class LimitError(InputError, IndexError):
     """Values that NumPy takes but the hardware cannot, such as an index that would add a bin."""
 
 
+class FixedPointOverflow(StreamhwError, OverflowError):
+    """A result of a call depends on a value that its fixed-point format cannot hold."""
+
+
 class ToolError(StreamhwError):
     """An outside program is missing, or failed.
 

@@ -17,7 +17,6 @@ from streamhw.api.verification.verdict import Verdict, outcome_of
 from streamhw.compiler.schedule.timing import MOST_REPLAYED_BEATS, Timeline
 from streamhw.devices.synthesis import simulation_netlist
 from streamhw.ir.bounds.propagation import inexact_lines
-from streamhw.ir.samples import Sampler
 from streamhw.rtl.core.top import Rtl
 from streamhw.sim.core import (
     BEAT,
@@ -30,7 +29,7 @@ from streamhw.sim.core import (
     Simulator,
     TransferRecord,
 )
-from streamhw.util.errors import InputError
+from streamhw.util.errors import FixedPointOverflow, InputError
 from streamhw.util.files import free_path, write_own_files
 from streamhw.util.progress import working
 from streamhw.util.wording import counted
@@ -57,6 +56,9 @@ class _RecordJudge(ResultJudge):
             return
         try:
             self.compare(outcome_of(lambda: self._codec.results(record), self._errors))
+            if self.overflowed:
+                saturated = partial(self._codec.results, record, FixedPointOverflow)
+                self.compare_saturated(outcome_of(saturated, self._errors))
         except ProtocolError as error:
             self.fail(str(error))
             return
@@ -127,7 +129,7 @@ def verify(
         verdict.design += f", as synthesised for {design.device.name}"
     plan = design.plan
     random = np.random.default_rng(seed)
-    source = Scenarios(plan, Sampler(design.traced, random), random)
+    source = Scenarios(plan, design.sampler(random), random)
     if inputs is None:
         scenarios = list(source.standard(items or DEFAULT_ITEMS[simulator]))
     else:
@@ -158,6 +160,7 @@ def new_verdict(design: BaseDesign, simulator: str, seed: int) -> Verdict:
         seed,
         inexact_lines=[f"{line.short}: {reason}" for line, reason in inexact],
         concessions=list(dict.fromkeys(c for each in kernels for c in each.options.concessions)),
+        formats=design.formats,
     )
 
 

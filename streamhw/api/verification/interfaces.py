@@ -17,7 +17,6 @@ from streamhw.api.verification.results import ResultJudge
 from streamhw.api.verification.scenarios import SampleCall, bus_calls
 from streamhw.api.verification.verdict import Failure, Outcome, Verdict
 from streamhw.compiler.interface.bus import PAGE_BYTES
-from streamhw.ir.samples import Sampler
 from streamhw.rtl.shell.system import System
 from streamhw.rtl.shell.top import KernelSystem
 from streamhw.sim.memory import Ideal
@@ -149,7 +148,7 @@ class _KernelSession(BusSession):
         super().__init__(system, verdict, simulator, alignment)
         if inputs is None:
             items = items or DEFAULT_ITEMS[verdict.simulator]
-            self._calls = list(bus_calls(design.plan, Sampler(design.traced, self._random), items))
+            self._calls = list(bus_calls(design.plan, design.sampler(self._random), items))
         else:
             self._calls = [SampleCall("your inputs", inputs, is_typical=True)]
 

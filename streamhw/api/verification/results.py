@@ -1,6 +1,7 @@
 """Judges the results of one call, against the interpreter and NumPy."""
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -19,9 +20,10 @@ from streamhw.api.verification.verdict import (
     shown,
 )
 from streamhw.ir.bounds.tolerance import Tolerance, as_if_weighted, may_end_otherwise
+from streamhw.ir.fixed_point.formats import FixedFormat, overflows, saturating
 from streamhw.ir.interpret import interpret
 from streamhw.ir.samples import finite_share
-from streamhw.util.errors import LimitError
+from streamhw.util.errors import FixedPointOverflow, LimitError
 
 
 class ResultJudge:
@@ -39,7 +41,9 @@ class ResultJudge:
         self._design, self._verdict = design, verdict
         self._name, self._arrays, self._is_typical = name, arrays, is_typical
         self._is_extreme = is_extreme
-        self._errors = design.traced.errors
+        self._errors = (*design.traced.errors, FixedPointOverflow)
+        #: The call raised for an overflow in fixed point, and has results all the same.
+        self.overflowed = False
         ports = zip(design.traced.ports, arrays, strict=True)
         self._length = next(len(array) for port, array in ports if port.is_stream)
 
@@ -52,9 +56,39 @@ class ResultJudge:
             ("the interpreter", model),
             lambda _, ours, theirs: differing(ours, theirs),
         )
+        if isinstance(design.options.format, FixedFormat):
+            self.overflowed = isinstance(model, FixedPointOverflow)
+            self._note_overflows(model)
+            model = self._saturated if self.overflowed else model
         self._compare_with_numpy(model)
         if self._is_typical:
             verdict.finite_share = 0.0 if isinstance(model, Exception) else finite_share(model)
+
+    def compare_saturated(self, hardware: Outcome) -> None:
+        self._compare(
+            ("the hardware", hardware),
+            ("the interpreter", self._saturated),
+            lambda _, ours, theirs: differing(ours, theirs),
+        )
+
+    @cached_property
+    def _saturated(self) -> Outcome:
+        graph = saturating(self._design.reference)
+        return outcome_of(lambda: interpret(graph, self._arrays), self._errors)
+
+    def _note_overflows(self, model: Outcome) -> None:
+        design, verdict = self._design, self._verdict
+        verdict.is_fixed_point = True
+        may_hide_one = design.options.format.is_quiet and not isinstance(model, Exception)
+        if not (self.overflowed or may_hide_one):
+            return
+        met = overflows(design.watched, self._arrays)
+        if self._is_extreme:
+            verdict.overflowing_extreme_calls += bool(met)
+            return
+        verdict.overflowing_calls += bool(met)
+        lines = (f"{c.source.short}: {c.message}" if c.source else c.message for c in met)
+        verdict.overflows = list(dict.fromkeys([*verdict.overflows, *lines]))
 
     def _compare_with_numpy(self, model: Outcome) -> None:
         design, verdict, arrays = self._design, self._verdict, self._arrays

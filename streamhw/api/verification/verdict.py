@@ -92,6 +92,13 @@ class Verdict:
     #: What the options give up, and the hardware's error against NumPy that comes of it.
     concessions: list[str] = field(default_factory=list)
     format_error: float | None = None
+    #: In fixed point: each port's format, the lines that overflowed on ordinary values, and the
+    #: calls that overflowed, on ordinary values and on those at the ends of the formats.
+    formats: dict[str, str] = field(default_factory=dict)
+    is_fixed_point: bool = False
+    overflows: list[str] = field(default_factory=list)
+    overflowing_calls: int = 0
+    overflowing_extreme_calls: int = 0
     #: Calls that ended in the error that NumPy raises too.
     raising_calls: int = 0
     #: Of the results on ordinary values. Where it is low, the comparison says little.

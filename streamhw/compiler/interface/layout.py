@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from streamhw.compiler.interface.ports import Channel, Field, ports_of
 from streamhw.compiler.schedule.plan import Plan
+from streamhw.ir.graph import format_of
 from streamhw.ir.nodes import LENGTH, Span
 from streamhw.operators.scalars import BOOL, IntType, ScalarType, scalar_type
 from streamhw.util.errors import InputError
@@ -230,8 +231,9 @@ class Exit:
 
 def input_routes(plan: Plan, layout: Layout) -> list[ArrayRoute]:
     fields = ports_of(plan.narrow).input.fields[2:]
+    types = {port.name: format_of(port, port.type) for port in plan.graph.ports}
     return [
-        ArrayRoute(array, field, node.type, plan.main.lanes, ii=plan.main.ii)
+        ArrayRoute(array, field, types[node.name], plan.main.lanes, ii=plan.main.ii)
         for array, field, node in zip(layout.inputs, fields, plan.main.inputs, strict=True)
     ]
 
@@ -241,19 +243,18 @@ def exits(plan: Plan, layout: Layout) -> list[Exit]:
     arrays = [array for array in plan.arrays if array.outputs]
     for array, channel in zip(arrays, ports_of(plan.narrow).outputs, strict=True):
         results = [
-            (stored, result.mask)
+            (stored, result)
             for stored, result in zip(layout.results, plan.graph.results, strict=True)
             if stored.is_stream == (array is plan.main)
         ]
         fields = list(zip(channel.fields[1::2], channel.fields[2::2], strict=True))
         routes = []
-        for (stored, mask), (keep, field), output in zip(
+        for (stored, result), (keep, field), output in zip(
             results, fields, array.outputs, strict=False
         ):
+            mask, type_ = result.mask, format_of(result, output.type)
             start = mask.start if isinstance(mask, Span) and mask.step == 1 else None
-            routes.append(
-                ArrayRoute(stored, field, output.type, array.lanes, keep.port, start, array.ii)
-            )
+            routes.append(ArrayRoute(stored, field, type_, array.lanes, keep.port, start, array.ii))
         checks = tuple((keep.port, field.port) for keep, field in fields[len(routes) :])
         found.append(Exit(channel, tuple(routes), checks))
     return found

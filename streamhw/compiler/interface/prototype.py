@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from streamhw.compiler.interface.registers import RegisterMap
-from streamhw.ir.graph import Check, Graph, LengthRule, LengthTest
-from streamhw.ir.interpret import failure
+from streamhw.ir.graph import Check, FixedPort, Graph, LengthRule, LengthTest
+from streamhw.ir.interpret import describe_fixed, failure
 from streamhw.runtime.calls import FORMAT, VERSION, Prototype
 
 
@@ -44,6 +44,7 @@ def describe_kernel(graph: Graph) -> dict[str, Any]:
                 "dtype": port.dtype.name,
                 "shape": list(port.shape),
                 "is_stream": port.is_stream,
+                **({"fixed": describe_fixed(port)} if isinstance(port, FixedPort) else {}),
             }
             for port in graph.ports
         ],

@@ -37,6 +37,13 @@
 {% for array in layout.inputs + layout.parameters + layout.results %}
 #define {{ TOP }}_BYTES_{{ array.label|upper }} {{ array.item_bytes }}u /* {{ array.dtype.name }}{{ array.shape|list if array.shape }} */
 {% endfor %}
+  {% for array in layout.inputs + layout.parameters %}
+    {% for argument in package.system.description.arguments if argument.name == array.name and argument.fixed is defined %}
+
+/* {{ array.label }} is {{ argument.fixed.format }} in the core. A NaN becomes 0, and a larger magnitude saturates: neither is flagged. */
+#define {{ TOP }}_LIMIT_{{ array.label|upper }} {{ argument.fixed.limit }}
+    {% endfor %}
+  {% endfor %}
 {% endif %}
 {% for register in map %}
 

@@ -10,6 +10,7 @@ from amaranth.lib.wiring import In, Out
 from streamhw.compiler.interface.layout import Layout, runs_of
 from streamhw.compiler.interface.registers import WORD_BYTES, RegisterMap
 from streamhw.compiler.schedule.plan import Plan, bus_widths
+from streamhw.ir.graph import format_of
 from streamhw.ir.nodes import LENGTH
 from streamhw.rtl.adapter.gearbox import Conversion
 from streamhw.rtl.axi.signatures import Writes
@@ -19,7 +20,7 @@ from streamhw.util.integers import ceil_div
 
 
 def conversions_of(plan: Plan, layout: Layout) -> dict[str, Conversion]:
-    types = {port.name: port.type for port in plan.graph.ports}
+    types = {port.name: format_of(port, port.type) for port in plan.graph.ports}
     return {
         each.name: Conversion(each.stored_type, types[each.name], plan.target)
         for each in layout.parameters

@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Any, Literal
 from threadpoolctl import threadpool_limits
 
 from streamhw.api.design import GivenOptions
-from streamhw.compiler.options import overlaid
+from streamhw.compiler.options import overlaid, parse_format
 from streamhw.frontend import Kernel
 from streamhw.frontend.arguments import ArgumentCheck
+from streamhw.ir.fixed_point.formats import FixedFormat
 from streamhw.tools.distribute.clocks import RealClock, VirtualClock
 from streamhw.tools.distribute.devices import (
     DeviceRequest,
@@ -205,5 +206,10 @@ def distribute(
     options = None
     if fpga is not False:
         options = overlaid(kernel.defaults, {} if fpga is True else fpga)
+        if "format" in options and isinstance(parse_format(options["format"]), FixedFormat):
+            raise InputError(
+                "distribute splits a kernel, whose parts would not share their binary points: "
+                "use a float format, or streamhw.build for fixed point"
+            )
     wanted = DeviceRequest(workers, engine, gpu, options, dask=dask, memory=memory)
     return Distributed(kernel, wanted, scheduler, timeout)
