@@ -17,6 +17,7 @@ from streamhw.estimate.sweep import as_csv, check_folder
 from streamhw.estimate.verdict import Alternative, Verdict
 from streamhw.tools.sweeps.points import OBJECTIVES, TIE, Candidate, Figures, Platform, candidates
 from streamhw.tools.sweeps.study import KernelSweep
+from streamhw.tools.sweeps.tasks import Subject
 from streamhw.util.files import write_own_files
 from streamhw.util.formats import SWEEP_POINTS
 from streamhw.util.progress import working
@@ -192,6 +193,10 @@ def _flags(study: KernelSweep, point: Candidate, whole: bool = True) -> str:
         "format": choice.format,
         **(study.request.fixed if whole else {}),
     }
+    subject, inputs = study.bench.subject, study.request.inputs
+    is_fitted = isinstance(subject, Subject) and subject.is_fitted(choice.format)
+    if whole and is_fitted and "--inputs" not in study.design_words:
+        options["inputs"] = inputs if isinstance(inputs, Path) else "FILE.npz"
     words = []
     for name, value in options.items():
         flag = name.replace("_", "-")

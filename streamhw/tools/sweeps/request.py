@@ -10,10 +10,9 @@ from numbers import Real
 from pathlib import Path
 from typing import Any
 
-from streamhw.compiler.options import Options, parse_format
+from streamhw.compiler.options import Options, format_name, parse_format
 from streamhw.devices import Board, load_board, load_device
 from streamhw.estimate.model import UseCase
-from streamhw.operators.scalars import type_name
 from streamhw.tools.sweeps.points import OBJECTIVES, Goal
 from streamhw.util.errors import InputError
 from streamhw.util.formats import SWEEP_REQUEST, require, suggestion
@@ -47,7 +46,7 @@ def numbers(axis: str, given: Any) -> tuple[Any, ...]:
 
 
 def formats(given: Any) -> tuple[str, ...]:
-    return _distinct("format", given, lambda entry: [type_name(parse_format(entry))])
+    return _distinct("format", given, lambda entry: [format_name(parse_format(entry))])
 
 
 def names(axis: str, given: Any) -> tuple[str, ...]:

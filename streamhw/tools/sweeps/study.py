@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from importlib.util import find_spec
@@ -21,7 +21,7 @@ from streamhw.api.dispatch import design_for
 from streamhw.api.loading import design_from, load, load_arguments, load_inputs, load_kernel
 from streamhw.api.program import DeclaredProgram, ProgramDesign
 from streamhw.api.verification.verdict import outcome_of, relative_error
-from streamhw.compiler.options import Options, parse_format
+from streamhw.compiler.options import Options, format_name, parse_format
 from streamhw.compiler.schedule.planner import MOST_FCAS
 from streamhw.devices import (
     board_names,
@@ -37,17 +37,19 @@ from streamhw.estimate.program_baseline import ONE_CALL
 from streamhw.estimate.sweep import Sweep, check_grid
 from streamhw.frontend import Kernel
 from streamhw.ir.bounds.tolerance import Tolerance
+from streamhw.ir.fixed_point.formats import FixedFormat
+from streamhw.ir.fixed_point.sizing import fitting_integer_bits
 from streamhw.ir.graph import Graph, every_node
 from streamhw.ir.interpret import encode_arguments, interpret
 from streamhw.ir.program.statements import elements_read, walk
 from streamhw.ir.samples import Sampler
-from streamhw.operators.scalars import FLOAT_FORMATS, FloatType, type_name
+from streamhw.operators.scalars import FLOAT_FORMATS, FloatType
 from streamhw.tools.sweeps import points
 from streamhw.tools.sweeps.points import Candidate, Choice, Figures, Platform
 from streamhw.tools.sweeps.request import MOST_POINTS, Request
 from streamhw.tools.sweeps.tasks import FAILURE, Bench, Found, ProgramSubject, Subject
 from streamhw.tools.sweeps.work import Runner, Store
-from streamhw.util.errors import InputError, KernelError, SourceLine, ToolError
+from streamhw.util.errors import FixedPointOverflow, InputError, KernelError, SourceLine, ToolError
 from streamhw.util.progress import working
 
 _SAMPLE_LENGTHS = (8, 1000)
@@ -55,6 +57,7 @@ _SAMPLE_VALUES = 1 << 15
 _EXTRAS = ("matplotlib", "distributed")
 #: Tried under a limit on the error. With 18 significant bits a product takes one DSP block.
 _NARROWER_FORMATS = (*FLOAT_FORMATS.values(), FloatType(8, 17))
+_FIXED_WORDS = (24, 18, 16, 12, 8)
 #: 1, 2, 3, 4, 6, 8, 12 and so on.
 _LANE_COUNTS = sorted({base << shift for base in (1, 3) for shift in range(MOST_FCAS.bit_length())})
 _MOST_FOLDS = 6
@@ -66,28 +69,36 @@ class ErrorMeasure:
     def __init__(self, design: Design, inputs: Path | Mapping[str, Any] | None) -> None:
         self._kernel, self._traced = design.kernel, design.traced
         self._sampler = Sampler(self._traced, np.random.default_rng(0))
-        self._errors = tuple(check.error for check in self._traced.checks)
+        errors = [FixedPointOverflow, *(check.error for check in self._traced.checks)]
+        self._errors: tuple[type[Exception], ...] = tuple(errors)
         item = sum(math.prod(port.shape) for port in self._traced.ports if port.is_stream)
         wanted = self._traced.lead + int(np.clip(_SAMPLE_VALUES // item, *_SAMPLE_LENGTHS))
         self._length = self._sampler.allowed_length(wanted)
+        #: The user's, from which a fixed-point format takes its ranges.
+        self.inputs: list[NDArray[Any]] = []
         if inputs is None:
             self.data = f"{self._length:,} random elements"
             self._arrays = self._sampler.ordinary(self._length)
         else:
             self.data = inputs.name if isinstance(inputs, Path) else "your inputs"
-            self._arrays = self._arrays_of(inputs)
+            self._arrays = self.inputs = self._arrays_of(inputs)
         self._expected = outcome_of(lambda: run_numpy(self._kernel, self._arrays), (Exception,))
         if inputs is not None and isinstance(self._expected, Exception):
             raise InputError(f"{self._kernel.name} raises {self._expected!r} on {self.data}")
 
     def error_of(self, reference: Graph) -> float | None:
         """As `verify` reports a format's error. The hardware gives the bits of `reference`."""
-        if isinstance(self._expected, Exception):
+        arrays, expected = self._arrays, self._expected
+        if not self.inputs and not _holds(reference, arrays):
+            sampler = Sampler(self._traced, np.random.default_rng(0), reference.ports)
+            arrays = sampler.ordinary(self._length)
+            expected = outcome_of(lambda: run_numpy(self._kernel, arrays), (Exception,))
+        if isinstance(expected, Exception):
             return None
-        results = outcome_of(lambda: interpret(reference, self._arrays), self._errors)
+        results = outcome_of(lambda: interpret(reference, arrays), self._errors)
         if isinstance(results, Exception):
             return math.inf
-        return max(map(relative_error, results, self._expected))
+        return max(map(relative_error, results, expected))
 
     def interpreter_matches_numpy(self) -> bool:
         """The half of `verify` that workers cannot do. It is the same for every point."""
@@ -120,13 +131,23 @@ class ErrorMeasure:
         return [np.asarray(array, port.dtype) for array, port in zip(arrays, ports, strict=True)]
 
 
+def _holds(reference: Graph, arrays: list[NDArray[Any]]) -> bool:
+    """Whether they lie within the samples from which any fixed-point format was chosen."""
+    parts = (np.stack([np.real(each), np.imag(each)]).astype(float) for each in arrays)
+    return all(
+        np.abs(part).max(initial=0) <= max(map(abs, port.sample))
+        for port, part in zip(reference.ports, parts, strict=True)
+        if port.sample
+    )
+
+
 def choices(
     design: Design | ProgramDesign, subject: Subject | ProgramSubject, request: Request
 ) -> list[Choice]:
     """In an order that keeps together the points that share a schedule."""
     axes = request.axes
     outer: list[Any] = [
-        _formats(design, request),
+        _formats(design, request, subject.inputs if isinstance(subject, Subject) else ()),
         axes.get("mhz", (design.options.mhz,)),
         _platforms(design, request),
     ]
@@ -150,7 +171,7 @@ def choices(
     return found
 
 
-def own_formats(design: Design | ProgramDesign) -> list[FloatType]:
+def own_formats(design: Design | ProgramDesign) -> list[FloatType | FixedFormat]:
     """Of the floats in a design as it stands, from the narrowest."""
     if isinstance(design, Design):
         nodes = every_node(design.traced)
@@ -160,7 +181,9 @@ def own_formats(design: Design | ProgramDesign) -> list[FloatType]:
     return sorted(types, key=lambda type_: (type_.width, type_.fraction))
 
 
-def _formats(design: Design | ProgramDesign, request: Request) -> list[str | None]:
+def _formats(
+    design: Design | ProgramDesign, request: Request, inputs: Sequence[NDArray[Any]]
+) -> list[str | None]:
     """Narrower formats give up NumPy's results, so only a limit on the error brings them in."""
     own = own_formats(design)
     if named := request.axes.get("format"):
@@ -168,7 +191,15 @@ def _formats(design: Design | ProgramDesign, request: Request) -> list[str | Non
     if request.goal.max_error is None or not own:
         return [None]
     narrower = (each for each in _NARROWER_FORMATS if each.width < own[-1].width)
-    return [None, *map(type_name, narrower)]
+    assert isinstance(design, Design)
+    try:
+        bits = fitting_integer_bits(design.traced, inputs)
+    except (InputError, KernelError):  # Fixed point has no NaN or infinity.
+        bits = max(_FIXED_WORDS)
+    fixed = (
+        FixedFormat(bits, word - bits) for word in _FIXED_WORDS if bits < word <= own[-1].width
+    )
+    return [None, *map(format_name, narrower), *(str(each) for each in fixed if [each] != own)]
 
 
 def _platforms(design: Design | ProgramDesign, request: Request) -> list[Platform]:
@@ -263,11 +294,11 @@ class KernelSweep(Sweep[Candidate]):
         #: A program has one format, and `verify` compares it with NumPy.
         self.accuracy = None
         if isinstance(design, Design):
-            subject, source = Subject(design), design.kernel.source
             example = design.example and dict(
                 zip(design.kernel.arguments, design.example, strict=True)
             )
             self.accuracy = ErrorMeasure(design, example or cast(Path | None, request.inputs))
+            subject, source = Subject(design, self.accuracy.inputs), design.kernel.source
         else:
             subject, source = ProgramSubject(design), cast(SourceLine, design.trace.program.source)
         #: The design as a command line names it.
@@ -358,7 +389,7 @@ class KernelSweep(Sweep[Candidate]):
         points.recommend(self.results, self.request.goal)
 
     def _format_name(self, format: str | None) -> str:
-        return format or "+".join(map(type_name, own_formats(self.design))) or "integer"
+        return format or "+".join(map(format_name, own_formats(self.design))) or "integer"
 
     def _error(self, format: str | None) -> float | None:
         if not self.accuracy:

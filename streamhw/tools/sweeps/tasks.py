@@ -1,25 +1,27 @@
 """The work that a sweep hands out. Each task takes plain data and gives JSON's types."""
 
 import copy
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
 from streamhw.api.design import Design
 from streamhw.api.program import ProgramDesign
-from streamhw.compiler.options import Options
+from streamhw.compiler.options import Options, parse_format
 from streamhw.devices import Device
 from streamhw.devices.synthesis import can_route, find_tool, synthesise
 from streamhw.estimate.baseline import Baseline
 from streamhw.estimate.model import BaseEstimate, UseCase
 from streamhw.estimate.power import toggle_rate
+from streamhw.ir.fixed_point.formats import FixedFormat, key_of
 from streamhw.ir.graph import every_node
 from streamhw.ir.storing import graph_key
 from streamhw.operators.base import Cost, counts
 from streamhw.sim.verilator import tool_versions
 from streamhw.tools.sweeps.points import Choice, Figures
 from streamhw.util.cache import digest
-from streamhw.util.errors import KernelError, StreamhwError, ToolError
+from streamhw.util.errors import InputError, KernelError, StreamhwError, ToolError
 from streamhw.util.programs import package_versions
 from streamhw.util.version import model_version
 
@@ -54,20 +56,20 @@ class Subject:
     It pickles as plain data. What it has planned stays behind.
     """
 
-    def __init__(self, design: Design) -> None:
+    def __init__(self, design: Design, inputs: Sequence[Any] = ()) -> None:
         graph = design.traced
         options = replace(
             design.options, fcas=None, fold=1, device=Options.device, board=None, mhz=None
         )
         # Listed first and in order, the nodes pickle without recursing down a long chain.
-        self.__setstate__((every_node(graph), graph, options))
+        self.__setstate__((every_node(graph), graph, options, inputs))
 
     def __getstate__(self) -> tuple[Any, ...]:
         return self._state
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         self._state = state
-        _, self._graph, self._options = state
+        _, self._graph, self._options, self.inputs = state
         self._formats: dict[str | None, Design | KernelError] = {}
         self._toggle_rates: dict[str | None, float] = {}
 
@@ -75,15 +77,28 @@ class Subject:
     def key(self) -> str:
         return digest(model_version(), graph_key(self._graph), repr(self._options))
 
+    def is_fitted(self, format: str | None) -> bool:
+        """Whether its hardware in this format depends on the inputs."""
+        chosen = parse_format(format) if format else self._options.format
+        return bool(self.inputs) and isinstance(chosen, FixedFormat)
+
+    @cached_property
+    def inputs_key(self) -> str:
+        return key_of(self.inputs)
+
     def in_format(self, format: str | None) -> Design:
         if format not in self._formats:
             options = replace(self._options, format=format or self._options.format)
             design = Design.of_graph(self._graph, **vars(options))
             try:
+                if self.inputs:
+                    design.fit_to(self.inputs)
                 design.planner  # noqa: B018
                 self._formats[format] = design
             except KernelError as refusal:
                 self._formats[format] = refusal
+            except InputError as refusal:
+                self._formats[format] = KernelError(str(refusal))
         if isinstance(found := self._formats[format], KernelError):
             raise found.with_traceback(None)
         return found

@@ -17,6 +17,7 @@ from streamhw.tools.sweeps.tasks import (
     Bench,
     Found,
     ProgramSubject,
+    Subject,
     Tasks,
     perform,
     tools_key,
@@ -137,7 +138,10 @@ class Runner:
         bench = self._bench
         use = (choice.platform.board, bench.size, bench.baseline) if kind == "model" else ()
         tools = tools_key(kind, choice.platform.device)
-        return digest(kind, bench.subject.key, repr(choice.hardware), repr(use), tools)
+        subject, key = bench.subject, bench.subject.key
+        if isinstance(subject, Subject) and subject.is_fitted(choice.format):
+            key += subject.inputs_key
+        return digest(kind, key, repr(choice.hardware), repr(use), tools)
 
     def _results(
         self, what: str, kinds: Sequence[str], choices: Sequence[Choice]

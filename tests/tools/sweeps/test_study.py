@@ -106,7 +106,24 @@ def test_a_limit_on_the_error_brings_in_narrower_formats_and_keeps_to_it(swept):
     errors = {each.format_name: each.error for each in study.results}
     assert errors["float32"] == 0
     assert 2**-9 < errors["bfloat16"] < 2**-6
-    assert study.recommended.format_name == "e8m17"
+    assert errors["e8m17"] < 1e-4 < errors["q4.8"]
+    assert {"q4.20", "q4.14", "q4.12", "q4.4"} < {*errors}
+    assert study.recommended.format_name.startswith("q4.") and study.recommended.error <= 1e-4
+
+
+def test_fixed_point_formats_take_their_ranges_from_the_users_data(swept):
+    def errors(*values):
+        study = swept(square, fcas=1, max_error=1e-4, inputs={"x": np.float32(values)})
+        return {each.format_name: each.error for each in study.results}
+
+    assert errors(100, -3.25)["q8.8"] == 0
+    assert 0 < errors(0.7, -0.1)["q1.15"] < 1e-4
+    assert not any(name.startswith("q") for name in errors(1, np.nan))
+
+
+def test_a_named_fixed_point_format_is_judged_on_values_that_it_holds(swept):
+    (point,) = swept(square, fcas=1, format="q1.15").results
+    assert point.format_name == "q1.15" and 0 < point.error < 2**-14
 
 
 def test_the_error_is_that_on_the_users_data(swept, tmp_path):
