@@ -175,7 +175,7 @@ class Index:
     @property
     def offset(self) -> int:
         """The term with no variable."""
-        return next((factor for monomial, factor in self.terms if not monomial), 0)
+        return self.terms[-1][1] if self.terms and not self.terms[-1][0] else 0
 
     @property
     def atom(self) -> Atom | None:
@@ -201,10 +201,18 @@ class Index:
         other = index(other)
         if not self.terms or not other.terms:
             return self if self.terms else other
+        if not other.terms[0][0]:
+            # A constant stands last, so nothing needs sorting.
+            rest, offset = self.terms[: -1 if self.offset else None], self.offset + other.offset
+            return Index((*rest, ((), offset)) if offset else rest)
         return _summed([*self.terms, *other.terms])
 
     def __mul__(self, other: IndexLike) -> "Index":
+        if type(other) is int and other == 1:
+            return self
         other = index(other)
+        if self.constant is not None:
+            self, other = other, self
         if (scale := other.constant) is not None:
             return Index(tuple((each, factor * scale) for each, factor in self.terms if scale))
         return _summed((_product(a, b), x * y) for a, x in self.terms for b, y in other.terms)
@@ -473,6 +481,8 @@ class Facts:
         return index(Term(op, tuple(sorted((a, b), key=lambda each: each.key, reverse=True))))
 
     def _proves(self, goal: Index) -> bool:
+        if (constant := goal.constant) is not None:
+            return constant >= 0
         if goal.range.low >= 0 or goal.range.high < 0:
             return goal.range.low >= 0
         if goal not in self._proved:

@@ -64,6 +64,7 @@ class Interpreter:
         self.variables: dict[Variable, Any] = dict(variables or {})
         self._places: dict[tuple[s.Buffer, int], int] = {}
         self._memory = dict(memory or {})
+        self._orders: dict[tuple[Node, ...], list[Node]] = {}
 
     def run(self, arguments: Mapping[str, Any]) -> Outcome:
         program = self.program
@@ -121,7 +122,9 @@ class Interpreter:
 
     def evaluate(self, roots: Sequence[Node]) -> dict[Node, Bits]:
         values: dict[Node, Bits] = {}
-        for node in in_order(roots):
+        if (key := tuple(roots)) not in self._orders:
+            self._orders[key] = in_order(roots)
+        for node in self._orders[key]:
             values[node] = self._value(node, values)
         return values
 
@@ -156,12 +159,16 @@ class Interpreter:
         offset = element.offset.evaluated(self.variables)
         for node, stride in element.computed:
             offset = offset + _number(values[node], node) * stride.evaluated(self.variables)
-        guard = values[element.guard].astype(bool) if element.guard else True
-        offset, guard, _ = np.broadcast_arrays(offset, guard, np.empty(shape, bool))
         size = s.bytes_of(element.type)
         octets = self._memory.get(self.variables[element.layout.root], np.empty(0, np.uint8))
-        is_inside = (offset >= 0) & (offset + size <= len(octets)) & (offset % size == 0)
-        assert (is_inside | ~guard).all(), f"{element.source}: outside {element.layout.root}"
+        is_safe = (offset >= 0) & (offset + size <= len(octets)) & (offset % size == 0)
+        guard = (
+            values[element.guard].astype(bool) if element.guard else np.ones(np.shape(offset), bool)
+        )
+        # Broadcasting takes longer than all the rest, and most accesses need none.
+        if element.guard or (shape and shape != guard.shape):
+            offset, guard, _ = np.broadcast_arrays(offset, guard, np.empty(shape, bool))
+        assert (is_safe | ~guard).all(), f"{element.source}: outside {element.layout.root}"
         words = octets[: len(octets) // size * size].view(f"u{size}")
         return words, np.asarray(offset // size), guard
 
@@ -183,7 +190,8 @@ class Interpreter:
         self, target: s.Element, bits: Bits, values: Mapping[Node, Bits], shape: tuple[int, ...]
     ) -> None:
         words, at, guard = self._locate(target, values, shape)
-        words[at[guard]] = np.broadcast_to(bits, at.shape)[guard]
+        bits = np.asarray(bits) if np.shape(bits) == at.shape else np.broadcast_to(bits, at.shape)
+        words[at[guard]] = bits[guard]
 
     def _assign(self, target: Variable, bits: Bits) -> None:
         self.variables[target] = int(_number(np.asarray(bits, np.uint64), target).reshape(()))
@@ -200,12 +208,11 @@ class Interpreter:
             yield points.shape
 
     def _compute(self, compute: s.Compute) -> None:
-        roots, carried = s.values_of(compute), set(s.variables_written(compute))
-        nodes, looped = in_order(roots), list[Node]()
-        for node in nodes if carried else ():
-            if not carried.isdisjoint(s.variables_in([node])):
-                looped.append(node)
-        free = [node for node in nodes if node not in looped]
+        free, looped = s.values_of(compute), list[Node]()
+        if carried := set(s.variables_written(compute)):
+            nodes = in_order(free)
+            looped = [node for node in nodes if not carried.isdisjoint(s.variables_in([node]))]
+            free = [node for node in nodes if node not in looped]
         for shape in self._pieces(compute.axes):
             values = self.evaluate(free)
             if not carried:
