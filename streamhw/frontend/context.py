@@ -47,6 +47,9 @@ class Dialect(NamedTuple):
     proxy: Callable[[Any], Any]
     builtins: Mapping[str, Any]
     scan: Callable[..., Any]
+    #: In place of the functions of these names in `tracer`, which the shared library calls.
+    as_array: Callable[[Any], Any]
+    require_never: Callable[[Any, str, type[Exception]], None]
 
 
 @dataclass

@@ -71,13 +71,20 @@ def _choices(
         own = [each for kind in _KINDS[type(given)] for each in dtypes if each.kind == kind]
         yield from map(Param, dict.fromkeys([*own, np.dtype(type(given))]))
         yield None
-    elif given is None or isinstance(given, str | type | np.dtype | np.ufunc):
+    elif _is_constant(given):
         yield None
     else:
         raise KernelError(
             f"{name} is a {type(given).__name__}",
             instead="pass each array and number as an argument of its own",
         )
+
+
+def _is_constant(given: Any) -> bool:
+    """It cannot change, and its `repr` tells it from any other."""
+    if type(given) is tuple:
+        return all(type(each) in PYTHON_NUMBERS or _is_constant(each) for each in given)
+    return given is None or isinstance(given, str | type | np.dtype | np.ufunc)
 
 
 def fixed_shapes(kernel: Kernel) -> list[str]:

@@ -21,6 +21,8 @@ class Entry:
     module: str
     #: It may give a view of its first argument, so it is traced even on constants.
     views: bool
+    #: It is written with other NumPy functions alone, and so serves programs too.
+    is_shared: bool = False
 
 
 #: Keyed by NumPy's function, or for a method of arrays by `np.ndarray`'s attribute.
@@ -30,13 +32,17 @@ ADVICE: dict[Any, tuple[str, str]] = {}
 
 
 def implements(
-    *functions: Any, views: bool = False, module: str = ""
+    *functions: Any,
+    views: bool = False,
+    shared: bool = False,
+    module: str = "",
+    among: dict[Any, Entry] = ENTRIES,
 ) -> Callable[[Function], Function]:
     def register(implementation: Function) -> Function:
-        signature = inspect.signature(implementation)
-        for function in functions:
-            entry = Entry(implementation, signature, module or implementation.__module__, views)
-            ENTRIES[function] = entry
+        signature, home = inspect.signature(implementation), module or implementation.__module__
+        among.update(
+            dict.fromkeys(functions, Entry(implementation, signature, home, views, shared))
+        )
         return implementation
 
     return register

@@ -30,6 +30,7 @@ from streamhw.frontend.tracer import (
     as_array,
     as_length,
     call,
+    dispatch,
     holds_arrays,
     is_numeric_array,
     original,
@@ -431,7 +432,7 @@ def numpys_own(function: Any) -> Any:
     @functools.wraps(function)
     def traced(*args: Any, **kwargs: Any) -> Any:
         code = getattr(function, "__wrapped__", function)
-        args = tuple(call(np.asarray, [a], {}) if type(a) is np.ndarray else a for a in args)
+        args = tuple(dispatch(np.asarray, [a], {}) if type(a) is np.ndarray else a for a in args)
         return rebuilt(code, is_users=False)(*args, **kwargs)
 
     return traced

@@ -34,7 +34,7 @@ from streamhw.ir.nodes import Node
 Operand = Any
 
 ON_BYTES = {np.frombuffer, np.ndarray.getfield, np.ndarray.tobytes, np.ndarray.view}
-_ATTRIBUTES: dict[str, Any] = {
+ATTRIBUTES: dict[str, Any] = {
     "T": np.transpose,
     "mT": np.matrix_transpose,
     "real": np.real,
@@ -42,13 +42,40 @@ _ATTRIBUTES: dict[str, Any] = {
 }
 
 
-class Tracer:
+class Proxy:
+    """What stands for an array or a number in any trace, of a kernel or of a program."""
+
+    __hash__: Any = None
+    dtype: Any
+    real_class: Any
+
+    @property
+    def itemsize(self) -> int:
+        return int(self.dtype.itemsize)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """What `match`, `singledispatch` and other modules' `isinstance` go by."""
+        return self.real_class if user_asks_class(sys._getframe(1)) else type(self)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        return dispatch(ufunc if method == "__call__" else getattr(ufunc, method), inputs, kwargs)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return dispatch(function, args, kwargs)
+
+    def __contains__(self, other: Operand) -> bool:
+        return bool(np.any(self == other))
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        return self.__copy__()  # type: ignore[attr-defined]
+
+
+class Tracer(Proxy):
     """Stands for an array or a scalar: a list of views into a storage.
 
     NumPy's calls on it go to `call`.
     """
-
-    __hash__: Any = None
 
     def __init__(self, value: Value, *, scalar: bool = False, contiguous: bool = False) -> None:
         self.storage = views.Storage(value)
@@ -133,10 +160,6 @@ class Tracer:
         return np.size(self)
 
     @property
-    def itemsize(self) -> int:
-        return self.dtype.itemsize
-
-    @property
     def real_class(self) -> type:
         """The class of what this stands for."""
         value = self._seen[1]
@@ -144,17 +167,12 @@ class Tracer:
             return value.promotes_as
         return value.dtype.type if self.scalar else np.ndarray
 
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        """What `match`, `singledispatch` and other modules' `isinstance` go by."""
-        return self.real_class if user_asks_class(sys._getframe(1)) else type(self)
-
     def __dir__(self) -> list[str]:
         return dir(self.real_class)
 
     def __getattr__(self, name: str) -> Any:
-        if name in _ATTRIBUTES:
-            return _ATTRIBUTES[name](self)
+        if name in ATTRIBUTES:
+            return ATTRIBUTES[name](self)
         if name.startswith("_") or not hasattr(np.ndarray, name):
             raise AttributeError(f"an array has no attribute {name!r}")
         if inspect.ismethoddescriptor(getattr(np.ndarray, name)):
@@ -170,12 +188,6 @@ class Tracer:
             refuse(f"x.{name} cannot be assigned to", "make a new array, as with x.reshape")
         else:
             super().__setattr__(name, new)
-
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        return call(ufunc if method == "__call__" else getattr(ufunc, method), inputs, kwargs)
-
-    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        return call(function, args, kwargs)
 
     def _known(self, problem: str, instead: str) -> Any:
         if self.value.known is None:
@@ -236,14 +248,8 @@ class Tracer:
     def __iter__(self) -> Iterator[Any]:
         return (self[index] for index in range(len(self)))
 
-    def __contains__(self, other: Operand) -> bool:
-        return bool(np.any(self == other))
-
     def __copy__(self) -> "Tracer":
         return Tracer(self.value, scalar=self.scalar, contiguous=self.contiguous)
-
-    def __deepcopy__(self, memo: Any) -> "Tracer":
-        return self.__copy__()
 
     def _description(self) -> str:
         return f"<traced {self.dtype} array of shape {self.value.describe()}>"
@@ -383,6 +389,8 @@ def value_of(operand: Operand) -> Value:
 
 def as_array(operand: Operand) -> Any:
     """`np.asarray`, but a Python number stays weak."""
+    if dialect := current().dialect:
+        return dialect.as_array(operand)
     return operand if isinstance(operand, Tracer) else Tracer(value_of(operand))
 
 
@@ -395,8 +403,12 @@ def wrap(value: Value, contiguous: bool = False) -> Any:
 
 def require_never(failed: Operand, message: str, error: type[Exception] = ValueError) -> None:
     """Raises now if the condition is a constant, and otherwise at the call."""
+    if dialect := current().dialect:
+        return dialect.require_never(failed, message, error)
     value = value_of(failed)
-    if value.known is None:
+    if value.length is not None:
+        require_length(value.length, message, error)
+    elif value.known is None:
         value.check_never(value.node, message, error)
     elif value.known.any():
         raise error(message)
@@ -409,8 +421,7 @@ class Intercepted:
         self.target = target
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        dialect = current().dialect
-        return (dialect.call if dialect else call)(self.target, args, kwargs)
+        return dispatch(self.target, args, kwargs)
 
     def __getattr__(self, name: str) -> Any:
         if name == "dtype" and isinstance(self.target, type):
@@ -448,6 +459,11 @@ def _arrays_in(things: Any) -> Iterator[Tracer]:
             yield thing
         elif isinstance(thing, list | tuple):
             yield from _arrays_in(thing)
+
+
+def dispatch(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    dialect = current().dialect
+    return (dialect.call if dialect else call)(function, args, kwargs)
 
 
 def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:

@@ -144,20 +144,19 @@ def select(condlist: Sequence[Operand], choicelist: Sequence[Operand], default: 
     return result
 
 
-@implements(np.piecewise)
-def piecewise(
-    x: Operand, condlist: Any, funclist: Sequence[Operand | Callable[..., Any]], *args: Any
-) -> Any:
-    x = as_array(x)
-    conditions = [
-        as_array(c).astype(bool)
-        for c in (condlist if isinstance(condlist, list | tuple) else [condlist])
-    ]
+@implements(np.piecewise, shared=True)
+def piecewise(x: Operand, condlist: Any, funclist: Sequence[Any], *args: Any, **kw: Any) -> Any:
+    a = as_array(x)
+    is_one = not isinstance(condlist, list | tuple) and np.ndim(condlist) <= a.ndim
+    conditions = [as_array(each).astype(bool) for each in ([condlist] if is_one else condlist)]
     if len(funclist) == len(conditions) + 1:
-        conditions.append(~functools.reduce(np.logical_or, conditions))
-    result = np.zeros_like(x)
+        conditions.append(as_array(~functools.reduce(np.logical_or, conditions)))
+    if len(funclist) != len(conditions):
+        raise ValueError("np.piecewise needs a piece for each condition, and at most one more")
+    result, key = np.zeros_like(a, order="C"), ... if a.ndim else None
     for condition, piece in zip(conditions, funclist, strict=True):
-        result[condition] = piece(x[condition], *args) if callable(piece) else piece
+        mask = condition[key]
+        result[key][mask] = piece(a[key][mask], *args, **kw) if callable(piece) else piece
     return result
 
 

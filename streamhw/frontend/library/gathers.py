@@ -73,14 +73,14 @@ def compress(condition: Operand, a: Operand, axis: int | None = None) -> Any:
     return x[along(normalize_axis_index(axis or 0, x.ndim), as_array(condition).astype(bool))]
 
 
-@implements(np.ndarray.compress)
-def compress_method(a: Tracer, condition: Operand, axis: int | None = None) -> Any:
-    return compress(condition, a, axis)
+@implements(np.ndarray.compress, shared=True)
+def compress_method(a: Operand, condition: Operand, *args: Any, **kwargs: Any) -> Any:
+    return np.compress(condition, a, *args, **kwargs)
 
 
-@implements(np.extract)
+@implements(np.extract, shared=True)
 def extract(condition: Operand, arr: Operand) -> Any:
-    return compress(as_array(condition).ravel(), arr)
+    return np.compress(as_array(condition).ravel(), arr)
 
 
 @implements(np.nonzero, np.ndarray.nonzero)
@@ -95,9 +95,9 @@ def nonzero(a: Operand) -> tuple[Value]:
     return (views.Filtered(mask, 0).get(counting),)
 
 
-@implements(np.flatnonzero)
-def flatnonzero(a: Operand) -> Value:
-    return nonzero(as_array(a).ravel())[0]
+@implements(np.flatnonzero, shared=True)
+def flatnonzero(a: Operand) -> Any:
+    return np.nonzero(as_array(a).ravel())[0]
 
 
 @implements(np.argwhere)

@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 from streamhw.frontend import layout, lengths
 from streamhw.frontend.context import inexact, refuse
 from streamhw.frontend.domains import require_length
-from streamhw.frontend.library.reductions import reduced
+from streamhw.frontend.library.reductions import axes_of, reduced, squared
 from streamhw.frontend.library.ufuncs import operator_of, without_negative_zero
 from streamhw.frontend.registry import implements
 from streamhw.frontend.scope import numpys_own
@@ -139,19 +139,19 @@ _define_dot(-2, np.dot, np.ndarray.dot)
 _define_dot(-1, np.inner)
 
 
-@implements(np.vdot)
-def vdot(a: Operand, b: Operand) -> Value:
-    return matmul(
-        np.conjugate(as_array(a).ravel()) if np.iscomplexobj(a) else as_array(a).ravel(),
-        as_array(b).ravel(),
-    )
+def conjugated(x: Any) -> Any:
+    return np.conjugate(x) if x.dtype.kind == "c" else x
+
+
+@implements(np.vdot, shared=True)
+def vdot(a: Operand, b: Operand, /) -> Any:
+    return np.matmul(conjugated(as_array(a).ravel()), as_array(b).ravel())
 
 
 @implements(np.vecdot, np.linalg.vecdot)
 def vecdot(x1: Operand, x2: Operand, /, *, axis: int = -1) -> Any:
     a, b = (np.moveaxis(as_array(x), axis, -1) for x in (x1, x2))
-    a = np.conjugate(a) if a.dtype.kind == "c" else a
-    return Tracer(matmul(a[..., None, :], b[..., None]))[..., 0, 0][()]
+    return Tracer(matmul(conjugated(a)[..., None, :], b[..., None]))[..., 0, 0][()]
 
 
 def _matvec(x1: Operand, x2: Operand, /) -> Any:
@@ -217,32 +217,44 @@ def matrix_power(a: Operand, n: int) -> Value:
     return multi_dot([a] * n)
 
 
-@implements(np.linalg.norm)
-def norm(x: Operand, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
-    a = as_array(x)
-    a = a if a.dtype.kind in "fc" else a.astype(np.float64)
-    count = a.ndim if axis is None else np.size(axis)
-    if ord in (None, "fro") or (ord == 2 and count == 1):
-        with inexact(SUM_OF_PRODUCTS if axis is None or a.dtype.kind == "c" else ""):
-            squares = a.real * a.real + a.imag * a.imag if a.dtype.kind == "c" else a * a
-            return np.sqrt(squares.sum(axis, keepdims=keepdims))
-    if count != 1:
-        refuse(f"the matrix norm {ord!r} is not supported", "write it with np.abs, sum and max")
-    sizes = np.abs(a)
-    if ord == np.inf:
-        return sizes.max(axis, keepdims=keepdims, initial=0)
-    if ord == -np.inf:
-        return sizes.min(axis, keepdims=keepdims)
-    if ord == 0:
-        return (sizes != 0).sum(axis, sizes.dtype, keepdims=keepdims)
-    if ord == 1:
-        return sizes.sum(axis, keepdims=keepdims)
-    return (sizes**ord).sum(axis, keepdims=keepdims) ** (1 / ord)
-
-
-@implements(np.linalg.vector_norm)
+@implements(np.linalg.vector_norm, shared=True)
 def vector_norm(x: Operand, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Any:
-    return norm(x, None if ord == 2 else ord, axis, keepdims)
+    a = _floats(x)
+    if isinstance(ord, str):
+        raise ValueError(f"Invalid norm order {ord!r} for vectors")
+    if ord is None or ord == 2:
+        with inexact(SUM_OF_PRODUCTS if axis is None or a.dtype.kind == "c" else ""):
+            return np.sqrt(squared(a).sum(axis, keepdims=keepdims))
+    if ord == 0:
+        return (a != 0).sum(axis, a.real.dtype, keepdims=keepdims)
+    if ord == np.inf:
+        return abs(a).max(axis, keepdims=keepdims, initial=0)
+    if ord in (1, -np.inf):
+        return (np.sum if ord == 1 else np.min)(abs(a), axis, keepdims=keepdims)
+    return (abs(a) ** float(ord)).sum(axis, keepdims=keepdims) ** (1 / float(ord))
+
+
+@implements(np.linalg.norm, shared=True)
+def norm(x: Operand, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+    a = _floats(x)
+    axes = axes_of(axis, a.ndim)
+    if len(axes) == 1 or (axis is None and ord is None):
+        return vector_norm(a, axis=axis, keepdims=keepdims, ord=ord)
+    if len(axes) != 2:
+        raise ValueError("Improper number of dimensions to norm.")
+    if ord in (None, "fro", "f"):
+        return vector_norm(a, axis=axis, keepdims=keepdims)
+    if ord in (2, -2, "nuc"):
+        refuse(f"the matrix norm {ord!r} needs singular values", "use 'fro', or a power iteration")
+    if ord not in (1, -1, np.inf, -np.inf):
+        raise ValueError("Invalid norm order for matrices.")
+    sums = abs(a).sum(axes[abs(ord) != 1], keepdims=True)
+    return vector_norm(sums, axis=axes, keepdims=keepdims, ord=ord * np.inf)
+
+
+def _floats(x: Operand) -> Any:
+    a = as_array(x)
+    return a if a.dtype.kind in "fc" else a.astype(np.float64)
 
 
 @implements(np.cross, np.linalg.cross)
@@ -266,10 +278,10 @@ def cross(
     return np.moveaxis(product, -1, normalize_axis_index(axisc, product.ndim))
 
 
-@implements(np.outer, np.linalg.outer)
-def outer(a: Operand, b: Operand) -> Any:
-    return as_array(a).ravel()[:, None] * as_array(b).ravel()
+@implements(np.outer, np.linalg.outer, shared=True)
+def outer(a: Operand, b: Operand, out: Any = None) -> Any:
+    return np.multiply(as_array(a).ravel()[:, None], as_array(b).ravel(), out=out)
 
 
 for _function in (np.polyval, np.polyder, np.polynomial.polynomial.polyval):
-    implements(_function, module=__name__)(numpys_own(_function))
+    implements(_function, shared=_function is np.polyder, module=__name__)(numpys_own(_function))

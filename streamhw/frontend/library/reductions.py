@@ -140,33 +140,34 @@ def sees_nan(a: Any) -> bool:
     return a.dtype.kind in "fc"
 
 
+def squared(x: Any) -> Any:
+    """The square of the magnitude."""
+    return x.real * x.real + x.imag * x.imag if x.dtype.kind == "c" else x * x
+
+
 def without_nan(a: Any, fill: Any) -> Any:
     return np.where(np.isnan(a), a.dtype.type(fill), a) if sees_nan(a) else a
 
 
-@implements(np.nansum)
-def nansum(
-    a: Any, axis: Any = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
-) -> Any:
-    return np.sum(without_nan(as_array(a), 0), axis, dtype, keepdims=keepdims)
+def define_past_nan(function: Any, total: Any, fill: int, module: str = __name__) -> None:
+    @implements(function, shared=True, module=module)
+    def past_nan(a: Operand, *args: Any, **kwargs: Any) -> Any:
+        return total(without_nan(as_array(a), fill), *args, **kwargs)
 
 
-@implements(np.nanprod)
-def nanprod(
-    a: Any, axis: Any = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
-) -> Any:
-    return np.prod(without_nan(as_array(a), 1), axis, dtype, keepdims=keepdims)
+define_past_nan(np.nansum, np.sum, 0)
+define_past_nan(np.nanprod, np.prod, 1)
 
 
-@implements(np.count_nonzero)
+@implements(np.count_nonzero, shared=True)
 def count_nonzero(a: Operand, axis: Any = None, *, keepdims: bool = False) -> Any:
-    return np.sum(as_array(a).astype(bool), axis, keepdims=keepdims)
+    return np.sum(as_array(a).astype(bool, copy=False), axis, np.intp, keepdims=keepdims)
 
 
-@implements(np.ptp)
-def ptp(a: Operand, axis: Any = None, *, keepdims: bool = False) -> Any:
+@implements(np.ptp, shared=True)
+def ptp(a: Operand, axis: Any = None, out: Any = None, keepdims: bool = False) -> Any:
     a = as_array(a)
-    return a.max(axis, keepdims=keepdims) - a.min(axis, keepdims=keepdims)
+    return np.subtract(a.max(axis, keepdims=keepdims), a.min(axis, keepdims=keepdims), out=out)
 
 
 def _count(a: Any, axis: Any, keepdims: bool = False, where: Operand = True) -> Any:
@@ -257,11 +258,11 @@ def std(*args: Any, **kwargs: Any) -> Any:
     return np.sqrt(var(*args, **kwargs))
 
 
-@implements(np.trace, np.ndarray.trace)
+@implements(np.trace, np.ndarray.trace, shared=True)
 def trace(
-    a: Operand, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: DTypeLike | None = None
+    a: Operand, offset: Operand = 0, axis1: int = 0, axis2: int = 1, *args: Any, **kwargs: Any
 ) -> Any:
-    return np.diagonal(as_array(a), offset, axis1, axis2).sum(-1, dtype)
+    return np.diagonal(as_array(a), offset, axis1, axis2).sum(-1, *args, **kwargs)
 
 
 def _best_in_item(function: np.ufunc, a: Any, axis: int) -> tuple[Any, Any]:
@@ -331,12 +332,12 @@ _define_index_of(np.maximum, np.argmax, np.ndarray.argmax)
 
 
 def _define_index_past_nan(function: Any, index_of: Any, fill: float) -> None:
-    @implements(function)
-    def index_past_nan(a: Any, axis: int | None = None, *, keepdims: bool = False) -> Any:
+    @implements(function, shared=True)
+    def index_past_nan(a: Any, axis: int | None = None, *args: Any, **kwargs: Any) -> Any:
         a = as_array(a)
         if sees_nan(a):
             require_never(np.isnan(a).all(axis), "All-NaN slice encountered")
-        return index_of(without_nan(a, fill), axis, keepdims=keepdims)
+        return index_of(without_nan(a, fill), axis, *args, **kwargs)
 
 
 _define_index_past_nan(np.nanargmin, np.argmin, np.inf)

@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from streamhw.frontend import builder, layout, views
 from streamhw.frontend.context import refuse
-from streamhw.frontend.library.reductions import result_dtype, without_nan
+from streamhw.frontend.library.reductions import define_past_nan, result_dtype
 from streamhw.frontend.library.stencils import along
 from streamhw.frontend.library.ufuncs import ASSOCIATIVE, operator_of
 from streamhw.frontend.registry import implements
@@ -70,20 +70,18 @@ for _function in ASSOCIATIVE:
     implements(_function.accumulate, module=__name__)(functools.partial(accumulate, _function))
 
 
-def _define_running(function: np.ufunc, *names: Any, skips_nan: bool = False) -> None:
+def _define_running(function: np.ufunc, *names: Any) -> None:
     @implements(*names)
     def running(a: Operand, axis: int | None = None, dtype: DTypeLike | None = None) -> Value:
         x = as_array(a)
-        if skips_nan:
-            x = without_nan(x, function.identity)
         value = layout.flattened(x.value) if axis is None else x.value
         return accumulate(function, value, axis or 0, dtype)
 
 
 _define_running(np.add, np.cumsum, np.ndarray.cumsum, np.cumulative_sum)
 _define_running(np.multiply, np.cumprod, np.ndarray.cumprod, np.cumulative_prod)
-_define_running(np.add, np.nancumsum, skips_nan=True)
-_define_running(np.multiply, np.nancumprod, skips_nan=True)
+define_past_nan(np.nancumsum, np.cumsum, 0, __name__)
+define_past_nan(np.nancumprod, np.cumprod, 1, __name__)
 
 
 @implements(np.apply_along_axis)
@@ -103,13 +101,10 @@ def apply_along_axis(func1d: Any, axis: int, arr: Operand, *args: Any, **kwargs:
     return np.moveaxis(result, list(added), [k - x.ndim + 1 + axis for k in added])
 
 
-@implements(np.unwrap)
+@implements(np.unwrap, shared=True)
 def unwrap(p: Operand, discont: Any = None, axis: int = -1, *, period: Any = 2 * np.pi) -> Any:
-    return unwrapped_phase(as_array(p), discont, axis, period)
-
-
-def unwrapped_phase(x: Any, discont: Any, axis: int, period: Any) -> Any:
     """Newer NumPy has this in C, where it cannot be traced."""
+    x = as_array(p)
     axis = normalize_axis_index(axis, x.ndim)
     steps = np.diff(x, axis=axis)
     dtype = np.result_type(steps, period)

@@ -320,9 +320,15 @@ def split(ary: Operand, indices_or_sections: Any, axis: int = 0) -> list[Any]:
     return [a[(*lead, slice(*ends))] for ends in zip([None, *cuts], [*cuts, None], strict=True)]
 
 
-@implements(np.append)
-def append(arr: Operand, values: Operand, axis: int | None = None) -> Value:
-    return concatenate([array(arr, copy=None), array(values, copy=None)], axis)
+@implements(np.append, shared=True)
+def append(arr: Operand, values: Operand, axis: int | None = None) -> Any:
+    return np.concatenate(
+        [
+            np.atleast_1d(as_array(each)) if axis is None else as_array(each)
+            for each in (arr, values)
+        ],
+        axis,
+    )
 
 
 @implements(np.insert)
@@ -341,18 +347,14 @@ def insert(arr: Operand, obj: int, values: Operand, axis: int | None = None) -> 
 
 _function: Any
 for _function in (
-    np.atleast_1d,
-    np.atleast_2d,
-    np.atleast_3d,
-    np.hsplit,
-    np.vsplit,
-    np.dsplit,
-    np.unstack,
-    np.fliplr,
-    np.flipud,
-    np.rot90,
+    *(np.atleast_1d, np.atleast_2d, np.atleast_3d, np.hsplit, np.vsplit, np.dsplit),
+    *(np.unstack, np.fliplr, np.flipud),
 ):
-    implements(_function, views=True, module=__name__)(numpys_own(_function))
+    implements(_function, views=True, shared=True, module=__name__)(numpys_own(_function))
 
-for _function in np.hstack, np.vstack, np.dstack, np.column_stack, np.tril, np.triu:
+for _function in np.hstack, np.vstack, np.dstack, np.column_stack:
+    implements(_function, shared=True, module=__name__)(numpys_own(_function))
+
+implements(np.rot90, views=True, module=__name__)(numpys_own(np.rot90))
+for _function in np.tril, np.triu:
     implements(_function, module=__name__)(numpys_own(_function))

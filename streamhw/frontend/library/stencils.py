@@ -14,7 +14,7 @@ from streamhw.frontend.context import inexact, refuse, refuse_whole_stream
 from streamhw.frontend.library.creation import array, sizes_in
 from streamhw.frontend.library.shapes import READ_ONLY
 from streamhw.frontend.registry import implements
-from streamhw.frontend.tracer import Operand, Tracer, as_array, value_of
+from streamhw.frontend.tracer import Operand, Tracer, as_array, require_never, value_of
 from streamhw.frontend.values import Value, cast, is_float
 from streamhw.ir.nodes import SUM_OF_PRODUCTS
 
@@ -34,6 +34,11 @@ def _require_items(a: Tracer, axis: int, least: int, message: str) -> None:
         raise ValueError(message)
 
 
+def difference(x: Any, axis: int) -> Any:
+    later, earlier = x[along(axis, np.s_[1:])], x[along(axis, np.s_[:-1])]
+    return later != earlier if x.dtype == bool else later - earlier
+
+
 @implements(np.diff)
 def diff(
     a: Operand, n: int = 1, axis: int = -1, prepend: Operand = None, append: Operand = None
@@ -47,48 +52,57 @@ def diff(
         edge = layout.resized(x.shape, axis, 1)
         x = np.concatenate([p if p.ndim else np.broadcast_to(p, edge) for p in pieces], axis)
     for _ in range(n):
-        later, earlier = x[along(axis, np.s_[1:])], x[along(axis, np.s_[:-1])]
-        x = later != earlier if x.dtype == bool else later - earlier
+        x = difference(x, axis)
     return x
 
 
-@implements(np.ediff1d)
+@implements(np.ediff1d, shared=True)
 def ediff1d(ary: Operand, to_end: Operand = None, to_begin: Operand = None) -> Any:
-    steps = diff(as_array(ary).ravel())
-    pieces = [array(p, steps.dtype).ravel() for p in (to_begin, steps, to_end) if p is not None]
-    return np.concatenate(pieces)
+    flat = as_array(ary).ravel()
+    steps = flat[1:] - flat[:-1]
+    pieces = [as_array(piece).ravel() for piece in (to_begin, steps, to_end) if piece is not None]
+    return np.concatenate(pieces, dtype=steps.dtype) if pieces[1:] else steps
 
 
-@implements(np.gradient)
-def gradient(f: Operand, *spacing: Operand, axis: Any = None) -> Any:
+@implements(np.gradient, shared=True)
+def gradient(f: Operand, *spacing: Operand, axis: Any = None, edge_order: int = 1) -> Any:
     x = as_array(f)
     x = x if is_float(x.dtype) else x.astype(np.float64)
     axes = range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim)
     if any(np.ndim(step) for step in spacing):
         refuse("np.gradient needs even spacing here", "divide np.gradient(f) by np.gradient(x)")
+    if edge_order not in (1, 2):
+        raise ValueError("edge_order must be 1 or 2")
     steps = spacing if len(spacing) > 1 else (spacing or (1.0,)) * len(axes)
-    slopes = []
-    for k, step in zip(axes, steps, strict=True):
-        _require_items(x, k, 2, "a gradient needs at least 2 elements")
-        at = functools.partial(along, k)
-        slope = np.empty_like(x)
-        slope[at(np.s_[1:-1])] = (x[at(np.s_[2:])] - x[at(np.s_[:-2])]) / (2.0 * step)
-        slope[at(np.s_[:1])] = (x[at(np.s_[1:2])] - x[at(np.s_[:1])]) / step
-        slope[at(np.s_[-1:])] = (x[at(np.s_[-1:])] - x[at(np.s_[-2:-1])]) / step
-        slopes.append(slope)
+    slopes = [_slope(x, k, step, edge_order) for k, step in zip(axes, steps, strict=True)]
     return slopes[0] if len(slopes) == 1 else tuple(slopes)
 
 
-@implements(np.trapezoid)
+def _slope(x: Any, axis: int, h: Operand, edge_order: int) -> Any:
+    require_never(x.shape[axis] <= edge_order, "the array is too short for a gradient")
+    y = {
+        k: x[along(axis, np.s_[k : k + 1 or None])] for k in range(-1 - edge_order, edge_order + 1)
+    }
+    if edge_order == 1:
+        first, last = (y[1] - y[0]) / h, (y[-1] - y[-2]) / h
+    else:
+        first = -1.5 / h * y[0] + 2.0 / h * y[1] + -0.5 / h * y[2]
+        last = 0.5 / h * y[-3] + -2.0 / h * y[-2] + 1.5 / h * y[-1]
+    inner = (x[along(axis, np.s_[2:])] - x[along(axis, np.s_[:-2])]) / (2.0 * h)
+    return np.concatenate([first, inner, last], axis, dtype=x.dtype)
+
+
+@implements(np.trapezoid, shared=True)
 def trapezoid(y: Operand, x: Operand = None, dx: Operand = 1.0, axis: int = -1) -> Any:
     heights = as_array(y)
     axis = normalize_axis_index(axis, heights.ndim)
+    back = axis - heights.ndim
     if x is not None and np.ndim(x) == 1:
-        dx = diff(x)[(..., *(None,) * (heights.ndim - 1 - axis))]
+        dx = np.diff(as_array(x))[(..., *(None,) * (-1 - back))]
     elif x is not None:
-        dx = diff(x, axis=axis)
+        dx = np.diff(as_array(x), axis=back)
     sums = heights[along(axis, np.s_[1:])] + heights[along(axis, np.s_[:-1])]
-    return (dx * sums / 2.0).sum(axis)
+    return (dx * sums / 2.0).sum(back)
 
 
 @implements(sliding_window_view, views=True)

@@ -1,17 +1,15 @@
 """Runs a function from its source, a statement at a time, so that its control flow can be traced.
 
 Python itself runs each simple statement and expression, with the call's variables as its globals.
-Only `and`, `or`, `not`, `if ... else` and the like are first rewritten, into calls.
+Only `and`, `or`, `not`, `if ... else` and the like first go through `rewriting`.
 """
 
 import ast
-import copy
 import dis
 import functools
 import inspect
 import linecache
-import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from types import CodeType, FunctionType
 from typing import Any
@@ -21,7 +19,8 @@ from streamhw.frontend.context import USER_CODE, refuse, user_line
 from streamhw.frontend.program import control, scalars
 from streamhw.frontend.program.control import RESULT, Target
 from streamhw.frontend.program.objects import Snapshot
-from streamhw.frontend.program.python import Trips, contains, indexed, trips_of
+from streamhw.frontend.program.python import Trips, trips_of
+from streamhw.frontend.program.rewriting import HOOKS, caller_at, code_of, own_nodes, storing
 from streamhw.frontend.program.state import check, emit, state
 from streamhw.frontend.program.tracers import MOST_UNROLLED, Scalar, integer, unrolled
 from streamhw.frontend.registry import Function
@@ -31,8 +30,6 @@ from streamhw.util.errors import KernelError, SourceLine
 
 _MOST_CALLS = 40
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
-_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
-_COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 #: They differ with what else was compiled along with the function.
 _INCIDENTAL = ("PUSH_NULL", "EXTENDED_ARG", "NOP")
 
@@ -113,7 +110,7 @@ class Frame(dict[str, Any]):
     def __init__(self, globals_: dict[str, Any], outer: "Frame | None", own: set[str]) -> None:
         special = (USER_CODE, "__name__", "__package__", "__builtins__")
         super().__init__({name: globals_[name] for name in special if name in globals_})
-        self.update(_HOOKS, __bind__=self._bind)
+        self.update(HOOKS, __bind__=self._bind)
         self.globals, self.outer, self.own = globals_, outer, own
         self.variables: dict[str, Any] = {}
         self.cells: dict[str, Any] = {}
@@ -143,19 +140,9 @@ class Frame(dict[str, Any]):
         return value
 
 
-def _walk(nodes: Sequence[ast.AST]) -> Iterator[ast.AST]:
-    """Within one function."""
-    for node in nodes:
-        yield node
-        if isinstance(node, _COMPREHENSIONS):
-            yield from (n.target for n in ast.walk(node) if isinstance(n, ast.NamedExpr))
-        elif not isinstance(node, _SCOPES):
-            yield from _walk(list(ast.iter_child_nodes(node)))
-
-
 def _assigned(nodes: Sequence[ast.AST]) -> list[str]:
     names = []
-    for node in _walk(nodes):
+    for node in own_nodes(nodes):
         if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
             names.append(node.id)
         elif isinstance(node, ast.alias):
@@ -168,7 +155,7 @@ def _assigned(nodes: Sequence[ast.AST]) -> list[str]:
 def _function(node: ast.FunctionDef, plain: Any, outer: Frame) -> Callable[..., Any]:
     """`plain` gives the signature, with its defaults."""
     signature = inspect.signature(plain, follow_wrapped=False)
-    shared = (n.names for n in _walk(node.body) if isinstance(n, ast.Global | ast.Nonlocal))
+    shared = (n.names for n in own_nodes(node.body) if isinstance(n, ast.Global | ast.Nonlocal))
     own = {*signature.parameters, *_assigned(node.body)}.difference(*shared)
 
     @functools.wraps(plain)
@@ -219,24 +206,24 @@ class _Call:
                 if method:
                     self._at(node, functools.partial(method, node))
                 else:
-                    eval(_code(node, self._file), self._frame)
+                    eval(code_of(node, self._file), self._frame)
             except Unreached:
                 return
 
     def _at(self, node: ast.stmt, work: Callable[[], Any]) -> None:
         """Runs under a frame at the statement's line, which errors then name."""
-        eval(_caller(self._file, node.lineno), self._frame, {"work": work})
+        eval(caller_at(self._file, node.lineno), self._frame, {"work": work})
 
     def _value(self, node: ast.expr, is_test: bool = False) -> Any:
-        return eval(_code(node, self._file, is_test), self._frame)
+        return eval(code_of(node, self._file, is_test), self._frame)
 
     def _store(self, target: ast.expr, value: Any) -> None:
         dict.__setitem__(self._frame, "__value__", value)
-        eval(_storing(target, self._file), self._frame)
+        eval(storing(target, self._file), self._frame)
 
     def _functiondef(self, node: ast.FunctionDef) -> None:
         decorators = [self._value(each) for each in node.decorator_list]
-        eval(_code(node, self._file), self._frame)
+        eval(code_of(node, self._file), self._frame)
         function = self._frame[node.name]
         if not inspect.isgeneratorfunction(function):
             function = _function(node, function, self._frame)
@@ -464,137 +451,3 @@ def _refuse_catching() -> None:
         "this catches an error that depends on the data, or leaves through a finally",
         "test the data with an if, or put the try around the call of the program",
     )
-
-
-# Expressions.
-
-
-def _both(is_and: bool, first: Any, rest: Callable[[], Any]) -> Any:
-    sides = (rest, lambda: first)
-    return control.choose(first, *(sides if is_and else sides[::-1]))
-
-
-def _test(is_and: bool, first: Any, rest: Callable[[], Any]) -> Any:
-    """Where only the truth of the result matters."""
-    sides = (lambda: scalars.truth(rest()), lambda: not is_and)
-    return control.choose(first, *(sides if is_and else sides[::-1]))
-
-
-def _not(thing: Any) -> Any:
-    return scalars.truth(thing) ^ True
-
-
-def _chain(left: Any, *links: tuple[str, Callable[[], Any]]) -> Any:
-    name, right = links[0][0], links[0][1]()
-    if name in ("In", "NotIn"):
-        holds = contains(right, left)
-        holds = holds if name == "In" else _not(holds)
-    else:
-        holds = _RELATIONS[name](left, right)
-    return _both(True, holds, lambda: _chain(right, *links[1:])) if links[1:] else holds
-
-
-_RELATIONS = {
-    **{"Lt": operator.lt, "LtE": operator.le, "Gt": operator.gt, "GtE": operator.ge},
-    **{"Eq": operator.eq, "NotEq": operator.ne, "Is": operator.is_, "IsNot": operator.is_not},
-}
-_HOOKS = {
-    "__both__": _both,
-    "__test__": _test,
-    "__not__": _not,
-    "__choose__": control.choose,
-    "__chain__": _chain,
-    "__indexed__": indexed,
-}
-
-
-def _hook(name: str, *arguments: ast.expr | str | bool) -> ast.expr:
-    given = [each if isinstance(each, ast.expr) else ast.Constant(each) for each in arguments]
-    return ast.Call(ast.Name(f"__{name}__", ast.Load()), given, [])
-
-
-def _later(node: ast.expr) -> ast.expr:
-    return ast.Lambda(ast.arguments([], [], None, [], [], None, []), node)
-
-
-class _Expressions(ast.NodeTransformer):
-    def test(self, node: ast.expr) -> ast.expr:
-        return (
-            self._joined(node, "test", self.test)
-            if isinstance(node, ast.BoolOp)
-            else self.visit(node)
-        )
-
-    def visit(self, node: ast.AST) -> Any:
-        return ast.copy_location(super().visit(node), node)
-
-    def visit_BoolOp(self, node: ast.BoolOp) -> ast.expr:
-        return self._joined(node, "both", self.visit)
-
-    def _joined(
-        self, node: ast.BoolOp, hook: str, visit: Callable[[ast.expr], ast.expr]
-    ) -> ast.expr:
-        *firsts, result = map(visit, node.values)
-        for first in reversed(firsts):
-            result = _hook(hook, isinstance(node.op, ast.And), first, _later(result))
-        return ast.copy_location(result, node)
-
-    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
-        is_not = isinstance(node.op, ast.Not)
-        return _hook("not", self.test(node.operand)) if is_not else self.generic_visit(node)
-
-    def visit_IfExp(self, node: ast.IfExp) -> ast.expr:
-        sides = (_later(self.visit(each)) for each in (node.body, node.orelse))
-        return _hook("choose", self.test(node.test), *sides)
-
-    def visit_Compare(self, node: ast.Compare) -> ast.AST:
-        self.generic_visit(node)
-        if len(node.ops) == 1 and not isinstance(node.ops[0], ast.In | ast.NotIn):
-            return node
-        pairs = zip(node.ops, node.comparators, strict=True)
-        links = ([ast.Constant(type(op).__name__), _later(each)] for op, each in pairs)
-        return _hook("chain", node.left, *(ast.Tuple(link, ast.Load()) for link in links))
-
-    def visit_NamedExpr(self, node: ast.NamedExpr) -> ast.expr:
-        return _hook("bind", node.target.id, self.visit(node.value))
-
-    def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
-        self.generic_visit(node)
-        if isinstance(node.ctx, ast.Load):
-            node.value = _hook("indexed", node.value)
-        return node
-
-    def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.AST:
-        self.generic_visit(node)
-        return ast.Assign([node.target], node.value) if node.value else ast.Pass()
-
-    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
-        for argument in ast.walk(node.args):
-            if isinstance(argument, ast.arg):
-                argument.annotation = None
-        if not any(isinstance(each, ast.Yield | ast.YieldFrom) for each in _walk(node.body)):
-            node.body = [ast.Pass()]
-        node.decorator_list, node.returns = [], None
-        return self.generic_visit(node)
-
-
-@functools.lru_cache(maxsize=4096)
-def _code(node: ast.stmt | ast.expr, file: str, is_test: bool = False) -> CodeType:
-    rewriter, own = _Expressions(), copy.deepcopy(node)
-    if isinstance(own, ast.stmt):
-        return compile(
-            ast.fix_missing_locations(ast.Module([rewriter.visit(own)], [])), file, "exec"
-        )
-    tree = ast.Expression(rewriter.test(own) if is_test else rewriter.visit(own))
-    return compile(ast.fix_missing_locations(tree), file, "eval")
-
-
-@functools.lru_cache(maxsize=1024)
-def _storing(target: ast.expr, file: str) -> CodeType:
-    value = ast.Name("__value__", ast.Load())
-    return _code(ast.copy_location(ast.Assign([target], value), target), file)
-
-
-@functools.lru_cache(maxsize=4096)
-def _caller(file: str, line: int) -> CodeType:
-    return compile(ast.increment_lineno(ast.parse("work()", mode="eval"), line - 1), file, "eval")

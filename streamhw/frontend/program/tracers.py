@@ -6,8 +6,7 @@ Methods, operators and indexing all end in `call`, which finds the function in `
 import functools
 import inspect
 import operator
-import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NoReturn
 
@@ -15,13 +14,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamhw.frontend import registry, values
-from streamhw.frontend.context import refuse, user_asks_class, user_line
+from streamhw.frontend.context import refuse, user_line
 from streamhw.frontend.program import views
 from streamhw.frontend.program.state import emit, facts, fixed, recording, state
 from streamhw.frontend.program.views import Shape, View
-from streamhw.frontend.registry import Entry, Function, name_of
+from streamhw.frontend.registry import Entry, name_of
 from streamhw.frontend.text import ErrorSetting, OpaqueText, require_only_shown
-from streamhw.frontend.tracer import ON_BYTES, is_numeric_array, original
+from streamhw.frontend.tracer import ATTRIBUTES, ON_BYTES, Proxy, is_numeric_array, original
 from streamhw.frontend.values import DType, Value
 from streamhw.ir.graph import in_order
 from streamhw.ir.narrow import integer_ranges
@@ -38,13 +37,7 @@ Operand = Any
 FUNCTIONS: dict[Any, Entry] = {}
 #: NumPy itself works out an array of constants with at most so many elements.
 _MOST_FOLDED = 1 << 12
-_ATTRIBUTES: dict[str, Any] = {
-    "T": np.transpose,
-    "mT": np.matrix_transpose,
-    "real": np.real,
-    "imag": np.imag,
-}
-_ATTRIBUTES |= {"flat": np.ndarray.flat, "nbytes": np.ndarray.nbytes}
+_ATTRIBUTES = ATTRIBUTES | {"flat": np.ndarray.flat, "nbytes": np.ndarray.nbytes}
 _IN_C_ORDER = {
     *(np.ndarray.copy, np.ascontiguousarray, np.asfortranarray, np.reshape, np.ndarray.reshape),
     *(np.matmul, operator.matmul, np.dot, np.ndarray.dot, np.outer, np.take, np.ndarray.take),
@@ -54,24 +47,15 @@ _BRANCH = "Python needs a truth value here"
 _INTEGER = "Python needs an integer here"
 
 
-def implements(*functions: Any, views: bool = False) -> Callable[[Function], Function]:
-    """With `views` it may give a view of an argument, or change one, so it is never folded."""
-
-    def register(implementation: Function) -> Function:
-        signature = inspect.signature(implementation)
-        entry = Entry(implementation, signature, implementation.__module__, views)
-        FUNCTIONS.update(dict.fromkeys(functions, entry))
-        return implementation
-
-    return register
+#: With `views` a function may give a view of an argument, or change one, so it is never folded.
+implements = functools.partial(registry.implements, among=FUNCTIONS)
 
 
 class Counted:
     """A sequence that is no array, such as a range, whose length may be traced."""
 
 
-class Traced:
-    __hash__: Any = None
+class Traced(Proxy):
     __array_priority__ = 100
 
     @property
@@ -99,15 +83,6 @@ class Traced:
     def size(self) -> Any:
         return integer(product(self.lengths))
 
-    @property
-    def itemsize(self) -> int:
-        return self.dtype.itemsize
-
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        """What the user's `isinstance` goes by."""
-        return self.real_class if user_asks_class(sys._getframe(1)) else type(self)
-
     def __getattr__(self, name: str) -> Any:
         if name in _ATTRIBUTES:
             return call(_ATTRIBUTES[name], [self], {})
@@ -117,12 +92,6 @@ class Traced:
             instead = "the array's shape, indexing and reshape" if self.ndim else "arithmetic"
             refuse(f"x.{name} is not supported", f"use {instead}")
         return lambda *args, **kwargs: call(method, (self, *args), kwargs)
-
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        return call(ufunc if method == "__call__" else getattr(ufunc, method), inputs, kwargs)
-
-    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        return call(function, args, kwargs)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         if (data := known(self)) is None:
@@ -161,9 +130,6 @@ class Traced:
 
     def __copy__(self) -> Any:
         return call(np.ndarray.copy, [self], {})
-
-    def __deepcopy__(self, memo: Any) -> Any:
-        return self.__copy__()
 
     def _number(self, why: str) -> Any:
         if (data := known(self)) is not None:
@@ -252,9 +218,6 @@ class Array(Traced):
 
     def __iter__(self) -> Iterator[Any]:
         return (self[row] for row in range(unrolled(len(self))))
-
-    def __contains__(self, other: Operand) -> bool:
-        return bool(np.any(self == other))
 
 
 #: Trips of a loop that Python itself runs, each of which adds its statements anew.

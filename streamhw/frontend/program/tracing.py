@@ -15,13 +15,13 @@ from typing import Any
 
 import numpy as np
 
-from streamhw.frontend import context, exceptions, library, scope
+from streamhw.frontend import context, exceptions, scope
 from streamhw.frontend.context import Dialect, Site, TraceContext, refuse
 from streamhw.frontend.declarations import Declaration, Kernel
-from streamhw.frontend.program import library as program_library
-from streamhw.frontend.program import nests, python, scalars, source, views
+from streamhw.frontend.program import library, nests, python, scalars, source, views
 from streamhw.frontend.program.control import Retrace
 from streamhw.frontend.program.either import Either, Kind
+from streamhw.frontend.program.library.elementwise import require_never
 from streamhw.frontend.program.library.recurrences import scan
 from streamhw.frontend.program.state import ProgramContext, state
 from streamhw.frontend.program.tracers import FUNCTIONS, Array, Scalar, call
@@ -274,10 +274,10 @@ def function_name(function: Any) -> str:
 @contextmanager
 def _new_context(request: _Request, wanted: set[Hashable]) -> Iterator[ProgramContext]:
     library.load()
-    program_library.load()
     function = request.function
     first = context.first_line(inspect.unwrap(function)) or SourceLine(function_name(function), 1)
-    active = ProgramContext(first, Dialect(call, _proxy, python.BUILTINS, scan), wanted=wanted)
+    dialect = Dialect(call, _proxy, python.BUILTINS, scan, nests.as_array, require_never)
+    active = ProgramContext(first, dialect, wanted=wanted)
     active.frames.append({})
     with context.activated(active), hooks.pause_recording(), exceptions.quiet_arithmetic():
         active.elements = TraceContext(first, warning_hook=active.warning_hook)

@@ -36,6 +36,7 @@ def test_matvec_and_vecmat_are_marked_inexact():
     np.polyval(h, x), np.polyval([1, -2, 0.5], x), np.poly1d([2, 1])(d), np.polyval(w, k)
     np.polynomial.polynomial.polyval(x, h), np.subtract.outer(x, w), np.multiply.outer(v, [1, 2])
     np.linalg.norm(v, np.inf, axis=1), np.linalg.norm(v[:, :2], axis=1)
+    np.linalg.norm(t[:, :2], 1, (1, 2)), np.linalg.norm(t[..., :2], -np.inf, (1, 2), True)
 """)
 def test_products_in_a_fixed_order_are_exact(code):
     assert_matches_numpy(code, exact=True)

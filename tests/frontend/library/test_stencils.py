@@ -5,6 +5,7 @@ from tests.frontend.harness import assert_matches_numpy, cases
     np.diff(x), np.diff(v), np.diff(v, 2, axis=0), np.diff(flag), np.diff(b), np.diff(x[flag])
     np.diff(x, prepend=0), np.diff(v, axis=0, append=a), np.diff(v, prepend=1), np.ediff1d(x, 1, 2)
     np.diff(x, prepend=x[0]), np.diff(x, append=x[-1:])
+    np.gradient(x, a, edge_order=2)
     np.gradient(x), np.gradient(d, 0.1), *np.gradient(img), np.gradient(v, a, axis=1)
     windows(x, 3), windows(v, 2, axis=1), windows(img, (3, 3)).max(axis=(2, 3)), windows(x, 2)[::2]
     windows(x[flag], 2)

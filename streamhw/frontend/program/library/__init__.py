@@ -1,9 +1,13 @@
 """The NumPy of programs. Each module here registers its functions when it is imported."""
 
-import importlib
-import pkgutil
+from streamhw.frontend import library
+from streamhw.frontend.program.tracers import FUNCTIONS
+from streamhw.frontend.registry import ENTRIES
+
+# Its modules build on the kernels' entries.
+library.load()
 
 
 def load() -> None:
-    for module in pkgutil.iter_modules(__path__):
-        importlib.import_module(f"{__name__}.{module.name}")
+    library.load(__name__)
+    FUNCTIONS.update({function: each for function, each in ENTRIES.items() if each.is_shared})

@@ -9,8 +9,9 @@ from streamhw.frontend.library.reductions import OPEN_ORDER
 from streamhw.frontend.program import nests, scalars
 from streamhw.frontend.program.control import branch, choose, repeat, repeat_over
 from streamhw.frontend.program.library.creation import new_shape, result_type
+from streamhw.frontend.program.library.elementwise import require_never
 from streamhw.frontend.program.library.indexing import checked_index, selected
-from streamhw.frontend.program.library.reductions import never, part, require_ordered, stretched
+from streamhw.frontend.program.library.reductions import part, require_ordered, stretched
 from streamhw.frontend.program.library.shapes import ravel
 from streamhw.frontend.program.nests import apart, as_array, as_operand, tabulate
 from streamhw.frontend.program.state import check, check_equal, facts
@@ -101,7 +102,7 @@ def bincount(x: Operand, /, weights: Operand = None, minlength: Operand = 0) -> 
             raise TypeError(f"np.bincount cannot add weights of {weights.dtype}")
         _check_weights(weights, places)
     if places.dtype.kind == "i":
-        never(places < 0, ValueError, "'list' argument must have no negative elements")
+        require_never(places < 0, "'list' argument must have no negative elements")
     size = least
     if not facts().proves(least - (1 << 8 * places.itemsize)):
         top = scalars.cast(
@@ -129,8 +130,8 @@ def _even_edges(x: Array, count: Operand, range: Any) -> Any:
     else:
         ends = [as_operand(range[k]) for k in (0, 1)]
     low, high = (end * 1.0 for end in ends)
-    never(low > high, ValueError, "max must be larger than min in range parameter.")
-    never(~(np.isfinite(low) & np.isfinite(high)), ValueError, "the range is not finite")
+    require_never(low > high, "max must be larger than min in range parameter.")
+    require_never(~(np.isfinite(low) & np.isfinite(high)), "the range is not finite")
     dtype = result_type(*ends, x)
     dtype = np.dtype(np.float64) if dtype.kind in "iu" else dtype
     is_point = low == high
@@ -139,7 +140,7 @@ def _even_edges(x: Array, count: Operand, range: Any) -> Any:
     if range is None and dtype != np.float64:
         # For no data NumPy goes from Python's 0 to 1, which it divides in double precision.
         edges = np.where(x.size > 0, edges, call(np.linspace, [0, 1, count + 1], {"dtype": dtype}))
-    never(edges[:-1] >= edges[1:], ValueError, "Too many bins for data range.")
+    require_never(edges[:-1] >= edges[1:], "Too many bins for data range.")
     return edges
 
 
@@ -157,7 +158,7 @@ def histogram_bin_edges(a: Operand, bins: Any = 10, range: Any = None) -> Any:
     edges = nests.copy(as_array(bins))
     if edges.ndim != 1:
         raise ValueError("`bins` must be 1d, when an array")
-    never(edges[:-1] > edges[1:], ValueError, "`bins` must increase monotonically, when an array")
+    require_never(edges[:-1] > edges[1:], "`bins` must increase monotonically, when an array")
     return edges
 
 

@@ -225,8 +225,3 @@ def setitem(array: Array, key: Any, value: Operand) -> None:
 @implements(np.nonzero, np.ndarray.nonzero)
 def nonzero(a: Operand) -> tuple[Array, ...]:
     return tuple(map(nests.copy, nests.nonzero(as_array(a))))
-
-
-@implements(np.flatnonzero)
-def flatnonzero(a: Operand) -> Array:
-    return nonzero(np.ravel(as_array(a)))[0]

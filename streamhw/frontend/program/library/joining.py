@@ -26,7 +26,6 @@ from streamhw.frontend.program.library.shapes import (
 from streamhw.frontend.program.nests import as_array, as_operand, assign, tabulate
 from streamhw.frontend.program.state import check, check_equal, facts
 from streamhw.frontend.program.tracers import Array, Operand, as_index, implements, integer
-from streamhw.frontend.scope import numpys_own
 from streamhw.ir.program.indices import ONE, ZERO, product
 
 _UNEQUAL = "the arrays must have the same shape, except along the axis on which they are joined"
@@ -88,15 +87,6 @@ def stack(
     else:
         pieces = [np.expand_dims(as_array(each), axis) for each in arrays]
     return concatenate(pieces, axis, out, dtype=dtype, casting=casting)
-
-
-for _function in np.hstack, np.vstack, np.dstack, np.column_stack:
-    implements(_function)(numpys_own(_function))
-
-
-@implements(np.append)
-def append(arr: Operand, values: Operand, axis: int | None = None) -> Any:
-    return concatenate([as_array(arr), as_array(values)], axis)
 
 
 def _is_number(thing: Any) -> bool:

@@ -6,16 +6,17 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from streamhw.frontend.context import inexact
+from streamhw.frontend.library.products import conjugated
 from streamhw.frontend.program import nests, scalars, views
 from streamhw.frontend.program.control import choose, repeat
+from streamhw.frontend.program.library.elementwise import require_never
 from streamhw.frontend.program.library.reductions import (
     each_of,
     first_extreme,
-    never,
     picked,
     stretched,
 )
-from streamhw.frontend.program.library.statistics import conjugated, divided
+from streamhw.frontend.program.library.statistics import divided
 from streamhw.frontend.program.nests import as_array, overwrite, tabulate
 from streamhw.frontend.program.source import compiled
 from streamhw.frontend.program.state import check, check_equal, facts
@@ -82,7 +83,7 @@ def _eliminated(work: Array, may_be_singular: bool = False) -> Array:
         if may_be_singular:
             pivot = nests.elementwise(np.where, pivot == 0, 1, pivot)
         else:
-            never(pivot == 0, LinAlgError, "Singular matrix")
+            require_never(pivot == 0, "Singular matrix", LinAlgError)
         below = _block(work, k + 1, n - k - 1, k, None)
         ratios = tabulate(below.lengths, lambda *at: below.at(*at) / picked(pivot, at))
         corner = _block(work, k + 1, n - k - 1, k + 1, width - k - 1)
@@ -190,7 +191,7 @@ def cholesky(a: Operand, /, *, upper: bool = False) -> Any:
             return scalars.cast(given.at(*at), wide) - known.at(*at)
 
         pivot = each_of(tuple(stack), lambda *at: rest(*at, 0).real)
-        never(pivot <= 0, LinAlgError, "Matrix is not positive definite")
+        require_never(pivot <= 0, "Matrix is not positive definite", LinAlgError)
         root = np.sqrt(pivot)
 
         def element(*at: Any) -> Any:

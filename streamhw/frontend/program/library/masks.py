@@ -1,6 +1,5 @@
 """Comparing whole arrays, choosing by masks, and packing them into bits."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -49,22 +48,6 @@ def select(condlist: Sequence[Operand], choicelist: Sequence[Operand], default: 
     *options, result = (creation.astype(choice, dtype, copy=False) for choice in choices)
     for condition, option in reversed(list(zip(conditions, options, strict=True))):
         result = np.where(condition, option, result)
-    return result
-
-
-@implements(np.piecewise)
-def piecewise(x: Operand, condlist: Any, funclist: Sequence[Any], *args: Any, **kw: Any) -> Any:
-    a = as_array(x)
-    is_one = not isinstance(condlist, list | tuple) and np.ndim(condlist) <= a.ndim
-    conditions = [as_array(each).astype(bool) for each in ([condlist] if is_one else condlist)]
-    if len(funclist) == len(conditions) + 1:
-        conditions.append(as_array(~functools.reduce(np.logical_or, conditions)))
-    if len(funclist) != len(conditions):
-        raise ValueError("np.piecewise needs a piece for each condition, and at most one more")
-    result = creation.full(a.lengths, 0, a.dtype)
-    for condition, piece in zip(conditions, funclist, strict=True):
-        mask = condition[None]
-        result[None][mask] = piece(a[None][mask], *args, **kw) if callable(piece) else piece
     return result
 
 

@@ -12,16 +12,14 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from streamhw.frontend.context import inexact, refuse
-from streamhw.frontend.library.products import einsum_labels
+from streamhw.frontend.library.products import conjugated, einsum_labels
 from streamhw.frontend.program import nests, scalars, views
 from streamhw.frontend.program.library.elementwise import into
-from streamhw.frontend.program.library.reductions import axes_of, each_of, moved_last, reduce
-from streamhw.frontend.program.library.statistics import conjugated, squared
+from streamhw.frontend.program.library.reductions import each_of, moved_last
 from streamhw.frontend.program.nests import as_array, as_operand
 from streamhw.frontend.program.source import compiled
 from streamhw.frontend.program.state import check_equal, is_length, typical
 from streamhw.frontend.program.tracers import Array, Operand, implements
-from streamhw.frontend.scope import numpys_own
 from streamhw.frontend.values import is_float
 from streamhw.ir.nodes import SUM_OF_PRODUCTS
 from streamhw.ir.program.indices import Index, index
@@ -162,16 +160,6 @@ implements(np.dot, np.ndarray.dot)(functools.partial(_dot, -2))
 implements(np.inner)(functools.partial(_dot, -1))
 
 
-@implements(np.vdot)
-def vdot(a: Operand, b: Operand, /) -> Any:
-    return _dot(-1, np.ravel(conjugated(as_array(a))), np.ravel(as_array(b)))
-
-
-@implements(np.outer, np.linalg.outer)
-def outer(a: Operand, b: Operand, out: Any = None) -> Any:
-    return into(out, np.ravel(as_array(a))[:, None] * np.ravel(as_array(b)))
-
-
 @implements(np.kron)
 def kron(a: Operand, b: Operand) -> Any:
     a, b = as_array(a), as_array(b)
@@ -270,53 +258,9 @@ def cross(
     return np.stack([component(1, 2), component(2, 0), component(0, 1)], axisc)
 
 
-def _vector_norm(a: Array, ord: Any, axes: tuple[int, ...], keepdims: bool) -> Any:
-    if isinstance(ord, str):
-        raise ValueError(f"Invalid norm order {ord!r} for vectors")
-    if ord is None or ord == 2:
-        with inexact(SUM_OF_PRODUCTS):
-            return np.sqrt(reduce(np.add, squared(a), axes, keepdims=keepdims))
-    if ord == 0:
-        return reduce(np.add, a != 0, axes, a.real.dtype, keepdims=keepdims)
-    if ord == np.inf:
-        return reduce(np.maximum, abs(a), axes, keepdims=keepdims, initial=0)
-    if ord in (1, -np.inf):
-        return reduce(np.add if ord == 1 else np.minimum, abs(a), axes, keepdims=keepdims)
-    return reduce(np.add, abs(a) ** float(ord), axes, keepdims=keepdims) ** (1 / float(ord))
-
-
-def _floats(x: Operand) -> Array:
-    a = as_array(x)
-    return a if a.dtype.kind in "fc" else nests.copy(a, np.float64)
-
-
-@implements(np.linalg.vector_norm)
-def vector_norm(x: Operand, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Any:
-    a = _floats(x)
-    return _vector_norm(a, ord, axes_of(axis, a), keepdims)
-
-
-@implements(np.linalg.norm)
-def norm(x: Operand, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
-    a = _floats(x)
-    axes = normalize_axis_tuple(range(a.ndim) if axis is None else axis, a.ndim)
-    if len(axes) == 1 or (axis is None and ord is None):
-        return _vector_norm(a, ord, axes, keepdims)
-    if len(axes) != 2:
-        raise ValueError("Improper number of dimensions to norm.")
-    if ord in (None, "fro", "f"):
-        return _vector_norm(a, None, axes, keepdims)
-    if ord in (2, -2, "nuc"):
-        refuse(f"the matrix norm {ord!r} needs singular values", "use 'fro', or a power iteration")
-    if ord not in (1, -1, np.inf, -np.inf):
-        raise ValueError("Invalid norm order for matrices.")
-    sums = reduce(np.add, abs(a), axes[abs(ord) != 1], keepdims=True)
-    return _vector_norm(sums, ord * np.inf, axes, keepdims)
-
-
 @implements(np.linalg.matrix_norm)
 def matrix_norm(x: Operand, /, *, keepdims: bool = False, ord: Any = "fro") -> Any:
-    return norm(x, ord, (-2, -1), keepdims)
+    return np.linalg.norm(as_array(x), ord, (-2, -1), keepdims)
 
 
 @compiled
@@ -344,10 +288,7 @@ def polyval(p: Operand, x: Operand) -> Any:
 @implements(np.polynomial.polynomial.polyval)
 def polyval_ascending(x: Operand, c: Operand, tensor: bool = True) -> Any:
     x, c = as_operand(x), as_array(c)
-    c = c if is_float(c.dtype) else _floats(c)
+    c = c if is_float(c.dtype) else c.astype(np.float64)
     c = c if c.ndim else c[None]
     c = c[(..., *[None] * len(nests.lengths_of(x)))] if tensor and c.ndim > 1 else c
     return _polynomial(c[-1] + x * 0, x, c[:-1][::-1])
-
-
-implements(np.polyder)(numpys_own(np.polyder))

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from streamhw.frontend.context import inexact, refuse
-from streamhw.frontend.library.reductions import OPEN_ORDER, sees_nan, without_nan
+from streamhw.frontend.library.reductions import OPEN_ORDER
 from streamhw.frontend.library.ufuncs import ASSOCIATIVE
 from streamhw.frontend.program import nests, scalars, views
 from streamhw.frontend.program.library.elementwise import into
@@ -21,7 +21,6 @@ from streamhw.frontend.program.tracers import (
     as_shape,
     implements,
     integer,
-    truth_node,
 )
 from streamhw.frontend.program.views import Shape
 from streamhw.ir.program.indices import ZERO, Index, product
@@ -66,11 +65,6 @@ def each_of(shape: Shape, element: Callable[..., Any]) -> Any:
 def picked(operand: Operand, at: Sequence[Any]) -> Any:
     """An element of what `each_of` or a reduction gave, by the first of these indices."""
     return operand.at(*at[: operand.ndim]) if isinstance(operand, Array) else operand
-
-
-def never(wrong: Operand, error: type[Exception], message: str) -> None:
-    """Makes the call raise if any of it is true."""
-    check(truth_node(np.any(wrong) if isinstance(wrong, Array) else wrong), error, message)
 
 
 def require_ordered(array: Array) -> None:
@@ -168,7 +162,7 @@ def _in_order(
     return each_of(a.lengths[:rank], result)
 
 
-def _define_total(ufunc: np.ufunc, *names: Any, skips_nan: bool = False) -> None:
+def _define_total(ufunc: np.ufunc, *names: Any) -> None:
     @implements(*names)
     def total(
         a: Operand,
@@ -179,7 +173,6 @@ def _define_total(ufunc: np.ufunc, *names: Any, skips_nan: bool = False) -> None
         initial: Operand = None,
         where: Operand = True,
     ) -> Any:
-        a = without_nan(as_array(a), ufunc.identity) if skips_nan else a
         return reduce(ufunc, a, axis, dtype, out, keepdims, initial, where)
 
 
@@ -198,8 +191,6 @@ def _define_extreme(ufunc: np.ufunc, *names: Any) -> None:
 
 _define_total(np.add, np.sum, np.ndarray.sum)
 _define_total(np.multiply, np.prod, np.ndarray.prod)
-_define_total(np.add, np.nansum, skips_nan=True)
-_define_total(np.multiply, np.nanprod, skips_nan=True)
 _define_extreme(np.maximum, np.max, np.amax, np.ndarray.max)
 _define_extreme(np.minimum, np.min, np.amin, np.ndarray.min)
 _define_extreme(np.fmax, np.nanmax)
@@ -208,30 +199,9 @@ _define_extreme(np.logical_or, np.any, np.ndarray.any)
 _define_extreme(np.logical_and, np.all, np.ndarray.all)
 
 
-@implements(np.count_nonzero)
-def count_nonzero(a: Operand, axis: Any = None, *, keepdims: bool = False) -> Any:
-    return reduce(np.add, as_array(a).astype(bool, copy=False), axis, np.intp, None, keepdims)
-
-
-@implements(np.ptp)
-def ptp(a: Operand, axis: Any = None, out: Any = None, keepdims: bool = False) -> Any:
-    high, low = (reduce(f, a, axis, keepdims=keepdims) for f in (np.maximum, np.minimum))
-    return into(out, np.subtract(high, low))
-
-
-@implements(np.trace, np.ndarray.trace)
-def trace(
-    a: Operand,
-    offset: Operand = 0,
-    axis1: int = 0,
-    axis2: int = 1,
-    dtype: Any = None,
-    out: Any = None,
-) -> Any:
-    return reduce(np.add, np.diagonal(as_array(a), offset, axis1, axis2), -1, dtype, out)
-
-
-implements(np.linalg.trace)(lambda x, /, *, offset=0, dtype=None: trace(x, offset, -2, -1, dtype))
+implements(np.linalg.trace)(
+    lambda x, /, *, offset=0, dtype=None: np.trace(as_array(x), offset, -2, -1, dtype)
+)
 
 
 def first_extreme(ufunc: np.ufunc, a: Array, rank: int) -> Any:
@@ -250,7 +220,7 @@ def first_extreme(ufunc: np.ufunc, a: Array, rank: int) -> Any:
     return nests.reduce(np.minimum, kept, reduced, candidate)
 
 
-def _define_index_of(ufunc: np.ufunc, *names: Any, nan_as: float | None = None) -> None:
+def _define_index_of(ufunc: np.ufunc, *names: Any) -> None:
     @implements(*names)
     def index_of(
         a: Operand, axis: int | None = None, out: Any = None, *, keepdims: bool = False
@@ -260,14 +230,9 @@ def _define_index_of(ufunc: np.ufunc, *names: Any, nan_as: float | None = None) 
         axes = axes_of(axis if axis is None else operator.index(axis), a)
         message = f"attempt to get {names[0].__name__} of an empty sequence"
         check(facts().zero(product(a.lengths[each] for each in axes)), ValueError, message)
-        if nan_as is not None and sees_nan(a):
-            never(np.all(np.isnan(a), axes), ValueError, "All-NaN slice encountered")
-            a = without_nan(a, nan_as)
         found = first_extreme(ufunc, moved_last(a, axes), a.ndim - len(axes)).astype(np.intp)
         return into(out, with_axes(found, a, axes) if keepdims else found)
 
 
 _define_index_of(np.maximum, np.argmax, np.ndarray.argmax)
 _define_index_of(np.minimum, np.argmin, np.ndarray.argmin)
-_define_index_of(np.maximum, np.nanargmax, nan_as=-np.inf)
-_define_index_of(np.minimum, np.nanargmin, nan_as=np.inf)

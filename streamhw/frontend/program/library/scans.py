@@ -6,8 +6,6 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from streamhw.frontend.context import refuse
-from streamhw.frontend.library.reductions import without_nan
-from streamhw.frontend.library.scans import unwrapped_phase
 from streamhw.frontend.program import nests, scalars, views
 from streamhw.frontend.program.control import repeat, repeat_over
 from streamhw.frontend.program.library.elementwise import into
@@ -55,13 +53,11 @@ def accumulate(
     return into(out, result, casting="unsafe")
 
 
-def _define_running(ufunc: np.ufunc, *names: Any, skips_nan: bool = False) -> None:
+def _define_running(ufunc: np.ufunc, *names: Any) -> None:
     @implements(*names)
     def running(a: Operand, axis: int | None = None, dtype: Any = None, out: Any = None) -> Any:
         x, axis = on_axis(a, axis)
-        return accumulate(
-            ufunc, without_nan(x, ufunc.identity) if skips_nan else x, axis, dtype, out
-        )
+        return accumulate(ufunc, x, axis, dtype, out)
 
 
 def _define_cumulative(ufunc: np.ufunc, name: Any) -> None:
@@ -88,15 +84,8 @@ def _define_cumulative(ufunc: np.ufunc, name: Any) -> None:
 
 _define_running(np.add, np.cumsum, np.ndarray.cumsum)
 _define_running(np.multiply, np.cumprod, np.ndarray.cumprod)
-_define_running(np.add, np.nancumsum, skips_nan=True)
-_define_running(np.multiply, np.nancumprod, skips_nan=True)
 _define_cumulative(np.add, np.cumulative_sum)
 _define_cumulative(np.multiply, np.cumulative_prod)
-
-
-@implements(np.unwrap)
-def unwrap(p: Operand, discont: Any = None, axis: int = -1, *, period: Any = 2 * np.pi) -> Any:
-    return unwrapped_phase(as_array(p), discont, axis, period)
 
 
 @implements(np.apply_along_axis, views=True)

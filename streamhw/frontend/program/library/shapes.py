@@ -26,7 +26,6 @@ from streamhw.frontend.program.tracers import (
     integer,
     unrolled,
 )
-from streamhw.frontend.scope import numpys_own
 from streamhw.ir.program.indices import ONE, ZERO, Index, index, product
 from streamhw.util.errors import LimitError
 
@@ -215,9 +214,3 @@ def _split(is_even: bool, ary: Operand, indices_or_sections: Any, axis: int = 0)
 
 implements(np.split, views=True)(functools.partial(_split, True))
 implements(np.array_split, views=True)(functools.partial(_split, False))
-
-for _function in (
-    *(np.atleast_1d, np.atleast_2d, np.atleast_3d, np.hsplit, np.vsplit, np.dsplit),
-    *(np.unstack, np.fliplr, np.flipud),
-):
-    implements(_function, views=True)(numpys_own(_function))

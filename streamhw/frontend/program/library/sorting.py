@@ -7,12 +7,11 @@ import numpy as np
 from streamhw.frontend.context import refuse
 from streamhw.frontend.library.reductions import sees_nan
 from streamhw.frontend.program import nests, scalars, views
-from streamhw.frontend.program.library.elementwise import into
+from streamhw.frontend.program.library.elementwise import into, require_never
 from streamhw.frontend.program.library.reductions import (
     axes_of,
     each_of,
     moved_last,
-    never,
     picked,
     require_ordered,
     with_axes,
@@ -118,7 +117,7 @@ def argsort(
             "np.argsort met equal elements, which it orders differently from one machine "
             "to another: add kind='stable'"
         )
-        never(~_neighbours_differ(keys), LimitError, message)
+        require_never(~_neighbours_differ(keys), message, LimitError)
     return _moved_back(order, axis, np.intp)
 
 
@@ -184,7 +183,7 @@ def _define_quantile(function: Any, whole: int) -> None:
         one = np.ones((1,) * shares.ndim, shares.dtype)
         dtype = function(np.ones(1, a.dtype), one.item() if scalars.is_python(q) else one).dtype
         shares, axes = shares if whole == 1 else as_array(shares / whole), axes_of(axis, a)
-        never(~((shares >= 0) & (shares <= 1)), ValueError, f"q must be in the range [0, {whole}]")
+        require_never(~((shares >= 0) & (shares <= 1)), f"q must be in the range [0, {whole}]")
         keys = _sorted_over(a, axes)
         check(facts().zero(keys.lengths[-1]), IndexError, "an empty array has no quantiles")
 

@@ -8,10 +8,11 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from streamhw.frontend.context import inexact
 from streamhw.frontend.library.complex_numbers import pair
-from streamhw.frontend.library.reductions import OPEN_ORDER, sees_nan
+from streamhw.frontend.library.products import conjugated
+from streamhw.frontend.library.reductions import OPEN_ORDER, sees_nan, squared
 from streamhw.frontend.program import nests, scalars
-from streamhw.frontend.program.library.elementwise import into
-from streamhw.frontend.program.library.reductions import axes_of, never, reduce, stretched
+from streamhw.frontend.program.library.elementwise import into, require_never
+from streamhw.frontend.program.library.reductions import axes_of, reduce, stretched
 from streamhw.frontend.program.nests import as_array
 from streamhw.frontend.program.state import check, check_equal, facts, is_length
 from streamhw.frontend.program.tracers import Array, Operand, implements, integer
@@ -39,15 +40,6 @@ def divided(total: Any, count: Any) -> Any:
             return nests.elementwise(pair, divided(total.real, count), divided(total.imag, count))
         quotient = total.astype(np.float32, copy=False) / count.astype(np.float32)
         return quotient.astype(dtype, copy=False)
-
-
-def squared(x: Any) -> Any:
-    """The square of the magnitude."""
-    return x.real * x.real + x.imag * x.imag if x.dtype.kind == "c" else x * x
-
-
-def conjugated(x: Any) -> Any:
-    return np.conjugate(x) if x.dtype.kind == "c" else x
 
 
 @implements(np.mean, np.ndarray.mean)
@@ -139,7 +131,7 @@ def average(
         weights = _aligned(as_array(weights), a, axis)
         dtype = np.result_type(a.dtype, weights.dtype, *[np.float64] * (a.dtype.kind in "biu"))
         scale = reduce(np.add, weights, axis, dtype, None, keepdims)
-        never(scale == 0, ZeroDivisionError, "Weights sum to zero, can't be normalized")
+        require_never(scale == 0, "Weights sum to zero, can't be normalized", ZeroDivisionError)
         terms = np.multiply(a, stretched(weights, a.lengths), dtype=dtype)
         result = reduce(np.add, terms, axis, None, None, keepdims) / scale
     if returned and isinstance(result, Array):
@@ -165,13 +157,13 @@ def _aligned(weights: Array, a: Array, axis: Any) -> Array:
 def _weights(given: Operand, name: str, count: Index) -> Any:
     weights = as_array(given).astype(np.float64)
     if name == "fweights" and as_array(given).dtype.kind not in "biu":
-        never(weights != np.rint(weights), TypeError, "fweights must be integer")
+        require_never(weights != np.rint(weights), "fweights must be integer", TypeError)
     if weights.ndim != 1:
         raise RuntimeError(f"cannot handle multidimensional {name}")
     check_equal(
         weights.lengths[0], count, f"incompatible numbers of samples and {name}", RuntimeError
     )
-    never(weights < 0, ValueError, f"{name} cannot be negative")
+    require_never(weights < 0, f"{name} cannot be negative")
     return weights
 
 

@@ -7,15 +7,12 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.lib.stride_tricks import sliding_window_view
 
 from streamhw.frontend.context import inexact, refuse
-from streamhw.frontend.library.stencils import along
+from streamhw.frontend.library.stencils import difference
 from streamhw.frontend.program import nests, scalars, views
 from streamhw.frontend.program.library import creation
 from streamhw.frontend.program.library.joining import concatenate
-from streamhw.frontend.program.library.ranges import lying
 from streamhw.frontend.program.library.shapes import (
     broadcast_to,
-    moveaxis,
-    on_axis,
     read_only,
     resized,
     section,
@@ -41,15 +38,10 @@ def _require_length(length: Index, least: Any, message: str) -> None:
     check(facts().negative(length - least), ValueError, message)
 
 
-def _difference(x: Any, axis: int) -> Any:
-    later, earlier = x[along(axis, np.s_[1:])], x[along(axis, np.s_[:-1])]
-    return later != earlier if x.dtype == bool else later - earlier
-
-
 @compiled
 def _differences(x: Any, axis: int, n: Any) -> Any:
     for _ in range(n):
-        x = _difference(x, axis)
+        x = difference(x, axis)
     return x
 
 
@@ -69,57 +61,8 @@ def diff(
     elif is_traced(n):
         return _differences(x, axis, n)
     for _ in range(unrolled(n.__index__())):
-        x = _difference(x, axis)
+        x = difference(x, axis)
     return x
-
-
-@implements(np.ediff1d)
-def ediff1d(ary: Operand, to_end: Operand = None, to_begin: Operand = None) -> Any:
-    flat = on_axis(ary, None)[0]
-    steps = flat[1:] - flat[:-1]
-    pieces = [as_array(piece) for piece in (to_begin, steps, to_end) if piece is not None]
-    return concatenate(pieces, None, dtype=steps.dtype) if pieces[1:] else steps
-
-
-@implements(np.gradient)
-def gradient(f: Operand, *spacing: Operand, axis: Any = None, edge_order: int = 1) -> Any:
-    x = as_array(f)
-    x = x if is_float(x.dtype) else x.astype(np.float64)
-    axes = range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim)
-    if any(np.ndim(step) for step in spacing):
-        refuse("np.gradient needs even spacing here", "divide np.gradient(f) by np.gradient(x)")
-    if edge_order not in (1, 2):
-        raise ValueError("edge_order must be 1 or 2")
-    steps = spacing if len(spacing) > 1 else (spacing or (1.0,)) * len(axes)
-    slopes = []
-    for k, h in zip(axes, steps, strict=True):
-        _require_length(x.lengths[k], edge_order + 1, "the array is too short for a gradient")
-        slopes.append(Array(views.allocate(x.lengths, x.dtype)))
-        assign(slopes[-1][along(k, np.s_[1:-1])], _centred(x, k) / (2.0 * h))
-        y, slope = moveaxis(x, k, 0), moveaxis(slopes[-1], k, 0)
-        if edge_order == 1:
-            slope[0], slope[-1] = (y[1] - y[0]) / h, (y[-1] - y[-2]) / h
-        else:
-            slope[0] = -1.5 / h * y[0] + 2.0 / h * y[1] + -0.5 / h * y[2]
-            slope[-1] = 0.5 / h * y[-3] + -2.0 / h * y[-2] + 1.5 / h * y[-1]
-    return slopes[0] if len(slopes) == 1 else tuple(slopes)
-
-
-def _centred(x: Any, axis: int) -> Any:
-    return x[along(axis, np.s_[2:])] - x[along(axis, np.s_[:-2])]
-
-
-@implements(np.trapezoid)
-def trapezoid(y: Operand, x: Operand = None, dx: Operand = 1.0, axis: int = -1) -> Any:
-    heights = as_array(y)
-    axis = normalize_axis_index(axis, heights.ndim)
-    if x is not None:
-        x = as_array(x)
-        dx = (
-            lying(diff(x), axis, heights.ndim) if x.ndim == 1 else diff(x, axis=axis - heights.ndim)
-        )
-    sums = heights[along(axis, np.s_[1:])] + heights[along(axis, np.s_[:-1])]
-    return (dx * sums / 2.0).sum(axis - heights.ndim)
 
 
 @implements(sliding_window_view, views=True)

@@ -169,18 +169,6 @@ def compress(condition: Operand, a: Operand, axis: int | None = None, out: Any =
     return take(a, nests.nonzero(mask)[0], axis, out)
 
 
-@implements(np.ndarray.compress)
-def compress_method(
-    a: Operand, condition: Operand, axis: int | None = None, out: Any = None
-) -> Any:
-    return compress(condition, a, axis, out)
-
-
-@implements(np.extract)
-def extract(condition: Operand, arr: Operand) -> Any:
-    return compress(on_axis(condition, None)[0], arr)
-
-
 @implements(np.argwhere)
 def argwhere(a: Operand) -> Any:
     array = as_array(a)
