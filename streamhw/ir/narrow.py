@@ -248,7 +248,9 @@ def _ranks(node: g.Node) -> bool:
 
 def _may_change_type(node: g.Node) -> bool:
     if isinstance(node, g.Elementwise):
-        return node.op != "bitcast" and all(isinstance(o.type, IntType) for o in node.operands)
+        # A quotient saturates at the end of its type.
+        is_modular = node.op not in ("bitcast", "quotient")
+        return is_modular and all(isinstance(o.type, IntType) for o in node.operands)
     return isinstance(node, g.Constant | g.Position) or bool(_same_typed(node))
 
 

@@ -2,7 +2,7 @@
 
 neg, abs, copysign, select and bitcast move bits untouched. Every other floating-point operator
 gives `FloatType.nan` for a NaN. Integer operators take their operands' true values, whatever the
-types, and wrap the exact result to the result's type.
+types, and wrap the exact result to the result's type; only quotient saturates.
 """
 
 from functools import cache, partial

@@ -97,11 +97,15 @@ def _divide_by_constant(p: Pipeline, a: Value, divisor: int) -> tuple[Value, Val
     return quotient, subtract(p, a, taken, width)
 
 
-def _long_division(p: Pipeline, a: Value, divisor: Value) -> tuple[Value, Value]:
-    """For unsigned operands, one quotient bit a row. The early rows are short."""
-    remainder: Value = Const(0, 0)
+def _long_division(p: Pipeline, a: Value, divisor: Value, rows: int = 0) -> tuple[Value, Value]:
+    """For unsigned operands, one quotient bit a row. The early rows are short.
+
+    Fewer `rows` than `a` has bits will do if the quotient is known to have no more.
+    """
+    rows = rows or len(a)
+    remainder: Value = a[rows:][: len(divisor)]
     digits = []
-    for digit in a[::-1]:
+    for digit in a[:rows][::-1]:
         trial = Cat(digit, remainder)
         difference = subtract(p, trial, divisor[: len(trial)])
         too_long = p.step(divisor[len(trial) :].any()) if len(divisor) > len(trial) else 0
@@ -110,6 +114,13 @@ def _long_division(p: Pipeline, a: Value, divisor: Value) -> tuple[Value, Value]
         remainder = p.step(Mux(fits, difference[:width], trial[:width]))
         digits.append(fits)
     return Cat(digits[::-1]), remainder
+
+
+def _quotient(p: Pipeline, a: Value, b: Value) -> Value:
+    size, divisor, width = _abs(p, a), _abs(p, b), p.signature.result.width
+    rows = min(width, len(size))
+    fits = less(p, size[rows:], divisor) if rows < len(size) else divisor.any()
+    return Mux(p.step(fits, "fits"), _long_division(p, size, divisor, rows)[0], (1 << width) - 1)
 
 
 def _divide_by_positive(p: Pipeline, a: Value, divisor: Value) -> tuple[Value, Value]:
@@ -192,6 +203,7 @@ _DATAPATHS: dict[str, Datapath] = {
     "mul": lambda p, a, b: multiply(p, a, b, _wrapping(p, a * b)),
     "floordiv": partial(_divide, 0),
     "mod": partial(_divide, 1),
+    "quotient": _quotient,
     "neg": lambda p, a: subtract(p, Const(0), a, _wrapping(p, -a)),
     "abs": _abs,
     "sign": lambda p, a: Cat(a.any(), is_negative(a)).as_signed(),

@@ -101,6 +101,7 @@ FUNCTIONS = {
     "oscillator": (lambda x, y: x * np.sin(0.1 * np.arange(len(x))), (-1, 1), 2),
     "own NaN": (lambda x, y: np.nanmax(np.where(x > 0, y, np.nan)), (-1, 1), 0),
     "own infinity": (lambda x, y: np.where(x > 0, y, np.inf).min(), (-1, 1), 0),
+    "masked exp": (lambda x, y: np.exp(np.where(x > 0, y, -np.inf) - x), (-1, 1), 2),
     "bins": (lambda x, y: np.bincount(1 * (x > 0), x * y, minlength=2), (-1, 1), 0.5),
 }
 
@@ -211,6 +212,16 @@ def test_an_overflow_counts_only_where_a_result_depends_on_it():
     assert not overflows(graph, [np.array([0, -0.5, 0, 0.25, 0])])
     with raises_at(guarded, 1, "divisor is zero"):
         one(graph, [0.5, 0])
+
+
+def test_a_quotient_beyond_its_samples_raises():
+    def ratio(x, y):
+        return x / y
+
+    graph = graph_of(ratio, sample=(0.5, 1))
+    assert one(graph, [1, -0.5], [0.25, 0.125]) == pytest.approx([4, -4], abs=2**-12)
+    with raises_at(ratio, 1, "larger than the samples"):
+        one(graph, [-1], [0.001])
 
 
 def test_an_overflow_within_a_recurrence_raises():

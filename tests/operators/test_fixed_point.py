@@ -1,4 +1,4 @@
-"""The integer root and the conversions of fixed-point ports, against exact arithmetic."""
+"""The integer root and quotient, and the conversions of fixed-point ports."""
 
 import math
 from fractions import Fraction
@@ -37,6 +37,10 @@ OUTWARD = [
     (FixedType(1, False, 3), BFLOAT16),
 ]
 ROOTS = [IntType(64, False), IntType(33, False), IntType(9, True), IntType(1, False)]
+QUOTIENTS = [
+    Signature("quotient", (IntType(a, False), IntType(b, b == 7)), IntType(result, False))
+    for a, b, result in [(32, 16, 18), (64, 33, 40), (20, 7, 3), (6, 12, 9), (8, 8, 8), (12, 20, 4)]
+]
 
 
 def floats_near(fixed, type_):
@@ -56,6 +60,11 @@ def integers_of(type_):
     squares = (bits[:200] >> np.uint64(32)) ** 2
     ends = np.array([0, all_ones(type_), 1 << type_.width - 1], np.uint64)
     return np.concatenate([bits, squares, squares - 1, ends]) & np.uint64(all_ones(type_))
+
+
+def pairs_of(signature):
+    a, b = map(integers_of, signature.operands)
+    return a, np.random.default_rng(1).permutation(b)
 
 
 @pytest.mark.parametrize(("source", "fixed"), INWARD, ids=str)
@@ -92,12 +101,23 @@ def test_the_root_is_rounded_down(type_):
     assert got.tolist() == [math.isqrt(abs(v)) for v in signed_values(bits, type_).tolist()]
 
 
+@pytest.mark.parametrize("signature", QUOTIENTS, ids=str)
+def test_a_quotient_saturates(signature):
+    types, most, operands = signature.operands, signature.result.max, pairs_of(signature)
+    got = evaluate("quotient", types, signature.result, *operands)
+    a, b = (signed_values(*each).tolist() for each in zip(operands, types, strict=True))
+    assert got.tolist() == [
+        min(abs(x) // abs(y), most) if y else most for x, y in zip(a, b, strict=True)
+    ]
+
+
 @pytest.mark.slow
 def test_the_hardware_gives_the_models_bits():
     cases = [(Signature("convert", (a,), b), floats_near(b, a)) for a, b in INWARD]
     cases += [(Signature("convert", (a,), b), integers_of(a)) for a, b in OUTWARD]
     cases += [(Signature("isqrt", (a,), IntType(32, False)), integers_of(a)) for a in ROOTS]
-    operators = [operator_for(signature, Target("ecp5", 150)) for signature, _ in cases]
+    cases += [(signature, *pairs_of(signature)) for signature in QUOTIENTS]
+    operators = [operator_for(signature, Target("ecp5", 150)) for signature, *_ in cases]
     bench = Bench(operators)
-    for operator, (_, bits) in zip(operators, cases, strict=True):
-        bench.check(operator, bits)
+    for operator, (_, *operands) in zip(operators, cases, strict=True):
+        bench.check(operator, *operands)

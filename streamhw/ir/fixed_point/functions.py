@@ -37,14 +37,18 @@ def _tabulated(x: Fixed, name: str, top: int, point: int) -> Fixed:
     return x.low_bits(top + x.point).through(_curve, name, point + _GUARD)
 
 
-def quotient(a: Fixed, b: Fixed, point: int) -> Fixed:
-    """To nearest, and a tie away from zero. A zero divides as the least positive number does."""
+def quotient(a: Fixed, b: Fixed, top: int, point: int) -> tuple[Fixed, Fixed]:
+    """Up to `2**top`, and a flag that it saturated there. The divider has a row for each bit.
+
+    It is rounded to nearest, and a tie away from zero. A zero divides as the least positive number.
+    """
     dividend, divisor = abs(a).at(point + 1 + b.point), abs(b)
     if not divisor.low:
         divisor = a.made("or", 1, divisor.high | 1, b.point, divisor, b.equals(0))
-    low, high = dividend.low // divisor.high, dividend.high // divisor.low
-    doubled = a.made("floordiv", low, high, point + 1, dividend, divisor)
-    return _half_up(doubled).negated_if((a < 0).differs(b < 0))
+    high, most = dividend.high // divisor.low, (1 << max(top + point + 1, 1)) - 1
+    doubled = a.made("quotient", 0, min(high, most), point + 1, dividend, divisor)
+    overflows = doubled.equals(a.constant(most, point + 1)) if high > most else a.constant(0)
+    return _half_up(doubled).negated_if((a < 0).differs(b < 0)), overflows
 
 
 def _half_up(x: Fixed) -> Fixed:
@@ -157,7 +161,7 @@ def arctan(x: Fixed, point: int) -> Fixed:
     size = _magnitude(x, MOST_BITS - 3 - inner, inner)
     if (top := max(0, size.integer_bits - 1)) <= _ARCTAN_TABLE_BITS:
         return _tabulated(size, "arctan", top, point).rounded(point).negated_if(x < 0)
-    ratio = quotient(size.minimum(1), size.maximum(1), inner)
+    ratio, _ = quotient(size.minimum(1), size.maximum(1), 1, inner)
     angle = _tabulated(ratio, "arctan", 1, point)
     right = angle.constant(int(mp.nint(mp.ldexp(mp.pi, angle.point - 1))), angle.point)
     return where(size < 1, angle, right - angle).rounded(point).negated_if(x < 0)

@@ -18,6 +18,7 @@ from streamhw.ir.fixed_point.numbers import (
     integers,
     signed_type,
     where,
+    with_infinities,
 )
 from streamhw.ir.fixed_point.preparing import is_float, is_mark, is_op, prepared
 from streamhw.ir.fixed_point.ranges import observe
@@ -249,11 +250,11 @@ class _Lowering:
     def _alike(self, nodes: Sequence[g.Node], like: g.Node | None = None) -> list[Fixed]:
         return in_one_type(*self._aligned(nodes, like=like))
 
-    def _ranked(self, op: str, nodes: Sequence[g.Node], with_infinities: bool) -> list[Fixed]:
+    def _ranked(self, op: str, nodes: Sequence[g.Node], has_infinities: bool) -> list[Fixed]:
         """For a minimum or maximum. `fmin` and `fmax` take the kernel's own NaN for the loser."""
         nans = [self._taken_nans(each) if op.startswith("f") else None for each in nodes]
-        with_infinities |= any(nans)
-        alike = in_one_type(*self._aligned(nodes, like=self._node), with_infinities)
+        has_infinities |= any(nans)
+        alike = in_one_type(*self._aligned(nodes, like=self._node), has_infinities)
         for number, (x, is_nan) in enumerate(zip(alike, nans, strict=True)):
             if is_nan:
                 loser = g.constant(identity(_EXTREMES[op], x.node.type), x.node.type, x.node.shape)
@@ -408,7 +409,7 @@ class _Lowering:
             case "min" | "max" | "fmin" | "fmax":
                 return self._extreme(node)
             case "add" | "sub":
-                return self._difference(node, a, b) if node.op == "sub" else self._plus(node)
+                return self._plus(node)
             case "mul":
                 x, y = self._factors(a, b)
                 return x * y
@@ -437,11 +438,11 @@ class _Lowering:
             case "exp" | "exp2":
                 top = self._room_for(node, point)
                 significant = self._format.width + 1
-                x, overflows = functions.exponential(
-                    self._finite(a), node.op == "exp", top, point, significant
-                )
-                self._fault(node, Reason.RANGE, overflows)
-                return x
+                x, (below, above) = self._finite_part(self._whole(a)), infinities(self._whole(a))
+                x, overflows = functions.exponential(x, node.op == "exp", top, point, significant)
+                self._fault(a, Reason.INFINITE, above)
+                self._fault(node, Reason.RANGE, overflows & ~below)
+                return where(below, x.constant(0, x.point), x)
             case "log" | "log2":
                 x = self._word(a, point=self._sizes.divisor_point(a), slack=self._format.width)
                 self._fault(node, Reason.DOMAIN, x < x.constant(1, x.point))
@@ -486,24 +487,32 @@ class _Lowering:
             (x, y), wholes = self._aligned(node.operands, like=node)
             if not any(each.may_be_infinite for each in wholes):
                 return x.minimum(y) if op == "min" else x.maximum(y)
-        x, y = self._ranked(node.op, node.operands, with_infinities=False)
+        x, y = self._ranked(node.op, node.operands, has_infinities=False)
         return replace(x, node=g.apply(op, x.node.type, x.node, y.node))
 
     def _plus(self, node: g.Elementwise) -> Fixed:
-        a, b = sorted(node.operands, key=lambda each: is_op(each, "neg"))
+        """The first operand may be infinite, as in a masked softmax."""
+        a, b = node.operands
+        if node.op == "add":
+            a, b = sorted(
+                (a, b), key=lambda each: (is_op(each, "neg"), isinstance(each, g.Constant))
+            )
+        subtracts = node.op == "sub"
         if is_op(b, "neg"):
             # An integer is subtracted at no more cost than it is added.
-            (taken,) = b.operands
-            self._met.setdefault(taken, dict(self._faults[taken]))
-            difference = self._difference(node, a, taken)
-            self._met[b] = self._met[taken]
-            return difference
-        x, y = self._terms([a, b], 1, node)
-        return x + y
-
-    def _difference(self, node: g.Node, a: g.Node, b: g.Node) -> Fixed:
-        x, y = self._terms([a, b], 1, node)
-        return x - y
+            negated, (b,), subtracts = b, b.operands, not subtracts
+            self._met.setdefault(b, dict(self._faults[b]))
+        else:
+            negated = b
+        (x, y), wholes = self._aligned([a, b], 2, node)
+        self._finite(b, wholes[1])
+        self._met[negated] = self._met[b]
+        total = x - y if subtracts else x + y
+        if not wholes[0].may_be_infinite:
+            return total
+        return with_infinities(
+            total, infinities(wholes[0]), signed_type(total.low - 1, total.high + 1)
+        )
 
     def _factors(self, a: g.Node, b: g.Node) -> tuple[Fixed, Fixed]:
         """With 64 bits between them."""
@@ -546,7 +555,7 @@ class _Lowering:
         a, b = node.operands
         sizes = self._sizes
         # A quotient shrinks as its divisor grows.
-        point = sizes.point(node) + max(0, sizes.growth[b] - sizes.growth[a]) // 2
+        point = sizes.point(node) + min(max(0, sizes.growth[b] - sizes.growth[a]), _LENGTH_BITS) // 2
         most = (
             _ROOMY_BITS
             if sizes.growth[b]
@@ -561,9 +570,13 @@ class _Lowering:
             sizes.require_room(node, point)
         x = self._limited(a, x, _ROOMY_BITS + 1 - point - y.point)
         self._fault(node, Reason.DIVISION, y.equals(0))
-        quotient = functions.quotient(x, y, point)
         is_proper = is_op(a, "min") and is_op(b, "max") and {*a.operands} == {*b.operands}
-        return quotient.minimum(1) if is_proper and x.low >= 0 and point >= 0 else quotient
+        if is_proper and x.low >= 0 and point >= 0:
+            return functions.quotient(x, y, 0, point)[0]
+        top = min(sizes.integer_bits(node) - 1 + _SLACK, _ROOMY_BITS - point)
+        quotient, overflows = functions.quotient(x, y, top, point)
+        self._fault(node, Reason.RANGE, overflows & ~y.equals(0))
+        return quotient
 
     def _root(self, node: g.Elementwise) -> Fixed:
         (a,) = node.operands

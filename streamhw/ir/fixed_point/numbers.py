@@ -266,19 +266,26 @@ def codes(x: Fixed) -> Fixed:
     return Fixed(x.node, low, high, 0, x.source)
 
 
+def with_infinities(x: Fixed, flags: tuple[Fixed, Fixed], type_: IntType) -> Fixed:
+    """At the ends of `type_` where the flags of `infinities` are set."""
+    whole = x
+    for flag, end in zip(flags, (type_.min, type_.max), strict=True):
+        whole = where(flag, x.constant(end, x.point), whole)
+    return replace(x, node=whole.typed(type_), may_be_infinite=True)
+
+
 def in_one_type(
-    finite: Sequence[Fixed], wholes: Sequence[Fixed], with_infinities: bool = False
+    finite: Sequence[Fixed], wholes: Sequence[Fixed], has_infinities: bool = False
 ) -> list[Fixed]:
     """With one type and range. `finite` are the finite parts of `wholes`, at one point."""
     low, high = min(each.low for each in finite), max(each.high for each in finite)
-    with_infinities |= any(each.may_be_infinite for each in wholes)
-    type_ = signed_type(low - 1, high + 1) if with_infinities else IntType.holding(low, high)
+    has_infinities |= any(each.may_be_infinite for each in wholes)
+    type_ = signed_type(low - 1, high + 1) if has_infinities else IntType.holding(low, high)
     alike = []
     for part, whole in zip(finite, wholes, strict=True):
         if whole.may_be_infinite and (whole.node.type, whole.point) == (type_, part.point):
             part = whole
         elif whole.may_be_infinite:
-            for flag, end in zip(infinities(whole), (type_.min, type_.max), strict=True):
-                part = where(flag, part.constant(end, part.point), part)
-        alike.append(Fixed(part.typed(type_), low, high, part.point, part.source, with_infinities))
+            part = with_infinities(part, infinities(whole), type_)
+        alike.append(Fixed(part.typed(type_), low, high, part.point, part.source, has_infinities))
     return alike

@@ -23,6 +23,7 @@ _INTEGER_SAMPLE = 1 << 16
 #: More integer bits for a value that grows with the stream's length, and for a state that is still
 #: rising when its samples end.
 _LENGTH_BITS, _RISING_BITS = 32, 8
+_RATIO_BITS = 4
 #: A result keeps the format's own fraction unless it needs more than so many bits beyond.
 _RESULT_SLACK = 3
 _KEEPS_A_SUM = ("add", "sub", "neg", "select", "min", "max", "fmin", "fmax", "convert")
@@ -146,6 +147,11 @@ class Sizes:
                 inherited = _LENGTH_BITS
             case g.Reduce(op="add") | g.Scatter(op="add") | g.AssociativeScan(op="add"):
                 inherited = _LENGTH_BITS
+            case g.Elementwise(op="mul", operands=(a, b)):
+                inherited = min(self.growth[a] + self.growth[b], 2 * _LENGTH_BITS)
+            case g.Elementwise(op="div", operands=(a, b)) if self.growth[b]:
+                # A mean does not grow, but a short stream shows less of its range.
+                inherited = max(self.growth[a] - self.growth[b], _RATIO_BITS)
             case g.Gather():
                 inherited = self.growth[node.operands[0]]
         self.growth[node] = 0 if node.type == BOOL or is_op(node, *_BOUNDED) else inherited

@@ -56,6 +56,8 @@ def _integer_model(name: str, operands: Sequence[IntType], result: IntType) -> M
     model = _INTEGER.get(len(operands), {}).get(name)
     if name in integers.COMPARISONS and len(operands) == 2 and result == BOOL:
         model = integers.COMPARISONS[name]
+    if name == "quotient" and len(operands) == 2 and not result.signed:
+        model = partial(integers.quotient, result)
     if name == "select" and len(operands) == 3 and operands[0] == BOOL:
         model = integers.select
     return model and _on_true_values(model, operands, result)

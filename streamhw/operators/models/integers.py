@@ -88,5 +88,11 @@ BINARY: dict[str, Callable[..., Values]] = {
 }
 
 
+def quotient(result: IntType, a: Values, b: Values) -> Bits:
+    """Of the magnitudes, rounded down. It saturates, and so does a division by zero."""
+    most = np.uint64(result.max)
+    return np.where(b == 0, most, np.minimum(_size(a) // _size(b), most))
+
+
 def select(condition: Values, a: Values, b: Values) -> Bits:
     return np.where(condition, _low(a), _low(b))

@@ -49,7 +49,7 @@ from streamhw.tools.sweeps.points import Candidate, Choice, Figures, Platform
 from streamhw.tools.sweeps.request import MOST_POINTS, Request
 from streamhw.tools.sweeps.tasks import FAILURE, Bench, Found, ProgramSubject, Subject
 from streamhw.tools.sweeps.work import Runner, Store
-from streamhw.util.errors import FixedPointOverflow, InputError, KernelError, SourceLine, ToolError
+from streamhw.util.errors import InputError, KernelError, SourceLine, ToolError
 from streamhw.util.progress import working
 
 _SAMPLE_LENGTHS = (8, 1000)
@@ -69,8 +69,7 @@ class ErrorMeasure:
     def __init__(self, design: Design, inputs: Path | Mapping[str, Any] | None) -> None:
         self._kernel, self._traced = design.kernel, design.traced
         self._sampler = Sampler(self._traced, np.random.default_rng(0))
-        errors = [FixedPointOverflow, *(check.error for check in self._traced.checks)]
-        self._errors: tuple[type[Exception], ...] = tuple(errors)
+        self._errors = tuple(check.error for check in self._traced.checks)
         item = sum(math.prod(port.shape) for port in self._traced.ports if port.is_stream)
         wanted = self._traced.lead + int(np.clip(_SAMPLE_VALUES // item, *_SAMPLE_LENGTHS))
         self._length = self._sampler.allowed_length(wanted)
@@ -95,7 +94,7 @@ class ErrorMeasure:
             expected = outcome_of(lambda: run_numpy(self._kernel, arrays), (Exception,))
         if isinstance(expected, Exception):
             return None
-        results = outcome_of(lambda: interpret(reference, arrays), self._errors)
+        results = outcome_of(lambda: interpret(reference, arrays), reference.errors)
         if isinstance(results, Exception):
             return math.inf
         return max(map(relative_error, results, expected))
