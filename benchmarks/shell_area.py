@@ -121,7 +121,7 @@ def cases(rows):
         kernels = [load_kernel(each) if isinstance(each, str) else each for each in listed]
         words = [f"{key}={value}" for key, value in {"fcas": fcas, "bus": width, **options}.items()]
         name = "+".join(each.name for each in kernels)
-        options = {"fold": 1, "masters": 1, **options}
+        options = {"masters": 1, **options}
         bus = BusOptions(width=width, masters=options.pop("masters"))
         if isinstance(given, list):
             chain = Chain(kernels, fcas, device=device, bus_bits=width, backend="cpu", **options)

@@ -272,8 +272,9 @@ def build(
 
     `fcas` is the number of compute units, and `fold` the cycles between two items entering one of
     them: "auto" is the smallest within the planning margins of `device`, or else the smallest that
-    fits. A `board` selects its own device. `mhz` is the clock to pipeline for, and `stages` fixes
-    the depth of floating-point adders and multipliers.
+    fits. By default it is 1, or more for a large item. A `board` selects its own device. `mhz` is
+    the clock to pipeline for, and `stages` fixes the depth of floating-point adders and
+    multipliers.
     `format` builds every float as, say, "bfloat16", "e6m17" or the fixed-point "q1.15", which takes
     its ranges from the declared samples and from `inputs`. `fuse=False` rounds each product
     and sum of a dot product. `primitives=False` gives portable Verilog. An option that is None has
@@ -304,6 +305,10 @@ def build(
     )
     design = design_for(kernel, inputs, **options)
     design.warn_of_a_capped_clock()
+    if isinstance(design, Design) and (unmet := design.plan.unmet):
+        log.warning(
+            "%s takes fold %d, not %d: %s.", design.name, design.plan.fold, unmet.ii, unmet.reason
+        )
     if not design.point.fits:
         log.warning("By the model, %s does not fit %s.", design.name, design.device.name)
     return Accelerator(design)

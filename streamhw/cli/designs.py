@@ -3,6 +3,7 @@
 import argparse
 import inspect
 import math
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -123,7 +124,12 @@ def _after_pass(args: argparse.Namespace, design: "Design") -> Outcome:
 
     options, last = design.options, args.after
     _check_pass(last, [each.name for each in PASSES], "kernel")
-    graphs = graphs_after(trace(design.kernel), "trace", last, options, options.fcas or 1)[last]
+    trip_count, names = None, [each.name for each in PASSES]
+    if options.fold and names.index(last) >= names.index("loops"):
+        with suppress(KernelError):
+            trip_count = design.plan.main.trip_count
+    traced = trace(design.kernel)
+    graphs = graphs_after(traced, "trace", last, options, options.fcas or 1, trip_count)[last]
     drawings = dict(zip((f"after-{last}", f"after-{last}.epilogue"), graphs, strict=False))
     drawn = draw(drawings, design.name, args.out) if args.out else []
     graph, *epilogue = map(as_text, graphs)

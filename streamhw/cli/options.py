@@ -64,7 +64,8 @@ _BUILD_OPTIONS: dict[str, dict[str, Any]] = {
     "fold": {
         "type": _fold,
         "metavar": "K",
-        "help": "cycles between two items entering one unit; auto is the least that leaves room",
+        "help": "cycles between two items entering one unit (default: 1, or more for a large "
+        "item); auto is the least that leaves room",
     },
     "device": {"metavar": "NAME", "help": "a part from `streamhw list`, or a device file"},
     "board": {

@@ -34,8 +34,9 @@ _FORMAT_NAMES = FLOAT_FORMATS | {
 class Options:
     #: Compute units. By default one, or one for each slice of a spread axis.
     fcas: int | None = None
-    #: Cycles between two items entering one unit, or the smallest that fits the device.
-    fold: int | Literal["auto"] = 1
+    #: Cycles between two items entering one unit, or the smallest that fits the device. By default
+    #: 1, or more for a large item.
+    fold: int | Literal["auto"] | None = None
     device: str | PathLike[str] = DEFAULT_DEVICE
     #: By default the device's usual one.
     board: BoardOption | None = None

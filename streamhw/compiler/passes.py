@@ -17,7 +17,7 @@ from typing import NamedTuple
 from streamhw.compiler.decimation import decimate
 from streamhw.compiler.fusing import fuse
 from streamhw.compiler.loops.rolling import roll
-from streamhw.compiler.loops.sizing import needs_loop, order_large_sums
+from streamhw.compiler.loops.sizing import can_unroll, needs_loop, order_large_sums
 from streamhw.compiler.lowering import (
     gather_from_leaves,
     optimise_scalars,
@@ -39,6 +39,16 @@ class Context(NamedTuple):
     options: Options
     #: FCAs that take items side by side.
     lanes: int
+    #: The beats for each large item of the stream. By default the usual ones.
+    trip_count: int | None
+
+
+def _loops(graph: Graph, at: Context) -> Graph:
+    is_epilogue = not any(port.is_stream for port in graph.ports)
+    trip_count = None if is_epilogue else at.trip_count
+    if not needs_loop(graph) or (trip_count == 1 and can_unroll(graph)):
+        return graph
+    return roll(graph, at.lanes, trip_count)
 
 
 @dataclass(frozen=True)
@@ -94,7 +104,7 @@ PASSES = (
         "loops",
         LOOP,
         "turns work on large items into loops over memories",
-        lambda graph, at: roll(graph, at.lanes) if needs_loop(graph) else graph,
+        _loops,
     ),
     Pass("scalarise", SCALAR, "splits arrays into scalars", lambda graph, _: scalarise(graph)),
     Pass(
@@ -121,10 +131,15 @@ _FIRST_OF_A_LEVEL = {next(passes).name for _, passes in groupby(PASSES, lambda e
 
 
 def graphs_after(
-    graph: Graph, first: str, last: str, options: Options = _DEFAULTS, lanes: int = 1
+    graph: Graph,
+    first: str,
+    last: str,
+    options: Options = _DEFAULTS,
+    lanes: int = 1,
+    trip_count: int | None = None,
 ) -> dict[str, tuple[Graph, ...]]:
     """By name, what each pass from `first` to `last` gives: one graph, and then any epilogue."""
-    context, after = Context(options, lanes), {}
+    context, after = Context(options, lanes, trip_count), {}
     graphs: tuple[Graph, ...] = (graph,)
     for each in PASSES[_NUMBERS[first] : _NUMBERS[last] + 1]:
         graphs = after[each.name] = tuple(_verified(each, graphs, context))

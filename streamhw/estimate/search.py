@@ -4,11 +4,12 @@ import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from itertools import takewhile
 from typing import Any, Protocol
 
 from streamhw.compiler.interface.top import bitstream_fold
 from streamhw.compiler.schedule.plan import Plan
-from streamhw.compiler.schedule.planner import MOST_FOLD
+from streamhw.compiler.schedule.planner import MOST_FOLD, Planner
 from streamhw.devices import Board, Device
 from streamhw.estimate.area import MARGINS
 from streamhw.estimate.point import Point, point_of
@@ -55,11 +56,16 @@ class Search:
     ) -> None:
         self._planner, self._target, self._device, self._board = planner, target, device, board
         self.counts = planner.fca_counts
+        self._kernel = planner if isinstance(planner, Planner) else None
+        #: Set for large items, whose folds each need a loop of their own, which is slow to plan.
+        self._looping = self._kernel if self._kernel and self._kernel.loops else None
         self._points: dict[tuple[int, int], Point] = {}
 
-    def at(self, fcas: int | None, fold: int | str) -> Point:
+    def at(self, fcas: int | None, fold: int | str | None) -> Point:
         """As a user names it: by default the fewest FCAs, and "auto" is the least fold to route."""
         fcas = fcas or self.counts[0]
+        if fold is None:
+            fold = self._kernel.usual_fold(fcas, self._target) if self._kernel else 1
         if isinstance(fold, str):
             return self._fed(self._least_fold(fcas))
         if (fcas, fold) not in self._points:
@@ -69,13 +75,15 @@ class Search:
 
     @cached_property
     def folds(self) -> list[int]:
-        """Rising from 1, about a third apart.
+        """Rising from 1, or from the usual fold of large items, about a third apart.
 
         They go on past the last that saves an operator: with more cycles to a beat, fewer values
         wait in registers, and the bus is narrower.
         """
-        folds = [1]
         useful = self._planner.useful_folds(self._target)
+        if self._looping:
+            return useful
+        folds = [1]
         for fold in useful[1:]:
             if 3 * fold >= 4 * folds[-1] or fold == useful[-1]:
                 folds.append(fold)
@@ -119,10 +127,13 @@ class Search:
 
     def grown(self, merit: Merit, gain: float, most_fill: float) -> Point:
         """From the fewest FCAs, doubled for as long as that gains so much within `most_fill`."""
-        best = self.at(None, "auto")
-        while best.fold == 1 and 2 * best.fcas <= self.counts[-1]:
+        first = self.folds[0] if self._looping else 1
+        best = self.at(None, first)
+        if best.crowding > 1 or not self._looping:
+            best = self.at(None, "auto")
+        while best.fold <= first and 2 * best.fcas <= self.counts[-1]:
             try:
-                wider = self.at(2 * best.fcas, 1)
+                wider = self.at(2 * best.fcas, first)
             except StreamhwError:
                 break
             if wider.fill > most_fill or merit(wider) < gain * merit(best):
@@ -130,12 +141,12 @@ class Search:
             best = wider
         return best
 
-    def shrunk(self, merit: Merit, fold: int | str) -> Point:
+    def shrunk(self, merit: Merit, fold: int | str | None) -> Point:
         """From the most FCAs within the planning margins, halved for as long as that is better.
 
         If no count is within them, it is the fewest. "auto" folds only then.
         """
-        best = self.most_within_margins(1 if isinstance(fold, str) else fold)
+        best = self.most_within_margins(fold if isinstance(fold, int) else 1)
         if not best:
             return self.at(None, fold)
         score = merit(best)
@@ -216,7 +227,8 @@ class Search:
         """A bitstream gets no more datapath than its one narrow port can keep busy."""
         if not (self._board and self._board.bitstream and isinstance(point.plan, Plan)):
             return point
-        fold = min(max(bitstream_fold(point.plan), point.fold), MOST_FOLD)
+        assert self._kernel
+        fold = min(max(bitstream_fold(point.plan), point.fold), self._kernel.most_fold)
         # The FCAs that share a pipeline go on doing so.
         slower = self.at(point.fcas, fold - fold % point.plan.turns)
         return slower if slower.crowding <= max(1, point.crowding) else point
@@ -227,6 +239,12 @@ class Search:
         def has_room(fold: int) -> bool:
             return fill(self.at(fcas, fold)) <= 1
 
+        if self._looping:
+            usual = self._looping.usual_fold(fcas, self._target)
+            if has_room(usual):
+                lesser = takewhile(has_room, self._looping.lesser_folds(fcas, self._target))
+                return self.at(fcas, self.at(fcas, min(lesser, default=usual)).fold)
+            return next((self.at(fcas, f) for f in self._ladder(fcas) if has_room(f)), None)
         # A fold of k leaves at least a k-th of the core's DSPs.
         dsps = self.at(fcas, 1).cost.dsp
         least = math.ceil(dsps / (most_dsps * self._device.dsp)) if dsps and self._device.dsp else 1
@@ -244,6 +262,9 @@ class Search:
 
     def _ladder(self, fcas: int) -> list[int]:
         """Rising folds for this count: ever fewer pipelines, and then ever fewer operators."""
+        if self._looping:
+            usual = self._looping.usual_fold(fcas, self._target)
+            return [usual, *(fold for fold in self.folds if fold > usual)]
         *fewer, most = self._planner.turn_counts(fcas)
         return [*fewer, *(most * fold for fold in self.folds if most * fold <= MOST_FOLD)]
 

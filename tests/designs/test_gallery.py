@@ -11,5 +11,5 @@ def test_each_bundled_design_passes_verify(name):
     # Folded, since compiling a simulator takes time for each operator.
     design = Design(load_kernel(name), primitives=False)
     looped = design.plan.main.trip_count > 1
-    verdict = verify(design.varied(fold=1 if looped else 12), items=20 if looped else 1000)
+    verdict = verify(design.varied(fold=None if looped else 12), items=20 if looped else 1000)
     assert verdict.passed, str(verdict)

@@ -36,11 +36,11 @@ MOST_SAXPY_FCAS = {
 
 def test_auto_takes_the_smallest_fold_within_the_margins():
     def crowding(fold):
-        return Design(plf, fcas=12, fold=fold).point.crowding
+        return Design(plf, fcas=20, fold=fold).point.crowding
 
-    fold = Design(plf, fcas=12).plan.fold
+    fold = Design(plf, fcas=20).plan.fold
     assert crowding(fold) <= 1 < min(map(crowding, range(1, fold)))
-    assert Design(plf, fcas=12, fold=fold - 1).point.fits
+    assert Design(plf, fcas=20, fold=fold - 1).point.fits
 
 
 def test_with_no_fold_within_the_margins_auto_takes_the_smallest_that_fits():

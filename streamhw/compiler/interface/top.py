@@ -127,12 +127,12 @@ def kernel_bus(plan: Plan, options: BusOptions, board: Board | None = None) -> B
 
 def bitstream_fold(plan: Plan) -> int:
     """The greatest fold at which the core is still as fast as a bitstream's bus. It may be 0."""
-    layout, array = Layout.of(plan), plan.main
+    layout = Layout.of(plan)
     item_bytes = max(
         sum(each.item_bytes for each in way if each.is_stream)
         for way in (layout.inputs, layout.outputs)
     )
-    return item_bytes * plan.lanes // (BITSTREAM_BUS.word_bytes * array.trip_count)
+    return item_bytes * plan.lanes // BITSTREAM_BUS.word_bytes
 
 
 def kernel_interface(plan: Plan, options: BusOptions) -> Interface:

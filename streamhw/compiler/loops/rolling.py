@@ -1,5 +1,6 @@
 """Gives each node of a graph its lanes and its timetable, operands first."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -7,12 +8,12 @@ import numpy as np
 
 from streamhw import operators
 from streamhw.compiler.loops.sizing import (
-    MOST_LANES,
-    choose_trip_count,
+    LoopSizes,
     expanded,
     is_elementwise,
-    layouts,
+    layout,
     port_lanes,
+    products,
     steady_nodes,
 )
 from streamhw.compiler.loops.timetable import (
@@ -38,10 +39,17 @@ from streamhw.util.errors import KernelError
 MOST_CARRIED_ELEMENTS = 512
 #: Pieces of one array that each have operators of their own.
 MOST_PIECES = 512
+#: Of one FCA, where its fold is below the usual one.
+MOST_MEMORIES = 512
+#: An operation may follow a broadcast operand with up to so many lanes.
+_MOST_FOLLOWING_LANES = 16
 
 
-def roll(graph: Graph, lanes: int = 1) -> Graph:
-    """The looped form of a graph of masked results and accumulators, for `lanes` FCAs."""
+def roll(graph: Graph, lanes: int = 1, trip_count: int | None = None) -> Graph:
+    """The looped form of a graph of masked results and accumulators, for `lanes` FCAs.
+
+    Below the usual trip count it raises `TooManyMemories` where elements cross too many lanes.
+    """
     for node in graph.nodes():
         pieces = sum(isinstance(operand, g.Elementwise) for operand in node.operands)
         if isinstance(node, g.Shuffle) and node.rate is g.Rate.STREAM and pieces > MOST_PIECES:
@@ -51,17 +59,24 @@ def roll(graph: Graph, lanes: int = 1) -> Graph:
                 node.source,
                 "put the long axis along the stream; or, for a running sum, use integers",
             )
-    return simplify_and_narrow(_Roller(simplify(expanded(graph, lanes))).rolled())
+    graph = prepared(graph, lanes)
+    usual = LoopSizes(graph).usual
+    most_memories = MOST_MEMORIES if trip_count and trip_count < usual else math.inf
+    return simplify_and_narrow(_Roller(graph, trip_count or usual, most_memories).rolled())
+
+
+def prepared(graph: Graph, lanes: int) -> Graph:
+    return simplify(expanded(graph, lanes))
 
 
 class _Roller:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, trip_count: int, most_memories: float) -> None:
         self.graph = graph
         self.steady = steady_nodes(graph.nodes())
-        self.trip_count = choose_trip_count(graph, self.steady)
+        self.trip_count = trip_count
         self.control = LoopControl(self.trip_count)
         self.timetabler = Timetabler(self.trip_count)
-        self.router = Router(self.control, {port.name for port in graph.ports})
+        self.router = Router(self.control, {port.name for port in graph.ports}, most_memories)
         self.placed: dict[g.Node, Placement] = {}
         self.states: dict[g.Node, list[Placement]] = {}
         self.tail = 0
@@ -136,15 +151,18 @@ class _Roller:
         self, node: g.Node, operands: Sequence[Placement], earliest: int = 0
     ) -> Timetable:
         """Follows an operand as it comes, if that is cheaper than row-major order."""
-        layout = next(each for each in layouts(node.shape) if each.length <= self.trip_count)
-        followed = [
-            operand.beat
-            for operand in operands
-            if np.ptp(operand.beat) < self.trip_count
-            and np.bincount(operand.beat - operand.beat.min()).max()
-            <= min(MOST_LANES, 2 * layout.lanes + 2)
-        ]
-        return self.timetabler.best(operands, [*followed, layout.beats()], earliest)
+        order = layout(node.shape, self.trip_count)
+
+        def can_follow(operand: Placement) -> bool:
+            if np.ptp(operand.beat) >= self.trip_count:
+                return False
+            lanes = np.bincount(operand.beat - operand.beat.min()).max()
+            wires = np.count_nonzero(np.bincount(operand.wire))
+            most = max(_MOST_FOLLOWING_LANES // products(node), wires)
+            return bool(lanes <= min(most, 2 * order.lanes + 2 // products(node)))
+
+        followed = [operand.beat for operand in operands if can_follow(operand)]
+        return self.timetabler.best(operands, [*followed, order.beats()], earliest)
 
     def _row_major(self, operands: Sequence[Placement], width: int = 1) -> Timetable:
         """With exactly `width` elements in each beat that has any."""

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from streamhw.ir import nodes as g
 from streamhw.ir.nodes import Counter, Gather, Lag, Node, apply, constant, converted, integer
 from streamhw.operators.scalars import BOOL, INT64, Bits, IntType, ScalarType
+from streamhw.util.errors import SourceLine
 from streamhw.util.integers import ceil_div, divisors
 
 Ints: TypeAlias = NDArray[np.intp]
@@ -261,7 +262,8 @@ class Timetabler:
     def _following(self, operands: Sequence[Placement], pattern: Ints, earliest: int) -> Timetable:
         order = np.argsort(pattern, kind="stable")
         rank = np.arange(len(order)) - np.searchsorted(pattern[order], pattern[order])
-        lanes = [order[rank == lane] for lane in range(rank.max() + 1)]
+        by_lane = order[np.argsort(rank, kind="stable")]
+        lanes = np.split(by_lane, np.cumsum(np.bincount(rank))[:-1])
         beats = pattern + max(earliest, *((each.beat - pattern).max() for each in operands))
         while True:
             routes = [
@@ -309,12 +311,22 @@ def stacked(scalars: Sequence[g.Node], shape: tuple[int, ...] | None = None) -> 
     return g.Shuffle(type=scalars[0].type, shape=index.shape, operands=tuple(scalars), index=index)
 
 
+class TooManyMemories(Exception):
+    """Each lane has a memory for each wire that it reads, and these have become too many."""
+
+    def __init__(self, source: SourceLine | None) -> None:
+        self.source = source
+
+
 class Router:
     """Makes the delays, memories and multiplexers that routes stand for."""
 
-    def __init__(self, control: LoopControl, ports: Collection[str]) -> None:
+    def __init__(self, control: LoopControl, ports: Collection[str], most_memories: float) -> None:
         self.control = control
         self.ports = ports
+        self._most_memories = most_memories
+        #: By wire and timing. Lanes that want the same elements at the same beats share one.
+        self._memories: dict[tuple[Node, bytes], Node] = {}
 
     def fetch(self, routes: Sequence[OperandRoute]) -> g.Node:
         """The scalar that shows each route's elements at its beats."""
@@ -358,11 +370,15 @@ class Router:
             return self._from_table(node, route.beats, route.origins.element)
         if route.lag is not None:
             return g.Lag(type=node.type, operands=(node,), beats=route.lag, source=node.source)
-        written, words = np.unique(route.origins.beat, return_inverse=True)
-        wait = int((route.beats - route.origins.beat).max())
-        return self.stored(
-            node, written, route.beats, self.control.number(route.beats, words), wait
-        )
+        key = node, hashlib.sha256(np.stack([route.beats, route.origins.beat]).data).digest()
+        if key not in self._memories:
+            if len(self._memories) >= self._most_memories:
+                raise TooManyMemories(node.source)
+            written, words = np.unique(route.origins.beat, return_inverse=True)
+            wait = int((route.beats - route.origins.beat).max())
+            word = self.control.number(route.beats, words)
+            self._memories[key] = self.stored(node, written, route.beats, word, wait)
+        return self._memories[key]
 
     def _from_table(self, table: g.Node, beats: Ints, indices: Ints) -> g.Node:
         if (indices == indices[0]).all():

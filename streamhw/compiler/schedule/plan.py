@@ -267,6 +267,8 @@ class Plan:
     accumulators: tuple[Region, ...]
     #: The FCAs that each pipeline of `main` serves. A beat of the ports is so many of its beats.
     turns: int = 1
+    #: Why `fold` is above the one that was asked for, which is its `ii`.
+    unmet: IiLimit | None = None
 
     @property
     def fcas(self) -> int:

@@ -5,7 +5,16 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from streamhw.compiler.loops.sizing import takes_turns
+from streamhw.compiler.loops.rolling import MOST_MEMORIES, prepared
+from streamhw.compiler.loops.sizing import (
+    LoopSizes,
+    Obstacle,
+    can_unroll,
+    needs_loop,
+    takes_turns,
+    usual_unrolled_fold,
+)
+from streamhw.compiler.loops.timetable import TooManyMemories
 from streamhw.compiler.lowering import UPDATE_PARTS, Planes
 from streamhw.compiler.passes import PASSES, graphs_after
 from streamhw.compiler.schedule.datapath import StatefulUnit
@@ -25,7 +34,7 @@ from streamhw.compiler.schedule.selection import OperatorSelector
 from streamhw.compiler.schedule.stateful import PrefixNetwork, Recurrence
 from streamhw.ir.graph import Graph, ScalarOutput
 from streamhw.ir.interpret import evaluate_node
-from streamhw.ir.nodes import Bank, Input, Node, Parameter, Reduce, Scatter
+from streamhw.ir.nodes import AssociativeScan, Bank, Input, Node, Parameter, Reduce, Scan, Scatter
 from streamhw.ir.order import order_matters
 from streamhw.operators.base import Target
 from streamhw.util.errors import InputError
@@ -33,7 +42,12 @@ from streamhw.util.integers import ceil_div, divisors
 from streamhw.util.wording import counted
 
 MOST_FCAS = 4096
+#: For large items, so many times the usual trip count.
 MOST_FOLD = 50_000
+#: A loop shares operators across statements only where that leaves at most this share of its price.
+_WORTH_SHARING = 0.8
+#: A loop is drawn out to no more beats than this, since its control can take a bit for each.
+_MOST_IDLE_BEATS = 1 << 17
 #: The control unit has a bit for each cycle, in signals that Amaranth limits to 65,535 bits.
 _MOST_LATENCY = 65_000
 #: The epilogue's FCA runs once a call, so it shares operators, unless it loops.
@@ -41,59 +55,150 @@ _EPILOGUE_FOLD = 16
 
 
 class Planner:
+    """Spends a fold along axes while they are known, and what is left across statements.
+
+    The axis is that of the FCAs for small items, and those of the item itself for large ones.
+    """
+
     def __init__(self, graph: Graph) -> None:
         """For a graph that has been through the passes up to `narrow`."""
         self.graph = graph
         self._depends_on_lanes = takes_turns(graph)
-        self._lowered = {1: _Lowered(graph, 1)}
-        #: By fold and target, plans whose FCA is the same for any number of lanes.
-        self._widenable: dict[tuple[int, Target], Plan] = {}
+        self._tasks = graphs_after(graph, "epilogue", "tables")["tables"]
+        #: Whether its items are large, so that they pass the ports in parts.
+        self.loops = needs_loop(self._tasks[0])
+        self._lowered: dict[tuple[int, int | None], _Lowered] = {}
+        self._sizes: dict[int, LoopSizes] = {}
+        self._usual = self._work(1, None)
+        #: By trip count, initiation interval and target, plans that suit any number of lanes.
+        self._widenable: dict[tuple[int | None, int, Target], Plan] = {}
 
     @property
     def planes(self) -> int:
         """FCAs come in multiples of this."""
-        return self._lowered[1].main.planes.count
+        return self._usual.main.planes.count
 
     @property
     def fca_counts(self) -> Sequence[int]:
         return range(self.planes, MOST_FCAS + 1, self.planes)
 
+    @property
+    def usual_trip_count(self) -> int:
+        return self._usual.main.graph.trip_count
+
+    @property
+    def most_fold(self) -> int:
+        return MOST_FOLD * self.usual_trip_count
+
+    def usual_fold(self, fcas: int, target: Target) -> int:
+        """With none given."""
+        if not self.loops:
+            return usual_unrolled_fold(self._tasks[0])
+        self._check(fcas, 1)
+        return self._loop_sizes(fcas).usual * self._least_ii(fcas, target)
+
     def plan(self, fcas: int, fold: int, target: Target) -> Plan:
         self._check(fcas, fold)
         lanes = fcas // self.planes
+        if self.loops:
+            return self._looped(lanes, fold, target)
         for turns in reversed(self.turn_counts(fcas)[1:]):
             if fold % turns == 0:
-                plan = self._unshared(lanes // turns, fold // turns, target)
+                plan = self._planned(lanes // turns, None, fold // turns, target)
                 # A scan that waits for its own operator would have to wait in every turn.
                 limit = plan.main.limit
                 if not limit or turns * limit.ii <= self._least_ii(lanes, target):
                     return _in_turns(plan, turns)
-        return self._unshared(lanes, fold, target)
+        return self._planned(lanes, None, fold, target)
 
     def turn_counts(self, fcas: int) -> list[int]:
         """Rising from 1, the numbers of FCAs that one pipeline could serve."""
-        return divisors(fcas // self.planes) if self._lowered[1].main.graph.trip_count == 1 else [1]
+        return [1] if self.loops else divisors(fcas // self.planes)
+
+    def useful_folds(self, target: Target) -> list[int]:
+        """Rising, each fold at which some kind of unit becomes fewer.
+
+        They begin at 1, or for large items at the usual fold.
+        """
+        sizes, work = self._loop_sizes(1) if self.loops else None, self._usual
+        selector = OperatorSelector(target, 1, work.addresses)
+        tasks = selector.tasks(work.main.outputs, MOST_FOLD)
+        counts = Counter(task.kind for task in tasks if task.kind is not None).values()
+        folds = {1} | {math.ceil(n / units) for n in counts for units in range(1, n + 1)}
+        if not sizes:
+            return sorted(folds)
+        # Powers of two halve the lanes of a loop.
+        usual, most = self.usual_fold(1, target), 1 << (max(folds) - 1).bit_length()
+        return [usual * times for times in divisors(most) if usual * times <= self.most_fold]
+
+    def lesser_folds(self, fcas: int, target: Target) -> Iterator[int]:
+        """Falling from below the usual fold of large items, each with twice the lanes."""
+        sizes, ii = self._loop_sizes(fcas), self._least_ii(fcas, target)
+        trip_count = sizes.usual
+        while trip_count > sizes.least:
+            trip_count = max(sizes.least, ceil_div(trip_count, 2))
+            yield trip_count * ii
+        if trip_count > 1 and can_unroll(self._tasks[0]):
+            yield ii
+
+    def _looped(self, lanes: int, fold: int, target: Target) -> Plan:
+        """Its fold is the cycles that an item really takes."""
+        sizes, least_ii = self._loop_sizes(lanes), self._least_ii(lanes, target)
+        trip_count, ii = _split(sizes, fold, least_ii)
+        is_too_few = ceil_div(fold, least_ii) < sizes.least
+        obstacle = sizes.obstacle(sizes.least - 1) if is_too_few else None
+        if (obstacle or trip_count == 1) and can_unroll(self._tasks[0]):
+            whole = self._planned(lanes, 1, min(fold, MOST_FOLD), target)
+            if whole.cycles_per_item <= max(fold, sizes.least * least_ii):
+                return _as_met(whole, fold, None)
+        while True:
+            try:
+                # A recurrence that sets the pace is then reported.
+                plan = self._planned(lanes, trip_count, 1 if ii == least_ii else ii, target)
+                return _as_met(plan, fold, obstacle)
+            except TooManyMemories as error:
+                if ii > least_ii:
+                    # Statements share less, so that the loop has fewer lanes.
+                    ii = max([least_ii, *(n for n in divisors(fold) if n < ii)])
+                    trip_count = ceil_div(fold, ii)
+                    continue
+                reason = (
+                    f"its elements would cross between lanes through over {MOST_MEMORIES} memories"
+                )
+                obstacle = Obstacle(reason, error.source)
+                lesser = (each // ii for each in self.lesser_folds(lanes, target))
+                trip_count = min((n for n in lesser if n > trip_count), default=sizes.usual)
+
+    def _loop_sizes(self, lanes: int) -> LoopSizes:
+        key = lanes if self._depends_on_lanes else 1
+        if key not in self._sizes:
+            self._sizes[key] = LoopSizes(prepared(self._tasks[0], key))
+        return self._sizes[key]
+
+    def _work(self, lanes: int, trip_count: int | None) -> "_Lowered":
+        lanes = lanes if self._depends_on_lanes else 1
+        is_usual = self.loops and trip_count == self._loop_sizes(lanes).usual > 1
+        key = lanes, None if is_usual else trip_count
+        if key not in self._lowered:
+            self._lowered[key] = _Lowered(self._tasks, *key)
+        return self._lowered[key]
 
     def _least_ii(self, lanes: int, target: Target) -> int:
-        work = self._lowered[1]
+        work = self._usual
+        if not any(
+            isinstance(n, Scan | AssociativeScan | Scatter) for n in work.main.graph.nodes()
+        ):
+            return 1
         limits = _limits(work.main, OperatorSelector(target, lanes, work.addresses))
         return max((limit.ii for limit in limits), default=1)
 
-    def _unshared(self, lanes: int, fold: int, target: Target) -> Plan:
-        if known := self._widenable.get((fold, target)):
-            flush_beats = _flush_beats(self._lowered[1].main, lanes)
+    def _planned(self, lanes: int, trip_count: int | None, ii: int, target: Target) -> Plan:
+        """With a pipeline for each FCA."""
+        work = self._work(lanes, trip_count)
+        if known := self._widenable.get((trip_count, ii, target)):
+            flush_beats = _flush_beats(work.main, lanes)
             return replace(known, main=replace(known.main, lanes=lanes, flush_beats=flush_beats))
-        plan = self._scheduled(lanes, fold, target)
-        if not (self._depends_on_lanes or takes_lanes_in_turn(plan.main)):
-            self._widenable[fold, target] = plan
-        return plan
-
-    def _scheduled(self, lanes: int, fold: int, target: Target) -> Plan:
-        key = lanes if self._depends_on_lanes else 1
-        if key not in self._lowered:
-            self._lowered[key] = _Lowered(self.graph, key)
-        work = self._lowered[key]
-        main = _array(work.main, OperatorSelector(target, lanes, work.addresses), fold)
+        main = _array(work.main, OperatorSelector(target, lanes, work.addresses), ii)
         epilogue = None
         if work.epilogue:
             epilogue_fold = _EPILOGUE_FOLD if work.epilogue.graph.trip_count == 1 else 1
@@ -105,20 +210,16 @@ class Planner:
                 f"the pipeline would be {cycles:,} cycles deep, and the limit is "
                 f"{_MOST_LATENCY:,}: use fewer FCAs, a smaller fold or a slower clock"
             )
-        return Plan(self.graph, target, fold, main, epilogue, work.parameters, work.accumulators)
-
-    def useful_folds(self, target: Target) -> list[int]:
-        """Rising from 1, each fold at which some kind of unit becomes fewer."""
-        work = self._lowered[1]
-        tasks = OperatorSelector(target, 1, work.addresses).tasks(work.main.outputs, MOST_FOLD)
-        counts = Counter(task.kind for task in tasks if task.kind is not None).values()
-        return sorted({1} | {math.ceil(n / units) for n in counts for units in range(1, n + 1)})
+        plan = Plan(self.graph, target, ii, main, epilogue, work.parameters, work.accumulators)
+        if not (self._depends_on_lanes or takes_lanes_in_turn(main)):
+            self._widenable[trip_count, ii, target] = plan
+        return plan
 
     def _check(self, fcas: int, fold: int) -> None:
         if not 1 <= fcas <= MOST_FCAS:
             raise InputError(f"fcas is {fcas}, but must be from 1 to {MOST_FCAS}")
-        if not 1 <= fold <= MOST_FOLD:
-            raise InputError(f"fold is {fold}, but must be from 1 to {MOST_FOLD}, or auto")
+        if not 1 <= fold <= (most := self.most_fold):
+            raise InputError(f"fold is {fold}, but must be from 1 to {most}, or auto")
         if fcas % self.planes:
             below = fcas - fcas % self.planes
             nearest = f"{below} or {below + self.planes}" if below else str(self.planes)
@@ -134,12 +235,37 @@ def _in_turns(plan: Plan, turns: int) -> Plan:
     return replace(plan, fold=plan.fold * turns, main=main, turns=turns)
 
 
+def _split(sizes: LoopSizes, fold: int, least_ii: int) -> tuple[int, int]:
+    """The trip count and the initiation interval that spend a fold on large items most cheaply.
+
+    Their product is the fold, or else as little more as can be.
+    """
+    longest = max(sizes.serial, _MOST_IDLE_BEATS)
+    ii = max(least_ii, ceil_div(fold, longest))
+    plain = max(sizes.least, ceil_div(fold, ii)), ii
+    exact = [
+        (fold // ii, ii)
+        for ii in divisors(fold)
+        if least_ii <= ii <= MOST_FOLD and sizes.least <= fold // ii <= longest
+    ]
+    best = min(exact, key=lambda split: sizes.price(*split), default=plain)
+    is_worth_it = sizes.price(*best) <= _WORTH_SHARING * sizes.price(*plain)
+    return best if is_worth_it or plain not in exact else plain
+
+
+def _as_met(plan: Plan, fold: int, obstacle: Obstacle | None) -> Plan:
+    cause = obstacle or plan.main.limit or Obstacle("it has no factor that suits the loop", None)
+    unmet = IiLimit(fold, cause.reason, cause.source) if plan.cycles_per_item > fold else None
+    return replace(plan, fold=plan.cycles_per_item, unmet=unmet)
+
+
 class _Lowered:
     """The work of both arrays, and the bus addresses of what they read."""
 
-    def __init__(self, graph: Graph, lanes: int) -> None:
-        after = graphs_after(graph, "epilogue", PASSES[-1].name, lanes=lanes)
-        self.main, *rest = map(_ArrayWork, after["loops"], after[PASSES[-1].name])
+    def __init__(self, tasks: Sequence[Graph], lanes: int, trip_count: int | None) -> None:
+        last = PASSES[-1].name
+        after = (graphs_after(t, "loops", last, lanes=lanes, trip_count=trip_count) for t in tasks)
+        self.main, *rest = (_ArrayWork(each["loops"][0], each[last][0]) for each in after)
         self.epilogue = rest[0] if rest else None
         accumulators = dict(self.main.graph.accumulators)
         parameters = {

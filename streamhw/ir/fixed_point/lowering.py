@@ -555,7 +555,9 @@ class _Lowering:
         a, b = node.operands
         sizes = self._sizes
         # A quotient shrinks as its divisor grows.
-        point = sizes.point(node) + min(max(0, sizes.growth[b] - sizes.growth[a]), _LENGTH_BITS) // 2
+        point = (
+            sizes.point(node) + min(max(0, sizes.growth[b] - sizes.growth[a]), _LENGTH_BITS) // 2
+        )
         most = (
             _ROOMY_BITS
             if sizes.growth[b]

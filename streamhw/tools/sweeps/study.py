@@ -140,6 +140,17 @@ def _holds(reference: Graph, arrays: list[NDArray[Any]]) -> bool:
     )
 
 
+def _own_fold(design: Design | ProgramDesign) -> Any:
+    if design.options.fold or isinstance(design, ProgramDesign):
+        return design.options.fold or 1
+    target = design.options.target_for(design.device, design.board)
+    try:
+        return design.planner.usual_fold(design.planner.planes, target)
+    except KernelError:
+        # Modelling it fails in the same way, and leaves the reason in the table.
+        return 1
+
+
 def choices(
     design: Design | ProgramDesign, subject: Subject | ProgramSubject, request: Request
 ) -> list[Choice]:
@@ -150,7 +161,7 @@ def choices(
         axes.get("mhz", (design.options.mhz,)),
         _platforms(design, request),
     ]
-    folds = axes.get("fold", (design.options.fold,) if "fcas" in axes else ())
+    folds = axes.get("fold") or ((_own_fold(design),) if "fcas" in axes else ())
     check_grid(
         math.prod(map(len, outer))
         * (len(folds) or _MOST_FOLDS)

@@ -44,6 +44,12 @@ class KernelReplayer(_Modelled):
     def __init__(self, unit: TracedUnit, board: Board | None, options: GivenOptions) -> None:
         self._kernel = unit.kernels[0]
         self._design = Design.of_graph(self._kernel.graph, **overlaid(unit.defaults, options))
+        fold = unit.defaults.get("fold") or 1
+        if unit.fold_is_by_beat and not options.get("fold") and isinstance(fold, int):
+            beats = self._design.planner.usual_trip_count
+            self._design = self._design.varied(
+                fold=fold * beats if fold > 1 or beats == 1 else None
+            )
         plan = self._design.plan
         word_bytes = self._design.point.bus.word_bytes
         super().__init__(self._design.point, board, word_bytes, plan.target.mhz)

@@ -129,6 +129,8 @@ class TracedUnit:
     #: A lone kernel's own build options.
     defaults: dict[str, Any]
     kernel_set: "KernelSet | None"
+    #: As 0.1.0 recorded it: its default fold, or else 1, counts the cycles of a beat, not an item.
+    fold_is_by_beat: bool = False
 
     @property
     def name(self) -> str:
@@ -145,9 +147,9 @@ class TracedUnit:
                 kernel.name += f"#{same + 1}"
             taken.append(kernel.name)
         if "chain" not in data:
-            return TracedUnit(
-                len(earlier), kernels, first_kernel, _portable(data["defaults"]), None
-            )
+            defaults = _portable(data["defaults"])
+            is_by_beat = not data.get("fold_is_by_item")
+            return TracedUnit(len(earlier), kernels, first_kernel, defaults, None, is_by_beat)
         from streamhw.compiler.chains.graph import KernelSet
 
         chain = data["chain"]
@@ -157,7 +159,11 @@ class TracedUnit:
 
 
 def kernel_as_data(graph: Graph, defaults: dict[str, Any]) -> dict[str, Any]:
-    return {"graphs": [graph_as_data(graph)], "defaults": _portable(defaults)}
+    return {
+        "graphs": [graph_as_data(graph)],
+        "defaults": _portable(defaults),
+        "fold_is_by_item": True,
+    }
 
 
 def chain_as_data(kernel_set: "KernelSet") -> dict[str, Any]:

@@ -70,3 +70,12 @@ def test_floats_complex_numbers_tables_and_counted_slices_verify(options):
 
     verdict = Chain([turn, head, tally], fcas=2, tile=16, slots=2, **options).verify()
     assert verdict.passed, str(verdict)
+
+
+@pytest.mark.long
+def test_a_chain_whose_fcas_share_pipelines_passes():
+    kernels = [chains.axpy, chains.smooth, chains.stats]
+    folded = Chain(kernels, fcas=4, fold=6, tile=32, slots=4, backend="cpu")
+    assert {(unit.parts, unit.plan.main.ii) for unit in folded._design.plan.units} == {(2, 3)}
+    verdict = folded.verify()
+    assert verdict.passed, str(verdict)

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from streamhw.compiler.loops.rolling import roll
+from streamhw.compiler.loops.rolling import prepared, roll
+from streamhw.compiler.loops.sizing import LoopSizes
 from streamhw.compiler.lowering import split_epilogue
 from streamhw.ir.interpret import decode_result, encode_arguments, evaluate
 
@@ -18,10 +19,15 @@ def _results(graph, values):
         yield decode_result(result, value[mask])
 
 
-def interpret_rolled(graph, arrays, lanes=1):
+def interpret_rolled(graph, arrays, lanes=1, share=None):
+    """`share` of the way from the least trip count to twice the usual one, on a log scale."""
     bits, length = encode_arguments(graph, arrays)
     main, *epilogues = split_epilogue(graph)
-    main = roll(main, lanes)
+    trip_count = None
+    if share is not None:
+        sizes = LoopSizes(prepared(main, lanes))
+        trip_count = round(sizes.least * (2 * sizes.usual / sizes.least) ** share)
+    main = roll(main, lanes, trip_count)
     values = evaluate(main, bits, length)
     streams, finals = _results(main, values), iter(())
     for epilogue in map(roll, epilogues):

@@ -68,6 +68,23 @@ def test_random_graphs_keep_every_bit():
         assert_same_bits(interpret_rolled(graph, arguments, 1 + seed % 3), expected)
 
 
+@pytest.mark.parametrize(
+    "seeds",
+    [
+        pytest.param(range(25), marks=pytest.mark.slow),
+        pytest.param(range(25, 400), marks=pytest.mark.long),
+    ],
+    ids=["few", "many"],
+)
+def test_every_trip_count_keeps_every_bit(seeds):
+    for seed in seeds:
+        graph = RandomGraph(seed, SHAPES).graph(depth=3)
+        arguments = random_arguments(graph, seed % 7, seed)
+        share = np.random.default_rng(seed).random()
+        rolled = interpret_rolled(graph, arguments, 1 + seed % 3, share)
+        assert_same_bits(rolled, interpret(graph, arguments))
+
+
 def test_only_wide_ports_or_much_work_make_a_graph_large():
     table = g.Parameter(name="table", type=FLOAT32, shape=(4096,))
     index = g.Input(name="index", type=IntType(8, signed=False))

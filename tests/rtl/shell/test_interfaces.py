@@ -59,7 +59,7 @@ def test_your_own_inputs_go_through_the_interfaces(command):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize(("name", "fcas", "fold"), [*CASES, ("transposed", 2, 1)])
+@pytest.mark.parametrize(("name", "fcas", "fold"), [*CASES, ("transposed", 2, None)])
 @pytest.mark.parametrize("kind", ["dma", "stream", "predictable"])
 def test_every_stateful_unit_and_sink_works_behind_each_interface(name, fcas, fold, kind):
     design = Design(getattr(kernels, name), fcas=fcas, fold=fold)
@@ -77,8 +77,8 @@ def test_every_stateful_unit_and_sink_works_behind_each_interface(name, fcas, fo
         ("products", 8, 1, BusOptions("dma", 32)),
         ("filtered", 16, 1, BusOptions("dma", 64)),
         ("filtered", 9, 5, BusOptions("stream", 32)),
-        ("window", 9, 12, BusOptions("dma", 32)),
-        ("window", 16, 2, BusOptions("stream", 32)),
+        ("window", 9, 13, BusOptions("dma", 32)),
+        ("window", 32, 2, BusOptions("stream", 32)),
         ("totals", 11, 12, BusOptions("stream", 32)),
     ],
 )
@@ -92,9 +92,9 @@ def test_wide_beats_pass_in_slices(name, fcas, fold, bus):
     ("name", "fcas", "fold", "bus"),
     [
         # One result has gaps, and is copied; another is sliced in place.
-        pytest.param("filtered", 8, 12, BusOptions("stream", 32), marks=pytest.mark.long),
-        pytest.param("totals", 9, 12, BusOptions("dma", 32), marks=pytest.mark.long),
-        pytest.param("window", 9, 6, BusOptions("stream", 32), marks=pytest.mark.long),
+        pytest.param("filtered", 8, 13, BusOptions("stream", 32), marks=pytest.mark.long),
+        pytest.param("totals", 9, 13, BusOptions("dma", 32), marks=pytest.mark.long),
+        pytest.param("window", 9, 7, BusOptions("stream", 32), marks=pytest.mark.long),
         pytest.param("products", 4, 5, BusOptions("stream", 16), marks=pytest.mark.slow),
     ],
 )
@@ -118,5 +118,5 @@ def test_slicing_in_place_costs_no_cycles_and_counts_as_no_stall():
 @pytest.mark.parametrize("name", bundled_names())
 def test_each_bundled_design_works_behind_dma(name):
     design = Design(load_kernel(name), primitives=False)
-    design = design.varied(fold=1 if design.plan.main.trip_count > 1 else 12)
+    design = design.varied(fold=None if design.plan.main.trip_count > 1 else 12)
     assert_passes(design, design.system(), "compiled", items=20)
