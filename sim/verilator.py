@@ -105,10 +105,12 @@ def verilated(
     sources: Mapping[str, str],
     options: Sequence[str],
     trace: bool,
+    included: str = "",
 ) -> Path:
     """The program or library made of module `top`, as the class `Vdesign`, and of `sources`.
 
-    They may include `ports.h`, which `_ports` makes.
+    They may include `ports.h`, which `_ports` makes. The source that is `included` is compiled along
+    with the design, since reading Verilator's headers again takes as long as a small design does.
     """
     texts = {"design.v": verilog, **sources}
     common = ["-CFLAGS", "-fPIC -w", *options, *(["--trace"] if trace else [])]
@@ -120,7 +122,7 @@ def verilated(
         texts["blocks.vlt"] = f"`verilator_config\n{marks}"
         command += ["--hierarchical", *(["--trace-depth", "1"] if trace else [])]
     # Configuration files come first.
-    units = (name for name in texts if not name.endswith(".h"))
+    units = (name for name in texts if not name.endswith(".h") and name != included)
     command += sorted(units, key=lambda name: not name.endswith(".vlt"))
 
     def build(entry: Path) -> None:
@@ -131,6 +133,9 @@ def verilated(
                 (directory / name).write_text(text, encoding="utf-8")
             run_program(command, directory)
             (directory / "ports.h").write_text(_ports(directory / "obj_dir" / "Vdesign.h"))
+            if included:
+                with (directory / "obj_dir" / "Vdesign.cpp").open("a") as file:
+                    file.write(f'#include "../{included}"\n')
             _make(directory / "obj_dir", runtime_key=digest(tool_versions(), *common))
             shutil.move(directory / "obj_dir" / _BINARY, entry / _BINARY)
 
@@ -206,8 +211,9 @@ def testbench_library(name: str) -> ctypes.CDLL:
 def _model_library(verilog: str, top: str, blocks: tuple[str, ...], trace: bool) -> ctypes.CDLL:
     # Hidden, so that several designs in one process do not share Verilator's globals.
     options = ["-CFLAGS", "-fvisibility=hidden -I..", "-LDFLAGS", "-shared"]
+    options += ["-LDFLAGS", "-Wl,--undefined=model_open"]  # Or nothing needs the design's archive.
     sources = cpp_sources("model.cpp", "export.h")
-    return _load(verilated(verilog, top, blocks, sources, options, trace), "model")
+    return _load(verilated(verilog, top, blocks, sources, options, trace, "model.cpp"), "model")
 
 
 def _load(path: Path, name: str) -> ctypes.CDLL:
