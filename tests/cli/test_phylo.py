@@ -15,7 +15,7 @@ def files(tmp_path):
 
 @pytest.mark.slow
 def test_the_hardware_gives_numpys_likelihood(command, files):
-    found = command("likelihood", *files, "--model", MODEL, "--fcas", 1, "--json").json
+    found = command("likelihood", *files, "--model", MODEL, "--fcas", 1, "--fold", 8, "--json").json
     expected = log_likelihood(load_problem(*files, MODEL), plf)
     assert found["log_likelihood"] == pytest.approx(expected, abs=1e-7 * 4 * 7)
     assert (found["taxa"], found["sites"], found["patterns"]) == (4, 7, 6)

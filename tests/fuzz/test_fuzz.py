@@ -1,4 +1,4 @@
-"""About a minute of the fuzzer, the cases that it has found, and proof that it can fail."""
+"""A little of the fuzzer, the cases that it has found, and proof that it can fail."""
 
 from dataclasses import replace
 
@@ -11,19 +11,21 @@ from tests.fuzz.found import FOUND, case_of
 
 
 @pytest.mark.slow
-def test_random_kernels_agree_with_numpy_before_and_after_the_passes():
+@pytest.mark.parametrize("examples", [100, pytest.param(300, marks=pytest.mark.long)])
+def test_random_kernels_agree_with_numpy_before_and_after_the_passes(examples):
     campaign = Campaign(rtl=False)
-    campaign.run(0, examples=300)
+    campaign.run(0, examples=examples)
     # Most comparisons must be ones that a single wrong bit would fail.
-    assert campaign.tally["bit for bit"] > 120
-    assert campaign.tally["left open by NumPy"] < 15
+    assert campaign.tally["bit for bit"] > 0.4 * examples
+    assert campaign.tally["left open by NumPy"] < 0.05 * examples
 
 
 @pytest.mark.slow
-def test_random_kernels_give_the_interpreters_bits_on_the_rtl():
+@pytest.mark.parametrize("examples", [6, pytest.param(15, marks=pytest.mark.long)])
+def test_random_kernels_give_the_interpreters_bits_on_the_rtl(examples):
     campaign = Campaign(rtl=True)
-    campaign.run(0, examples=15)
-    assert len(campaign.passed) >= 10
+    campaign.run(0, examples=examples)
+    assert len(campaign.passed) >= examples * 2 / 3
 
 
 @pytest.mark.parametrize("name", FOUND)

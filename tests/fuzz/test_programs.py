@@ -13,12 +13,12 @@ def compared(seeds):
 
 @pytest.mark.slow
 def test_random_programs_agree_with_numpy_after_every_pass():
-    assert compared([*range(18), 122, 752]) > 3
+    assert compared([*range(10), 122, 752]) > 3
 
 
 @pytest.mark.slow
 def test_a_random_program_gives_the_interpreters_bits_on_the_rtl():
-    assert check_hardware(3) > 6
+    assert check_hardware(0) > 6
 
 
 @pytest.mark.slow

@@ -33,16 +33,27 @@ def model(name, type_, *values):
 @pytest.mark.parametrize(
     ("type_", "target", "names"),
     [
-        (FLOAT16, Target("ecp5", 200, primitives=True), OPERANDS),
+        (FLOAT16, Target("ecp5", 200, primitives=True), ("exp", "sin")),
         (FLOAT32, Target("series7", 200), OPERANDS),
         (FLOAT64, Target("ecp5", 100), ("exp", "log")),
         (FloatType(4, 3), Target("ice40", 30, dsps_per_multiplier=0), OPERANDS),
+        pytest.param(
+            FLOAT16, Target("ecp5", 200, primitives=True), OPERANDS, marks=pytest.mark.long
+        ),
         pytest.param(FLOAT64, Target("ecp5", 100), OPERANDS, marks=pytest.mark.long),
         pytest.param(
             FloatType(5, 6, False), Target("ultrascale", 500), OPERANDS, marks=pytest.mark.long
         ),
     ],
-    ids=["binary16", "binary32", "binary64", "e4m3", "all-of-binary64", "flushing"],
+    ids=[
+        "binary16",
+        "binary32",
+        "binary64",
+        "e4m3",
+        "all-of-binary16",
+        "all-of-binary64",
+        "flushing",
+    ],
 )
 def test_hardware_equals_the_model_and_is_within_the_stated_error(type_, target, names):
     operators = [

@@ -57,7 +57,7 @@ def test_proteins_match_a_float64_reference(saved):
     assert found == pytest.approx(in_logs(problem), abs=1e-7 * 12 * 23)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_rtl_agrees_with_the_native_code_for_two_trees_with_no_rebuild(native, saved):
     engine = TreeEngine()
     for seed in range(2):

@@ -8,7 +8,7 @@ from tests.frontend.harness import assert_matches_numpy, cases, kernel_of
 
 @pytest.mark.slow
 @cases("""
-    np.take(table, i), rows.take(i, axis=0), np.take(table, k, mode="wrap"), np.take(v, [2, 0], 1)
+    np.take(table, i), rows.take(i, axis=0), np.take(table, s, mode="wrap"), np.take(v, [2, 0], 1)
     np.take([1, 2, 3], s, mode="clip"), np.take(rows, cols), table.take(flag)
     np.take_along_axis(v, j[:, None], 1), np.take_along_axis(t, t.argmax(2)[..., None], axis=2)
     o = v.copy(); np.put_along_axis(o, j[:, None], 0, axis=1); o

@@ -49,7 +49,18 @@ def test_every_likelihood_agrees_with_the_real_beagle(command, data, commands):
 def test_the_rtl_runs_mrbayes_and_the_run_is_projected_and_recorded(command, data):
     commands = f"{SEEDS}; set beagleprecision=double; mcmc ngen=20 nchains=1 nruns=1"
     found = command(
-        "mrbayes", data, "--commands", commands, "--check", "--record", "t", "--json"
+        "mrbayes",
+        data,
+        "--commands",
+        commands,
+        "--check",
+        "--record",
+        "t",
+        "--fcas",
+        1,
+        "--fold",
+        8,
+        "--json",
     ).json
     assert found["check"]["mismatches"] == 0
     assert found["cycles"] > found["calls"] * 30
