@@ -109,7 +109,7 @@ def verilated(
 ) -> Path:
     """The program or library made of module `top`, as the class `Vdesign`, and of `sources`.
 
-    They may include `ports.h`, which `_ports` makes. The source that is `included` is compiled along
+    They may include `ports.h`, which `_ports` makes. The source that is `included` is compiled
     with the design, since reading Verilator's headers again takes as long as a small design does.
     """
     texts = {"design.v": verilog, **sources}

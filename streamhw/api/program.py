@@ -29,6 +29,7 @@ from streamhw.runtime.memory import DeviceArray
 from streamhw.runtime.trees import flattened, rebuilt
 from streamhw.util.errors import InputError, KernelError
 from streamhw.util.machine import core_count, processor_name
+from streamhw.util.wording import counted
 
 if TYPE_CHECKING:
     from streamhw.rtl.program.top import ProgramSystem
@@ -212,6 +213,13 @@ class DeclaredProgram(ProgramDesign):
     @property
     def fixed(self) -> list[str]:
         return [*super().fixed, *fixed_shapes(self.kernel)]
+
+    def estimate_beside(
+        self, baseline: Baseline, workload: UseCase | None = None
+    ) -> ProgramEstimate:
+        estimate = super().estimate_beside(baseline, workload)
+        estimate.inputs = counted(self._drawer.allowed(self.items), "random element")
+        return estimate
 
     def drawn(self, items: int | None, seed: int) -> dict[str, Any]:
         """Other inputs, by default few enough to simulate."""

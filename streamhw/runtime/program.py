@@ -90,6 +90,9 @@ class ProgramDriver(Driver):
         for name, structure in self.given[1]:
             self._take(name, call.arguments[name], structure, given)
         given = self._converted(given)
+        for first, name in self.description["call"]["distinct"]:
+            if given[first] is given[name]:
+                raise InputError(f"the function tells {first} from a copy: pass a copy as {name}")
         contiguous = self.description["call"]["contiguous"]
         for each in self.program["arguments"]:
             name = each["name"]

@@ -175,6 +175,8 @@ def test_only_a_function_that_asks_tells_an_array_from_its_copy():
 
     assert tells_apart(lambda x, y: x if x is y else x + y)
     assert not tells_apart(lambda x, y: x + y)
+    asks = kernel_of("x[::-1] if x is y else x[::-1] + y + v[:, 0] + u[:, 0]")
+    assert design_for(asks, None).trace.distinct == [["x", "y"]]
 
 
 def test_random_numbers_are_refused_where_no_dry_run_can_tell():

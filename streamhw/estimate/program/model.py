@@ -82,6 +82,8 @@ class ProgramEstimate(BaseEstimate):
     """An item is one innermost step. The workload's length is not used."""
 
     kind = "program"
+    #: What the call is on, in words.
+    inputs = "these inputs"
 
     def __init__(
         self,
@@ -170,7 +172,7 @@ class ProgramEstimate(BaseEstimate):
         detail = f"{cycles / profile.cycles:.0%} of the run"
         detail += f", above all at {worst.short}" if worst else ""
         return {
-            "size": "these inputs",
+            "size": self.inputs,
             "pace": pace,
             "detail": detail if pace in ("compute", "memory") else f"{REASONS[pace]}: {detail}",
             "remark": " ".join(self._remarks()),

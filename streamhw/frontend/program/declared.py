@@ -49,7 +49,7 @@ class DeclaredInputs:
         return self.drawn(self._items(*_SMALL), seed)
 
     def drawn(self, items: int, seed: int = 0) -> dict[str, Any]:
-        """Of the first length from this one on that the kernel takes."""
+        """With at least so many items."""
         if items * self._item_bytes > _MOST_BYTES:
             raise InputError(
                 f"{self._kernel.name} is built as a program, which is run on data: "
@@ -70,7 +70,7 @@ class DeclaredInputs:
         return _STYLES[1]
 
     def _draw(self, items: int, style: tuple[Range, Range, bool], seed: int) -> dict[str, Any]:
-        (whole, real, is_sorted), items = style, self._allowed(items)
+        (whole, real, is_sorted), items = style, self.allowed(items)
         random, drawn = np.random.default_rng(seed), {}
         for name, each in self._kernel.arguments.items():
             range_ = each.sample or {"i": whole, "u": whole, "b": None}.get(each.dtype.kind, real)
@@ -79,7 +79,8 @@ class DeclaredInputs:
             drawn[name] = np.asarray(np.sort(values) if is_table else values, each.dtype)[()]
         return drawn
 
-    def _allowed(self, items: int) -> int:
+    def allowed(self, items: int) -> int:
+        """The first length from this one on that the kernel takes."""
         program, lengths = self.trace.program, np.arange(items, items + _LENGTH_SEARCH)
         values: dict[Any, Any] = {}
         for name, each in program.arguments.items():

@@ -109,7 +109,19 @@ class Trace:
             for each in self.signature.parameters.values()
         ]
         trees = {"given": portable(self.arguments), "returned": portable(self.returned)}
-        return {"call": {"parameters": parameters, **trees, "contiguous": self.contiguous}}
+        rules = {"contiguous": self.contiguous, "distinct": self.distinct}
+        return {"call": {"parameters": parameters, **trees, **rules}}
+
+    @cached_property
+    def distinct(self) -> list[list[str]]:
+        """The pairs of a kernel's arrays that may not be one object, for a driver with no trace."""
+        pairs = itertools.combinations(self.request.declared.items(), 2)
+        return [
+            [first, name]
+            for (first, a), (name, b) in pairs
+            if (a.dtype, a.shape_for(-1)) == (b.dtype, b.shape_for(-1)) and a.shape_for(-1)
+            if self.tells_apart({name: first})
+        ]
 
     @cached_property
     def contiguous(self) -> list[str]:
