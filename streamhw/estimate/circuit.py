@@ -6,10 +6,10 @@ hold the same bit, and packs gates of neighbouring operators into one LUT.
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
-from streamhw.compiler.schedule.datapath import Datapath, Literal, Register, Tap, Wire
+from streamhw.compiler.schedule.datapath import Datapath, Line, Literal, Register, Tap, Wire
 from streamhw.operators.base import family_named
 from streamhw.operators.expressions import Bit, MappedCell, Mapper, Net, feeding
 from streamhw.operators.pipelining import PipelinedOperator
@@ -36,6 +36,7 @@ class Circuit:
         self.wires: dict[Wire, Sequence[Bit]] = {}
         self._mapper = Mapper(family_named(family), lambda signal: ())
         self._registers: dict[tuple[_Line, int], MappedCell] = {}
+        self._behind_ram: dict[tuple[Line, int], Wire] = {}
 
     def add(self, datapath: Datapath) -> list[Tap]:
         """Gives what is read from outside the logic: the other units' operands, and the outputs."""
@@ -46,6 +47,8 @@ class Circuit:
                 self.wires[unit.results[0]] = unit.part.map_onto(operands)
             else:
                 read += [tap for use in unit.uses for tap in use.operands]
+        for line in datapath.lines:
+            read += [Register(line, start) if start else line.wire for start, _ in line.in_ram]
         return [*read, *datapath.outputs]
 
     def nets(self, tap: Tap) -> list[Net]:
@@ -55,7 +58,12 @@ class Circuit:
         if isinstance(tap, Literal):
             return [tap.bits >> place & 1 for place in range(tap.width)]
         if isinstance(tap, Register):
-            return [self._registered(bit, tap) for bit in self.bits(tap.line.wire)]
+            # The line begins anew behind a LUT RAM, which synthesis cannot see through.
+            line = tap.line
+            start = max((end for _, end in line.in_ram if end <= tap.position), default=0)
+            wire = self._behind_ram.setdefault((line, start), replace(line.wire))
+            bits, rest = self.bits(wire if start else line.wire), tap.position - start
+            return [self._registered(bit, Register(line, rest)) for bit in bits] if rest else bits
         if tap not in self.wires:
             self.wires[tap] = [MappedCell() for _ in range(tap.width)]
         return self.wires[tap]

@@ -28,6 +28,7 @@ from streamhw.compiler.schedule.plan import (
     Reducer,
     bus_widths,
 )
+from streamhw.compiler.schedule.registers import SHORTEST_SHIFT, in_lut_ram
 from streamhw.compiler.schedule.stateful import MOST_HISTORY_REGISTERS, registered_latency
 from streamhw.ir.order import tree, tree_levels
 from streamhw.operators.base import Cost, Operator, family_named
@@ -43,7 +44,6 @@ Parts = Iterator[tuple[str, Cost]]
 
 #: The registers that one LUT can stand in for.
 _SHIFT_DEPTHS = {"virtex4": 16, "virtex5": 32, "series7": 32, "ultrascale": 32}
-_SHORTEST_SHIFT = 3
 #: Their block RAMs leave a read of the word being written undefined, so Yosys delays each write.
 _NO_READ_FIRST = ("ecp5", "ice40")
 
@@ -104,9 +104,13 @@ class Fabric:
 
     def delay(self, width: int, cycles: int) -> Cost:
         """Registers in a row, of which only the last is read."""
-        if self._shift_depth and cycles >= _SHORTEST_SHIFT:
+        if self._shift_depth and cycles >= SHORTEST_SHIFT:
             return Cost(lut=width * math.ceil(cycles / self._shift_depth))
         return flip_flops(width * cycles)
+
+    def ram_delay(self, width: int, cycles: int) -> Cost:
+        ring = self.memory(width, cycles - 1, registered=False)
+        return ring + flip_flops(width) + counter(cycles - 1)
 
     def multiplexer(self, width: float, choices: int) -> Cost:
         if choices < 2:
@@ -298,7 +302,10 @@ def _datapath(fabric: Fabric, datapath: Datapath) -> Parts:
 
 
 def unit_parts(fabric: Fabric, datapath: Datapath) -> Parts:
-    """Its pipelined operators, and what shares them between phases."""
+    """Its pipelined operators, what shares them between phases, and its delays in LUT RAM."""
+    for line in datapath.lines:
+        for start, end in line.in_ram:
+            yield "delay lines", fabric.ram_delay(line.wire.width, end - start)
     for unit in datapath.units:
         if isinstance(unit.part, Operator) and unit.part.latency:
             yield "operators", unit.part.cost
@@ -385,7 +392,9 @@ def _without_operators(fabric: Fabric, part: StatefulUnit, array: Array) -> Cost
 
 def _history(fabric: Fabric, width: int, beats: int) -> Cost:
     if beats <= MOST_HISTORY_REGISTERS:
-        return fabric.delay(width, beats)
+        pieces = in_lut_ram(fabric.family, width, beats)
+        in_ram = total(fabric.ram_delay(width, piece) for piece in pieces)
+        return in_ram + fabric.delay(width, beats - sum(pieces))
     words = beats - 1
     return fabric.memory(width, words) + counter(words) + flip_flops(width + bits_for(words))
 

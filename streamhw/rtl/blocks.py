@@ -9,6 +9,7 @@ from amaranth.lib import wiring
 from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import Out
 
+from streamhw.compiler.schedule.registers import in_lut_ram
 from streamhw.compiler.schedule.stateful import MOST_HISTORY_REGISTERS
 from streamhw.ir.order import reduce_terms
 
@@ -42,17 +43,33 @@ def collision_free_memory(width: int, depth: int) -> Memory:
     return Memory(shape=width, depth=max(2, depth), init=[], attrs={"no_rw_check": 1})
 
 
-def shift_register(m: Module, value: Value, beats: int, valid: Value) -> Value:
+def shift_register(m: Module, value: Value, beats: int, valid: Value, family: str) -> Value:
     """While `valid`, what `value` was so many valid cycles ago."""
     if beats > MOST_HISTORY_REGISTERS:
         # A block RAM's output is too slow for any logic to follow it.
         value, beats = _through_memory(m, value, beats - 1, valid), 1
+    for piece in in_lut_ram(family, len(value), beats):
+        value, beats = through_lut_ram(m, value, piece, valid), beats - piece
     for _ in range(beats):
         register = Signal(len(value), name="history", reset_less=True)
         with m.If(valid):
             m.d.sync += register.eq(value)
         value = register
     return value
+
+
+def through_lut_ram(m: Module, value: Value, beats: int, valid: Value) -> Value:
+    """A shift register as a ring of words, each read into a register as it is replaced."""
+    memory = Memory(shape=len(value), depth=beats - 1, init=[])
+    m.submodules += memory
+    write, read = memory.write_port(), memory.read_port(domain="comb")
+    oldest = Signal(range(beats - 1))
+    result = Signal(len(value), name="from_ram", reset_less=True)
+    with m.If(valid):
+        m.d.sync += [oldest.eq(increment_mod(oldest, beats - 1)), result.eq(read.data)]
+    m.d.comb += [write.addr.eq(oldest), write.data.eq(value), write.en.eq(valid)]
+    m.d.comb += read.addr.eq(oldest)
+    return result
 
 
 def _through_memory(m: Module, value: Value, beats: int, valid: Value) -> Value:

@@ -125,7 +125,8 @@ class Graph:
         ports = [node for node in in_order(roots) if isinstance(node, g.Extract)]
         items = [port for port in ports if port.rate is g.Rate.STREAM]
         parameters = [port for port in ports if port.rate is not g.Rate.STREAM]
-        schedule = ModuloSchedule(self._selector.tasks(roots, ii), roots, ii, logic_ns, least)
+        tasks, family = self._selector.tasks(roots, ii), self._selector.target.family
+        schedule = ModuloSchedule(tasks, roots, ii, logic_ns, least, family)
         datapath = bind(schedule, items, parameters, has_coefficient_rams=False)
         variables = [self._leaves[port.name] for port in parameters]
         return Scheduled(datapath, [self._leaves[port.name] for port in items], variables)  # type: ignore[arg-type]

@@ -53,6 +53,8 @@ class Line:
     wire: Wire
     length: int
     phase: int | None
+    #: From after each first position up to its second, LUT RAM stands in for the registers.
+    in_ram: tuple[tuple[int, int], ...] = ()
 
 
 @dataclass(frozen=True)

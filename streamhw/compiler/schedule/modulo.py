@@ -1,13 +1,15 @@
 """Modulo scheduling: when each operation runs, and on which unit.
 
 The graph of one FCA has no cycles, since recurrences stand in stateful units. So every interval can
-be met, with `ceil(operations / ii)` units of each kind, by list scheduling.
+be met, with `ceil(operations / ii)` units of each kind, by list scheduling. The operations
+that have units of their own then move to where the fewest bits have to wait.
 """
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from streamhw.compiler.schedule.datapath import (
     CoefficientRam,
@@ -21,6 +23,7 @@ from streamhw.compiler.schedule.datapath import (
     Use,
     Wire,
 )
+from streamhw.compiler.schedule.registers import cheapest_times, line_price, ram_spans
 from streamhw.compiler.schedule.stateful import Rom, SpanMask, Table
 from streamhw.ir.nodes import Constant, Extract, Node, Rate
 from streamhw.operators.base import Operator
@@ -90,6 +93,7 @@ class ModuloSchedule:
     #: The logic that fits between two registers.
     logic_ns: float
     least_latency: int
+    family: str
     latency: int = field(init=False)
 
     def __post_init__(self) -> None:
@@ -108,6 +112,7 @@ class ModuloSchedule:
                 self._steady.update(task.results)
         for task in reversed(self.tasks):
             self._move_later(task)
+        self._minimise_registers()
 
     def ready(self, value: Node) -> int:
         task = self.producers.get(value)
@@ -138,17 +143,21 @@ class ModuloSchedule:
         for task in self._longest_path_first():
             if task.kind in units:
                 self._share(task, units[task.kind], self._earliest(task.operands, exit_ns))
-            elif task.is_chained:
-                room_ns = self.logic_ns - task.chain_ns
-                task.time = self._earliest(task.operands, room_ns)
+                continue
+            task.time = self._earliest(task.operands, self._room_ns(task))
+            if task.is_chained:
                 now = [each for each in task.operands if self.ready(each) == task.time]
                 arrival = max(map(self._arrival, now), default=0.0) + task.chain_ns
                 self._arrival_ns[task.results[0]] = arrival
-            else:
-                task.time = self._earliest(task.operands, 0.0)
-        # With no least latency the outputs go straight into registers.
-        last_ns = exit_ns if self.least_latency else math.inf
-        self.latency = max(self.least_latency, self._earliest(self.outputs, last_ns))
+        self.latency = max(self.least_latency, self._earliest(self.outputs, self._room_ns(None)))
+
+    def _room_ns(self, reader: ScheduledOp | None) -> float:
+        """For logic ahead of it in its own cycle. None stands for the outputs."""
+        if reader is None and not self.least_latency:
+            return math.inf  # They go straight into registers.
+        if reader is None or reader.unit is not None:
+            return max(0.0, _EXIT_SHARE * self.logic_ns)
+        return max(0.0, self.logic_ns - reader.chain_ns) if reader.is_chained else 0.0
 
     def _longest_path_first(self) -> list[ScheduledOp]:
         height: dict[ScheduledOp, int] = {}
@@ -197,6 +206,80 @@ class ModuloSchedule:
         )
         if shift > 0 and saved >= spent:
             task.time += shift
+
+    def _minimise_registers(self) -> None:
+        """The linear program takes a line's length for its price, so the true price decides."""
+        free = [task for task in self.tasks if self._can_move(task)]
+        touched = dict.fromkeys(each for task in free for each in (*task.operands, *task.results))
+        values = [each for each in touched if not self.is_steady(each) and self.reads(each)]
+        if not (before := self._price(values)):
+            return
+        swept = [task.time for task in free]
+        for task, time in zip(free, self._solved(free, values), strict=True):
+            task.time = time
+        if self._price(values) >= before:
+            for task, time in zip(free, swept, strict=True):
+                task.time = time
+
+    def _can_move(self, task: ScheduledOp) -> bool:
+        is_fixed = task.unit is not None or isinstance(task.part, SpanMask)
+        return not is_fixed and not any(map(self.is_steady, task.results))
+
+    def _price(self, values: Sequence[Node]) -> int:
+        total = 0
+        for value in values:
+            taps = (ceil_div(time - self.ready(value), self.ii) for time in self.reads(value))
+            total += line_price(self.family, value.type.width, taps)
+        return total
+
+    def _solved(self, free: list[ScheduledOp], values: list[Node]) -> list[int]:
+        """Variable 0 is time 0, from which all that cannot move lies at a fixed distance."""
+        numbers = {task: number for number, task in enumerate(free, start=1)}
+        prices, times = [0] * (1 + len(free)), [0, *(task.time for task in free)]
+        gaps: dict[tuple[int, int], int] = {}
+
+        def start(task: ScheduledOp | None, otherwise: int = 0) -> tuple[int, int]:
+            if task is None:
+                return 0, otherwise
+            return (numbers[task], 0) if task in numbers else (0, task.time)
+
+        def after(first: tuple[int, int], then: tuple[int, int], cycles: int) -> None:
+            if (pair := (first[0], then[0])) != (0, 0):
+                gap = cycles + first[1] - then[1]
+                gaps[pair] = max(gap, gaps.get(pair, gap))
+
+        for producer, reader, cycles in self._dependences():
+            after(start(producer), start(reader, self.latency), cycles)
+        for value in values:
+            for reader in (*self.readers[value], *[None] * (value in self._is_output)):
+                after(start(reader, self.latency), (len(times), 0), 0)
+            prices[start(self.producers.get(value))[0]] -= value.type.width
+            prices.append(value.type.width)
+            times.append(max(self.reads(value)))
+        return cheapest_times(prices, gaps, times)[1 : 1 + len(free)]
+
+    def _dependences(self) -> Iterator[tuple[ScheduledOp | None, ScheduledOp | None, int]]:
+        """The least cycles from one start to another. None is the inputs, or the outputs.
+
+        A chain of logic that is too long for a cycle needs a register somewhere along it.
+        """
+        #: For a chained result, the delay to it from each operation that could share its cycle.
+        chains: dict[Node, dict[ScheduledOp, float]] = {}
+        for reader in (*self.tasks, None):
+            room_ns, ahead = self._room_ns(reader), dict[ScheduledOp, float]()
+            if reader and self.producers.keys().isdisjoint(reader.operands):
+                yield None, reader, 0
+            for value in reader.operands if reader else self.outputs:
+                if producer := self.producers.get(value):
+                    yield producer, reader, producer.latency
+                elif is_item(value) and room_ns < math.inf:
+                    yield None, reader, 1
+                for first, delay_ns in chains.get(value, {}).items():
+                    ahead[first] = max(delay_ns, ahead.get(first, 0.0))
+            yield from ((first, reader, 1) for first, ns in ahead.items() if ns > room_ns)
+            if reader and reader.is_chained:
+                fitting = {first: ns for first, ns in ahead.items() if ns <= room_ns} | {reader: 0}
+                chains[reader.results[0]] = {k: ns + reader.chain_ns for k, ns in fitting.items()}
 
 
 @dataclass(eq=False)
@@ -310,21 +393,24 @@ class _Binder:
         return cycles
 
     def place_lines(self) -> None:
-        """Each wire gets one free-running line, or a line for each value, whichever is shorter."""
+        """Each wire gets one free-running line, or a line for each value, whichever is smaller."""
         schedule = self.schedule
-        waits: dict[Wire, dict[Node, int]] = defaultdict(dict)
+        waits: dict[Wire, dict[Node, set[int]]] = defaultdict(dict)
         for value, wire in self.wires.items():
-            reads = schedule.reads(value)
-            if reads and (cycles := self.wait(value, max(reads))):
+            if cycles := {self.wait(value, time) for time in schedule.reads(value)} - {0}:
                 waits[wire][value] = cycles
         for wire, values in waits.items():
-            held = {value: ceil_div(cycles, schedule.ii) for value, cycles in values.items()}
-            if sum(held.values()) < max(values.values()):
-                for value, length in held.items():
-                    phase = schedule.ready(value) % schedule.ii
-                    self.line_of[value] = Line(wire, length, phase)
+            held = {v: {ceil_div(n, schedule.ii) for n in cycles} for v, cycles in values.items()}
+            running = set().union(*values.values())
+            price = partial(line_price, schedule.family, wire.width)
+            if sum(map(price, held.values())) < price(running):
+                for value, taps in held.items():
+                    self.line_of[value] = self.line(wire, taps, schedule.ready(value) % schedule.ii)
             else:
-                self.line_of.update(dict.fromkeys(values, Line(wire, max(values.values()), None)))
+                self.line_of.update(dict.fromkeys(values, self.line(wire, running, None)))
+
+    def line(self, wire: Wire, taps: set[int], phase: int | None) -> Line:
+        return Line(wire, max(taps), phase, ram_spans(self.schedule.family, wire.width, taps))
 
     def tap(self, value: Node, time: int) -> Tap:
         if isinstance(value, Constant):

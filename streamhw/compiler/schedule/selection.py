@@ -89,10 +89,8 @@ class OperatorSelector:
         if items and (hoisted := _hoisted(tasks, ii)):
             tasks = [task for task in tasks if task.results[0] not in hoisted]
             derived = [value for value in _read_by(tasks, outputs) if value in hoisted]
-            setup = ModuloSchedule(
-                [*hoisted.values()], derived, ii, self.target.logic_ns, least_latency=1
-            )
-        schedule = ModuloSchedule(tasks, outputs, ii, self.target.logic_ns, least_latency=1)
+            setup = self._scheduled([*hoisted.values()], derived, ii, least_latency=1)
+        schedule = self._scheduled(tasks, outputs, ii, least_latency=1)
         bound = bind(schedule, items, parameters, setup)
         unpackers = tuple(
             (wire, self.operator(Signature("factor", (leaf.type.source,), leaf.type), leaf))
@@ -100,6 +98,12 @@ class OperatorSelector:
             if isinstance(leaf.type, FactorType)
         )
         return replace(bound, unpackers=unpackers), items, parameters
+
+    def _scheduled(
+        self, tasks: list[ScheduledOp], outputs: Sequence[g.Node], ii: int, least_latency: int
+    ) -> ModuloSchedule:
+        target = self.target
+        return ModuloSchedule(tasks, outputs, ii, target.logic_ns, least_latency, target.family)
 
     def operation(self, node: g.Elementwise, ii: int) -> ScheduledOp:
         operands = node.operands
@@ -151,9 +155,7 @@ class OperatorSelector:
 
     def _recurrence(self, scan: g.Scan, states: Mapping[tuple[g.Node, int], g.Node]) -> ScheduledOp:
         step = with_dots_apart(scan.step, 1)
-        schedule = ModuloSchedule(
-            self.tasks(step, 1), step, 1, self.target.logic_ns, least_latency=0
-        )
+        schedule = self._scheduled(self.tasks(step, 1), step, 1, least_latency=0)
         results = tuple(
             states.get((scan, which)) or g.State(type=value.type, which=which, source=scan.source)
             for which, value in enumerate(scan.step)

@@ -196,7 +196,9 @@ class PlacedArray:
         array, stateful_unit = self._array, unit.part
         assert isinstance(stateful_unit, StatefulUnit)
         hardware = HARDWARE[type(stateful_unit)]
-        setting = ArrayContext(array.lanes, array.trip_count, self._bus_widths, self._library)
+        setting = ArrayContext(
+            array.lanes, array.trip_count, self._family, self._bus_widths, self._library
+        )
         kind = f"{self._prefix}{type(stateful_unit).__name__.lower()}"
         definition = self._library.define(
             kind, lambda: hardware(stateful_unit, setting), key=stateful_unit

@@ -23,7 +23,7 @@ from streamhw.compiler.schedule.datapath import (
 )
 from streamhw.compiler.schedule.stateful import Rom
 from streamhw.operators.base import Operator
-from streamhw.rtl.blocks import WriteBus, delayed, looked_up, mux_tree
+from streamhw.rtl.blocks import WriteBus, delayed, looked_up, mux_tree, through_lut_ram
 from streamhw.rtl.core.netlist import CopiedRegister, Library
 
 
@@ -118,7 +118,7 @@ class Fca(wiring.Component):
         def read(tap: Tap) -> Value:
             if isinstance(tap, Literal):
                 return Const(tap.bits, tap.width)
-            return lines[tap.line][tap.position - 1] if isinstance(tap, Register) else wires[tap]
+            return lines[tap.line][tap.position] if isinstance(tap, Register) else wires[tap]
 
         for unit in datapath.units:
             operands = [read(tap) for tap in unit.uses[0].operands]
@@ -141,18 +141,21 @@ class Fca(wiring.Component):
         return m
 
 
-def _registers(m: Module, line: Line, value: Value, phases: PhaseDecoder) -> list[Signal]:
+def _registers(m: Module, line: Line, value: Value, phases: PhaseDecoder) -> dict[int, Value]:
+    """By position."""
     kind = "d" if line.phase is None else f"p{line.phase}_"
-    registers = [
-        Signal(line.wire.width, name=f"{line.wire.name}_{kind}{position + 1}", reset_less=True)
-        for position in range(line.length)
-    ]
-    shifts = [
-        later.eq(earlier) for earlier, later in zip([value, *registers], registers, strict=False)
-    ]
-    with m.If(1 if line.phase is None else phases.at(line.phase, len(value) * line.length)):
-        m.d.sync += shifts
-    return registers
+    taps, position, in_ram = {0: value}, 0, dict(line.in_ram)
+    while position < line.length:
+        shifts = Const(1) if line.phase is None else phases.at(line.phase, len(value))
+        earlier, end = taps[position], in_ram.get(position, position + 1)
+        if position in in_ram:
+            taps[end] = through_lut_ram(m, earlier, end - position, shifts)
+        else:
+            taps[end] = Signal(len(value), name=f"{line.wire.name}_{kind}{end}", reset_less=True)
+            with m.If(shifts):
+                m.d.sync += taps[end].eq(earlier)
+        position = end
+    return taps
 
 
 def _look_up(m: Module, name: str, rom: Rom, index: Value) -> Value:

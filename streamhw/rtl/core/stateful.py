@@ -35,6 +35,7 @@ class ArrayContext:
 
     lanes: int
     steps: int
+    family: str
     bus_widths: tuple[int, int]
     library: Library
 
@@ -192,7 +193,7 @@ class WindowHardware(StatefulHardware[stateful.Window]):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        steps = self.setting.steps
+        steps, family = self.setting.steps, self.setting.family
         valid = strobe_after(m, self.valid)
         shifts = CopiedRegister(m, self.setting.library, self.valid)
         history: dict[tuple[int, int], Value] = {}
@@ -200,7 +201,8 @@ class WindowHardware(StatefulHardware[stateful.Window]):
             history[lane, 0] = delayed(m, self.operand()[lane])
             for younger, age in pairwise(ages):
                 value, beats = history[lane, younger], age - younger
-                history[lane, age] = shift_register(m, value, beats, shifts.driving(len(value)))
+                shift = shifts.driving(len(value))
+                history[lane, age] = shift_register(m, value, beats, shift, family)
 
         longest = max(past.blank for past in self.stateful_unit.pasts)
         seen = Signal(range(longest + 1))
@@ -346,7 +348,9 @@ class RecurrenceHardware(StatefulHardware[stateful.Recurrence]):
         ]
         for place, state in enumerate(states):
             latest = Mux(is_done & counts, getattr(step, output_port(place)), state)
-            kept = shift_register(m, latest, stateful_unit.period - 1, self.valid)
+            kept = shift_register(
+                m, latest, stateful_unit.period - 1, self.valid, self.setting.family
+            )
             starting = Mux(has_begun, kept, self.operand(1 + place)[0])
             m.d.sync += state.eq(Mux(self.valid, starting, latest))
             results = self.result(place)
