@@ -39,6 +39,38 @@ def flags(options):
     return f"`{' '.join(words).replace(' True', '')}`"
 
 
+def between_registers(rtl):
+    """Module `top`, so that the paths through the core's ports are timed too.
+
+    The items need no register here: the FCAs put them into their own before anything reads them.
+    """
+    inputs, outputs, direct = {"rst": 1}, {}, {}
+    for channel in rtl.ports.channels:
+        sent, back = (outputs, inputs) if channel in rtl.ports.outputs else (inputs, outputs)
+        sent[f"{channel.name}_valid"] = back[f"{channel.name}_ready"] = 1
+        for field in channel.fields:
+            (direct if field.port.startswith("in_data") else sent)[field.port] = field.bits
+    ports = [f"input [{bits - 1}:0] {name}" for name, bits in (inputs | direct).items()]
+    ports += [f"output reg [{bits - 1}:0] {name}" for name, bits in outputs.items()]
+    lines = [f"module top(input clk, {', '.join(ports)});"]
+    for name, bits in inputs.items():
+        lines.append(
+            f"reg [{bits - 1}:0] {name}_core; always @(posedge clk) {name}_core <= {name};"
+        )
+    for name, bits in outputs.items():
+        lines.append(
+            f"wire [{bits - 1}:0] {name}_core; always @(posedge clk) {name} <= {name}_core;"
+        )
+    nets = [f".{name}({name}_core)" for name in inputs | outputs]
+    nets += [f".{name}({name})" for name in ("clk", *direct)]
+    return "\n".join([rtl.verilog, *lines, f"{rtl.top} core({', '.join(nets)});", "endmodule\n"])
+
+
+def placed(design):
+    verilog, mhz = between_registers(design.rtl), design.plan.target.mhz
+    return synthesise(verilog, "top", design.device, mhz=mhz, timeout_seconds=TIMEOUT_SECONDS)
+
+
 def operators_of(design):
     return [
         unit
