@@ -14,7 +14,6 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import NamedTuple
 
-from streamhw.compiler.decimation import decimate
 from streamhw.compiler.fusing import fuse
 from streamhw.compiler.loops.rolling import roll
 from streamhw.compiler.loops.sizing import can_unroll, needs_loop, order_large_sums
@@ -118,12 +117,6 @@ PASSES = (
         SCALAR,
         "simplifies and narrows again, element by element",
         lambda graph, _: optimise_scalars(graph),
-    ),
-    Pass(
-        "decimate",
-        SCALAR,
-        "shares operators among the positions that a stride skips",
-        lambda graph, _: decimate(graph),
     ),
 )
 _NUMBERS = {each.name: number for number, each in enumerate(PASSES)}

@@ -295,4 +295,7 @@ _DATAPATHS: dict[str, Datapath] = {
 
 
 def datapath_for(signature: Signature) -> Datapath | None:
+    if signature.name == "select" and isinstance(signature.result, TermType):
+        # A term may be wider than the integers' own multiplexer takes.
+        return lambda p, condition, a, b: p.step(Mux(condition, a, b))
     return _DATAPATHS.get(signature.name)

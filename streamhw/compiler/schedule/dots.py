@@ -32,7 +32,7 @@ class _Factor(NamedTuple):
 def with_dots_apart(outputs: Sequence[g.Node], ii: int) -> list[g.Node]:
     dots: dict[ScalarType, list[g.Node]] = defaultdict(list)
     for node in in_order(outputs):
-        if _is(node, "dot"):
+        if is_whole_dot(node):
             dots[node.type].append(node)
     if not dots:
         return list(outputs)
@@ -41,8 +41,19 @@ def with_dots_apart(outputs: Sequence[g.Node], ii: int) -> list[g.Node]:
     for node in in_order(outputs):
         operands = tuple(new[each] for each in node.operands)
         same = node if operands == node.operands else replace(node, operands=operands)
-        new[node] = formats[node.type].apart(node, same) if _is(node, "dot") else same
+        new[node] = formats[node.type].apart(node, same) if is_whole_dot(node) else same
     return [new[each] for each in outputs]
+
+
+def is_whole_dot(node: g.Node) -> bool:
+    return _is(node, "dot") and not isinstance(node.operands[0].type, TermType)
+
+
+def is_worth_splitting(dots: Sequence[g.Node], turns: int) -> bool:
+    """Where so many operations take turns on each unit."""
+    sizes = Counter(len(dot.operands) // 2 for dot in dots)
+    whole = sum(size * ceil_div(count, turns) for size, count in sizes.items())
+    return ceil_div(sum(sizes.elements()), turns) <= _WORTH_SPLITTING * whole
 
 
 class _Dots:
@@ -54,8 +65,7 @@ class _Dots:
         self._made: dict[object, g.Node] = {}
         sizes = Counter(len(dot.operands) // 2 for dot in dots)
         products = [pair for dot in dots for pair in _pairs(dot)]
-        whole = sum(size * ceil_div(count, ii) for size, count in sizes.items())
-        self._is_split = ceil_div(len(products), ii) <= _WORTH_SPLITTING * whole
+        self._is_split = is_worth_splitting(dots, ii)
         #: Filled up to this with zeros, dots of all sizes take turns on one unit.
         self._size = max(sizes) if len(dots) <= ii else 0
         reads = [

@@ -18,6 +18,7 @@ from streamhw.compiler.loops.timetable import TooManyMemories
 from streamhw.compiler.lowering import UPDATE_PARTS, Planes
 from streamhw.compiler.passes import PASSES, graphs_after
 from streamhw.compiler.schedule.datapath import StatefulUnit
+from streamhw.compiler.schedule.decimation import decimate
 from streamhw.compiler.schedule.plan import (
     Array,
     Bins,
@@ -298,6 +299,7 @@ class _ArrayWork:
 
     def __init__(self, graph: Graph, scalars: Graph) -> None:
         self.graph, self.planes = graph, Planes(graph)
+        scalars = decimate(scalars)
         #: Results under a stride may leave later than the kernel has them.
         self.overhang = max(graph.overhang, scalars.overhang)
         outputs = [each for each in scalars.results if isinstance(each, ScalarOutput)]

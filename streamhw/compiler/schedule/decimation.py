@@ -17,12 +17,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamhw.compiler.schedule.dots import is_whole_dot, is_worth_splitting
 from streamhw.ir import nodes as g
 from streamhw.ir.graph import Graph, ScalarOutput, in_order
 from streamhw.ir.narrow import integer_ranges, never_wrapping
 from streamhw.ir.nodes import Node, Rate, apply, converted, integer, integer_value, uniform_bits
 from streamhw.ir.order import reduce_terms
 from streamhw.ir.simplify import COMMUTATIVE, Simplifier
+from streamhw.operators.models.dot import TermType
 from streamhw.operators.scalars import BOOL, FloatType, IntType, ScalarType
 
 #: These cost less than the multiplexers and registers that would share them.
@@ -39,6 +41,8 @@ def decimate(graph: Graph) -> Graph:
     if graph.trip_count > 1:
         return graph
     demand = _Demand(graph)
+    if (apart := _with_products_apart(demand)) is not graph:
+        demand = _Demand(apart)
     if demand.strides and (slots := _Slots(demand)).units:
         graph = _Polyphase(demand, slots).graph()
     return _with_phase_counters(graph)
@@ -193,6 +197,12 @@ class _Demand:
                 continue
             stride = _EVERYWHERE
             can_move = isinstance(node, g.Elementwise | g.Gather | g.Delay) and node in on_items
+            # A parameter under a mask need not wait: only its mask does.
+            can_move |= (
+                _is(node, "select")
+                and isinstance(node.type, FloatType)
+                and node.rate is Rate.STREAM
+            )
             if can_move and wanted[node].step > 1:
                 stride = self.strides[node] = wanted[node]
             for operand in node.operands:
@@ -201,6 +211,42 @@ class _Demand:
 
 def _items(node: Node) -> int:
     return node.items if isinstance(node, g.Delay) else 0
+
+
+def _with_products_apart(demand: _Demand) -> Graph:
+    """Where whole dots would leave their multipliers idle, each product is an operation."""
+    alike: dict[Hashable, list[Node]] = defaultdict(list)
+    for node, stride in demand.strides.items():
+        if is_whole_dot(node) and not any(map(_is_known, _pairs(node))):
+            alike[node.type, stride.step].append(node)
+    groups = (
+        dots for dots in alike.values() if is_worth_splitting(dots, demand.strides[dots[0]].step)
+    )
+    if not (split := {dot for dots in groups for dot in dots}):
+        return demand.graph
+    new: dict[Node, Node] = {}
+    for node in demand.nodes:
+        new[node] = replace(node, operands=tuple(new[each] for each in node.operands))
+        if node in split:
+            assert isinstance(node.type, FloatType)
+            kind = TermType.of(node.type)
+            terms = (
+                g.constant(0, kind) if a.rate is Rate.CONSTANT else apply("term", kind, a, b)
+                for a, b in _pairs(new[node])
+            )
+            new[node] = replace(node, operands=tuple(terms))
+    return demand.graph.with_nodes(new.__getitem__)
+
+
+def _pairs(dot: Node) -> Iterator[list[Node]]:
+    """With fixed values second."""
+    for pair in zip(dot.operands[::2], dot.operands[1::2], strict=True):
+        yield sorted(pair, key=lambda each: -each.rate)
+
+
+def _is_known(pair: list[Node]) -> bool:
+    """A product of constants, other than the zeros that fill a dot. No constant can hold it."""
+    return pair[0].rate is Rate.CONSTANT and any(map(uniform_bits, pair))
 
 
 # When each value is computed. Its slot is the number of positions after its own.
@@ -271,7 +317,8 @@ class _Slots:
     def _follow_operands(self, node: Node) -> None:
         streams = filter(self._on_items.__contains__, node.operands)
         origins = [self._origins.get(each, (self._numbers[each], 0)) for each in streams]
-        self._origins[node] = origins[-1][0], max(slot for _, slot in origins) - _items(node)
+        if origins:
+            self._origins[node] = origins[-1][0], max(slot for _, slot in origins) - _items(node)
         if late := [self.of[each] for each in node.operands if each in self.of]:
             self.of[node] = max(late) - _items(node)
             if not isinstance(node, g.Delay):
@@ -491,11 +538,11 @@ def _common(nodes: Sequence[Node]) -> ScalarType:
 
 
 def _differ_in_one_operand(nodes: Sequence[Node]) -> bool:
-    """Then one operator behind the multiplexer does for all those in front of it."""
+    """Then one operator behind the multiplexer does for all in front of it. Flags are free."""
     forms = {(getattr(n, "op", ""), n.type, *(each.type for each in n.operands)) for n in nodes}
     if len(forms) > 1 or not isinstance(nodes[0], g.Elementwise):
         return False
     if _is_costly(nodes[0]) and not _is(nodes[0], "convert"):
         return False
     columns = zip(*(node.operands for node in nodes), strict=True)
-    return sum(len(set(column)) > 1 for column in columns) == 1
+    return len(nodes) > 1 and sum(len(set(c)) > 1 and c[0].type != BOOL for c in columns) <= 1

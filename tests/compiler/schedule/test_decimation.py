@@ -11,6 +11,8 @@ from streamhw import Param, Stream
 from streamhw.api.design import Design
 from streamhw.api.verification.core import verify
 from streamhw.compiler.passes import graphs_after
+from streamhw.compiler.schedule.decimation import decimate
+from streamhw.ir import verifier
 from streamhw.ir.interpret import encode_arguments, evaluate
 from streamhw.ir.samples import ordinary
 
@@ -85,16 +87,19 @@ def results(graph, call):
     "seed", [0, *(pytest.param(n, marks=pytest.mark.long) for n in range(1, 12))]
 )
 @pytest.mark.parametrize("form", FORMS)
-def test_the_pass_changes_no_bit(form, seed):
+def test_the_new_graph_changes_no_bit(form, seed):
     random = np.random.default_rng([seed, *form.encode()])
     dtype = random.choice([np.int16, np.uint8, np.int32, np.uint64, np.float32, np.float16])
     taps, stride = int(random.integers(4, 14)), int(random.choice([2, 3, 4, 5, 8, 19]))
-    graph = Design(decimator(form, dtype, taps, stride)).planner.graph
-    after = graphs_after(graph, "epilogue", "decimate")
+    # The parts of a dot product exist in hardware alone, so the RTL's tests have those.
+    graph = Design(decimator(form, dtype, taps, stride), fuse=False).planner.graph
+    scalars = graphs_after(graph, "epilogue", "optimise")["optimise"][0]
+    decimated = decimate(scalars)
+    verifier.verify(decimated, verifier.SCALAR, "decimation")
     for length in (1, 2, taps - 1, taps, taps + 1, 60, 61, 62):
         if all(rule.allows(length) for rule in graph.length_rules):
             call = encode_arguments(graph, ordinary(graph, length, random))
-            assert results(after["decimate"][0], call) == results(after["optimise"][0], call)
+            assert results(decimated, call) == results(scalars, call)
 
 
 @pytest.mark.parametrize(
@@ -139,6 +144,9 @@ def long(*case):
         long("same", np.float32, 11, 4, 2, 1),
         long("constants", np.int16, 12, 5, 5, 3),
         long("two_stages", np.int16, 6, 3, 4, 1),
+        long("two_stages", np.float32, 9, 4, 1, 1),
+        long("constants", np.float64, 10, 5, 2, 1),
+        long("valid", np.float16, 12, 2, 1, 1),
         long("peaks", np.int16, 9, 19, 3, 1),
     ],
 )
