@@ -26,7 +26,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--synthesise", nargs="*", default=(), choices=KERNELS, metavar="KERNEL")
     synthesised = parser.parse_args().synthesise
-    print("| Kernel | Format | LUT | FF | DSP | Error | Synthesised LUT, FF, DSP |")
+    print("| Kernel | Format | LUT | FF | DSP | Error | Synthesised LUT; FF; DSP |")
     print("| --- " * 7 + "|")
     for name in KERNELS:
         designs = [Design(load_kernel(name), format=format) for format in FORMATS]

@@ -163,6 +163,12 @@ def test_an_argument_keeps_the_word_and_moves_its_point_for_larger_samples():
     assert one(graph, [200, -256]).tolist() == [40_000, 65_536]
 
 
+def test_an_argument_moves_its_point_for_samples_that_would_vanish():
+    graph = graph_of(lambda x: 1 + x * 1e6, sample=(0, 1e-6))
+    assert port_formats(graph)["x"] == "q-18.34"
+    assert one(graph, [3e-7]) == pytest.approx(1.3, abs=1e-4)
+
+
 def test_small_values_keep_their_significant_bits():
     assert one(graph_of(lambda x: x * x * 1e-6), [0.5]) == pytest.approx(2.5e-7, rel=1e-3)
 

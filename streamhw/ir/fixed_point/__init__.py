@@ -1,6 +1,7 @@
 """Moves a graph's floats to fixed point: integers, shifts and tables. See docs/formats.md.
 
-`preparing` rewrites the graph while it still has floats, `ranges` runs it on samples, and
-`lowering` gives each value its integer, by the arithmetic of `numbers` and `functions`. `faults`
-follows each overflow to the results that it spoils.
+`preparing` rewrites the graph while it still has floats, `ranges` runs it on samples, and `sizing`
+places the binary points. `lowering` walks it, with `arithmetic` for each operator, on the
+`operands` that it needs; `numbers` and `functions` make the integer nodes. `faults` follows
+each overflow to the results that it spoils.
 """

@@ -31,7 +31,10 @@ _BOUNDED = ("sin", "cos", "tanh", "arctan", "fmod", "sign")
 
 
 def fixed_ports(graph: Graph, format: FixedFormat) -> tuple[Port, ...]:
-    """Each float argument has the format's word, and more integer bits if its samples need them."""
+    """Each float argument has the format's word.
+
+    Its point moves where its samples would overflow, or would fill less than half of the fraction.
+    """
     sampler = Sampler(graph, np.random.default_rng(0), examples=format.inputs)
     has_floats = any(map(is_float, every_node(graph)))
     ports: list[Port] = []
@@ -58,13 +61,17 @@ def fixed_ports(graph: Graph, format: FixedFormat) -> tuple[Port, ...]:
             raise KernelError(
                 f"the sample range of {port.name} is infinite", graph.source, "give it finite ends"
             )
-        top = max(format.integer - 1, top_of(max(map(abs, ends), default=0)))
+        top = top_of(max(map(abs, ends), default=0))
+        if top < -((format.fraction + 1) // 2):
+            point = format.fraction - top
+        else:
+            point = min(format.fraction, format.width - 1 - top)
         own = replace(
             port,
             type=IntType(format.width, signed=True),
             sample=(float(min(ends)), float(max(ends))) if ends else None,
         )
-        ports.append(FixedPort(**vars(own), point=format.width - 1 - top, is_quiet=format.is_quiet))
+        ports.append(FixedPort(**vars(own), point=point, is_quiet=format.is_quiet))
     return tuple(ports)
 
 
@@ -80,7 +87,7 @@ def fitting_integer_bits(graph: Graph, inputs: Sequence[NDArray[Any]]) -> int:
 
 def coarsest_point(ports: tuple[Port, ...], format: FixedFormat) -> int:
     points = (port.point for port in ports if isinstance(port, FixedPort))
-    return min(points, default=format.fraction)
+    return min([format.fraction, *points])
 
 
 class Sizes:
@@ -111,6 +118,11 @@ class Sizes:
         """For a value whose relative error counts: its least sample has a word's bits too."""
         point, least = self.point(node), min(self._seen[node].least, 2.0 ** self.top(node))
         return max(point, min(self.format.fraction - top_of(least), point + self.format.width))
+
+    def quotient_point(self, node: g.Node) -> int:
+        """A quotient shrinks as its divisor grows."""
+        dividend, divisor = (self.growth[each] for each in node.operands)
+        return self.point(node) + min(max(0, divisor - dividend), _LENGTH_BITS) // 2
 
     def needed_bits(self, node: g.Node) -> int:
         """Integer bits for twice the samples, with the sign."""
