@@ -83,7 +83,8 @@ class ResultJudge:
         if not (self.overflowed or may_hide_one):
             return
         met = overflows(design.watched, self._arrays)
-        if self._is_extreme:
+        # The mean of an empty stream is no ordinary value.
+        if self._is_extreme or not self._length:
             verdict.overflowing_extreme_calls += bool(met)
             return
         verdict.overflowing_calls += bool(met)
