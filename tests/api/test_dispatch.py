@@ -91,6 +91,11 @@ def test_control_flow_on_data_is_a_program(kernel):
     assert_is_a_right_program(kernel)
 
 
+@pytest.mark.slow
+def test_what_the_compiler_has_no_core_for_is_a_program():
+    assert_is_a_right_program(streamhw.kernel(x=Stream(F, 600))(lambda x: x.cumsum(1)), [3])
+
+
 def test_one_line_says_why(caplog):
     design_for(halved_until_small, None)
     (record,) = caplog.records

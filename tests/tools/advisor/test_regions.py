@@ -63,7 +63,7 @@ EQUAL = [
 ]
 REFUSED = [
     ("table[index] = a", "np.add.at"),
-    ("r = np.linalg.norm(rows, ord=1)", "matrix norm"),
+    ("r = np.linalg.norm(rows, ord=2)", "matrix norm"),
     ("for i in range(n): c[i] = max(a[i], b[i], zeros[i])", "single elements"),
     ("import math\nfor i in range(n): y[i] = math.remainder(x[i], 4)", "single elements"),
     ("s = 0\nfor i in range(0, n, 2): s += a[i]", "skips elements"),
