@@ -80,6 +80,8 @@ def test_one_pass_keeps_the_streaming_core(caplog):
     x[j] * table[i]
     x.reshape(7, -1)
     x * float(a)
+    v @ np.linalg.cholesky(m)
+    np.squeeze(x[::-1, None])
     x += 1; y
 """)
 def test_what_needs_more_is_a_program(code):

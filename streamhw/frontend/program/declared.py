@@ -19,11 +19,11 @@ _TUNED, _SMALL = (1_000_000, 32 << 20), (1000, 64 << 10)
 _MOST_BYTES = 1 << 30
 _LENGTH_SEARCH = 1 << 16
 #: Tried in turn where no `sample=` is given: the range of integers, which may be indices or
-#: counts, that of floats, and whether tables are sorted.
+#: counts, that of floats, and whether tables are sorted and matrices positive definite.
 _STYLES: list[tuple[Range, Range, bool]] = [
-    (whole, real, is_sorted)
+    (whole, real, is_structured)
     for real in (None, (0.05, 0.95))
-    for is_sorted in (False, True)
+    for is_structured in (False, True)
     for whole in ((0, 100), (1, 7), (0, 1), (1, 1))
 ]
 _TRIAL_ITEMS, _TRIAL = 24, Budget(points=50_000, operations=4_000)
@@ -70,13 +70,16 @@ class DeclaredInputs:
         return _STYLES[1]
 
     def _draw(self, items: int, style: tuple[Range, Range, bool], seed: int) -> dict[str, Any]:
-        (whole, real, is_sorted), items = style, self.allowed(items)
+        (whole, real, is_structured), items = style, self.allowed(items)
         random, drawn = np.random.default_rng(seed), {}
         for name, each in self._kernel.arguments.items():
             range_ = each.sample or {"i": whole, "u": whole, "b": None}.get(each.dtype.kind, real)
             values = ordinary_values(each.dtype, each.shape_for(items), range_, random)
-            is_table = is_sorted and each.shape and not isinstance(each, Stream)
-            drawn[name] = np.asarray(np.sort(values) if is_table else values, each.dtype)[()]
+            if is_structured and each.shape and not isinstance(each, Stream):
+                is_square = each.shape[1:] == each.shape[:1] and each.dtype.kind == "f"
+                is_matrix = is_square and not each.sample
+                values = values @ values.T + np.eye(len(values)) if is_matrix else np.sort(values)
+            drawn[name] = np.asarray(values, each.dtype)[()]
         return drawn
 
     def allowed(self, items: int) -> int:
@@ -97,6 +100,6 @@ class DeclaredInputs:
                 raise KernelError(
                     f"the kernel would fail on every long stream: {check.message}",
                     check.source,
-                    "check the slices and shapes along the stream",
+                    "check the shapes along the stream, and choose between elements with np.where",
                 )
         return int(lengths[is_allowed.argmax()])

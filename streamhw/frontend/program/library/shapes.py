@@ -15,7 +15,7 @@ from streamhw.frontend.library.stencils import along
 from streamhw.frontend.program import nests, views
 from streamhw.frontend.program.library.creation import asarray, in_doubt, new_shape
 from streamhw.frontend.program.nests import as_array
-from streamhw.frontend.program.state import check, check_equal, facts, fixed
+from streamhw.frontend.program.state import check, check_equal, facts, fixed, state
 from streamhw.frontend.program.tracers import (
     Array,
     Operand,
@@ -123,7 +123,7 @@ transpose = functools.partial(_axes_moved, np.transpose)
 
 def _is_squeezed(length: Index) -> bool:
     is_one = facts().zero(length - 1)
-    if is_one.is_static:
+    if is_one.constant is not None or (is_one.is_static and not state().stream_length):
         return bool(fixed(is_one, "np.squeeze drops the axes of length 1"))
     check(is_one, LimitError, "np.squeeze would drop an axis here: name the axes to drop")
     return False
