@@ -46,7 +46,14 @@ def program_bus(plan: ProgramPlan, options: BusOptions) -> BusOptions:
         for task in plan.tasks
         for port in ports
     )
-    width = options.width or default_width(8 * max(loads, default=0), None, _LEAST_BITS)
+    engines = (
+        sum(engine.bytes_per_cycle(mover) for mover in port if mover in engine.beats)
+        for engine in plan.engines
+        for port in ports
+    )
+    width = options.width or default_width(
+        8 * max((*loads, *engines), default=0), None, _LEAST_BITS
+    )
     return replace(options, width=width, masters=masters)
 
 
@@ -78,6 +85,7 @@ def program_interface(plan: ProgramPlan, options: BusOptions) -> Interface:
         top, RegisterMap.of(registers), Layout(), options, options.masters or 1
     )
     settings = repr((plan.fcas, plan.fold, plan.target, own_version()))
+    settings += "".join(line for engine in plan.engines for line in engine.described())
     return interface.signed(as_text(plan.program), settings)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from statistics import fmean
+from typing import TypeVar
 
 from streamhw import operators
 from streamhw.compiler.program.arithmetic import offset_of, selected
@@ -25,6 +26,8 @@ _WIDEST_BURST_STRIDE = 32
 #: Rough cycles, only to compare orders: for each row, element read alone, and element of a burst.
 _ROW, _ALONE, _IN_BURST = 4.0, 4.0, 0.25
 _UNKNOWN_EXTENT = 64
+
+AnyNest = TypeVar("AnyNest", bound=s.Nest)
 
 
 def stride_along(element: s.Element, axis: s.Axis) -> Index | None:
@@ -58,7 +61,7 @@ def gather(program: s.Program) -> s.Program:
     return clean(replace(program, body=each_statement(program.body, first_facts(program), change)))
 
 
-def _temporary(
+def temporary(
     axes: Sequence[s.Axis], types: Sequence[ScalarType], name: str
 ) -> tuple[s.Allocate, list[s.Element]]:
     shape, size = [axis.extent for axis in axes], s.bytes_of(types[0])
@@ -72,7 +75,7 @@ def _temporary(
 
 
 def _with_offsets(nest: s.Nest, read: s.Element) -> list[s.Statement]:
-    allocate, (offsets,) = _temporary(nest.axes, [INT64], "offsets")
+    allocate, (offsets,) = temporary(nest.axes, [INT64], "offsets")
     value = selected(read.guard or s.TRUE, offset_of(read, part=False), s.value_of(index(-1)))
     needed = set(in_order([value]))
 
@@ -99,37 +102,23 @@ def _with_offsets(nest: s.Nest, read: s.Element) -> list[s.Statement]:
     return [replace(allocate, source=nest.source), fill, s.Rewriter(rule).statement(nest)]
 
 
-def order(program: s.Program) -> s.Program:
-    """Puts each nest's best axis innermost, and joins axes that lie end to end in memory.
-
-    This fixes the order of each float sum, whatever the FCAs: no later pass changes a bit.
-    """
-
-    def change(statement: s.Statement, facts: Facts) -> Iterator[s.Statement]:
-        if not isinstance(statement, s.Nest) or not statement.axes:
-            yield statement
-            return
-        nest = _joined(_permuted(statement, program.examples), facts)
-        if isinstance(nest, s.Reduce) and _needs_two_rounds(nest):
-            axes = nest.axes[:-1]
-            allocate, rows = _temporary(axes, [term.type for term in nest.terms], "rows")
-            yield replace(allocate, source=nest.source)
-            yield _joined(
-                replace(nest, kept=axes, reduced=nest.axes[-1:], targets=tuple(rows)), facts
-            )
-            nest = _joined(
-                replace(nest, reduced=nest.reduced[:-1], terms=tuple(rows), checks=()), facts
-            )
-        yield nest
-
-    return replace(program, body=each_statement(program.body, first_facts(program), change))
+def ordered(nest: s.Nest, examples: Mapping[Variable, int], facts: Facts) -> Iterator[s.Statement]:
+    """With its best axis innermost, and axes joined that lie end to end in memory."""
+    nest = joined(permuted(nest, examples), facts)
+    if isinstance(nest, s.Reduce) and _needs_two_rounds(nest):
+        axes = nest.axes[:-1]
+        allocate, rows = temporary(axes, [term.type for term in nest.terms], "rows")
+        yield replace(allocate, source=nest.source)
+        yield joined(replace(nest, kept=axes, reduced=nest.axes[-1:], targets=tuple(rows)), facts)
+        nest = joined(replace(nest, reduced=nest.reduced[:-1], terms=tuple(rows), checks=()), facts)
+    yield nest
 
 
 def join_axes(program: s.Program) -> s.Program:
     """For a CPU, which orders a nest's axes by other costs, but gains as much from long rows."""
 
     def change(statement: s.Statement, facts: Facts) -> Iterator[s.Statement]:
-        yield _joined(statement, facts) if isinstance(statement, s.Nest) else statement
+        yield joined(statement, facts) if isinstance(statement, s.Nest) else statement
 
     return replace(program, body=each_statement(program.body, first_facts(program), change))
 
@@ -146,7 +135,7 @@ def _needs_two_rounds(reduce: s.Reduce) -> bool:
     return is_wide and is_ragged and not reduce.is_across
 
 
-def _permuted(nest: s.Nest, examples: Mapping[Variable, int]) -> s.Nest:
+def permuted(nest: s.Nest, examples: Mapping[Variable, int]) -> s.Nest:
     targets = s.elements_written(nest)
     if isinstance(nest, s.Compute) and (
         s.variables_written(nest) or any(t.operands for t in targets)
@@ -177,7 +166,7 @@ def _permuted(nest: s.Nest, examples: Mapping[Variable, int]) -> s.Nest:
     )
 
 
-def _joined(nest: s.Nest, facts: Facts) -> s.Nest:
+def joined(nest: AnyNest, facts: Facts) -> AnyNest:
     """The inner axis of a pair then runs on past its array's row, into the next."""
     for place in reversed(range(len(nest.axes) - 1)):
         outer, inner = nest.axes[place : place + 2]

@@ -1,36 +1,54 @@
 """The one list of passes over a program. Each result is verified."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import NamedTuple
 
 from streamhw.compiler.program import nests
 from streamhw.compiler.program.cleaning import clean
+from streamhw.compiler.program.contractions import as_product
+from streamhw.compiler.program.dependence import each_statement, first_facts
 from streamhw.compiler.program.fusion import fuse
 from streamhw.compiler.program.vectorising import vectorise
-from streamhw.ir.program.statements import Program
+from streamhw.ir.program.indices import Facts
+from streamhw.ir.program.statements import Nest, Program, Reduce, Statement
 from streamhw.ir.program.verifier import verify
 
 
 class Pass(NamedTuple):
     name: str
-    run: Callable[[Program], Program]
+    #: Also told whether sums of products may be fused.
+    run: Callable[[Program, bool], Program]
+
+
+def order(program: Program, fuses: bool) -> Program:
+    """Fixes the order of each float sum, whatever the FCAs and the schedule."""
+
+    def change(statement: Statement, facts: Facts) -> Iterable[Statement]:
+        if not isinstance(statement, Nest) or not statement.axes:
+            return [statement]
+        product = isinstance(statement, Reduce) and as_product(statement, examples, facts, fuses)
+        return product or nests.ordered(statement, examples, facts)
+
+    examples = program.examples
+    return replace(program, body=each_statement(program.body, first_facts(program), change))
 
 
 PASSES = (
-    Pass("trace", lambda program: program),
-    Pass("clean", clean),
-    Pass("fuse", fuse),
+    Pass("trace", lambda program, _: program),
+    Pass("clean", lambda program, _: clean(program)),
+    Pass("fuse", lambda program, _: fuse(program)),
     # A loop that has become a nest may fuse with its neighbours.
-    Pass("vectorise", lambda program: fuse(vectorise(program))),
-    Pass("gather", nests.gather),
+    Pass("vectorise", lambda program, _: fuse(vectorise(program))),
+    Pass("gather", lambda program, _: nests.gather(program)),
     # The only one that changes bits. Its result is the reference.
-    Pass("order", nests.order),
+    Pass("order", order),
 )
 
 
-def run_passes(program: Program, last: str = PASSES[-1].name) -> Program:
+def run_passes(program: Program, last: str = PASSES[-1].name, fuses: bool = True) -> Program:
     for each in PASSES:
-        program = each.run(program)
+        program = each.run(program, fuses)
         verify(program)
         if each.name == last:
             break

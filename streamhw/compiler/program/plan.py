@@ -2,18 +2,21 @@
 
 A *sequencer* goes through `Step`s. Some work out scalars and set registers, some load or store one
 element, and some run a `Task`: a nest, whose streams flow from memory through the FCAs and back.
-Only one step runs at a time, so all of them share the pipelined operators, and the movers.
+An `EngineTask` runs on an `Engine` instead. Only one step runs at a time, so all of them share the
+pipelined operators, and the movers.
 """
 
 import math
+from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple, TypeAlias
 
 from streamhw.compiler.schedule.datapath import Datapath, width_of
 from streamhw.ir.graph import Check
+from streamhw.ir.nodes import Node
 from streamhw.ir.program import statements as s
 from streamhw.ir.program.indices import ONE, Index, Variable
 from streamhw.operators.base import Cost, Operator, Target
@@ -224,6 +227,54 @@ class Task:
         return (self.datapath.latency // fold + 1) * fold if self.is_sequential else fold
 
 
+class Engine(ABC):
+    """Hardware of its own for one kind of work, which keeps data on the chip and reuses it.
+
+    The sequencer sets its `registers`, starts it and waits. It borrows the burst movers.
+    """
+
+    kind: ClassVar[str]
+
+    @property
+    @abstractmethod
+    def registers(self) -> Mapping[str, Variable]: ...
+
+    @property
+    @abstractmethod
+    def beats(self) -> Mapping[Mover, Beat]:
+        """For each mover that it uses."""
+
+    @property
+    @abstractmethod
+    def element_bytes(self) -> int:
+        """What its addresses are multiples of."""
+
+    @property
+    @abstractmethod
+    def steps_per_cycle(self) -> float:
+        """At most."""
+
+    @property
+    @abstractmethod
+    def latency(self) -> int: ...
+
+    @abstractmethod
+    def bytes_per_cycle(self, mover: Mover) -> float:
+        """What the mover's port must carry for it never to wait."""
+
+    @abstractmethod
+    def described(self) -> Iterator[str]:
+        """Its schedule, in lines for the user."""
+
+
+@dataclass(frozen=True, eq=False)
+class EngineTask:
+    statement: s.Statement
+    engine: Engine
+    #: For each of the engine's registers.
+    parameters: Mapping[Variable, Node]
+
+
 class Load(NamedTuple):
     target: Variable
 
@@ -236,7 +287,7 @@ class Save(NamedTuple):
 class Step:
     """A state of the sequencer: an action, which it waits for, or a datapath on registers."""
 
-    action: Task | Load | Save | None = None
+    action: Task | EngineTask | Load | Save | None = None
     datapath: Datapath | None = None
     #: For the datapath's parameters. Its outputs are the `latches`, the `checks` and a condition.
     parameters: tuple[Variable, ...] = ()
@@ -293,10 +344,27 @@ class ProgramPlan:
         return [step.action for step in self.steps if isinstance(step.action, Task)]
 
     @cached_property
+    def engine_tasks(self) -> list[EngineTask]:
+        return [step.action for step in self.steps if isinstance(step.action, EngineTask)]
+
+    @cached_property
+    def engines(self) -> list[Engine]:
+        return list(dict.fromkeys(task.engine for task in self.engine_tasks))
+
+    def streams_of(self, mover: Mover) -> dict[Task, Stream]:
+        return {task: each for task in self.tasks for each in task.streams if each.mover == mover}
+
+    def alignment_of(self, mover: Mover) -> int:
+        """What the address of each of a burst mover's rows is a multiple of."""
+        engines = (each.element_bytes for each in self.engines if mover in each.beats)
+        return min((*engines, *(each.alignment for each in self.streams_of(mover).values())))
+
+    @cached_property
     def movers(self) -> list[Mover]:
         """Readers first, and of each direction those for bursts."""
         used = {stream.mover for task in self.tasks for stream in task.streams}
         used |= {setting.mover for setting in self.settings if setting.mover}
+        used.update(*(engine.beats for engine in self.engines))
         return sorted(used, key=lambda mover: (mover.is_write, not mover.is_burst, mover.number))
 
     @property

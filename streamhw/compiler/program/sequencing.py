@@ -5,7 +5,7 @@ task. A segment is one step, or several if it needs more operators than the FCA 
 """
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -17,6 +17,7 @@ from streamhw.compiler.program.plan import (
     COUNT,
     LOADER,
     STORER,
+    EngineTask,
     Load,
     Mover,
     ProgramPlan,
@@ -29,6 +30,8 @@ from streamhw.compiler.program.plan import (
     pool_of,
     stored,
 )
+from streamhw.compiler.program.schedule import Room, Schedule
+from streamhw.compiler.program.systolic import product_tasks
 from streamhw.compiler.program.tasks import settings_of, task_of
 from streamhw.ir import nodes as g
 from streamhw.ir.graph import Check, in_order
@@ -39,14 +42,30 @@ from streamhw.operators.base import Target
 from streamhw.operators.scalars import BOOL, UINT64, IntType
 from streamhw.util.errors import LimitError
 
+#: Other work reuses nothing, so a port's word is as much as it can take in a cycle.
+_MOST_LANES_BESIDE_AN_ENGINE = 16
+_ANY_SCHEDULE, _SMALL_ROOM = Schedule(), Room()
 _SETTING_TYPES = {"start": ADDRESS, "stride": ADDRESS, "data": UINT64, "skip": BOOL}
 
 
-def plan_of(program: s.Program, fcas: int, fold: int, target: Target) -> ProgramPlan:
+def plan_of(
+    program: s.Program,
+    fcas: int,
+    fold: int,
+    target: Target,
+    schedule: Schedule = _ANY_SCHEDULE,
+    room: Room = _SMALL_ROOM,
+) -> ProgramPlan:
     """For a program that has been through all the passes."""
-    program = nests.tile(program, fcas)
+    lanes = min(fcas, _MOST_LANES_BESIDE_AN_ENGINE) if products_of(program) else fcas
+    program = nests.tile(program, lanes)
     verify(program)
-    return _Sequencer(program, fcas, fold, target).plan()
+    engine_tasks = product_tasks(products_of(program), fcas, fold, target, schedule, room)
+    return replace(_Sequencer(program, lanes, fold, target, engine_tasks).plan(), fcas=fcas)
+
+
+def products_of(program: s.Program) -> list[s.Reduce]:
+    return [each for each in s.walk(program.body) if isinstance(each, s.Reduce) and each.grouping]
 
 
 @dataclass(eq=False)
@@ -56,7 +75,7 @@ class _Segment:
     latches: dict[Variable, g.Node] = field(default_factory=dict)
     checks: list[tuple[int, g.Node]] = field(default_factory=list)
     condition: g.Node | None = None
-    action: Task | Load | Save | None = None
+    action: Task | EngineTask | Load | Save | None = None
     following: "_Segment | None" = None
     otherwise: "_Segment | None" = None
     spend: Spend = field(default_factory=Spend)
@@ -68,7 +87,14 @@ class _Segment:
 
 
 class _Sequencer:
-    def __init__(self, program: s.Program, fcas: int, fold: int, target: Target) -> None:
+    def __init__(
+        self,
+        program: s.Program,
+        fcas: int,
+        fold: int,
+        target: Target,
+        engine_tasks: Iterable[EngineTask],
+    ) -> None:
         self._program, self._fcas, self._fold, self._target = program, fcas, fold, target
         statements = list(s.walk(program.body))
         #: A temporary with one place has the address that the host gave it.
@@ -80,10 +106,11 @@ class _Sequencer:
         self._segments: list[_Segment] = []
         self._exits: dict[s.Label, _Segment] = {}
         self._timed: list[Any] = []
+        self._engine_tasks = {each.statement: each for each in engine_tasks}
         self._tasks = {
             each: task_of(each, fcas, fold, target, self._number, self._register_of)
             for each in statements
-            if isinstance(each, s.Nest) and each.axes
+            if isinstance(each, s.Nest) and each.axes and each not in self._engine_tasks
         }
         self._depths: Counter[Mover | None] = Counter()
         for task, _ in self._tasks.values():
@@ -198,7 +225,7 @@ class _Sequencer:
         self._close(segment)
         self._segment = segment
 
-    def _act(self, action: Task | Load | Save) -> None:
+    def _act(self, action: Task | EngineTask | Load | Save) -> None:
         self._go_on(self._new())
         self._segment.action = action
         self._go_on(self._new())
@@ -216,6 +243,10 @@ class _Sequencer:
     def _body(self, body: s.Body) -> None:
         for statement in body:
             match statement:
+                case _ if task := self._engine_tasks.get(statement):
+                    self._latch(task.parameters)
+                    self._act(task)
+                    self._timed.append(statement)
                 case s.For():
                     self._for(statement)
                 case s.Loop():
@@ -380,6 +411,7 @@ class _Sequencer:
     def _drop_unread(self, segments: list[_Segment], reported: set[Variable]) -> None:
         """Most variables are used within their own segment, and need no register."""
         read = reported | set(self._settings.values())
+        read.update(*(task.parameters for task in self._engine_tasks.values()))
         for task, _ in self._tasks.values():
             read |= {*task.parameters, *(each for each in task.items if isinstance(each, Variable))}
         read |= {v for each in segments for v in s.variables_in(replace(each, latches={}).values)}

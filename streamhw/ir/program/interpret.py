@@ -99,6 +99,8 @@ class Interpreter:
                 self._place(statement.buffer, np.full(size, 0xA5, np.uint8), statement.keeps)
             case s.Compute():
                 self._compute(statement)
+            case s.Reduce() if statement.grouping:
+                self._multiply(statement)
             case s.Reduce():
                 self._reduce(statement)
             case s.For():
@@ -251,6 +253,31 @@ class Interpreter:
                     self._assign(target, total)
                 else:
                     self._store(target, total, {}, shape)
+
+    def _multiply(self, product: s.Reduce) -> None:
+        (term,), (target,), (axis,) = product.terms, product.targets, product.reduced
+        assert isinstance(target, s.Element)
+        count, pair = axis.extent.evaluated(self.variables), (term.type, term.type)
+        for shape in self._pieces(product.kept, count):
+            kept = {each.variable: self.variables[each.variable] for each in product.kept}
+            self.variables |= {variable: at[:, None] for variable, at in kept.items()}
+            total = np.zeros(shape, np.uint64)
+            for (length,) in self._pieces(product.reduced):
+                values = self.evaluate(term.operands)
+                factors = np.zeros((2, *shape, length + -length % s.GROUP), np.uint64)
+                factors[0, :, :length], factors[1, :, :length] = (values[x] for x in term.operands)
+                groups = factors.reshape(2, *shape, -1, s.GROUP)
+                if product.grouping == "fused":
+                    operands = (side[..., at] for at in range(s.GROUP) for side in groups)
+                    sums = operators.evaluate("dot", pair * s.GROUP, term.type, *operands)
+                else:
+                    sums = _reduced(
+                        "add", term, operators.evaluate("mul", pair, term.type, *groups)
+                    )
+                for group in sums.T:
+                    total = operators.evaluate("add", pair, term.type, total, group)
+            self.variables |= kept
+            self._store(target, total, {}, shape)
 
     def _place(
         self, buffer: s.Buffer, octets: NDArray[np.uint8], keeps: Sequence[s.Pointer] = ()

@@ -108,6 +108,7 @@ class Printer:
             for target, term in zip(statement.targets, statement.terms, strict=True):
                 place = self.name(target) if isinstance(target, Variable) else self._element(target)
                 over = f"{statement.op} over{self._axes(statement.reduced)}"
+                over += f", in {statement.grouping} groups," * bool(statement.grouping)
                 yield f"{place} = {over} of {_bare(self._values[term])}"
 
     def _shared_values(self, roots: Sequence[Node]) -> Iterator[str]:

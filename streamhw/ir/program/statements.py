@@ -7,7 +7,7 @@ A value is a graph of scalar nodes: `Elementwise` over the leaves `Constant`, `V
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from streamhw.ir.graph import Check, in_order, rewrite
 from streamhw.ir.nodes import Constant, Node, Rate, integer, integer_value
 from streamhw.ir.program.indices import ONE, ZERO, Index, Variable, index, product
+from streamhw.operators.models.dot import MOST_TERMS
 from streamhw.operators.scalars import BOOL, INT64, IntType, ScalarType
 from streamhw.runtime.sizes import ADDRESS_BITS as ADDRESS_BITS
 from streamhw.runtime.sizes import MAX_BYTES as MAX_BYTES
@@ -22,6 +23,8 @@ from streamhw.runtime.sizes import MAX_ELEMENTS as MAX_ELEMENTS
 from streamhw.util.errors import SourceLine
 from streamhw.util.integers import ceil_div
 
+#: The terms of a matrix product that are summed at once.
+GROUP = MOST_TERMS
 _LAST_ADDRESS = index((1 << ADDRESS_BITS) - 1)
 
 
@@ -254,6 +257,10 @@ class Reduce:
     inexact: str = ""
     #: Its FCAs take neighbours along the last kept axis, and not along the last reduced one.
     is_across: bool = False
+    #: Set for a matrix product of two `Element`s, with two kept axes and one reduced. It is summed
+    #: otherwise: `GROUP` terms at a time, with zeros to fill the last, by a dot product if "fused"
+    #: and else by the tree. Each group is then added to the total in turn, from 0.
+    grouping: Literal["", "fused", "rounded"] = ""
 
     @property
     def axes(self) -> tuple[Axis, ...]:

@@ -1,5 +1,6 @@
 """Joins the sequencer, the movers' streams and the FCAs, for whichever step is running."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -12,6 +13,7 @@ from streamhw.compiler.program.plan import (
     LOADER,
     STORER,
     Beat,
+    EngineTask,
     Field,
     Load,
     Mover,
@@ -25,30 +27,15 @@ from streamhw.compiler.program.plan import (
     Task,
 )
 from streamhw.ir.program.indices import Variable
-from streamhw.rtl.axi.signatures import Commands
 from streamhw.rtl.blocks import SYNC_LEAD, increment_mod, one_hot, strobe_after, tapped
 from streamhw.rtl.core.netlist import Library
-from streamhw.rtl.program import fcas
-from streamhw.rtl.program.movers import ELEMENT_BITS, REQUEST, UPDATE, RowCounter, Walker
+from streamhw.rtl.program import fcas, systolic  # noqa: F401 (it registers its hardware)
+from streamhw.rtl.program.engines import Link, Setup, hardware_of, share
+from streamhw.rtl.program.movers import ELEMENT_BITS, UPDATE, RowCounter, Walker
 from streamhw.rtl.program.reducer import Reducer
 from streamhw.rtl.program.rows import Packer, Unpacker
 from streamhw.rtl.program.sequencer import Sequencer
-from streamhw.rtl.streams import Fifo, Words, fire, log2, pipe, wire
-
-
-class Link:
-    """What passes between the machine and one mover's AXI master."""
-
-    def __init__(self, mover: Mover, bus: BusOptions) -> None:
-        asked = (
-            Commands(bus)
-            if mover.is_burst
-            else stream.Signature(UPDATE if mover.is_write else REQUEST)
-        )
-        moved = Words(bus.word_bytes) if mover.is_burst else stream.Signature(ELEMENT_BITS)
-        self.requests: Any = asked.create(path=(str(mover), "requests"))
-        self.data: Any = moved.create(path=(str(mover), "data"))
-        self.idle = Signal(name=f"{mover}_idle")
+from streamhw.rtl.streams import Fifo, fire, log2, pipe, wire
 
 
 class Machine(Elaboratable):
@@ -85,6 +72,9 @@ class Machine(Elaboratable):
             ~link.idle for mover, link in self.links.items() if mover.is_write
         ]
         self._windows: dict[Mover, Value] = {}
+        #: The links and movers as the tasks have them.
+        self._links, is_engaged = self._engines()
+        self._movers = list(self._links)
 
         control = self._walker(None, self._start)
         lanes = self._chosen(lambda task: Const(task.lanes))
@@ -97,11 +87,39 @@ class Machine(Elaboratable):
         is_ready = self._read(row.is_last)
         outputs, results = self._fcas()
         failed = self._queue(control, row, is_ready, results, outputs)
-        is_done = self._access() | self._during(plan.tasks) & ~Cat(self._busy).any()
+        is_done = self._access() | (self._during(plan.tasks) | is_engaged) & ~Cat(self._busy).any()
         steps = {step: outputs[step] for step in plan.steps if step.datapath}
         refused, has_ended = sequencer.run(steps, is_done)
         m.d.comb += [self.failed.eq(refused | failed), self.has_ended.eq(has_ended)]
         return m
+
+    def _engines(self) -> tuple[dict[Mover, Link], Value]:
+        """Gives the links that are left to the tasks, and whether an engine is at work."""
+        m, plan, sequencer = self._m, self._plan, self._sequencer
+        users: dict[Mover, list[tuple[Value, Link]]] = defaultdict(list)
+        actives = []
+        for number, engine in enumerate(plan.engines):
+            steps = (
+                on
+                for step, on in sequencer.states.items()
+                if isinstance(step.action, EngineTask) and step.action.engine is engine
+            )
+            actives.append(on := wire(m, Cat(steps).any(), f"engine_{number}_is_active"))
+            links = {mover: Link(mover, self._bus) for mover in engine.beats}
+            registers = {each: sequencer[each] for each in engine.registers.values()}
+            setup = Setup(on & sequencer.is_new, registers, links, self._bus.word_bytes)
+            m.submodules[f"engine_{number}"] = inner = Module()
+            self._busy.append(hardware_of(engine, inner, setup, self._library))
+            for mover, link in links.items():
+                users[mover].append((on, link))
+        own, is_engaged = dict(self.links), wire(m, Cat(actives).any(), "is_engaged")
+        for mover, sharing in users.items():
+            del own[mover]
+            if plan.streams_of(mover):
+                own[mover] = Link(mover, self._bus)
+                sharing.append((~is_engaged, own[mover]))
+            share(m, mover, self.links[mover], sharing)
+        return {mover: own[mover] for mover in plan.movers if mover in own}, is_engaged
 
     def _during(self, tasks: Iterable[Task]) -> Value:
         return Cat(self._active[task] for task in tasks).any()
@@ -111,7 +129,7 @@ class Machine(Elaboratable):
         return wire(self._m, one_hot((on, v) for on, v in pairs if v is not None), "chosen")
 
     def _streams(self, mover: Mover) -> dict[Task, Stream]:
-        return {t: each for t in self._plan.tasks for each in t.streams if each.mover == mover}
+        return self._plan.streams_of(mover)
 
     def _as(self, mover: Mover, *kinds: str) -> Value:
         """Whether the active task uses it for one of these."""
@@ -136,7 +154,7 @@ class Machine(Elaboratable):
 
     def _rows(self, mover: Mover) -> Any:
         """Asks the mover for each row, and gives the beats' side of its ring."""
-        m, link, setting = self._m, self.links[mover], self._sequencer.setting
+        m, link, setting = self._m, self._links[mover], self._sequencer.setting
         streams = self._streams(mover)
         beats = list(dict.fromkeys(map(Beat.of, streams.values())))
         start = self._start & self._during(streams)
@@ -163,13 +181,13 @@ class Machine(Elaboratable):
 
     def _read(self, ends_row: Value) -> Value:
         """Says whether every operand of the next beat is there."""
-        m, plan = self._m, self._plan
-        readers = [mover for mover in plan.movers if not mover.is_write]
+        m = self._m
+        readers = [mover for mover in self._movers if not mover.is_write]
         beats = {mover: self._rows(mover) for mover in readers if mover.is_burst}
         takes: dict[Mover, list[Value]] = {mover: [] for mover in readers}
         for mover in readers:
             if not mover.is_burst:
-                beats[mover] = self.links[mover].data
+                beats[mover] = self._links[mover].data
                 self._request(mover, beats, takes)
         missing = []
         for mover in readers:
@@ -184,7 +202,7 @@ class Machine(Elaboratable):
     def _request(
         self, mover: Mover, beats: Mapping[Mover, Any], takes: Mapping[Mover, list[Value]]
     ) -> None:
-        m, requests = self._m, self.links[mover].requests
+        m, requests = self._m, self._links[mover].requests
         walker = self._walker(mover, self._start & self._as(mover, "element", "row"))
         m.d.comb += [
             requests.valid.eq(walker.points.valid),
@@ -353,7 +371,7 @@ class Machine(Elaboratable):
             return _bits(value, 8 * own.span)
 
         blocked = []
-        for mover in (each for each in plan.movers if each.is_write):
+        for mover in (each for each in self._movers if each.is_write):
             streams = self._streams(mover)
             given = one_hot(
                 (self._active[task], Cat(of_lane(task, mover, k) for k in range(each.lanes)))
@@ -394,7 +412,7 @@ class Machine(Elaboratable):
 
     def _update(self, mover: Mover, lane: Any, is_stored: Value) -> Any:
         """An element writer's side that takes data. The address is its walker's, or the FCA's."""
-        m, requests, streams = self._m, self.links[mover].requests, self._streams(mover)
+        m, requests, streams = self._m, self._links[mover].requests, self._streams(mover)
         walker = self._walker(mover, self._start & self._as(mover, "element"))
         sink = stream.Signature(UPDATE).create(path=(str(mover), "sink"))
         sizes = self._chosen(
@@ -435,7 +453,7 @@ class Machine(Elaboratable):
 
     def _ask(self, mover: Mover, is_acting: Value) -> None:
         """The mover is idle between steps, so it takes a request in a step's first cycle."""
-        requests, setting = self.links[mover].requests, self._sequencer.setting
+        requests, setting = self._links[mover].requests, self._sequencer.setting
         with self._m.If(is_acting):
             self._m.d.comb += [
                 requests.valid.eq(self._sequencer.is_new),
@@ -448,11 +466,11 @@ class Machine(Elaboratable):
         done = []
         for step, on in self._sequencer.states.items():
             if isinstance(step.action, Load):
-                loaded = self.links[LOADER].data
+                loaded = self._links[LOADER].data
                 self._sequencer.write(step.action.target, on, loaded.p)
                 done.append(on & loaded.valid)
             elif isinstance(step.action, Save):
-                done.append(on & self.links[STORER].idle)
+                done.append(on & self._links[STORER].idle)
         return Cat(done).any()
 
 

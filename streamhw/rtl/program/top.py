@@ -24,7 +24,8 @@ from streamhw.rtl.axi.signatures import join
 from streamhw.rtl.blocks import delayed
 from streamhw.rtl.core.component import InlineLibrary
 from streamhw.rtl.core.netlist import Library
-from streamhw.rtl.program.machine import Link, Machine
+from streamhw.rtl.program.engines import Link
+from streamhw.rtl.program.machine import Machine
 from streamhw.rtl.program.movers import ElementReader, ElementWriter
 from streamhw.rtl.shell.control import add_control, top_members
 from streamhw.rtl.shell.system import System
@@ -144,8 +145,7 @@ class _Top(wiring.Component):
         """Without a machine it takes no request, and lets what is under way run out."""
         bus, master = self._interface.options, None
         if mover.is_burst:
-            streams = (each for task in self._plan.tasks for each in task.streams)
-            alignment = min(each.alignment for each in streams if each.mover == mover)
+            alignment = self._plan.alignment_of(mover)
             master = (DmaWriter if mover.is_write else DmaReader)(bus, alignment)
             m.d.comb += master.stop.eq(~is_running)
         else:

@@ -6,6 +6,7 @@ import numpy as np
 
 from streamhw.compiler.interface.bus import BusOptions
 from streamhw.compiler.program.passes import run_passes
+from streamhw.compiler.program.schedule import Schedule
 from streamhw.compiler.program.sequencing import plan_of
 from streamhw.frontend.program.tracing import trace_program
 from streamhw.ir.program.interpret import interpret
@@ -22,10 +23,10 @@ STEADY, STALLING = Ideal(latency=30), Ideal(latency=3, pauses=0.4)
 
 
 class Hardware:
-    def __init__(self, function, inputs, fcas=1, fold=1, **bus):
+    def __init__(self, function, inputs, fcas=1, fold=1, schedule=None, **bus):
         self.trace = trace_program(function, inputs)
         self.reference = run_passes(self.trace.program)
-        self.plan = plan_of(self.reference, fcas, fold, TARGET)
+        self.plan = plan_of(self.reference, fcas, fold, TARGET, Schedule.of(schedule))
         self.system = ProgramSystem(self.plan, BusOptions(**bus), self.trace.call)
 
     def driver(self, memory=STEADY, seed=0):

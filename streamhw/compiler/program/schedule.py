@@ -1,0 +1,75 @@
+"""What a user may choose of a program's schedule, and what the compiler knows of its board."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from numbers import Integral
+from typing import Any
+
+from streamhw.devices import Board, Device
+from streamhw.operators.base import family_named
+from streamhw.util.errors import InputError
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """No choice changes a bit of a result. One that is empty is the compiler's."""
+
+    #: A systolic array's rows and columns of processing elements.
+    array: tuple[int, ...] = field(default=(), metadata={"form": "ROWSxCOLUMNS"})
+    #: The rows and columns of a product that it holds at once, and the terms that it loads at once.
+    tile: tuple[int, ...] = field(default=(), metadata={"form": "ROWSxCOLUMNSxTERMS"})
+
+    @staticmethod
+    def of(given: "str | Mapping[str, Any] | None") -> "Schedule":
+        """From text such as "array=2x4,tile=64x64x32", or a dict of numbers or their tuples."""
+        forms = {each.name: each.metadata["form"] for each in fields(Schedule)}
+        known = ", ".join(f"{name}={form}" for name, form in forms.items())
+        if isinstance(given, str):
+            pairs = (part.partition("=") for part in given.replace(" ", "").split(",") if part)
+            given = {name: value for name, _, value in pairs}
+        if not isinstance(given, Mapping | None):
+            raise InputError(
+                f"schedule is {given!r}, but must be text or a dict with any of {known}"
+            )
+        chosen = {}
+        for name, value in (given or {}).items():
+            if name not in forms:
+                raise InputError(f"a schedule has no {name!r}: it may have {known}")
+            numbers = _numbers(value)
+            if len(numbers) != forms[name].count("x") + 1:
+                raise InputError(f"the schedule's {name} is {value!r}, but must be {forms[name]}")
+            chosen[name] = numbers
+        return Schedule(**chosen)
+
+    def __str__(self) -> str:
+        chosen = ((name, numbers) for name, numbers in vars(self).items() if numbers)
+        return ",".join(f"{name}={'x'.join(map(str, numbers))}" for name, numbers in chosen)
+
+
+def _numbers(value: Any) -> tuple[int, ...]:
+    """None of them, unless all are whole numbers from 1."""
+    if isinstance(value, str):
+        value = [int(each) if re.fullmatch(r"[0-9]{1,9}", each) else 0 for each in value.split("x")]
+    numbers = value if isinstance(value, tuple | list) else [value]
+    are_whole = all(isinstance(each, Integral) and not isinstance(each, bool) for each in numbers)
+    return tuple(map(int, numbers)) if are_whole and min(numbers, default=0) > 0 else ()
+
+
+@dataclass(frozen=True)
+class Room:
+    """What a schedule has to work with. By default, a small board's."""
+
+    ram_bits: int = 1 << 22
+    #: In a second: through one master, and through all.
+    port_bytes: float = 4e9
+    memory_bytes: float = 8e9
+
+    @staticmethod
+    def of(device: Device, board: Board | None) -> "Room":
+        taken = board.controller.bram + board.platform.bram if board else 0
+        ram_bits = int((device.bram - taken) * family_named(device.family).bram_bits)
+        if not board:
+            return Room(ram_bits)
+        channel = 1e9 * board.channel_gb_per_second
+        return Room(ram_bits, channel, channel * board.memory_channels)

@@ -1,0 +1,65 @@
+"""How an engine meets the rest of a program's hardware, and the movers that all of them share."""
+
+from collections.abc import Mapping, Sequence
+from functools import singledispatch
+from typing import Any, NamedTuple
+
+from amaranth.hdl import Cat, Module, Signal, Value
+from amaranth.lib import stream
+
+from streamhw.compiler.interface.bus import BusOptions
+from streamhw.compiler.program.plan import Engine, Mover
+from streamhw.ir.program.indices import Variable
+from streamhw.rtl.axi.signatures import Commands
+from streamhw.rtl.blocks import one_hot
+from streamhw.rtl.core.netlist import Library
+from streamhw.rtl.program.movers import ELEMENT_BITS, REQUEST, UPDATE
+from streamhw.rtl.streams import Words
+
+
+class Link:
+    """What passes between the machine and one mover's AXI master."""
+
+    def __init__(self, mover: Mover, bus: BusOptions) -> None:
+        asked = (
+            Commands(bus)
+            if mover.is_burst
+            else stream.Signature(UPDATE if mover.is_write else REQUEST)
+        )
+        moved = Words(bus.word_bytes) if mover.is_burst else stream.Signature(ELEMENT_BITS)
+        self.requests: Any = asked.create(path=(str(mover), "requests"))
+        self.data: Any = moved.create(path=(str(mover), "data"))
+        self.idle = Signal(name=f"{mover}_idle")
+
+
+class Setup(NamedTuple):
+    #: A pulse, in the first cycle of each of its tasks.
+    start: Value
+    #: They hold from then until the task ends.
+    registers: Mapping[Variable, Value]
+    #: For each of its movers. Between tasks it must leave no request or word in them.
+    links: Mapping[Mover, Link]
+    word_bytes: int
+
+
+@singledispatch
+def hardware_of(engine: Engine, m: Module, setup: Setup, library: Library) -> Value:
+    """Adds the engine to `m`, and says that it is busy from the cycle after `start`.
+
+    It may stop saying so once it has asked for its last write.
+    """
+    raise TypeError(f"{engine.kind} has no hardware")
+
+
+def share(m: Module, mover: Mover, link: Link, users: Sequence[tuple[Value, Link]]) -> None:
+    """Joins a burst mover's `link` to that of whichever user's select is set."""
+    m.d.comb += [each.idle.eq(link.idle) for _, each in users]
+    for name in ("requests", "data")[: 1 + mover.is_write]:
+        sink, sources = getattr(link, name), [(on, getattr(each, name)) for on, each in users]
+        m.d.comb += sink.valid.eq(Cat(on & each.valid for on, each in sources).any())
+        m.d.comb += sink.p.eq(one_hot((on, each.p) for on, each in sources))
+        m.d.comb += [each.ready.eq(on & sink.ready) for on, each in sources]
+    if not mover.is_write:
+        m.d.comb += link.data.ready.eq(Cat(on & each.data.ready for on, each in users).any())
+        for on, each in users:
+            m.d.comb += [each.data.valid.eq(on & link.data.valid), each.data.p.eq(link.data.p)]
