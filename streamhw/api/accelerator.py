@@ -262,6 +262,7 @@ def build(
     primitives: bool | None = None,
     dsps_per_multiplier: int | None = None,
     stages: int | None = None,
+    schedule: str | Mapping[str, Any] | None = None,
 ) -> Accelerator:
     """Turns a kernel or a plain function into hardware, or raises `KernelError`.
 
@@ -302,6 +303,7 @@ def build(
         primitives=primitives,
         dsps_per_multiplier=dsps_per_multiplier,
         stages=stages,
+        schedule=schedule,
     )
     design = design_for(kernel, inputs, **options)
     design.warn_of_a_capped_clock()

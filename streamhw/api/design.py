@@ -68,6 +68,7 @@ class GivenOptions(TypedDict, total=False):
     primitives: bool | None
     dsps_per_multiplier: int | None
     stages: int | None
+    schedule: str | Mapping[str, Any] | None
 
 
 class BaseDesign(ABC):
@@ -258,6 +259,8 @@ class Design(BaseDesign):
 
     @cached_property
     def planner(self) -> Planner:
+        if self.options.schedule:
+            raise InputError(f"a schedule is for programs, and {self.name} has the streaming core")
         return Planner(run_passes(self.reference, "simplify", "narrow"))
 
     @cached_property

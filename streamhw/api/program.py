@@ -11,6 +11,7 @@ from streamhw.compiler.interface.bus import BusOptions
 from streamhw.compiler.options import Options
 from streamhw.compiler.program.passes import run_passes
 from streamhw.compiler.program.plan import ProgramPlan
+from streamhw.compiler.program.schedule import Room, Schedule
 from streamhw.estimate.baseline import Baseline
 from streamhw.estimate.model import UseCase
 from streamhw.estimate.program import ProgramPlanner
@@ -94,11 +95,13 @@ class ProgramDesign(BaseDesign):
     @cached_property
     def reference(self) -> Program:
         """After every pass: the hardware must give its bits."""
-        return run_passes(self.trace.program)
+        return run_passes(self.trace.program, fuses=self.options.fuse)
 
     @cached_property
     def planner(self) -> ProgramPlanner:
-        return ProgramPlanner(self.reference)
+        return ProgramPlanner(
+            self.reference, Schedule.of(self.options.schedule), Room.of(self.device, self.board)
+        )
 
     @cached_property
     def plan(self) -> ProgramPlan:
@@ -161,7 +164,15 @@ class ProgramDesign(BaseDesign):
         options = changed(vars(self.options), changes)
         ProgramDesign.__init__(other, self.function, (), **options)
         other._inputs = self._inputs
+        if other.options.fuse != self.options.fuse:
+            del other.reference
+        if other._planned_for != self._planned_for:
+            del other.planner
         return other
+
+    @property
+    def _planned_for(self) -> object:
+        return self.options.fuse, self.options.schedule, Room.of(self.device, self.board)
 
     def identity(self) -> list[str]:
         lines = (

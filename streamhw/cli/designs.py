@@ -90,7 +90,7 @@ def _show_program(args: argparse.Namespace, design: "ProgramDesign") -> Outcome:
         graph, schedule = as_text(design.plan.program), printing.as_text(design.plan)
         return Outcome({"graph": graph, "schedule": schedule, "drawings": []}, schedule)
     _check_pass(args.after, [each.name for each in PASSES], "program")
-    graph = as_text(run_passes(design.trace.program, args.after))
+    graph = as_text(run_passes(design.trace.program, args.after, design.options.fuse))
     data: dict[str, Any] = {"after": args.after, "graph": graph, "epilogue": None, "drawings": []}
     return Outcome(data, f"The program {design.name}, after {args.after}\n{graph}")
 

@@ -99,6 +99,10 @@ _BUILD_OPTIONS: dict[str, dict[str, Any]] = {
         "metavar": "N",
         "help": "the depth of floating-point adders and multipliers, whatever the clock",
     },
+    "schedule": {
+        "metavar": "CHOICES",
+        "help": "for a program, any part of the schedule that `show` prints, such as array=2x4",
+    },
 }
 
 

@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from streamhw.compiler.program.schedule import Schedule
 from streamhw.devices import (
     DEFAULT_DEVICE,
     Board,
@@ -52,6 +53,8 @@ class Options:
     dsps_per_multiplier: int | None = None
     #: The depth of floating-point adders and multipliers, whatever the clock.
     stages: int | None = None
+    #: What the user has chosen of a program's `Schedule`, as its text.
+    schedule: str | None = None
 
     def __post_init__(self) -> None:
         for name, least in {"fcas": 1, "fold": 1, "dsps_per_multiplier": 0, "stages": 1}.items():
@@ -70,6 +73,8 @@ class Options:
             isinstance(self.mhz, Real) and math.isfinite(self.mhz) and 1 <= self.mhz <= 2000
         ):
             raise InputError(f"mhz is {self.mhz!r}, but must be a number from 1 to 2000")
+        if self.schedule is not None:
+            object.__setattr__(self, "schedule", str(Schedule.of(self.schedule)) or None)
         if self.format is not None:
             object.__setattr__(self, "format", parse_format(self.format))
 

@@ -282,6 +282,7 @@ def defaults(
     primitives: bool | None = None,
     dsps_per_multiplier: int | None = None,
     stages: int | None = None,
+    schedule: str | None = None,
 ) -> Callable[[Decorated], Decorated]:
     """Gives a kernel or a function the options of `build` to use where the caller names none.
 

@@ -238,7 +238,7 @@ def lanes_of(nest: s.Nest, fcas: int) -> int:
             is_packed(group, axis) for group in grouped(s.elements_written(nest))
         )
     if isinstance(nest, s.Compute):
-        return fcas if is_wide and not s.variables_written(nest) else 1
+        return fcas if is_wide and not (nest.is_rare or s.variables_written(nest)) else 1
     if is_across or not is_wide:
         return fcas if is_wide else 1
     is_ragged = len(nest.reduced) > 1 and order_matters(nest.op, nest.terms[0].type)
@@ -295,7 +295,7 @@ def _emptied(reduce: s.Reduce) -> s.Statement:
             effects.append(s.Assign((target,), (value,)))
         else:
             effects.append(s.Store(target, value))
-    return s.Compute(reduce.kept, tuple(effects), reduce.source)
+    return s.Compute(reduce.kept, tuple(effects), reduce.source, is_rare=True)
 
 
 def _tiled(reduce: s.Reduce, width: int, facts: Facts) -> s.Statement:

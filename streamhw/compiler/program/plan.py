@@ -258,6 +258,10 @@ class Engine(ABC):
     @abstractmethod
     def latency(self) -> int: ...
 
+    @property
+    @abstractmethod
+    def datapaths(self) -> Sequence[Datapath]: ...
+
     @abstractmethod
     def bytes_per_cycle(self, mover: Mover) -> float:
         """What the mover's port must carry for it never to wait."""

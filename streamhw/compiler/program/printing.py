@@ -28,6 +28,12 @@ def as_text(plan: ProgramPlan) -> str:
         "",
         *_PlanPrinter(plan).body(program.body, ""),
     ]
+    for number, engine in enumerate(plan.engines, 1):
+        lines += [
+            "",
+            f"{engine.kind.capitalize()} {number}",
+            *(f"  {n}" for n in engine.described()),
+        ]
     for title, operators in shared_operators(plan).items():
         lines += ["", title, *(f"  {count:4} x {kind}" for kind, count in operators.most_common())]
     return "\n".join(lines)
@@ -84,6 +90,7 @@ class _PlanPrinter(Printer):
         super().__init__()
         self._plan = plan
         self._tasks = {task.nest: (number, task) for number, task in enumerate(plan.tasks, 1)}
+        self._engines = {task.statement: task.engine for task in plan.engine_tasks}
 
     def body(self, body: s.Body, indent: str) -> Iterator[str]:
         for statement in filter(self._is_shown, body):
@@ -103,7 +110,7 @@ class _PlanPrinter(Printer):
                 yield from super().body((replace(statement, otherwise=otherwise),), indent)
 
     def _is_shown(self, statement: s.Statement) -> bool:
-        if isinstance(statement, s.Exit) or statement in self._tasks:
+        if isinstance(statement, s.Exit) or statement in self._tasks or statement in self._engines:
             return True
         inner = (each for body in s.bodies_of(statement) for each in body)
         touched = s.elements_read(statement) or s.elements_written(statement)
@@ -114,6 +121,11 @@ class _PlanPrinter(Printer):
             number, task = self._tasks[statement]
             yield f"{indent}task {number}, for{self._axes(task.nest.axes)}:"
             yield from (f"{indent}    {line}" for line in self._task(task))
+        elif engine := self._engines.get(statement):
+            axes = f", for{self._axes(statement.axes)}" if isinstance(statement, s.Nest) else ""
+            yield f"{indent}{engine.kind} {self._plan.engines.index(engine) + 1}{axes}:"
+            lines = filter(None, (each.source for each in s.walk([statement])))
+            yield from (f"{indent}    {each.short}: {each.text}" for each in dict.fromkeys(lines))
         elif isinstance(statement, s.For | s.Loop | s.If | s.Block | s.Exit):
             yield from super()._statement(statement, indent)
         else:

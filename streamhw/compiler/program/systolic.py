@@ -36,8 +36,8 @@ _LEAST_SHARE, _MOST_SHARE = 16, 256
 #: Loading may take this share of the time, which leaves room for short tiles and a busy memory.
 _LOADING_SHARE = 0.5
 _SHARE_OF_RAM = 0.5
-#: Of a row of a block: long enough for a burst.
-_BLOCK_BYTES, _SMALL_BLOCK, _MOST_BLOCK = 256, 16, 1024
+#: A block's rows are long enough for a burst, and to ask for the next. More would only start later.
+_LEAST_ROW_BYTES, _BEATS_A_ROW, _MOST_BLOCK = 64, 8, 1024
 _MOST_OBLONG = 4
 
 
@@ -82,6 +82,15 @@ class SystolicArray(Engine):
         return self.left, self.right
 
     @property
+    def cuts(self) -> list[tuple[int, int]]:
+        """For rows, columns and terms: the most in a block, and what a cut is a multiple of.
+
+        The last two blocks along each are made alike, since a thin one would wait for its loads.
+        """
+        along = [(side.tile, side.feeders & -side.feeders) for side in self.sides]
+        return [*along, (self.block, GROUP)]
+
+    @property
     def elements(self) -> int:
         return self.left.feeders * self.right.feeders
 
@@ -92,6 +101,10 @@ class SystolicArray(Engine):
     @property
     def latency(self) -> int:
         return self.summing + self.adding + self.left.feeders + self.right.feeders
+
+    @property
+    def datapaths(self) -> Sequence[Datapath]:
+        return [self.group]
 
     @property
     def summing(self) -> int:
@@ -291,7 +304,7 @@ def _tile(array: SystolicArray, room: Room, mhz: float) -> tuple[int, int, int]:
         return min(max(_LEAST_SHARE, _power_of_two(wanted)), _MOST_SHARE)
 
     shares = [share(*array.sides), share(*array.sides[::-1])]
-    block = _BLOCK_BYTES // size if array.elements > 1 else _SMALL_BLOCK
+    block = max(2 * GROUP, _LEAST_ROW_BYTES // size, _BEATS_A_ROW * array.right.lanes)
 
     def ram_bits() -> int:
         totals = 2 * array.elements * shares[0] * shares[1] * array.type.width
@@ -315,7 +328,7 @@ def _with_tile(array: SystolicArray, rows: int, columns: int, block: int) -> Sys
         sides.append(replace(side, share=share))
     if block.bit_count() != 1 or not GROUP <= block <= _MOST_BLOCK:
         raise InputError(
-            f"the tile has {block} terms, but must have a power of two from {GROUP} to {_MOST_BLOCK}"
+            f"the tile has {block} terms, but needs a power of two from {GROUP} to {_MOST_BLOCK}"
         )
     return replace(array, left=sides[0], right=sides[1], block=block)
 

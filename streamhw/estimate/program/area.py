@@ -6,7 +6,6 @@ synthesis.
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from dataclasses import replace
 from itertools import pairwise, zip_longest
 
 from streamhw.compiler.interface.bus import COUNT_BITS, BusOptions
@@ -14,7 +13,6 @@ from streamhw.compiler.program import plan as p
 from streamhw.compiler.program.interface import program_interface, sharing
 from streamhw.compiler.program.nests import COLUMNS, MOST_TERMS
 from streamhw.compiler.schedule.datapath import Datapath, Wire
-from streamhw.estimate.calibration import calibration_of
 from streamhw.estimate.clock import logic_ns
 from streamhw.estimate.counting import (
     Parts,
@@ -25,13 +23,23 @@ from streamhw.estimate.counting import (
     total,
     unit_parts,
 )
-from streamhw.estimate.shell import Pieces
+from streamhw.estimate.program import systolic  # noqa: F401 (it registers its model)
+from streamhw.estimate.program.engines import ProgramPieces, area_of
 from streamhw.ir.program.indices import Variable
 from streamhw.operators.base import Cost, Operator, family_named
 
 #: The parts that stand between the machine and the buses.
 SHELL = ("masters", "registers")
-_NAMES = ("operators", "datapaths", "multiplexers", "sequencer", "streams", "queue", "reducer")
+_NAMES = (
+    "operators",
+    "datapaths",
+    "multiplexers",
+    "sequencer",
+    "streams",
+    "queue",
+    "reducer",
+    "engines",
+)
 _ELEMENT_BITS = 64
 _ADDRESS, _COUNT = p.ADDRESS.width, p.COUNT.width
 #: By a LUT's inputs, the levels from a ring's count of its bytes to the enables that a beat moves.
@@ -71,6 +79,8 @@ def stage_ns(plan: p.ProgramPlan, cost: Cost) -> float:
             choices = max((writers[each] for each in step.latches), default=0)
             delays += logic_ns(step.datapath, family)
             delays.append(_last_stage_ns(step.datapath) + choosing(choices))
+    for engine in plan.engines:
+        delays += (ns for datapath in engine.datapaths for ns in logic_ns(datapath, family))
     for task in plan.tasks:
         delays += logic_ns(task.datapath, family)
         delays += [task.reduction.operator.delay_ns] if task.reduction else []
@@ -87,7 +97,7 @@ def _last_stage_ns(datapath: Datapath) -> float:
     return max((arrivals.get(tap, 0.0) for tap in datapath.outputs), default=0.0)
 
 
-class _Program(Pieces):
+class _Program(ProgramPieces):
     def __init__(self, plan: p.ProgramPlan, bus: BusOptions) -> None:
         super().__init__(plan.target, bus)
         self._plan = plan
@@ -102,10 +112,12 @@ class _Program(Pieces):
         states = Cost(lut=2, ff=1) * len(plan.steps) + Cost(lut=1.5) * len(plan.checks)
         yield "sequencer", states + self.counter(8)
         if plan.tasks:
-            yield "streams", self._walker(None) + self._row_counter()
+            yield "streams", self._walker(None) + self.row_counter()
             yield "queue", self._queue()
         if reducing := [task for task in plan.tasks if task.reduction]:
             yield from self._reducer(reducing)
+        for engine in plan.engines:
+            yield "engines", area_of(engine, self)
         for mover in plan.movers:
             yield from self._mover(mover)
         masters = self.bus.masters or 1
@@ -169,23 +181,15 @@ class _Program(Pieces):
             for target, tap in zip(targets, datapath.outputs, strict=False):
                 if steps or not isinstance(target, Variable):
                     inputs[target].append(circuit.nets(tap))
-            yield "multiplexers", self._scaled(unit_parts(fabric, datapath))
+            yield "multiplexers", self.scaled(unit_parts(fabric, datapath))
         for variable, source in _filled(steps):
             inputs[variable].append([(source, bit) for bit in range(p.stored(variable).width)])
 
-        yield "operators", self._scaled(("operators", each.cost) for each in pool.values())
-        yield "datapaths", self._scaled(logic_parts(fabric, circuit.logic(dict.fromkeys(read))))
+        yield "operators", self.scaled(("operators", each.cost) for each in pool.values())
+        yield "datapaths", self.scaled(logic_parts(fabric, circuit.logic(dict.fromkeys(read))))
         for register, choices in inputs.items():
             name = "sequencer" if isinstance(register, Variable) else "multiplexers"
             yield name, total(self._register(choices))
-
-    def _scaled(self, parts: Iterable[tuple[str, Cost]]) -> Cost:
-        """With the corrections that were fitted to kernels' cores."""
-        scales = calibration_of(self.fabric.family).scales
-        return total(
-            replace(cost, lut=cost.lut * scales["lut"][name], ff=cost.ff * scales["ff"][name])
-            for name, cost in parts
-        )
 
     def _walker(self, mover: p.Mover | None) -> Cost:
         levels = sum(each.mover == mover and each.name == "last" for each in self._plan.settings)
@@ -196,9 +200,6 @@ class _Program(Pieces):
             cost += (Cost(lut=_ADDRESS) + self.muxes(_ADDRESS)) * bool(levels)
             cost += self._one_hot(2 * _ADDRESS, levels)
         return cost
-
-    def _row_counter(self) -> Cost:
-        return Cost(lut=_COUNT, ff=_COUNT) + self.muxes(_COUNT) + self.fabric.gates(_COUNT)
 
     def _queue(self) -> Cost:
         plan = self._plan
@@ -222,8 +223,14 @@ class _Program(Pieces):
             yield "streams", self._one_hot(bits, ways)
         if mover.is_burst:
             master = self.writer if mover.is_write else self.reader
-            yield "masters", master(self.word_bits, min(each.alignment for each in streams))
-            yield "streams", self._ring(mover, list(dict.fromkeys(map(p.Beat.of, streams))))
+            yield "masters", master(self.word_bits, plan.alignment_of(mover))
+            if streams:
+                yield "streams", self.ring(mover, list(dict.fromkeys(map(p.Beat.of, streams))))
+            users = bool(streams) + sum(mover in engine.beats for engine in plan.engines)
+            yield (
+                "streams",
+                self._one_hot(_ADDRESS + _COUNT + self.word_bits * mover.is_write, users),
+            )
             return
         sources = {each.offsets.mover for each in streams if each.offsets}
         is_own = p.Setting(mover, "skip") in plan.settings
@@ -239,20 +246,6 @@ class _Program(Pieces):
             cost += self.muxes(32 + 16 + 8) + self.muxes(_ELEMENT_BITS)
         yield "masters", cost
 
-    def _ring(self, mover: p.Mover, beats: Sequence[p.Beat]) -> Cost:
-        words, grain = p.ring_of(self.word_bytes, beats)
-        size, window = words * self.word_bytes, max(beat.window for beat in beats)
-        turns = [1 << bit for bit in range(bits_for(grain), bits_for(size))]
-        cost = flip_flops(8 * size) + self._row_counter()
-        cost += Cost(lut=7, ff=2) * size.bit_length() + Cost(lut=4, ff=1) * words
-        if mover.is_write:
-            period = 1 << bits_for(window)
-            cost += self.muxes(8 * period, sum(turn < period for turn in turns))
-            cost += self.muxes(size // grain, len(turns) + 1)
-            return cost + self.fabric.multiplexer(self.word_bits, words)
-        levels = turns if self._is_lut4 else turns[::2]
-        return cost + self.muxes(sum(8 * min(size, window + turn - grain) for turn in levels))
-
     def _reducer(self, tasks: Sequence[p.Task]) -> Parts:
         fabric, kinds = self.fabric, {task: task.reduction for task in tasks if task.reduction}
         across = [task.lanes for task, each in kinds.items() if each.is_across]
@@ -267,7 +260,7 @@ class _Program(Pieces):
             for each in (each for task, each in kinds.items() if lane < task.lanes):
                 counts |= {each.operator: each.terms}
             for operator, count in counts.items():
-                yield "reducer", self._scaled(combiners(fabric, operator, count))
+                yield "reducer", self.scaled(combiners(fabric, operator, count))
             yield "reducer", self._one_hot(bits, len(counts))
 
         cost = self.fifo(2 * values + token, p.PAIRS) + self.fifo(values, p.RESULTS)

@@ -34,6 +34,7 @@ REASONS = {
     "recurrence": "steps that each wait for the one before",
     "single elements": "elements that are fetched or stored one by one",
     "short rows": "rows that are too short for whole bursts or sums",
+    "small products": "matrix products too small to keep the systolic array full",
     "start-up": "the wait for memory as each pass over an array starts and ends",
     "scalar accesses": "single loads and stores, each of which waits for the memory",
     "scalars": "scalar work and loop control",

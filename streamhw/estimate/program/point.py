@@ -8,7 +8,8 @@ from functools import cached_property
 from streamhw.compiler.interface.bus import BusOptions
 from streamhw.compiler.program.interface import program_bus
 from streamhw.compiler.program.plan import ProgramPlan, pool_of
-from streamhw.compiler.program.sequencing import plan_of
+from streamhw.compiler.program.schedule import Room, Schedule
+from streamhw.compiler.program.sequencing import plan_of, products_of
 from streamhw.compiler.schedule.plan import Plan
 from streamhw.devices import Board, Device
 from streamhw.estimate.clock import clock_of_stage
@@ -16,34 +17,38 @@ from streamhw.estimate.counting import total
 from streamhw.estimate.memory import MemoryPath
 from streamhw.estimate.point import Point, point_of
 from streamhw.estimate.program import area
-from streamhw.ir.program.statements import Program
+from streamhw.ir.program.statements import GROUP, Program
 from streamhw.operators.base import Cost, Target
 from streamhw.util.errors import InputError
 
-MOST_FCAS, MOST_FOLD = 128, 1024
+MOST_FCAS, MOST_IN_AN_ARRAY, MOST_FOLD = 128, 4096, 1024
 
 
 class ProgramPlanner:
     #: FCAs come in multiples of this.
     planes = 1
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, schedule: Schedule, room: Room) -> None:
         """For a program that has been through all the passes."""
-        self.program = program
+        self.program, self._schedule, self._room = program, schedule, room
+        self._most = MOST_IN_AN_ARRAY if products_of(program) else MOST_FCAS
         self._plans: dict[tuple[int, int, Target], ProgramPlan] = {}
 
     @property
     def fca_counts(self) -> Sequence[int]:
         """Those that a search tries. Any other count can be planned too."""
-        return [1 << power for power in range(MOST_FCAS.bit_length())]
+        counts = [1 << power for power in range(self._most.bit_length())]
+        counts += [3 * n // 4 for n in counts if n > MOST_FCAS]
+        # An array that the user has chosen needs so many, and can use no more.
+        return [GROUP * math.prod(self._schedule.array)] if self._schedule.array else sorted(counts)
 
     def plan(self, fcas: int, fold: int, target: Target) -> ProgramPlan:
-        if not 1 <= fcas <= MOST_FCAS:
-            raise InputError(f"fcas is {fcas}, but a program's must be from 1 to {MOST_FCAS}")
+        if not 1 <= fcas <= self._most:
+            raise InputError(f"fcas is {fcas}, but this program's must be from 1 to {self._most}")
         if not 1 <= fold <= MOST_FOLD:
             raise InputError(f"fold is {fold}, but must be from 1 to {MOST_FOLD}, or auto")
         if (key := (fcas, fold, target)) not in self._plans:
-            self._plans[key] = plan_of(self.program, *key)
+            self._plans[key] = plan_of(self.program, *key, self._schedule, self._room)
         return self._plans[key]
 
     def turn_counts(self, fcas: int) -> list[int]:
@@ -52,7 +57,8 @@ class ProgramPlanner:
 
     def useful_folds(self, target: Target) -> list[int]:
         """Rising from 1, each fold at which some kind of operator becomes fewer."""
-        counts = pool_of(task.datapath for task in self.plan(1, 1, target).tasks).values()
+        plan = self.plan(self.fca_counts[0], 1, target)
+        counts = pool_of(task.datapath for task in plan.tasks).values()
         folds = {math.ceil(count / units) for count in counts for units in range(1, count + 1)}
         return sorted({1} | {min(fold, MOST_FOLD) for fold in folds})
 
@@ -89,13 +95,15 @@ class ProgramPoint(Point):
 
     @property
     def latency(self) -> int:
-        """In cycles: that of the longest task's datapath."""
-        return max((task.datapath.latency for task in self.plan.tasks), default=0)
+        """In cycles: that of the longest task's datapath, or engine."""
+        engines = (each.latency for each in self.plan.engines)
+        return max((*engines, *(task.datapath.latency for task in self.plan.tasks)), default=0)
 
     @property
     def items_per_cycle(self) -> float:
         """In its fastest task, if nothing stalls that."""
-        return max((task.lanes / task.ii for task in self.plan.tasks), default=0)
+        engines = (each.steps_per_cycle for each in self.plan.engines)
+        return max((*engines, *(task.lanes / task.ii for task in self.plan.tasks)), default=0)
 
 
 @point_of.register

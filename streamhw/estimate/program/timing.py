@@ -9,37 +9,40 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import reduce
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from streamhw.compiler.program import plan as p
-from streamhw.compiler.program.interface import sharing
 from streamhw.compiler.program.nests import lanes_of
 from streamhw.estimate.memory import MemoryPath
+from streamhw.estimate.program import systolic  # noqa: F401 (it registers its model)
 from streamhw.estimate.program.control import Course, Visits
+from streamhw.estimate.program.engines import time_on
+from streamhw.estimate.program.ports import (
+    ADDRESS,
+    ASKING,
+    BETWEEN_ROWS,
+    PACKING,
+    UNPACKING,
+    Numbers,
+    Ports,
+    most,
+)
 from streamhw.runtime.sizes import MAX_ELEMENTS
 from streamhw.util.errors import SourceLine
-
-Numbers: TypeAlias = Any
+from streamhw.util.integers import ceil_div
 
 #: From the host's start to the first step, and from the last to the report.
 _JOB = 3
 #: Beside the memory's latency: from a request to its element, or to its write's being done.
 _ELEMENT = 4
-#: From a task's start to its first burst's address, and from a word on the bus to its beat.
-_ASKING, _UNPACKING = 4, 6
-#: From the end of the datapath to the head of the queue, and from there to a burst's first word.
-_QUEUING, _PACKING = 3, 7
-#: A writer takes one row at a time, and so many cycles between two.
-_BETWEEN_ROWS = 4
+#: From the end of the datapath to the head of the queue.
+_QUEUING = 3
 #: From a term to its operator, and from a result to the reducer's output.
 _PAIRING, _FINISHING = 4, 2
 #: At a fold, the first cycle in which a beat may enter.
 _FIRST_TURN = 4
-#: An arbiter passes an address in so many cycles.
-_ADDRESS = 2
 
 
 @dataclass
@@ -64,8 +67,8 @@ class Profile:
 
 
 def profile_of(plan: p.ProgramPlan, course: Course, path: MemoryPath) -> Profile:
-    tasks, ports = {task.nest: task for task in plan.tasks}, _Ports(plan, path)
-    profile = Profile()
+    tasks, ports = {task.nest: task for task in plan.tasks}, Ports(plan, path)
+    on_engines, profile = {task.statement: task for task in plan.engine_tasks}, Profile()
     profile.lines[plan.program.source]["scalars"] += _JOB
     for statement, visits, source in course.through(plan.timed):
         spent: Any = profile.lines[source]
@@ -85,32 +88,13 @@ def profile_of(plan: p.ProgramPlan, course: Course, path: MemoryPath) -> Profile
             profile.compute += float(visits.weights @ timed.beats) * task.ii
             words = sum(flow.count * flow.touched for flow in timed.flows.values())
             profile.bus_bytes += float(np.sum(visits.weights * words)) * path.bus.word_bytes
+        if run := on_engines.get(statement):
+            found = time_on(run.engine, run, visits, ports)
+            for limit, cycles in found.limits.items():
+                spent[limit] += float(np.sum(visits.weights * cycles))
+            profile.compute += float(np.sum(visits.weights * found.compute))
+            profile.bus_bytes += float(np.sum(visits.weights * found.words)) * path.bus.word_bytes
     return profile
-
-
-class _Ports:
-    """Which movers share a master."""
-
-    def __init__(self, plan: p.ProgramPlan, path: MemoryPath) -> None:
-        self.path, masters = path, path.bus.masters or 1
-        self.groups = [each for way in (False, True) for each in sharing(plan, masters, way)]
-        self.numbers = {m: k % masters for k, each in enumerate(self.groups) for m in each}
-        self._shared = {mover for each in self.groups if each[1:] for mover in each}
-        beats = defaultdict(set)
-        for each in (s for task in plan.tasks for s in task.writes if s.kind == "burst"):
-            beats[each.mover].add(p.Beat.of(each))
-        word = path.bus.word_bytes
-        #: The bytes of each writer's ring.
-        self.rings = {mover: word * p.ring_of(word, [*beats[mover]])[0] for mover in beats}
-        #: A word's time on the board's port.
-        self.word = path.bus.word_bytes / path.port_bytes
-
-    def is_shared(self, mover: p.Mover) -> bool:
-        return mover in self._shared
-
-    def turn(self, mover: p.Mover) -> float:
-        """What its arbiter adds: a register, and as often as not a cycle to change the turn."""
-        return 1.5 * self.is_shared(mover)
 
 
 class _Flow(NamedTuple):
@@ -127,14 +111,6 @@ class _Flow(NamedTuple):
     size: Numbers = 1
 
 
-def _ceil(a: Numbers, b: Numbers) -> Numbers:
-    return -(-a // b)
-
-
-def _most(*numbers: Numbers) -> Numbers:
-    return reduce(np.maximum, numbers, 0)
-
-
 def _windowed(busy: Numbers, count: Numbers, window: int, round_trip: Numbers) -> Numbers:
     """The time for so many things, of which only a `window` are under way at once."""
     rounds, rest = np.divmod(np.round(count) - 1, window)
@@ -143,7 +119,7 @@ def _windowed(busy: Numbers, count: Numbers, window: int, round_trip: Numbers) -
 
 class _Task:
     def __init__(
-        self, task: p.Task, plan: p.ProgramPlan, visits: Visits, ports: _Ports, kept: float
+        self, task: p.Task, plan: p.ProgramPlan, visits: Visits, ports: Ports, kept: float
     ) -> None:
         """`kept` is the share of its guarded stores that take place."""
         self._task, self._plan, self._visits, self._ports = task, plan, visits, ports
@@ -153,7 +129,7 @@ class _Task:
         self._burst = self._word * self._bus.burst_words
         self.length, *self._outer = (visits.of(each).astype(float) for each in task.extents)
         self.rows = math.prod(self._outer, start=np.ones_like(self.length))
-        self._columns = _ceil(self.length, task.lanes)
+        self._columns = ceil_div(self.length, task.lanes)
         self.beats = self.rows * self._columns
         self.flows = {each: self._flow(each) for each in task.streams}
 
@@ -162,14 +138,14 @@ class _Task:
         task, fold = self._task, self._plan.fold
         earliest, first = self._first_beat()
         if fold > 1:
-            first = _ceil(np.maximum(0, first - _FIRST_TURN), fold) * fold + _FIRST_TURN
+            first = ceil_div(np.maximum(0, first - _FIRST_TURN), fold) * fold + _FIRST_TURN
         own = "recurrence" if task.is_sequential else "compute"
         own = "one lane" if own == "compute" and lanes_of(task.nest, 2) == 1 else own
         # Each is the time from the first beat's entry to just after the last one's.
         stages = [(own, (self.beats - 1) * task.ii + 1), *self._reducing()]
         stages += [(name, busy - (first - earliest)) for name, busy in self._moving(False)]
         stages += self._moving(True)
-        unhindered = _most(*(busy for _, busy in stages))
+        unhindered = most(*(busy for _, busy in stages))
         stages += self._waiting(unhindered)
         times = np.array([np.broadcast_to(busy, self.rows.shape) for _, busy in stages])
         # Short rows take the blame only for what they add.
@@ -203,7 +179,7 @@ class _Task:
             return 1 + (first % step + size - 1) // step * step / unit
 
         step = np.gcd(grain, word)
-        shifted = _ceil(size, word) + 1 - (first % step == 0) * step / word
+        shifted = ceil_div(size, word) + 1 - (first % step == 0) * step / word
         touched = spanned(word)
         return _Flow(count, touched, spanned(self._burst), shifted, first, last, size)
 
@@ -218,23 +194,23 @@ class _Task:
             for stream in sorted(streams, key=lambda each: (each.mover.is_burst, each.mover)):
                 flow, turn = self.flows[stream], ports.turn(stream.mover)
                 if stream.kind == "burst":
-                    begins = np.maximum(_ASKING + turn + latency, free)
+                    begins = np.maximum(ASKING + turn + latency, free)
                     offset, room = flow.first % word, self._burst - flow.first % self._burst
-                    needed = _ceil(np.minimum(flow.size, p.Beat.of(stream).reach), word)
+                    needed = ceil_div(np.minimum(flow.size, p.Beat.of(stream).reach), word)
                     needed = needed + (offset != 0)
-                    arrivals[stream] = begins + _UNPACKING + needed * ports.word - 1
-                    words = _ceil(offset + np.minimum(flow.size, room), word)
-                    free = begins + np.maximum(words * ports.word, _ADDRESS)
-                    earliest = max(earliest, _ASKING + turn + latency + _UNPACKING)
+                    arrivals[stream] = begins + UNPACKING + needed * ports.word - 1
+                    words = ceil_div(offset + np.minimum(flow.size, room), word)
+                    free = begins + np.maximum(words * ports.word, ADDRESS)
+                    earliest = max(earliest, ASKING + turn + latency + UNPACKING)
                 elif stream.kind != "gather":
                     begins = np.maximum(2 + turn + latency, free)
-                    arrivals[stream], free = begins + 2, begins + _ADDRESS
+                    arrivals[stream], free = begins + 2, begins + ADDRESS
                     earliest = max(earliest, _ELEMENT + turn + latency)
         for stream in self._task.reads:
             if stream.offsets:
                 fetch = latency + _ELEMENT - 1 + ports.turn(stream.mover)
-                arrivals[stream] = _most(arrivals[stream.offsets] + fetch, self._behind(stream))
-        first = _most(1, *arrivals.values())
+                arrivals[stream] = most(arrivals[stream.offsets] + fetch, self._behind(stream))
+        first = most(1, *arrivals.values())
         return first if any(each.offsets for each in self._task.reads) else earliest, first
 
     def _behind(self, gather: p.Stream) -> Numbers:
@@ -247,7 +223,7 @@ class _Task:
             if stream.kind == "burst" and stream.mover in group
         )
         # The elements that have waited then come at once.
-        return _ASKING + self._path.latency + ahead * ports.word - _ADDRESS * bus.in_flight
+        return ASKING + self._path.latency + ahead * ports.word - ADDRESS * bus.in_flight
 
     def _moving(self, is_write: bool) -> Iterator[tuple[str, Numbers]]:
         """The time of each mover, port and channel, if it never waited."""
@@ -261,9 +237,9 @@ class _Task:
             yield "memory" if is_whole else "single elements", words
             if group[1:]:
                 addresses = sum(each.count * each.bursts for each in flows.values())
-                yield "short rows" if is_whole else "single elements", _ADDRESS * addresses - 1
+                yield "short rows" if is_whole else "single elements", ADDRESS * addresses - 1
             for stream, flow in ((s, flow) for s, flow in flows.items() if s.kind == "burst"):
-                packed = _ceil(flow.size, self._word)
+                packed = ceil_div(flow.size, self._word)
                 if is_write:
                     yield from (("short rows", each) for each in self._packing(stream, flow))
                 else:
@@ -280,22 +256,22 @@ class _Task:
     def _packing(self, stream: p.Stream, flow: _Flow) -> Iterator[Numbers]:
         """The writer's time, and then its ring's. A row's last beat is packed whole."""
         beats, advance = (
-            _ceil(self._visits.of(stream.count), stream.lanes),
+            ceil_div(self._visits.of(stream.count), stream.lanes),
             p.Beat.of(stream).advance,
         )
-        packed = _ceil(beats * advance, self._word)
+        packed = ceil_div(beats * advance, self._word)
         words = np.maximum(flow.touched, packed)
         unwritten = words - flow.touched + self._spilt(flow)
-        yield flow.count * (words + _BETWEEN_ROWS) - _BETWEEN_ROWS - unwritten
+        yield flow.count * (words + BETWEEN_ROWS) - BETWEEN_ROWS - unwritten
         # It takes a beat a cycle at most, so it cannot make up for a wait between rows.
         held = self._ports.rings[stream.mover] // advance
-        wait = _BETWEEN_ROWS + 2 + words - packed - held
+        wait = BETWEEN_ROWS + 2 + words - packed - held
         yield flow.count * beats + (flow.count - 1) * np.maximum(0, wait) * (beats >= held)
 
     def _spilt(self, flow: _Flow) -> Numbers:
         """Whether the last row's end spills into a word of its own."""
         word = self._word
-        return _ceil(flow.last % word + flow.size, word) - _ceil(flow.size, word)
+        return ceil_div(flow.last % word + flow.size, word) - ceil_div(flow.size, word)
 
     def _waiting(self, busy: Numbers) -> Iterator[tuple[str, Numbers]]:
         """With only so many bursts, elements and results under way."""
@@ -329,9 +305,9 @@ class _Task:
         """A term that is left over at some level of its tree takes the operator too."""
         if self._task.reduction:
             results, terms = self._results
-            uses = _ceil(terms, 2)
+            uses = ceil_div(terms, 2)
             for level in range(2, int(terms.max() - 1).bit_length() + 1):
-                uses = uses + _ceil(terms, 2**level) * (terms > 2 ** (level - 1))
+                uses = uses + ceil_div(terms, 2**level) * (terms > 2 ** (level - 1))
             yield "short rows", (results - 1) * uses + terms
 
     def _tree(self) -> Numbers:
@@ -342,7 +318,7 @@ class _Task:
         levels = np.maximum(1, np.ceil(np.log2(terms)))
         if reduction.is_across:
             # The last row's columns go up their trees as many at a time as the operator holds.
-            climb = (levels - 1) * (latency + 2) * _ceil(self._columns, latency + 2)
+            climb = (levels - 1) * (latency + 2) * ceil_div(self._columns, latency + 2)
             return _PAIRING + latency + climb + _FINISHING
         heap = (self._task.lanes.bit_length() - 1) * (latency + 1)
         return heap + _PAIRING + latency + (levels - 1) * (latency + 2) + _FINISHING
@@ -357,12 +333,12 @@ class _Task:
                 skipped = (1 / max(self._kept, 1 / MAX_ELEMENTS) - 1) * (stream.kind == "scatter")
                 ends.append(answer + _ELEMENT - 1 - skipped * busy / self.beats)
                 continue
-            words = _ceil(flow.last % word + flow.size, word)
+            words = ceil_div(flow.last % word + flow.size, word)
             final = np.minimum(words, (flow.last + flow.size - 1) % self._burst // word + 1)
             before = np.minimum(words - final, self._bus.burst_words)
-            pace = np.maximum(1, busy / flow.count / np.maximum(flow.touched + _BETWEEN_ROWS, 1))
+            pace = np.maximum(1, busy / flow.count / np.maximum(flow.touched + BETWEEN_ROWS, 1))
             if self._task.reduction:
                 pace = 1
             sending = final + np.maximum(0, before - (final - self._spilt(flow)) * pace)
-            ends.append(_PACKING + self._spilt(flow) + sending * ports.word + answer)
-        return _most(1, *ends)
+            ends.append(PACKING + self._spilt(flow) + sending * ports.word + answer)
+        return most(1, *ends)

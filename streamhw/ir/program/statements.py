@@ -235,6 +235,8 @@ class Compute:
     source: SourceLine | None = None
     #: As traced: it fills a new array whose contents NumPy leaves open, as `np.empty` does.
     is_arbitrary: bool = False
+    #: It stands in for a reduction that has no terms, and is not worth more than one FCA.
+    is_rare: bool = False
 
 
 @dataclass(frozen=True, eq=False)

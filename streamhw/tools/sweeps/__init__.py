@@ -24,6 +24,7 @@ def sweep(
     primitives: bool | None = None,
     dsps_per_multiplier: int | None = None,
     stages: int | None = None,
+    schedule: str | None = None,
     objective: str | None = None,
     max_watts: float | None = None,
     max_error: float | None = None,

@@ -71,3 +71,36 @@ def test_cycles_are_within_5_percent_of_simulation(function, dtype, fcas, fold):
             ours, real = job.cycles(design.point, latency), driver.counters.cycles
             misses += [(latency, *case, ours, real)] * (abs(ours / real - 1) > 0.05)
     assert not misses
+
+
+def products(way, a, b, c):
+    c[:] = a @ b if way == 0 else np.ascontiguousarray(a.T).T @ np.ascontiguousarray(b.T).T
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("dtype", "fcas", "fold"), [(np.int32, 64, 1), (np.float32, 2, 2)])
+def test_a_products_cycles_are_within_5_percent_of_simulation(dtype, fcas, fold):
+    def given(way, rows, columns, terms):
+        shapes = (rows, terms), (terms, columns), (rows, columns)
+        return way, *(np.ones(shape, dtype) for shape in shapes)
+
+    sizes = [
+        (1, 1, 1),
+        (5, 6, 7),
+        (30, 30, 30),
+        (129, 67, 40),
+        (90, 200, 3),
+        (4, 4, 900),
+        (300, 4, 50),
+    ]
+    design = ProgramDesign(products, given(0, 64, 64, 64), fcas=fcas, fold=fold, board="kv260")
+    system, misses = design.system(), []
+    for latency in (12, 75):
+        simulator = compiled_simulator(system, memory=Ideal(latency), timeout_cycles=1 << 20)
+        driver = ProgramDriver(system.description, simulator)
+        for case in ((way, *size) for way in range(2) for size in sizes):
+            job = ProgramJob(design.reference, design.plan, design.trace.leaves(*given(*case)))
+            driver(*given(*case))
+            ours, real = job.cycles(design.point, latency), driver.counters.cycles
+            misses += [(latency, *case, ours, real)] * (abs(ours / real - 1) > 0.05)
+    assert not misses

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from streamhw.runtime.driver import BusError
 from streamhw.sim.memory import Ideal
 from tests.rtl.program.hardware import STALLING, STEADY, Hardware
 
@@ -27,10 +28,10 @@ def inputs(way, rows, columns, terms, dtype, seed=0):
     ("dtype", "fcas", "fold", "schedule"),
     [
         pytest.param(np.int16, 48, 1, "array=3x2,tile=6x8x16", marks=pytest.mark.slow),
-        pytest.param(np.float32, 2, 1, "tile=4x4x8", marks=pytest.mark.slow),
         *(
             pytest.param(*each, marks=pytest.mark.long)
             for each in [
+                (np.float32, 2, 1, "tile=4x4x8"),
                 (np.float32, 64, 1, "tile=8x16x16"),
                 (np.float64, 8, 3, ""),
                 (np.float32, 96, 2, "array=2x6,tile=8x12x32"),
@@ -50,3 +51,14 @@ def test_any_sizes_and_orders_give_the_interpreters_bits(dtype, fcas, fold, sche
         for seed, size in enumerate(sizes):
             for way in range(3):
                 hardware.agrees(driver, *inputs(way, *size, dtype, seed))
+
+
+@pytest.mark.slow
+def test_an_abort_leaves_nothing_for_the_next_call():
+    hardware = Hardware(products, inputs(0, 5, 6, 7, np.int16), 48, 1, "array=3x2,tile=6x8x16")
+    driver = hardware.driver()
+    driver.backend.fail(0, 1 << 62)
+    with pytest.raises(BusError):
+        driver(*inputs(0, 30, 30, 30, np.int16))
+    driver.backend.mend()
+    assert hardware.agrees(driver, *inputs(0, 13, 9, 20, np.int16))

@@ -92,15 +92,10 @@ class _Control:
         left = {name: Signal(SIZE.width, name=f"{name}_left", reset_less=True) for name in names}
         block, is_tiling, is_offered = Signal(self._block), Signal(), Signal()
         ends = {}
-        for name, most in zip(names, (array.left.tile, array.right.tile, array.block), strict=True):
+        for name, (most, grain) in zip(names, array.cuts, strict=True):
             ends[name], rest = delayed(m, left[name] <= most), left[name][: most.bit_length() + 1]
-            size: Value = Const(most)
-            if name != "terms":
-                # The last two tiles are made alike, since a narrow one would wait for its loads.
-                feeders = (array.left if name == "rows" else array.right).feeders
-                grain = log2(2 * (feeders & -feeders))
-                half = ((rest + (1 << grain) - 1) >> grain).shift_left(grain - 1)
-                size = Mux(delayed(m, left[name] < 2 * most), delayed(m, half), most)
+            half = (rest + (2 * grain - 1)).shift_right(log2(2 * grain)).shift_left(log2(grain))
+            size = Mux(delayed(m, left[name] < 2 * most), delayed(m, half), most)
             m.d.comb += block[name].eq(Mux(ends[name], rest, size))
         is_taken = wire(m, is_offered & Cat(each.ready for each in queues).all(), "block_is_taken")
         m.d.comb += [block.is_last.eq(ends["terms"]), block.ends_band.eq(ends["columns"])]

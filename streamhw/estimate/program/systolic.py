@@ -1,0 +1,252 @@
+"""The cycles and the area of `rtl.program.systolic`.
+
+While the array sums one block, the next is loaded and the tile before is drained. So a block takes
+the longer of its sums and the next one's loads, and a tile no less than a drain.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import islice, product
+from typing import NamedTuple
+
+import numpy as np
+
+from streamhw.compiler.program.plan import ADDRESS as ADDRESS_TYPE
+from streamhw.compiler.program.plan import EngineTask, Mover, ring_of
+from streamhw.compiler.program.systolic import RESULT, SIZE, Side, SystolicArray, matrices_of
+from streamhw.estimate.counting import (
+    bits_for,
+    combiners,
+    flip_flops,
+    logic_of,
+    logic_of_operator,
+    logic_parts,
+    total,
+    unit_parts,
+)
+from streamhw.estimate.program.control import Visits
+from streamhw.estimate.program.engines import EngineTime, ProgramPieces, area_of, time_on
+from streamhw.estimate.program.ports import (
+    ADDRESS,
+    ASKING,
+    BETWEEN_ROWS,
+    PACKING,
+    UNPACKING,
+    Numbers,
+    Ports,
+    most,
+)
+from streamhw.ir.program import statements as s
+from streamhw.ir.program.statements import GROUP
+from streamhw.operators.base import Cost
+from streamhw.util.integers import ceil_div
+
+#: From the start until the first block is asked for, beyond a task's.
+_TILING = 1
+#: From a block's last group to another's first beat.
+_RELEASING = 2
+#: A reader's requests stop for so long between two blocks.
+_BETWEEN_BLOCKS = 3
+#: From a tile's last group to the first request for its results, beside the adders' latencies.
+_SETTLING = 4
+
+
+class _Rows(NamedTuple):
+    """What one mover does for a block or a tile."""
+
+    #: If it had its port to itself, and then its time on that port and on the channel.
+    cycles: Numbers
+    port: Numbers
+    channel: Numbers
+    words: Numbers
+
+
+def _added(counts: Sequence[Numbers], rows: Sequence[_Rows]) -> _Rows:
+    figures = zip(*rows, strict=True)
+    return _Rows(*(sum(n * x for n, x in zip(counts, each, strict=False)) for each in figures))
+
+
+class _Cut(NamedTuple):
+    """How an axis is cut into blocks: how many there are of each size, in their order."""
+
+    counts: tuple[Numbers, Numbers, Numbers]
+    sizes: tuple[Numbers, Numbers, Numbers]
+
+    @staticmethod
+    def of(extent: Numbers, most: int, grain: int) -> "_Cut":
+        count = ceil_div(extent, most)
+        whole, has_half = np.maximum(0, count - 2), 1 * (count > 1)
+        rest = extent - whole * most
+        half = ceil_div(rest, 2 * grain) * grain
+        return _Cut((whole, has_half, 1), (most, half, rest - half * has_half))
+
+    @property
+    def first(self) -> Numbers:
+        return np.select([count > 0 for count in self.counts[:2]], self.sizes[:2], self.sizes[2])
+
+    @property
+    def grain(self) -> Numbers:
+        """What the start of each block is a multiple of."""
+        return np.gcd(*(size * (count > 0) for count, size in islice(zip(*self, strict=True), 2)))
+
+
+class _Product:
+    def __init__(self, array: SystolicArray, product: s.Reduce, visits: Visits, ports: Ports):
+        self._array, self._ports, self._path = array, ports, ports.path
+        extents = [np.maximum(1, visits.of(axis.extent)) for axis in product.axes]
+        self._steps = np.prod(extents, axis=0, dtype=float)
+        self._cuts = [_Cut.of(n, *each) for n, each in zip(extents, array.cuts, strict=True)]
+        self._are_across, self._grains = {}, {}
+        for number, (mover, matrix) in enumerate(
+            zip(array.beats, matrices_of(product), strict=True)
+        ):
+            along = 1 if mover.is_write else number if matrix.is_across else 2
+            self._are_across[mover] = matrix.is_across
+            # Its rows begin evenly at the multiples of this.
+            grain = np.gcd(visits.of(matrix.start), visits.of(matrix.stride))
+            self._grains[mover] = np.gcd(grain, self._cuts[along].grain * array.element_bytes)
+
+    def time(self) -> EngineTime:
+        array, (down, across, terms) = self._array, self._cuts
+        (whole, has_half, _), summing, busy, words = terms.counts, 0.0, 0.0, 0.0
+        for (high, rows), (wide, columns) in product(
+            zip(*down, strict=True), zip(*across, strict=True)
+        ):
+            sums = [self._summing(rows, columns, n) for n in terms.sizes]
+            loads = [self._loads(rows, columns, n) for n in (*terms.sizes, terms.first)]
+            full, half, rest, first = (self._together(each) + _RELEASING for each in loads)
+            alone = np.maximum(0, whole - 1) * most(sums[0], full) + (whole > 0) * most(
+                sums[0], half
+            )
+            alone = alone + has_half * most(sums[1], rest) + sums[2]
+            moved = {mover: _added(terms.counts, [e[mover] for e in loads]) for mover in loads[0]}
+            stores = self._rows(RESULT, rows, columns)
+            held = self._summing(rows, columns, 1) + self._settling + stores.cycles
+            tile = most(
+                alone + most(0, first - sums[2]), held, self._channels({**moved, RESULT: stores})
+            )
+            count = 1.0 * high * wide
+            summing = summing + count * sum(
+                n * each for n, each in zip(terms.counts, sums, strict=True)
+            )
+            words = words + count * (stores.words + sum(each.words for each in moved.values()))
+            busy = busy + count * tile
+
+        # No loads come after the last tile's, and its drain has nothing beside it.
+        busy = busy - tile + alone
+        filling = self._together(self._loads(down.first, across.first, terms.first))
+        reading = _TILING + ASKING + UNPACKING + filling + array.unpacking
+        writing = self._settling + array.draining + stores.cycles + PACKING - BETWEEN_ROWS
+        compute = self._steps / array.steps_per_cycle
+        limits = {
+            "compute": compute,
+            "small products": summing - compute,
+            "memory": busy - summing,
+            "start-up": reading + writing + 2 * self._path.latency,
+        }
+        return EngineTime(limits, compute, words)
+
+    @property
+    def _settling(self) -> int:
+        return self._array.summing + self._array.adding + _SETTLING
+
+    def _summing(self, rows: Numbers, columns: Numbers, terms: Numbers) -> Numbers:
+        array, ii = self._array, self._array.group.ii
+        totals = ceil_div(rows, array.left.feeders) * ceil_div(columns, array.right.feeders)
+        return ceil_div(terms, GROUP) * np.maximum(totals, ceil_div(array.least_round, ii)) * ii
+
+    def _loads(self, rows: Numbers, columns: Numbers, terms: Numbers) -> dict[Mover, _Rows]:
+        found = {}
+        for side, own in zip(self._array.sides, (rows, columns), strict=True):
+            shape = (terms, own) if self._are_across[side.mover] else (own, terms)
+            found[side.mover] = self._rows(side.mover, *shape)
+        return found
+
+    def _rows(self, mover: Mover, count: Numbers, length: Numbers) -> _Rows:
+        path, bus, beat = self._path, self._path.bus, self._array.beats[mover]
+        size, word = length * self._array.element_bytes, bus.word_bytes
+
+        def spanned(unit: int) -> Numbers:
+            step = np.gcd(self._grains[mover], unit)
+            return 1 + (size - 1) // step * step / unit
+
+        touched, bursts = spanned(word), spanned(word * bus.burst_words)
+        beats = ceil_div(length, beat.lanes)
+        if mover.is_write:
+            packed = ceil_div(beats * beat.advance, word)
+            held = word * ring_of(word, [beat])[0] // beat.advance
+            wait = BETWEEN_ROWS + 2 + most(touched, packed) - packed - held
+            row = most(
+                most(touched, packed) + BETWEEN_ROWS, beats + most(0, wait) * (beats >= held)
+            )
+        else:
+            shifted = ceil_div(size, word) + 1 - np.gcd(self._grains[mover], word) / word
+            trip = path.latency + ASKING + touched / bursts
+            asking = 1 + 2 * bursts + _BETWEEN_BLOCKS / count
+            row = most(beats, shifted, asking, bursts * trip / bus.in_flight)
+        port = most(touched * self._ports.word, ADDRESS * bursts * self._ports.is_shared(mover))
+        channel = most(touched * word / path.channel_bytes, bursts * path.access)
+        return _Rows(count * most(row, port), count * port, count * channel, count * touched)
+
+    def _together(self, loads: dict[Mover, _Rows]) -> Numbers:
+        ports: dict[int, Numbers] = defaultdict(float)
+        for mover, each in loads.items():
+            ports[self._ports.numbers[mover]] += each.port
+        return most(
+            *(each.cycles for each in loads.values()), *ports.values(), self._channels(loads)
+        )
+
+    def _channels(self, moved: dict[Mover, _Rows]) -> Numbers:
+        channels: dict[int, Numbers] = defaultdict(float)
+        for mover, each in moved.items():
+            channels[self._ports.numbers[mover] % self._path.channels] += each.channel
+        return most(*channels.values())
+
+
+@time_on.register
+def _(array: SystolicArray, task: EngineTask, visits: Visits, ports: Ports) -> EngineTime:
+    assert isinstance(task.statement, s.Reduce)
+    return _Product(array, task.statement, visits, ports).time()
+
+
+def element_area(array: SystolicArray, pieces: ProgramPieces) -> Cost:
+    fabric, width = pieces.fabric, array.type.width
+    places = array.left.share * array.right.share
+    parts = [*logic_parts(fabric, logic_of(array.group, fabric.family))]
+    parts += [*unit_parts(fabric, array.group), *combiners(fabric, array.adder, 1)]
+    passing = flip_flops(2 * GROUP * array.factor_bits + bits_for(places) + 6)
+    tokens = fabric.delay(4, array.summing - 3) + fabric.delay(3, array.adding + 2)
+    totals = (fabric.memory(width, places) + pieces.counter(bits_for(places))) * 2
+    return pieces.scaled(parts) + passing + tokens + totals + Cost(lut=width, ff=3 * width + 5)
+
+
+@area_of.register
+def _(array: SystolicArray, pieces: ProgramPieces) -> Cost:
+    width, address = array.type.width, ADDRESS_TYPE.width
+    block = sum(each.tile.bit_length() for each in array.sides) + array.block.bit_length() + 4
+    tiler = (Cost(lut=SIZE.width, ff=SIZE.width) + pieces.muxes(SIZE.width) + Cost(lut=30)) * 3
+    asking = Cost(lut=2 * address + 25, ff=5 * address + 25) + pieces.muxes(address, 6)
+    counters = Cost(lut=4, ff=2) * (2 * block)
+    control = tiler + asking * 3 + counters + pieces.fifo(block, 4) * 7
+    rings = total(pieces.ring(mover, [beat]) for mover, beat in array.beats.items())
+    columns, lanes = array.right.feeders, array.right.lanes
+    drain = flip_flops(width * (columns * lanes - lanes * (lanes - 1) // 2))
+    drain += pieces.muxes(width * (columns - lanes))
+    drain += pieces.fifo(width * lanes, array.draining + 4)
+    feeders = total(_feeders(array, side, pieces) for side in array.sides)
+    return element_area(array, pieces) * array.elements + feeders + control + rings + drain
+
+
+def _feeders(array: SystolicArray, side: Side, pieces: ProgramPieces) -> Cost:
+    fabric, bits = pieces.fabric, array.factor_bits
+    words = 2 * side.share * array.block // GROUP
+    bank = fabric.memory(bits, words) + Cost(lut=1, ff=bits)
+    is_mixed = len(side.orders) > 1 and side.lanes > 1
+    bank += pieces.muxes(bits * (1 - 1 / side.lanes)) * is_mixed
+    commands = flip_flops(side.lanes * bits + 2 * bits_for(words) + 2 * GROUP + 8)
+    unpacking = flip_flops(array.type.width)
+    if array.unpacker and array.unpacker.latency:
+        unpacking += array.unpacker.cost
+    elif array.unpacker:
+        unpacking += pieces.scaled(logic_parts(fabric, logic_of_operator(array.unpacker)))
+    return (bank * GROUP + commands) * side.feeders + unpacking * side.lanes

@@ -1,0 +1,126 @@
+"""Which sums become matrix products, and that no form or schedule changes a result."""
+
+import numpy as np
+import pytest
+
+from streamhw import InputError
+from streamhw.api.program import ProgramDesign
+from streamhw.compiler.program.printing import as_text
+from streamhw.compiler.program.schedule import Schedule
+from streamhw.compiler.program.sequencing import products_of
+from streamhw.ir.program.interpret import interpret
+from streamhw.operators.scalars import FLOAT32, to_bits
+from tests.operators.oracle import dot_errors
+
+RANDOM = np.random.default_rng(0)
+
+
+def arrays(*shapes, dtype=np.float64):
+    """Whole numbers, so that every order gives NumPy's result exactly."""
+    return tuple(RANDOM.integers(-9, 10, shape).astype(dtype) for shape in shapes)
+
+
+def convolve(image, weights):
+    windows = np.lib.stride_tricks.sliding_window_view(image, (3, 3), (0, 1))
+    return np.einsum("yxcij,ijcf->yxf", windows, weights)
+
+
+def into_a_view(a, b):
+    c = np.zeros((2 * len(a), 2 * b.shape[1]))
+    np.matmul(a, b, out=c[::2, ::2])
+    return c
+
+
+def product(a, b):
+    return a @ b
+
+
+@pytest.mark.parametrize(
+    ("function", "inputs", "groupings"),
+    [
+        (product, arrays((5, 19), (19, 6)), ["fused"]),
+        (product, arrays((5, 9), (9, 6), dtype=np.int8), ["rounded"]),
+        (product, arrays((5, 9), (9, 6), dtype=np.float16), ["fused"]),
+        (product, arrays((3, 20, 17), (3, 17, 18)), ["fused"]),
+        (product, arrays((2, 3, 4, 9), (9, 5)), ["fused"]),
+        (lambda a, b: (a.T @ b.T).T.copy(), arrays((9, 5), (6, 9)), ["fused"]),
+        (lambda a, b: a[::2, ::-1] @ b[:, ::3], arrays((9, 5), (5, 16)), ["fused"]),
+        (
+            lambda a, b: np.tensordot(a, b, ((1, 0), (0, 2))),
+            arrays((3, 4, 5), (4, 6, 3)),
+            ["fused"],
+        ),
+        (lambda a, b: a @ b @ b.T, arrays((4, 5), (5, 6)), ["fused"] * 2),
+        (convolve, arrays((5, 22, 4), (3, 3, 4, 8)), ["fused"]),
+        (into_a_view, arrays((5, 9), (9, 6)), ["fused"]),
+        # NumPy rounds these products.
+        (lambda a, b: (a[:, :, None] * b).sum(axis=1), arrays((5, 9), (9, 6)), ["rounded"]),
+        # Nothing is read twice, or too little for a loop's trip to wait for.
+        (product, arrays((5, 9), (9,)), []),
+        (product, arrays((50, 3, 3), (50, 3, 3)), []),
+        (product, arrays((5, 9), (9, 6), dtype=bool), []),
+    ],
+)
+def test_products_of_any_form_give_numpys_results(function, inputs, groupings):
+    design = ProgramDesign(function, inputs, fcas=16)
+    assert [each.grouping for each in products_of(design.reference)] == groupings
+    (found,) = interpret(design.plan.program, design.trace.leaves(*inputs)).results
+    np.testing.assert_array_equal(found, function(*inputs), strict=True)
+
+
+def test_a_long_product_is_within_the_usual_bound_and_no_schedule_changes_it():
+    a, b = (RANDOM.normal(size=shape).astype(np.float32) for shape in ((4, 75), (75, 5)))
+    design = ProgramDesign(product, (a, b))
+    others = [design, design.varied(fcas=64, fold=2), design.varied(schedule="tile=2x4x8")]
+    first, *rest = (interpret(each.plan.program, {"a": a, "b": b}).results[0] for each in others)
+    assert all((each == first).all() for each in rest)
+    factors = np.stack(np.broadcast_arrays(a.T[:, :, None], b[:, None]), 1).reshape(150, -1)
+    assert dot_errors(FLOAT32, to_bits(factors), to_bits(first).ravel()).max() <= 1
+
+
+def test_fuse_false_rounds_every_product():
+    design = ProgramDesign(product, arrays((5, 9), (9, 6)))
+    assert products_of(design.varied(fuse=False).reference)[0].grouping == "rounded"
+
+
+@pytest.mark.parametrize("fcas", [1, 3, 8, 24, 64, 100, 1000, 3072])
+def test_the_array_has_nearly_a_multiplier_for_each_fca_and_its_schedule_builds_it_again(fcas):
+    design = ProgramDesign(product, arrays((5, 9), (9, 6)), fcas=fcas, board="alveo-u250")
+    assert 0.85 * fcas <= design.point.items_per_cycle <= fcas
+    shown = as_text(design.plan)
+    assert (
+        as_text(design.varied(schedule=shown.rpartition("schedule: ")[2].split()[0]).plan) == shown
+    )
+
+
+def test_a_slow_memory_gets_larger_tiles():
+    design = ProgramDesign(product, arrays((5, 9), (9, 6), dtype=np.float32), fcas=8)
+    slow, fast = (design.varied(board=b).plan.engines[0] for b in ("ulx3s-85f", "kv260"))
+    assert slow.left.tile > fast.left.tile
+
+
+def test_a_schedule_is_text_or_a_dict():
+    assert Schedule.of(" array=2x4, tile=8x8x16") == Schedule.of(
+        {"array": (2, 4), "tile": [8, 8, 16]}
+    )
+    design = ProgramDesign(product, arrays((5, 9), (9, 6)), schedule={"array": (2, 3)})
+    assert design.plan.fcas == 48
+
+
+@pytest.mark.parametrize(
+    ("function", "options", "message"),
+    [
+        (product, {"schedule": "array=2"}, "must be ROWSxCOLUMNS"),
+        (product, {"schedule": "array=0x1"}, "must be ROWSxCOLUMNS"),
+        (product, {"schedule": {"array": (1.5, 2)}}, "must be ROWSxCOLUMNS"),
+        (product, {"schedule": "tiles=2x2x8"}, "has no 'tiles'"),
+        (product, {"schedule": 3}, "text or a dict"),
+        (product, {"schedule": "array=2x2", "fcas": 8}, "needs fcas=32"),
+        (product, {"schedule": "array=3x1,tile=8x8x8"}, "the array's 3 times"),
+        (product, {"schedule": "tile=8x8x12"}, "12 terms"),
+        (lambda a, b: a + 1, {"schedule": "tile=8x8x8"}, "no matrix product"),
+    ],
+)
+def test_a_schedule_that_cannot_be_built_is_refused(function, options, message):
+    with pytest.raises(InputError, match=message):
+        _ = ProgramDesign(function, arrays((5, 9), (9, 6)), **options).plan
