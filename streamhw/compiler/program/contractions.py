@@ -108,7 +108,7 @@ class _Shaper:
             axes = (own, *reduce.reduced)
             if not any(has_unit_stride(factor, axis) for axis in axes):
                 return None
-            if not is_affine(factor, reduce):
+            if not (isinstance(factor, s.Element) and is_affine(factor, reduce)):
                 return None
         return before, reduce
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from statistics import fmean
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from streamhw import operators
 from streamhw.compiler.program.arithmetic import offset_of, selected
@@ -178,7 +178,7 @@ def joined(nest: AnyNest, facts: Facts) -> AnyNest:
             nest = s.Rewriter.substituting(moves).statement(nest)
             if isinstance(nest, s.Reduce) and place >= len(nest.kept):
                 nest = replace(nest, reduced=nest.reduced[1:])
-            nest = with_axes(nest, axes)
+            nest = cast(AnyNest, with_axes(nest, axes))
     return nest
 
 

@@ -252,6 +252,7 @@ def _array(
 
 
 def _group(term: g.Node, factor: ScalarType, selector: OperatorSelector, ii: int) -> Datapath:
+    assert isinstance(term, g.Elementwise)
     given = g.Input(type=factor, shape=(2 * GROUP,), name="factor")
     factors = [g.Extract(type=factor, operands=(given,), index=at) for at in range(2 * GROUP)]
     if isinstance(factor, FactorType):

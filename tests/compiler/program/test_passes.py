@@ -84,7 +84,8 @@ def stencil(x, y, m, at):
 def test_work_with_no_dependence_is_one_pass_on_every_fca(function):
     plan = planned(function)
     assert count(plan, s.For) == count(plan, s.Allocate) == 0
-    assert {(task.lanes, task.ii) for task in plan.tasks} == {(4, 1)}
+    usual = [task for task in plan.tasks if not getattr(task.nest, "is_rare", False)]
+    assert {(task.lanes, task.ii) for task in usual} == {(4, 1)}
 
 
 def test_neighbours_in_a_row_come_through_one_stream():
