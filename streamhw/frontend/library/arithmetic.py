@@ -9,7 +9,7 @@ import numpy as np
 from streamhw.frontend.library.ufuncs import operate, ufunc
 from streamhw.frontend.registry import implements
 from streamhw.frontend.tracer import Operand, as_array, value_of
-from streamhw.frontend.values import cast, common_dtype, is_float
+from streamhw.frontend.values import common_dtype, is_float
 
 
 def in_float32(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -134,12 +134,17 @@ def clip(
     return x if high is None else np.minimum(x, high)
 
 
-@implements(np.select)
+@implements(np.select, shared=True)
 def select(condlist: Sequence[Operand], choicelist: Sequence[Operand], default: Operand = 0) -> Any:
-    choices = [value_of(choice) for choice in (*choicelist, default)]
-    dtype = common_dtype(*choices)
-    *options, result = (as_array(cast(choice, dtype)) for choice in choices)
-    for condition, option in reversed(list(zip(condlist, options, strict=True))):
+    conditions = list(map(as_array, condlist))
+    choices = [as_array(c) if isinstance(c, list | tuple) else c for c in (*choicelist, default)]
+    if not conditions or len(conditions) != len(choices) - 1:
+        raise ValueError("np.select needs a choice for each condition, and at least one")
+    if any(each.dtype != bool for each in conditions):
+        raise TypeError("the conditions of np.select must be boolean")
+    dtype = np.result_type(*choices)
+    *options, result = (as_array(choice).astype(dtype, copy=False) for choice in choices)
+    for condition, option in reversed(list(zip(conditions, options, strict=True))):
         result = np.where(condition, option, result)
     return result
 

@@ -329,21 +329,29 @@ def counting(size: Any) -> Any:
     return as_array(arange(size) if isinstance(size, Size) else np.arange(size))
 
 
-@implements(np.meshgrid)
-def meshgrid(*xi: Operand, sparse: bool = False, indexing: str = "xy") -> tuple[Any, ...]:
-    axes = [1, 0, *range(2, len(xi))] if indexing == "xy" and len(xi) > 1 else range(len(xi))
-    grids = [
-        np.moveaxis(as_array(x).flatten()[(None,) * (len(xi) - 1)], -1, axis)
-        for x, axis in zip(xi, axes, strict=True)
-    ]
-    return tuple(value_of(grid) for grid in (grids if sparse else np.broadcast_arrays(*grids)))
+def lying(vector: Any, axis: int, ndim: int) -> Any:
+    """Along one of several axes."""
+    return vector[tuple(slice(None) if k == axis else None for k in range(ndim))]
+
+
+@implements(np.meshgrid, shared=True)
+def meshgrid(
+    *xi: Operand, copy: bool = True, sparse: bool = False, indexing: str = "xy"
+) -> tuple[Any, ...]:
+    if indexing not in ("xy", "ij"):
+        raise ValueError("indexing must be 'xy' or 'ij'")
+    axes = [1, 0, *range(2, len(xi))] if indexing == "xy" and xi[1:] else range(len(xi))
+    grids = [lying(as_array(x).reshape(-1), k, len(xi)) for x, k in zip(xi, axes, strict=True)]
+    return tuple(
+        g.copy() if copy else g for g in (grids if sparse else np.broadcast_arrays(*grids))
+    )
 
 
 @implements(np.indices)
 def indices(dimensions: Any, dtype: DTypeLike = int, sparse: bool = False) -> Any:
     counts = [counting(size).astype(dtype) for size in dimensions]
     grids = meshgrid(*counts, sparse=sparse, indexing="ij")
-    return grids if sparse else layout.stacked(grids)
+    return grids if sparse else np.stack(grids)
 
 
 @implements(np.unravel_index)

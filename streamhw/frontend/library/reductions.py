@@ -207,12 +207,13 @@ def mean(
     return _divided(a.sum(axis, wide, keepdims=keepdims, where=where), count).astype(result)
 
 
-@implements(np.nanmean)
-def nanmean(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+@implements(np.nanmean, shared=True)
+def nanmean(a: Operand, axis: Any = None, dtype: Any = None, *args: Any, **kwargs: Any) -> Any:
     a = as_array(a)
-    if not sees_nan(a):
-        return mean(a, axis, keepdims=keepdims)
-    return mean(a, axis, a.dtype, keepdims=keepdims, where=~np.isnan(a))
+    if sees_nan(a):
+        kwargs["where"] = ~np.isnan(a) & kwargs["where"] if "where" in kwargs else ~np.isnan(a)
+        dtype = dtype or a.dtype
+    return np.mean(a, axis, dtype, *args, **kwargs)
 
 
 @implements(np.average)

@@ -1,6 +1,5 @@
 """Comparing whole arrays, choosing by masks, and packing them into bits."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -34,21 +33,6 @@ def array_equal(a1: Operand, a2: Operand, equal_nan: bool = False) -> Any:
         a, b = (section(each, axis, ZERO, facts().min(m, n)) for each in (a, b))
     is_equal = (a == b) | (np.isnan(a) & np.isnan(b)) if equal_nan else a == b
     return truth(np.all(is_equal) & boolean(is_alike))
-
-
-@implements(np.select)
-def select(condlist: Sequence[Operand], choicelist: Sequence[Operand], default: Operand = 0) -> Any:
-    conditions = list(map(as_array, condlist))
-    choices = list(map(as_operand, (*choicelist, default)))
-    if not conditions or len(conditions) != len(choices) - 1:
-        raise ValueError("np.select needs a choice for each condition, and at least one")
-    if any(each.dtype != bool for each in conditions):
-        raise TypeError("the conditions of np.select must be boolean")
-    dtype = creation.result_type(*choices)
-    *options, result = (creation.astype(choice, dtype, copy=False) for choice in choices)
-    for condition, option in reversed(list(zip(conditions, options, strict=True))):
-        result = np.where(condition, option, result)
-    return result
 
 
 def _mask_for(a: Array, mask: Operand) -> Any:

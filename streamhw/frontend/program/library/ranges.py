@@ -8,16 +8,15 @@ from typing import Any
 import numpy as np
 
 from streamhw.frontend.context import refuse
+from streamhw.frontend.library.creation import lying, meshgrid
 from streamhw.frontend.program import nests, scalars
 from streamhw.frontend.program.library.creation import array, astype, full, new_shape, result_type
 from streamhw.frontend.program.library.elementwise import require_never
 from streamhw.frontend.program.library.joining import concatenate, stack
-from streamhw.frontend.program.library.shapes import broadcast_arrays, reshape
 from streamhw.frontend.program.nests import as_array, as_operand, tabulate
 from streamhw.frontend.program.python import BUILTINS, scalar_of, trips_of
 from streamhw.frontend.program.state import check_equal, facts
 from streamhw.frontend.program.tracers import (
-    Array,
     Operand,
     as_index,
     call,
@@ -31,11 +30,6 @@ from streamhw.ir.program.indices import product
 def counting(length: Operand, dtype: Any = np.intp) -> Any:
     """0, 1, 2 and so on."""
     return tabulate(length, lambda i: scalars.cast(i, np.intp), dtype)
-
-
-def lying(vector: Array, axis: int, ndim: int) -> Any:
-    """Along one of several axes."""
-    return vector[tuple(slice(None) if k == axis else None for k in range(ndim))]
 
 
 def _count(start: Operand, stop: Operand, step: Operand) -> Any:
@@ -160,18 +154,6 @@ def vander(x: Operand, N: Operand = None, increasing: bool = False) -> Any:
     powers[:, 1:] = a[:, None]
     powers[:, 1:] = np.cumprod(powers[:, 1:], 1)
     return powers if increasing else powers[:, ::-1].copy()
-
-
-@implements(np.meshgrid)
-def meshgrid(
-    *xi: Operand, copy: bool = True, sparse: bool = False, indexing: str = "xy"
-) -> tuple[Any, ...]:
-    if indexing not in ("xy", "ij"):
-        raise ValueError("indexing must be 'xy' or 'ij'")
-    axes = [1, 0, *range(2, len(xi))] if indexing == "xy" and xi[1:] else range(len(xi))
-    grids = tuple(lying(reshape(x, -1), k, len(xi)) for x, k in zip(xi, axes, strict=True))
-    grids = grids if sparse else broadcast_arrays(*grids)
-    return tuple(map(nests.copy, grids) if copy else grids)
 
 
 @implements(np.indices)

@@ -66,20 +66,6 @@ def _numbers_among(a: Array, where: Operand) -> Operand:
     return ~np.isnan(a) if where is True else ~np.isnan(a) & stretched(where, a.lengths)
 
 
-@implements(np.nanmean)
-def nanmean(
-    a: Operand,
-    axis: Any = None,
-    dtype: Any = None,
-    out: Any = None,
-    keepdims: bool = False,
-    *,
-    where: Operand = True,
-) -> Any:
-    a = as_array(a)
-    return mean(a, axis, dtype, out, keepdims, where=_numbers_among(a, where))
-
-
 def _define_spread(*names: Any, root: bool, skips_nan: bool = False) -> None:
     @implements(*names)
     def spread(

@@ -6,13 +6,14 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from streamhw.frontend.context import refuse
+from streamhw.frontend.library.creation import lying
 from streamhw.frontend.library.gathers import sorts_before
 from streamhw.frontend.library.stencils import along
 from streamhw.frontend.program import nests, scalars, views
 from streamhw.frontend.program.library import creation
 from streamhw.frontend.program.library.elementwise import into, require_never
 from streamhw.frontend.program.library.joining import cycled, stack
-from streamhw.frontend.program.library.ranges import counting, lying, unravel_index
+from streamhw.frontend.program.library.ranges import counting, unravel_index
 from streamhw.frontend.program.library.shapes import diagonal_view, on_axis, reshape
 from streamhw.frontend.program.nests import as_array, as_operand, assign, elementwise, tabulate
 from streamhw.frontend.program.source import compiled
