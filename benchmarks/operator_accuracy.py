@@ -1,7 +1,8 @@
 """The operators on many random and directed cases.
 
-The RTL of add, multiply and divide must equal NumPy bit for bit. The transcendental functions'
-models must be within their stated error of MPFR. The exit status is 1 if any check fails.
+The RTL of add, multiply and divide must equal NumPy bit for bit, and that of the dot product
+its model. It and the transcendental functions must be within their stated error of MPFR.
+The exit status is 1 if any check fails.
 Run it from the checkout: python -m benchmarks.operator_accuracy
 """
 
@@ -11,16 +12,19 @@ from collections import Counter
 
 import numpy as np
 
-from streamhw.operators import error_ulps, evaluate, operator_for
+from streamhw.operators import decode, error_ulps, evaluate, operator_for
 from streamhw.operators.base import Signature, Target
 from streamhw.operators.elementary import OPERANDS
 from streamhw.operators.scalars import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, from_bits, to_bits
 from tests.operators.bench import Bench
 from tests.operators.cases import directed_operands, elementary_operands
-from tests.operators.oracle import ulp_errors
+from tests.operators.oracle import dot_errors, ulp_errors
 
 TARGET = Target("ecp5", 200)
+TUNED = Target("ecp5", 200, primitives=True)
 BATCH = 10_000
+DOT_CASES = 5 * 10**6
+DOT_COLUMNS = ("Cases", "Cancellations", "Subnormal factors", "Subnormal results", "Mismatches")
 NUMPY = {"add": np.add, "mul": np.multiply, "div": np.divide}
 CASES = {FLOAT32: 10**8, FLOAT64: 10**7}
 ELEMENTARY_CASES = 10**6
@@ -80,6 +84,38 @@ def arithmetic(scale, rng):
     return passed
 
 
+def dots(scale, rng):
+    """The RTL against the model, and every hundredth batch against exact arithmetic."""
+    kinds = [(FLOAT32, 2), (FLOAT32, 4), (FLOAT32, 8), (FLOAT64, 4)]
+    operators = [operator_for(Signature("dot", (t,) * 2 * n, t), TUNED) for t, n in kinds]
+    bench, passed = Bench(operators, optimise="-O2"), True
+    print(f"| Operator | {' | '.join(DOT_COLUMNS)} | Of the bound |\n|{' --- |' * 7}")
+    for operator, (type_, terms) in zip(operators, kinds, strict=True):
+        counts, worst = Counter(), 0.0
+        for batch in range(max(1, int(scale * DOT_CASES) // BATCH)):
+            operands = directed_operands(rng, "dot", operator.signature.operands, BATCH)
+            bits = bench.run(operator, *operands)
+            factors, size = decode(np.array(operands), type_), np.abs(decode(bits, type_))
+            least = 2.0 ** (1 - type_.bias)
+            with np.errstate(all="ignore"):
+                largest = np.abs(factors[::2] * factors[1::2]).max(axis=0)
+            flags = [
+                size < largest * 2.0**-10,
+                ((factors != 0) & (np.abs(factors) < least)).any(axis=0) & (size >= least),
+                (size > 0) & (size < least),
+                bits != operator.model(*operands),
+            ]
+            counts.update(
+                dict(zip(DOT_COLUMNS, [BATCH, *map(np.count_nonzero, flags)], strict=True))
+            )
+            if batch % 100 == 0:
+                worst = max(worst, dot_errors(type_, operands, bits).max())
+        row = " | ".join(f"{counts[column]:,}" for column in DOT_COLUMNS)
+        print(f"| binary{type_.width}, {terms} terms | {row} | {worst:.2f} |", flush=True)
+        passed &= worst <= 1 and not counts["Mismatches"]
+    return passed
+
+
 def elementary(scale, rng):
     formats = {"binary16": FLOAT16, "bfloat16": BFLOAT16, "binary32": FLOAT32, "binary64": FLOAT64}
     passed = True
@@ -97,7 +133,7 @@ def elementary(scale, rng):
 
 
 def main():
-    parts = {"arithmetic": arithmetic, "elementary": elementary}
+    parts = {"arithmetic": arithmetic, "dots": dots, "elementary": elementary}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts)
     parser.add_argument("--scale", type=float, default=1, help="times the number of cases")

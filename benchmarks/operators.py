@@ -40,6 +40,10 @@ def signature(name, type_=FLOAT32, result=None):
     return Signature(name, (type_,) * count, result or type_)
 
 
+def dot(terms, type_=FLOAT32):
+    return Signature("dot", (type_,) * (2 * terms), type_)
+
+
 def by_constant(name, number):
     return replace(signature(name), constants=(None, int(encode(number, FLOAT32))))
 
@@ -57,6 +61,7 @@ ARITHMETIC = [
     ("multiply, flushing", signature("mul", FLUSHING), tuned(200)),
     ("multiply, flushing, 2 DSP", signature("mul", FLUSHING), tuned(230, dsps_per_multiplier=2)),
     ("multiply, flushing, portable", signature("mul", FLUSHING), Target("ecp5", 200)),
+    ("dot product of 4 terms", dot(4), tuned(200)),
     ("divide", signature("div"), tuned(150)),
     ("square root", signature("sqrt"), tuned(150)),
     ("square root", signature("sqrt"), tuned(200)),
@@ -68,6 +73,9 @@ ZKF = [
 ]
 CATALOGUE = [
     ("fused multiply-add", signature("fma")),
+    *((f"dot product of {terms} terms", dot(terms)) for terms in (2, 8)),
+    ("dot product of 8 terms, flushing", dot(8, FLUSHING)),
+    ("binary64 dot product of 8 terms", dot(8, FLOAT64)),
     ("square", replace(signature("mul"), square=True)),
     ("multiply by 0.1", by_constant("mul", 0.1)),
     ("multiply by 0.5", by_constant("mul", 0.5)),

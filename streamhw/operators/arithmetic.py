@@ -38,7 +38,7 @@ _LOW_BITS = 3
 
 def float_add(p: Pipeline, a: Value, b: Value) -> Value:
     type_ = result_format(p)
-    p.stages = p.target.stages
+    p.stages, p.keeps_layers = p.target.stages, p.family.lut_inputs >= 6
     x, y = unpack(p, a, type_), unpack(p, b, type_)
     opposed = p.step(x.sign ^ y.sign)
     swap = less(p, a[:-1], b[:-1])
@@ -145,7 +145,7 @@ def scale(p: Pipeline, a: Value, power: int, negate: Value) -> Value:
 
 def float_multiply(p: Pipeline, a: Value, b: Value) -> Value:
     type_ = result_format(p)
-    p.stages = p.target.stages
+    p.stages, p.keeps_layers = p.target.stages, p.family.lut_inputs >= 6
     if isinstance(a, Const):
         a, b = b, a
     if (power := binary_logarithm(b, type_)) is not None:

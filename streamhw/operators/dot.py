@@ -198,6 +198,8 @@ def _aligned(p: Pipeline, term: _Number, scale: Value) -> _Addend:
     levels = [(1 << place, resize(distance, places)[place]) for place in range(places - 1, 0, -1)]
     if p.family.lut_inputs >= 6:
         return _Addend(_shifted(p, term.significand, levels), term.sign, distance[0], lost)
+    # One more gate puts a register between the subtraction and this select's many readers.
+    levels[0] = levels[0][0], p.step(levels[0][1] & ~lost, "longest")
     return _Addend(_shifted(p, term.significand, levels, p.step(~lost)), term.sign, distance[0])
 
 
@@ -249,8 +251,9 @@ def _rounded_sum(p: Pipeline, terms: Sequence[_Number], type_: FloatType) -> Val
 
     zero, infinite, nan = p.step(~total.any()), p.step(above | below), p.step(above & below)
     sign = p.step(Mux(infinite, below, sign & ~zero))
-    exponent = add(p, scale, Const(carries + 1))
-    return pack_sum(p, type_, Unpacked(sign, exponent, magnitude, zero, infinite, nan))
+    # The scale is one less than the biased exponent, and the sum's top bit lies above the terms'.
+    limit = add(p, scale, Const(carries + 1))
+    return pack_sum(p, type_, Unpacked(sign, limit, magnitude, zero, infinite, nan))
 
 
 def factor(p: Pipeline, a: Value) -> Value:
@@ -281,7 +284,7 @@ def term(p: Pipeline, *operands: Value) -> Value:
 
 def dot(p: Pipeline, *operands: Value) -> Value:
     type_, kind = result_format(p), p.signature.operands[0]
-    p.keeps_layers = True
+    p.keeps_layers = p.products_wait = True
     if isinstance(kind, TermType):
         return _rounded_sum(p, [_fields(each, kind) for each in operands], type_)
     factors = list(_factors(p, operands, type_))

@@ -173,6 +173,8 @@ class Pipeline:
         self.stages: int | None = None
         #: A datapath sets this to have each `layer` mapped by itself.
         self.keeps_layers = False
+        #: And this if its products would wait anyway, which they can do in the DSP's registers.
+        self.products_wait = False
         self._steps: dict[int, LogicStep] = {}
 
     def step(self, expression: Value, name: str | None = None) -> Value:

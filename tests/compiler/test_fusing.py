@@ -155,15 +155,26 @@ def every_form(x, z, h, b, taps, m, w):
     )
 
 
+@pytest.mark.long
+@pytest.mark.parametrize(("device", "fold"), [("lfe5u-85f", 1), ("xc7z020", 3), ("ice40up5k", 3)])
+def test_the_synthesised_netlist_gives_the_interpreters_bits(device, fold):
+    @streamhw.kernel(x=Stream(f32, (3,)), w=Param(f32, (3,)))
+    def weighted(x, w):
+        return x @ w
+
+    verdict = verify(Design(weighted, device=device, fold=fold), items=300, netlist=True)
+    assert verdict.passed, verdict
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [
         {"fold": 12},
-        {"fold": 1, "device": "xc7z020"},
         *(
             pytest.param(options, marks=pytest.mark.long)
             for options in (
+                {"fold": 1, "device": "xc7z020"},
                 {"fold": 1, "fcas": 2},
                 {"fold": 2, "mhz": 300},
                 {"fold": 3, "flush_subnormals": True},

@@ -39,7 +39,8 @@ def available(p: Pipeline) -> bool:
 
 def registered_product(p: Pipeline, a: Value, b: Value) -> Value:
     """`a * b` from a MULT18X18D with its output register, and its input registers if needed."""
-    registers = ["OUTPUT"] if p.budget_ns >= _TO_OUTPUT_NS else ["INPUTA", "INPUTB", "OUTPUT"]
+    is_direct = p.budget_ns >= (2 * _TO_OUTPUT_NS if p.products_wait else _TO_OUTPUT_NS)
+    registers = ["OUTPUT"] if is_direct else ["INPUTA", "INPUTB", "OUTPUT"]
 
     def build(m: Module, a: Value, b: Value) -> Value:
         product = Signal(2 * _PORT_BITS, name="dsp")
