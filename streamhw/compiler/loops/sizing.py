@@ -264,7 +264,7 @@ class LoopSizes:
                 return Obstacle(reason, node.source)
         if sum(self._operators(node, trip_count) for node in self._work) > self._most_operators:
             busiest = max(self._work, key=lambda node: self._operators(node, trip_count))
-            reason = f"an FCA for such items has at most {self._most_operators:,} operators"
+            reason = f"an FCA for such items has at most {self._most_operators:,} operations side by side"
             return Obstacle(reason, busiest.source)
         return None
 
@@ -289,7 +289,7 @@ class LoopSizes:
         return price + sum(ceil_div(n, ii) * (1 + terms) / 2 for (_, _, terms), n in shared.items())
 
     def _operators(self, node: g.Node, trip_count: int) -> int:
-        return layout(node.shape, trip_count).lanes * products(node)
+        return layout(node.shape, trip_count).lanes * (2 * products(node) - 1)
 
 
 def _is_pipelined(node: g.Elementwise) -> bool:
