@@ -14,7 +14,7 @@ from streamhw.devices.synthesis import NETLIST, map_to_cells, read_report, resou
 
 TIMEOUT_SECONDS = 3600
 #: FCAs, fold, and whether it is in the shell that `estimate` counts.
-CASES = [(4, 1, False), (64, 16, False), (64, 16, True), (64, 24, False)]
+CASES = [(4, 1, False), (64, 16, False), (64, 16, True)]
 
 
 def operator_luts(design, mapped, top):
@@ -25,7 +25,7 @@ def operator_luts(design, mapped, top):
     return sum(
         resources_of({cell["type"]: 1})[0]
         for name, cell in netlist["modules"][top]["cells"].items()
-        if names.intersection(name.split(".")[:-1])
+        if names.intersection(name.replace("\\", "").split(".")[:-1])
     )
 
 

@@ -264,7 +264,7 @@ class LoopSizes:
                 return Obstacle(reason, node.source)
         if sum(self._operators(node, trip_count) for node in self._work) > self._most_operators:
             busiest = max(self._work, key=lambda node: self._operators(node, trip_count))
-            reason = f"an FCA for such items has at most {self._most_operators:,} operations side by side"
+            reason = f"an FCA for such items has at most {self._most_operators:,} operations"
             return Obstacle(reason, busiest.source)
         return None
 

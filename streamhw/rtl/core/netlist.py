@@ -95,7 +95,9 @@ class Library:
         """Of a module that needs no reset."""
         ports = {f"i_{name}": each for name, each in inputs.items()}
         ports |= {f"o_{name}": each for name, each in outputs.items()}
-        return Instance(definition.name, i_clk=ClockSignal(), i_rst=Const(0), **ports)
+        if not getattr(definition.component, "is_combinational", False):
+            ports = {"i_clk": ClockSignal(), "i_rst": Const(0), **ports}
+        return Instance(definition.name, **ports)
 
     def _instance(
         self, operator: Operator, operands: Mapping[str, Value], result: Signal, source: str

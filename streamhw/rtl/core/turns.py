@@ -4,7 +4,7 @@ A beat of the ports is `turns` beats of the array. The data is cut into slices, 
 count of the turns, so no select or enable is shared: a slice only hears that a beat has moved.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -86,10 +86,29 @@ class TurnControl(wiring.Component):
         return is_first, is_final
 
 
+class Quartet(wiring.Component):
+    """One of four. Kept whole it is a LUT6 a bit; within a tree Yosys spends two fifths more."""
+
+    is_combinational = True
+
+    def __init__(self, width: int) -> None:
+        super().__init__({"choices": In(4 * width), "select": In(2), "chosen": Out(width)})
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        width = len(self.chosen)
+        choices = [self.choices[k * width : (k + 1) * width] for k in range(4)]
+        m.d.comb += self.chosen.eq(mux_tree(self.select, choices))
+        return m
+
+
 class Serialiser(wiring.Component):
     """Shows `wide[0]` on `narrow`, and after each `step` the next. All hold until the last step."""
 
-    def __init__(self, width: int, turns: int) -> None:
+    def __init__(self, width: int, turns: int, library: Library) -> None:
+        self._library = library
+        if turns > 4:
+            self._quartet = library.define("quartet", partial(Quartet, width), key=width, keep=True)
         super().__init__({"wide": In(width).array(turns), "step": In(1), "narrow": Out(width)})
 
     def elaborate(self, platform: Any) -> Module:
@@ -109,8 +128,19 @@ class Serialiser(wiring.Component):
                 m.d.sync += row.eq(Mux(is_late, row + (self.step & (place == k)), 0))
                 early.append(_pipelined_mux(m, row, late[k::_INTERLEAVED]))
             select, choices = Cat(place, is_late), early
+        if turns > 4:
+            groups = [choices[k : k + 4] for k in range(0, len(choices), 4)]
+            select, choices = select[2:], [self._one_of(m, select[:2], each) for each in groups]
         m.d.comb += self.narrow.eq(mux_tree(select, choices))
         return m
+
+    def _one_of(self, m: Module, select: Value, group: Sequence[Value]) -> Value:
+        if len(group) < 4:
+            return mux_tree(select, group)
+        chosen = Signal(len(self.narrow))
+        inputs = {"choices": Cat(group), "select": select}
+        m.submodules += self._library.instance(self._quartet, inputs, {"chosen": chosen})
+        return chosen
 
 
 def _pipelined_mux(m: Module, select: Value, choices: Sequence[Value]) -> Value:
@@ -180,7 +210,8 @@ class Turns:
         narrow: dict[Net, Net] = {}
         sources = {turns[0]: turns for turns in (*flags, *read.values())}
         for number, firsts in enumerate(_slices(sources)):
-            instance = self._place(Serialiser, number, firsts, "entering")
+            kind = partial(Serialiser, library=self._library)
+            instance = self._place("serialiser", kind, number, firsts, "entering")
             for turn in range(self._turns):
                 instance[f"wide__{turn}"] = joined(sources[first][turn] for first in firsts)
             narrow |= _parts(instance["narrow"], firsts)
@@ -207,7 +238,7 @@ class Turns:
         wide: list[dict[Net, Net]] = [{} for _ in range(self._turns)]
         distinct = dict.fromkeys(net for field in fields for net in field)
         for number, nets in enumerate(_slices(distinct)):
-            instance = self._place(Deserialiser, number, nets, "leaving")
+            instance = self._place("deserialiser", Deserialiser, number, nets, "leaving")
             instance["narrow"] = joined(nets)
             for turn, found in enumerate(wide):
                 found |= _parts(instance[f"wide__{turn}"], nets)
@@ -215,9 +246,9 @@ class Turns:
         return list(zip(ports[::2], ports[1::2], strict=True))
 
     def _place(
-        self, kind: type[Serialiser | Deserialiser], number: int, nets: Sequence[Net], step: str
+        self, name: str, kind: Callable[..., Any], number: int, nets: Sequence[Net], step: str
     ) -> ModuleInstance:
-        name, width = kind.__name__.lower(), sum(net.width for net in nets)
+        width = sum(net.width for net in nets)
         make = partial(kind, width, self._turns)
         definition = self._library.define(name, make, key=width, keep=True)
         instance = self._top.place(definition, f"{name}{number}", self._reset)

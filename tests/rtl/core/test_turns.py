@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from amaranth.back import rtlil
 
 import streamhw
 from streamhw.api.design import Design
@@ -19,6 +20,7 @@ def long(*case):
     ("name", "fcas", "fold", "turns"),
     [
         ("padded", 6, 3, 3),
+        long("window", 7, 7, 7),
         ("totals", 2, 2, 2),
         ("edges", 18, 18, 18),
         long("products", 4, 6, 2),
@@ -55,3 +57,9 @@ def test_a_shell_feeds_the_pipelines_and_gives_the_same_bits(interface):
     for length in (7, 8, 9, 100):
         arrays = ordinary(design.traced, length, random)
         np.testing.assert_equal(driver(*arrays), accelerator(*arrays))
+
+
+def test_the_amaranth_component_has_the_wide_ports():
+    core = streamhw.build(kernels.window, fcas=6, fold=6).component()
+    assert len(core.in_keep) == len(core.out_keep_0) == 6
+    assert "serialiser" in rtlil.convert(core)

@@ -4,7 +4,10 @@ import numpy as np
 import pytest
 
 import streamhw
+from streamhw.api.design import Design
 from streamhw.designs.saxpy import saxpy
+from streamhw.tools.traces.machine import KernelReplayer
+from streamhw.tools.traces.units import TracedUnit, kernel_as_data
 from tests.tools.traces.programs import phases
 
 
@@ -71,3 +74,17 @@ def test_an_empty_trace_is_refused(command):
         pass
     assert "no kernel calls" in command("replay", "empty").err
     assert command("profile", "empty").status == 0
+
+
+@pytest.mark.parametrize(
+    ("size", "defaults", "then", "now"),
+    [(200, {"fold": 2}, 400, 2), (200, {}, 200, 200), (20, {"fold": 2}, 2, 2)],
+)
+def test_a_fold_that_an_earlier_release_recorded_keeps_its_rate(size, defaults, then, now):
+    invert = streamhw.kernel(x=streamhw.Stream(np.uint8, (size,)))(lambda x: ~x)
+    data = kernel_as_data(Design(invert).traced, defaults)
+    earlier = {key: data[key] for key in ("graphs", "defaults")}
+    replayers = (
+        KernelReplayer(TracedUnit.from_data(each, []), None, {}) for each in (earlier, data)
+    )
+    assert [replayer.point.plan.cycles_per_item for replayer in replayers] == [then, now]
