@@ -13,8 +13,8 @@ from streamhw.designs.plf import plf
 from streamhw.devices.synthesis import NETLIST, map_to_cells, read_report, resources_of
 
 TIMEOUT_SECONDS = 3600
-#: FCAs, fold, and whether it is in the shell that `estimate` counts.
-CASES = [(4, 1, False), (64, 16, False), (64, 16, True)]
+#: FCAs and fold. Both take four items a cycle.
+CASES = [(64, 16), (4, 1)]
 
 
 def operator_luts(design, mapped, top):
@@ -31,22 +31,22 @@ def operator_luts(design, mapped, top):
 
 def main():
     logging.basicConfig(level=logging.INFO, format="%(message)s")
-    print("| FCAs | Fold | Built as | LUT | FF | DSP | LUT in operators | Added |")
+    print("| FCAs | Fold | Pipelines | LUT | FF | DSP | LUT in operators | Added |")
     print("| --- " * 8 + "|")
-    for fcas, fold, has_shell in CASES:
+    for fcas, fold in CASES:
         design = Design(plf, fcas=fcas, fold=fold, device="xc5vfx200t")
-        rtl, device = design.system(design.point.bus) if has_shell else design.rtl, design.device
+        rtl, device = design.rtl, design.device
         mapped = map_to_cells(rtl.verilog, rtl.top, device.family, TIMEOUT_SECONDS)
         found, inside = read_report(mapped), operator_luts(design, mapped, rtl.top)
         cells = (
             fcas,
             fold,
-            f"{design.plan.main.fcas} pipelines" + ", in the AXI shell" * has_shell,
+            design.plan.main.fcas,
             f"{found.lut:,} ({found.lut / device.lut:.0%})",
             f"{found.ff:,} ({found.ff / device.ff:.0%})",
             found.dsp,
             f"{inside:,.0f}",
-            "" if has_shell else f"{found.lut / inside - 1:.1%}",
+            f"{found.lut / inside - 1:.1%}",
         )
         print(f"| {' | '.join(map(str, cells))} |", flush=True)
 
