@@ -149,6 +149,7 @@ def test_a_recurrence_has_room_for_its_worst_samples():
     assert np.abs(interpret(graph, arrays)[0] - iir(*arrays)).max() < 0.02
 
 
+@pytest.mark.long
 def test_a_slow_recurrence_has_room_to_settle():
     def leaky(x):
         return streamhw.scan(lambda s, item: (s - s / 512 + item,) * 2, 0.0, x)[1]
