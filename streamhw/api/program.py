@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any, Self, Unpack, cast
 import numpy as np
 
 from streamhw.api.design import BaseDesign, Design, GivenOptions, changed
+from streamhw.compiler.choices import Room, Schedule
 from streamhw.compiler.interface.bus import BusOptions
 from streamhw.compiler.options import Options
 from streamhw.compiler.program.passes import run_passes
 from streamhw.compiler.program.plan import ProgramPlan
-from streamhw.compiler.program.schedule import Room, Schedule
 from streamhw.estimate.baseline import Baseline
 from streamhw.estimate.model import UseCase
 from streamhw.estimate.program import ProgramPlanner

@@ -4,7 +4,7 @@ A sum within an item is cut into equal groups of neighbours, one `dot` for each,
 pair up as any terms do. The groups depend on the kernel alone, so no fold changes a bit.
 """
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,7 +22,7 @@ Pairs = list[tuple[g.Node, g.Node]]
 @dataclass(frozen=True, kw_only=True)
 class FusedGraph(Graph):
     #: The products and sums that it stands for, which are what a roofline counts.
-    unfused: Graph
+    unfused: Graph = field(compare=False)
 
 
 def fuse(graph: Graph) -> Graph:

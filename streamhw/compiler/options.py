@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from streamhw.compiler.program.schedule import Schedule
+from streamhw.compiler.choices import Schedule
 from streamhw.devices import (
     DEFAULT_DEVICE,
     Board,

@@ -178,7 +178,11 @@ def graph_key(graph: Graph) -> str:
 
 
 def _described(record: Any, numbers: Mapping[Node, int]) -> str:
-    names = (field.name for field in fields(record) if field.name not in ("source", "allows"))
+    names = (
+        field.name
+        for field in fields(record)
+        if field.compare and field.name not in ("source", "allows")
+    )
     values = ", ".join(_described_value(getattr(record, name), numbers) for name in names)
     return f"{_stored(type(record).__name__)}({values})"
 

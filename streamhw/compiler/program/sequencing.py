@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from streamhw.compiler.choices import Room, Schedule
 from streamhw.compiler.program import nests
 from streamhw.compiler.program.arithmetic import address_of, expanded, negated, selected
 from streamhw.compiler.program.datapaths import Graph
@@ -30,7 +31,6 @@ from streamhw.compiler.program.plan import (
     pool_of,
     stored,
 )
-from streamhw.compiler.program.schedule import Room, Schedule
 from streamhw.compiler.program.systolic import product_tasks
 from streamhw.compiler.program.tasks import settings_of, task_of
 from streamhw.ir import nodes as g

@@ -13,9 +13,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar
 
+from streamhw.compiler.choices import Room, Schedule
 from streamhw.compiler.program.contractions import has_unit_stride
 from streamhw.compiler.program.plan import ADDRESS, Beat, Engine, EngineTask, Mover
-from streamhw.compiler.program.schedule import Room, Schedule
 from streamhw.compiler.schedule.datapath import Datapath
 from streamhw.compiler.schedule.selection import OperatorSelector
 from streamhw.ir import nodes as g

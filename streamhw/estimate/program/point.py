@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from streamhw.compiler.choices import Room, Schedule
 from streamhw.compiler.interface.bus import BusOptions
 from streamhw.compiler.program.interface import program_bus
 from streamhw.compiler.program.plan import ProgramPlan, pool_of
-from streamhw.compiler.program.schedule import Room, Schedule
 from streamhw.compiler.program.sequencing import plan_of, products_of
 from streamhw.compiler.schedule.plan import Plan
 from streamhw.devices import Board, Device

@@ -5,8 +5,8 @@ import pytest
 
 from streamhw import InputError
 from streamhw.api.program import ProgramDesign
+from streamhw.compiler.choices import Schedule
 from streamhw.compiler.program.printing import as_text
-from streamhw.compiler.program.schedule import Schedule
 from streamhw.compiler.program.sequencing import products_of
 from streamhw.ir.program.interpret import interpret
 from streamhw.operators.scalars import FLOAT32, to_bits

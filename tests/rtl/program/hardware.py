@@ -4,9 +4,9 @@ import copy
 
 import numpy as np
 
+from streamhw.compiler.choices import Schedule
 from streamhw.compiler.interface.bus import BusOptions
 from streamhw.compiler.program.passes import run_passes
-from streamhw.compiler.program.schedule import Schedule
 from streamhw.compiler.program.sequencing import plan_of
 from streamhw.frontend.program.tracing import trace_program
 from streamhw.ir.program.interpret import interpret
