@@ -165,15 +165,15 @@ def _decremented(p: Pipeline, value: Value) -> Value:
     return p.step(Cat(wide[at] ^ ~wide[:at].any() for at in range(len(wide))), "unbiased")
 
 
-def _largest(p: Pipeline, values: Sequence[Value]) -> Value:
-    """Not yet a step."""
+def _largest(p: Pipeline, values: Sequence[tuple[Value, Value]]) -> tuple[Value, Value]:
+    """Of those whose flag is set, and whether any is. The value is not yet a step."""
     if len(values) == 1:
         return values[0]
-    a, b = (
-        p.step(_largest(p, half), "largest")
-        for half in (values[: len(values) // 2], values[len(values) // 2 :])
-    )
-    return Mux(less(p, a, b), b, a)
+    half = len(values) // 2
+    (a, has_a), (b, has_b) = _largest(p, values[:half]), _largest(p, values[half:])
+    a, b = p.step(a, "largest"), p.step(b, "largest")
+    is_second = p.step(has_b & (less(p, a, b) | ~has_a))
+    return Mux(is_second, b, a), p.step(has_a | has_b, "counts")
 
 
 class _Addend(NamedTuple):
@@ -236,10 +236,12 @@ def _rounded_sum(p: Pipeline, terms: Sequence[_Number], type_: FloatType) -> Val
     below = p.step(Cat(each.special & (each.sign | ~each.nonzero) for each in terms).any())
     # A constant zero counts only against an infinity.
     terms = [each for each in terms if p.known_bits(each.nonzero) != [0]] or terms[:1]
-    # A zero, or a term below the normal range, loses by its top bit and leaves the scale at 0.
+    # A zero, or a term below the normal range, does not count, and leaves the scale at 0.
     counts = [p.step(each.nonzero & ~each.exponent[-1], "counts") for each in terms]
-    ranks = [Cat(each.exponent[:-1], top) for each, top in zip(terms, counts, strict=True)]
-    scale = p.layer(Mux(p.step(Cat(counts).any(), "any"), _largest(p, ranks)[:-1], 0), "scale")
+    largest, is_any = _largest(
+        p, [(each.exponent[:-1], n) for each, n in zip(terms, counts, strict=True)]
+    )
+    scale = p.layer(Mux(is_any, largest, 0), "scale")
     addend = _sum(p, [_aligned(p, each, scale) for each in terms])
     carries, sign = (len(terms) - 1).bit_length(), addend.sign
     if len(terms) == 1:
