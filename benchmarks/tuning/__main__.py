@@ -3,6 +3,7 @@
     python benchmarks/tuning [--holoso PYTHON] [--tables NAME ...]
 
 rate      full devices: items a second, and the clock beside that of the slowest lone operator
+accuracy  the same designs' log-likelihoods for ../shared/phylo, from the bit-exact interpreter
 overhead  the LUTs that Yosys maps outside the operators
 holoso    one Holoso core, and a device filled with copies of it. PYTHON is the interpreter of
           an environment with Python 3.14, holoso 0.8.1 and jaxtyping.
@@ -20,11 +21,14 @@ from streamhw.api.design import Design
 from streamhw.designs.plf import plf
 from streamhw.devices import load_device
 from streamhw.devices.synthesis import NETLIST, map_to_cells, read_report, resources_of, synthesise
+from streamhw.ir.interpret import interpret
+from streamhw.phylo import load_problem, log_likelihood
 from streamhw.util.errors import StreamhwError
 from streamhw.util.programs import run_program
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
 
+from benchmarks.likelihood import SHARED
 from benchmarks.operators import ECP5, PLACER_MHZ, our_design, routed, show, show_heading
 
 TIMEOUT_SECONDS = 9000
@@ -83,9 +87,8 @@ def rate(_args):
     show_heading("4 FCAs", "LUT4", "FF", "DSP", "MHz", "Lone operator", "Kept", "Million items/s")
     for options in FULL_DEVICES:
         design = Design(plf, fcas=4, device=ECP5, **options)
-        rtl, device, mhz = design.rtl, design.device, design.plan.target.mhz
-        found = synthesise(rtl.verilog, rtl.top, device, mhz=mhz, timeout_seconds=TIMEOUT_SECONDS)
-        kinds = {unit.part for unit in operators_of(design)}
+        found, device = placed(design), design.device
+        kinds = {unit.part for unit in operators_of(design) if unit.part.cost.dsp}
         lone = min(routed(our_design(operator), seeds=3).fmax_mhz for operator in kinds)
         used = ((getattr(found, name), getattr(device, name)) for name in ("lut", "ff", "dsp"))
         show(
@@ -96,6 +99,29 @@ def rate(_args):
             f"{found.fmax_mhz / lone:.0%}",
             f"{found.fmax_mhz * design.plan.items_per_cycle:.0f}",
         )
+
+
+def errors(design, case):
+    """For each of the case's models, as a share of its tolerance."""
+
+    def on_hardware(*arrays):
+        return interpret(design.reference, arrays)[0]
+
+    for expected in case["expected"].values():
+        problem = load_problem(SHARED / case["alignment"], SHARED / case["tree"], expected["model"])
+        error = log_likelihood(problem, on_hardware) - expected["log_likelihood"]
+        yield abs(error) / case["tolerance"]
+
+
+def accuracy(_args):
+    if not SHARED.is_dir():
+        print("\nAccuracy is left out: ../shared/phylo is absent.")
+        return
+    cases = json.loads((SHARED / "cases.json").read_text(encoding="utf-8"))
+    show_heading("Largest error, of the tolerance", *(case["name"] for case in cases))
+    for options in FULL_DEVICES:
+        design = Design(plf, fcas=4, device=ECP5, **options)
+        show(flags(options), *(f"{max(errors(design, case)):.0%}" for case in cases))
 
 
 def overhead(_args):
@@ -136,7 +162,7 @@ def holoso(args):
 
 
 def main():
-    tables = {table.__name__: table for table in (rate, overhead, holoso)}
+    tables = {table.__name__: table for table in (rate, accuracy, overhead, holoso)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
