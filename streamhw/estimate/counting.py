@@ -367,6 +367,8 @@ def _without_operators(fabric: Fabric, part: StatefulUnit, array: Array) -> Cost
             cleared = sum(past.blank > 0 for past in part.pasts)
             entry = Cost(lut=width * cleared, ff=width) * lanes
             return entry + total(_history(fabric, width, gap) for gap in gaps)
+        case stateful.Relay():
+            return flip_flops(width) * lanes
         case stateful.Rom():
             return (fabric.rom(width, len(part.contents)) + flip_flops(width)) * lanes
         case stateful.Table():

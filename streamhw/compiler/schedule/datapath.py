@@ -14,6 +14,8 @@ from streamhw.util.errors import SourceLine
 
 #: An enable or a select gets another copy of its register for every so many bits that it drives.
 MOST_LOADS = 64
+#: So does an operand, for operators of so many LUTs: that is as far as it can go with logic behind.
+NEARBY_LUTS = 2000
 
 
 @dataclass(frozen=True)

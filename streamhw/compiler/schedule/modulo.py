@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from streamhw.compiler.schedule.datapath import (
+    NEARBY_LUTS,
     CoefficientRam,
     Datapath,
     Line,
@@ -24,8 +25,8 @@ from streamhw.compiler.schedule.datapath import (
     Wire,
 )
 from streamhw.compiler.schedule.registers import cheapest_times, line_price, ram_spans
-from streamhw.compiler.schedule.stateful import Rom, SpanMask, Table
-from streamhw.ir.nodes import Constant, Extract, Node, Rate
+from streamhw.compiler.schedule.stateful import Relay, Rom, SpanMask, Table
+from streamhw.ir.nodes import Constant, Extract, Node, Rate, apply
 from streamhw.operators.base import Operator
 from streamhw.util.integers import ceil_div
 from streamhw.util.names import identifier
@@ -81,6 +82,34 @@ def units_needed(tasks: Sequence[ScheduledOp], ii: int) -> dict[str | StatefulUn
     """Of each kind that can be shared."""
     counts = Counter(task.kind for task in tasks if task.kind is not None)
     return {kind: math.ceil(count / ii) for kind, count in counts.items()}
+
+
+def with_relays(tasks: Sequence[ScheduledOp]) -> list[ScheduledOp]:
+    """Where a stream's readers are large and many, each few get it from a register of their own."""
+
+    def luts(task: ScheduledOp) -> float:
+        return task.part.cost.lut if isinstance(task.part, Operator) and task.part.latency else 0
+
+    def streams(task: ScheduledOp) -> Iterator[Node]:
+        operands = dict.fromkeys(task.operands if luts(task) else ())
+        return (each for each in operands if each.rate is Rate.STREAM)
+
+    reach: dict[Node, float] = defaultdict(float)
+    for task in tasks:
+        for value in streams(task):
+            reach[value] += min(luts(task), NEARBY_LUTS)
+    relayed, copies, served = [], dict[Node, Node](), dict[Node, float]()
+    for task in tasks:
+        far = [value for value in streams(task) if reach[value] > 2 * NEARBY_LUTS]
+        for value in far:
+            if value not in copies or served[value] + luts(task) > NEARBY_LUTS:
+                copies[value], served[value] = apply("convert", value.type, value), 0
+                widths = (value.type.width,)
+                relayed.append(ScheduledOp(Relay(widths, widths), (value,), (copies[value],)))
+            served[value] += luts(task)
+        operands = tuple(copies[each] if each in far else each for each in task.operands)
+        relayed.append(replace(task, operands=operands) if far else task)
+    return relayed
 
 
 @dataclass

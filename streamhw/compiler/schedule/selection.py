@@ -14,6 +14,7 @@ from streamhw.compiler.schedule.modulo import (
     is_item,
     is_parameter,
     units_needed,
+    with_relays,
 )
 from streamhw.ir import nodes as g
 from streamhw.ir.graph import in_order
@@ -90,6 +91,8 @@ class OperatorSelector:
             tasks = [task for task in tasks if task.results[0] not in hoisted]
             derived = [value for value in _read_by(tasks, outputs) if value in hoisted]
             setup = self._scheduled([*hoisted.values()], derived, ii, least_latency=1)
+        # Shared units have registers of their own in front of them already.
+        tasks = with_relays(tasks) if ii == 1 else tasks
         schedule = self._scheduled(tasks, outputs, ii, least_latency=1)
         bound = bind(schedule, items, parameters, setup)
         unpackers = tuple(

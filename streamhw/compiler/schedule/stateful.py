@@ -91,6 +91,14 @@ class Rom(StatefulUnit):
 
 
 @dataclass(frozen=True)
+class Relay(StatefulUnit):
+    """A register that takes a value to some of its readers, in an FCA too large for one wire."""
+
+    is_outside = False
+    latency = 1
+
+
+@dataclass(frozen=True)
 class Table(StatefulUnit):
     """One FCA's copy of a parameter, loaded from the bus at `address` on."""
 

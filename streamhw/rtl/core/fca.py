@@ -11,6 +11,7 @@ from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out
 
 from streamhw.compiler.schedule.datapath import (
+    NEARBY_LUTS,
     CoefficientRam,
     Datapath,
     Line,
@@ -21,7 +22,7 @@ from streamhw.compiler.schedule.datapath import (
     Wire,
     width_of,
 )
-from streamhw.compiler.schedule.stateful import Rom
+from streamhw.compiler.schedule.stateful import Relay, Rom
 from streamhw.operators.base import Operator
 from streamhw.rtl.blocks import WriteBus, delayed, looked_up, mux_tree, through_lut_ram
 from streamhw.rtl.core.netlist import CopiedRegister, Library
@@ -120,6 +121,8 @@ class Fca(wiring.Component):
                 return Const(tap.bits, tap.width)
             return lines[tap.line][tap.position] if isinstance(tap, Register) else wires[tap]
 
+        #: The LUTs that each multiplexer feeds. Synthesis would merge all the registers behind it.
+        fed: dict[object, float] = defaultdict(float)
         for unit in datapath.units:
             operands = [read(tap) for tap in unit.uses[0].operands]
             if unit.shared:
@@ -127,10 +130,20 @@ class Fca(wiring.Component):
                     taps = unit.choices(place)
                     chosen = {use.time: taps.index(use.operands[place]) for use in unit.uses}
                     select = phases.select(chosen, len(operands[place]))
-                    operands[place] = delayed(m, mux_tree(select, [read(tap) for tap in taps]))
+                    value = mux_tree(select, [read(tap) for tap in taps])
+                    key = frozenset((u.time % datapath.ii, u.operands[place]) for u in unit.uses)
+                    luts = unit.part.cost.lut if isinstance(unit.part, Operator) else 0
+                    is_far = fed[key] and fed[key] + luts > NEARBY_LUTS
+                    is_copied = is_far and not isinstance(value, Const)
+                    operands[place] = (
+                        self._library.relayed(m, value) if is_copied else delayed(m, value)
+                    )
+                    fed[key] += luts
             if isinstance(unit.part, Operator):
                 result = self._library.operate(m, unit.part, operands, unit.name, cited(unit))
                 m.d.comb += wires[unit.results[0]].eq(result)
+            elif isinstance(unit.part, Relay):
+                m.d.comb += wires[unit.results[0]].eq(self._library.relayed(m, *operands))
             elif isinstance(unit.part, Rom):
                 m.d.comb += wires[unit.results[0]].eq(_look_up(m, unit.name, unit.part, *operands))
             else:

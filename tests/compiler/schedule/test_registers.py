@@ -8,6 +8,7 @@ from streamhw.api.design import Design
 from streamhw.api.verification.core import verify
 from streamhw.compiler.schedule.modulo import ModuloSchedule
 from streamhw.compiler.schedule.registers import cheapest_times, ram_spans
+from streamhw.designs.plf import plf
 from streamhw.estimate.clock import logic_ns
 from streamhw.operators.base import family_named
 
@@ -72,3 +73,12 @@ def test_delays_in_lut_ram_pass_every_scenario(fold):
     assert any(line.in_ram for line in design.plan.main.fca.lines)
     verdict = verify(design, simulator="icarus", items=40)
     assert verdict.passed, str(verdict)
+
+
+def test_a_value_reaches_large_operators_through_a_register_for_each():
+    fca = Design(plf, fcas=4, fold=1, device="lfe5u-85f").plan.main.fca
+    dots = [unit for unit in fca.units if unit.kind.startswith("dot")]
+    relayed = {unit.results[0] for unit in fca.units if unit.kind == "relay"}
+    read = [tap for unit in dots for tap in unit.uses[0].operands if tap not in fca.parameters]
+    assert len(read) == len(set(read)) == 32
+    assert set(read) == relayed
