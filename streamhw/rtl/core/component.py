@@ -30,13 +30,17 @@ class InlineLibrary(Library):
 
     _placed: tuple[Definition, ...] = ()
 
+    def component(self, definition: Definition) -> Component:
+        """One that has no place yet."""
+        is_first = definition not in self._placed
+        self._placed += (definition,) * is_first
+        return definition.component if is_first else definition.make()
+
     def instance(
         self, definition: Definition, inputs: Mapping[str, Value], outputs: Mapping[str, Signal]
     ) -> Any:
         m = Module()
-        is_first = definition not in self._placed
-        m.submodules.inner = inner = definition.component if is_first else definition.make()
-        self._placed += (definition,)
+        m.submodules.inner = inner = self.component(definition)
         m.d.comb += [Value.cast(getattr(inner, name)).eq(each) for name, each in inputs.items()]
         m.d.comb += [each.eq(getattr(inner, name)) for name, each in outputs.items()]
         return m
@@ -117,13 +121,10 @@ class NativeCore(wiring.Component):
     def elaborate(self, platform: Any) -> Module:
         ports = {name: getattr(self, name) for name in self.signature.members}
         m = Module()
-        top, _ = wired(self._plan, InlineLibrary(design_name(self._plan.graph.name)))
+        library = InlineLibrary(design_name(self._plan.graph.name))
+        top, _ = wired(self._plan, library)
         wires = {**ports, "rst": Const(0)}
-        unused = {each.definition.name: each.definition.component for each in top.instances}
-        placed = [
-            (each, unused.pop(each.definition.name, None) or each.definition.make())
-            for each in top.instances
-        ]
+        placed = [(each, library.component(each.definition)) for each in top.instances]
         for instance, component in placed:
             lines = _lines(component)
             wires |= {net.text: lines[port] for port, net in instance.outputs().items()}

@@ -6,11 +6,14 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from amaranth.back import rtlil
 
 import streamhw
+from streamhw import Param, Stream
 from streamhw.api.design import Design
 from streamhw.api.verification.core import verify
 from streamhw.ir.interpret import interpret
+from streamhw.rtl.core.component import NativeCore
 from streamhw.sim.core import BeatCodec, CompiledSimulator
 from tests.rtl.core import kernels
 from tests.rtl.formal.kernels import invert
@@ -54,7 +57,7 @@ def test_hardware_passes_every_scenario(name, fcas, fold):
     assert verdict.passed, str(verdict)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_results_wait_for_control_that_is_slower_than_the_fca():
     design = Design(invert, fcas=65)
     assert design.plan.main.queued_at > design.plan.main.fca.latency
@@ -64,11 +67,30 @@ def test_results_wait_for_control_that_is_slower_than_the_fca():
 
 @pytest.mark.slow
 def test_only_fetch_goes_from_the_control_unit_to_many_places():
-    top = Design(kernels.many_parameters, fcas=601, fold=5).rtl.verilog.partition("endmodule")[0]
+    top = Design(kernels.many_parameters, fcas=73, fold=5).rtl.verilog.partition("endmodule")[0]
     ports = Counter(re.findall(r"\.\w+\((control_[^)]*|\w+_relay\w+)\)", top))
-    assert ports.pop("control_fetch") == 1 + 601
+    assert ports.pop("control_fetch") == 1 + 73
     # A region's `sync` goes from its relay to eight FCAs and their bank.
     assert max(ports.values()) == 1 + 9
+
+
+@pytest.mark.long
+def test_a_native_core_has_relays_both_between_its_fcas_and_in_them():
+    core = NativeCore(Design(kernels.many_parameters, fcas=9, fold=2).plan)
+    assert "relay" in rtlil.convert(core)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("fold", [1, 2])
+def test_large_operators_behind_registers_of_their_own_pass_every_scenario(fold):
+    @streamhw.kernel(x=Stream(np.float32, (2,)), m=Param(np.float32, (2, 8)))
+    def wide(x, m):
+        return x @ m
+
+    design = Design(wide, fold=fold)
+    assert re.search(r"wide_relay\w* ", design.rtl.verilog)
+    verdict = verify(design, items=60)
+    assert verdict.passed, str(verdict)
 
 
 @pytest.mark.slow
