@@ -22,6 +22,7 @@ from streamhw.designs.plf import plf
 from streamhw.devices import load_device
 from streamhw.devices.synthesis import NETLIST, map_to_cells, read_report, resources_of, synthesise
 from streamhw.ir.interpret import interpret
+from streamhw.operators.base import Operator
 from streamhw.phylo import load_problem, log_likelihood
 from streamhw.util.errors import StreamhwError
 from streamhw.util.programs import run_program
@@ -76,11 +77,7 @@ def placed(design):
 
 
 def operators_of(design):
-    return [
-        unit
-        for unit in design.plan.main.fca.units
-        if unit not in design.plan.main.fca.stateful_units
-    ]
+    return [unit for unit in design.plan.main.fca.units if isinstance(unit.part, Operator)]
 
 
 def rate(_args):

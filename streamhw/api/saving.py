@@ -12,7 +12,7 @@ from streamhw.compiler.options import format_name
 from streamhw.compiler.program.printing import limit_of, sources_of
 from streamhw.compiler.schedule.datapath import Datapath, Unit
 from streamhw.compiler.schedule.plan import Bins, Plan, Region
-from streamhw.compiler.schedule.stateful import SpanMask
+from streamhw.compiler.schedule.stateful import Relay, SpanMask
 from streamhw.estimate.kernel import Estimate
 from streamhw.estimate.model import BaseEstimate, comparison
 from streamhw.estimate.point import Point
@@ -230,12 +230,12 @@ def _program_report(design: ProgramDesign, estimate: BaseEstimate) -> str:
 
 
 def unit_rows(datapath: Datapath) -> list[UnitRow]:
-    """By kind of unit, the busiest first. Mere wiring and the keep masks are left out."""
+    """By kind of unit, the busiest first. Wiring, relays and the keep masks are left out."""
     by_kind: dict[str, list[Unit]] = defaultdict(list)
     for unit in datapath.units:
         part = unit.part
         is_wiring = isinstance(part, Operator) and not (part.latency or part.delay_ns)
-        if not (is_wiring or isinstance(part, SpanMask)):
+        if not (is_wiring or isinstance(part, SpanMask | Relay)):
             by_kind[unit.kind].append(unit)
     rows = [
         UnitRow(
