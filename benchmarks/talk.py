@@ -53,7 +53,7 @@ def side_by_side(options):
             f"{shares['lut']:.0%} / {slices:.0%}",
             f"{shares['dsp']:.0%} / {dsps:.0%}",
             f"{ours.point.mhz:.0f} / {mhz}",
-            f"{ours.point.plan.main.latency} / {cycles}",
+            f"{ours.point.plan.latency} / {cycles}",
             f"{ours.most_fcas} / {fcas}",
         )
 
