@@ -4,7 +4,6 @@
 
 rate      full devices: items a second, and the clock beside that of the slowest lone operator
 accuracy  the same designs' log-likelihoods for ../shared/phylo, from the bit-exact interpreter
-overhead  the LUTs that Yosys maps outside the operators
 holoso    one Holoso core, and a device filled with copies of it. PYTHON is the interpreter of
           an environment with Python 3.14, holoso 0.8.1 and jaxtyping.
 
@@ -20,7 +19,7 @@ from pathlib import Path
 from streamhw.api.design import Design
 from streamhw.designs.plf import plf
 from streamhw.devices import load_device
-from streamhw.devices.synthesis import NETLIST, map_to_cells, read_report, resources_of, synthesise
+from streamhw.devices.synthesis import synthesise
 from streamhw.ir.interpret import interpret
 from streamhw.operators.base import Operator
 from streamhw.phylo import load_problem, log_likelihood
@@ -34,8 +33,9 @@ from benchmarks.operators import ECP5, PLACER_MHZ, our_design, routed, show, sho
 
 TIMEOUT_SECONDS = 9000
 FULL_DEVICES = [
-    {"fold": 3, "dsps_per_multiplier": 3},
-    {"fold": 2, "dsps_per_multiplier": 2, "flush_subnormals": True},
+    {"fold": 4},
+    {"fold": 2, "dsps_per_multiplier": 2, "flush_subnormals": True, "mhz": 240},
+    {"fold": 1, "dsps_per_multiplier": 1, "flush_subnormals": True, "mhz": 170, "format": "e8m20"},
 ]
 
 
@@ -121,23 +121,6 @@ def accuracy(_args):
         show(flags(options), *(f"{max(errors(design, case)):.0%}" for case in cases))
 
 
-def overhead(_args):
-    show_heading("Fold", "Operators", "The rest", "Added")
-    for fold in (1, 12):
-        design = Design(plf, fcas=4, fold=fold, device=ECP5)
-        rtl, names = design.rtl, {unit.name for unit in operators_of(design)}
-        mapped = map_to_cells(rtl.verilog, rtl.top, "ecp5", TIMEOUT_SECONDS)
-        netlist = json.loads((mapped / NETLIST).read_text(encoding="utf-8"))
-        # Operators keep their hierarchy through mapping, so a cell's name says whose it is.
-        inside = sum(
-            resources_of({cell["type"]: 1})[0]
-            for name, cell in netlist["modules"][rtl.top]["cells"].items()
-            if names.intersection(name.split(".")[:-1])
-        )
-        rest = read_report(mapped).lut - inside
-        show(fold, f"{inside:,.0f}", f"{rest:,.0f}", f"{rest / inside:.1%}")
-
-
 def holoso(args):
     if not args.holoso:
         print("\nHoloso is left out: name its Python with --holoso.")
@@ -159,7 +142,7 @@ def holoso(args):
 
 
 def main():
-    tables = {table.__name__: table for table in (rate, accuracy, overhead, holoso)}
+    tables = {table.__name__: table for table in (rate, accuracy, holoso)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )

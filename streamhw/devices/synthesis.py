@@ -62,7 +62,11 @@ _ROUTED_FAMILIES = ("ecp5", "ice40")
 
 #: An ECP5 design of more LUTs gets these options. The default router would take hours over it.
 _LARGE_LUTS = 10_000
-_FOR_LARGE_DESIGNS = ("--router", "router2", "--placer-heap-timingweight", "30")
+#: Its clock is set by a few paths among many, so the placer weighs the worst more steeply.
+_FOR_LARGE_DESIGNS = (
+    *("--router", "router2"),
+    *("--placer-heap-timingweight", "30", "--placer-heap-critexp", "4"),
+)
 #: If it also takes more than this share of the DSP blocks, they are floorplanned.
 _CROWDED_DSPS = 0.5
 

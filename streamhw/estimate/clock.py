@@ -30,7 +30,7 @@ def clock_of_stage(stage: float, family: str, cost: Cost, device: Device) -> flo
 
 
 def period_ns(stage: float, lut_ns: float, fill: float, stretch: float, crossing: float) -> float:
-    """Control wires run across the design, whose side grows with the root of its area in dies."""
+    """`fetch` and the longest data wires grow with the design's side: the root of its area."""
     wire = crossing * lut_ns * math.sqrt(fill)
     return float(((stage * stretch) ** _SHARPNESS + wire**_SHARPNESS) ** (1 / _SHARPNESS))
 
