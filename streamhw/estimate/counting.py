@@ -366,7 +366,7 @@ def _without_operators(fabric: Fabric, part: StatefulUnit, array: Array) -> Cost
             gaps = [older - younger for ages in histories for younger, older in pairwise(ages)]
             cleared = sum(past.blank > 0 for past in part.pasts)
             entry = Cost(lut=width * cleared, ff=width) * lanes
-            return entry + total(_history(fabric, width, gap) for gap in gaps)
+            return entry + total(history(fabric, width, gap) for gap in gaps)
         case stateful.Relay():
             return flip_flops(width) * lanes
         case stateful.Rom():
@@ -386,13 +386,13 @@ def _without_operators(fabric: Fabric, part: StatefulUnit, array: Array) -> Cost
             state = sum(part.result_widths)
             operands = sum(part.operand_widths) - state
             rows = Cost(lut=operands * (lanes - 1), ff=(operands + state) * lanes)
-            rows += _history(fabric, state, part.period - 1)
-            kept = _history(fabric, state, part.period - 1)
+            rows += history(fabric, state, part.period - 1)
+            kept = history(fabric, state, part.period - 1)
             return rows + kept + Cost(lut=state, ff=state + part.cycles_per_item)
     raise TypeError(f"{part} has no cost")
 
 
-def _history(fabric: Fabric, width: int, beats: int) -> Cost:
+def history(fabric: Fabric, width: int, beats: int) -> Cost:
     if beats <= MOST_HISTORY_REGISTERS:
         pieces = in_lut_ram(fabric.family, width, beats)
         in_ram = total(fabric.ram_delay(width, piece) for piece in pieces)

@@ -63,7 +63,8 @@ def test_show_says_why_a_task_is_slow(command):
     assert "total = total * x[k] + 1" in plan and "slow: each step needs a value" in plan
     assert "x by gathering" in plan and "slow: its indices are computed" in plan
     heat = command("show", "heat", "--fcas", 4).out
-    assert "4 lanes, II 1" in heat and "x add float32" in heat and "slow" not in heat
+    assert "on 4 of the FCAs" in heat and "schedule: block=" in heat
+    assert "1 lane, II 1" in heat and "x add float32" in heat and "slow" not in heat
 
 
 def test_a_file_that_has_changed_is_traced_from_its_new_source(command):

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from streamhw.compiler.choices import Room, Schedule
-from streamhw.compiler.program import nests
+from streamhw.compiler.program import blocking, nests
 from streamhw.compiler.program.arithmetic import address_of, expanded, negated, selected
 from streamhw.compiler.program.datapaths import Graph
 from streamhw.compiler.program.plan import (
@@ -44,6 +44,7 @@ from streamhw.util.errors import LimitError
 
 #: Other work reuses nothing, so a port's word is as much as it can take in a cycle.
 _MOST_LANES_BESIDE_AN_ENGINE = 16
+MOST_LANES = 128
 _ANY_SCHEDULE, _SMALL_ROOM = Schedule(), Room()
 _SETTING_TYPES = {"start": ADDRESS, "stride": ADDRESS, "data": UINT64, "skip": BOOL}
 
@@ -57,11 +58,19 @@ def plan_of(
     room: Room = _SMALL_ROOM,
 ) -> ProgramPlan:
     """For a program that has been through all the passes."""
-    lanes = min(fcas, _MOST_LANES_BESIDE_AN_ENGINE) if products_of(program) else fcas
+    pipelines = blocking.pipelines_of(program, fcas, fold, target, schedule, room)
+    has_engine = pipelines or products_of(program)
+    lanes = min(fcas, _MOST_LANES_BESIDE_AN_ENGINE if has_engine else MOST_LANES)
+    program, counters = blocking.blocked(program, pipelines)
     program = nests.tile(program, lanes)
     verify(program)
-    engine_tasks = product_tasks(products_of(program), fcas, fold, target, schedule, room)
-    return replace(_Sequencer(program, lanes, fold, target, engine_tasks).plan(), fcas=fcas)
+    engine_tasks = [
+        *product_tasks(products_of(program), fcas, fold, target, schedule, room),
+        *blocking.stencil_tasks(program, counters),
+    ]
+    narrower = blocking.standby_lanes(pipelines)
+    sequencer = _Sequencer(program, lanes, fold, target, engine_tasks, narrower)
+    return replace(sequencer.plan(), fcas=fcas)
 
 
 def products_of(program: s.Program) -> list[s.Reduce]:
@@ -94,6 +103,7 @@ class _Sequencer:
         fold: int,
         target: Target,
         engine_tasks: Iterable[EngineTask],
+        narrower: Mapping[s.Statement, int],
     ) -> None:
         self._program, self._fcas, self._fold, self._target = program, fcas, fold, target
         statements = list(s.walk(program.body))
@@ -107,10 +117,13 @@ class _Sequencer:
         self._exits: dict[s.Label, _Segment] = {}
         self._timed: list[Any] = []
         self._engine_tasks = {each.statement: each for each in engine_tasks}
+        taken = set(s.walk(self._engine_tasks))
         self._tasks = {
-            each: task_of(each, fcas, fold, target, self._number, self._register_of)
+            each: task_of(
+                each, narrower.get(each, fcas), fold, target, self._number, self._register_of
+            )
             for each in statements
-            if isinstance(each, s.Nest) and each.axes and each not in self._engine_tasks
+            if isinstance(each, s.Nest) and each.axes and each not in taken
         }
         self._depths: Counter[Mover | None] = Counter()
         for task, _ in self._tasks.values():

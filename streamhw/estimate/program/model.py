@@ -13,8 +13,8 @@ from streamhw.estimate.baseline import Baseline
 from streamhw.estimate.memory import MemoryPath
 from streamhw.estimate.model import BaseEstimate, UseCase
 from streamhw.estimate.point import Point
-from streamhw.estimate.program.control import Course
 from streamhw.estimate.program.point import memory_latency_cycles
+from streamhw.estimate.program.stencils import BlockedCourse
 from streamhw.estimate.program.timing import Profile, profile_of
 from streamhw.estimate.program.work import footprint_of, work_of
 from streamhw.estimate.program_baseline import ONE_CALL
@@ -35,6 +35,7 @@ REASONS = {
     "single elements": "elements that are fetched or stored one by one",
     "short rows": "rows that are too short for whole bursts or sums",
     "small products": "matrix products too small to keep the systolic array full",
+    "halos": "a stencil's borders, and filling and emptying its pipeline",
     "start-up": "the wait for memory as each pass over an array starts and ends",
     "scalar accesses": "single loads and stores, each of which waits for the memory",
     "scalars": "scalar work and loop control",
@@ -48,7 +49,7 @@ class ProgramJob:
 
     def __init__(self, program: Program, plan: ProgramPlan, arguments: Mapping[str, Any]) -> None:
         """`program` has been through the passes, and `plan` is any of its plans."""
-        self.course = Course(program, arguments)
+        self.course = BlockedCourse(program, arguments)
         self.footprint = footprint_of(plan, self.course, arguments)
         self.work, self.items = work_of(self.course)
         self._profiles: dict[tuple[ProgramPlan, MemoryPath], Profile] = {}

@@ -9,7 +9,8 @@ from streamhw.compiler.choices import Room, Schedule
 from streamhw.compiler.interface.bus import BusOptions
 from streamhw.compiler.program.interface import program_bus
 from streamhw.compiler.program.plan import ProgramPlan, pool_of
-from streamhw.compiler.program.sequencing import plan_of, products_of
+from streamhw.compiler.program.sequencing import MOST_LANES, plan_of, products_of
+from streamhw.compiler.program.stencils import stencils_of
 from streamhw.compiler.schedule.plan import Plan
 from streamhw.devices import Board, Device
 from streamhw.estimate.clock import clock_of_stage
@@ -21,7 +22,7 @@ from streamhw.ir.program.statements import GROUP, Program
 from streamhw.operators.base import Cost, Target
 from streamhw.util.errors import InputError
 
-MOST_FCAS, MOST_IN_AN_ARRAY, MOST_FOLD = 128, 4096, 1024
+MOST_FCAS, MOST_IN_AN_ARRAY, MOST_FOLD = MOST_LANES, 4096, 1024
 
 
 class ProgramPlanner:
@@ -31,7 +32,8 @@ class ProgramPlanner:
     def __init__(self, program: Program, schedule: Schedule, room: Room) -> None:
         """For a program that has been through all the passes."""
         self.program, self._schedule, self._room = program, schedule, room
-        self._most = MOST_IN_AN_ARRAY if products_of(program) else MOST_FCAS
+        is_reusing = products_of(program) or any(each.loop for each in stencils_of(program))
+        self._most = MOST_IN_AN_ARRAY if is_reusing else MOST_FCAS
         self._plans: dict[tuple[int, int, Target], ProgramPlan] = {}
 
     @property
@@ -39,8 +41,12 @@ class ProgramPlanner:
         """Those that a search tries. Any other count can be planned too."""
         counts = [1 << power for power in range(self._most.bit_length())]
         counts += [3 * n // 4 for n in counts if n > MOST_FCAS]
-        # An array that the user has chosen needs so many, and can use no more.
-        return [GROUP * math.prod(self._schedule.array)] if self._schedule.array else sorted(counts)
+        # An engine that the user has chosen needs so many, and can use no more.
+        array, block = self._schedule.array, self._schedule.block
+        needed = [GROUP * math.prod(array)] if array else []
+        for each in stencils_of(self.program) if block else ():
+            needed.append(each.fcas * (math.prod(block) if each.loop else block[0]))
+        return [max(needed)] if needed else sorted(counts)
 
     def plan(self, fcas: int, fold: int, target: Target) -> ProgramPlan:
         if not 1 <= fcas <= self._most:

@@ -80,7 +80,8 @@ def test_the_roofline_sends_only_what_is_read_and_the_driver_sends_it_all(progra
     ("function", "inputs", "fcas", "limit"),
     [
         (smooth, (10, LONG, LONG), 1, "compute"),
-        (smooth, (10, LONG, LONG), 16, "memory"),
+        (smooth, (100, LONG, LONG), 16, "compute"),
+        (inner, (ones(100, 10**4),), 16, "memory"),
         (smooth, (10**4, ones(9), ones(9)), 1, "start-up"),
         (column, (ones(10**5, 50),), 1, "single elements"),
         (running, (LONG,), 1, "recurrence"),
@@ -95,7 +96,7 @@ def test_it_says_what_limits_the_longest_line(program_estimate, function, inputs
 
 
 def test_the_boards_ports_slow_it_but_not_the_cycles_that_a_simulation_counts(program_estimate):
-    narrow, wide = (program_estimate(smooth, 1, LONG, LONG, fcas=n).as_json() for n in (4, 16))
+    narrow, wide = (program_estimate(inner, ones(100, 10**4), fcas=n).as_json() for n in (4, 16))
     assert wide["cycles"] < narrow["cycles"] / 3
     assert wide["board_cycles"] > 0.9 * narrow["board_cycles"]
 

@@ -1,0 +1,506 @@
+"""Plans the pipelines that run a program's stencils, several trips for each pass over memory.
+
+The grid streams through in row-major order, `lanes` points to a beat, and each row begins a beat.
+Each array is a *line* beside the others. A *station* runs one stage: it delays the lines until all
+of a point's neighbours are there, and passes them on with its results. A trip is a station for each
+stage, and the pipeline is `depth` trips. Calls that do not fit it take the ordinary tasks.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache, reduce
+from itertools import pairwise
+from statistics import fmean
+from typing import ClassVar, NamedTuple, TypeAlias
+
+from streamhw.compiler.choices import Room, Schedule
+from streamhw.compiler.program import nests
+from streamhw.compiler.program.datapaths import Graph, Scheduled
+from streamhw.compiler.program.plan import ADDRESS, Beat, Engine, EngineTask, Mover
+from streamhw.compiler.program.stencils import Box, Offset, Stage, Stencil, stencils_of
+from streamhw.compiler.schedule.datapath import Datapath
+from streamhw.compiler.schedule.selection import OperatorSelector
+from streamhw.ir import nodes as g
+from streamhw.ir.program import statements as s
+from streamhw.ir.program.indices import (
+    NO_FACTS,
+    ONE,
+    ZERO,
+    Index,
+    IndexLike,
+    Term,
+    Variable,
+    index,
+    product,
+    sampled,
+)
+from streamhw.operators.base import Target
+from streamhw.operators.scalars import BOOL, INT64
+from streamhw.util.errors import InputError
+from streamhw.util.integers import ceil_div
+from streamhw.util.wording import counted
+
+#: An array, or a bit for each point that says whether it is in a box.
+Line: TypeAlias = s.Pointer | Box
+#: A line buffer is a RAM with a register on either side.
+LEAST_DELAY = 3
+_MOST_BEATS, _WIDEST_BEAT, _MOST_LANES = 1 << 40, 64, 64
+#: The words of a block RAM, and of a LUT RAM. A line buffer gains nothing from having fewer.
+_BLOCK_WORDS, _SMALL_WORDS = 512, 64
+#: The movers' queues need some too, and the planning margin is 80%.
+_SHARE_OF_RAM = 0.65
+#: Rough cycles, only to compare schedules: for a pass to start and end.
+_PASS = 120
+_UNKNOWN_TRIPS = 64
+#: It is built beside the ordinary tasks, so it must be so much faster than they.
+_WORTH = 1.3
+#: A schedule with fewer FCAs is taken if it is no more than so much slower.
+_AS_FAST = 1.02
+#: The tasks that stand by for other calls get at most this share of the FCAs.
+_STANDBY_SHARE = 0.25
+
+
+class Segment(NamedTuple):
+    """Of a line's delay, between two places in beats from the point that is worked on."""
+
+    line: Line
+    newer: Offset
+    older: Offset
+
+
+@dataclass(frozen=True, eq=False)
+class Station:
+    stage: Stage
+    scheduled: Scheduled | None
+    entering: tuple[Line, ...]
+    leaving: tuple[Line, ...]
+    #: How far ahead the entering beat is, in beats.
+    lag: Offset
+    #: By their length. Those of one length share a RAM.
+    segments: Mapping[Offset, Sequence[Segment]]
+
+    @property
+    def computing(self) -> int:
+        return self.scheduled.datapath.latency if self.scheduled else 0
+
+    @property
+    def passing(self) -> list[Line]:
+        """The lines that wait beside the FCAs."""
+        merges = any(each in self.entering for each in self.stage.values if each in self.leaving)
+        boxes = [self.stage.box] if self.stage.box and merges else []
+        return [each for each in self.entering if each in self.leaving or each in boxes]
+
+
+def beat_of(offset: Offset, lane: int, lanes: int) -> tuple[Offset, int]:
+    """Where a lane's neighbour is: in beats, and then its own lane."""
+    beats, own = divmod(offset[-1] + lane, lanes)
+    return (*offset[:-1], beats), own
+
+
+@dataclass(frozen=True, eq=False)
+class StencilPipeline(Engine):
+    stencil: Stencil
+    lanes: int
+    depth: int
+    fold: int
+    target: Target
+    stations: tuple[Station, ...]
+    #: For each delay that depends on the grid, the words of its RAM.
+    capacities: Mapping[Offset, int]
+
+    kind: ClassVar[str] = "stencil pipeline"
+
+    @cached_property
+    def movers(self) -> dict[Mover, s.Pointer]:
+        ways = enumerate((self.stencil.read, self.stencil.written))
+        return {Mover(bool(way), True, k): e for way, arrays in ways for k, e in enumerate(arrays)}
+
+    def point_bytes(self, array: s.Pointer) -> int:
+        return s.bytes_of(self.stencil.arrays[array].type)
+
+    def bits_of(self, line: Line) -> int:
+        """In a beat."""
+        return self.lanes * (1 if isinstance(line, Box) else self.stencil.arrays[line].type.width)
+
+    @cached_property
+    def beats(self) -> Mapping[Mover, Beat]:
+        sizes = {mover: self.lanes * self.point_bytes(each) for mover, each in self.movers.items()}
+        return {mover: Beat(self.lanes, size, size) for mover, size in sizes.items()}
+
+    @property
+    def element_bytes(self) -> int:
+        return min(map(self.point_bytes, self.movers.values()))
+
+    @property
+    def steps_per_cycle(self) -> float:
+        return self.fcas / self.fold
+
+    @property
+    def fcas(self) -> int:
+        return self.lanes * self.depth * self.stencil.fcas
+
+    @property
+    def latency(self) -> int:
+        """In cycles. A point also waits for the beats that it lags by."""
+        return self.depth * sum(each.computing + 1 for each in self.stations)
+
+    @property
+    def queue_depth(self) -> int:
+        """Of the results: enough for every beat that is under way."""
+        return 1 << (self.latency // self.fold + 8).bit_length()
+
+    @property
+    def datapaths(self) -> Sequence[Datapath]:
+        return [each.scheduled.datapath for each in self.stations if each.scheduled]
+
+    def bytes_per_cycle(self, mover: Mover) -> float:
+        return self.beats[mover].advance / self.fold
+
+    @property
+    def is_ragged(self) -> bool:
+        """Whether a row may begin within one of a mover's beats."""
+        return self.lanes > 1 and self.stencil.rank > 1
+
+    @property
+    def boxes(self) -> list[Box]:
+        return [each for each in self.stations[0].entering if isinstance(each, Box)]
+
+    @property
+    def gaps(self) -> list[Offset]:
+        """The lengths of the delays that span rows."""
+        found = (gap for each in self.stations for gap in each.segments if any(gap[:-1]))
+        return list(dict.fromkeys(found))
+
+    @property
+    def ram_bits(self) -> int:
+        def words(gap: Offset) -> int:
+            count = self.capacities.get(gap, gap[-1])
+            return max(count, _BLOCK_WORDS) * (count > _SMALL_WORDS)
+
+        segments = (item for each in self.stations for item in each.segments.items())
+        trip = sum(words(gap) * self.bits_of(e.line) for gap, same in segments for e in same)
+        return self.depth * trip + self.queue_depth * sum(map(self.bits_of, self.stencil.written))
+
+    # What the host works out for a call.
+
+    @cached_property
+    def grid(self) -> tuple[Index, ...]:
+        """In beats. It holds every array, and no delay is too short on it."""
+        shapes = dict.fromkeys(each.shape for each in self.stencil.arrays.values())
+        *outer, row = (reduce(_greater, dict.fromkeys(n)) for n in zip(*shapes, strict=True))
+        lengths = [*outer, _term("floordiv", row + (self.lanes - 1), self.lanes)]
+        return (lengths[0], *map(_greater, lengths[1:], self.least_grid))
+
+    @property
+    def least_grid(self) -> list[int]:
+        """Along each axis but the first."""
+        rank = self.stencil.rank
+        spares = {axis: LEAST_DELAY if axis == rank - 1 else 1 for axis in range(1, rank)}
+        return [max((abs(e[axis]) + n for e in self.gaps), default=1) for axis, n in spares.items()]
+
+    def length_of(self, gap: Offset) -> Index:
+        return sum((product(self.grid[axis + 1 :]) * by for axis, by in enumerate(gap)), ZERO)
+
+    @cached_property
+    def lag(self) -> Index:
+        return sum((self.length_of(each.lag) for each in self.stations), ZERO) * self.depth
+
+    @cached_property
+    def pass_beats(self) -> Index:
+        """The grid's, those that push the last through, and one for the writers to end on."""
+        return product(self.grid) + self.lag + 1
+
+    @cached_property
+    def trips(self) -> Index:
+        """Those of a call that it takes. They are the last."""
+        stencil = self.stencil
+        needs = [*stencil.needs, _MOST_BEATS - self.pass_beats]
+        needs += [words - self.length_of(gap) for gap, words in self.capacities.items()]
+        misses = sum((_term("negative", each) for each in needs), ZERO)
+        if not stencil.loop:
+            return _named("fits_line_buffers", _term("zero", misses))
+        periods = _term("floordiv", _greater(stencil.trips - stencil.warm_up, 0), stencil.period)
+        return _named("blocked_trips", _term("zero", misses) * periods * stencil.period)
+
+    def count_of(self, array: s.Pointer) -> Index:
+        return product(self.stencil.arrays[array].shape)
+
+    @cached_property
+    def sizes(self) -> dict[Index, Variable]:
+        """The registers of those that are not constants."""
+        lengths = [n for each in self.movers.values() for n in self.stencil.arrays[each].shape]
+        lengths += [n for box in self.boxes for corner in box for n in corner]
+        most = [(each, s.MAX_ELEMENTS) for each in (*lengths, *(n - 1 for n in self.grid))]
+        most += [(self.count_of(each), s.MAX_ELEMENTS) for each in self.movers.values()]
+        most += [(self.length_of(gap) - LEAST_DELAY, n - 1) for gap, n in self.capacities.items()]
+        most += [(self.pass_beats, _MOST_BEATS), (self.lag, _MOST_BEATS)]
+        if self.stencil.loop:
+            most.append((self.trips, min(max(1, self.stencil.trips.range.high), INT64.max)))
+        return {
+            each: Variable(name="stencil_size", low=ZERO, high=index(high))
+            for each, high in sorted(most, key=lambda pair: pair[1])
+            if each.atoms
+        }
+
+    @cached_property
+    def addresses(self) -> dict[s.Pointer, Variable]:
+        return {e: Variable(name=f"stencil_{e.name}", type=ADDRESS) for e in self.movers.values()}
+
+    @cached_property
+    def parameters(self) -> dict[Variable, g.Node]:
+        values: dict[Variable, g.Node] = dict(self.stencil.steady)
+        for size, register in self.sizes.items():
+            values[register] = s.value_of(_term("min", _greater(size, 0), register.range.high))
+        return values | {register: each for each, register in self.addresses.items()}
+
+    @property
+    def registers(self) -> Mapping[str, Variable]:
+        return {f"{each.name}_{k}": each for k, each in enumerate(self.parameters)}
+
+    def described(self) -> Iterator[str]:
+        stencil, chosen = self.stencil, Schedule(block=(self.lanes, self.depth))
+        yield (
+            f"{counted(self.lanes, 'lane')} x {counted(self.depth, 'trip')} x "
+            f"{counted(stencil.fcas, 'statement')}, on {self.fcas} of the FCAs"
+        )
+        read, written = (
+            ", ".join(e.name for e in way) or "nothing" for way in (stencil.read, stencil.written)
+        )
+        trips = f" for every {counted(self.depth, 'trip')}" if stencil.loop else ""
+        yield f"it reads {read} and writes {written} once{trips}"
+        if widest := [(gap, words) for gap, words in self.capacities.items() if gap[0]]:
+            points = min(words // gap[0] for gap, words in widest) * self.lanes
+            what = "rows" if stencil.rank == 2 else "planes"
+            yield f"its line buffers hold {what} of up to about {points:,} points"
+        yield "a call that does not fit it takes the ordinary tasks"
+        yield f"schedule: {chosen}"
+
+
+def _term(op: str, *operands: IndexLike) -> Index:
+    """For the host to work out, so no proof is spent on it."""
+    given = tuple(map(index, operands))
+    if not any(each.atoms for each in given):
+        return NO_FACTS.apply(op, *given)
+    return given[0] if op == "floordiv" and given[1] == ONE else index(Term(op, given))
+
+
+def _greater(a: IndexLike, b: IndexLike) -> Index:
+    return _term("max", a, b)
+
+
+@dataclass(frozen=True, repr=False)
+class _Named(Term):
+    """Too long to print."""
+
+    label: str
+
+    def text(self, name: object) -> str:
+        return self.label
+
+
+def _named(label: str, count: Index) -> Index:
+    return index(_Named("max", (count, ZERO), label)) if count.atoms else count
+
+
+class _StageGraph(Graph):
+    """All the stages run at once, so none takes its operators from the pool."""
+
+    def __init__(self, stage: Stage, target: Target) -> None:
+        super().__init__([*stage.values.values()], target, {e: e.type for e in stage.taps})
+        self._selector = OperatorSelector(target, 1, {})  # type: ignore[assignment]
+
+
+@lru_cache(maxsize=256)
+def _scheduled(stage: Stage, fold: int, target: Target) -> Scheduled | None:
+    if not stage.computes:
+        return None
+    return _StageGraph(stage, target).pipelined(fold)
+
+
+def _stations(stencil: Stencil, lanes: int, fold: int, target: Target) -> tuple[Station, ...]:
+    boxes = dict.fromkeys(each.box for each in stencil.stages if each.box)
+    lines: list[Line] = [*stencil.read, *boxes]
+    at_end = {*(lines if stencil.loop else stencil.written)}
+    stations, zero = [], (0,) * stencil.rank
+    for number, stage in enumerate(stencil.stages):
+        later = stencil.stages[number + 1 :]
+        wanted = at_end.union(*({e.box, *(tap.array for tap in e.taps.values())} for e in later))
+        leaving = [each for each in dict.fromkeys([*lines, *stage.values]) if each in wanted]
+        station = Station(stage, _scheduled(stage, fold, target), (*lines,), (*leaving,), zero, {})
+        places: dict[Line, set[Offset]] = defaultdict(set, {e: {zero} for e in station.passing})
+        for tap in stage.taps.values():
+            places[tap.array] |= {beat_of(tap.offset, lane, lanes)[0] for lane in range(lanes)}
+        lag, segments = max({zero}.union(*places.values())), defaultdict(list)
+        for line, own in places.items():
+            for newer, older in pairwise(sorted(own | {lag}, reverse=True)):
+                gap = tuple(a - b for a, b in zip(newer, older, strict=True))
+                segments[gap].append(Segment(line, newer, older))
+        stations.append(replace(station, lag=lag, segments=dict(segments)))
+        lines = leaving
+    return tuple(stations)
+
+
+class _Chooser:
+    """Compares a stencil's schedules by rough times, for the inputs."""
+
+    def __init__(
+        self,
+        stencil: Stencil,
+        examples: Mapping[Variable, int],
+        fold: int,
+        target: Target,
+        schedule: Schedule,
+        room: Room,
+    ) -> None:
+        self._stencil, self._examples, self._fold, self._target = stencil, examples, fold, target
+        self._schedule, self._room = schedule, room
+        self._trips = max(1, round(fmean(sampled(stencil.trips, examples) or [_UNKNOWN_TRIPS])))
+
+    def best(self, fcas: int) -> StencilPipeline | None:
+        stencil = self._stencil
+        if self._schedule.block:
+            return self._asked(fcas, *self._schedule.block)
+        if fcas == 1:  # That stays the smallest design.
+            return None
+        widest = max(s.bytes_of(each.type) for each in stencil.arrays.values())
+        most = min(fcas // stencil.fcas, _WIDEST_BEAT // widest)
+        times: dict[StencilPipeline, float] = {}
+        for lanes in (1 << power for power in range(most.bit_length())):
+            one = self._pipeline(lanes)
+            beats, lag = (int(each.evaluated(self._examples)) for each in (one.pass_beats, one.lag))
+            for depth in range(1, min(self._trips, fcas // one.fcas) + 1):
+                if (
+                    each := replace(one, depth=depth)
+                ).ram_bits > _SHARE_OF_RAM * self._room.ram_bits:
+                    break
+                times[each] = self._cycles(each, beats + (depth - 1) * lag, beats - lag)
+        if not times or _WORTH * (least := min(times.values())) > self._ordinary_cycles(fcas):
+            return None
+        good = (each for each, cycles in times.items() if cycles <= _AS_FAST * least)
+        return min(good, key=lambda each: (each.fcas, times[each]))
+
+    def _asked(self, fcas: int, lanes: int, depth: int) -> StencilPipeline:
+        if lanes.bit_count() != 1 or lanes > _MOST_LANES:
+            raise InputError(
+                f"the block has {lanes} lanes, but needs a power of two up to {_MOST_LANES}"
+            )
+        pipeline = replace(self._pipeline(lanes), depth=depth if self._stencil.loop else 1)
+        if pipeline.fcas > fcas:
+            raise InputError(
+                f"a block of {lanes} x {pipeline.depth} has an FCA for each of the stencil's "
+                f"{counted(self._stencil.fcas, 'statement')}, so it needs fcas={pipeline.fcas}, "
+                f"not {fcas}"
+            )
+        return pipeline
+
+    def _pipeline(self, lanes: int) -> StencilPipeline:
+        stations = _stations(self._stencil, lanes, self._fold, self._target)
+        pipeline = StencilPipeline(self._stencil, lanes, 1, self._fold, self._target, stations, {})
+        capacities = {}
+        for gap in pipeline.gaps:
+            words = int(pipeline.length_of(gap).evaluated(self._examples))
+            if gap[0] and self._schedule.line:
+                line = max(ceil_div(self._schedule.line[0], lanes), math.prod(pipeline.least_grid))
+                beyond = pipeline.length_of((0, *gap[1:])).evaluated(self._examples)
+                words = gap[0] * line + max(0, int(beyond))
+            else:
+                words = max(words, _BLOCK_WORDS if gap[0] else _SMALL_WORDS)
+            capacities[gap] = 1 << max(words - 1, LEAST_DELAY).bit_length()
+        return replace(pipeline, capacities=capacities)
+
+    def _moving(self, sizes: Sequence[int], ports: int) -> float:
+        """The cycles that the memory takes for so many bytes of each stream."""
+        rate = min(self._room.memory_bytes, ports * self._room.port_bytes)
+        return sum(sizes) * 1e6 * self._target.mhz / rate
+
+    def _cycles(self, pipeline: StencilPipeline, beats: int, grid: int) -> float:
+        stencil = self._stencil
+        sizes = [each.advance for each in pipeline.beats.values()]
+        ports = max(len(stencil.read), len(stencil.written))
+        streaming = max(beats * self._fold, grid * self._moving(sizes, ports))
+        return ceil_div(self._trips, pipeline.depth) * (streaming + pipeline.latency + _PASS)
+
+    def _ordinary_cycles(self, fcas: int) -> float:
+        cycles = 0.0
+        for nest in (each for each in self._stencil.body if isinstance(each, s.Compute)):
+            ways = [nests.grouped(e) for e in (s.elements_read(nest), s.elements_written(nest))]
+            sizes = [s.bytes_of(group[0].type) for way in ways for group in way]
+            points = math.prod(int(axis.extent.evaluated(self._examples)) for axis in nest.axes)
+            moving = self._moving(sizes, max(map(len, ways)))
+            cycles += points * max(self._fold / fcas, max(sizes) / _WIDEST_BEAT, moving)
+        return self._trips * cycles
+
+
+def pipelines_of(
+    program: s.Program, fcas: int, fold: int, target: Target, schedule: Schedule, room: Room
+) -> list[StencilPipeline]:
+    """For the stencils that gain from one. They share the FCAs and the RAM equally."""
+    stencils = stencils_of(program)
+    if not stencils and (schedule.block or schedule.line):
+        raise InputError("the schedule has a block or a line, but there is no stencil")
+
+    def chosen(among: Sequence[Stencil], parts: int) -> list[StencilPipeline]:
+        own = replace(room, ram_bits=room.ram_bits // parts)
+        choosers = (_Chooser(e, program.examples, fold, target, schedule, own) for e in among)
+        return list(filter(None, (each.best(fcas // parts) for each in choosers)))
+
+    found = chosen(stencils, 1)
+    if len(found) > 1 and not schedule.block:
+        return chosen([each.stencil for each in found], len(found))
+    return found
+
+
+def standby_lanes(pipelines: Sequence[StencilPipeline]) -> dict[s.Statement, int]:
+    """For the nests that they take over."""
+    return {
+        nest: max(1, min(each.lanes, int(_STANDBY_SHARE * each.fcas)))
+        for each in pipelines
+        for nest in s.walk(each.stencil.statements)
+    }
+
+
+def blocked(
+    program: s.Program, pipelines: Sequence[StencilPipeline]
+) -> tuple[s.Program, dict[Variable, StencilPipeline]]:
+    """With a loop for each pipeline's trips, beside what runs otherwise; and by their counters."""
+    if not pipelines:
+        return program, {}
+    first = {each.stencil.statements[0]: each for each in pipelines}
+    taken = {statement for each in pipelines for statement in each.stencil.statements}
+    counters = {}
+
+    def instead(pipeline: StencilPipeline) -> Iterator[s.Statement]:
+        stencil, source = pipeline.stencil, pipeline.stencil.statements[-1].source
+        has_trips = _named("has_blocked_trips", _term("negative", -pipeline.trips))
+        runs = s.value_of(has_trips if stencil.loop else pipeline.trips, BOOL)
+        axis = s.Axis.over(pipeline.trips, "trip")
+        counters[axis.variable] = pipeline
+        # Copies, since the ordinary tasks are known by their statements.
+        own = (*stencil.loads, s.For(axis, tuple(map(replace, stencil.body)), source))
+        if loop := stencil.loop:
+            yield replace(loop, axis=s.Axis(loop.axis.variable, stencil.trips - pipeline.trips))
+            yield s.If(runs, own)
+        else:
+            yield from stencil.allocations
+            yield s.If(
+                runs, own, tuple(e for e in stencil.statements if e not in stencil.allocations)
+            )
+
+    def changed(body: s.Body) -> Iterator[s.Statement]:
+        for each in body:
+            if each in first:
+                yield from instead(first[each])
+            elif each not in taken:
+                yield s.with_bodies(each, changed)
+
+    return replace(program, body=tuple(changed(program.body))), counters
+
+
+def stencil_tasks(
+    program: s.Program, counters: Mapping[Variable, StencilPipeline]
+) -> Iterator[EngineTask]:
+    for each in s.walk(program.body):
+        if isinstance(each, s.For) and (pipeline := counters.get(each.axis.variable)):
+            yield EngineTask(each, pipeline, pipeline.parameters)

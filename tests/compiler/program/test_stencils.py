@@ -1,0 +1,156 @@
+"""What is taken for a stencil, which schedule it gets, and that none changes a result."""
+
+import copy
+
+import numpy as np
+import pytest
+
+from streamhw import InputError
+from streamhw.api.program import ProgramDesign
+from streamhw.compiler.program.printing import as_text
+from streamhw.compiler.program.stencils import stencils_of
+from streamhw.designs import heat
+from streamhw.ir.program.interpret import interpret
+from streamhw.runtime.trees import flattened
+from tests.compiler.program import stencil_programs as programs
+
+
+@pytest.mark.parametrize("function", programs.RANKS)
+def test_each_kind_is_found_and_its_plan_does_what_numpy_does(function):
+    design = ProgramDesign(function, programs.example(function), schedule="block=2x3,line=8")
+    (pipeline,) = design.plan.engines
+    assert bool(pipeline.stencil.loop) == (function is not programs.edges)
+    for call in programs.calls(programs.RANKS[function], 6):
+        theirs = copy.deepcopy(call)
+        try:
+            wanted = flattened(function(*theirs))[1].values()
+        except (IndexError, ValueError) as error:
+            with pytest.raises(type(error)):
+                interpret(design.plan.program, design.trace.leaves(*call))
+            continue
+        found, changed = interpret(design.plan.program, design.trace.leaves(*call)), theirs
+        np.testing.assert_equal(list(found.results), list(wanted))
+        for name, array in found.arguments.items():
+            np.testing.assert_array_equal(array, design.trace.leaves(*changed)[name])
+
+
+def periodic(steps, a, b):
+    for _ in range(steps):
+        b[1:-1] = a[2:] + a[:-2]
+        a[1:-1] = b[1:-1]
+        a[0] = a[-2]
+
+
+def stale(steps, a, b):
+    for _ in range(steps):
+        first = a[1]
+        a[1:] += a[:-1]
+        a[0] = first
+
+
+def counting(steps, a, b):
+    for step in range(steps):
+        a[1:] += a[:-1] * np.int16(step)
+
+
+def summing(steps, a, b):
+    for _ in range(steps):
+        a[1:] += a[:-1]
+        b[0] = a.max()
+
+
+def strided(steps, a, b):
+    for _ in range(steps):
+        a[2::2] += a[:-2:2]
+
+
+def mirrored(steps, a, b):
+    for _ in range(steps):
+        a[1:] += b[:0:-1]
+
+
+def shrinking(steps, a, b):
+    for _ in range(steps):
+        a = a[1:] + a[:-1]
+    return a
+
+
+def aliased(steps, a, b):
+    c = a if steps > 3 else b
+    for _ in range(steps):
+        a[1:] += c[:-1]
+
+
+def overwriting(steps, a, b):
+    """In place, its second array would be the caller's."""
+    c = a
+    for _ in range(steps):
+        b[1:] += c[:-1]
+        c = b
+
+
+@pytest.mark.parametrize(
+    "function",
+    [periodic, stale, counting, summing, strided, mirrored, shrinking, aliased, overwriting],
+)
+def test_what_is_no_stencil_stays_on_ordinary_tasks(function):
+    design = ProgramDesign(function, programs.inputs(9, (5000,)), fcas=16)
+    assert not stencils_of(design.reference) and not design.plan.engines
+
+
+def test_a_loop_that_cannot_be_blocked_still_gets_line_buffers():
+    def relax(u):
+        change = 1.0
+        while change > 1e-3:
+            new = u.copy()
+            new[1:-1, 1:-1] = (u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2]) / 4
+            change, u = np.abs(new - u).max(), new
+        return u
+
+    (pipeline,) = ProgramDesign(relax, (np.ones((200, 200)),), fcas=4).plan.engines
+    assert pipeline.depth == 1 and len(pipeline.stencil.read) == len(pipeline.stencil.written) == 1
+
+
+def test_a_call_takes_the_pipeline_only_for_the_trips_and_shapes_that_suit_it():
+    example = programs.example(programs.swapped)
+    design = ProgramDesign(programs.swapped, example, schedule="block=2x3,line=32")
+    steps, a, b = (each for each in design.reference.arguments.values())
+
+    def trips(count, first, second):
+        lengths = (each.atom for each in (*a.layout.shape, *b.layout.shape))
+        values = dict(zip(lengths, (*first, *second), strict=True))
+        return design.plan.engines[0].trips.evaluated({steps.parts[0]: count, **values})
+
+    assert [trips(count, (9, 32), (9, 32)) for count in (-1, 0, 1, 2, 7)] == [0, 0, 0, 2, 6]
+    assert trips(8, (9, 40), (9, 40)) == trips(8, (2, 9), (2, 9)) == trips(8, (9, 9), (9, 8)) == 0
+
+
+@pytest.mark.parametrize("fcas", [2, 7, 32])
+def test_the_chosen_block_uses_the_fcas_and_builds_the_same_again(fcas):
+    design = ProgramDesign(heat.heat, heat.inputs(256, 1000), fcas=fcas, board="kv260")
+    assert 0.85 * fcas <= design.plan.engines[0].fcas <= fcas
+    shown = as_text(design.plan)
+    again = design.varied(schedule=shown.rpartition("schedule: ")[2].split()[0])
+    assert as_text(again.plan) == shown
+
+
+def test_few_trips_take_lanes_and_a_small_grid_takes_no_pipeline():
+    many, few, small = (
+        ProgramDesign(heat.heat, heat.inputs(*each), fcas=16, board="alveo-u250").plan.engines
+        for each in ((500, 1600), (500, 4), (5, 4))
+    )
+    assert few[0].lanes >= 4 and many[0].depth >= few[0].depth and not small
+
+
+@pytest.mark.parametrize(
+    ("function", "options", "message"),
+    [
+        (programs.two_sweeps, {"schedule": "block=4"}, "must be LANESxTRIPS"),
+        (programs.two_sweeps, {"schedule": "block=3x2"}, "3 lanes"),
+        (programs.two_sweeps, {"schedule": "block=2x3", "fcas": 8}, "needs fcas=12"),
+        (lambda steps, a, b: a + b, {"schedule": "line=64"}, "no stencil"),
+    ],
+)
+def test_a_schedule_that_cannot_be_built_is_refused(function, options, message):
+    with pytest.raises(InputError, match=message):
+        _ = ProgramDesign(function, programs.inputs(3, (9, 8)), **options).plan
