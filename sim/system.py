@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from streamhw.compiler.interface.bus import AxiBus, TopPort
 from streamhw.compiler.interface.top import Interface
 from streamhw.devices.dram import Dram
+from streamhw.sim.gating import gated
 from streamhw.sim.memory import (
     FIRST_ADDRESS,
     IDEAL,
@@ -26,11 +27,20 @@ from streamhw.sim.memory import (
     timing_of,
     traffic_of,
 )
-from streamhw.sim.verilator import COUNT, POINTER, VerilatedModel, blocks_of, testbench_library
+from streamhw.sim.verilator import (
+    COUNT,
+    POINTER,
+    VerilatedModel,
+    blocks_of,
+    model_path,
+    testbench_library,
+    testbench_path,
+)
 from streamhw.util.errors import InputError, SimulationError
 from streamhw.util.progress import working
 
 if TYPE_CHECKING:
+    from streamhw.rtl.chains.top import ChainSystem
     from streamhw.rtl.shell.system import System
 
 _ADDRESS = ("valid", "ready", "addr", "len", "size", "burst", "id")
@@ -172,7 +182,7 @@ class SystemSimulator:
     `blocks` are modules to compile once for all their instances. The same `seed` gives the same
     run; it sets pauses, competitors, the phase of refresh and where buffers lie. A design that
     moves no data in `timeout_cycles` cycles has hung. `waveform` is a VCD file, whole after
-    `close`.
+    `close`. A model for a long run takes longer to compile, and less time to run.
     """
 
     def __init__(
@@ -186,10 +196,11 @@ class SystemSimulator:
         seed: int = 0,
         timeout_cycles: int = _TIMEOUT_CYCLES,
         waveform: Path | None = None,
+        is_long_run: bool = False,
     ) -> None:
         self._interface, self._top, self._timeout_cycles = interface, interface.top, timeout_cycles
         self._library = library = testbench_library("system")
-        model = VerilatedModel(verilog, interface.top, blocks, trace=waveform is not None)
+        model = VerilatedModel(verilog, interface.top, blocks, waveform is not None, is_long_run)
         if waveform:
             model.record(waveform)
         self._wires = wires = Wires(model, interface)
@@ -359,9 +370,39 @@ class SimulatorOptions(TypedDict, total=False):
 
 def compiled_simulator(system: "System", **options: Unpack[SimulatorOptions]) -> SystemSimulator:
     """The default timeout suits the design."""
-    options.setdefault("timeout_cycles", max(_TIMEOUT_CYCLES, timeout_cycles_of(system)))
+    options.setdefault("timeout_cycles", _timeout_for(system))
     blocks = blocks_of(*system.cores)
     return SystemSimulator(system.for_simulation, system.interface, blocks=blocks, **options)
+
+
+def timing_simulator(system: "ChainSystem", memory: Dram) -> SystemSimulator:
+    """For many lists of which only the cycles count. Its results mean nothing."""
+    verilog, blocks = gated(system, needs_results=False)
+    return SystemSimulator(
+        verilog,
+        system.interface,
+        blocks=blocks,
+        memory=memory,
+        timeout_cycles=_timeout_for(system),
+        is_long_run=True,
+    )
+
+
+def device_settings(system: "ChainSystem", memory: Dram) -> dict[str, int | bytes | str | Path]:
+    """What runtime/c/simulated.c opens a simulator with. It is compiled for a long run."""
+    interface, (verilog, blocks) = system.interface, gated(system, needs_results=True)
+    return {
+        "TESTBENCH": testbench_path("system"),
+        "MODEL": model_path(verilog, interface.top, blocks, trace=False, is_long_run=True),
+        "CONTROL": interface.control.name,
+        "MASTER": interface.masters[0].name,
+        "TIMING": bytes(timing_of(memory)),
+        "TIMEOUT_CYCLES": _timeout_for(system),
+    }
+
+
+def _timeout_for(system: "System") -> int:
+    return max(_TIMEOUT_CYCLES, timeout_cycles_of(system))
 
 
 def timeout_cycles_of(system: "System") -> int:

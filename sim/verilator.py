@@ -5,6 +5,7 @@ A C++ testbench reaches a design through pointers alone, so it is compiled once 
 
 import ctypes
 import os
+import platform
 import re
 import shutil
 import tempfile
@@ -17,7 +18,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from streamhw.util.cache import cache_root, cached_directory, digest, is_intact
-from streamhw.util.machine import shared_library
+from streamhw.util.machine import instruction_set, shared_library
 from streamhw.util.programs import compiler_version, find_program, program_version, run_program
 from streamhw.util.progress import working
 
@@ -32,17 +33,27 @@ _BINARY = "simulator"
 _TOOLCHAIN = ("CXX=g++", "LINK=g++", "AR=ar")
 #: They take these from the environment.
 _MAKE_VARIABLES = ("VERILATOR_ROOT", "CPPFLAGS", "CXXFLAGS", "LDFLAGS", "LDLIBS", "OPT")
+#: Newer x86 processors have instructions for fields of bits, which is most of what a model does.
+_LONG_RUN_SPEED = "-O2 -march=native" if platform.machine() == "x86_64" else "-O2"
 _PORT = re.compile(r"VL_(?:IN|OUT)\w*\(&(\w+),(\d+),(\d+)")
 
 POINTER, COUNT = ctypes.c_void_p, ctypes.c_uint64
 
 #: Without fused arithmetic, every processor counts the same cycles.
-_FLAGS = "-std=c++17 -O2 -ffp-contract=off -fvisibility=hidden".split()
+_FLAGS = "-std=c++17 -O2 -ffp-contract=off -fvisibility=hidden -ldl".split()
 #: As in export.h.
 _NO_MEMORY = -(1 << 63)
 _HEADERS = {
     "core": (),
-    "system": ("bus.h", "competitor.h", "dram.h", "port.h", "store.h", "streams.h"),
+    "system": (
+        "bus.h",
+        "competitor.h",
+        "dram.h",
+        "port.h",
+        "store.h",
+        "streams.h",
+        "simulated_device.h",
+    ),
 }
 #: The arguments of each library's functions. All return a signed number of 64 bits.
 _FUNCTIONS: Mapping[str, Mapping[str, Sequence[type]]] = {
@@ -106,16 +117,20 @@ def verilated(
     options: Sequence[str],
     trace: bool,
     included: str = "",
+    is_long_run: bool = False,
 ) -> Path:
     """The program or library made of module `top`, as the class `Vdesign`, and of `sources`.
 
     They may include `ports.h`, which `_ports` makes. The source that is `included` is compiled
     with the design, since reading Verilator's headers again takes as long as a small design does.
+    For a long run, it takes longer to compile and less time to run.
     """
     texts = {"design.v": verilog, **sources}
     common = ["-CFLAGS", "-fPIC -w", *options, *(["--trace"] if trace else [])]
     command = ["verilator", "--cc", "--exe", "-Wno-fatal", "--x-assign", "0", "--x-initial", "0"]
-    command += ["--expand-limit", "2"]  # Wide tables compile three times as fast.
+    speed = _LONG_RUN_SPEED if is_long_run else "-O1"
+    if not is_long_run:
+        command += ["--expand-limit", "2"]  # Wide tables compile three times as fast.
     command += ["--top-module", top, "--prefix", "Vdesign", "-o", _BINARY, *common]
     if blocks:
         marks = "".join(f'hier_block -module "{block}"\n' for block in blocks)
@@ -136,10 +151,11 @@ def verilated(
             if included:
                 with (directory / "obj_dir" / "Vdesign.cpp").open("a") as file:
                     file.write(f'#include "../{included}"\n')
-            _make(directory / "obj_dir", runtime_key=digest(tool_versions(), *common))
+            _make(directory / "obj_dir", digest(tool_versions(), *common), speed)
             shutil.move(directory / "obj_dir" / _BINARY, entry / _BINARY)
 
-    key = digest(tool_versions(), *command, *texts.values())
+    tuning = [speed, instruction_set()] if is_long_run else []
+    key = digest(tool_versions(), *command, *tuning, *texts.values())
     return cached_directory("simulators", key, build) / _BINARY
 
 
@@ -156,12 +172,12 @@ def tool_versions() -> str:
     return f"{program_version('verilator')}{compiler_version('g++')} {flags}"
 
 
-def _make(objects: Path, runtime_key: str) -> None:
+def _make(objects: Path, runtime_key: str, speed: str) -> None:
     """Verilator's run-time library takes longer than a small design, so its objects are kept."""
     for entry in filter(is_intact, cache_root().glob(f"verilator/{runtime_key}-*")):
         name = f"{entry.name.removeprefix(f'{runtime_key}-')}.o"
         shutil.copyfile(entry / name, objects / name)
-    speeds = ["OPT_FAST=-O1", "OPT_GLOBAL=-O1", "OPT_SLOW=-O0"]
+    speeds = [f"OPT_FAST={speed}", "OPT_GLOBAL=-O1", "OPT_SLOW=-O0"]
     jobs = f"-j{os.cpu_count() or 1}"
     run_program(["make", "-f", "Vdesign.mk", jobs, *_TOOLCHAIN, *speeds], objects)
     for made in objects.glob("verilated*.o"):
@@ -181,8 +197,10 @@ class VerilatedPort(ctypes.Structure):
 class VerilatedModel:
     """One instance of a design, with its `ports` by name. C++ calls `evaluate(handle)`."""
 
-    def __init__(self, verilog: str, top: str, blocks: Sequence[str], trace: bool) -> None:
-        self._library = library = _model_library(verilog, top, tuple(blocks), trace)
+    def __init__(
+        self, verilog: str, top: str, blocks: Sequence[str], trace: bool, is_long_run: bool = False
+    ) -> None:
+        self._library = library = _model_library(verilog, top, tuple(blocks), trace, is_long_run)
         self.handle = POINTER(library.model_open())
         self.evaluate = ctypes.cast(library.model_evaluate, POINTER)
         self.close = weakref.finalize(self, library.model_close, self.handle)
@@ -199,21 +217,34 @@ class VerilatedModel:
         self._library.model_record(self.handle, os.fsencode(waveform))
 
 
-@cache
-def testbench_library(name: str) -> ctypes.CDLL:
+def testbench_path(name: str) -> Path:
     """`core.cpp` or `system.cpp`, compiled."""
     sources = cpp_sources(f"{name}.cpp", "export.h", *_HEADERS[name])
+    sources["device.h"] = (files("streamhw.runtime") / "c" / "device.h").read_text(encoding="utf-8")
     with working("Compiling the testbench"):
-        return _load(shared_library("testbenches", "testbench.so", sources, ["g++"], _FLAGS), name)
+        return shared_library("testbenches", "testbench.so", sources, ["g++"], _FLAGS)
 
 
-@lru_cache(maxsize=16)
-def _model_library(verilog: str, top: str, blocks: tuple[str, ...], trace: bool) -> ctypes.CDLL:
+@cache
+def testbench_library(name: str) -> ctypes.CDLL:
+    return _load(testbench_path(name), name)
+
+
+def model_path(
+    verilog: str, top: str, blocks: Sequence[str], trace: bool, is_long_run: bool
+) -> Path:
     # Hidden, so that several designs in one process do not share Verilator's globals.
     options = ["-CFLAGS", "-fvisibility=hidden -I..", "-LDFLAGS", "-shared"]
     options += ["-LDFLAGS", "-Wl,--undefined=model_open"]  # Or nothing needs the design's archive.
     sources = cpp_sources("model.cpp", "export.h")
-    return _load(verilated(verilog, top, blocks, sources, options, trace, "model.cpp"), "model")
+    return verilated(verilog, top, blocks, sources, options, trace, "model.cpp", is_long_run)
+
+
+@lru_cache(maxsize=16)
+def _model_library(
+    verilog: str, top: str, blocks: tuple[str, ...], trace: bool, is_long_run: bool
+) -> ctypes.CDLL:
+    return _load(model_path(verilog, top, blocks, trace, is_long_run), "model")
 
 
 def _load(path: Path, name: str) -> ctypes.CDLL:

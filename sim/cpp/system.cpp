@@ -248,3 +248,5 @@ EXPORT system_count(System* system, uint64_t* counts) {
       *counts++ = count;
   return DONE;
 }
+
+#include "simulated_device.h"

@@ -39,6 +39,7 @@ from streamhw.util.files import write_own_files
 from streamhw.util.progress import log
 
 if TYPE_CHECKING:
+    from streamhw.api.in_c import ChainInC
     from streamhw.api.verification.verdict import Verdict
 
 _BACKEND_METHODS = ("read_register", "write_register", "wait", "allocate")
@@ -154,6 +155,12 @@ class Chain(NamedBuffers):
         from streamhw.api.verification.chains import verify_chain
 
         return verify_chain(self._design, self._design.system(), seed=seed, simulator=simulator)
+
+    def in_c(self) -> "ChainInC":
+        """The driver as a C library, whose lists run with no Python."""
+        from streamhw.api.in_c import ChainInC
+
+        return ChainInC(self._design)
 
     @property
     def usage(self) -> Usage:

@@ -5,6 +5,7 @@ gives an `Outcome`. They import the compiler only when they need it, so that `--
 """
 
 import argparse
+import gc
 import logging
 import os
 import sys
@@ -60,6 +61,8 @@ _COMMANDS = {
 #: What follows `--` is for the user's program.
 _RUN_PROGRAMS = ("record", "advise")
 _INTERRUPTED = 130
+#: Hardware is millions of objects, and searching them often takes a fifth of Python's time.
+_ELABORATE_AND_RUN, _OBJECTS_BETWEEN_COLLECTIONS = ("mrbayes", "replay"), 200_000
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -68,9 +71,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     handler = logging.StreamHandler(sys.stderr)
     log.addHandler(handler)
     log.setLevel(logging.INFO)
+    thresholds = gc.get_threshold()
     try:
         args = _parsed(words)
         as_json = args.json
+        if args.command in _ELABORATE_AND_RUN:
+            gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         # Whatever a user's file prints must not end up in the JSON.
         is_program = args.command in _RUN_PROGRAMS and not args.json
         with nullcontext() if is_program else redirect_stdout(sys.stderr):
@@ -85,6 +91,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _INTERRUPTED
     finally:
         log.removeHandler(handler)
+        gc.set_threshold(*thresholds)
     try:
         if text := outcome.as_json() if as_json else outcome.text:
             _show(text)

@@ -18,8 +18,15 @@ class Watcher(Protocol):
     ) -> Any:
         """Returns `run(*args, **kwargs)`. `run` is the kernel's function, or a simulation of it."""
 
-    def chain_job(self, chain: Any, job: Any, run: Callable[[], Any], simulated: bool) -> Any:
-        """Returns `run()`, which does the job."""
+    def chain_job(
+        self,
+        chain: Any,
+        job: Any,
+        run: Callable[[], Any],
+        simulated: bool,
+        span: tuple[float, float] | None = None,
+    ) -> Any:
+        """Returns `run()`, which does the job, unless it was done elsewhere in `span`."""
 
     def synchronise(self) -> None: ...
 
@@ -113,9 +120,16 @@ class _Heir:
         recorder = self._recorder()
         return recorder.kernel_call(kernel, run, args, kwargs) if recorder else run(*args, **kwargs)
 
-    def chain_job(self, chain: Any, job: Any, run: Callable[[], Any], simulated: bool) -> Any:
+    def chain_job(
+        self,
+        chain: Any,
+        job: Any,
+        run: Callable[[], Any],
+        simulated: bool,
+        span: tuple[float, float] | None = None,
+    ) -> Any:
         recorder = self._recorder()
-        return recorder.chain_job(chain, job, run, simulated) if recorder else run()
+        return recorder.chain_job(chain, job, run, simulated, span) if recorder else run()
 
     def synchronise(self) -> None:
         if recorder := self._recorder():

@@ -112,7 +112,8 @@ class Native:
         self.program = generate(graph, self.schedule)
         self.gemm = (ctypes.c_void_p * 2)(*gemm_addresses() if self.schedule.blas else ())
         source, schedule = _library_source(self.program), self.schedule
-        self.repeat = compiled_library(source, schedule.reorders, schedule.vectors).repeat
+        self.library = compiled_library(source, schedule.reorders, schedule.vectors)
+        self.repeat = self.library.repeat
 
     @property
     def fixed(self) -> list[g.Node]:

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from streamhw.runtime.driver import Driver
 
 _WARM_UP_ITEMS = 4
+_MOST_KEPT_INPUTS = 128
 
 
 class _Modelled:
@@ -92,6 +93,12 @@ class ChainReplayer(_Modelled):
         assert unit.kernel_set
         self._design = design = ChainDesign(unit.kernel_set, **options)
         super().__init__(design.point, board, design.plan.bus.word_bytes, design.point.mhz)
+        members = design.kernel_set.members
+        self._params = [[np.zeros(each.shape, each.dtype) for each in m.params] for m in members]
+        # They stay in the device's memory from list to list, each input in a place of its own.
+        self._zeros = lru_cache(maxsize=_MOST_KEPT_INPUTS)(
+            lambda _, kind, length: DeviceArray.of(np.zeros((length, *kind.shape), kind.dtype))
+        )
 
     def modelled(self, job: TracedJob) -> Time:
         assert job.call_list
@@ -102,12 +109,8 @@ class ChainReplayer(_Modelled):
         # On zeros: only the time of ordered scatters depends on the data.
         commands, kernels = job.call_list.commands, self._design.kernel_set
         streams = commands.streams(kernels)
-        inputs = [
-            DeviceArray.of(np.zeros((length, *streams[at][0].shape), streams[at][0].dtype))
-            for at, length in enumerate(commands.lengths)
-        ]
-        members = (kernels.members[step.kernel] for step in commands.steps)
-        params = [[np.zeros(each.shape, each.dtype) for each in m.params] for m in members]
+        inputs = [self._zeros(at, *streams[at]) for at in range(len(commands.lengths))]
+        params = [self._params[step.kernel] for step in commands.steps]
         before = self._driver.usage.cycles
         with suppress(*(error for graph in kernels.graphs for error in graph.errors)):
             self._driver.execute(BoundList(commands, inputs, params))
@@ -120,8 +123,9 @@ class ChainReplayer(_Modelled):
     @cached_property
     def _driver(self) -> "ChainDriver":
         from streamhw.api.chain import chain_driver
+        from streamhw.sim.system import timing_simulator
 
-        return chain_driver(self._design)
+        return chain_driver(self._design, timing_simulator(self._design.rtl, self._dram))
 
 
 Replayer = KernelReplayer | ChainReplayer

@@ -5,7 +5,7 @@ import multiprocessing
 import os
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
@@ -345,7 +345,12 @@ class Recorder:
         return returned
 
     def chain_job(
-        self, chain: "KernelSet", job: "CommandList", run: Callable[[], Any], simulated: bool
+        self,
+        chain: "KernelSet",
+        job: "CommandList",
+        run: Callable[[], Any],
+        simulated: bool,
+        span: tuple[float, float] | None = None,
     ) -> Any:
         if _thread.is_hidden or not job.steps:
             return run()
@@ -353,10 +358,12 @@ class Recorder:
             start = perf_counter()
             returned = run()
             end = perf_counter()
+        start, end = span or (start, end)
         with self._lock:
             gap, self._last_end = start - self._last_end, end
             if chain not in self._chains:
-                with self._own_time():
+                # Another process has not waited for this.
+                with nullcontext() if span else self._own_time():
                     _remember(self._chains, chain, self._define(chain_as_data(chain)))
             if (unit := self._chains[chain]) is not None:
                 slot, tag = self._definitions.slot(unit, job), SIMULATED if simulated else CALLED
