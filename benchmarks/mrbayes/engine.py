@@ -18,7 +18,7 @@ from streamhw.designs.plf import plf
 from streamhw.phylo import TreeEngine, load_problem, log_likelihood
 from streamhw.phylo.mrbayes.analysis import analyse
 from streamhw.phylo.mrbayes.script import Script
-from streamhw.phylo.mrbayes.server import Server
+from streamhw.phylo.mrbayes.supervisor import Supervisor
 from streamhw.util.programs import run_program
 
 SHARED = Path(__file__).resolve().parents[3] / "shared" / "phylo"
@@ -35,14 +35,17 @@ def trace():
         commands = f"set seed=1 swapseed=1 precision=12 beagleprecision=double; {model}; {CHAIN}"
         with tempfile.TemporaryDirectory() as scratch:
             ours, theirs = Path(scratch, "ours"), Path(scratch)
-            script, server = Script(SHARED / "primates.nex", commands), Server("simulation", False)
+            script, supervisor = (
+                Script(SHARED / "primates.nex", commands),
+                Supervisor("simulation", False),
+            )
             (theirs / "stock.nex").write_text(script.copies()[script.path])
             run_program(["mb", "stock.nex"], theirs)
             started = time.perf_counter()
-            analyse(script, server, io.StringIO(), ours)
+            analyse(script, supervisor, io.StringIO(), ours)
             seconds = time.perf_counter() - started
             error = np.abs(log_likelihoods(ours) - log_likelihoods(theirs)).max()
-        cycles = server.engines[0].usage.cycles
+        cycles = supervisor.engines[0].usage.cycles
         print(f"{name}: within {error:.2g}, {cycles:,} cycles, {seconds:.0f} s", flush=True)
 
 

@@ -3,24 +3,24 @@
     python -m benchmarks.mrbayes.speedups SOURCE [--out DIR]    # on an idle machine
 
 SOURCE is the folder of MrBayes 3.2.7a's source, which `apt-get source mrbayes` fetches: Debian's
-program has no SIMD. The CPU's times are measured at each size. One run on 1,000 sites of the same
-taxa gives the traversals that the engine's times are modelled from, and our driver's time.
+program has no SIMD. Each size is run three times: on MrBayes's AVX code, on BEAGLE,
+and on the engine's CPU back end, which gives the traversals to model and our driver's time.
 """
 
 import argparse
 import io
 import re
 import tempfile
-from collections import Counter
 from contextlib import redirect_stdout
 from pathlib import Path
 
 from matplotlib.figure import Figure
 
 from streamhw.cli import main as command
-from streamhw.phylo.mrbayes.analysis import analyse, measure
+from streamhw.phylo.mrbayes.analysis import measure
+from streamhw.phylo.mrbayes.hosting import host
 from streamhw.phylo.mrbayes.script import Script
-from streamhw.phylo.mrbayes.server import Server
+from streamhw.phylo.mrbayes.supervisor import Supervisor
 from streamhw.phylo.projection import project
 from streamhw.util.cache import cached_directory, digest
 from streamhw.util.charts import GREY, SERIES, house_style, svg_of
@@ -29,10 +29,10 @@ from streamhw.util.machine import processor_name
 from streamhw.util.programs import run_program
 
 #: By taxa, the numbers of sites; and by those, the generations that are timed.
-SITES = {20: (1000, 10_000, 100_000), 100: (1000, 10_000)}
-GENERATIONS = {1000: 6000, 10_000: 1000, 100_000: 250}
+SITES = {20: (1000, 10_000), 60: (1000, 10_000, 50_000), 100: (1000, 10_000)}
+GENERATIONS = {1000: 6000, 10_000: 1000, 50_000: 400}
 DEVICES = ("xc5vfx200t", "xc7z020", "xck26", "xcu250")
-RATES, DRIVEN_GENERATIONS = 4, 2000
+RATES = 4
 COMMANDS = (
     "set seed=1 swapseed=1 autoclose=yes nowarnings=yes; lset nst=6 rates=gamma; "
     "mcmc ngen={0} samplefreq={0} printfreq={0} nchains=1 nruns=1 checkpoint=no"
@@ -67,41 +67,40 @@ def avx_seconds(program, data, commands):
     return float(re.search(r"Analysis used (\S+) seconds", printed)[1])
 
 
-def driven(folder, taxa):
-    """The engine's traversals, and the driver's seconds for them."""
-    data = data_set(folder, taxa, min(GENERATIONS))
-    server = Server("cpu", compares=False)
-    timer = server.time_driver()
-    analyse(Script(data, COMMANDS.format(DRIVEN_GENERATIONS)), server, io.StringIO())
-    return server.engines[0].work, timer.seconds
+def measured(program, taxa, sites):
+    """BEAGLE's times, the seconds on AVX, the engine's traversals, and the driver's seconds."""
+    commands, supervisor = COMMANDS.format(GENERATIONS[sites]), Supervisor("cpu", compares=False)
+    supervisor.times_driver = True
+    with tempfile.TemporaryDirectory() as folder:
+        data = data_set(Path(folder), taxa, sites)
+        host(Script(data, commands), supervisor, None)
+        beagle, avx = measure(Script(data, commands)), avx_seconds(program, data, commands)
+    return beagle, avx, supervisor.engines[0].work, supervisor.engines[0].driver_seconds
 
 
-def rows_of(program, folder, taxa, sites, small, small_driver):
-    commands = COMMANDS.format(GENERATIONS[sites])
-    work = Counter({each._replace(patterns=sites): count for each, count in small.items()})
-    data = data_set(folder, taxa, sites)
-    beagle, avx = measure(Script(data, commands)), avx_seconds(program, data, commands)
-    host = beagle.chain_seconds - beagle.likelihood_seconds
+def rows_of(taxa, sites, beagle, avx, work, drivers):
+    left = beagle.chain_seconds - beagle.likelihood_seconds
     joins = sum(each.counts[0].joins * count for each, count in work.items())
-    # For as many joins as MrBayes made at this size, and one on the root's edge each time.
+    # The runs differ, so for as many joins as BEAGLE made, and one on each root's edge.
     scale = (beagle.joins + beagle.likelihoods) / joins
-    driver = small_driver * scale
     for device in DEVICES:
-        found = project(work, device=device)
-        engine = found.seconds * scale
+        found = project(work, 4, drivers, device=device)
+        driver, engine = drivers[found.keep] * scale, found.seconds * scale
         ours = driver + engine
         kernel = beagle.joins * sites * RATES * found.fold / (found.fcas * found.mhz * 1e6)
         yield {
             "taxa": taxa,
             "sites": sites,
             "device": device,
-            "design": f"{found.fcas}/{found.fold}" + ", too large" * (not found.fits),
+            "design": f"{found.fcas}/{found.fold}"
+            + f", keeps {found.keep}"
+            + ", too large" * (not found.fits),
             "fits": found.fits,
             "kernel": beagle.partials_seconds / kernel,
             "milliseconds": [1e3 * each / beagle.likelihoods for each in (driver, engine)],
-            "likelihood": ((avx - host) / ours, beagle.likelihood_seconds / ours),
-            "program": (avx / (host + ours), beagle.chain_seconds / (host + ours)),
-            "limit": (avx / host, beagle.chain_seconds / host),
+            "likelihood": ((avx - left) / ours, beagle.likelihood_seconds / ours),
+            "program": (avx / (left + ours), beagle.chain_seconds / (left + ours)),
+            "limit": (avx / left, beagle.chain_seconds / left),
             "bottleneck": found.bottleneck.partition(":")[0].replace(
                 ", whose scarcest resource is", ":"
             ),
@@ -146,14 +145,11 @@ def main():
     )
     print("| --- " * 9 + "|")
     for taxa, counts in SITES.items():
-        with tempfile.TemporaryDirectory() as folder:
-            small = driven(Path(folder), taxa)
         for sites in counts:
-            with tempfile.TemporaryDirectory() as folder:
-                rows += rows_of(program, Path(folder), taxa, sites, *small)
+            rows += rows_of(taxa, sites, *measured(program, taxa, sites))
             for row in rows[-len(DEVICES) :]:
                 pairs = (
-                    "{:.2g} / {:.2g}".format(*row[k]) for k in ("likelihood", "program", "limit")
+                    "{:.3g} / {:.3g}".format(*row[k]) for k in ("likelihood", "program", "limit")
                 )
                 cells = [f"{taxa}_{sites}", row["device"], row["design"], f"{row['kernel']:.2g}"]
                 cells.append("{:.3g}, {:.3g}".format(*row["milliseconds"]))

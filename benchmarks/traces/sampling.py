@@ -18,7 +18,7 @@ from benchmarks.traces.workloads import WORKLOADS
 from streamhw.cli import main as command
 from streamhw.phylo.mrbayes.analysis import analyse
 from streamhw.phylo.mrbayes.script import Script
-from streamhw.phylo.mrbayes.server import Server
+from streamhw.phylo.mrbayes.supervisor import Supervisor
 from streamhw.tools.traces.machine import Machine
 from streamhw.tools.traces.replaying import job_cycles, replay_sample
 from streamhw.tools.traces.sampling import choose
@@ -42,7 +42,7 @@ def mrbayes(scale):
     with tempfile.TemporaryDirectory() as folder:
         command(["sequences", "--taxa", "16", "--sites", "500", "--out", folder])
         script = Script(next(Path(folder).glob("*.nex")), PARTITIONED.format(int(900 * scale)))
-        analyse(script, Server("cpu", compares=False), io.StringIO())
+        analyse(script, Supervisor("cpu", compares=False), io.StringIO())
 
 
 def recorded(workload, scale):

@@ -143,15 +143,15 @@ def run_mrbayes(args: argparse.Namespace) -> Outcome:
     import streamhw
     from streamhw.phylo.mrbayes.analysis import analyse, as_data, as_text
     from streamhw.phylo.mrbayes.script import Script
-    from streamhw.phylo.mrbayes.server import Server
+    from streamhw.phylo.mrbayes.supervisor import Supervisor
 
     script, options = Script(args.file, args.commands), build_options(args)
     target = None if args.no_projection else _target(args)
-    server = Server(args.backend, args.check, options)
+    supervisor = Supervisor(args.backend, args.check, options)
     recording = streamhw.record(args.record) if args.record else None
-    forecast = analyse(script, server, sys.stdout, args.out, target, recording)
-    status = CHECK_FAILED if server.comparison and server.comparison.mismatches else DONE
-    data = as_data(server, forecast)
+    forecast = analyse(script, supervisor, sys.stdout, args.out, target, recording)
+    status = CHECK_FAILED if supervisor.comparison and supervisor.comparison.mismatches else DONE
+    data = as_data(supervisor, forecast)
     return Outcome(data, as_text(data), status)
 
 

@@ -20,6 +20,8 @@ from streamhw.designs.tree_root import tree_root
 from streamhw.designs.tree_total import tree_total
 from streamhw.util.wording import counted
 
+#: The numbers of states that the engine has designs for.
+STATES = (4, 20)
 #: Tiles of nodes on chip. With four rates, a traversal of 4,096 taxa never needs more.
 SLOTS = 64
 PACKED: dict[Any, int] = {np.uint8: 4}
@@ -47,7 +49,7 @@ class Kernels(NamedTuple):
 
 @cache
 def kernels_for(states: int) -> Kernels:
-    if states not in (4, 20):
+    if states not in STATES:
         raise InputError(f"the tree engine has designs for 4 and 20 states, not {states}")
     joining = (tree_join, tree_root) if states == 4 else (protein_join, protein_root)
     return Kernels(*joining, tree_total)

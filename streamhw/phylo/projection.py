@@ -72,9 +72,14 @@ class Projection:
 def project(
     work: Mapping[Traversal, int],
     states: int = 4,
+    driver_seconds: Mapping[str, float] | None = None,
     **options: Unpack[_Target],
 ) -> Projection:
-    """Without `fcas`, takes the fastest count that leaves the planning margins free."""
+    """Without `fcas`, takes the fastest count that leaves the planning margins free.
+
+    `driver_seconds`, by the way of keeping nodes, count only in choosing that.
+    """
+    driver = driver_seconds or dict.fromkeys(WAYS_OF_KEEPING, 0.0)
     kernels = kernels_for(states)
     fcas = options.get("fcas")
     options["fold"] = options.get("fold") or (1 if fcas else "auto")
@@ -103,7 +108,7 @@ def project(
 
     def best_on(chain: Chain) -> tuple[str, Time]:
         times = times_on(chain).items()
-        return min(times, key=lambda way: (not way[1].fits_memory, way[1].seconds))
+        return min(times, key=lambda way: (not way[1].fits_memory, way[1].seconds + driver[way[0]]))
 
     if not fcas:
         chain = chain.fastest(lambda each: best_on(each)[1].seconds)

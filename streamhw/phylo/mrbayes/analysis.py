@@ -3,17 +3,15 @@
 import json
 import tempfile
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from socket import socket
 from typing import Any, TextIO
 
 from streamhw import InputError, ToolError, Usage
-from streamhw.phylo.mrbayes.hosting import host, stand_in, stopwatch
-from streamhw.phylo.mrbayes.instance import DECLINED, SUCCESS, BeagleReply, read_calls
+from streamhw.phylo.mrbayes.hosting import Answer, host, stopwatch
 from streamhw.phylo.mrbayes.script import Script
-from streamhw.phylo.mrbayes.server import Server
+from streamhw.phylo.mrbayes.supervisor import Supervisor
 from streamhw.phylo.projection import Projection, project
 from streamhw.util.programs import find_program
 from streamhw.util.progress import working
@@ -71,7 +69,7 @@ class Forecast:
 
 def analyse(
     script: Script,
-    server: Server,
+    supervisor: Supervisor,
     screen: TextIO,
     out: Path | None = None,
     target: dict[str, Any] | None = None,
@@ -86,38 +84,42 @@ def analyse(
             raise InputError(f"cannot write into {out}: {error.strerror}") from error
     # A run that resumes replaces the files that both runs must start from.
     is_stock_first = target is not None and script.resumes
-    stock = _timed(script, server, out) if is_stock_first else None
-    timer = None if target is None else server.time_driver()
+    stock = _timed(script, supervisor, out) if is_stock_first else None
+    supervisor.times_driver = target is not None
     with recording or nullcontext():
-        host(script, stand_in(), server, screen, out)
-    if not server.calls:
-        server.notice(
+        host(script, supervisor, screen, out)
+    if not supervisor.calls:
+        supervisor.notice(
             "MrBayes gave the engine no work. If the file has no `mcmc` command, add one with"
             " --commands 'mcmc ngen=1000'."
         )
-    if target is None or timer is None or not server.engines:
+    if target is None or not supervisor.engines:
         return None
     if not is_stock_first:
-        stock = _timed(script, server, out)
+        stock = _timed(script, supervisor, out)
     if stock is None:
         return None
-    if abs(stock.likelihoods - server.likelihoods) > _LIKE_WORK * server.likelihoods:
-        server.notice(
+    if abs(stock.likelihoods - supervisor.likelihoods) > _LIKE_WORK * supervisor.likelihoods:
+        supervisor.notice(
             f"Stock MrBayes computed {stock.likelihoods:,} likelihoods and this run"
-            f" {server.likelihoods:,}, so their times are for unlike amounts of work."
+            f" {supervisor.likelihoods:,}, so their times are for unlike amounts of work."
         )
     with working("Modelling the run on the board"):
-        projections = {e.states: project(e.work, e.states, **target) for e in server.engines}
-    return Forecast(stock, timer.seconds, projections)
+        projections = {
+            each.states: project(each.work, each.states, each.driver_seconds, **target)
+            for each in supervisor.engines
+        }
+    driver = sum(each.driver_seconds[projections[each.states].keep] for each in supervisor.engines)
+    return Forecast(stock, driver, projections)
 
 
-def _timed(script: Script, server: Server, out: Path | None) -> Stock | None:
+def _timed(script: Script, supervisor: Supervisor, out: Path | None) -> Stock | None:
     """The user's results stand even if this fails."""
     try:
         with working("Timing stock MrBayes on the same file (--no-projection skips this)"):
             return measure(script, out)
     except ToolError as error:
-        server.notice(f"There is no projection. In the run that times it, {error}.")
+        supervisor.notice(f"There is no projection. In the run that times it, {error}.")
         return None
 
 
@@ -128,35 +130,35 @@ def measure(script: Script, earlier: Path | None = None) -> Stock:
         out.mkdir()
         for path in earlier.iterdir() if earlier else ():
             (out / path.name).symlink_to(path.absolute())
-        host(script, stopwatch(), _StopwatchService(), None, out, {"STREAMHW_TIMES": str(times)})
+        host(script, _StopwatchService(), None, out, {"STREAMHW_TIMES": str(times)})
         return Stock(**json.loads(times.read_text()))
 
 
 class _StopwatchService:
     """Tells the stopwatch which instances to make."""
 
-    def serve(self, connection: socket, accepts: Callable[[int], bool]) -> None:
-        with connection.makefile("rb") as stream, suppress(ConnectionError):
-            for _, (states,) in read_calls(stream):
-                status = SUCCESS if accepts(states) else DECLINED
-                connection.sendall(BeagleReply(status).encoded())
+    def library(self) -> Path:
+        return stopwatch()
+
+    def take(self, report: list[Any], accepts: Callable[[int], bool]) -> Answer:
+        return [accepts(report[1])]
 
     def notice(self, text: str) -> None:
         """The run on the engine gives the same ones."""
 
 
-def as_data(server: Server, forecast: Forecast | None) -> dict[str, Any]:
-    usage = sum((engine.usage for engine in server.engines), Usage())
+def as_data(supervisor: Supervisor, forecast: Forecast | None) -> dict[str, Any]:
+    usage = sum((engine.usage for engine in supervisor.engines), Usage())
     return {
-        "backend": server.backend,
-        "computed_by": [engine.describe() for engine in server.engines],
-        "likelihoods": server.likelihoods,
-        "beagle_calls": server.calls.total(),
+        "backend": supervisor.backend,
+        "computed_by": [engine.describe() for engine in supervisor.engines],
+        "likelihoods": supervisor.likelihoods,
+        "beagle_calls": supervisor.calls,
         **asdict(usage),
         "bytes": usage.bus_bytes,
-        "check": server.comparison and asdict(server.comparison),
+        "check": supervisor.comparison and asdict(supervisor.comparison),
         "projection": forecast and _forecast_data(forecast),
-        "notices": server.notices,
+        "notices": supervisor.notices,
     }
 
 

@@ -1,16 +1,17 @@
-"""One run of `mb`, with a small C library of ours loaded into it that sends its calls here."""
+"""One run of `mb`, with a C library of ours loaded into it that reports here."""
 
+import json
 import os
 import re
 import signal
 import socket
 import subprocess
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from threading import Thread
-from typing import Protocol, TextIO
+from typing import Any, Protocol, TextIO, TypeAlias
 
 from streamhw import InputError, ToolError
 from streamhw.phylo.mrbayes.script import Script
@@ -22,20 +23,22 @@ _GRACE_SECONDS = 2
 #: MrBayes holds a name in 100 bytes, and makes longer ones from it for its results.
 _LONGEST_NAME = 75
 _UNREADABLE = re.compile(r"[^A-Za-z0-9 _.,+=@#()~/-]")
-BEAGLE = "libhmsbeagle.so.1"
 _SOURCES = Path(__file__).with_name("native")
+#: The words that the library waits for, if any.
+Answer: TypeAlias = Sequence[bool | Path | None]
 
 
 class Service(Protocol):
-    def serve(self, connection: socket.socket, accepts: Callable[[int], bool]) -> None:
-        """Until MrBayes ends. `accepts` is asked, with its states, before an instance is made."""
+    def library(self) -> Path: ...
+
+    def take(self, report: list[Any], accepts: Callable[[int], bool]) -> Answer:
+        """`accepts` is asked, with its states, before an instance is made."""
 
     def notice(self, text: str) -> None: ...
 
 
 def host(
     script: Script,
-    library: Path,
     service: Service,
     screen: TextIO | None,
     out: Path | None = None,
@@ -47,6 +50,7 @@ def host(
     """
     for notice in script.notices:
         service.notice(notice)
+    library = service.library()
     ours, theirs = socket.socketpair()
     mrbayes = _running(script, library, variables or {}, theirs.fileno(), out, screen is not None)
     with ours, theirs, mrbayes as process:
@@ -56,10 +60,10 @@ def host(
         relay = Thread(target=transcript.relay, daemon=True)
         relay.start()
         try:
-            service.serve(ours, transcript.accepts)
+            _serve(ours, service, transcript.accepts)
             process.wait()
         except Exception:
-            # The library finds the socket closed, and ends MrBayes with an error of its own.
+            # The library finds the socket closed, and ends MrBayes.
             ours.close()
             with suppress(subprocess.TimeoutExpired):
                 process.wait(_GRACE_SECONDS)
@@ -73,6 +77,14 @@ def host(
     if status:
         where = ": its message is above" if screen else ""
         raise ToolError(f"MrBayes stopped at an error in {script.path}{where}")
+
+
+def _serve(connection: socket.socket, service: Service, accepts: Callable[[int], bool]) -> None:
+    """Until MrBayes ends, which may be in the middle of a line."""
+    with connection.makefile("rb") as reports, suppress(ConnectionError):
+        for line in reports:
+            for word in service.take(json.loads(line), accepts) if line.endswith(b"\n") else ():
+                connection.sendall(os.fsencode("yes" if word is True else word or "") + b"\0")
 
 
 @contextmanager
@@ -142,15 +154,18 @@ def _write_copy(copies: Path, path: Path, text: str) -> None:
         (copies / f"{folder.st_dev}-{folder.st_ino}-{path.name}").write_bytes(text.encode())
 
 
-def stand_in() -> Path:
-    return _compiled(BEAGLE, "standin.c", "wire.c")
+def stand_in(headers: Mapping[str, str]) -> Path:
+    """`headers` are those of the chain's C driver."""
+    units = "standin.c", "instance.c", "partition.c", "reference.c", "link.c"
+    return _compiled("standin.so", *units, headers=headers)
 
 
 def stopwatch() -> Path:
-    return _compiled("stopwatch.so", "stopwatch.c", "wire.c")
+    return _compiled("stopwatch.so", "stopwatch.c", "link.c")
 
 
-def _compiled(name: str, *files: str) -> Path:
+def _compiled(name: str, *files: str, headers: Mapping[str, str] | None = None) -> Path:
     paths = [*(_SOURCES / file for file in files), *sorted(_SOURCES.glob("*.h"))]
-    sources = {path.name: path.read_text() for path in paths}
-    return shared_library("mrbayes", name, sources, ["cc"], ["-O1", f"-Wl,-soname,{name}", "-ldl"])
+    sources = {**(headers or {}), **{path.name: path.read_text() for path in paths}}
+    flags = ["-std=gnu11", "-O2", "-ldl", "-lm"]
+    return shared_library("mrbayes", name, sources, ["cc"], flags)

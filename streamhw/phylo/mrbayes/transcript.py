@@ -10,7 +10,7 @@ from threading import Lock
 from typing import TextIO
 
 from streamhw import InputError
-from streamhw.phylo.mrbayes.instance import STATES
+from streamhw.phylo.engine import STATES
 
 #: For the others, MrBayes 3.2.7 gives BEAGLE no rates or drops the result, without a word.
 _SOUND_RATES = ("Equal", "Gamma", "LNorm", "Propinv", "Invgamma")

@@ -10,7 +10,7 @@ import pytest
 
 from streamhw.phylo.mrbayes.analysis import analyse, measure
 from streamhw.phylo.mrbayes.script import Script
-from streamhw.phylo.mrbayes.server import Server
+from streamhw.phylo.mrbayes.supervisor import Supervisor
 
 STOPS = ("TAA", "TAG", "TGA")
 CODONS = [c for c in map("".join, itertools.product("ACGT", repeat=3)) if c not in STOPS]
@@ -173,9 +173,9 @@ def test_adgamma_is_refused_where_no_calculator_of_mrbayes_gets_it_right(command
 
 def test_the_stock_run_times_the_divisions_that_the_engine_took(command):
     write(".", "dna", f"{THIRDS} lset app=(1) rates=adg; lset app=(2) covarion=yes; mcmc {CHAIN};")
-    script, server = Script(Path("a.nex")), Server("cpu", compares=False)
-    analyse(script, server, io.StringIO())
-    assert measure(script).likelihoods == server.likelihoods > 0
+    script, supervisor = Script(Path("a.nex")), Supervisor("cpu", compares=False)
+    analyse(script, supervisor, io.StringIO())
+    assert measure(script).likelihoods == supervisor.likelihoods > 0
 
 
 def test_new_data_between_two_runs_lets_the_engine_take_both(command):

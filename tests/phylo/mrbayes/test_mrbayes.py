@@ -1,5 +1,5 @@
-import io
 import signal
+import socket
 import subprocess
 from pathlib import Path
 
@@ -7,15 +7,28 @@ import numpy as np
 import pytest
 
 import streamhw
-from streamhw.api.chain import NativeChain
-from streamhw.phylo.mrbayes.analysis import analyse, as_text
-from streamhw.phylo.mrbayes.instance import EngineInstance
-from streamhw.phylo.mrbayes.script import Script
-from streamhw.phylo.mrbayes.server import Server
-from streamhw.runtime.machine import ChainedKernel
+from streamhw.phylo import TreeEngine
+from streamhw.phylo.mrbayes import hosting
+from streamhw.phylo.mrbayes.analysis import as_text
+from streamhw.phylo.mrbayes.supervisor import HostedEngine, Supervisor
 
 SEEDS = "set seed=3 swapseed=3"
 QUICK = ["--backend", "cpu", "--no-projection", "--json"]
+CLIENT = """
+int beagleCreateInstance(), beagleSetTipStates(), beagleUpdateTransitionMatrices();
+int beagleUpdatePartials(), beagleCalculateEdgeLogLikelihoods();
+#define JOIN(node, left, right) beagleUpdatePartials(0, (int[]){node, 0, 0, left, 0, right, 0}, 1)
+#define EDGE(node, other) beagleCalculateEdgeLogLikelihoods( \\
+    0, &(int){node}, &(int){other}, zeros, 0L, 0L, zeros, zeros, zeros, 1, &total)
+int main(void) {
+    int zeros[5] = {0};
+    double total = 0, details[8];
+    beagleCreateInstance(TAXA, TAXA, TAXA, 4, 5, 1, 1, RATES, 0, 0L, 0, 0L, 0L, details);
+    for (int tip = 0; tip < TAXA; tip++) beagleSetTipStates(0, tip, zeros);
+    beagleUpdateTransitionMatrices(0, 0, zeros, 0L, 0L, &total, 1);
+    CALLS;
+}
+"""
 
 
 @pytest.fixture
@@ -79,47 +92,76 @@ def test_the_rtl_runs_mrbayes_and_the_run_is_projected_and_recorded(command, dat
     assert "the Amdahl limit" in text and "notice: Double precision" in text
 
 
-def test_the_drivers_time_has_the_command_lists_and_not_the_back_end(data, monkeypatch):
-    clock = [0]
+@pytest.mark.slow
+def test_the_library_makes_the_lists_and_counts_of_the_python_engine(tmp_path):
+    """The same random edits of a tree, through `Partition` of engine.py and of partition.c."""
+    supervisor, taxa, rates = Supervisor("cpu", compares=False), 14, 6
+    engine, random = TreeEngine(backend="cpu"), np.random.default_rng(0)
+    partition, same = engine.partition(5, rates), np.tile(np.eye(4), (rates, 1, 1))
+    pool, children, calls = list(range(taxa)), {}, []
+    for tip in range(taxa):
+        partition.set_tip(tip, [1] * 5)
+    for node in range(taxa, 2 * taxa - 2):
+        random.shuffle(pool)
+        children[node], pool = pool[:2], [node, *pool[2:]]
+    with streamhw.record(tmp_path / "python"):
+        for turn in range(40):
+            changed = set(children) if not turn else {int(random.choice(list(children)))}
+            for node, (left, right) in children.items():
+                if changed & {node, left, right}:
+                    changed.add(node)
+                    partition.join(node, left, same, right, same)
+                    calls.append(f"JOIN({node}, {left}, {right})")
+            partition.log_likelihood(pool[0], np.ones(4), np.ones(rates), pool[1], same)
+            calls.append(f"EDGE({pool[0]}, {pool[1]})")
+    source = CLIENT.replace("CALLS", ";".join(calls)).replace("RATES", str(rates))
+    (tmp_path / "client.c").write_text(source.replace("TAXA", str(taxa)))
+    build = ["cc", "-w", "client.c", supervisor.library(), "-o", "client"]
+    subprocess.run(build, cwd=tmp_path, check=True)
+    supervisor.times_driver = True
+    ours, theirs = socket.socketpair()
+    with ours, theirs, streamhw.record(tmp_path / "c"):
+        variables = {"STREAMHW_SOCKET": str(theirs.fileno())}
+        with subprocess.Popen(tmp_path / "client", env=variables, pass_fds=[theirs.fileno()]):
+            theirs.close()
+            hosting._serve(ours, supervisor, lambda states: True)
+    in_c, in_python = (
+        [job.call_list.commands for job in streamhw.Trace(tmp_path / name).jobs()]
+        for name in ("c", "python")
+    )
+    assert len(in_c) == 40
+    assert in_c == in_python
+    assert supervisor.engines[0].work == engine.work
+    assert any(len(set(each.counts)) == 3 for each in engine.work)
+    assert min(supervisor.engines[0].driver_seconds.values()) > 0
 
-    def costing(seconds, function):
-        def slowed(*arguments):
-            clock[0] += seconds
-            return function(*arguments)
 
-        return slowed
-
-    monkeypatch.setattr("streamhw.phylo.mrbayes.server.thread_time", lambda: clock[0])
-    monkeypatch.setattr(NativeChain, "execute", costing(1e6, NativeChain.execute))
-    monkeypatch.setattr(ChainedKernel, "held_values", costing(1, ChainedKernel.held_values))
-    server = Server("cpu", compares=False)
-    timer = server.time_driver()
-    analyse(Script(data, "mcmc ngen=5 nchains=1 nruns=1"), server, io.StringIO())
-    assert timer.library_seconds > 0
-    assert timer.seconds - timer.library_seconds == pytest.approx(server.engines[0].usage.calls)
-
-
-@pytest.mark.parametrize(("word", "name"), [(".nex", "MrBayes"), ("mrbayes.comparison", "BEAGLE")])
-def test_a_crash_of_mrbayes_or_beagle_is_reported(command, data, monkeypatch, word, name):
-    started, likelihood = [], EngineInstance._likelihood
+def test_a_crash_of_mrbayes_is_reported(command, data, monkeypatch):
+    started, take = [], Supervisor.take
 
     class Noted(subprocess.Popen):
         def __init__(self, *arguments, **options):
             super().__init__(*arguments, **options)
             started.append(self)
 
-    def crash(*arguments):
-        for process in started:
-            if word in " ".join(map(str, process.args)):
-                process.send_signal(signal.SIGSEGV)
-        return likelihood(*arguments)
+    def crash(self, report, accepts):
+        for process in started if report[0] == "compared" else ():
+            process.send_signal(signal.SIGSEGV)
+        return take(self, report, accepts)
 
     monkeypatch.setattr(subprocess, "Popen", Noted)
-    monkeypatch.setattr(EngineInstance, "_likelihood", crash)
-    finished = command("mrbayes", data, "--commands", "mcmc ngen=100", "--check", *QUICK)
+    monkeypatch.setattr(Supervisor, "take", crash)
+    finished = command("mrbayes", data, "--commands", "mcmc ngen=100000", "--check", *QUICK)
     assert finished.status == 2
-    assert name in finished.err.splitlines()[-1]
+    assert "MrBayes" in finished.err.splitlines()[-1]
     assert "Segmentation fault" in finished.err
+
+
+def test_a_likelihood_that_differs_from_beagles_fails_the_check(command, data, monkeypatch):
+    monkeypatch.setattr("streamhw.phylo.mrbayes.supervisor.TOLERANCE", 1e-15)
+    finished = command("mrbayes", data, "--commands", "mcmc ngen=5", "--check", *QUICK)
+    assert finished.status == 1
+    assert 0 < finished.json["check"]["largest_error"] < 1e-7 * 7 * 90
 
 
 @pytest.mark.slow
@@ -136,14 +178,11 @@ def test_an_error_in_the_script_is_an_error_of_the_command(command, data):
     assert "stopped at an error" in finished.err
 
 
-def test_mrbayes_ends_when_the_simulator_dies(command, data, monkeypatch):
-    def die(*arguments):
-        raise streamhw.ToolError("the simulator died")
-
-    monkeypatch.setattr(EngineInstance, "_likelihood", die)
+def test_mrbayes_ends_when_the_engine_fails(command, data, monkeypatch):
+    monkeypatch.setattr(HostedEngine, "library", Path("/absent/engine.so"))
     finished = command("mrbayes", data, "--commands", "mcmc ngen=100000", *QUICK)
     assert finished.status == 2
-    assert "the simulator died" in finished.err
+    assert "the engine cannot be loaded: /absent/engine.so" in finished.err
 
 
 def test_simulated_sequences_are_likeliest_near_their_own_branch_lengths(command):

@@ -2,16 +2,21 @@
  * They are declared here so that BEAGLE's headers need not be installed. */
 #pragma once
 
-enum { SUCCESS = 0 };
+enum { SUCCESS = 0, NO_IMPLEMENTATION = -7, NOT_FINITE = -8 };
+/* In an index's place. */
+enum { NONE = -1 };
 
 #define PRECISION_SINGLE (1L << 0)
+#define PRECISION_DOUBLE (1L << 1)
+#define SCALERS_LOG (1L << 10)
 #define THREADING_NONE (1L << 14)
 #define PROCESSOR_FPGA (1L << 17)
 #define FRAMEWORK_CPU (1L << 27)
 #define THREADING_CPP (1L << 30)
 
-/* An operation is this many ints. */
-enum { OPERATION_FIELDS = 7 };
+typedef struct {
+    int parent, scale_written, scale_read, left, p_left, right, p_right;
+} Operation;
 
 typedef struct {
     int resource;

@@ -1,6 +1,6 @@
 /* Lets MrBayes read an edited copy of a file under the file's own name, and write elsewhere.
  *
- * The copies lie in $STREAMHW_COPIES, named as process.py names them. With $STREAMHW_OUT set,
+ * The copies lie in $STREAMHW_COPIES, named as hosting.py names them. With $STREAMHW_OUT set,
  * whatever MrBayes writes, renames or removes is in that folder, and other files stay as they are.
  */
 #define _GNU_SOURCE

@@ -1,20 +1,18 @@
 /* Stands between MrBayes and the real BEAGLE, and times the calls that the tree engine takes over.
  *
  * BEAGLE is held to one thread, and gets the divisions that streamhw says the engine would take.
- * At exit the times go to $STREAMHW_TIMES, for stock.py.
+ * At exit the times go to $STREAMHW_TIMES, for analysis.py.
  */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <fcntl.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/prctl.h>
 #include <time.h>
 #include <unistd.h>
 
 #include "interface.h"
-#include "wire.h"
+#include "link.h"
 
 static double reading_seconds, partials_seconds, other_seconds, first_call, last_call;
 static long readings, likelihoods, joins;
@@ -28,7 +26,6 @@ static double now(void) {
 
 __attribute__((constructor)) static void start(void) {
     enum { TRIALS = 200 };
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
     double first = now(), last = first;
     for (int trial = 0; trial < TRIALS; trial++) last = now();
     reading_seconds = (last - first) / TRIALS;
@@ -61,9 +58,8 @@ int beagleCreateInstance(int tips, int partials, int compact, int states, int pa
                          int matrices, int categories, int scales, int *resources, int count,
                          long preferred, long required, InstanceDetails *details) {
     __typeof__(beagleCreateInstance) *real = dlsym(RTLD_NEXT, "beagleCreateInstance");
-    tell("CreateInstance", "n", states);
-    int status = answer(NULL, 0), processor = 0;
-    if (status < 0) return status;
+    if (!is_accepted(states, preferred | required)) return NO_IMPLEMENTATION;
+    int processor = 0;
     preferred = (preferred & ~THREADING_CPP) | THREADING_NONE;
     return real(tips, partials, compact, states, patterns, eigens, matrices, categories, scales,
                 &processor, 1, preferred, required, details);
