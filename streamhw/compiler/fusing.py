@@ -13,7 +13,7 @@ from streamhw.ir import nodes as g
 from streamhw.ir.graph import Graph, rewrite
 from streamhw.ir.nodes import COMPLEX_ARITHMETIC, SUM_OF_PRODUCTS, constant, uniform_bits
 from streamhw.operators.models.dot import MOST_TERMS, has_dot
-from streamhw.operators.scalars import FloatType
+from streamhw.operators.scalars import BOOL, FloatType
 from streamhw.util.integers import ceil_div
 
 Pairs = list[tuple[g.Node, g.Node]]
@@ -119,4 +119,8 @@ def _grouped(node: g.ReduceAxis, pairs: Pairs) -> g.Node:
     columns = [index[:, at::size].reshape(shape) for at in range(size)]
     grouped = [(picked(a, column), picked(b, column)) for column in columns for a, b in pairs]
     dots = _dot(node, shape, grouped, COMPLEX_ARITHMETIC if len(pairs) > 1 else node.inexact)
+    if len(grouped) == 2:
+        # NumPy's sum starts from +0, and a dot of two terms keeps the sign of a zero.
+        zero = constant(0, node.type, shape)
+        return _like(node, "select", g.apply("eq", BOOL, dots, zero), zero, dots)
     return replace(node, operands=(dots,)) if groups > 1 else dots

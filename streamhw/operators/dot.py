@@ -234,6 +234,7 @@ def _plus(p: Pipeline, a: Value, b: _Addend) -> Value:
 def _rounded_sum(p: Pipeline, terms: Sequence[_Number], type_: FloatType) -> Value:
     above = p.step(Cat(each.special & (~each.sign | ~each.nonzero) for each in terms).any())
     below = p.step(Cat(each.special & (each.sign | ~each.nonzero) for each in terms).any())
+    zeros_sign = p.step(terms[0].sign & terms[1].sign) if len(terms) == 2 else Const(0, 1)
     # A constant zero counts only against an infinity.
     terms = [each for each in terms if p.known_bits(each.nonzero) != [0]] or terms[:1]
     # A zero, or a term below the normal range, does not count, and leaves the scale at 0.
@@ -252,7 +253,7 @@ def _rounded_sum(p: Pipeline, terms: Sequence[_Number], type_: FloatType) -> Val
         sign = sign ^ total[-1]
 
     zero, infinite, nan = p.step(~total.any()), p.step(above | below), p.step(above & below)
-    sign = p.step(Mux(infinite, below, sign & ~zero))
+    sign = p.step(Mux(infinite, below, Mux(zero, zeros_sign, sign)))
     # The scale is one less than the biased exponent, and the sum's top bit lies above the terms'.
     limit = add(p, scale, Const(carries + 1))
     return pack_sum(p, type_, Unpacked(sign, limit, magnitude, zero, infinite, nan))

@@ -90,12 +90,18 @@ def test_a_sum_of_groups_is_within_the_usual_bound(terms):
     assert dot_errors(scalar_type(f32), operands, to_bits(found)).max() <= 1
 
 
-@pytest.mark.parametrize("dtype", [f32, np.float64])
-def test_native_code_gives_the_hardwares_bits(dtype):
-    graph = Design(kernel(lambda x, y: np.vecdot(x, y), dtype, (3,))).reference
-    arrays = hard_rows(dtype, 3, 20_000)
-    (native,), (model,) = compile_cpu(graph, ["native"]).function(arrays), interpret(graph, arrays)
-    assert not differing(native, model).any()
+@pytest.mark.parametrize(("dtype", "pair"), [(f32, np.complex64), (np.float64, np.complex128)])
+def test_native_code_gives_the_hardwares_bits(dtype, pair):
+    rows, numbers = Stream(dtype, (3,)), Stream(pair)
+    both = streamhw.kernel(x=rows, y=rows, z=numbers, w=numbers)(
+        lambda x, y, z, w: (np.vecdot(x, y), z * w)
+    )
+    graph, factors = Design(both).reference, hard_rows(dtype, 2, 20_000)
+    arrays = [*hard_rows(dtype, 3, 20_000), *(each.view(pair)[:, 0] for each in factors)]
+    native = compile_cpu(graph, ["native"]).function(arrays)
+    assert not any(
+        differing(*each).any() for each in zip(native, interpret(graph, arrays), strict=True)
+    )
 
 
 @pytest.mark.parametrize("dtype", [f32, np.complex64])
@@ -111,6 +117,21 @@ def test_verify_holds_the_fused_results_to_numpy(dtype, monkeypatch):
     assert passes()
     monkeypatch.setattr(dot, "guard_bits", lambda type_: -6)
     assert not passes()
+
+
+@pytest.mark.parametrize(
+    ("function", "dtype", "shape"),
+    [
+        (lambda x, y: x * np.conj(y), np.complex64, ()),
+        *((lambda x, y: np.vecdot(x, y), f32, (terms,)) for terms in (2, 3)),
+    ],
+)
+def test_zeros_have_numpys_signs(function, dtype, shape):
+    """A phase of -pi would otherwise be pi."""
+    parts = np.random.default_rng(0).choice(f32([-2, -1, -0.0, 0, 1]), (2, 2000, *shape, 2))
+    x, y = parts.view(dtype)[..., 0]
+    (found,) = interpret(Design(kernel(function, dtype, shape)).reference, [x, y])
+    assert (to_bits(found) == to_bits(function(x, y))).all()
 
 
 def test_an_infinite_tap_counts_only_where_it_meets_an_item():

@@ -81,8 +81,9 @@ def test_cancellation_zeros_subnormals_and_specials(numbers, expected):
     np.testing.assert_equal(of_numbers(*numbers), float(np.float32(expected)))
 
 
-def test_an_exact_zero_is_positive_as_numpys_is():
-    assert not np.signbit(of_numbers(-1, 0, 0, -1))
+def test_an_exact_zero_is_negative_only_for_two_negative_terms():
+    zeros = [(-1, 0, 0, -1), (-1, 0, 0, 1), (-1, 1, 1, 1), (-1, 0, 0, -1, -1, 0)]
+    assert [np.signbit(of_numbers(*each)) for each in zeros] == [True, False, False, False]
 
 
 def test_small_whole_numbers_and_a_lone_term_are_exact():

@@ -18,7 +18,7 @@ from streamhw.ir.program.indices import Facts, Variable, index, sampled
 from streamhw.operators.models.dot import has_dot
 from streamhw.operators.scalars import BOOL, FloatType
 
-#: A side that is known to be shorter reuses too little.
+#: In the inputs. A shorter one reuses too little, or leaves most of a group empty.
 _LEAST_SIDE = 4
 #: Each trip of a loop around a product waits for the memory, so it must have so many steps.
 _LEAST_WORK_IN_A_LOOP = 4096
@@ -67,11 +67,12 @@ class _Shaper:
             for own in (left - right, right - left)
         )
         loops = [axis for axis in reduce.kept if axis not in (row, column)]
-        if any(axis.extent.range.high < _LEAST_SIDE for axis in (row, column)):
+        rows, columns = self._extent(row), self._extent(column)
+        terms = math.prod(map(self._extent, reduce.reduced))
+        # An ordinary task does well with few rows or terms, but not with few columns.
+        if min(rows, terms) < _LEAST_SIDE:
             return None
-        work = math.prod(map(self._extent, (row, column, *reduce.reduced)))
-        is_narrow = min(self._extent(row), self._extent(column)) < _LEAST_SIDE
-        if loops and (work < _LEAST_WORK_IN_A_LOOP or is_narrow):
+        if loops and (rows * columns * terms < _LEAST_WORK_IN_A_LOOP or columns < _LEAST_SIDE):
             return None
         reduce = replace(reduce, kept=(row, column))
         tries = (self._with_copies(reduce, each) for each in product((False, True), repeat=2))

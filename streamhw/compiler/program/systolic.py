@@ -27,7 +27,6 @@ from streamhw.operators.base import Operator, Signature, Target
 from streamhw.operators.models.dot import FactorType
 from streamhw.operators.scalars import BOOL, FloatType, IntType, ScalarType, type_name
 from streamhw.util.errors import InputError
-from streamhw.util.integers import ceil_div
 
 SIZE = IntType.holding(0, s.MAX_BYTES)
 LEFT, RIGHT, RESULT = Mover(False, True, 0), Mover(False, True, 1), Mover(True, True, 0)
@@ -38,7 +37,7 @@ _LOADING_SHARE = 0.5
 _SHARE_OF_RAM = 0.5
 #: A block's rows are long enough for a burst, and to ask for the next. More would only start later.
 _LEAST_ROW_BYTES, _BEATS_A_ROW, _MOST_BLOCK = 64, 8, 1024
-_MOST_OBLONG = 4
+_MOST_OBLONG, _LEAST_USED = 5, 0.85
 
 
 @dataclass(frozen=True, eq=False)
@@ -241,8 +240,8 @@ def _array(
         assert isinstance(type_, FloatType)
         kind = FactorType.of(type_, type_)
         unpacker = selector.operator(Signature("factor", (type_,), kind), term)
-    ii = fold * ceil_div(GROUP, fcas)
-    rows, columns = _grid(fcas, schedule)
+    rows, columns, multipliers = _shape(fcas, schedule)
+    ii = fold * GROUP // multipliers
     orders = zip(*([m.is_across for m in matrices_of(each)[:2]] for each in products), strict=True)
     left, right = map(Side, (LEFT, RIGHT), (rows, columns), (1, 1), map(frozenset, orders))
     group = _group(term, unpacker.signature.result if unpacker else type_, selector, ii)
@@ -271,27 +270,31 @@ def _lanes(feeders: int) -> int:
     return min(GROUP, feeders & -feeders)
 
 
-def _grid(fcas: int, schedule: Schedule) -> tuple[int, ...]:
-    """With the most processing elements, and of those the widest loads and the shortest edges."""
-    most = max(1, fcas // GROUP)
+def _shape(fcas: int, schedule: Schedule) -> tuple[int, int, int]:
+    """Rows, columns, and the multipliers in each element: as many as leave few FCAs unused.
+
+    An element with fewer is not much smaller, since it still adds whole groups.
+    """
     if schedule.array:
         rows, columns = schedule.array
-        if rows * columns > most:
+        if rows * columns > fcas:
             raise InputError(
-                f"an array of {rows} x {columns} has {GROUP} multipliers in each element, "
-                f"so it needs fcas={GROUP * rows * columns}, not {fcas}"
+                f"an array of {rows} x {columns} needs fcas={GROUP * rows * columns}, or "
+                f"{rows * columns} with one multiplier in each element, not {fcas}"
             )
-        return schedule.array
+        return rows, columns, min(GROUP, 1 << (fcas // (rows * columns)).bit_length() - 1)
+    shapes = [(*_grid(fcas // n), n) for n in (8, 4, 2, 1) if n <= fcas]
+    return next((each for each in shapes if math.prod(each) >= _LEAST_USED * fcas), shapes[-1])
+
+
+def _grid(most: int) -> tuple[int, int]:
+    """With the most processing elements, and of those the widest loads and the shortest edges."""
     grids = [
         (rows, columns)
-        for rows in range(1, most + 1)
+        for rows in range(1, math.isqrt(most) + 1)
         for columns in range(rows, min(most // rows, _MOST_OBLONG * rows) + 1)
     ]
-
-    def merit(grid: tuple[int, int]) -> tuple[int, ...]:
-        return grid[0] * grid[1], min(map(_lanes, grid)), -sum(grid)
-
-    return max(grids, key=merit)
+    return max(grids, key=lambda grid: (math.prod(grid), min(map(_lanes, grid)), -sum(grid)))
 
 
 def _tile(array: SystolicArray, room: Room, mhz: float) -> tuple[int, int, int]:

@@ -66,7 +66,8 @@ class _Dots:
         sizes = Counter(len(dot.operands) // 2 for dot in dots)
         products = [pair for dot in dots for pair in _pairs(dot)]
         self._is_split = is_worth_splitting(dots, ii)
-        #: Filled up to this with zeros, dots of all sizes take turns on one unit.
+        #: Filled up to this with zeros, dots of all sizes take turns on one unit. Not
+        #: those of two terms, whose zeros have a sign.
         self._size = max(sizes) if len(dots) <= ii else 0
         reads = [
             _undelayed(factor.value)
@@ -94,7 +95,11 @@ class _Dots:
         terms = [self._once(dot, "term", kind, *pair) for pair in pairs if pair is not zeros]
         return replace(
             dot,
-            operands=(*terms, *[constant(0, kind)] * (max(self._size, len(pairs)) - len(terms))),
+            operands=(
+                *terms,
+                *[constant(0, kind)]
+                * ((2 if len(pairs) == 2 else max(self._size, len(pairs))) - len(terms)),
+            ),
         )
 
     def _operand(self, factor: _Factor, given: g.Node) -> g.Node:

@@ -86,7 +86,7 @@ INLINE int32_t rough_exponent(float x, int32_t grain) {
 }
 INLINE float dotf(int count, const float* x, int grain, int places) {
     int32_t scale = -126;
-    double plain = 0, total = 0;
+    double plain = 0, total = count == 4 ? -0.0 : 0;
     _Pragma("GCC unroll 8") for (int k = 0; k < count; k += 2) {
         int32_t own = rough_exponent(x[k], grain) + rough_exponent(x[k + 1], grain);
         scale = own > scale ? own : scale;
@@ -120,7 +120,9 @@ static inline double dot(int count, const double* x, int grain, int places) {
     int64_t last = scale - places, cut = 11 - __builtin_clzll(size | 1);
     if (cut < -1074 - last) cut = -1074 - last;
     if (cut > 0) size = (size + (1ull << (cut - 1)) - 1 + (size >> cut & 1)) >> cut, last += cut;
-    return special != 0 ? special : __builtin_copysign(scaled(size, last), total);
+    int is_negative = total < 0 || (count == 4 && __builtin_signbit(x[0] * x[1])
+                                    && __builtin_signbit(x[2] * x[3]));
+    return special != 0 ? special : is_negative ? -scaled(size, last) : scaled(size, last);
 }"""
 #: The operands are in a type that holds them all, and {u} is an unsigned type of {w} bits.
 _INTEGER = {

@@ -91,7 +91,11 @@ class TermType(IntType):
 
 
 def dot(type_: FloatType, *operands: Bits) -> Bits:
-    """`a0 * b0 + a1 * b1 + ...` for operands a0, b0, a1, b1, ... An exact zero is positive."""
+    """`a0 * b0 + a1 * b1 + ...` for operands a0, b0, a1, b1, ...
+
+    A sum of zero is positive, unless it has just two terms and both are negative: that is IEEE's
+    sign, on which a complex product's phase depends.
+    """
     bits = np.stack(operands)
     negative, significand, exponent = unpack(bits, type_)
     zeros = (type_.fraction + 1 - bit_length(significand)) // grain(type_) * grain(type_)
@@ -102,9 +106,11 @@ def dot(type_: FloatType, *operands: Bits) -> Bits:
     scales = np.where(terms, exponent[::2] + exponent[1::2] + 2 * type_.fraction, lowest)
     scale = np.maximum(scales.max(axis=0), lowest)
     aligned = (terms >> (scale - scales).view(np.uint64)).view(np.int64)
-    total = np.where(negative[::2] ^ negative[1::2], -aligned, aligned).sum(axis=0)
+    signs = negative[::2] ^ negative[1::2]
+    total = np.where(signs, -aligned, aligned).sum(axis=0)
+    sign = (total < 0) | signs.all(axis=0) & (len(signs) == 2)
     last_place = scale - type_.fraction - guard_bits(type_)
-    result = pack(Parts(total < 0, np.abs(total).view(np.uint64), last_place), type_)
+    result = pack(Parts(sign, np.abs(total).view(np.uint64), last_place), type_)
 
     if (special := ~is_finite(bits, type_).all(axis=0)).any():
         values = stand_in(bits[:, special], type_)

@@ -1,5 +1,7 @@
 """Which sums become matrix products, and that no form or schedule changes a result."""
 
+import math
+
 import numpy as np
 import pytest
 
@@ -8,6 +10,7 @@ from streamhw.api.program import ProgramDesign
 from streamhw.compiler.choices import Schedule
 from streamhw.compiler.program.printing import as_text
 from streamhw.compiler.program.sequencing import products_of
+from streamhw.compiler.program.systolic import _shape
 from streamhw.ir.program.interpret import interpret
 from streamhw.operators.scalars import FLOAT32, to_bits
 from tests.operators.oracle import dot_errors
@@ -57,6 +60,8 @@ def product(a, b):
         (lambda a, b: (a[:, :, None] * b).sum(axis=1), arrays((5, 9), (9, 6)), ["rounded"]),
         # Nothing is read twice, or too little for a loop's trip to wait for.
         (product, arrays((5, 9), (9,)), []),
+        (product, arrays((50, 3), (3, 50)), []),
+        (product, arrays((1, 50), (50, 50)), []),
         (product, arrays((50, 3, 3), (50, 3, 3)), []),
         (product, arrays((5, 9), (9, 6), dtype=bool), []),
     ],
@@ -83,7 +88,7 @@ def test_fuse_false_rounds_every_product():
     assert products_of(design.varied(fuse=False).reference)[0].grouping == "rounded"
 
 
-@pytest.mark.parametrize("fcas", [1, 3, 8, 24, 64, 100, 1000, 3072])
+@pytest.mark.parametrize("fcas", [1, 7, 12, 40, 100, 3072])
 def test_the_array_has_nearly_a_multiplier_for_each_fca_and_its_schedule_builds_it_again(fcas):
     design = ProgramDesign(product, arrays((5, 9), (9, 6)), fcas=fcas, board="alveo-u250")
     assert 0.85 * fcas <= design.point.items_per_cycle <= fcas
@@ -91,6 +96,10 @@ def test_the_array_has_nearly_a_multiplier_for_each_fca_and_its_schedule_builds_
     assert (
         as_text(design.varied(schedule=shown.rpartition("schedule: ")[2].split()[0]).plan) == shown
     )
+
+
+def test_no_count_leaves_many_fcas_unused():
+    assert all(0.85 * n <= math.prod(_shape(n, Schedule())) <= n for n in range(1, 700))
 
 
 def test_a_slow_memory_gets_larger_tiles():
@@ -115,7 +124,7 @@ def test_a_schedule_is_text_or_a_dict():
         (product, {"schedule": {"array": (1.5, 2)}}, "must be ROWSxCOLUMNS"),
         (product, {"schedule": "tiles=2x2x8"}, "has no 'tiles'"),
         (product, {"schedule": 3}, "text or a dict"),
-        (product, {"schedule": "array=2x2", "fcas": 8}, "needs fcas=32"),
+        (product, {"schedule": "array=2x2", "fcas": 3}, "needs fcas=32"),
         (product, {"schedule": "array=3x1,tile=8x8x8"}, "the array's 3 times"),
         (product, {"schedule": "tile=8x8x12"}, "12 terms"),
         (lambda a, b: a + 1, {"schedule": "tile=8x8x8"}, "no matrix product"),

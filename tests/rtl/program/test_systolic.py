@@ -31,7 +31,7 @@ def inputs(way, rows, columns, terms, dtype, seed=0):
         *(
             pytest.param(*each, marks=pytest.mark.long)
             for each in [
-                (np.float32, 2, 1, "tile=4x4x8"),
+                (np.float32, 6, 1, "tile=4x6x8"),
                 (np.float32, 64, 1, "tile=8x16x16"),
                 (np.float64, 8, 3, ""),
                 (np.float32, 96, 2, "array=2x6,tile=8x12x32"),

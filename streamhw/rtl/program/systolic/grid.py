@@ -62,7 +62,7 @@ def _place_bits(array: SystolicArray) -> int:
     return log2(array.left.share * array.right.share)
 
 
-class Element(wiring.Component):
+class ProcessingElement(wiring.Component):
     """One processing element. Each output is the input of its name, a cycle later.
 
     It adds each group to a total, in the order in which the groups come, and keeps the totals of a
@@ -174,8 +174,10 @@ def add_grid(
 ) -> Value:
     """`token` comes with the first factors. The results follow `drain` by `array.draining` - 1."""
     lefts, rights = factors
-    rights, widths = list(rights), Element.widths(array)
-    definition = library.define("element", lambda: Element(array, library), array, keep=True)
+    rights, widths = list(rights), ProcessingElement.widths(array)
+    definition = library.define(
+        "element", lambda: ProcessingElement(array, library), array, keep=True
+    )
     results: list[Value] = [Const(0, array.type.width)] * len(rights)
     for row, left in enumerate(lefts):
         along = {"left": left, "token": token, "asked": Cat(drain.row == row, drain.place)}
