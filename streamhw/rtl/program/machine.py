@@ -313,8 +313,10 @@ class Machine(Elaboratable):
                 and ends[: t.reduction.levels].all() & (row.is_last | t.reduction.is_across)
             )
         )
+        # The FCAs keep their phase only by `sync`, so it goes on until the last beat is through.
+        is_turn = self._turn(control.points.valid | (under_way != 0))
         m.d.comb += [
-            enters.eq(control.points.valid & is_ready & is_room & self._turn(control.points.valid)),
+            enters.eq(control.points.valid & is_ready & is_room & is_turn),
             notes.input.valid.eq(enters),
             notes.input.p.lanes.eq(
                 Mux(row.is_last, row.left, self._chosen(lambda task: Const(task.lanes)))

@@ -45,7 +45,7 @@ def built(function, dtype, lanes, depth, fold):
                 (programs.padded, np.int16, 2, 2, 1),
                 (programs.written_as_loops, np.int64, 1, 1, 1),
                 (programs.edges, np.int8, 8, 1, 1),
-                (plate, np.float32, 2, 2, 2),
+                (plate, np.float32, 2, 2, 3),
             ]
         ),
     ],
