@@ -289,3 +289,15 @@ def test_random_kernels_stay_close_to_their_floats(first, count):
 @pytest.mark.parametrize("seed", range(40))
 def test_random_kernels_give_the_interpreters_bits_on_the_rtl(seed):
     check(case_of(seed), ["q1.7", "q3.9"][seed % 2], SIMULATOR)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [lambda x: np.sinc(x), lambda x: np.tanh(x) / x, lambda x: np.arctan(x) / x],
+    ids=["sinc", "tanh", "arctan"],
+)
+def test_a_functions_ratio_to_its_argument_is_right_near_zero(function):
+    x = np.ldexp(np.arange(-8192.0, 8192), -15)
+    x = x[np.isfinite(function(x))]
+    found = one(graph_of(function, sample=(-1, 1)), x)
+    assert np.abs(found - function(x)).max() < 2**-12

@@ -64,7 +64,9 @@ def sources_of(task: Task) -> list[SourceLine]:
 
 def limit_of(task: Task, fcas: int) -> str:
     """Why it takes less than a step a cycle on each of these FCAs, fold apart."""
-    kinds = {stream.kind for stream in task.streams}
+    # A reduction along its rows stores once for a whole row.
+    stores_seldom = task.reduction is not None and not task.reduction.is_across
+    kinds = {each.kind for each in task.streams if not (stores_seldom and each.mover.is_write)}
     if task.is_sequential:
         return "each step needs a value from the one before"
     if kinds & {"gather", "scatter"}:
@@ -100,7 +102,7 @@ class _PlanPrinter(Printer):
             then, otherwise = (tuple(filter(self._is_shown, e)) for e in s.bodies_of(statement))
             if _is_guard(statement):
                 yield from self.body(then, indent)
-                yield from [f"{indent}if that is empty:"] * bool(otherwise)
+                yield from [f"{indent}if that has no elements to work on:"] * bool(otherwise)
                 yield from self.body(otherwise, indent + "    ")
             elif not then and otherwise:
                 swapped = replace(statement, then=otherwise, otherwise=())

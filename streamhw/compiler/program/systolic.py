@@ -209,7 +209,10 @@ def product_tasks(
     for each in products:
         alike[each.terms[0].type, each.grouping].append(each)
     if not products and (schedule.array or schedule.tile):
-        raise InputError("the schedule has an array or a tile, but there is no matrix product")
+        raise InputError(
+            "the schedule has an array or a tile, but no matrix product here suits a systolic "
+            "array. Complex products and very thin ones do not: leave the array and tile out"
+        )
     for same in alike.values():
         room_for_one = replace(room, ram_bits=room.ram_bits // len(alike))
         array = _array(same, fcas, fold, target, schedule, room_for_one)

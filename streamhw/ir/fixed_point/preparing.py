@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
@@ -14,6 +15,14 @@ from streamhw.util.errors import KernelError
 
 #: A whole exponent up to this is multiplied out.
 _MOST_MULTIPLIED_OUT = 16
+#: Below this, `f(x) / x` is its Taylor series, since the quotient would magnify `f`'s rounding.
+_SERIES_BELOW = 1 / 8
+#: Each holds 32 bits there. Those of the odd functions are in powers of the square.
+_ODD_RATIOS = {
+    "sin": [(-1) ** k / math.factorial(2 * k + 1) for k in range(4)],
+    "tanh": [1, -1 / 3, 2 / 15, -17 / 315, 62 / 2835],
+    "arctan": [(-1) ** k / (2 * k + 1) for k in range(5)],
+}
 
 
 def is_float(node: g.Node) -> bool:
@@ -149,6 +158,8 @@ def _elementwise(node: g.Elementwise) -> g.Node:
             return _made(node, "sub", _made(node, "exp", a), 1)
         case "log1p":
             return _made(node, "log", _made(node, "add", a, 1))
+        case "div" if is_op(a, *_ODD_RATIOS) and a.operands[0] is b:
+            return _ratio(node, _ODD_RATIOS[cast(g.Elementwise, a).op])
         case "power":
             return _power(node, a, b)
         case "exp2" if is_op(a, "mul") and is_op(a.operands[0], "log2"):
@@ -165,6 +176,17 @@ def _elementwise(node: g.Elementwise) -> g.Node:
             if _is_loaded(weight):
                 return replace(product, operands=(_made(node, "select", a, stream, 0), weight))
     return node
+
+
+def _ratio(node: g.Node, series: list[float]) -> g.Node:
+    """At zero it is still a division by zero."""
+    x = node.operands[1]
+    square, total = _made(node, "mul", x, x), _number(node, series[-1])
+    for coefficient in reversed(series[:-1]):
+        total = _made(node, "add", _made(node, "mul", total, square), coefficient)
+    near_zero = _made(node, "select", _made(node, "eq", x, 0), node, total)
+    is_small = _made(node, "lt", _made(node, "abs", x), _SERIES_BELOW)
+    return _made(node, "select", is_small, near_zero, node)
 
 
 def _is_loaded(node: g.Node) -> bool:

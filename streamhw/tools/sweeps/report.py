@@ -10,13 +10,16 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from streamhw.api.design import Design
+from streamhw.compiler.options import format_name
 from streamhw.estimate.kernel import Estimate
 from streamhw.estimate.model import BaseEstimate
 from streamhw.estimate.point import RESOURCE_NAMES
 from streamhw.estimate.sweep import as_csv, check_folder
 from streamhw.estimate.verdict import Alternative, Verdict
+from streamhw.operators.scalars import FloatType
 from streamhw.tools.sweeps.points import OBJECTIVES, TIE, Candidate, Figures, Platform, candidates
-from streamhw.tools.sweeps.study import KernelSweep
+from streamhw.tools.sweeps.study import KernelSweep, own_formats
 from streamhw.tools.sweeps.tasks import Subject
 from streamhw.util.files import write_own_files
 from streamhw.util.formats import SWEEP_POINTS
@@ -194,6 +197,10 @@ def _flags(study: KernelSweep, point: Candidate, whole: bool = True) -> str:
         **(study.request.fixed if whole else {}),
     }
     subject, inputs = study.bench.subject, study.request.inputs
+    is_plain = isinstance(study.design, Design) and study.design.example is not None
+    if whole and is_plain and not choice.format and len(own := own_formats(study.design)) == 1:
+        # Without a format, a plain function would be built as a program.
+        options["format"] = format_name(own[0]) if isinstance(own[0], FloatType) else str(own[0])
     is_fitted = isinstance(subject, Subject) and subject.is_fitted(choice.format)
     if whole and is_fitted and "--inputs" not in study.design_words:
         options["inputs"] = inputs if isinstance(inputs, Path) else "FILE.npz"

@@ -127,7 +127,7 @@ def test_a_schedule_is_text_or_a_dict():
         (product, {"schedule": "array=2x2", "fcas": 3}, "needs fcas=32"),
         (product, {"schedule": "array=3x1,tile=8x8x8"}, "the array's 3 times"),
         (product, {"schedule": "tile=8x8x12"}, "12 terms"),
-        (lambda a, b: a + 1, {"schedule": "tile=8x8x8"}, "no matrix product"),
+        (lambda a, b: a + 1, {"schedule": "tile=8x8x8"}, "no matrix product here"),
     ],
 )
 def test_a_schedule_that_cannot_be_built_is_refused(function, options, message):

@@ -12,6 +12,7 @@ from streamhw.designs.plf import plf
 from streamhw.designs.saxpy import saxpy
 from streamhw.estimate.kernel import Estimate
 from streamhw.estimate.model import UseCase
+from streamhw.tools.sweeps.report import Answer
 from streamhw.tools.sweeps.tasks import Subject
 from streamhw.tools.sweeps.work import Runner
 from tests.rtl.core import kernels
@@ -206,3 +207,11 @@ def test_confirming_notices_a_numpy_function_that_the_graph_does_not_match(swept
     monkeypatch.setattr(Runner, "confirm", confirm)
     (result,) = swept(drifting, fcas=1, confirm=1).results
     assert result.verified is False and "NumPy" in result.reason
+
+
+def test_a_plain_functions_command_builds_the_core_that_was_swept(swept):
+    def doubled(x):
+        return x + x
+
+    study = swept(doubled, fcas=1, format="float32", inputs=(np.ones(64, np.float32),))
+    assert "--format float32" in Answer.of(study).command

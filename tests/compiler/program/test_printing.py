@@ -1,0 +1,17 @@
+import numpy as np
+
+from streamhw.api.dispatch import design_for
+from streamhw.compiler.program.printing import limit_of
+
+
+def limits(function, *inputs):
+    return [limit_of(task, 1) for task in design_for(function, inputs, fcas=1).plan.tasks]
+
+
+def test_a_reductions_one_store_is_not_called_slow():
+    assert not any(limits(lambda x: (x - x.mean()) / x.std(), np.ones(100, np.float32)))
+
+
+def test_a_read_across_rows_is_called_slow():
+    square = np.ones((100, 100), np.float32)
+    assert any("not contiguous" in each for each in limits(lambda a, b: a + b.T, square, square))
