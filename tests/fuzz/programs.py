@@ -244,7 +244,7 @@ def check_passes(seed):
     trace = trace_program(case.function, case.arguments(SIZES[0]))
     program = trace.program
     for each in PASSES:
-        program = each.run(program)
+        program = each.run(program, False)
         verify(program)
         for n in SIZES if each is PASSES[-1] else SIZES[:1]:
             try:
