@@ -141,7 +141,8 @@ def test_a_bitstreams_file_has_the_figures_of_its_top_level(name):
 def test_the_ulx3s_that_is_estimated_is_the_one_that_is_packaged():
     design = Design(saxpy, fcas=2, fold="auto", board="ulx3s-25f")
     top, point = BoardTop.of(design, Ulx3s.of(design.board, design.device)), design.point
-    assert (top.system.plan.fold, top.system.plan.target) == (point.fold, point.plan.target)
+    packaged, estimated = top.system.plan, point.plan.narrow
+    assert (packaged.fold, packaged.target) == (estimated.fold, estimated.target)
     assert point.fold == 4 and top.system.interface.options == point.bus
     assert (top.board.mhz, top.board.memory_bytes) == (point.mhz, room_of(design.board))
     assert point.plan.target.mhz == 2 * point.mhz
