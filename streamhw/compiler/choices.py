@@ -19,6 +19,8 @@ class Schedule:
     array: tuple[int, ...] = field(default=(), metadata={"form": "ROWSxCOLUMNS"})
     #: The rows and columns of a product that it holds at once, and the terms that it loads at once.
     tile: tuple[int, ...] = field(default=(), metadata={"form": "ROWSxCOLUMNSxTERMS"})
+    #: The elements that a transposer moves in a cycle, and those along the side of its tile.
+    transposer: tuple[int, ...] = field(default=(), metadata={"form": "LANESxSIDE"})
     #: A stencil's neighbours that are worked on at once, and its trips in one pass over memory.
     block: tuple[int, ...] = field(default=(), metadata={"form": "LANESxTRIPS"})
     #: The longest row of a stencil, or with three axes plane, that its line buffers hold.

@@ -105,6 +105,15 @@ def mux_tree(select: Value, choices: Sequence[Value]) -> Value:
     return level[0]
 
 
+def rotated_down(m: Module, value: Value, turn: Value, width: int) -> Value:
+    """Its word k is word `k + turn` of `value`, going round."""
+    for power, bit in enumerate(turn):
+        rotated = Signal(len(value), name="rotated")
+        m.d.comb += rotated.eq(Mux(bit, value.rotate_right(width << power), value))
+        value = rotated
+    return value
+
+
 def one_hot(choices: Iterable[tuple[Value, Value]], is_zero_otherwise: bool = False) -> Value:
     """The value whose select is set. At most one is, and with none the result may be anything."""
     selects: dict[object, tuple[Value, list[Value]]] = {}

@@ -33,6 +33,7 @@ from streamhw.compiler.program.plan import (
 )
 from streamhw.compiler.program.systolic import product_tasks
 from streamhw.compiler.program.tasks import settings_of, task_of
+from streamhw.compiler.program.transposing import Transposing
 from streamhw.ir import nodes as g
 from streamhw.ir.graph import Check, in_order
 from streamhw.ir.program import statements as s
@@ -62,11 +63,13 @@ def plan_of(
     has_engine = pipelines or products_of(program)
     lanes = min(fcas, _MOST_LANES_BESIDE_AN_ENGINE if has_engine else MOST_LANES)
     program, counters = blocking.blocked(program, pipelines)
-    program = nests.tile(program, lanes)
+    transposing = Transposing(program.examples, lanes, schedule)
+    program = nests.tile(transposing.with_copies(program), lanes)
     verify(program)
     engine_tasks = [
         *product_tasks(products_of(program), fcas, fold, target, schedule, room),
         *blocking.stencil_tasks(program, counters),
+        *transposing.tasks(program, target.mhz, room),
     ]
     narrower = blocking.standby_lanes(pipelines)
     sequencer = _Sequencer(program, lanes, fold, target, engine_tasks, narrower)

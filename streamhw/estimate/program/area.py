@@ -23,7 +23,7 @@ from streamhw.estimate.counting import (
     total,
     unit_parts,
 )
-from streamhw.estimate.program import stencils, systolic  # noqa: F401 (they register models)
+from streamhw.estimate.program import stencils, systolic, transposer  # noqa: F401 (models)
 from streamhw.estimate.program.engines import ProgramPieces, area_of
 from streamhw.ir.program.indices import Variable
 from streamhw.operators.base import Cost, Operator, family_named

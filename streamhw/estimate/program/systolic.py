@@ -4,15 +4,13 @@ While the array sums one block, the next is loaded and the tile before is draine
 the longer of its sums and the next one's loads, and a tile no less than a drain.
 """
 
-from collections import defaultdict
-from collections.abc import Sequence
 from itertools import islice, product
 from typing import NamedTuple
 
 import numpy as np
 
 from streamhw.compiler.program.plan import ADDRESS as ADDRESS_TYPE
-from streamhw.compiler.program.plan import EngineTask, Mover, ring_of
+from streamhw.compiler.program.plan import EngineTask, Mover
 from streamhw.compiler.program.systolic import RESULT, SIZE, Side, SystolicArray, matrices_of
 from streamhw.estimate.counting import (
     bits_for,
@@ -27,7 +25,6 @@ from streamhw.estimate.counting import (
 from streamhw.estimate.program.control import Visits
 from streamhw.estimate.program.engines import EngineTime, ProgramPieces, area_of, time_on
 from streamhw.estimate.program.ports import (
-    ADDRESS,
     ASKING,
     BETWEEN_ROWS,
     PACKING,
@@ -36,6 +33,7 @@ from streamhw.estimate.program.ports import (
     Ports,
     most,
 )
+from streamhw.estimate.program.rows import RowMover, Rows, added, on_channels, together
 from streamhw.ir.program import statements as s
 from streamhw.ir.program.statements import GROUP
 from streamhw.operators.base import Cost
@@ -49,21 +47,6 @@ _RELEASING = 2
 _BETWEEN_BLOCKS = 3
 #: From a tile's last group to the first request for its results, beside the adders' latencies.
 _SETTLING = 4
-
-
-class _Rows(NamedTuple):
-    """What one mover does for a block or a tile."""
-
-    #: If it had its port to itself, and then its time on that port and on the channel.
-    cycles: Numbers
-    port: Numbers
-    channel: Numbers
-    words: Numbers
-
-
-def _added(counts: Sequence[Numbers], rows: Sequence[_Rows]) -> _Rows:
-    figures = zip(*rows, strict=True)
-    return _Rows(*(sum(n * x for n, x in zip(counts, each, strict=False)) for each in figures))
 
 
 class _Cut(NamedTuple):
@@ -114,16 +97,18 @@ class _Product:
         ):
             sums = [self._summing(rows, columns, n) for n in terms.sizes]
             loads = [self._loads(rows, columns, n) for n in (*terms.sizes, terms.first)]
-            full, half, rest, first = (self._together(each) + _RELEASING for each in loads)
+            full, half, rest, first = (together(self._ports, each) + _RELEASING for each in loads)
             alone = np.maximum(0, whole - 1) * most(sums[0], full) + (whole > 0) * most(
                 sums[0], half
             )
             alone = alone + has_half * most(sums[1], rest) + sums[2]
-            moved = {mover: _added(terms.counts, [e[mover] for e in loads]) for mover in loads[0]}
+            moved = {mover: added(terms.counts, [e[mover] for e in loads]) for mover in loads[0]}
             stores = self._rows(RESULT, rows, columns)
             held = self._summing(rows, columns, 1) + self._settling + stores.cycles
             tile = most(
-                alone + most(0, first - sums[2]), held, self._channels({**moved, RESULT: stores})
+                alone + most(0, first - sums[2]),
+                held,
+                on_channels(self._ports, {**moved, RESULT: stores}),
             )
             count = 1.0 * high * wide
             summing = summing + count * sum(
@@ -134,7 +119,7 @@ class _Product:
 
         # No loads come after the last tile's, and its drain has nothing beside it.
         busy = busy - tile + alone
-        filling = self._together(self._loads(down.first, across.first, terms.first))
+        filling = together(self._ports, self._loads(down.first, across.first, terms.first))
         reading = _TILING + ASKING + UNPACKING + filling + array.unpacking
         writing = self._settling + array.draining + stores.cycles + PACKING - BETWEEN_ROWS
         compute = self._steps / array.steps_per_cycle
@@ -155,52 +140,16 @@ class _Product:
         totals = ceil_div(rows, array.left.feeders) * ceil_div(columns, array.right.feeders)
         return ceil_div(terms, GROUP) * np.maximum(totals, ceil_div(array.least_round, ii)) * ii
 
-    def _loads(self, rows: Numbers, columns: Numbers, terms: Numbers) -> dict[Mover, _Rows]:
+    def _loads(self, rows: Numbers, columns: Numbers, terms: Numbers) -> dict[Mover, Rows]:
         found = {}
         for side, own in zip(self._array.sides, (rows, columns), strict=True):
             shape = (terms, own) if self._are_across[side.mover] else (own, terms)
             found[side.mover] = self._rows(side.mover, *shape)
         return found
 
-    def _rows(self, mover: Mover, count: Numbers, length: Numbers) -> _Rows:
-        path, bus, beat = self._path, self._path.bus, self._array.beats[mover]
-        size, word = length * self._array.element_bytes, bus.word_bytes
-
-        def spanned(unit: int) -> Numbers:
-            step = np.gcd(self._grains[mover], unit)
-            return 1 + (size - 1) // step * step / unit
-
-        touched, bursts = spanned(word), spanned(word * bus.burst_words)
-        beats = ceil_div(length, beat.lanes)
-        if mover.is_write:
-            packed = ceil_div(beats * beat.advance, word)
-            held = word * ring_of(word, [beat])[0] // beat.advance
-            wait = BETWEEN_ROWS + 2 + most(touched, packed) - packed - held
-            row = most(
-                most(touched, packed) + BETWEEN_ROWS, beats + most(0, wait) * (beats >= held)
-            )
-        else:
-            shifted = ceil_div(size, word) + 1 - np.gcd(self._grains[mover], word) / word
-            trip = path.latency + ASKING + touched / bursts
-            asking = 1 + 2 * bursts + _BETWEEN_BLOCKS / count
-            row = most(beats, shifted, asking, bursts * trip / bus.in_flight)
-        port = most(touched * self._ports.word, ADDRESS * bursts * self._ports.is_shared(mover))
-        channel = most(touched * word / path.channel_bytes, bursts * path.access)
-        return _Rows(count * most(row, port), count * port, count * channel, count * touched)
-
-    def _together(self, loads: dict[Mover, _Rows]) -> Numbers:
-        ports: dict[int, Numbers] = defaultdict(float)
-        for mover, each in loads.items():
-            ports[self._ports.numbers[mover]] += each.port
-        return most(
-            *(each.cycles for each in loads.values()), *ports.values(), self._channels(loads)
-        )
-
-    def _channels(self, moved: dict[Mover, _Rows]) -> Numbers:
-        channels: dict[int, Numbers] = defaultdict(float)
-        for mover, each in moved.items():
-            channels[self._ports.numbers[mover] % self._path.channels] += each.channel
-        return most(*channels.values())
+    def _rows(self, mover: Mover, count: Numbers, length: Numbers) -> Rows:
+        beat, grain = self._array.beats[mover], self._grains[mover]
+        return RowMover(self._ports, mover, beat, grain, _BETWEEN_BLOCKS).rows(count, length)
 
 
 @time_on.register
