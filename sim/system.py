@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, TypedDict, Unpack
 import numpy as np
 from numpy.typing import NDArray
 
-from streamhw.compiler.interface.bus import AxiBus, TopPort
+from streamhw.compiler.interface.bus import PAGE_BYTES, AxiBus, TopPort
 from streamhw.compiler.interface.top import Interface
 from streamhw.devices.dram import Dram
 from streamhw.sim.gating import gated
@@ -209,13 +209,18 @@ class SystemSimulator:
         self._running = POINTER(library.system_open(design, timing, timeout_cycles, seed))
         self.close = weakref.finalize(self, _close, self._running, model)
         self._packets: dict[str, NDArray[np.uint8]] = {}
-        for bus in interface.masters:
-            library.system_add_master(self._system, ctypes.byref(wires.bus(bus)))
+        channels = interface.options.channels
+        for number, bus in enumerate(interface.masters):
+            library.system_add_master(self._system, ctypes.byref(wires.bus(bus)), number % channels)
         for bus in interface.streams:
             library.system_add_stream(self._system, ctypes.byref(wires.stream(bus)))
         self._add_competitors(competitors)
         reach = min([FIRST_ADDRESS, *(1 << bus.address_bits for bus in interface.masters)])
-        self._heap = Heap(range(1 << reach.bit_length() - 5, reach), seed, _mapper(self._running))
+        start = 1 << reach.bit_length() - 5
+        each = (reach - start) // channels // PAGE_BYTES * PAGE_BYTES
+        spans = (range(start + k * each, start + (k + 1) * each) for k in range(channels))
+        #: They share a seed, so they keep in step.
+        self._heaps = [Heap(span, seed, _mapper(self._running)) for span in spans]
 
     def read_register(self, offset: int) -> int:
         return self._checked(self._library.system_read(self._system, offset))
@@ -231,7 +236,11 @@ class SystemSimulator:
 
     def allocate(self, size: int, offset: int = 0) -> SimulatedBuffer:
         """Zeroed bytes, `offset` bytes into a page."""
-        return self._heap.allocate(size, offset)
+        return self._heaps[0].allocate(size, offset)
+
+    def allocate_striped(self, size: int, channels: int, offset: int = 0) -> list[SimulatedBuffer]:
+        """The same in each channel. `memory` is the timing of one."""
+        return [heap.allocate(size, offset) for heap in self._heaps[:channels]]
 
     def wait(self) -> None:
         """Runs until the interrupt is high."""

@@ -76,7 +76,7 @@ _FUNCTIONS: Mapping[str, Mapping[str, Sequence[type]]] = {
     "system": {
         "open": (POINTER, POINTER, COUNT, COUNT),
         "close": (POINTER,),
-        "add_master": (POINTER, POINTER),
+        "add_master": (POINTER, POINTER, COUNT),
         "add_competitor": (POINTER, POINTER, POINTER, POINTER),
         "add_stream": (POINTER, POINTER),
         "begin_packet": (POINTER, COUNT, POINTER, COUNT),

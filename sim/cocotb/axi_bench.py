@@ -37,6 +37,12 @@ class _Memory:
         self._buffers[page + offset] = bytearray(size)
         return page + offset
 
+    def allocate_striped(self, size: int, channels: int, offset: int) -> list[int]:
+        first, apart = self.allocate(size, offset), self.lowest_address // channels
+        addresses = [first + k * apart for k in range(channels)]
+        self._buffers |= {each: bytearray(size) for each in addresses}
+        return addresses
+
     def free(self, address: int) -> None:
         del self._buffers[address]
 

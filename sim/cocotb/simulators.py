@@ -82,6 +82,10 @@ class BusModelSimulator:
     def allocate(self, size: int, offset: int = 0) -> "RemoteBuffer":
         return RemoteBuffer(self._link.ask("allocate", size, offset), self._link)
 
+    def allocate_striped(self, size: int, channels: int, offset: int = 0) -> list["RemoteBuffer"]:
+        addresses = self._link.ask("allocate_striped", size, channels, offset)
+        return [RemoteBuffer(each, self._link) for each in addresses]
+
     def exchange(
         self, send: Mapping[str, NDArray[np.uint8]], receive: Mapping[str, int]
     ) -> dict[str, NDArray[np.uint8]]:

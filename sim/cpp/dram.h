@@ -3,7 +3,6 @@
 #pragma once
 
 #include <algorithm>
-#include <deque>
 #include <vector>
 
 #include "port.h"
@@ -15,21 +14,23 @@ struct Timing {
   uint64_t banks, row_bytes, depth, most_overtakes;
 };
 
+// One channel.
 class Dram {
  public:
   Dram(const Timing& timing, double refresh_phase)
       : t(timing), banks(timing.banks), next_refresh(timing.refi * (1 - refresh_phase)) {}
 
-  void serve(std::deque<Port>& ports, uint64_t cycle) {
-    if (banks.empty()) return serve_at_once(ports, cycle);
+  void serve(uint64_t cycle) {
+    if (banks.empty()) return serve_at_once(cycle);
     // Commands run ahead of the data by what it takes to open a row, so other banks hide that.
     while (bus_free <= cycle + t.rp + t.rcd + t.cl) {
       if (cycle >= next_refresh) refresh(cycle);
-      else if (Queue* queue = choose(ports)) access(*queue, cycle);
+      else if (Queue* queue = choose()) access(*queue, cycle);
       else break;
     }
   }
 
+  std::vector<Port*> ports;
   uint64_t row_hits = 0, row_misses = 0, refreshes = 0;
 
  private:
@@ -40,9 +41,9 @@ class Dram {
     double may_open = 0, may_access = 0, may_close = 0;
   };
 
-  void serve_at_once(std::deque<Port>& ports, uint64_t cycle) const {
-    for (Port& port : ports)
-      for (Queue* queue : {&port.reads, &port.writes})
+  void serve_at_once(uint64_t cycle) const {
+    for (Port* port : ports)
+      for (Queue* queue : {&port->reads, &port->writes})
         if (const Burst* burst = queue->waiting()) queue->serve(burst->beats, cycle + t.latency, 0);
   }
 
@@ -51,13 +52,13 @@ class Dram {
   Bank& bank_of(uint64_t row) { return banks[row % banks.size()]; }
 
   // The oldest request, unless one needs neither a new row nor a turn of the bus.
-  Queue* choose(std::deque<Port>& ports) {
+  Queue* choose() {
     Queue *oldest = nullptr, *ready = nullptr;
     const auto keep_older = [](Queue*& best, Queue* other) {
       if (!best || other->waiting()->since < best->waiting()->since) best = other;
     };
-    for (Port& port : ports)
-      for (Queue* queue : {&port.reads, &port.writes})
+    for (Port* port : ports)
+      for (Queue* queue : {&port->reads, &port->writes})
         if (const Burst* burst = queue->waiting()) {
           keep_older(oldest, queue);
           const uint64_t row = row_of(*burst);

@@ -31,8 +31,8 @@ constexpr uint64_t RESET_CYCLES = 16;
 class System {
  public:
   System(const Design& design, const Timing& timing, uint64_t timeout_cycles, uint64_t seed)
-      : random(seed), dram(timing, random.fraction()), design(design), timing(timing),
-        timeout_cycles(timeout_cycles) {
+      : random(seed), design(design), timing(timing), timeout_cycles(timeout_cycles) {
+    channels.emplace_back(timing, random.fraction());
     design.reset.raise_if(design.reset_level);
     for (uint64_t k = 0; k < RESET_CYCLES; ++k) set_clock(0), set_clock(1);
     design.reset.raise_if(!design.reset_level);
@@ -41,9 +41,11 @@ class System {
     design.control.b.ready.raise_if(true);
   }
 
-  void add_port(const Bus& bus, bool is_design) {
+  void add_port(const Bus& bus, bool is_design, uint64_t channel = 0) {
     Store* data = is_design ? &store : nullptr;
     ports.emplace_back(bus, data, timing.depth, timing.pauses, random.next());
+    while (channels.size() <= channel) channels.emplace_back(timing, random.fraction());
+    channels[channel].ports.push_back(&ports.back());
   }
 
   void add_stream(const StreamBus& bus) { streams.emplace_back(bus, timing.pauses, random.next()); }
@@ -97,7 +99,7 @@ class System {
 
   Random random;
   Store store;
-  Dram dram;
+  std::deque<Dram> channels;
   std::deque<Port> ports;
   std::deque<Stream> streams;
   std::deque<Competitor> competitors;
@@ -132,7 +134,7 @@ class System {
       if (port.sample(cycle) && port.is_design()) quiet = 0;
     for (Stream& stream : streams)
       if (stream.sample()) quiet = 0;
-    dram.serve(ports, cycle);
+    for (Dram& channel : channels) channel.serve(cycle);
     set_clock(1);
     ++cycle;
   }
@@ -174,8 +176,8 @@ EXPORT system_open(const Design* design, const Timing* timing, uint64_t timeout_
 
 EXPORT system_close(System* system) { return delete system, DONE; }
 
-EXPORT system_add_master(System* system, const Bus* bus) try {
-  return system->add_port(*bus, true), DONE;
+EXPORT system_add_master(System* system, const Bus* bus, uint64_t channel) try {
+  return system->add_port(*bus, true, channel), DONE;
 } CATCH_NO_MEMORY
 
 // The two buses are one, unless the competitor's traffic passes through the design.
@@ -239,9 +241,11 @@ EXPORT system_count(System* system, uint64_t* counts) {
     most_in_flight = std::max(most_in_flight, port.most_in_flight);
   }
   const Store& store = system->store;
-  const Dram& dram = system->dram;
+  uint64_t hits = 0, misses = 0, refreshes = 0;
+  for (const Dram& each : system->channels)
+    hits += each.row_hits, misses += each.row_misses, refreshes += each.refreshes;
   for (uint64_t count : {read, written, bursts, in_flight, most_in_flight, store.stray_reads,
-                         store.stray_writes, dram.row_hits, dram.row_misses, dram.refreshes})
+                         store.stray_writes, hits, misses, refreshes})
     *counts++ = count;
   for (const Competitor& other : system->competitors)
     for (uint64_t count : {other.bytes, other.bursts, other.waited, other.longest_wait})

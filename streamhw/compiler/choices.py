@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, fields
 from numbers import Integral
 from typing import Any
 
+from streamhw.compiler.interface.bus import MOST_CHANNELS
 from streamhw.devices import Board, Device
 from streamhw.operators.base import family_named
 from streamhw.util.errors import InputError
@@ -25,11 +26,16 @@ class Schedule:
     block: tuple[int, ...] = field(default=(), metadata={"form": "LANESxTRIPS"})
     #: The longest row of a stencil, or with three axes plane, that its line buffers hold.
     line: tuple[int, ...] = field(default=(), metadata={"form": "POINTS"})
+    #: The most arrays that stay on the chip.
+    banks: tuple[int, ...] = field(default=(), metadata={"form": "ARRAYS", "least": 0})
+    #: The memory's channels that every array is striped over.
+    channels: tuple[int, ...] = field(default=(), metadata={"form": "CHANNELS"})
 
     @staticmethod
     def of(given: "str | Mapping[str, Any] | None") -> "Schedule":
         """From text such as "array=2x4,tile=64x64x32", or a dict of numbers or their tuples."""
         forms = {each.name: each.metadata["form"] for each in fields(Schedule)}
+        least = {each.name: each.metadata.get("least", 1) for each in fields(Schedule)}
         known = ", ".join(f"{name}={form}" for name, form in forms.items())
         if isinstance(given, str):
             pairs = (part.partition("=") for part in given.replace(" ", "").split(",") if part)
@@ -42,7 +48,7 @@ class Schedule:
         for name, value in (given or {}).items():
             if name not in forms:
                 raise InputError(f"a schedule has no {name!r}: it may have {known}")
-            numbers = _numbers(value)
+            numbers = _numbers(value, least[name])
             if len(numbers) != forms[name].count("x") + 1:
                 raise InputError(f"the schedule's {name} is {value!r}, but must be {forms[name]}")
             chosen[name] = numbers
@@ -53,13 +59,15 @@ class Schedule:
         return ",".join(f"{name}={'x'.join(map(str, numbers))}" for name, numbers in chosen)
 
 
-def _numbers(value: Any) -> tuple[int, ...]:
-    """None of them, unless all are whole numbers from 1."""
+def _numbers(value: Any, least: int) -> tuple[int, ...]:
+    """None of them, unless all are whole numbers from `least`."""
     if isinstance(value, str):
-        value = [int(each) if re.fullmatch(r"[0-9]{1,9}", each) else 0 for each in value.split("x")]
+        value = [
+            int(each) if re.fullmatch(r"[0-9]{1,9}", each) else -1 for each in value.split("x")
+        ]
     numbers = value if isinstance(value, tuple | list) else [value]
     are_whole = all(isinstance(each, Integral) and not isinstance(each, bool) for each in numbers)
-    return tuple(map(int, numbers)) if are_whole and min(numbers, default=0) > 0 else ()
+    return tuple(map(int, numbers)) if are_whole and min(numbers, default=-1) >= least else ()
 
 
 @dataclass(frozen=True)
@@ -70,6 +78,10 @@ class Room:
     #: In a second: through one master, and through all.
     port_bytes: float = 4e9
     memory_bytes: float = 8e9
+    #: The memory's channels that one master can be striped over, and the widest port of one.
+    channels: int = 1
+    port_bits: int = 512
+    has_board: bool = False
 
     @staticmethod
     def of(device: Device, board: Board | None) -> "Room":
@@ -77,5 +89,6 @@ class Room:
         ram_bits = int((device.bram - taken) * family_named(device.family).bram_bits)
         if not board:
             return Room(ram_bits)
-        channel = 1e9 * board.channel_gb_per_second
-        return Room(ram_bits, channel, channel * board.memory_channels)
+        channels = min(1 << board.memory_channels.bit_length() - 1, MOST_CHANNELS)
+        rate = 1e9 * board.channel_gb_per_second * channels
+        return Room(ram_bits, rate, rate, channels, min(board.port_bits or 512, 512), True)

@@ -22,7 +22,10 @@ class Traffic(NamedTuple):
 
 
 class MemoryPath(NamedTuple):
-    """From a design's masters, through the board's ports, to its channels. Time is in cycles."""
+    """From a design's masters, through the board's ports, to its channels. Time is in cycles.
+
+    The ports and the channels of a striped master count as one of each.
+    """
 
     bus: BusOptions
     #: In a cycle: what a port passes each way, and what a channel does both ways together.
@@ -44,14 +47,14 @@ class MemoryPath(NamedTuple):
     ) -> "MemoryPath":
         """`dram` takes the place of the board's memory, ports and clock, as in a simulation."""
         if dram:
-            rate = dram.bytes_per_cycle * dram.availability
+            rate = dram.bytes_per_cycle * dram.availability * bus.channels
             latency, turning = dram.cycles(dram.t_read), dram.cycles(dram.t_turns)
             return MemoryPath(bus, bus.word_bytes, rate, 1, latency, turning, dram.bursts_a_turn)
         latency = ((board and board.memory_nanoseconds) or Dram.t_latency) * mhz / 1000
         if not board:
             return MemoryPath(bus, bus.word_bytes, math.inf, 1, latency)
-        port = min(bus.word_bytes, (board.port_bits or math.inf) / 8)
-        rate = board.channel_gb_per_second * 1000 / mhz
+        port = min(bus.word_bytes, (board.port_bits or math.inf) / 8 * bus.channels)
+        rate = board.channel_gb_per_second * 1000 / mhz * bus.channels
         access = _ACCESS_NS * mhz / 1000 / (board.memory_efficiency or 1)
         return MemoryPath(bus, port, rate, board.memory_channels, latency, access=access)
 

@@ -160,10 +160,11 @@ class Pieces:
         cost += Cost(lut=2.5 * size, ff=size) + Cost(lut=3, ff=1) * self.word_bytes
         return cost + self.aligner(bits, alignment) + self.handshakes * 6
 
-    def arbiter(self, ports: int, is_writing: bool = False) -> Cost:
+    def arbiter(self, ports: int, is_writing: bool = False, word_address_bits: int = 0) -> Cost:
         if ports < 2:
             return Cost()
-        address = self.bus.address_bits - self.within + bits_for(self.bus.burst_words)
+        address = word_address_bits or self.bus.address_bits - self.within
+        address += bits_for(self.bus.burst_words)
         order = self.fifo(bits_for(ports), ports * self.bus.in_flight) * (1 + is_writing)
         data = (self.word_bits + self.word_bytes) * is_writing
         chosen = self.fabric.multiplexer(address + data, ports)

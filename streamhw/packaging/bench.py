@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from streamhw.compiler.interface.bus import PAGE_BYTES
 from streamhw.compiler.interface.layout import ArrayLayout
 from streamhw.compiler.interface.top import Interface
+from streamhw.compiler.program.interface import base_names
 from streamhw.packaging.examples import ChainExample, Example, ProgramExample, settled_bits
 from streamhw.rtl.program.top import ProgramSystem
 from streamhw.rtl.shell.top import KernelSystem
@@ -26,7 +27,7 @@ from streamhw.util.names import identifier
 from streamhw.util.rendering import render
 from streamhw.util.wording import counted
 
-#: Before the first buffer and after the last: the widest word.
+#: Before the first buffer and after the last: the widest port's word.
 _MARGIN = 128
 
 
@@ -61,7 +62,9 @@ class BenchMemory:
         self.base = (interface.options.address_bits > 32) << 32 | PAGE_BYTES - 2 * _MARGIN
         self.buffers: dict[int, BenchBuffer] = {}
         self.size = 0
-        self.pad(_MARGIN)
+        self.margin = max(_MARGIN, self._word_bytes)
+        self.base += -self.base % self._word_bytes
+        self.pad(self.margin)
 
     def allocate(self, size: int, alignment: int = 0) -> BenchBuffer:
         """Aligned as the hardware asks and no more: by default, to a word."""
@@ -125,7 +128,7 @@ def bench_files(
     interface: Interface, memory: BenchMemory, jobs: list[BenchJob], timeout_cycles: int
 ) -> tuple[str, str]:
     """The bench and its vectors. It fails a design that is not done in `timeout_cycles` cycles."""
-    memory.pad(_MARGIN)
+    memory.pad(memory.margin)
     if interface.masters and (memory.base + memory.size) >> interface.options.address_bits:
         raise InputError(
             f"{interface.options.address_bits} address bits cannot reach the {memory.size:,} "
@@ -188,6 +191,8 @@ def program_job(system: ProgramSystem, example: ProgramExample, memory: BenchMem
     for each, capacity in zip(program["temporaries"], capacities, strict=True):
         values[each["capacity"]] = capacity = max(capacity, example.largest_bytes)
         placed(each, capacity * each["copies"])
+    for channel, name in enumerate(base_names(system.interface.options)):
+        job.arguments[name] = channel * PAGE_BYTES
     for name, size in program["registers"].items():
         job.arguments[name] = size_of(size, values) % (1 << system.interface.registers[name].bits)
     results = zip(program["results"], example.outcome.results, strict=True)

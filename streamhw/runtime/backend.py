@@ -32,6 +32,8 @@ class Backend(Protocol):
 
     A back end may also have `write_registers(offset, words)`, which is then given runs of words;
     `most_packet_bytes`; and `most_spare_bytes`, the memory that the driver may hold for reuse.
+    A striped design needs `allocate_striped(size, channels)`, which gives a buffer in each of the
+    first so many memory channels, always at the same distances from one another.
 
     >>> from streamhw import Backend, NullBackend
     >>> backend: Backend = NullBackend()

@@ -2,19 +2,84 @@
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
 from streamhw.runtime.backend import Backend, Buffer
 from streamhw.runtime.calls import Kind
+from streamhw.util.errors import InputError
 
 _SPARE_BYTES = 32 << 20
 #: Up to this size, buffers come in powers of two, so that jobs of other sizes can use them again.
 _MOST_ROUNDED_BYTES = 1 << 20
 #: Of one array, each in another layout.
 _MOST_COPIES = 2
+#: A striped memory begins at the multiple of this below its first buffer.
+_STRIPED_SPAN, _PAGE = 1 << 40, 4096
+
+
+def stripes_of(octets: np.ndarray, channels: int, grain: int) -> list[np.ndarray]:
+    """What each channel holds of these bytes, filled up with zeros to a whole word."""
+    rest = -len(octets) % (channels * grain)
+    words = (np.pad(octets, (0, rest)) if rest else octets).reshape(-1, channels, grain)
+    return [np.ascontiguousarray(words[:, k]).reshape(-1) for k in range(channels)]
+
+
+class StripedMemory:
+    """A back end's channels as one memory, which takes `grain` bytes from each in turn.
+
+    `bases` say where address 0 lies in each.
+    """
+
+    def __init__(self, backend: Any, channels: int, grain: int) -> None:
+        if not hasattr(backend, "allocate_striped"):
+            raise InputError(
+                f"the hardware stripes its arrays over {channels} memory channels, and this back "
+                'end has no allocate_striped: add that, or build with schedule="channels=1"'
+            )
+        self._backend, self._channels, self._grain = backend, channels, grain
+        probes = backend.allocate_striped(grain, channels)
+        self.bases = [int(each.address - probes[0].address % _STRIPED_SPAN) for each in probes]
+        for each in probes:
+            each.free()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._backend, name)
+
+    def allocate(self, size: int) -> "StripedBuffer":
+        words = -(-size // (self._channels * self._grain))
+        parts = self._backend.allocate_striped(words * self._grain, self._channels)
+        offsets = {int(each.address) - base for each, base in zip(parts, self.bases, strict=True)}
+        offset = offsets.pop()
+        if offsets or offset % self._grain or any(base % _PAGE for base in self.bases):
+            for each in parts:
+                each.free()
+            raise InputError(
+                "the back end's allocate_striped must give aligned buffers, which always lie the "
+                "same number of 4 KB pages apart"
+            )
+        return StripedBuffer(parts, offset * self._channels, self._grain)
+
+
+class StripedBuffer:
+    def __init__(self, parts: Sequence[Buffer], address: int, grain: int) -> None:
+        self._parts, self.address, self._grain = parts, address, grain
+
+    def write(self, octets: np.ndarray) -> None:
+        stripes = stripes_of(octets, len(self._parts), self._grain)
+        for part, stripe in zip(self._parts, stripes, strict=True):
+            part.write(stripe)
+
+    def read(self, size: int) -> np.ndarray:
+        words = -(-size // (len(self._parts) * self._grain))
+        stripes = [each.read(words * self._grain).reshape(-1, self._grain) for each in self._parts]
+        return np.stack(stripes, axis=1).reshape(-1)[:size]
+
+    def free(self) -> None:
+        for each in self._parts:
+            each.free()
 
 
 class MemoryPool:
@@ -87,7 +152,7 @@ class Allocation:
     """Some of the device's memory. It goes back to its pool when nothing refers to it."""
 
     def __init__(self, pool: MemoryPool, buffer: Buffer, room: int, alignment: int) -> None:
-        self._pool, self._buffer, self._room, self._alignment = pool, buffer, room, alignment
+        self._pool, self._buffer, self.room, self._alignment = pool, buffer, room, alignment
         self._skipped = -int(buffer.address) % alignment
         self.address = int(buffer.address) + self._skipped
 
@@ -105,7 +170,7 @@ class Allocation:
         return _Part(self, offset) if offset else self
 
     def __del__(self) -> None:
-        self._pool.released.append((self._room, self._buffer))
+        self._pool.released.append((self.room, self._buffer))
 
 
 class _Part(Allocation):

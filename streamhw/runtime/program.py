@@ -11,8 +11,8 @@ import numpy as np
 from streamhw.runtime.backend import Backend
 from streamhw.runtime.calls import bytes_of, described_error, dtype_of, overlap
 from streamhw.runtime.driver import Driver, Job, Launch
-from streamhw.runtime.memory import Allocation, DeviceArray
-from streamhw.runtime.sizes import ADDRESS_BITS, MAX_BYTES, MAX_ELEMENTS, likely_largest, size_of
+from streamhw.runtime.memory import Allocation, DeviceArray, MemoryPool, StripedMemory
+from streamhw.runtime.sizes import MAX_BYTES, MAX_ELEMENTS, likely_largest, size_of
 from streamhw.runtime.trees import Structure, flattened, parts, rebuilt, restored
 from streamhw.util.errors import InputError, LimitError
 
@@ -30,6 +30,11 @@ class ProgramDriver(Driver):
 
     def __init__(self, description: dict[str, Any], backend: Backend) -> None:
         super().__init__(description, backend)
+        if stripes := description.get("stripes"):
+            striped = StripedMemory(backend, len(stripes["bases"]), stripes["bytes"])
+            self.memory = MemoryPool(cast(Backend, striped), description["alignment"])
+            for name, base in zip(stripes["bases"], striped.bases, strict=True):
+                self.write(name, base)
         self.program, call = description["program"], description["call"]
         self.__signature__ = inspect.Signature(list(map(_parameter, call["parameters"])))
         #: How the program's arguments make up the function's, and its results what that returns.
@@ -281,8 +286,9 @@ class _ProgramLaunch(Launch):
 
     def _place(self, variable: int, allocation: Allocation, offset: int, array: Any = None) -> None:
         self._values[variable] = address = allocation.address + offset
-        if address >> ADDRESS_BITS:
-            raise InputError(f"the device's memory lies at {address:#x}, past {ADDRESS_BITS} bits")
+        limit = self._driver.description["address_limit"]
+        if not 0 <= allocation.address <= limit - allocation.room:
+            raise InputError(f"the device's memory lies at {address:#x}, past the hardware's reach")
         self._buffers[address] = allocation, offset, array
         self.allocations[address] = allocation
 

@@ -226,16 +226,24 @@ class FencedBackend:
         return getattr(self._simulator, name)
 
     def allocate(self, size: int) -> "FencedBuffer":
+        return self._fenced(size, lambda *place: [self._simulator.allocate(*place)])[0]
+
+    def allocate_striped(self, size: int, channels: int) -> list["FencedBuffer"]:
+        return self._fenced(size, lambda n, at: self._simulator.allocate_striped(n, channels, at))
+
+    def _fenced(self, size: int, allocate: Callable[[int, int], Any]) -> list["FencedBuffer"]:
         random = self._random
         before = _FENCE_BYTES + self._alignment * int(random.integers(256 // self._alignment))
         octets = random.integers(256, size=before + size + _FENCE_BYTES, dtype=np.uint8)
-        whole = self._simulator.allocate(len(octets), PAGE_BYTES - 2 * _FENCE_BYTES)
-        buffer = FencedBuffer(whole, octets, slice(before, before + size), self.updated)
-        self._buffers.append(buffer)
+        buffers = [
+            FencedBuffer(whole, octets.copy(), slice(before, before + size), self.updated)
+            for whole in allocate(len(octets), PAGE_BYTES - 2 * _FENCE_BYTES)
+        ]
+        self._buffers += buffers
         if self.refused == self.allocations:
-            self._simulator.fail(buffer.address)
+            self._simulator.fail(buffers[0].address)
         self.allocations += 1
-        return buffer
+        return buffers
 
     def check(self) -> None:
         strays = [each.stray for each in self._buffers if each.stray]

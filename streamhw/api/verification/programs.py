@@ -24,7 +24,9 @@ from streamhw.ir.program import statements as s
 from streamhw.ir.program.samples import Variations
 from streamhw.ir.samples import finite_share
 from streamhw.rtl.program.top import ProgramSystem
+from streamhw.runtime.calls import bytes_of
 from streamhw.runtime.driver import BusError, DeviceError
+from streamhw.runtime.memory import stripes_of
 from streamhw.sim.memory import Ideal
 from streamhw.sim.system import NO_TIMEOUT, compiled_simulator
 from streamhw.util.errors import InputError, SimulationError
@@ -277,11 +279,15 @@ class _Session:
     def _call(self, expected: _Expected) -> Ending:
         arguments, program = expected.call.agreement.arguments, self._design.reference
         written, backend, driver = program.written, self._backend, self._driver
-        backend.updated = {
-            arguments[name].tobytes()
+        updated = [
+            bytes_of(arguments[name])
             for name, each in program.arguments.items()
             if isinstance(each, s.ArrayData) and each.layout.root in written
-        }
+        ]
+        if (bus := self._system.interface.options).channels > 1:
+            grain = bus.port.word_bytes
+            updated = [part for each in updated for part in stripes_of(each, bus.channels, grain)]
+        backend.updated = {each.tobytes() for each in updated}
         backend.cycles_left, before = self._patience(expected), driver.totals.cycles
         ending = dry_run.ending_of(self._design.trace, driver, arguments)
         self._verdict.cycles += driver.totals.cycles - before

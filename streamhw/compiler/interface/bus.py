@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
 from streamhw.devices import Board
@@ -15,6 +15,10 @@ PAGE_BYTES = 4096
 COUNT_BITS = 48
 MOST_MASTERS = 16
 _WIDEST = 512
+#: Of a striped bus. Shifters and queues grow with it, and no board's memory feeds a wider one.
+MOST_CHANNELS, WIDEST_WORD_BYTES = 32, 1024
+#: What one of its channels may lag behind the others, which outlasts a refresh.
+SKEW_WORDS = 256
 
 Protocol: TypeAlias = Literal["AXI4", "AXI4-Lite", "AXI4-Stream"]
 Role: TypeAlias = Literal["master", "slave"]
@@ -41,6 +45,8 @@ class BusOptions:
     in_flight: int = 16
     #: The buffers take turns on this many AXI4 ports. None is 1, or what a board's channels need.
     masters: int | None = None
+    #: A program's one master may be striped: each word then lies across so many ports.
+    channels: int = 1
 
     def __post_init__(self) -> None:
         if self.interface not in INTERFACES:
@@ -52,16 +58,22 @@ class BusOptions:
         _require("the number of bursts in flight", self.in_flight, 1, 64)
         if self.masters is not None:
             _require("the number of masters", self.masters, 1, MOST_MASTERS)
+        _require("the number of channels", self.channels, 1, MOST_CHANNELS, power_of_two=True)
 
     @property
     def word_bytes(self) -> int:
         assert self.width is not None, "the width has not been chosen yet"
-        return self.width // 8
+        return self.width // 8 * self.channels
+
+    @property
+    def port(self) -> "BusOptions":
+        """Of one channel."""
+        return replace(self, channels=1)
 
     @property
     def burst_words(self) -> int:
         """Bursts end on multiples of this, which keeps them within a page."""
-        return min(self.burst, PAGE_BYTES // self.word_bytes)
+        return min(self.burst, PAGE_BYTES * self.channels // self.word_bytes)
 
     @property
     def size_bits(self) -> int:

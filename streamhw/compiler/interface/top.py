@@ -193,7 +193,7 @@ def top_interface(
     return Interface(
         top,
         axi_lite("s_axi_control", "slave", registers.address_bits),
-        masters=tuple(axi(name, "master", options) for name in names),
+        masters=tuple(axi(name, "master", options.port) for name in names),
         registers=registers,
         layout=layout,
         options=options,

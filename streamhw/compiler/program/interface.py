@@ -1,17 +1,27 @@
 """A program's buses and registers, and what its driver must know."""
 
+import math
 from collections import Counter
+from collections.abc import Collection, Iterator
 from dataclasses import replace
+from itertools import product
 from typing import Any
 
-from streamhw.compiler.interface.bus import COUNT_BITS, BusOptions, default_width
+from streamhw.compiler.choices import Room, Schedule
+from streamhw.compiler.interface.bus import (
+    COUNT_BITS,
+    MOST_CHANNELS,
+    WIDEST_WORD_BYTES,
+    BusOptions,
+    default_width,
+)
 from streamhw.compiler.interface.layout import Layout
 from streamhw.compiler.interface.prototype import describe_control, describe_failure
 from streamhw.compiler.interface.registers import COMMON, Csr, RegisterMap
 from streamhw.compiler.interface.top import SIGNATURE, Interface, top_interface
-from streamhw.compiler.program.plan import Mover, ProgramPlan, stored
+from streamhw.compiler.program.plan import FIRST_BANK, Mover, ProgramPlan, stored
 from streamhw.ir.program import statements as s
-from streamhw.ir.program.indices import Index, Variable, index
+from streamhw.ir.program.indices import Facts, Index, Variable, index
 from streamhw.ir.program.printing import as_text
 from streamhw.operators.scalars import IntType
 from streamhw.util.errors import InputError
@@ -22,12 +32,39 @@ from streamhw.util.version import own_version
 _LEAST_BITS = 64
 #: Each stream of bursts gets a master of its own, up to as many as a small board has ports.
 _MOST_MASTERS = 4
+#: Twice the channels double the movers, so a task may want this much more than it gets.
+_TOLERABLE = 1.15
 
 
 def sharing(plan: ProgramPlan, masters: int, is_write: bool) -> list[list[Mover]]:
     """The readers or the writers behind each master."""
     movers = [mover for mover in plan.movers if mover.is_write == is_write]
     return [movers[number::masters] for number in range(masters)]
+
+
+def _loads(plan: ProgramPlan, movers: Collection[Mover]) -> Iterator[float]:
+    """The bytes a cycle that each task and engine would move through these."""
+    for task in plan.tasks:
+        streams = (each for each in task.streams if each.mover in movers)
+        yield sum(each.lanes * each.stride for each in streams) / task.ii
+    for engine in plan.engines:
+        yield sum(engine.bytes_per_cycle(mover) for mover in movers if mover in engine.beats)
+
+
+def channels_of(plan: ProgramPlan, schedule: Schedule, room: Room) -> int:
+    """The fewest that keep the FCAs busy, as far as the board has them."""
+    if schedule.channels:
+        (count,) = schedule.channels
+        most = room.channels if room.has_board else MOST_CHANNELS
+        if count > most or count.bit_count() != 1:
+            raise InputError(
+                f"the schedule has {count} channels, but needs a power of two up to {most}"
+                + ", for this board" * room.has_board
+            )
+        return count
+    rate = room.memory_bytes / room.channels / (1e6 * plan.target.mhz)
+    wanted = max(_loads(plan, plan.movers), default=0) / rate
+    return min(1 << max(0, math.ceil(wanted / _TOLERABLE) - 1).bit_length(), room.channels)
 
 
 def program_bus(plan: ProgramPlan, options: BusOptions) -> BusOptions:
@@ -38,23 +75,35 @@ def program_bus(plan: ProgramPlan, options: BusOptions) -> BusOptions:
         raise InputError(f"a program's bus has at least {_LEAST_BITS} bits, not {options.width}")
     ways = Counter(mover.is_write for mover in plan.movers)
     bursts = Counter(mover.is_write for mover in plan.movers if mover.is_burst)
-    wanted = options.masters or min(max(bursts.values(), default=1), _MOST_MASTERS)
+    if (channels := plan.channels) > 1 and options.masters not in (None, 1):
+        raise InputError(
+            f"this design has one master, striped over {channels} channels: leave out --masters, "
+            "or add --schedule channels=1"
+        )
+    most = 1 if channels > 1 else _MOST_MASTERS
+    wanted = options.masters or min(max(bursts.values(), default=1), most)
     masters = min(wanted, max(ways.values(), default=1))
     ports = [each for is_write in (False, True) for each in sharing(plan, masters, is_write)]
-    loads = (
-        sum(each.lanes * each.stride for each in task.streams if each.mover in port) / task.ii
-        for task in plan.tasks
-        for port in ports
-    )
-    engines = (
-        sum(engine.bytes_per_cycle(mover) for mover in port if mover in engine.beats)
-        for engine in plan.engines
-        for port in ports
-    )
-    width = options.width or default_width(
-        8 * max((*loads, *engines), default=0), None, _LEAST_BITS
-    )
-    return replace(options, width=width, masters=masters)
+    load = max((each for port in ports for each in _loads(plan, port)), default=0)
+    for task, bank in product(plan.tasks, plan.banks):
+        reads = (each for each in task.reads if bank in plan.banks_among(each.buffers))
+        load = max(load, sum(each.lanes * each.stride for each in reads) / task.ii)
+    widest = min(plan.port_bits, 8 * WIDEST_WORD_BYTES // channels) if channels > 1 else math.inf
+    width = options.width or default_width(min(8 * load / channels, widest), None, _LEAST_BITS)
+    if width * channels > 8 * WIDEST_WORD_BYTES:
+        raise InputError(f"over {channels} channels the bus has at most {widest} bits, not {width}")
+    return replace(options, width=width, masters=masters, channels=channels)
+
+
+def inner_bus(plan: ProgramPlan, bus: BusOptions) -> BusOptions:
+    """The movers' side. It also reaches the banks, and all the channels."""
+    is_plain = bus.channels == 1 and not plan.banks
+    return bus if is_plain else replace(bus, address_bits=s.ADDRESS_BITS)
+
+
+def base_names(bus: BusOptions) -> list[str]:
+    """Of the registers that say where each channel of a striped bus begins."""
+    return [f"channel{k}_base" for k in range(bus.channels)] * (bus.channels > 1)
 
 
 def names_of(plan: ProgramPlan) -> dict[Variable, str]:
@@ -74,6 +123,8 @@ def program_interface(plan: ProgramPlan, options: BusOptions) -> Interface:
         Csr("bytes_written", "report", "To memory, in whole words.", COUNT_BITS),
         SIGNATURE,
     ]
+    summary = "Where this channel's part of address 0 lies: a multiple of 4 KB."
+    registers += [Csr(n, "argument", summary, options.address_bits) for n in base_names(options)]
     for variable, name in names.items():
         is_written = variable in plan.hosted
         summary = f"{plan.hosted[variable] or variable.name}" if is_written else "Part of a result."
@@ -82,17 +133,26 @@ def program_interface(plan: ProgramPlan, options: BusOptions) -> Interface:
         )
     top = f"{design_name(plan.program.name)}_program"
     interface = top_interface(
-        top, RegisterMap.of(registers), Layout(), options, options.masters or 1
+        top, RegisterMap.of(registers), Layout(), options, (options.masters or 1) * options.channels
     )
     settings = repr((plan.fcas, plan.fold, plan.target, own_version()))
     settings += "".join(line for engine in plan.engines for line in engine.described())
+    settings += repr([(each.buffer.name, each.size) for each in plan.banks])
     return interface.signed(as_text(plan.program), settings)
 
 
 def describe_program(plan: ProgramPlan, interface: Interface) -> dict[str, Any]:
     """As JSON. See `runtime.program`."""
     control = describe_control(plan.program.name, "dma", interface.registers)
-    return control | {"alignment": 16, "program": _Describer(plan).program()}
+    bus = interface.options
+    memory: dict[str, Any] = {
+        "alignment": 16,
+        "address_limit": min(FIRST_BANK, 1 << bus.address_bits),
+    }
+    if bus.channels > 1:
+        stripes = {"bases": base_names(bus), "bytes": bus.port.word_bytes}
+        memory |= {"alignment": bus.word_bytes, "address_limit": FIRST_BANK, "stripes": stripes}
+    return control | memory | {"program": _Describer(plan).program()}
 
 
 class _Describer:
@@ -102,6 +162,7 @@ class _Describer:
 
     def program(self) -> dict[str, Any]:
         plan, program = self._plan, self._plan.program
+        banked = self._banked()
         described = {
             "arguments": [self._argument(name, data) for name, data in program.arguments.items()],
             "constants": [
@@ -124,7 +185,8 @@ class _Describer:
                 for each in program.preconditions
             ],
             "registers": {
-                self._registers[v]: self._index(i or index(v)) for v, i in plan.hosted.items()
+                self._registers[v]: self._index((i or index(v)).substituted(banked))
+                for v, i in plan.hosted.items()
             },
             "checks": list(map(describe_failure, plan.checks)),
             "results": list(map(self._result, program.results)),
@@ -136,6 +198,17 @@ class _Describer:
             bounds = (each.low, each.high)
             variables.append(None if each.is_argument else [n and self._index(n) for n in bounds])
         return described | {"bounds": variables}
+
+    def _banked(self) -> dict[Variable, Index]:
+        """The host places every buffer in memory. One that fits its bank gets another address."""
+        temporaries = {e.buffer: index(e.capacity) * e.copies for e in self._plan.temporaries}
+        facts, values = Facts(), dict[Variable, Index]()
+        for bank in self._plan.banks:
+            size, home = temporaries.get(bank.buffer, bank.needed), index(bank.base)
+            fits = facts.negative(size - bank.size - 1)
+            values[bank.base], values[bank.home] = home + fits * (bank.address - home), home
+            values[bank.count] = fits * facts.floordiv(size, bank.grain)
+        return values
 
     def _variable(self, variable: Any) -> int:
         return self._numbers.setdefault(variable, len(self._numbers))

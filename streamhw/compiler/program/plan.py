@@ -30,6 +30,9 @@ ADDRESS = IntType(s.ADDRESS_BITS, signed=False)
 COUNT = IntType(s.MAX_BYTES.bit_length(), signed=False)
 #: What a reduction queues: pairs of terms for its operators, and results.
 PAIRS, RESULTS = 64, 32
+#: Banks lie at the top of the address space, each in a window of so many bits.
+BANK_BITS = 28
+FIRST_BANK = (1 << s.ADDRESS_BITS) - (16 << BANK_BITS)
 
 
 class Pooled(Operator):
@@ -128,6 +131,8 @@ class Stream:
     lanes: int = 1
     stride: int = 0
     offsets: "Stream | None" = None
+    #: What it may lie in.
+    buffers: tuple[s.Buffer, ...] = ()
 
     @property
     def row_bytes(self) -> Index:
@@ -281,10 +286,12 @@ class EngineTask:
 
 class Load(NamedTuple):
     target: Variable
+    buffers: tuple[s.Buffer, ...]
 
 
 class Save(NamedTuple):
     size: int
+    buffers: tuple[s.Buffer, ...]
 
 
 @dataclass(eq=False)
@@ -325,6 +332,28 @@ class Temporary:
 
 
 @dataclass(frozen=True, eq=False)
+class Bank:
+    """On-chip RAM that holds one buffer for a whole job, if that fits."""
+
+    buffer: s.Buffer
+    address: int
+    #: In bytes: what it holds, the least that is written at once, and the buffer or one copy of it.
+    size: int
+    grain: int
+    needed: Index
+    #: The host sets these: the buffer's address for this job, its place in the board's memory, and
+    #: the grains to copy between the two.
+    base: s.Buffer
+    home: s.Buffer
+    count: Variable
+    is_loaded: bool
+    is_saved: bool
+
+    def words(self, word_bytes: int) -> int:
+        return ceil_div(self.size, word_bytes)
+
+
+@dataclass(frozen=True, eq=False)
 class ProgramPlan:
     #: As the hardware runs it, with its tiles.
     program: s.Program
@@ -342,6 +371,28 @@ class ProgramPlan:
     #: The registers that the host reads, for the results' nodes and indices that it cannot know.
     reported: Mapping[object, Variable]
     settings: Mapping[Setting, Variable]
+    banks: tuple[Bank, ...] = ()
+    #: The memory's channels that its one master is striped over, and the bits of each one's port.
+    channels: int = 1
+    port_bits: int = 512
+
+    def banks_among(self, buffers: Iterable[s.Buffer]) -> list[Bank]:
+        found = set(buffers)
+        return [each for each in self.banks if found & {each.buffer, each.base}]
+
+    @cached_property
+    def routes(self) -> dict[Mover, list[Bank]]:
+        """The banks that each mover may reach."""
+        buffers: dict[Mover, list[s.Buffer]] = {mover: [] for mover in self.movers}
+        for stream in (each for task in self.tasks for each in task.streams):
+            buffers[stream.mover] += stream.buffers
+        for step in self.steps:
+            if isinstance(step.action, Load | Save):
+                buffers[LOADER if isinstance(step.action, Load) else STORER] += step.action.buffers
+        return {mover: self.banks_among(each) for mover, each in buffers.items()}
+
+    def users_of(self, bank: Bank, is_write: bool) -> list[Mover]:
+        return [m for m, banks in self.routes.items() if m.is_write == is_write and bank in banks]
 
     @cached_property
     def tasks(self) -> list[Task]:

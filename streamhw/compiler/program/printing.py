@@ -9,7 +9,7 @@ from streamhw.ir.program import statements as s
 from streamhw.ir.program.printing import Printer
 from streamhw.operators.scalars import type_name
 from streamhw.util.errors import SourceLine
-from streamhw.util.wording import counted, fca_count
+from streamhw.util.wording import counted, fca_count, scaled
 
 _WAYS = {
     "burst": "in bursts",
@@ -34,9 +34,18 @@ def as_text(plan: ProgramPlan) -> str:
             f"{engine.kind.capitalize()} {number}",
             *(f"  {n}" for n in engine.described()),
         ]
+    lines += ["", "Memory", *(f"  {n}" for n in memory)] if (memory := [*memory_of(plan)]) else []
     for title, operators in shared_operators(plan).items():
         lines += ["", title, *(f"  {count:4} x {kind}" for kind, count in operators.most_common())]
     return "\n".join(lines)
+
+
+def memory_of(plan: ProgramPlan) -> Iterator[str]:
+    if plan.channels > 1:
+        yield f"every array is striped over {plan.channels} channels (channels={plan.channels})"
+    if plan.banks:
+        sizes = ", ".join(f"{each.buffer.name} {scaled(each.size, 'B')}" for each in plan.banks)
+        yield f"on the chip, in a call where it fits (banks={len(plan.banks)}): {sizes}"
 
 
 def shared_operators(plan: ProgramPlan) -> dict[str, Counter[str]]:
@@ -91,7 +100,9 @@ class _PlanPrinter(Printer):
     def __init__(self, plan: ProgramPlan) -> None:
         super().__init__()
         self._plan = plan
-        self._tasks = {task.nest: (number, task) for number, task in enumerate(plan.tasks, 1)}
+        own = set(s.walk(plan.program.body))
+        tasks = (task for task in plan.tasks if task.nest in own)
+        self._tasks = {task.nest: (number, task) for number, task in enumerate(tasks, 1)}
         self._engines = {task.statement: task.engine for task in plan.engine_tasks}
 
     def body(self, body: s.Body, indent: str) -> Iterator[str]:

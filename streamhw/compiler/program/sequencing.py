@@ -5,19 +5,22 @@ task. A segment is one step, or several if it needs more operators than the FCA 
 """
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from streamhw.compiler.choices import Room, Schedule
 from streamhw.compiler.program import blocking, nests
 from streamhw.compiler.program.arithmetic import address_of, expanded, negated, selected
+from streamhw.compiler.program.banks import at_home, banks_of, copies_of
 from streamhw.compiler.program.datapaths import Graph
+from streamhw.compiler.program.interface import channels_of
 from streamhw.compiler.program.plan import (
     ADDRESS,
     COUNT,
     LOADER,
     STORER,
+    Bank,
     EngineTask,
     Load,
     Mover,
@@ -72,8 +75,10 @@ def plan_of(
         *transposing.tasks(program, target.mhz, room),
     ]
     narrower = blocking.standby_lanes(pipelines)
-    sequencer = _Sequencer(program, lanes, fold, target, engine_tasks, narrower)
-    return replace(sequencer.plan(), fcas=fcas)
+    banks = banks_of(program, [each.statement for each in engine_tasks], lanes, schedule, room)
+    plan = _Sequencer(program, lanes, fold, target, engine_tasks, narrower, banks).plan()
+    channels = channels_of(plan, schedule, room)
+    return replace(plan, fcas=fcas, channels=channels, port_bits=room.port_bits)
 
 
 def products_of(program: s.Program) -> list[s.Reduce]:
@@ -107,9 +112,12 @@ class _Sequencer:
         target: Target,
         engine_tasks: Iterable[EngineTask],
         narrower: Mapping[s.Statement, int],
+        banks: Sequence[Bank],
     ) -> None:
         self._program, self._fcas, self._fold, self._target = program, fcas, fold, target
-        statements = list(s.walk(program.body))
+        self._banks = {each.buffer: each for each in banks}
+        self._whole = (*copies_of(banks, False), *program.body, *copies_of(banks, True))
+        statements = list(s.walk(self._whole))
         #: A temporary with one place has the address that the host gave it.
         self._placed = {e.buffer for e in statements if isinstance(e, s.Allocate) and not e.keeps}
         self._registers: dict[Index | Variable, Variable] = {}
@@ -135,7 +143,7 @@ class _Sequencer:
         self._segment = self._new()
 
     def plan(self) -> ProgramPlan:
-        self._body(self._program.body)
+        self._body(self._whole)
         reported = self._report()
         self._close(None)
         steps = self._steps(set(reported.values()))
@@ -158,6 +166,7 @@ class _Sequencer:
             hosted,
             reported,
             self._settings,
+            tuple(self._banks.values()),
         )
 
     # Values.
@@ -217,6 +226,9 @@ class _Sequencer:
                 layout = result.layout
                 sizes = (index(layout.root), layout.offset, *layout.shape, *layout.strides)
                 wanted |= {each: s.value_of(each) for each in sizes if not self._is_hosted(each)}
+                if sizes[0] in wanted:
+                    banks = [self._banks[b] for b in layout.root.buffers if b in self._banks]
+                    wanted[sizes[0]] = s.value_of(at_home(sizes[0], banks))
         reported = {key: Variable(name="result", type=node.type) for key, node in wanted.items()}
         self._latch({reported[key]: node for key, node in wanted.items()})
         return reported
@@ -343,7 +355,9 @@ class _Sequencer:
                 self._point_at(STORER, store.target, loaded)
                 bits = IntType(store.value.type.width, signed=False)
                 self._set(Setting(STORER, "data"), g.apply("bitcast", bits, store.value), loaded)
-                self._act(Save(s.bytes_of(store.value.type)))
+                self._act(
+                    Save(s.bytes_of(store.value.type), tuple(store.target.layout.root.buffers))
+                )
         assigns = (each for each in effects if isinstance(each, s.Assign))
         pairs = (pair for each in assigns for pair in zip(each.targets, each.values, strict=True))
         self._latch(dict(pairs), loaded)
@@ -353,7 +367,7 @@ class _Sequencer:
         for element in s.elements_read(statement):
             self._point_at(LOADER, element, loaded)
             loaded[element] = Variable(name=element.layout.root.name, type=element.type)
-            self._act(Load(loaded[element]))
+            self._act(Load(loaded[element], tuple(element.layout.root.buffers)))
         return loaded
 
     def _point_at(
@@ -365,6 +379,7 @@ class _Sequencer:
     def _allocate(self, allocate: s.Allocate) -> None:
         buffer, size = allocate.buffer, allocate.size
         base = s.Buffer(name=f"{buffer.name}_base", is_argument=True) if allocate.keeps else buffer
+        base = self._banks[buffer].base if buffer in self._banks else base
         capacity = Variable(name="capacity", is_argument=True, low=ZERO, high=index(s.MAX_BYTES))
         number = None
         if not size.is_static:

@@ -176,7 +176,8 @@ class _Streams:
             source = self._affine([offset], self.axes, 1, is_write=False)
             size, mover = s.bytes_of(each.type), self._mover(False, False)
             start = each.offset + each.layout.root
-            found[each] = Read(Stream("gather", mover, start, (), size, size, offsets=source), 0)
+            stream = Stream("gather", mover, start, (), size, size, offsets=source)
+            found[each] = Read(_within(each, stream), 0)
         return found
 
     def stores(self) -> Iterator[tuple[Any, g.Node]]:
@@ -190,7 +191,7 @@ class _Streams:
         for each in values:
             if each not in affine:
                 size, mover = s.bytes_of(each.type), self._mover(True, False)
-                self.writes.append(Stream("scatter", mover, ZERO, (), size, size))
+                self.writes.append(_within(each, Stream("scatter", mover, ZERO, (), size, size)))
                 yield (Field("data", mover), 0), values[each]
                 yield (Field("address", mover), 0), g.converted(address_of(each), ADDRESS)
                 yield (Field("enable", mover), 0), each.guard or s.TRUE
@@ -234,16 +235,20 @@ class _Streams:
         if is_packed or (not is_write and nests.is_burst(levels[0].stride)):
             count, stride = levels[0]
             mover = self._mover(is_write, True)
-            return Stream(
-                "burst", mover, start, levels[1:], span, size, count, lanes, stride.offset
-            )
+            row = count, lanes, stride.offset
+            return _within(first, Stream("burst", mover, start, levels[1:], span, size, *row))
         is_row = not is_write and levels[0].stride == ZERO
         mover = self._mover(is_write, False)
-        return Stream("row" if is_row else "element", mover, start, levels[is_row:], span, size)
+        stream = Stream("row" if is_row else "element", mover, start, levels[is_row:], span, size)
+        return _within(first, stream)
 
     def _mover(self, is_write: bool, is_burst: bool) -> Mover:
         self._movers[is_write, is_burst] += 1
         return Mover(is_write, is_burst, self._movers[is_write, is_burst] - 1)
+
+
+def _within(element: s.Element, stream: Stream) -> Stream:
+    return replace(stream, buffers=tuple(element.layout.root.buffers))
 
 
 def settings_of(task: Task, depths: Counter[Mover | None]) -> Iterator[tuple[Setting, Index]]:

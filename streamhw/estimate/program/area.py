@@ -4,13 +4,14 @@ Each function follows the component of its name. `benchmarks/program_area.py` co
 synthesis.
 """
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from itertools import pairwise, zip_longest
 
-from streamhw.compiler.interface.bus import COUNT_BITS, BusOptions
+from streamhw.compiler.interface.bus import COUNT_BITS, SKEW_WORDS, BusOptions
 from streamhw.compiler.program import plan as p
-from streamhw.compiler.program.interface import program_interface, sharing
+from streamhw.compiler.program.interface import inner_bus, program_interface, sharing
 from streamhw.compiler.program.nests import COLUMNS, MOST_TERMS
 from streamhw.compiler.schedule.datapath import Datapath, Wire
 from streamhw.estimate.clock import logic_ns
@@ -39,11 +40,14 @@ _NAMES = (
     "queue",
     "reducer",
     "engines",
+    "banks",
 )
 _ELEMENT_BITS = 64
 _ADDRESS, _COUNT = p.ADDRESS.width, p.COUNT.width
 #: By a LUT's inputs, the levels from a ring's count of its bytes to the enables that a beat moves.
 _HANDSHAKE_LEVELS = {4: 6, 6: 4}
+#: Of one net, before synthesis must copy its driver.
+_READERS = 32
 
 #: For each bit of a value, a constant or what drives it.
 Nets = Sequence[Hashable]
@@ -57,7 +61,7 @@ def parts_of(plan: p.ProgramPlan, bus: BusOptions) -> dict[str, Cost]:
     return {name: cost for name, cost in parts.items() if cost != Cost()}
 
 
-def stage_ns(plan: p.ProgramPlan, cost: Cost) -> float:
+def stage_ns(plan: p.ProgramPlan, bus: BusOptions, cost: Cost) -> float:
     """The slowest of the datapaths with the multiplexers behind them, and of the streams."""
     family = family_named(plan.target.family)
 
@@ -73,7 +77,18 @@ def stage_ns(plan: p.ProgramPlan, cost: Cost) -> float:
     walker = choosing(levels) + family.lut_ns + family.fanout_ns + family.chain_ns(_ADDRESS)
     handshake = 2 * (family.chain_ns(8) + family.fanout_ns)
     handshake += _HANDSHAKE_LEVELS[family.lut_inputs] * family.lut_ns
-    delays = [walker, handshake, (family.bram_ns + 2 * family.lut_ns) * bool(cost.bram)]
+    # A ring turns a word in one cycle. Its selects reach every bit through a tree of copies.
+    turns = bits_for(2 * bus.word_bytes // 4)
+    copies = math.ceil(math.log(8 * bus.word_bytes, _READERS)) - 1
+    turning = (turns / math.log2(family.lut_inputs - 2) + copies) * (
+        family.lut_ns + family.fanout_ns
+    )
+    delays = [
+        walker,
+        handshake,
+        turning * (bus.channels > 1),
+        (family.bram_ns + 2 * family.lut_ns) * bool(cost.bram),
+    ]
     for step in plan.steps:
         if step.datapath:
             choices = max((writers[each] for each in step.latches), default=0)
@@ -99,8 +114,8 @@ def _last_stage_ns(datapath: Datapath) -> float:
 
 class _Program(ProgramPieces):
     def __init__(self, plan: p.ProgramPlan, bus: BusOptions) -> None:
-        super().__init__(plan.target, bus)
-        self._plan = plan
+        super().__init__(plan.target, inner_bus(plan, bus))
+        self._plan, self._outer = plan, bus
 
     def parts(self) -> Parts:
         plan = self._plan
@@ -124,9 +139,38 @@ class _Program(ProgramPieces):
         for is_write in (False, True):
             ports = sharing(plan, masters, is_write)
             yield "masters", total(self.arbiter(len(each), is_write) for each in ports)
+        yield "masters", self._striper() * (plan.channels > 1)
+        yield "banks", total(map(self._bank, plan.banks))
+        for mover, banks in plan.routes.items():
+            if banks:
+                sides = len(banks) + 1
+                yield "banks", self._one_hot(2 + self.word_bits * (not mover.is_write), sides)
+                yield (
+                    "banks",
+                    (self.fabric.gates(_ADDRESS - p.BANK_BITS) + Cost(lut=4, ff=1)) * sides,
+                )
         reports = flip_flops(sum(p.stored(each).width for each in plan.reported.values()))
-        registers = self.control(program_interface(plan, self.bus).registers)
+        registers = self.control(program_interface(plan, self._outer).registers)
         yield "registers", registers + reports + self.counter(COUNT_BITS - self.within) * 2
+
+    def _striper(self) -> Cost:
+        port = self._outer.port
+        address, bits = port.address_bits - bits_for(port.word_bytes), 8 * port.word_bytes
+        asking = self.fifo(address + bits_for(port.burst_words), 2 * port.in_flight)
+        cost = (asking + Cost(lut=address)) * 2 + self.fifo(1, port.in_flight)
+        cost += self.fifo(bits + 2, SKEW_WORDS) + self.fifo(bits + port.word_bytes + 1, SKEW_WORDS)
+        return cost * self._plan.channels
+
+    def _bank(self, bank: p.Bank) -> Cost:
+        # A byte with an enable of its own takes nine bits of a block RAM.
+        words = bank.words(self.word_bytes)
+        cost = self.fabric.ordered_memory(9 * self.word_bytes, words) + flip_flops(self.word_bits)
+        cost += (Cost(lut=2, ff=1) * bits_for(words)) * 2 + Cost(lut=30, ff=16)
+        cost += Cost(lut=self.word_bytes // bank.grain)
+        users = (len(self._plan.users_of(bank, way)) for way in (False, True))
+        return cost + total(
+            self.arbiter(n, bool(way), bits_for(words)) for way, n in enumerate(users)
+        )
 
     def _one_hot(self, width: float, choices: int) -> Cost:
         return self.fabric.gates(2 * choices) * width if choices > 1 else Cost()

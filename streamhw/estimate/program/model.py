@@ -72,7 +72,7 @@ class ProgramJob:
         found, own = self.profile(point.plan, path), self.footprint
         driver = host.program_seconds(own.buffers, len(point.plan.hosted))
         moving = found.bus_bytes / min(
-            path.channel_bytes * path.channels, 2 * path.port_bytes * (path.bus.masters or 1)
+            path.channel_bytes, 2 * path.port_bytes * (path.bus.masters or 1)
         )
         cycles = Cycles(
             found.cycles, found.compute, moving, found.bus_bytes, own.sent, own.fetched, driver

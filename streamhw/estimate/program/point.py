@@ -96,7 +96,7 @@ class ProgramPoint(Point):
         return core, total(self.parts.get(name, Cost()) for name in area.SHELL)
 
     def _modelled_mhz(self) -> float:
-        stage = area.stage_ns(self.plan, self.cost)
+        stage = area.stage_ns(self.plan, self.bus, self.cost)
         return clock_of_stage(stage, self.plan.target.family, self.cost, self.device)
 
     @property

@@ -1,8 +1,10 @@
 """What the cycle models of tasks and engines know of the movers, and of the ports behind them."""
 
+import copy
 from collections import defaultdict
+from collections.abc import Mapping
 from functools import reduce
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
@@ -21,6 +23,8 @@ PACKING = 7
 BETWEEN_ROWS = 4
 #: An arbiter passes an address in so many cycles.
 ADDRESS = 2
+#: What the striper adds to the memory's latency; and a bank's own, for a read and for a write.
+_STRIPING, _BANK_LATENCIES = 4, (3, 1)
 
 
 def most(*numbers: Numbers) -> Numbers:
@@ -28,10 +32,13 @@ def most(*numbers: Numbers) -> Numbers:
 
 
 class Ports:
-    """Which movers share a master."""
+    """Which movers share a master. Any of them may read any array, so all share the channels."""
 
     def __init__(self, plan: p.ProgramPlan, path: MemoryPath) -> None:
-        self.path, masters = path, path.bus.masters or 1
+        latency, masters = path.latency + _STRIPING * (plan.channels > 1), path.bus.masters or 1
+        self.path, self._plan = path._replace(latency=latency, channels=1), plan
+        #: The movers that are at a bank for the while.
+        self.banked: Mapping[p.Mover, p.Bank] = {}
         self.groups = [each for way in (False, True) for each in sharing(plan, masters, way)]
         self.numbers = {m: k % masters for k, each in enumerate(self.groups) for m in each}
         self._shared = {mover for each in self.groups if each[1:] for mover in each}
@@ -44,8 +51,25 @@ class Ports:
         #: A word's time on the board's port.
         self.word = path.bus.word_bytes / path.port_bytes
 
+    def with_banks(self, banked: Mapping[p.Mover, p.Bank]) -> Self:
+        """For one task or access. Each way of a bank is a port of its own."""
+        other, ways = copy.copy(self), defaultdict(list)
+        for mover, bank in banked.items():
+            ways[bank, mover.is_write].append(mover)
+        left = ([each for each in group if each not in banked] for group in self.groups)
+        other.groups, other.banked = [*left, *ways.values()], banked
+        return other
+
     def is_shared(self, mover: p.Mover) -> bool:
+        if bank := self.banked.get(mover):
+            return len(self._plan.users_of(bank, mover.is_write)) > 1
         return mover in self._shared
+
+    def latency_of(self, mover: p.Mover) -> float:
+        return _BANK_LATENCIES[mover.is_write] if mover in self.banked else self.path.latency
+
+    def word_of(self, mover: p.Mover) -> float:
+        return 1 if mover in self.banked else self.word
 
     def turn(self, mover: p.Mover) -> float:
         """What its arbiter adds: a register, and as often as not a cycle to change the turn."""

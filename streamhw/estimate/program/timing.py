@@ -7,7 +7,7 @@ entry for each way in which the task is reached.
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -29,6 +29,8 @@ from streamhw.estimate.program.ports import (
     Ports,
     most,
 )
+from streamhw.ir.program.indices import sampled
+from streamhw.ir.program.statements import Buffer
 from streamhw.runtime.sizes import MAX_ELEMENTS
 from streamhw.util.errors import SourceLine
 from streamhw.util.integers import ceil_div
@@ -43,6 +45,8 @@ _QUEUING = 3
 _PAIRING, _FINISHING = 4, 2
 #: At a fold, the first cycle in which a beat may enter.
 _FIRST_TURN = 4
+#: The step before a copy to a bank or from it.
+_SETTING_UP = 2
 
 
 @dataclass
@@ -66,28 +70,59 @@ class Profile:
         return self.limits.total()
 
 
+def resident_banks(plan: p.ProgramPlan, values: Mapping[Any, int]) -> dict[p.Bank, int]:
+    """Those that a call's arrays fit, with the bytes that each then holds."""
+    copies, sizes = {each.buffer: each.copies for each in plan.temporaries}, {}
+    for bank in plan.banks:
+        size = max(sampled(bank.needed, values) or [bank.size + 1])
+        sizes[bank] = (
+            max(16, size + -size % 16) * copies[bank.buffer] if bank.buffer in copies else size
+        )
+    return {bank: size for bank, size in sizes.items() if size <= bank.size}
+
+
 def profile_of(plan: p.ProgramPlan, course: Course, path: MemoryPath) -> Profile:
     tasks, ports = {task.nest: task for task in plan.tasks}, Ports(plan, path)
     on_engines, profile = {task.statement: task for task in plan.engine_tasks}, Profile()
     profile.lines[plan.program.source]["scalars"] += _JOB
+    resident = resident_banks(plan, course.values)
+
+    def at_banks(buffers: Mapping[p.Mover, Sequence[Buffer]]) -> Ports:
+        """Of a pointer's buffers, either all are taken to be on the chip or none."""
+        found = {m: [b for b in plan.banks_among(e) if b in resident] for m, e in buffers.items()}
+        return ports.with_banks(
+            {m: e[0] for m, e in found.items() if 0 < len(e) == len(buffers[m])}
+        )
+
+    def add(task: p.Task, visits: Visits, spent: Any, kept: float = 1) -> None:
+        own = at_banks({each.mover: each.buffers for each in task.streams})
+        timed = _Task(task, plan, visits, own, kept)
+        for limit, cycles in timed.cycles():
+            spent[limit] += float(visits.weights @ cycles)
+        profile.compute += float(visits.weights @ timed.beats) * task.ii
+        flows = (flow for each, flow in timed.flows.items() if each.mover not in own.banked)
+        words = sum(flow.count * flow.touched for flow in flows)
+        profile.bus_bytes += float(np.sum(visits.weights * words)) * path.bus.word_bytes
+
+    counts = {bank.count: size // bank.grain for bank, size in resident.items() if size}
+    for task in (each for each in plan.tasks if each.extents[0].atom in counts):
+        spent: Any = profile.lines[plan.program.source]
+        spent["scalars"] += _SETTING_UP
+        add(task, Visits(counts, np.ones(1)), spent)
     for statement, visits, source in course.through(plan.timed):
-        spent: Any = profile.lines[source]
+        spent = profile.lines[source]
         for step in statement.steps if isinstance(statement, p.Spend) else ():
             if isinstance(step.action, p.Load | p.Save):
                 mover = p.LOADER if isinstance(step.action, p.Load) else p.STORER
-                cycles = path.latency + _ELEMENT + ports.turn(mover)
+                own = at_banks({mover: step.action.buffers})
+                cycles = own.latency_of(mover) + _ELEMENT + own.turn(mover)
                 spent["scalar accesses"] += visits.total * cycles
-                profile.bus_bytes += visits.total * path.bus.word_bytes
+                profile.bus_bytes += visits.total * path.bus.word_bytes * (not own.banked)
             elif not step.action:
                 latency = step.datapath.latency if step.datapath else 0
                 spent["scalars"] += visits.total * (latency + 1)
-        if task := tasks.get(statement):
-            timed = _Task(task, plan, visits, ports, course.kept.get(statement, 1))
-            for limit, cycles in timed.cycles():
-                spent[limit] += float(visits.weights @ cycles)
-            profile.compute += float(visits.weights @ timed.beats) * task.ii
-            words = sum(flow.count * flow.touched for flow in timed.flows.values())
-            profile.bus_bytes += float(np.sum(visits.weights * words)) * path.bus.word_bytes
+        if statement in tasks:
+            add(tasks[statement], visits, spent, course.kept.get(statement, 1))
         if run := on_engines.get(statement):
             found = time_on(run.engine, run, visits, ports)
             for limit, cycles in found.limits.items():
@@ -185,7 +220,7 @@ class _Task:
 
     def _first_beat(self) -> tuple[Numbers, Numbers]:
         """When it would enter if no stream had to wait for another, and when it does."""
-        ports, latency, word = self._ports, self._path.latency, self._word
+        ports, word = self._ports, self._word
         arrivals: dict[p.Stream, Numbers] = {}
         earliest = 1.0
         for group in ports.groups:
@@ -193,14 +228,15 @@ class _Task:
             free: Numbers = 0
             for stream in sorted(streams, key=lambda each: (each.mover.is_burst, each.mover)):
                 flow, turn = self.flows[stream], ports.turn(stream.mover)
+                latency, pace = ports.latency_of(stream.mover), ports.word_of(stream.mover)
                 if stream.kind == "burst":
                     begins = np.maximum(ASKING + turn + latency, free)
                     offset, room = flow.first % word, self._burst - flow.first % self._burst
                     needed = ceil_div(np.minimum(flow.size, p.Beat.of(stream).reach), word)
                     needed = needed + (offset != 0)
-                    arrivals[stream] = begins + UNPACKING + needed * ports.word - 1
+                    arrivals[stream] = begins + UNPACKING + needed * pace - 1
                     words = ceil_div(offset + np.minimum(flow.size, room), word)
-                    free = begins + np.maximum(words * ports.word, ADDRESS)
+                    free = begins + np.maximum(words * pace, ADDRESS)
                     earliest = max(earliest, ASKING + turn + latency + UNPACKING)
                 elif stream.kind != "gather":
                     begins = np.maximum(2 + turn + latency, free)
@@ -208,7 +244,7 @@ class _Task:
                     earliest = max(earliest, _ELEMENT + turn + latency)
         for stream in self._task.reads:
             if stream.offsets:
-                fetch = latency + _ELEMENT - 1 + ports.turn(stream.mover)
+                fetch = ports.latency_of(stream.mover) + _ELEMENT - 1 + ports.turn(stream.mover)
                 arrivals[stream] = most(arrivals[stream.offsets] + fetch, self._behind(stream))
         first = most(1, *arrivals.values())
         return first if any(each.offsets for each in self._task.reads) else earliest, first
@@ -223,7 +259,8 @@ class _Task:
             if stream.kind == "burst" and stream.mover in group
         )
         # The elements that have waited then come at once.
-        return ASKING + self._path.latency + ahead * ports.word - ADDRESS * bus.in_flight
+        waiting = ahead * ports.word_of(gather.mover) - ADDRESS * bus.in_flight
+        return ASKING + ports.latency_of(gather.mover) + waiting
 
     def _moving(self, is_write: bool) -> Iterator[tuple[str, Numbers]]:
         """The time of each mover, port and channel, if it never waited."""
@@ -233,9 +270,11 @@ class _Task:
             if not flows:
                 continue
             is_whole = all(each.kind in ("burst", "row") for each in flows)
-            words = sum(each.count * each.touched for each in flows.values()) * ports.word
+            words = sum(each.count * each.touched for each in flows.values()) * ports.word_of(
+                group[0]
+            )
             yield "memory" if is_whole else "single elements", words
-            if group[1:]:
+            if ports.is_shared(group[0]):
                 addresses = sum(each.count * each.bursts for each in flows.values())
                 yield "short rows" if is_whole else "single elements", ADDRESS * addresses - 1
             for stream, flow in ((s, flow) for s, flow in flows.items() if s.kind == "burst"):
@@ -245,13 +284,11 @@ class _Task:
                 else:
                     yield "short rows", flow.count * flow.shifted - (flow.shifted - packed)
                     yield "short rows", (flow.count - 1) * (1 + 2 * flow.bursts) + packed
-        channels: dict[int, Numbers] = defaultdict(float)
-        for stream, flow in self.flows.items() if is_write else ():
-            row = np.maximum(
-                flow.touched * self._word / path.channel_bytes, flow.bursts * path.access
-            )
-            channels[ports.numbers[stream.mover] % path.channels] += flow.count * row
-        yield from (("memory", each) for each in channels.values())
+        if is_write:
+            word, flows = self._word / path.channel_bytes, self.flows
+            outside = (flow for each, flow in flows.items() if each.mover not in ports.banked)
+            rows = (e.count * np.maximum(e.touched * word, e.bursts * path.access) for e in outside)
+            yield "memory", sum(rows)
 
     def _packing(self, stream: p.Stream, flow: _Flow) -> Iterator[Numbers]:
         """The writer's time, and then its ring's. A row's last beat is packed whole."""
@@ -278,14 +315,17 @@ class _Task:
         ports, window = self._ports, self._bus.in_flight
         for stream, flow in self.flows.items():
             trip = (
-                self._path.latency
+                ports.latency_of(stream.mover)
                 + _ELEMENT
                 + ports.is_shared(stream.mover)
                 - stream.mover.is_write
             )
             if stream.kind == "burst":
                 trip = (
-                    trip + flow.touched / flow.bursts * ports.word - 1 + 2 * stream.mover.is_write
+                    trip
+                    + flow.touched / flow.bursts * ports.word_of(stream.mover)
+                    - 1
+                    + 2 * stream.mover.is_write
                 )
             name = "short rows" if stream.kind in ("burst", "row") else "single elements"
             yield name, _windowed(busy, flow.count * flow.bursts, window, trip)
@@ -327,7 +367,10 @@ class _Task:
         """From the last result to its answer. A burst is sent only once all of it is there."""
         ports, word, ends = self._ports, self._word, list[Numbers]()
         for stream in self._task.writes:
-            flow, answer = self.flows[stream], self._path.latency + ports.turn(stream.mover)
+            flow, answer = (
+                self.flows[stream],
+                ports.latency_of(stream.mover) + ports.turn(stream.mover),
+            )
             if stream.kind != "burst":
                 # The last store that takes place is some beats before the last beat.
                 skipped = (1 / max(self._kept, 1 / MAX_ELEMENTS) - 1) * (stream.kind == "scatter")
@@ -340,5 +383,7 @@ class _Task:
             if self._task.reduction:
                 pace = 1
             sending = final + np.maximum(0, before - (final - self._spilt(flow)) * pace)
-            ends.append(PACKING + self._spilt(flow) + sending * ports.word + answer)
+            ends.append(
+                PACKING + self._spilt(flow) + sending * ports.word_of(stream.mover) + answer
+            )
         return most(1, *ends)

@@ -32,7 +32,7 @@ module {{ bench }};
 {% for bus in used %}
   {% set model = {"AXI4-Lite slave": "host", "AXI4 master": "memory", "AXI4-Stream slave": "source", "AXI4-Stream master": "sink"}[bus.protocol ~ " " ~ bus.role] %}
 
-  {{ bench }}_{{ model }} {{ "host" if model == "host" else bus.name }} (
+  {{ bench }}_{{ model }} {{ "#(.CHANNEL(%d)) " % (loop.index0 - 1) if model == "memory" and interface.options.channels > 1 }}{{ "host" if model == "host" else bus.name }} (
       .aclk(aclk), .aresetn(aresetn), .go(dice[{{ loop.index0 * 5 % 60 }}+:5]),
   {% for signal, port in bus.signals.items() if signal[2:] not in ("lock", "cache", "prot", "qos") %}
       .{{ signal }}({{ port.name }}){{ "" if loop.last else "," }}

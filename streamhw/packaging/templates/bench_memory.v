@@ -1,6 +1,10 @@
-{% set bytes, address = interface.options.word_bytes, interface.options.address_bits %}
+{% set bytes, address = interface.options.port.word_bytes, interface.options.address_bits %}
+{% set channels = interface.options.channels %}
 // An AXI4 slave on the bench's memory, which takes one burst at a time in each direction.
-module {{ bench }}_memory #(parameter BYTES = {{ bytes }}) (
+{% if channels > 1 %}
+// Channel k begins at page k, and holds every {{ channels }}th word from word k on.
+{% endif %}
+module {{ bench }}_memory #(parameter BYTES = {{ bytes }}, CHANNELS = {{ channels }}, CHANNEL = 0) (
     input wire aclk, aresetn, input wire [4:0] go,
     input wire [{{ address - 1 }}:0] awaddr, araddr, input wire [7:0] awlen, arlen,
     input wire [2:0] awsize, arsize, input wire [1:0] awburst, arburst,
@@ -25,6 +29,8 @@ module {{ bench }}_memory #(parameter BYTES = {{ bytes }}) (
       bytes = (len + 1) * BYTES;
       if (1 << size !== BYTES || burst !== 1 || first % 4096 + bytes > 4096)
         $fatal(1, "FAIL: the burst at 'h%0h is not whole words in a row within 4 KB", address);
+      first = (first - 4096 * CHANNEL) * CHANNELS + CHANNEL * BYTES;
+      bytes = (len * CHANNELS + 1) * BYTES;
       if (first < {{ bench }}.BASE || first + bytes > {{ bench }}.BASE + {{ bench }}.SIZE)
         $fatal(1, "FAIL: the burst at 'h%0h is outside every buffer", address);
       start_of = first - {{ bench }}.BASE;
@@ -43,7 +49,7 @@ module {{ bench }}_memory #(parameter BYTES = {{ bytes }}) (
         for (lane = 0; lane < BYTES; lane = lane + 1)
           rdata[8*lane+:8] <= {{ bench }}.memory[read_at+lane];
         {rvalid, rlast} <= {1'b1, reads == 1};
-        read_at <= read_at + BYTES;
+        read_at <= read_at + BYTES * CHANNELS;
         reads <= reads - 1;
       end
 
@@ -58,7 +64,7 @@ module {{ bench }}_memory #(parameter BYTES = {{ bytes }}) (
         for (lane = 0; lane < BYTES; lane = lane + 1)
           if (wstrb[lane] !== 0) {{ bench }}.memory[write_at+lane] = wdata[8*lane+:8];
         bvalid <= wlast;
-        write_at <= write_at + BYTES;
+        write_at <= write_at + BYTES * CHANNELS;
         writes <= writes - 1;
       end
     end

@@ -56,7 +56,7 @@ def Commands(bus: BusOptions) -> stream.Signature:
 
 def describe_bursts(m: Module, axi: wiring.PureInterface, channel: str, bus: BusOptions) -> None:
     """Drives what all our bursts have in common. With one ID, their answers come in order."""
-    fixed = {"size": log2(bus.word_bytes), "burst": _INCREMENTING, "cache": _CACHE}
+    fixed = {"size": log2(bus.port.word_bytes), "burst": _INCREMENTING, "cache": _CACHE}
     m.d.comb += [getattr(axi, channel + name).eq(value) for name, value in fixed.items()]
 
 

@@ -1,5 +1,6 @@
 """A program's top level: AXI4-Lite control, AXI4 masters, and the machine between them."""
 
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -21,9 +22,11 @@ from streamhw.compiler.program import interface as outside
 from streamhw.compiler.program.plan import Mover, ProgramPlan, stored
 from streamhw.rtl.axi.masters import DmaReader, DmaWriter, ReadArbiter, WriteArbiter
 from streamhw.rtl.axi.signatures import join
+from streamhw.rtl.axi.striping import Striper
 from streamhw.rtl.blocks import delayed
 from streamhw.rtl.core.component import InlineLibrary
 from streamhw.rtl.core.netlist import Library
+from streamhw.rtl.program.banks import BankRam, routed
 from streamhw.rtl.program.engines import Link
 from streamhw.rtl.program.machine import Machine
 from streamhw.rtl.program.movers import ElementReader, ElementWriter
@@ -77,11 +80,12 @@ class _Top(wiring.Component):
 
     def __init__(self, plan: ProgramPlan, interface: Interface, library: Library) -> None:
         self._plan, self._interface, self._library = plan, interface, library
+        self._bus = outside.inner_bus(plan, interface.options)
         super().__init__(top_members(interface))
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        plan, interface, bus = self._plan, self._interface, self._interface.options
+        plan, interface, bus = self._plan, self._interface, self._bus
         control = add_control(m, self, interface)
         registers = {
             v: getattr(control.registers, name) for v, name in outside.names_of(plan).items()
@@ -99,18 +103,8 @@ class _Top(wiring.Component):
         masters = {
             each: self._master(m, each, link, is_running) for each, link in machine.links.items()
         }
-        for number, port in enumerate(interface.masters):
-            for is_write, kind in ((False, ReadArbiter), (True, WriteArbiter)):
-                sharing = outside.sharing(plan, len(interface.masters), is_write)[number]
-                if sharing:
-                    m.submodules[f"{kind.__name__.lower()}_{number}"] = arbiter = kind(
-                        bus, len(sharing)
-                    )
-                    for mover, inner in zip(sharing, arbiter.ports, strict=True):
-                        wiring.connect(m, masters[mover].axi, inner)
-                    join(m, getattr(self, port.name), arbiter.axi)
-
-        ports = [getattr(self, port.name) for port in interface.masters]
+        ports = self._ports(m, control.registers)
+        self._route(m, {mover: master.axi for mover, master in masters.items()}, ports)
         for name, channel in (("bytes_read", "r"), ("bytes_written", "w")):
             moved = (getattr(p, f"{channel}valid") & getattr(p, f"{channel}ready") for p in ports)
             words, count = (
@@ -141,9 +135,43 @@ class _Top(wiring.Component):
             m.d.sync += [is_running.eq(1), failed.eq(0)]
         return m
 
+    def _ports(self, m: Module, registers: Any) -> list[Any]:
+        """Those to the board's memory, as wide as the movers."""
+        ports = [getattr(self, port.name) for port in self._interface.masters]
+        if self._bus.channels == 1:
+            return ports
+        m.submodules.striper = striper = Striper(self._bus, self._interface.options.port)
+        for k, name in enumerate(outside.base_names(self._bus)):
+            m.d.comb += striper.bases[k].eq(getattr(registers, name))
+            join(m, ports[k], striper.ports[k])
+        return [striper.inner]
+
+    def _route(self, m: Module, masters: Mapping[Mover, Any], ports: Sequence[Any]) -> None:
+        plan, bus = self._plan, self._bus
+        sides = {
+            mover: dict(
+                zip([*banks, None], routed(m, masters[mover], banks, mover.is_write), strict=True)
+            )
+            for mover, banks in plan.routes.items()
+        }
+        rams = {bank: BankRam(bank, bus) for bank in plan.banks}
+        for number, ram in enumerate(rams.values()):
+            m.submodules[f"bank_{number}"] = ram
+        for is_write, kind in ((False, ReadArbiter), (True, WriteArbiter)):
+            groups = zip(ports, outside.sharing(plan, len(ports), is_write), strict=True)
+            slaves = [(port, [sides[each][None] for each in group]) for port, group in groups]
+            for bank, ram in rams.items():
+                users = [sides[each][bank] for each in plan.users_of(bank, is_write)]
+                slaves.append((ram.writes if is_write else ram.reads, users))
+            for number, (slave, users) in enumerate(each for each in slaves if each[1]):
+                arbiter = m.submodules[f"{kind.__name__.lower()}_{number}"] = kind(bus, len(users))
+                for user, inner in zip(users, arbiter.ports, strict=True):
+                    wiring.connect(m, user, inner)
+                join(m, slave, arbiter.axi)
+
     def _master(self, m: Module, mover: Mover, link: Link, is_running: Signal) -> Any:
         """Without a machine it takes no request, and lets what is under way run out."""
-        bus, master = self._interface.options, None
+        bus, master = self._bus, None
         if mover.is_burst:
             alignment = self._plan.alignment_of(mover)
             master = (DmaWriter if mover.is_write else DmaReader)(bus, alignment)

@@ -68,7 +68,7 @@ def test_signals_carry_the_users_names_and_lines():
 
 @pytest.mark.slow
 def test_more_fcas_add_instances_but_no_modules():
-    few, many = (Design(plf, fcas=fcas, fold=12).rtl.verilog for fcas in (8, 640))
+    few, many = (Design(plf, fcas=fcas, fold=7).rtl.verilog for fcas in (64, 640))
     assert few.count("\nmodule ") == many.count("\nmodule ")
     assert many.count("  plf_fca fca") == 640
 

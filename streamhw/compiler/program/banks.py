@@ -1,0 +1,159 @@
+"""Chooses the arrays that stay on the chip, each in a bank of RAM, and copies them there and back.
+
+The choice is made for the inputs' sizes. At each call, an array that is too large for its bank
+stays in the board's memory: only its address differs.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from statistics import fmean
+
+from streamhw.compiler.choices import Room, Schedule
+from streamhw.compiler.interface.bus import WIDEST_WORD_BYTES
+from streamhw.compiler.program import nests
+from streamhw.compiler.program.plan import BANK_BITS, FIRST_BANK, Bank
+from streamhw.ir.program import statements as s
+from streamhw.ir.program.indices import ZERO, Facts, Index, Variable, index, product, sampled
+from streamhw.operators.scalars import BOOL, IntType
+from streamhw.util.errors import InputError
+
+MOST_BANKS = 16
+_USUAL_BANKS = 8
+#: Of the block RAM. Engines have the first claim on it.
+_SHARE, _SHARE_BESIDE_AN_ENGINE = 0.4, 0.1
+#: A block RAM is at least so deep, however few words are used.
+_BLOCK_WORDS = 512
+#: Rough figures, only to compare arrays: a wait for the memory in cycles, and the bytes that it
+#: moves in a cycle; the cycles of an element that is moved alone; and a loop that data end.
+_WAIT, _RATE, _ALONE, _UNKNOWN_TRIPS = 80, 16, 2, 16
+#: An array must cost so many passes over it, and so much of all the program's traffic.
+_LEAST_PASSES, _LEAST_SHARE = 6, 0.01
+
+
+def banks_of(
+    program: s.Program,
+    on_engines: Collection[s.Statement],
+    lanes: int,
+    schedule: Schedule,
+    room: Room,
+) -> list[Bank]:
+    """Those that save the most for their size. An engine's arrays are left to it."""
+    (most,) = schedule.banks or (_USUAL_BANKS * (lanes > 1),)
+    if most > MOST_BANKS:
+        raise InputError(f"the schedule has {most} banks, but there can be at most {MOST_BANKS}")
+    if not most:
+        return []
+    cycles, grains = Counter[s.Buffer](), dict[s.Buffer, int]()
+    for element, cost in _costs(program.body, program.examples, 1):
+        for buffer in element.layout.root.buffers:
+            cycles[buffer] += cost
+            size = s.bytes_of(element.type)
+            grains[buffer] = min(grains.get(buffer, size), size)
+    taken = (element for each in s.walk(on_engines) for element in _accesses(each))
+    left = cycles.keys() - {buffer for each in taken for buffer in each.layout.root.buffers}
+    allocated = {each.buffer: each for each in s.walk(program.body) if isinstance(each, s.Allocate)}
+    sizes = {buffer: size for buffer, size in _sizes(program).items() if buffer in left}
+    needs = {
+        buffer: max(16, *found) * (len(allocated[buffer].keeps) + 1 if buffer in allocated else 1)
+        for buffer, size in sizes.items()
+        if (found := [n + -n % 16 for n in sampled(size, program.examples) or ()])
+    }
+    returned = {b for each in program.returned if isinstance(each, s.Pointer) for b in each.buffers}
+    word = min(
+        WIDEST_WORD_BYTES if room.channels > 1 else 64, lanes * max(grains.values(), default=1)
+    )
+    spare = room.ram_bits // 8 * (_SHARE_BESIDE_AN_ENGINE if on_engines else _SHARE)
+    banks: list[Bank] = []
+    for buffer in sorted(needs, key=lambda each: -cycles[each] / max(needs[each], _WAIT * _RATE)):
+        least = max(_LEAST_PASSES * (_WAIT + needs[buffer] / _RATE), _LEAST_SHARE * cycles.total())
+        block = _BLOCK_WORDS << (word - 1).bit_length()
+        exact = needs[buffer] + -needs[buffer] % block
+        # Rounded up, it also serves calls that are somewhat larger.
+        rounded = 1 << (exact - 1).bit_length()
+        size = rounded if 4 * rounded <= spare else exact
+        is_wanted = bool(schedule.banks) or cycles[buffer] >= least
+        if is_wanted and size <= min(spare, 1 << BANK_BITS) and len(banks) < most:
+            spare -= size
+            is_temporary = buffer in allocated
+            has_copies = is_temporary and allocated[buffer].keeps
+            banks.append(
+                Bank(
+                    buffer,
+                    FIRST_BANK + (len(banks) << BANK_BITS),
+                    size,
+                    grains[buffer],
+                    sizes[buffer],
+                    base=s.Buffer(name=buffer.name, is_argument=True) if has_copies else buffer,
+                    home=s.Buffer(name=f"{buffer.name}_home", is_argument=True),
+                    count=Variable(name="copied", is_argument=True, low=ZERO, high=index(size)),
+                    is_loaded=not is_temporary,
+                    is_saved=buffer in (returned if is_temporary else program.written),
+                )
+            )
+    return banks
+
+
+def _accesses(statement: s.Statement) -> list[s.Element]:
+    return [*s.elements_read(statement), *s.elements_written(statement)]
+
+
+def _sizes(program: s.Program) -> dict[s.Buffer, Index]:
+    """In bytes."""
+    sizes = {b: index(b.contents.nbytes) for b in program.buffers if b.contents is not None}
+    for each in program.arguments.values():
+        if isinstance(each, s.ArrayData):
+            sizes[each.layout.root.buffers[0]] = product(each.layout.shape) * each.dtype.itemsize
+    allocated = (each for each in s.walk(program.body) if isinstance(each, s.Allocate))
+    return sizes | {each.buffer: each.size for each in allocated}
+
+
+def _costs(
+    body: s.Body, examples: Mapping[Variable, int], trips: float
+) -> Iterator[tuple[s.Element, float]]:
+    """Each stream, with the cycles that the board's memory would take for it."""
+
+    def extent(axis: s.Axis) -> float:
+        return max(0, fmean(sampled(axis.extent, examples) or [_UNKNOWN_TRIPS]))
+
+    for statement in body:
+        axes = statement.axes if isinstance(statement, s.Nest) else ()
+        for elements in (s.elements_read(statement), s.elements_written(statement)):
+            for first, *_ in nests.grouped(elements):
+                moving = [axis for axis in axes if nests.stride_along(first, axis) != ZERO]
+                is_total = isinstance(statement, s.Reduce) and first in statement.targets
+                points = math.prod(map(extent, moving if is_total else axes))
+                is_burst = any(nests.is_burst(nests.stride_along(first, axis)) for axis in axes)
+                each = s.bytes_of(first.type) / _RATE if is_burst else _ALONE
+                yield first, trips * (_WAIT + points * each * bool(moving))
+        more = extent(statement.axis) if isinstance(statement, s.For) else 1
+        more = _UNKNOWN_TRIPS if isinstance(statement, s.Loop) else more
+        for inner in s.bodies_of(statement):
+            yield from _costs(inner, examples, trips * more)
+
+
+def copies_of(banks: Sequence[Bank], are_saving: bool) -> Iterator[s.If]:
+    """Into the banks before the program, or out of them after it."""
+    for bank in banks:
+        if bank.is_saved if are_saving else bank.is_loaded:
+            axis, type_ = s.Axis.over(index(bank.count)), IntType(8 * bank.grain, signed=False)
+            target, source = (
+                s.Element(
+                    type=type_,
+                    layout=s.Layout.dense(root, [axis.extent], bank.grain),
+                    indices=(index(axis.variable),),
+                )
+                for root in ((bank.home, bank.base) if are_saving else (bank.base, bank.home))
+            )
+            copy = s.Compute((axis,), (s.Store(target, source),))
+            yield s.If(s.value_of(Facts().negative(-axis.extent), BOOL), (copy,))
+
+
+def at_home(address: Index, banks: Sequence[Bank]) -> Index:
+    """Where an array that starts at this address lies once its bank has been saved."""
+    facts, moved = Facts(), address
+    for bank in banks:
+        has_reached = 1 - facts.negative(address - bank.address)
+        is_within = has_reached * facts.negative(address - bank.address - (1 << BANK_BITS))
+        moved += is_within * (index(bank.home) - bank.address)
+    return moved
