@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from streamhw.compiler.interface.bus import BusOptions
 from streamhw.devices import Board
@@ -68,7 +70,7 @@ class MemoryPath(NamedTuple):
         for channel in range(min(self.channels, len(masters))):
             users = masters[channel :: self.channels]
             read, written = (sum(sum(each[way]) for each in users) for way in range(2))
-            busiest = max(busiest, self.channel_cycles(read, written))
+            busiest = max(busiest, float(self.channel_cycles(read, written)))
         return busiest
 
     @property
@@ -77,9 +79,13 @@ class MemoryPath(NamedTuple):
         bus = self.bus
         return bus.in_flight * self._burst_bytes / (self.latency + bus.burst_words + _ASKING)
 
-    def channel_cycles(self, read: float, written: float) -> float:
-        bursts = min(read, written, (read + written) / self.bursts_a_turn) / self._burst_bytes
-        return (read + written) / self.channel_bytes + bursts * self.turning
+    def channel_cycles(self, read: Any, written: Any) -> Any:
+        """For so many bytes, as numbers or as arrays."""
+        return (read + written) / self.channel_bytes + self.turning_cycles(read, written)
+
+    def turning_cycles(self, read: Any, written: Any) -> Any:
+        turned = np.minimum(np.minimum(read, written), (read + written) / self.bursts_a_turn)
+        return turned / self._burst_bytes * self.turning
 
     @property
     def _burst_bytes(self) -> int:

@@ -17,6 +17,8 @@ MOST_MASTERS = 16
 _WIDEST = 512
 #: Of a striped bus. Shifters and queues grow with it, and no board's memory feeds a wider one.
 MOST_CHANNELS, WIDEST_WORD_BYTES = 32, 1024
+#: An element of a program lies within one word.
+LEAST_PROGRAM_BITS = 64
 #: What one of its channels may lag behind the others, which outlasts a refresh.
 SKEW_WORDS = 256
 

@@ -6,13 +6,13 @@ stays in the board's memory: only its address differs.
 
 import math
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from statistics import fmean
+from collections.abc import Collection, Iterator, Sequence
 
 from streamhw.compiler.choices import Room, Schedule
 from streamhw.compiler.interface.bus import WIDEST_WORD_BYTES
 from streamhw.compiler.program import nests
 from streamhw.compiler.program.plan import BANK_BITS, FIRST_BANK, Bank
+from streamhw.compiler.program.traffic import extent_of, visits
 from streamhw.ir.program import statements as s
 from streamhw.ir.program.indices import ZERO, Facts, Index, Variable, index, product, sampled
 from streamhw.operators.scalars import BOOL, IntType
@@ -25,8 +25,8 @@ _SHARE, _SHARE_BESIDE_AN_ENGINE = 0.4, 0.1
 #: A block RAM is at least so deep, however few words are used.
 _BLOCK_WORDS = 512
 #: Rough figures, only to compare arrays: a wait for the memory in cycles, and the bytes that it
-#: moves in a cycle; the cycles of an element that is moved alone; and a loop that data end.
-_WAIT, _RATE, _ALONE, _UNKNOWN_TRIPS = 80, 16, 2, 16
+#: moves in a cycle; and the cycles of an element that is moved alone.
+_WAIT, _RATE, _ALONE = 80, 16, 2
 #: An array must cost so many passes over it, and so much of all the program's traffic.
 _LEAST_PASSES, _LEAST_SHARE = 6, 0.01
 
@@ -45,7 +45,7 @@ def banks_of(
     if not most:
         return []
     cycles, grains = Counter[s.Buffer](), dict[s.Buffer, int]()
-    for element, cost in _costs(program.body, program.examples, 1):
+    for element, cost in _costs(program):
         for buffer in element.layout.root.buffers:
             cycles[buffer] += cost
             size = s.bytes_of(element.type)
@@ -108,28 +108,21 @@ def _sizes(program: s.Program) -> dict[s.Buffer, Index]:
     return sizes | {each.buffer: each.size for each in allocated}
 
 
-def _costs(
-    body: s.Body, examples: Mapping[Variable, int], trips: float
-) -> Iterator[tuple[s.Element, float]]:
+def _costs(program: s.Program) -> Iterator[tuple[s.Element, float]]:
     """Each stream, with the cycles that the board's memory would take for it."""
-
-    def extent(axis: s.Axis) -> float:
-        return max(0, fmean(sampled(axis.extent, examples) or [_UNKNOWN_TRIPS]))
-
-    for statement in body:
+    for statement, count in visits(program.body, program.examples):
         axes = statement.axes if isinstance(statement, s.Nest) else ()
         for elements in (s.elements_read(statement), s.elements_written(statement)):
             for first, *_ in nests.grouped(elements):
-                moving = [axis for axis in axes if nests.stride_along(first, axis) != ZERO]
+                strides = {axis: nests.stride_along(first, axis) for axis in axes}
+                moving = [axis for axis in axes if strides[axis] != ZERO]
                 is_total = isinstance(statement, s.Reduce) and first in statement.targets
-                points = math.prod(map(extent, moving if is_total else axes))
-                is_burst = any(nests.is_burst(nests.stride_along(first, axis)) for axis in axes)
+                points = math.prod(
+                    extent_of(a, program.examples) for a in (moving if is_total else axes)
+                )
+                is_burst = any(map(nests.is_burst, strides.values()))
                 each = s.bytes_of(first.type) / _RATE if is_burst else _ALONE
-                yield first, trips * (_WAIT + points * each * bool(moving))
-        more = extent(statement.axis) if isinstance(statement, s.For) else 1
-        more = _UNKNOWN_TRIPS if isinstance(statement, s.Loop) else more
-        for inner in s.bodies_of(statement):
-            yield from _costs(inner, examples, trips * more)
+                yield first, count * (_WAIT + points * each * bool(moving))
 
 
 def copies_of(banks: Sequence[Bank], are_saving: bool) -> Iterator[s.If]:

@@ -1,16 +1,14 @@
 """A program's buses and registers, and what its driver must know."""
 
-import math
 from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 from itertools import product
 from typing import Any
 
-from streamhw.compiler.choices import Room, Schedule
 from streamhw.compiler.interface.bus import (
     COUNT_BITS,
-    MOST_CHANNELS,
+    LEAST_PROGRAM_BITS,
     WIDEST_WORD_BYTES,
     BusOptions,
     default_width,
@@ -28,12 +26,8 @@ from streamhw.util.errors import InputError
 from streamhw.util.names import design_name, identifier
 from streamhw.util.version import own_version
 
-#: An element lies within one word.
-_LEAST_BITS = 64
 #: Each stream of bursts gets a master of its own, up to as many as a small board has ports.
 _MOST_MASTERS = 4
-#: Twice the channels double the movers, so a task may want this much more than it gets.
-_TOLERABLE = 1.15
 
 
 def sharing(plan: ProgramPlan, masters: int, is_write: bool) -> list[list[Mover]]:
@@ -51,28 +45,14 @@ def _loads(plan: ProgramPlan, movers: Collection[Mover]) -> Iterator[float]:
         yield sum(engine.bytes_per_cycle(mover) for mover in movers if mover in engine.beats)
 
 
-def channels_of(plan: ProgramPlan, schedule: Schedule, room: Room) -> int:
-    """The fewest that keep the FCAs busy, as far as the board has them."""
-    if schedule.channels:
-        (count,) = schedule.channels
-        most = room.channels if room.has_board else MOST_CHANNELS
-        if count > most or count.bit_count() != 1:
-            raise InputError(
-                f"the schedule has {count} channels, but needs a power of two up to {most}"
-                + ", for this board" * room.has_board
-            )
-        return count
-    rate = room.memory_bytes / room.channels / (1e6 * plan.target.mhz)
-    wanted = max(_loads(plan, plan.movers), default=0) / rate
-    return min(1 << max(0, math.ceil(wanted / _TOLERABLE) - 1).bit_length(), room.channels)
-
-
 def program_bus(plan: ProgramPlan, options: BusOptions) -> BusOptions:
     """With what the user left open chosen, so that the ports keep the FCAs busy."""
     if options.interface != "dma":
         raise InputError("a program works on arrays in memory: use --interface dma")
-    if options.width and options.width < _LEAST_BITS:
-        raise InputError(f"a program's bus has at least {_LEAST_BITS} bits, not {options.width}")
+    if options.width and options.width < LEAST_PROGRAM_BITS:
+        raise InputError(
+            f"a program's bus has at least {LEAST_PROGRAM_BITS} bits, not {options.width}"
+        )
     ways = Counter(mover.is_write for mover in plan.movers)
     bursts = Counter(mover.is_write for mover in plan.movers if mover.is_burst)
     if (channels := plan.channels) > 1 and options.masters not in (None, 1):
@@ -88,9 +68,8 @@ def program_bus(plan: ProgramPlan, options: BusOptions) -> BusOptions:
     for task, bank in product(plan.tasks, plan.banks):
         reads = (each for each in task.reads if bank in plan.banks_among(each.buffers))
         load = max(load, sum(each.lanes * each.stride for each in reads) / task.ii)
-    widest = min(plan.port_bits, 8 * WIDEST_WORD_BYTES // channels) if channels > 1 else math.inf
-    width = options.width or default_width(min(8 * load / channels, widest), None, _LEAST_BITS)
-    if width * channels > 8 * WIDEST_WORD_BYTES:
+    width = plan.port_bits if channels > 1 else default_width(8 * load, None, LEAST_PROGRAM_BITS)
+    if (width := options.width or width) > (widest := 8 * WIDEST_WORD_BYTES // channels):
         raise InputError(f"over {channels} channels the bus has at most {widest} bits, not {width}")
     return replace(options, width=width, masters=masters, channels=channels)
 

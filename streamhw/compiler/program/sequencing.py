@@ -14,7 +14,6 @@ from streamhw.compiler.program import blocking, nests
 from streamhw.compiler.program.arithmetic import address_of, expanded, negated, selected
 from streamhw.compiler.program.banks import at_home, banks_of, copies_of
 from streamhw.compiler.program.datapaths import Graph
-from streamhw.compiler.program.interface import channels_of
 from streamhw.compiler.program.plan import (
     ADDRESS,
     COUNT,
@@ -36,6 +35,7 @@ from streamhw.compiler.program.plan import (
 )
 from streamhw.compiler.program.systolic import product_tasks
 from streamhw.compiler.program.tasks import settings_of, task_of
+from streamhw.compiler.program.traffic import striping_of
 from streamhw.compiler.program.transposing import Transposing
 from streamhw.ir import nodes as g
 from streamhw.ir.graph import Check, in_order
@@ -77,8 +77,8 @@ def plan_of(
     narrower = blocking.standby_lanes(pipelines)
     banks = banks_of(program, [each.statement for each in engine_tasks], lanes, schedule, room)
     plan = _Sequencer(program, lanes, fold, target, engine_tasks, narrower, banks).plan()
-    channels = channels_of(plan, schedule, room)
-    return replace(plan, fcas=fcas, channels=channels, port_bits=room.port_bits)
+    channels, port_bits = striping_of(plan, schedule, room)
+    return replace(plan, fcas=fcas, channels=channels, port_bits=port_bits)
 
 
 def products_of(program: s.Program) -> list[s.Reduce]:

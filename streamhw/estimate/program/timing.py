@@ -264,7 +264,7 @@ class _Task:
 
     def _moving(self, is_write: bool) -> Iterator[tuple[str, Numbers]]:
         """The time of each mover, port and channel, if it never waited."""
-        ports, path = self._ports, self._path
+        ports = self._ports
         for group in (each for each in ports.groups if each and each[0].is_write == is_write):
             flows = {s: flow for s, flow in self.flows.items() if s.mover in group}
             if not flows:
@@ -285,10 +285,16 @@ class _Task:
                     yield "short rows", flow.count * flow.shifted - (flow.shifted - packed)
                     yield "short rows", (flow.count - 1) * (1 + 2 * flow.bursts) + packed
         if is_write:
-            word, flows = self._word / path.channel_bytes, self.flows
-            outside = (flow for each, flow in flows.items() if each.mover not in ports.banked)
-            rows = (e.count * np.maximum(e.touched * word, e.bursts * path.access) for e in outside)
-            yield "memory", sum(rows)
+            yield "memory", self._channel()
+
+    def _channel(self) -> Numbers:
+        path, busy, ways = self._path, 0.0, [0.0, 0.0]
+        for stream, flow in self.flows.items():
+            if stream.mover not in self._ports.banked:
+                size = flow.touched * self._word
+                busy += flow.count * most(size / path.channel_bytes, flow.bursts * path.access)
+                ways[stream.mover.is_write] += flow.count * size
+        return busy + path.turning_cycles(*ways)
 
     def _packing(self, stream: p.Stream, flow: _Flow) -> Iterator[Numbers]:
         """The writer's time, and then its ring's. A row's last beat is packed whole."""

@@ -1,0 +1,96 @@
+"""How much a program does on its inputs, roughly, and the memory channels that this is worth."""
+
+import math
+from collections.abc import Iterator, Mapping
+from statistics import fmean
+
+from streamhw.compiler.choices import Room, Schedule
+from streamhw.compiler.interface.bus import LEAST_PROGRAM_BITS, MOST_CHANNELS, WIDEST_WORD_BYTES
+from streamhw.compiler.program.plan import ProgramPlan
+from streamhw.ir.program import statements as s
+from streamhw.ir.program.indices import Variable, sampled
+from streamhw.util.errors import InputError
+
+#: Of a loop or an axis that the data end.
+_UNKNOWN_TRIPS = 16
+#: Twice the word doubles the movers, so it must gain more than this.
+_WORTH = 1.15
+
+
+def extent_of(axis: s.Axis, examples: Mapping[Variable, int]) -> float:
+    return fmean(max(0, n) for n in sampled(axis.extent, examples) or [_UNKNOWN_TRIPS])
+
+
+def visits(
+    body: s.Body, examples: Mapping[Variable, int], count: float = 1
+) -> Iterator[tuple[s.Statement, float]]:
+    """Every statement, with how often it runs. A branch on data is taken both ways."""
+    for statement in body:
+        yield statement, count
+        shares = [1.0, 1.0]
+        if isinstance(statement, s.For):
+            shares = [extent_of(statement.axis, examples)]
+        elif isinstance(statement, s.Loop):
+            shares = [_UNKNOWN_TRIPS]
+        elif isinstance(statement, s.If) and (truth := s.index_of(statement.condition)):
+            if found := sampled(truth, examples):
+                shares = [fmean(found), 1 - fmean(found)]
+        for inner, share in zip(s.bodies_of(statement), shares, strict=False):
+            yield from visits(inner, examples, count * share)
+
+
+def striping_of(plan: ProgramPlan, schedule: Schedule, room: Room) -> tuple[int, int]:
+    """The channels, and the most bits of each one's port: the least that nearly all gain needs."""
+    counts = [1 << power for power in range(room.channels.bit_length())]
+    if schedule.channels:
+        counts, most = [*schedule.channels], room.channels if room.has_board else MOST_CHANNELS
+        if counts[0] > most or counts[0].bit_count() != 1:
+            raise InputError(
+                f"the schedule has {counts[0]} channels, but needs a power of two up to {most}"
+                + " on this board" * room.has_board
+            )
+    if counts == [1]:
+        return 1, room.port_bits
+    rate = room.memory_bytes / room.channels / (1e6 * plan.target.mhz)
+    loads = list(_loads(plan))
+
+    def cycles(channels: int, bits: int) -> float:
+        # Unstriped, each stream can have a port of its own.
+        word = channels * bits / 8 if channels > 1 else math.inf
+        return sum(max(n, max(ways) / word, sum(ways) / rate / channels) for n, *ways in loads)
+
+    times = {
+        (channels, bits): cycles(channels, bits)
+        for channels in counts
+        for bits in (LEAST_PROGRAM_BITS << power for power in range(4))
+        if bits <= max(room.port_bits, LEAST_PROGRAM_BITS)
+        and channels * bits <= 8 * WIDEST_WORD_BYTES
+    }
+    good = (each for each, time in times.items() if time <= _WORTH * min(times.values()))
+    channels, bits = min(good, key=lambda each: (each[0] > 1, math.prod(each), each[0]))
+    return channels, bits if channels > 1 else room.port_bits
+
+
+def _loads(plan: ProgramPlan) -> Iterator[tuple[float, float, float]]:
+    """For each task, its cycles if it never waited, and the bytes that it reads and writes."""
+    examples = plan.program.examples
+    counts = dict(visits(plan.program.body, examples))
+
+    def steps(statement: s.Statement) -> float:
+        nests = (each for each in s.walk([statement]) if isinstance(each, s.Nest))
+        points = ((n, math.prod(extent_of(axis, examples) for axis in n.axes)) for n in nests)
+        return sum(counts.get(nest, 0) * count for nest, count in points)
+
+    for task in plan.tasks:
+        row = fmean(sampled(task.extents[0], examples) or [_UNKNOWN_TRIPS])
+        beats = steps(task.nest) / max(row, 1) * math.ceil(row / task.lanes)
+        outside = [each for each in task.streams if not plan.banks_among(each.buffers)]
+        # A reduction writes once for many beats.
+        ways = [[e for e in outside if e.mover.is_write == way] for way in (False, True)]
+        read, written = (steps(task.nest) * sum(each.stride for each in way) for way in ways)
+        yield beats * task.ii, read, written * (not task.reduction)
+    for run in plan.engine_tasks:
+        engine, cycles = run.engine, steps(run.statement) / run.engine.steps_per_cycle
+        movers = [[each for each in engine.beats if each.is_write == way] for way in (False, True)]
+        read, written = (cycles * sum(map(engine.bytes_per_cycle, way)) for way in movers)
+        yield cycles, read, written
