@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, fields
 from numbers import Integral
 from typing import Any
 
-from streamhw.compiler.interface.bus import MOST_CHANNELS
 from streamhw.devices import Board, Device
 from streamhw.operators.base import family_named
 from streamhw.util.errors import InputError
@@ -89,6 +88,6 @@ class Room:
         ram_bits = int((device.bram - taken) * family_named(device.family).bram_bits)
         if not board:
             return Room(ram_bits)
-        channels = min(1 << board.memory_channels.bit_length() - 1, MOST_CHANNELS)
+        channels = 1 << board.memory_channels.bit_length() - 1
         rate = 1e9 * board.channel_gb_per_second * channels
         return Room(ram_bits, rate, rate, channels, min(board.port_bits or 512, 512), True)

@@ -5,7 +5,7 @@ stays in the board's memory: only its address differs.
 """
 
 import math
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
 from streamhw.compiler.choices import Room, Schedule
@@ -44,7 +44,7 @@ def banks_of(
         raise InputError(f"the schedule has {most} banks, but there can be at most {MOST_BANKS}")
     if not most:
         return []
-    cycles, grains = Counter[s.Buffer](), dict[s.Buffer, int]()
+    cycles, grains = defaultdict[s.Buffer, float](float), dict[s.Buffer, int]()
     for element, cost in _costs(program):
         for buffer in element.layout.root.buffers:
             cycles[buffer] += cost
@@ -66,7 +66,9 @@ def banks_of(
     spare = room.ram_bits // 8 * (_SHARE_BESIDE_AN_ENGINE if on_engines else _SHARE)
     banks: list[Bank] = []
     for buffer in sorted(needs, key=lambda each: -cycles[each] / max(needs[each], _WAIT * _RATE)):
-        least = max(_LEAST_PASSES * (_WAIT + needs[buffer] / _RATE), _LEAST_SHARE * cycles.total())
+        least = max(
+            _LEAST_PASSES * (_WAIT + needs[buffer] / _RATE), _LEAST_SHARE * sum(cycles.values())
+        )
         block = _BLOCK_WORDS << (word - 1).bit_length()
         exact = needs[buffer] + -needs[buffer] % block
         # Rounded up, it also serves calls that are somewhat larger.

@@ -41,9 +41,10 @@ def visits(
 
 def striping_of(plan: ProgramPlan, schedule: Schedule, room: Room) -> tuple[int, int]:
     """The channels, and the most bits of each one's port: the least that nearly all gain needs."""
-    counts = [1 << power for power in range(room.channels.bit_length())]
+    most = min(room.channels, MOST_CHANNELS)
+    counts = [1 << power for power in range(most.bit_length())]
     if schedule.channels:
-        counts, most = [*schedule.channels], room.channels if room.has_board else MOST_CHANNELS
+        counts, most = [*schedule.channels], most if room.has_board else MOST_CHANNELS
         if counts[0] > most or counts[0].bit_count() != 1:
             raise InputError(
                 f"the schedule has {counts[0]} channels, but needs a power of two up to {most}"
