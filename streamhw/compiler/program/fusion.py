@@ -114,7 +114,7 @@ def _matching(element: s.Element, axes: Sequence[s.Axis]) -> list[Index] | None:
     return [extents.get(at or ZERO, index(1)) for at in element.indices]
 
 
-def _covers(element: s.Element, axes: Sequence[s.Axis], facts: Facts) -> bool:
+def covers(element: s.Element, axes: Sequence[s.Axis], facts: Facts) -> bool:
     extents = None if element.operands else _matching(element, axes)
     return extents is not None and all(map(facts.proves_equal, extents, element.layout.shape))
 
@@ -132,7 +132,7 @@ def _is_overwritten(producer: s.Statement, rest: Sequence[s.Statement], facts: F
         if is_read or any(isinstance(each, s.Exit) or root in _sources(each) for each in inside):
             return False
         later = [t for t in s.elements_written(statement) if t.layout == targets[0].layout]
-        whole = {(t.part, t.type) for t in later if _covers(t, _own_axes(statement), facts)}
+        whole = {(t.part, t.type) for t in later if covers(t, _own_axes(statement), facts)}
         if whole >= {(t.part, t.type) for t in targets}:
             return True
         facts = facts_after(statement, facts)
@@ -184,7 +184,7 @@ def _can_move(producer: s.Statement, passed: Sequence[s.Statement]) -> bool:
     )
 
 
-def _at(target: s.Element, read: s.Element) -> s.Rewriter:
+def moved_to(target: s.Element, read: s.Element) -> s.Rewriter:
     """Moves the producer's work to the point that made the element that is read."""
     pairs = zip(target.indices, read.indices, strict=True)
     moves = {axis: at for own, at in pairs if own and at for axis in own.variables}
@@ -200,7 +200,7 @@ def _inliner(producer: s.Statement) -> s.Rewriter:
 
     def rule(node: Node) -> Node:
         if isinstance(node, s.Element) and (store := stores.get((node.layout, node.part))):
-            return _at(store.target, node).node(store.value)
+            return moved_to(store.target, node).node(store.value)
         return node
 
     return s.Rewriter(rule)
@@ -220,9 +220,9 @@ def _inlined(
         return None
     new = _inliner(producer).statement(consumer)
     if checks := [each for each in s.effects_of(producer) if isinstance(each, Check)]:
-        if not isinstance(new, s.Nest) or not _covers(reads[0], new.axes, facts):
+        if not isinstance(new, s.Nest) or not covers(reads[0], new.axes, facts):
             return None
-        moved = tuple(map(_at(s.elements_written(producer)[0], reads[0]).statement, checks))
+        moved = tuple(map(moved_to(s.elements_written(producer)[0], reads[0]).statement, checks))
         if isinstance(new, s.Compute):
             new = replace(new, effects=(*moved, *new.effects))
         else:
@@ -244,10 +244,10 @@ def _retargeted(reduce: s.Reduce, copy: s.Statement, facts: Facts) -> s.Statemen
     for own, store in zip(reduce.targets, stores, strict=True):
         read, target = store.value, store.target
         if isinstance(own, s.Element) and isinstance(read, s.Element):
-            is_whole = read.part == own.part and _covers(read, _own_axes(copy), facts)
+            is_whole = read.part == own.part and covers(read, _own_axes(copy), facts)
             if not is_whole or read.layout != own.layout:
                 return None
-            target = _at(read, own).target(target, {each: each for each in target.operands})
+            target = moved_to(read, own).target(target, {each: each for each in target.operands})
         elif read is not own or _own_axes(copy):
             return None
         if not is_affine(target, reduce) or not s.variables_in([target]).isdisjoint(

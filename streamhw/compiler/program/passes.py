@@ -9,6 +9,7 @@ from streamhw.compiler.program.cleaning import clean
 from streamhw.compiler.program.contractions import as_product
 from streamhw.compiler.program.dependence import each_statement, first_facts
 from streamhw.compiler.program.fusion import fuse
+from streamhw.compiler.program.predication import predicate
 from streamhw.compiler.program.vectorising import vectorise
 from streamhw.ir.program.indices import Facts
 from streamhw.ir.program.statements import Nest, Program, Reduce, Statement
@@ -37,6 +38,7 @@ def order(program: Program, fuses: bool) -> Program:
 PASSES = (
     Pass("trace", lambda program, _: program),
     Pass("clean", lambda program, _: clean(program)),
+    Pass("predicate", lambda program, _: predicate(program)),
     Pass("fuse", lambda program, _: fuse(program)),
     # A loop that has become a nest may fuse with its neighbours.
     Pass("vectorise", lambda program, _: fuse(vectorise(program))),
