@@ -10,6 +10,11 @@ from streamhw.devices import Board, Device
 from streamhw.operators.base import family_named
 from streamhw.util.errors import InputError
 
+#: The choice "off".
+OFF: tuple[int, ...] = (0,)
+#: Fused statements take no turns on their operators. With fewer FCAs, a small area matters more.
+FUSING_FCAS = 4
+
 
 @dataclass(frozen=True)
 class Schedule:
@@ -22,13 +27,15 @@ class Schedule:
     #: The elements that a transposer moves in a cycle, and those along the side of its tile.
     transposer: tuple[int, ...] = field(default=(), metadata={"form": "LANESxSIDE"})
     #: A stencil's neighbours that are worked on at once, and its trips in one pass over memory.
-    block: tuple[int, ...] = field(default=(), metadata={"form": "LANESxTRIPS"})
+    block: tuple[int, ...] = field(default=(), metadata={"form": "LANESxTRIPS or off"})
     #: The longest row of a stencil, or with three axes plane, that its line buffers hold.
     line: tuple[int, ...] = field(default=(), metadata={"form": "POINTS"})
     #: The most arrays that stay on the chip.
     banks: tuple[int, ...] = field(default=(), metadata={"form": "ARRAYS", "least": 0})
     #: The memory's channels that every array is striped over.
     channels: tuple[int, ...] = field(default=(), metadata={"form": "CHANNELS"})
+    #: The most streams of a task that is made of neighbouring statements.
+    merge: tuple[int, ...] = field(default=(), metadata={"form": "STREAMS or off"})
 
     @staticmethod
     def of(given: "str | Mapping[str, Any] | None") -> "Schedule":
@@ -47,6 +54,9 @@ class Schedule:
         for name, value in (given or {}).items():
             if name not in forms:
                 raise InputError(f"a schedule has no {name!r}: it may have {known}")
+            if isinstance(value, str) and value == "off" and forms[name].endswith("off"):
+                chosen[name] = OFF
+                continue
             numbers = _numbers(value, least[name])
             if len(numbers) != forms[name].count("x") + 1:
                 raise InputError(f"the schedule's {name} is {value!r}, but must be {forms[name]}")
@@ -54,8 +64,12 @@ class Schedule:
         return Schedule(**chosen)
 
     def __str__(self) -> str:
-        chosen = ((name, numbers) for name, numbers in vars(self).items() if numbers)
-        return ",".join(f"{name}={'x'.join(map(str, numbers))}" for name, numbers in chosen)
+        texts = []
+        for each in fields(self):
+            if numbers := getattr(self, each.name):
+                is_off = numbers == OFF and each.metadata["form"].endswith("off")
+                texts.append(f"{each.name}={'off' if is_off else 'x'.join(map(str, numbers))}")
+        return ",".join(texts)
 
 
 def _numbers(value: Any, least: int) -> tuple[int, ...]:

@@ -1,8 +1,9 @@
 """Indices as scalar operators, for hardware to work out."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 
 from streamhw.ir import nodes as g
+from streamhw.ir.graph import rewrite
 from streamhw.ir.program import statements as s
 from streamhw.ir.program.indices import ONE, ZERO, Atom, Index, Variable, index, is_truth
 from streamhw.operators.scalars import BOOL, INT64
@@ -41,6 +42,19 @@ def expanded(
         return g.apply(atom.op, INT64, *operands)
 
     return whole(number)
+
+
+def computed_from(roots: Sequence[g.Node], varying: Collection[Variable]) -> list[g.Node]:
+    """With operators for each index that depends on these variables."""
+
+    def rule(node: g.Node) -> g.Node:
+        if not isinstance(node, s.IndexValue) or node.index.variables.isdisjoint(varying):
+            return node
+        value = expanded(node.index, lambda part: part.variables.isdisjoint(varying))
+        return g.converted(value, node.type)
+
+    new = rewrite(roots, rule)
+    return [new[root] for root in roots]
 
 
 def offset_of(element: s.Element, part: bool = True) -> g.Node:

@@ -15,7 +15,7 @@ from itertools import pairwise
 from statistics import fmean
 from typing import ClassVar, NamedTuple, TypeAlias
 
-from streamhw.compiler.choices import Room, Schedule
+from streamhw.compiler.choices import FUSING_FCAS, OFF, Room, Schedule
 from streamhw.compiler.program import nests
 from streamhw.compiler.program.datapaths import Graph, Scheduled
 from streamhw.compiler.program.plan import ADDRESS, Beat, Engine, EngineTask, Mover
@@ -118,11 +118,13 @@ class StencilPipeline(Engine):
         return {Mover(bool(way), True, k): e for way, arrays in ways for k, e in enumerate(arrays)}
 
     def point_bytes(self, array: s.Pointer) -> int:
-        return s.bytes_of(self.stencil.arrays[array].type)
+        return self.stencil.arrays[array].point_bytes
 
     def bits_of(self, line: Line) -> int:
         """In a beat."""
-        return self.lanes * (1 if isinstance(line, Box) else self.stencil.arrays[line].type.width)
+        if isinstance(line, Box):
+            return self.lanes
+        return self.lanes * self.stencil.arrays[line].type.width * self.stencil.arrays[line].parts
 
     @cached_property
     def beats(self) -> Mapping[Mover, Beat]:
@@ -131,7 +133,7 @@ class StencilPipeline(Engine):
 
     @property
     def element_bytes(self) -> int:
-        return min(map(self.point_bytes, self.movers.values()))
+        return min(s.bytes_of(self.stencil.arrays[each].type) for each in self.movers.values())
 
     @property
     def steps_per_cycle(self) -> float:
@@ -224,6 +226,10 @@ class StencilPipeline(Engine):
         periods = _term("floordiv", _greater(stencil.trips - stencil.warm_up, 0), stencil.period)
         return _named("blocked_trips", _term("zero", misses) * periods * stencil.period)
 
+    @property
+    def first_trip(self) -> Index:
+        return self.stencil.trips - self.trips
+
     def count_of(self, array: s.Pointer) -> Index:
         return product(self.stencil.arrays[array].shape)
 
@@ -237,7 +243,10 @@ class StencilPipeline(Engine):
         most += [(self.length_of(gap) - LEAST_DELAY, n - 1) for gap, n in self.capacities.items()]
         most += [(self.pass_beats, _MOST_BEATS), (self.lag, _MOST_BEATS)]
         if self.stencil.loop:
-            most.append((self.trips, min(max(1, self.stencil.trips.range.high), INT64.max)))
+            trips = [self.trips, *[self.first_trip] * bool(self.stencil.counter)]
+            most += [
+                (each, min(max(1, self.stencil.trips.range.high), INT64.max)) for each in trips
+            ]
         return {
             each: Variable(name="stencil_size", low=ZERO, high=index(high))
             for each, high in sorted(most, key=lambda pair: pair[1])
@@ -308,7 +317,7 @@ class _StageGraph(Graph):
     """All the stages run at once, so none takes its operators from the pool."""
 
     def __init__(self, stage: Stage, target: Target) -> None:
-        super().__init__([*stage.values.values()], target, {e: e.type for e in stage.taps})
+        super().__init__(stage.roots, target, {e: e.type for e in stage.taps})
         self._selector = OperatorSelector(target, 1, {})  # type: ignore[assignment]
 
 
@@ -362,9 +371,10 @@ class _Chooser:
         stencil = self._stencil
         if self._schedule.block:
             return self._asked(fcas, *self._schedule.block)
-        if fcas == 1:  # That stays the smallest design.
+        # One FCA stays the smallest design, and a pointwise loop's keeps small with a few more.
+        if fcas < (FUSING_FCAS if stencil.is_pointwise else 2):
             return None
-        widest = max(s.bytes_of(each.type) for each in stencil.arrays.values())
+        widest = max(each.point_bytes for each in stencil.arrays.values())
         most = min(fcas // stencil.fcas, _WIDEST_BEAT // widest)
         times: dict[StencilPipeline, float] = {}
         for lanes in (1 << power for power in range(most.bit_length())):
@@ -426,17 +436,23 @@ class _Chooser:
         cycles = 0.0
         for nest in (each for each in self._stencil.body if isinstance(each, s.Compute)):
             ways = [nests.grouped(e) for e in (s.elements_read(nest), s.elements_written(nest))]
-            sizes = [s.bytes_of(group[0].type) for way in ways for group in way]
+            sizes = [s.bytes_of(group[0].type) * _parts(group) for way in ways for group in way]
             points = math.prod(int(axis.extent.evaluated(self._examples)) for axis in nest.axes)
             moving = self._moving(sizes, max(map(len, ways)))
             cycles += points * max(self._fold / fcas, max(sizes) / _WIDEST_BEAT, moving)
         return self._trips * cycles
 
 
+def _parts(group: Sequence[s.Element]) -> int:
+    return len({each.part for each in group})
+
+
 def pipelines_of(
     program: s.Program, fcas: int, fold: int, target: Target, schedule: Schedule, room: Room
 ) -> list[StencilPipeline]:
     """For the stencils that gain from one. They share the FCAs and the RAM equally."""
+    if schedule.block == OFF:
+        return []
     stencils = stencils_of(program)
     if not stencils and (schedule.block or schedule.line):
         raise InputError("the schedule has a block or a line, but there is no stencil")
@@ -478,9 +494,14 @@ def blocked(
         axis = s.Axis.over(pipeline.trips, "trip")
         counters[axis.variable] = pipeline
         # Copies, since the ordinary tasks are known by their statements.
-        own = (*stencil.loads, s.For(axis, tuple(map(replace, stencil.body)), source))
-        if loop := stencil.loop:
-            yield replace(loop, axis=s.Axis(loop.axis.variable, stencil.trips - pipeline.trips))
+        loop = stencil.loop
+        moves = {loop.axis.variable: pipeline.first_trip + axis.variable} if loop else {}
+        own = (
+            *stencil.loads,
+            s.For(axis, s.Rewriter.substituting(moves).body(stencil.body), source),
+        )
+        if loop:
+            yield replace(loop, axis=s.Axis(loop.axis.variable, pipeline.first_trip))
             yield s.If(runs, own)
         else:
             yield from stencil.allocations

@@ -42,7 +42,7 @@ def predicate(program: s.Program) -> s.Program:
 class _Compaction(NamedTuple):
     axes: tuple[s.Axis, ...]
     mask: g.Node
-    count: Variable
+    counter: Variable
     #: For each list, what it holds of a place.
     lists: dict[s.Pointer, g.Node]
 
@@ -77,7 +77,7 @@ def _is(node: g.Node, op: str) -> bool:
 
 def _compaction_at(body: Sequence[s.Statement], place: int) -> _Compaction | None:
     found, before = _compaction(body[place]), body[place - 1] if place else None
-    if not (found and isinstance(before, s.Assign) and before.targets == (found.count,)):
+    if not (found and isinstance(before, s.Assign) and before.targets == (found.counter,)):
         return None
     return found if s.index_of(before.values[0]) == ZERO else None
 
@@ -87,7 +87,7 @@ def _counted(body: s.Body) -> Iterator[s.Statement]:
     for place, each in enumerate(body):
         if (found := _compaction_at(body, place)) and not found.lists:
             term = g.converted(found.mask, INT64)
-            yield s.Reduce((), found.axes, "add", (term,), (found.count,), source=each.source)
+            yield s.Reduce((), found.axes, "add", (term,), (found.counter,), source=each.source)
         else:
             yield s.with_bodies(each, _counted)
 
@@ -169,7 +169,7 @@ class _Twins:
         first, body = self._first, self._body
         rest, counts = list(body[self._place + 1 :]), dict[Variable, Index]()
         shape = [axis.extent for axis in first.axes]
-        if any(_changes(rest, s.value_of(each)) for each in (*shape, index(first.count))):
+        if any(_changes(rest, s.value_of(each)) for each in (*shape, index(first.counter))):
             return rest
         new = self._copy_mask() if _changes(rest, first.mask) else []
         for place, original in enumerate(rest, self._place + 1):
@@ -183,7 +183,7 @@ class _Twins:
                 self._forget(_written([statement]))
             if other and lists is not None:
                 self._lists |= lists
-                counts[other.count] = index(first.count)
+                counts[other.counter] = index(first.counter)
             facts = facts_after(statement, facts)
         return new if self._has_gained else rest
 
@@ -199,9 +199,9 @@ class _Twins:
     def _lists_of(
         self, other: _Compaction, place: int, facts: Facts
     ) -> dict[s.Pointer, g.Node] | None:
-        """In terms of the first's axes, if its mask is the same, as in `x[x > 0] = x[x > 0] * 2`."""
+        """In terms of the first's axes, if its mask is the same, as in `x[x > 0] += y[x > 0]`."""
         first, body = self._first, self._body
-        if len(other.axes) != len(first.axes) or other.count in assigned_in(body[place + 1 :]):
+        if len(other.axes) != len(first.axes) or other.counter in assigned_in(body[place + 1 :]):
             return None
         pairs = list(zip(first.axes, other.axes, strict=True))
         moved = s.Rewriter.substituting({b.variable: index(a.variable) for a, b in pairs})
@@ -222,8 +222,8 @@ class _Twins:
     def _instead(self, nest: s.Statement, facts: Facts) -> list[s.Statement]:
         if not isinstance(nest, s.Nest):
             raise _Unfit
-        along = [axis for axis in nest.axes if self._first.count in axis.extent.variables]
-        _require(len(along) == 1 and along[0].extent == index(self._first.count))
+        along = [axis for axis in nest.axes if self._first.counter in axis.extent.variables]
+        _require(len(along) == 1 and along[0].extent == index(self._first.counter))
         self._along = along[0]
         self._inner = facts.given(*(axis.extent - 1 for axis in self._spliced(nest.axes)))
         new = s.Rewriter(self._read).nodes(s.values_of(nest))

@@ -14,6 +14,7 @@ from streamhw.compiler.program import blocking, nests
 from streamhw.compiler.program.arithmetic import address_of, expanded, negated, selected
 from streamhw.compiler.program.banks import at_home, banks_of, copies_of
 from streamhw.compiler.program.datapaths import Graph
+from streamhw.compiler.program.merging import merge_tasks
 from streamhw.compiler.program.plan import (
     ADDRESS,
     COUNT,
@@ -65,7 +66,10 @@ def plan_of(
     pipelines = blocking.pipelines_of(program, fcas, fold, target, schedule, room)
     has_engine = pipelines or products_of(program)
     lanes = min(fcas, _MOST_LANES_BESIDE_AN_ENGINE if has_engine else MOST_LANES)
+    narrower = blocking.standby_lanes(pipelines)
+    ordinary = set(s.walk(program.body)) - narrower.keys()
     program, counters = blocking.blocked(program, pipelines)
+    program = merge_tasks(program, ordinary, fcas, schedule)
     transposing = Transposing(program.examples, lanes, schedule)
     program = nests.tile(transposing.with_copies(program), lanes)
     verify(program)
@@ -74,7 +78,6 @@ def plan_of(
         *blocking.stencil_tasks(program, counters),
         *transposing.tasks(program, target.mhz, room),
     ]
-    narrower = blocking.standby_lanes(pipelines)
     banks = banks_of(program, [each.statement for each in engine_tasks], lanes, schedule, room)
     plan = _Sequencer(program, lanes, fold, target, engine_tasks, narrower, banks).plan()
     channels, port_bits = striping_of(plan, schedule, room)

@@ -10,14 +10,17 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from itertools import groupby
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
+from streamhw.compiler.program.arithmetic import computed_from
 from streamhw.compiler.program.dependence import assigned_in
+from streamhw.compiler.program.plan import stored
 from streamhw.ir import nodes as g
 from streamhw.ir.graph import Check, in_order, rewrite
 from streamhw.ir.program import statements as s
-from streamhw.ir.program.indices import ONE, ZERO, Index, Variable
-from streamhw.operators.scalars import ScalarType
+from streamhw.ir.program.indices import ONE, ZERO, Index, Variable, product
+from streamhw.ir.simplify import Simplifier
+from streamhw.operators.scalars import FloatType, IntType, ScalarType
 
 #: Along each axis, the outermost first.
 Offset: TypeAlias = tuple[int, ...]
@@ -33,11 +36,19 @@ class Box(NamedTuple):
 class Tap(NamedTuple):
     array: s.Pointer
     offset: Offset
+    #: 1 for an imaginary part.
+    part: int = 0
 
 
 class Array(NamedTuple):
     type: ScalarType
     shape: Shape
+    #: Of that type, in each element: 2 if it is complex.
+    parts: int
+
+    @property
+    def point_bytes(self) -> int:
+        return s.bytes_of(self.type) * self.parts
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,14 +57,18 @@ class Stage:
 
     #: None is the whole grid.
     box: Box | None
-    #: In terms of the taps' variables, and of the stencil's `steady` ones.
-    values: Mapping[s.Pointer, g.Node]
+    #: Each part, in terms of the taps' variables, and of the stencil's `settings`.
+    values: Mapping[s.Pointer, Sequence[g.Node]]
     taps: Mapping[Variable, Tap]
+
+    @property
+    def roots(self) -> list[g.Node]:
+        return [part for parts in self.values.values() for part in parts]
 
     @property
     def computes(self) -> bool:
         """One that only copies or fills needs no FCA."""
-        return any(value.operands for value in self.values.values())
+        return any(value.operands for value in self.roots)
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +88,8 @@ class Stencil:
     written: tuple[s.Pointer, ...]
     #: Values that are the same at every point of every trip.
     steady: Mapping[Variable, g.Node]
+    #: Stands for the loop's counter, if a stage reads that.
+    counter: Variable | None
     #: None of them may be negative.
     needs: tuple[Index, ...]
     #: So many trips must have run before, and after each `period` the arrays have their names back.
@@ -86,6 +103,15 @@ class Stencil:
     @property
     def rank(self) -> int:
         return len(next(iter(self.arrays.values())).shape)
+
+    @property
+    def settings(self) -> list[Variable]:
+        """Those that hold for a whole trip."""
+        return [*self.steady, *filter(None, [self.counter])]
+
+    @property
+    def is_pointwise(self) -> bool:
+        return _is_pointwise(self.stages)
 
     @cached_property
     def fcas(self) -> int:
@@ -170,6 +196,8 @@ class _Matcher:
         self._body = self._loop.body if self._loop else statements
         _require(not any(s.bodies_of(e) or isinstance(e, s.Reduce | s.Exit) for e in self._body))
         self._changed = assigned_in(statements)
+        self._counters = {self._loop.axis.variable} if self._loop else set()
+        self._counter: Variable | None = None
         self._stored = {e.layout.root for each in self._body for e in s.elements_written(each)}
         self._lengths, self._scalars = dict(known), dict[g.Node, g.Node]()
         self._carried = self._changed & known.keys()
@@ -187,12 +215,13 @@ class _Matcher:
         stages = [self._stage(each) for each in body if isinstance(each, s.Compute | s.Store)]
         _require(0 < len(stages) <= _MOST_STAGES)
         # Without a time loop, an ordinary task reuses as much within a row.
-        offsets = (tap.offset for each in stages for tap in each.taps.values())
-        _require(any(map(any, offsets)) if self._loop else any(map(_reuses_rows, stages)))
+        _require(self._loop or any(map(_reuses_rows, stages)))
+        _require(any(isinstance(each, s.Compute) for each in body))
         allocations = [each for each in body if isinstance(each, s.Allocate)]
         made = {each.buffer for each in allocations}
         local = made if self._loop else made - self._used_elsewhere
         stages = _forwarded(stages, local - {*self._sources.values()})
+        stages = _joined(stages) if _is_pointwise(stages) else stages
         period = self._follow_pointers(local)
         if self._sources:
             stages.append(self._renaming())
@@ -211,7 +240,7 @@ class _Matcher:
             _require(trips.is_static or not is_followed)
         escaping = tuple(each for each in allocations if each.buffer not in local)
         loads = tuple(s.Assign((each,), (element,)) for each, element in self._loads.values())
-        return Stencil(
+        stencil = Stencil(
             self._statements,
             self._loop,
             tuple(each for each in body if each not in escaping),
@@ -226,10 +255,12 @@ class _Matcher:
             ),
             tuple(each for each in kept if each in written),
             {variable: node for node, variable in self._steady.items()},
+            self._counter,
             tuple(dict.fromkeys(self._needs)),
             self._warm_up,
             period,
         )
+        return _flattened(stencil)
 
     # What holds for the inputs, and must for a call.
 
@@ -261,7 +292,7 @@ class _Matcher:
         rewriter = s.Rewriter(self._leaf, lambda number: number.substituted(self._lengths))
         new = rewriter.statement(statement)
         varying = {each for each in s.variables_read(new) if not isinstance(each, s.Pointer)}
-        _require(varying.isdisjoint(self._changed))
+        _require(varying.isdisjoint(self._changed - self._counters))
         if isinstance(new, s.Compute | s.Store | s.Allocate):
             self._forget_overwritten(new)
             yield statement if isinstance(statement, s.Allocate) and not self._loop else new
@@ -270,7 +301,7 @@ class _Matcher:
             failed = s.index_of(new.failed)
             if failed is not None and failed.is_static:
                 self._need(-failed)
-            else:
+            elif not self._need_to_fit(new.failed):
                 self._leave_to_first_trip(new.failed)
             return
         pointers = {}
@@ -293,6 +324,22 @@ class _Matcher:
         if pointers:
             self._sources = pointers  # type: ignore[assignment]
             yield s.Assign(tuple(pointers), tuple(pointers.values()), new.source)
+
+    def _need_to_fit(self, failed: g.Node) -> bool:
+        """Whether it tests that the counter fits a type, as it does if it does at both ends."""
+        match failed:
+            case g.Elementwise(op="ne", operands=(g.Elementwise(op="convert") as cast, value)):
+                number, type_ = s.index_of(value), cast.type
+            case _:
+                return False
+        if not (self._loop and number and cast.operands == (value,) and isinstance(type_, IntType)):
+            return False
+        counter, trips = self._loop.axis
+        if counter not in number.variables or not number.affine([counter]):
+            return False
+        for end in (number.substituted({counter: each}) for each in (ZERO, trips - 1)):
+            self._need(end - type_.min, type_.max - end)
+        return True
 
     def _leave_to_first_trip(self, value: g.Node) -> None:
         """It must be the same in every trip."""
@@ -350,11 +397,11 @@ class _Matcher:
         return period
 
     def _renaming(self) -> Stage:
-        values, taps = dict[s.Pointer, g.Node](), {}
+        values, taps = dict[s.Pointer, list[Variable]](), dict[Variable, Tap]()
         for pointer, source in self._sources.items():
-            type_, shape = self._arrays[source]
-            values[pointer] = variable = Variable(name=source.name, type=type_)
-            taps[variable] = Tap(source, (0,) * len(shape))
+            type_, shape, parts = self._arrays[source]
+            values[pointer] = [Variable(name=source.name, type=type_) for _ in range(parts)]
+            taps |= {e: Tap(source, (0,) * len(shape), k) for k, e in enumerate(values[pointer])}
         return Stage(None, values, taps)
 
     def _is_filled(self, array: s.Pointer, stages: Sequence[Stage], is_whole: bool) -> bool:
@@ -376,7 +423,9 @@ class _Matcher:
         places = {each: self._place(each) for each in (*targets, *reads)}
         place = places[targets[0]]
         _require(all(places[each] == place for each in targets))
-        _require(len({each.layout.root for each in targets}) == len(targets))
+        order = {(each.layout.root, _part_of(each)): k for k, each in enumerate(targets)}
+        parts = {root: range(self._arrays[root].parts) for root, _ in order}
+        _require(len(targets) == len(order) == sum(map(len, parts.values())))
         starts, ends = self._box(place, axes, [each.layout.shape for each in places])
         self._need(*(end - start - 1 for start, end in zip(starts, ends, strict=True)))
 
@@ -391,7 +440,7 @@ class _Matcher:
             if element in reads:
                 root = element.layout.root
                 variable = Variable(name=root.name, type=element.type)
-                new[element] = variables.setdefault(Tap(root, offset), variable)
+                new[element] = variables.setdefault(Tap(root, offset, _part_of(element)), variable)
 
         def operand(node: g.Node) -> g.Node:
             if node in new or isinstance(node, g.Constant):
@@ -400,25 +449,34 @@ class _Matcher:
             _require(read.isdisjoint(self._changed) and read.isdisjoint(a.variable for a in axes))
             return self._steady.setdefault(node, Variable(name="steady", type=node.type))
 
-        roots = s.values_of(nest)
+        roots = computed_from(s.values_of(nest), self._counters)
+        for counter in self._counters & s.variables_in(roots):
+            self._counter = self._counter or Variable(name="trip", type=stored(counter))
+            new[counter] = g.converted(self._counter, counter.type)
         for node in in_order(roots):
             if any(each in new for each in node.operands):
                 new[node] = replace(node, operands=tuple(map(operand, node.operands)))
         return Stage(
             Box(self._canonical(starts), self._canonical(ends)),
-            {each.layout.root: operand(root) for each, root in zip(targets, roots, strict=True)},
+            {each: [operand(roots[order[each, k]]) for k in own] for each, own in parts.items()},
             {variable: tap for tap, variable in variables.items()},
         )
 
     def _place(self, element: s.Element) -> Shape:
         """Its indices, in an array that is the whole of its buffer."""
         layout, rank = element.layout, len(element.indices)
-        dense = s.Layout.dense(layout.root, layout.shape, s.bytes_of(element.type))
-        _require(layout == dense and not (element.operands or element.part))
+        size = s.bytes_of(element.type)
+        is_complex = isinstance(element.type, FloatType) and layout.strides[-1:] == (
+            ONE * 2 * size,
+        )
+        dense = s.Layout.dense(layout.root, layout.shape, size * (1 + is_complex))
+        _require(
+            layout == dense and not element.operands and element.part in (0, size * is_complex)
+        )
         _require(
             0 < rank <= _MOST_AXES and all(len(e.shape) == rank for e in self._arrays.values())
         )
-        array = Array(element.type, self._canonical(layout.shape))
+        array = Array(element.type, self._canonical(layout.shape), 1 + is_complex)
         _require(self._arrays.setdefault(layout.root, array) == array)
         return tuple(each for each in element.indices if each is not None)
 
@@ -441,6 +499,14 @@ class _Matcher:
         return Box(tuple(starts), tuple(ends))
 
 
+def _part_of(element: s.Element) -> int:
+    return element.part // s.bytes_of(element.type)
+
+
+def _is_pointwise(stages: Sequence[Stage]) -> bool:
+    return not any(any(tap.offset) for each in stages for tap in each.taps.values())
+
+
 def _reuses_rows(stage: Stage) -> bool:
     rows = {(tap.array, tap.offset[:-1]) for tap in stage.taps.values()}
     return len(rows) > len({array for array, _ in rows})
@@ -451,20 +517,67 @@ def _forwarded(stages: Sequence[Stage], local: set[s.Buffer]) -> list[Stage]:
     found = [stages[0]]
     for stage in stages[1:]:
         earlier = found[-1]
-        (array, value), *others = earlier.values.items()
+        (array, parts), *others = earlier.values.items()
         uses = [(e, v) for e in stages for v, tap in e.taps.items() if tap.array is array]
         is_only = array in local and not others and sum(array in e.values for e in stages) == 1
         if not (is_only and len(uses) == 1 and uses[0][0] is stage):
             found.append(stage)
             continue
         taps, variable = dict(stage.taps), uses[0][1]
-        shift = taps.pop(variable).offset
+        _, shift, part = taps.pop(variable)
         for each, tap in earlier.taps.items():
-            taps[each] = Tap(tap.array, tuple(map(sum, zip(tap.offset, shift, strict=True))))
-        new = _substituted(stage.values.values(), variable, value)
-        found[-1] = Stage(stage.box, {k: new[node] for k, node in stage.values.items()}, taps)
+            taps[each] = tap._replace(offset=tuple(map(sum, zip(tap.offset, shift, strict=True))))
+        found[-1] = Stage(stage.box, _substituted(stage, {variable: parts[part]}), taps)
     return found
 
 
-def _substituted(roots: Iterable[g.Node], old: g.Node, new: g.Node) -> dict[g.Node, g.Node]:
-    return rewrite(roots, lambda node: new if node is old else node)
+def _joined(stages: Sequence[Stage]) -> list[Stage]:
+    """Pointwise stages over one box are one, so that no array waits from one to the next."""
+    found = [stages[0]]
+    for stage in stages[1:]:
+        earlier = found[-1]
+        if stage.box != earlier.box:
+            found.append(stage)
+            continue
+        variables = {tap: variable for variable, tap in earlier.taps.items()}
+        leaves = {
+            variable: earlier.values[tap.array][tap.part]
+            if tap.array in earlier.values
+            else variables.setdefault(tap, variable)
+            for variable, tap in stage.taps.items()
+        }
+        values, simplest = {**earlier.values, **_substituted(stage, leaves)}, Simplifier()
+        found[-1] = Stage(
+            stage.box,
+            {array: list(map(simplest, parts)) for array, parts in values.items()},
+            {variable: tap for tap, variable in variables.items()},
+        )
+    return found
+
+
+def _flattened(stencil: Stencil) -> Stencil:
+    """Pointwise work on whole arrays needs no rows, whose ends would leave lanes idle."""
+    shape, *others = {each.shape for each in stencil.arrays.values()}
+    whole = Box((ZERO,) * len(shape), shape)
+    if (
+        others
+        or not stencil.is_pointwise
+        or any(e.box not in (None, whole) for e in stencil.stages)
+    ):
+        return stencil
+    flat = (product(shape),)
+    stages = (
+        Stage(
+            each.box and Box((ZERO,), flat),
+            each.values,
+            {variable: tap._replace(offset=(0,)) for variable, tap in each.taps.items()},
+        )
+        for each in stencil.stages
+    )
+    arrays = {array: each._replace(shape=flat) for array, each in stencil.arrays.items()}
+    return replace(stencil, stages=tuple(stages), arrays=arrays)
+
+
+def _substituted(stage: Stage, leaves: Mapping[Any, g.Node]) -> dict[s.Pointer, list[g.Node]]:
+    new = rewrite(stage.roots, lambda node: leaves.get(node, node))
+    return {array: [new[each] for each in parts] for array, parts in stage.values.items()}

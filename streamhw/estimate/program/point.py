@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from streamhw.compiler.choices import Room, Schedule
+from streamhw.compiler.choices import OFF, Room, Schedule
 from streamhw.compiler.interface.bus import BusOptions
 from streamhw.compiler.program.interface import program_bus
 from streamhw.compiler.program.plan import ProgramPlan, pool_of
@@ -44,7 +44,7 @@ class ProgramPlanner:
         # An engine that the user has chosen needs so many, and can use no more.
         array, block = self._schedule.array, self._schedule.block
         needed = [GROUP * math.prod(array)] if array else []
-        for each in stencils_of(self.program) if block else ():
+        for each in stencils_of(self.program) if block not in ((), OFF) else ():
             needed.append(each.fcas * (math.prod(block) if each.loop else block[0]))
         return [max(needed)] if needed else sorted(counts)
 

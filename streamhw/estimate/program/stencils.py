@@ -152,10 +152,13 @@ def _sweep(pipeline: StencilPipeline, is_write: bool, pieces: ProgramPieces) -> 
 @area_of.register
 def _(pipeline: StencilPipeline, pieces: ProgramPieces) -> Cost:
     stencil = pipeline.stencil
-    settings = sum(stored(each).width for each in stencil.steady)
+    settings = sum(stored(each).width for each in stencil.settings)
     settings += sum(map(bits_for, pipeline.capacities.values())) + pipeline.depth.bit_length()
     trip = total(_station(pipeline, each, pieces) for each in pipeline.stations)
     cost = (trip + flip_flops(settings)) * pipeline.depth
+    if stencil.counter:
+        bits = stencil.counter.type.width
+        cost += Cost(lut=bits) * pipeline.depth + pieces.counter(bits) + pieces.muxes(bits)
     for mover, array in pipeline.movers.items():
         width = pipeline.bits_of(array)
         cost += pieces.ring(mover, [pipeline.beats[mover]]) + flip_flops(width) * (

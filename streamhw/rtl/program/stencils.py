@@ -54,7 +54,7 @@ class Trip(wiring.Component):
         self._pipeline, self._library = pipeline, library
         self.settings: dict[Variable | Offset, str] = {}
         widths = {"valid": 1, "sync": 1, "trips": pipeline.depth.bit_length()}
-        bits: dict[Variable | Offset, int] = {e: stored(e).width for e in pipeline.stencil.steady}
+        bits: dict[Variable | Offset, int] = {e: stored(e).width for e in pipeline.stencil.settings}
         bits.update((gap, log2(words)) for gap, words in pipeline.capacities.items())
         for key, width in bits.items():
             self.settings[key] = name = f"setting_{len(self.settings)}"
@@ -71,7 +71,11 @@ class Trip(wiring.Component):
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         self._held = {k: delayed(m, getattr(self, f"in_{n}")) for k, n in self.settings.items()}
-        m.d.comb += [getattr(self, f"out_{n}").eq(self._held[k]) for k, n in self.settings.items()]
+        for key, name in self.settings.items():
+            passed = (
+                self._held[key] + 1 if key is self._pipeline.stencil.counter else self._held[key]
+            )
+            m.d.comb += getattr(self, f"out_{name}").eq(passed)
         is_due = delayed(m, self.in_trips.any())
         m.d.comb += self.out_trips.eq(delayed(m, self.in_trips - self.in_trips.any()))
         lines = {each: getattr(self, f"in_line_{k}") for k, each in enumerate(self.taken)}
@@ -119,12 +123,16 @@ class Trip(wiring.Component):
                 return Const(int(node.bits), node.type.width)
             if node not in stage.taps:
                 return self._held[node]
-            array, offset = stage.taps[node]
+            array, offset, part = stage.taps[node]
             place, own = beat_of(offset, lane, lanes)
-            return window[array, place].word_select(own, node.type.width)
+            parts = self._pipeline.stencil.arrays[array].parts
+            return window[array, place].word_select(own * parts + part, node.type.width)
 
         if not station.scheduled:
-            return {e: [leaf(v, lane) for lane in range(lanes)] for e, v in stage.values.items()}
+            return {
+                array: [Cat(leaf(each, lane) for each in parts) for lane in range(lanes)]
+                for array, parts in stage.values.items()
+            }
         datapath, items, parameters = station.scheduled
         definition = library.define("point", lambda: Fca(datapath, library), stage, keep=True)
         ports = list(
@@ -134,11 +142,13 @@ class Trip(wiring.Component):
         for lane in range(lanes):
             inputs = {input_port(port): Signal(port.width, name="operand") for port, _ in ports}
             m.d.comb += [inputs[input_port(port)].eq(leaf(node, lane)) for port, node in ports]
-            outputs = {}
-            for number, (array, value) in enumerate(stage.values.items()):
-                port = output_port(number)
-                outputs[port] = Signal.like(getattr(definition.component, port), name="result")
-                results[array].append(_sized(m, outputs[port], value.type.width))
+            names = map(output_port, range(len(stage.roots)))
+            outputs = {
+                e: Signal.like(getattr(definition.component, e), name="result") for e in names
+            }
+            given = iter(outputs.values())
+            for array, parts in stage.values.items():
+                results[array].append(Cat(_sized(m, next(given), e.type.width) for e in parts))
             phases = {"sync": sync} if datapath.has_phases else {}
             m.submodules[f"fca_{lane}"] = library.instance(definition, inputs | phases, outputs)
         return results
@@ -295,6 +305,8 @@ class _Control:
         is_last = delayed(m, left <= pipeline.depth)
         trips = delayed(m, Mux(is_last, left, pipeline.depth))[: pipeline.depth.bit_length()]
 
+        if counter := pipeline.stencil.counter:
+            self._first_trip = Signal(counter.type.width, name="first_trip")
         lines, sync = self._read()
         has_ended = self._write(*self._trips(lines, sync, trips))
         # The next pass reads what this one wrote.
@@ -306,6 +318,10 @@ class _Control:
             m.d.sync += [left.eq(left - pipeline.depth), self.is_busy.eq(~is_last)]
         with m.If(setup.start):
             m.d.sync += [left.eq(total), self.is_busy.eq(1)]
+        if counter:
+            first, following = self._size(pipeline.first_trip), self._first_trip + pipeline.depth
+            with m.If(setup.start | is_over):
+                m.d.sync += self._first_trip.eq(Mux(setup.start, first, following))
 
     def _size(self, number: Index) -> Value:
         if number.atoms:
@@ -372,7 +388,9 @@ class _Control:
         values = {"valid": strobe_after(m, self._enters), "sync": sync, "trips": trips}
         values |= {f"line_{k}": lines[each] for k, each in enumerate(trip.taken)}
         for key, name in trip.settings.items():
-            if isinstance(key, Variable):
+            if key is pipeline.stencil.counter:
+                values[name] = self._first_trip
+            elif isinstance(key, Variable):
                 values[name] = self._setup.registers[key]
             else:
                 back = self._size(pipeline.length_of(key) - LEAST_DELAY)

@@ -79,7 +79,26 @@ def edges(steps, a, b):
     return down[1:] > down[:-1]
 
 
+def counting(steps, a, b):
+    for step in range(2, steps):
+        a[1:] += a[:-1] * (step % 3 == 0)
+        b[a > b] = step
+
+
+def escaping(steps, a, b):
+    """Pointwise, under a mask, on complex numbers, and with the counter."""
+    z, c = a.astype(np.complex64), b * np.complex64(0.25j)
+    trips = np.zeros(a.shape, np.int32)
+    for step in range(steps):
+        is_near = z.real < 60
+        trips[is_near] = step
+        z[is_near] = z[is_near].conj() + c[is_near]
+    return z, trips
+
+
 RANKS = {
+    counting: 1,
+    escaping: 2,
     two_sweeps: 2,
     wide_line: 1,
     cube: 3,

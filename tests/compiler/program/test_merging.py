@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from streamhw.api.program import ProgramDesign
 from streamhw.compiler.program.merging import merge
 from streamhw.compiler.program.passes import run_passes
 from streamhw.frontend.program.tracing import trace_program
@@ -38,6 +39,44 @@ def test_nests_merge_only_if_each_point_keeps_to_itself(function, nests):
         s.Compute
     ] * nests
     assert_runs_as(function, trace, program, arguments)
+
+
+def leapfrog(x, v):
+    is_fast = v > 0.5
+    v[is_fast] *= 0.25
+    x += v * 0.5
+    x[is_fast] = 0
+
+
+def twice(x, y):
+    x += y
+    x -= y
+
+
+def apart(x, y):
+    x *= 2
+    y *= 3
+
+
+@pytest.mark.parametrize(
+    ("function", "options", "tasks"),
+    [
+        (leapfrog, {"fcas": 4}, 1),
+        (leapfrog, {"fcas": 4, "schedule": "merge=off"}, 4),
+        (leapfrog, {"fcas": 1, "schedule": "merge=8"}, 1),
+        (twice, {"fcas": 1}, 2),
+        (twice, {"fcas": 4}, 1),
+        (twice, {"fcas": 4, "schedule": "merge=2"}, 2),
+        (apart, {"fcas": 4}, 2),
+        (shifted, {"fcas": 4}, 3),
+    ],
+)
+def test_tasks_merge_where_that_saves_traffic_and_the_design_is_not_small(function, options, tasks):
+    arguments = list(np.random.default_rng(0).random((2, 9)))
+    design = ProgramDesign(function, arguments, **options)
+    assert len(design.plan.tasks) == tasks
+    assert tasks > 1 or all(len(each.streams) <= 4 for each in design.plan.tasks)
+    assert_runs_as(function, design.trace, design.plan.program, arguments)
 
 
 @pytest.mark.parametrize("seeds", [range(2), pytest.param(range(2, 60), marks=pytest.mark.long)])

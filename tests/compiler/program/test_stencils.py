@@ -48,9 +48,9 @@ def stale(steps, a, b):
         a[0] = first
 
 
-def counting(steps, a, b):
+def indexing(steps, a, b):
     for step in range(steps):
-        a[1:] += a[:-1] * np.int16(step)
+        a[1:] += a[:-1] * b[step]
 
 
 def summing(steps, a, b):
@@ -91,7 +91,7 @@ def overwriting(steps, a, b):
 
 @pytest.mark.parametrize(
     "function",
-    [periodic, stale, counting, summing, strided, mirrored, shrinking, aliased, overwriting],
+    [periodic, stale, indexing, summing, strided, mirrored, shrinking, aliased, overwriting],
 )
 def test_what_is_no_stencil_stays_on_ordinary_tasks(function):
     design = ProgramDesign(function, programs.inputs(9, (5000,)), fcas=16)
@@ -132,6 +132,23 @@ def test_the_chosen_block_uses_the_fcas_and_builds_the_same_again(fcas):
     shown = as_text(design.plan)
     again = design.varied(schedule=shown.rpartition("schedule: ")[2].split()[0])
     assert as_text(again.plan) == shown
+
+
+def test_a_pointwise_loop_is_one_statement_on_one_row_and_leaves_small_designs_alone():
+    design = ProgramDesign(programs.escaping, programs.inputs(50, (300, 3)), fcas=8, board="kv260")
+    (pipeline,) = design.plan.engines
+    assert (pipeline.stencil.fcas, pipeline.stencil.rank, pipeline.fcas) == (1, 1, 8)
+    assert not design.varied(fcas=2).plan.engines
+    assert not design.varied(schedule="block=off").plan.engines
+
+
+def test_a_counter_that_overflows_its_array_still_raises():
+    design = ProgramDesign(
+        programs.counting, programs.inputs(9, (9,), np.int8), schedule="block=1x2"
+    )
+    interpret(design.plan.program, design.trace.leaves(*programs.inputs(128, (4,), np.int8)))
+    with pytest.raises(OverflowError):
+        interpret(design.plan.program, design.trace.leaves(*programs.inputs(129, (4,), np.int8)))
 
 
 def test_few_trips_take_lanes_and_a_small_grid_takes_no_pipeline():

@@ -45,6 +45,8 @@ def built(function, dtype, lanes, depth, fold):
                 (programs.padded, np.int16, 2, 2, 1),
                 (programs.written_as_loops, np.int64, 1, 1, 1),
                 (programs.edges, np.int8, 8, 1, 1),
+                (programs.counting, np.int16, 2, 3, 2),
+                (programs.escaping, np.int16, 2, 2, 1),
                 (plate, np.float32, 2, 2, 3),
             ]
         ),
@@ -60,7 +62,8 @@ def test_any_sizes_give_the_interpreters_bits_in_the_models_time(
     driver = hardware.driver()
     for number, call in enumerate(large):
         course = BlockedCourse(hardware.reference, hardware.trace.leaves(*call))
-        assert bool(pipeline.trips.evaluated(course.values)) == (number == 0)
+        fits = number == 0 or pipeline.stencil.is_pointwise
+        assert bool(pipeline.trips.evaluated(course.values)) == fits
         modelled = profile_of(hardware.plan, course, path).cycles
         assert modelled == pytest.approx(hardware.agrees(driver, *call), rel=0.05)
     for memory in (STEADY, STALLING, Ideal(latency=1)):
