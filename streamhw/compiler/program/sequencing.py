@@ -12,6 +12,7 @@ from typing import Any
 from streamhw.compiler.choices import Room, Schedule
 from streamhw.compiler.program import blocking, nests
 from streamhw.compiler.program.arithmetic import address_of, expanded, negated, selected
+from streamhw.compiler.program.arrays import product_tasks
 from streamhw.compiler.program.banks import at_home, banks_of, copies_of
 from streamhw.compiler.program.datapaths import Graph
 from streamhw.compiler.program.merging import merge_tasks
@@ -34,7 +35,6 @@ from streamhw.compiler.program.plan import (
     pool_of,
     stored,
 )
-from streamhw.compiler.program.systolic import product_tasks
 from streamhw.compiler.program.tasks import settings_of, task_of
 from streamhw.compiler.program.traffic import striping_of
 from streamhw.compiler.program.transposing import Transposing
@@ -74,7 +74,7 @@ def plan_of(
     program = nests.tile(transposing.with_copies(program), lanes)
     verify(program)
     engine_tasks = [
-        *product_tasks(products_of(program), fcas, fold, target, schedule, room),
+        *product_tasks(products_of(program), program.examples, fcas, fold, target, schedule, room),
         *blocking.stencil_tasks(program, counters),
         *transposing.tasks(program, target.mhz, room),
     ]

@@ -1,43 +1,35 @@
-"""Plans the systolic array that runs a program's matrix products.
+"""The systolic array that runs a program's matrix products, and what each product tells it.
 
 Each processing element keeps some of a tile's results, and adds a group of products to one of them
 in each turn. Left factors pass along its row and right factors down its column, from feeders that
 hold two blocks each, so that one loads while the other is read. Rows and columns of a tile are
 dealt out in turn, so a tile that is cut short still keeps every element busy.
+
+A block's rows in memory are asked for one by one, unless they are *joined* into one packet: those
+that lie end to end, and a convolution's *windows*, which overlap. Every feeder then takes the whole
+line of windows, and reads its own from that.
 """
 
-import math
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar
 
-from streamhw.compiler.choices import Room, Schedule
+from streamhw.compiler.choices import Schedule
 from streamhw.compiler.program.contractions import has_unit_stride
 from streamhw.compiler.program.plan import ADDRESS, Beat, Engine, EngineTask, Mover
 from streamhw.compiler.schedule.datapath import Datapath
-from streamhw.compiler.schedule.selection import OperatorSelector
-from streamhw.ir import nodes as g
-from streamhw.ir.order import reduce_terms
 from streamhw.ir.program import statements as s
-from streamhw.ir.program.indices import Index, Variable, index
+from streamhw.ir.program.indices import ONE, ZERO, Facts, Index, Variable, index
 from streamhw.ir.program.statements import GROUP
-from streamhw.operators.base import Operator, Signature, Target
-from streamhw.operators.models.dot import FactorType
-from streamhw.operators.scalars import BOOL, FloatType, IntType, ScalarType, type_name
-from streamhw.util.errors import InputError
+from streamhw.operators.base import Operator
+from streamhw.operators.scalars import BOOL, IntType, ScalarType, type_name
 
 SIZE = IntType.holding(0, s.MAX_BYTES)
 LEFT, RIGHT, RESULT = Mover(False, True, 0), Mover(False, True, 1), Mover(True, True, 0)
-#: A processing element has at least so many rows and columns of a tile, and at most so many.
-_LEAST_SHARE, _MOST_SHARE = 16, 256
+MATRICES = ("left", "right", "result")
 #: Loading may take this share of the time, which leaves room for short tiles and a busy memory.
-_LOADING_SHARE = 0.5
-_SHARE_OF_RAM = 0.5
-#: A block's rows are long enough for a burst, and to ask for the next. More would only start later.
-_LEAST_ROW_BYTES, _BEATS_A_ROW, _MOST_BLOCK = 64, 8, 1024
-_MOST_OBLONG, _LEAST_USED = 5, 0.85
+LOADING_SHARE = 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,11 +42,13 @@ class Side:
     share: int
     #: For each product: whether its factor's neighbours in memory are not along the sum.
     orders: frozenset[bool]
+    #: The most elements from one window to the next, or 0 if it takes no line of windows.
+    window: int = 0
 
     @property
     def lanes(self) -> int:
         """The elements that it loads in a cycle."""
-        return _lanes(self.feeders)
+        return lanes_of(self.feeders)
 
     @property
     def tile(self) -> int:
@@ -73,12 +67,49 @@ class SystolicArray(Engine):
     adder: Operator
     #: If the factors are held unpacked.
     unpacker: Operator | None
+    #: The most axes that a product has beyond its three: reduced ones, and kept ones.
+    laps: int = 0
+    stack: int = 0
+    #: Of "left", "right" and "result", those whose rows it joins where they lie end to end.
+    dense: frozenset[str] = frozenset()
 
     kind: ClassVar[str] = "systolic array"
 
     @property
     def sides(self) -> tuple[Side, Side]:
         return self.left, self.right
+
+    @property
+    def most_steps(self) -> dict[str, int]:
+        """For each matrix whose rows may be joined, the most elements from one to the next."""
+        sides = zip(MATRICES, (*self.sides, replace(self.right, window=0)), strict=True)
+        found = {name: max(side.window, side.tile * (name in self.dense)) for name, side in sides}
+        return {name: most for name, most in found.items() if most}
+
+    def capacity(self, side: Side) -> int:
+        """The factors in each half of a feeder."""
+        line = (side.tile - 1) * side.window + self.block
+        return max(side.share * self.block, 1 << (line - 1).bit_length())
+
+    @property
+    def levels(self) -> list[str]:
+        """The loops around its blocks, innermost first."""
+        laps, stack = ([f"{name}_{k}" for k in range(n)] for name, n in self._depths)
+        return ["terms", *laps, "columns", "rows", *stack]
+
+    @property
+    def _depths(self) -> list[tuple[str, int]]:
+        return [("laps", self.laps), ("stack", self.stack)]
+
+    @property
+    def queued(self) -> int:
+        """The blocks that may be asked for ahead. Short ones need more, to cover the latency."""
+        return 16 if self.laps or self.stack or self.most_steps else 4
+
+    @property
+    def tiling(self) -> int:
+        """The cycles to describe a block. Joined rows need a product."""
+        return 5 if self.most_steps else 3
 
     @property
     def cuts(self) -> list[tuple[int, int]]:
@@ -129,6 +160,11 @@ class SystolicArray(Engine):
         return self.left.feeders + self.right.feeders + 4
 
     @property
+    def drained(self) -> int:
+        """The beats of results that may be on their way to the writer."""
+        return self.draining + 4
+
+    @property
     def factor_bits(self) -> int:
         """An unpacked factor is never absent, so that flag is not held."""
         return self.unpacker.signature.result.width - 1 if self.unpacker else self.type.width
@@ -145,17 +181,23 @@ class SystolicArray(Engine):
 
     @cached_property
     def registers(self) -> Mapping[str, Variable]:
-        types: dict[str, ScalarType] = dict.fromkeys(("rows", "columns", "terms"), SIZE)
-        for name in ("left", "right", "result"):
+        """A jump is from where a level's last lap or matrix began to where its next begins."""
+        types: dict[str, ScalarType] = dict.fromkeys(self.levels, SIZE)
+        for name in MATRICES:
             types |= {f"{name}_start": ADDRESS, f"{name}_stride": ADDRESS}
+            for kind, depth in self._depths[name == "result" :]:
+                types |= {f"{name}_{kind}_{k}_jump": ADDRESS for k in range(depth)}
+        types |= {"left_columns_jump": ADDRESS} if self.laps else {}
+        types |= {f"{name}_step": IntType.holding(0, n) for name, n in self.most_steps.items()}
         for name, side in zip(("left", "right"), self.sides, strict=True):
             types |= {f"{name}_is_across": BOOL} if len(side.orders) > 1 else {}
         return {name: Variable(name=f"product_{name}", type=each) for name, each in types.items()}
 
     def bytes_per_cycle(self, mover: Mover) -> float:
         other = self.right if mover == LEFT else self.left
-        needed = self.steps_per_cycle / other.tile / _LOADING_SHARE
-        return self.element_bytes * (self.right.lanes if mover == RESULT else needed)
+        needed = self.steps_per_cycle / other.tile / LOADING_SHARE
+        is_flat_out = mover == RESULT or self.most_steps
+        return self.element_bytes * (self.beats[mover].lanes if is_flat_out else needed)
 
     def described(self) -> Iterator[str]:
         rows, columns = self.left.feeders, self.right.feeders
@@ -169,6 +211,11 @@ class SystolicArray(Engine):
             f"tiles of up to {self.left.tile} x {self.right.tile} results stay on the chip, "
             f"while their factors load {self.block} terms at a time"
         )
+        for name, side in zip(MATRICES, self.sides, strict=False):
+            if side.window:
+                yield f"{name} factors that are windows up to {side.window} apart load as one line"
+        for name in sorted(self.dense):
+            yield f"short rows of the {name} matrix move together, where they lie end to end"
         yield f"schedule: {chosen}"
 
 
@@ -180,165 +227,66 @@ class Matrix:
     stride: Index
     #: Of a factor: its rows in memory are not along the sum.
     is_across: bool
+    #: In bytes, innermost first.
+    laps: tuple[Index, ...]
+    stack: tuple[Index, ...]
+    #: The elements in a row.
+    length: Index
 
 
 def matrices_of(product: s.Reduce) -> list[Matrix]:
     """The left and right factors, and the result."""
-    (row, column), (term,) = product.kept, product.reduced
+    (*stack, row, column), (*laps, term) = product.kept, product.reduced
     found = []
     elements = (*product.terms[0].operands, *product.targets)
-    for element, axes in zip(elements, ((row, term), (column, term), (row, column)), strict=True):
+    for element, pair in zip(elements, ((row, term), (column, term), (row, column)), strict=True):
         assert isinstance(element, s.Element)
-        start, steps = element.offset.affine(axis.variable for axis in axes) or (None, ())
+        start, steps = element.offset.affine(axis.variable for axis in product.axes) or (None, ())
         assert start is not None
-        is_across = not has_unit_stride(element, axes[1])
-        found.append(Matrix(start + element.layout.root, steps[is_across], is_across))
+        along = dict(zip(product.axes, steps, strict=True))
+        is_across = not has_unit_stride(element, pair[1])
+        outer = (tuple(along[axis] for axis in reversed(each)) for each in (laps, stack))
+        stride, length = along[pair[is_across]], pair[not is_across].extent
+        found.append(Matrix(start + element.layout.root, stride, is_across, *outer, length))
     return found
 
 
-def product_tasks(
-    products: Sequence[s.Reduce],
-    fcas: int,
-    fold: int,
-    target: Target,
-    schedule: Schedule,
-    room: Room,
-) -> Iterator[EngineTask]:
-    """The products of one type share an array."""
-    alike: dict[object, list[s.Reduce]] = defaultdict(list)
-    for each in products:
-        alike[each.terms[0].type, each.grouping].append(each)
-    if not products and (schedule.array or schedule.tile):
-        raise InputError(
-            "the schedule has an array or a tile, but no matrix product here suits a systolic "
-            "array. Complex products and very thin ones do not: leave the array and tile out"
-        )
-    for same in alike.values():
-        room_for_one = replace(room, ram_bits=room.ram_bits // len(alike))
-        array = _array(same, fcas, fold, target, schedule, room_for_one)
-        yield from (_task(each, array) for each in same)
-
-
-def _task(product: s.Reduce, array: SystolicArray) -> EngineTask:
-    extents = (axis.extent for axis in product.axes)
-    values = dict(zip(("rows", "columns", "terms"), extents, strict=True))
-    for name, matrix in zip(("left", "right", "result"), matrices_of(product), strict=True):
-        values |= {f"{name}_start": matrix.start, f"{name}_stride": matrix.stride}
-        values[f"{name}_is_across"] = index(int(matrix.is_across))
-    registers = array.registers.items()
-    return EngineTask(product, array, {each: s.value_of(values[name]) for name, each in registers})
-
-
-def _array(
-    products: Sequence[s.Reduce],
-    fcas: int,
-    fold: int,
-    target: Target,
-    schedule: Schedule,
-    room: Room,
-) -> SystolicArray:
-    term, selector = products[0].terms[0], OperatorSelector(target, 1, {})
-    type_, unpacker = term.type, None
-    if products[0].grouping == "fused":
-        assert isinstance(type_, FloatType)
-        kind = FactorType.of(type_, type_)
-        unpacker = selector.operator(Signature("factor", (type_,), kind), term)
-    rows, columns, multipliers = _shape(fcas, schedule)
-    ii = fold * GROUP // multipliers
-    orders = zip(*([m.is_across for m in matrices_of(each)[:2]] for each in products), strict=True)
-    left, right = map(Side, (LEFT, RIGHT), (rows, columns), (1, 1), map(frozenset, orders))
-    group = _group(term, unpacker.signature.result if unpacker else type_, selector, ii)
-    adder = selector.operator(Signature("add", (type_, type_), type_), term)
-    array = SystolicArray(type_, left, right, GROUP, group, adder, unpacker)
-    return _with_tile(array, *(schedule.tile or _tile(array, room, target.mhz)))
-
-
-def _group(term: g.Node, factor: ScalarType, selector: OperatorSelector, ii: int) -> Datapath:
-    assert isinstance(term, g.Elementwise)
-    given = g.Input(type=factor, shape=(2 * GROUP,), name="factor")
-    factors = [g.Extract(type=factor, operands=(given,), index=at) for at in range(2 * GROUP)]
-    if isinstance(factor, FactorType):
-        total = replace(term, op="dot", operands=tuple(factors))
-    else:
-        products = [
-            replace(term, operands=pair) for pair in zip(factors[::2], factors[1::2], strict=True)
-        ]
-        total = reduce_terms(products, lambda *pair: replace(term, op="add", operands=pair))
-    datapath, items, _ = selector.datapath([total], ii)
-    places = {leaf.index: wire for leaf, wire in zip(items, datapath.items, strict=True)}
-    return replace(datapath, items=tuple(places[at] for at in sorted(places)))
-
-
-def _lanes(feeders: int) -> int:
+def lanes_of(feeders: int) -> int:
     return min(GROUP, feeders & -feeders)
 
 
-def _shape(fcas: int, schedule: Schedule) -> tuple[int, int, int]:
-    """Rows, columns, and the multipliers in each element: as many as leave few FCAs unused.
-
-    An element with fewer is not much smaller, since it still adds whole groups.
-    """
-    if schedule.array:
-        rows, columns = schedule.array
-        if rows * columns > fcas:
-            raise InputError(
-                f"an array of {rows} x {columns} needs fcas={GROUP * rows * columns}, or "
-                f"{rows * columns} with one multiplier in each element, not {fcas}"
-            )
-        return rows, columns, min(GROUP, 1 << (fcas // (rows * columns)).bit_length() - 1)
-    shapes = [(*_grid(fcas // n), n) for n in (8, 4, 2, 1) if n <= fcas]
-    return next((each for each in shapes if math.prod(each) >= _LEAST_USED * fcas), shapes[-1])
-
-
-def _grid(most: int) -> tuple[int, int]:
-    """With the most processing elements, and of those the widest loads and the shortest edges."""
-    grids = [
-        (rows, columns)
-        for rows in range(1, math.isqrt(most) + 1)
-        for columns in range(rows, min(most // rows, _MOST_OBLONG * rows) + 1)
-    ]
-    return max(grids, key=lambda grid: (math.prod(grid), min(map(_lanes, grid)), -sum(grid)))
+def task_of(product: s.Reduce, array: SystolicArray) -> EngineTask:
+    (*stack, row, column), (*laps, term) = product.kept, product.reduced
+    values = {"rows": row.extent, "columns": column.extent, "terms": term.extent}
+    for name, matrix in zip(MATRICES, matrices_of(product), strict=True):
+        values |= {f"{name}_start": matrix.start, f"{name}_stride": matrix.stride}
+        values[f"{name}_is_across"] = index(int(matrix.is_across))
+        values[f"{name}_step"] = _step(array, name, matrix)
+        for kind, axes, steps in (("stack", stack, matrix.stack), ("laps", laps, matrix.laps)):
+            back = ZERO
+            for level, (axis, step) in enumerate(zip(reversed(axes), steps, strict=True)):
+                values[f"{kind}_{level}"] = axis.extent
+                values[f"{name}_{kind}_{level}_jump"] = back + step
+                back -= (axis.extent - 1) * step
+        values[f"{name}_columns_jump"] = back
+    parameters = {
+        variable: s.value_of(values.get(name, ONE if name in array.levels else ZERO))
+        for name, variable in array.registers.items()
+    }
+    return EngineTask(product, array, parameters)
 
 
-def _tile(array: SystolicArray, room: Room, mhz: float) -> tuple[int, int, int]:
-    """The least on which loading keeps well ahead, as far as the RAM allows."""
-    size = array.element_bytes
-    memory = min(room.port_bytes, room.memory_bytes / 2) / (1e6 * mhz * size)
-
-    def share(side: Side, other: Side) -> int:
-        """The other factor is loaded once for each tile along this side."""
-        wanted = array.steps_per_cycle / (_LOADING_SHARE * min(other.lanes, memory) * side.feeders)
-        return min(max(_LEAST_SHARE, _power_of_two(wanted)), _MOST_SHARE)
-
-    shares = [share(*array.sides), share(*array.sides[::-1])]
-    block = max(2 * GROUP, _LEAST_ROW_BYTES // size, _BEATS_A_ROW * array.right.lanes)
-
-    def ram_bits() -> int:
-        totals = 2 * array.elements * shares[0] * shares[1] * array.type.width
-        held = sum(side.feeders * n for side, n in zip(array.sides, shares, strict=True))
-        return totals + 2 * held * block * array.factor_bits
-
-    while ram_bits() > _SHARE_OF_RAM * room.ram_bits and max(shares) > _LEAST_SHARE // 2:
-        shares[shares.index(max(shares))] //= 2
-    return array.left.feeders * shares[0], array.right.feeders * shares[1], block
-
-
-def _with_tile(array: SystolicArray, rows: int, columns: int, block: int) -> SystolicArray:
-    sides = []
-    for side, extent, name in zip(array.sides, (rows, columns), ("rows", "columns"), strict=True):
-        share, rest = divmod(extent, side.feeders)
-        if rest or share.bit_count() != 1 or not 2 <= share <= _MOST_SHARE:
-            raise InputError(
-                f"the tile has {extent} {name}, but must have the array's {side.feeders} times "
-                f"a power of two from 2 to {_MOST_SHARE}"
-            )
-        sides.append(replace(side, share=share))
-    if block.bit_count() != 1 or not GROUP <= block <= _MOST_BLOCK:
-        raise InputError(
-            f"the tile has {block} terms, but needs a power of two from {GROUP} to {_MOST_BLOCK}"
+def _step(array: SystolicArray, name: str, matrix: Matrix) -> Index:
+    """The elements from one row to the next if they are joined, and else 0."""
+    side, facts = array.left if name == "left" else array.right, Facts()
+    if (step := matrix.stride.divided(index(array.element_bytes))) is None:
+        return ZERO
+    if name != "result" and not matrix.is_across:
+        most = facts.min(matrix.length, side.window)
+        return (
+            step * facts.negative(-step) * facts.negative(step - most - 1) if side.window else ZERO
         )
-    return replace(array, left=sides[0], right=sides[1], block=block)
-
-
-def _power_of_two(least: float) -> int:
-    return 1 << (math.ceil(least) - 1).bit_length()
+    if name not in array.dense:
+        return ZERO
+    is_whole = facts.zero(facts.mod(step, side.lanes)) * facts.negative(step - side.tile - 1)
+    return step * facts.zero(step - matrix.length) * is_whole

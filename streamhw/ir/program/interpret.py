@@ -255,14 +255,14 @@ class Interpreter:
                     self._store(target, total, {}, shape)
 
     def _multiply(self, product: s.Reduce) -> None:
-        (term,), (target,), (axis,) = product.terms, product.targets, product.reduced
+        (term,), (target,), (*laps, axis) = product.terms, product.targets, product.reduced
         assert isinstance(target, s.Element)
         count, pair = axis.extent.evaluated(self.variables), (term.type, term.type)
         for shape in self._pieces(product.kept, count):
             kept = {each.variable: self.variables[each.variable] for each in product.kept}
             self.variables |= {variable: at[:, None] for variable, at in kept.items()}
             total = np.zeros(shape, np.uint64)
-            for (length,) in self._pieces(product.reduced):
+            for (length,) in self._laps(laps, axis):
                 values = self.evaluate(term.operands)
                 factors = np.zeros((2, *shape, length + -length % s.GROUP), np.uint64)
                 factors[0, :, :length], factors[1, :, :length] = (values[x] for x in term.operands)
@@ -278,6 +278,12 @@ class Interpreter:
                     total = operators.evaluate("add", pair, term.type, total, group)
             self.variables |= kept
             self._store(target, total, {}, shape)
+
+    def _laps(self, laps: Sequence[s.Axis], axis: s.Axis) -> Iterator[tuple[int, ...]]:
+        """The pieces of one axis, at each point of the others."""
+        for at in np.ndindex(*(each.extent.evaluated(self.variables) for each in laps)):
+            self.variables |= {each.variable: n for each, n in zip(laps, at, strict=True)}
+            yield from self._pieces([axis])
 
     def _place(
         self, buffer: s.Buffer, octets: NDArray[np.uint8], keeps: Sequence[s.Pointer] = ()

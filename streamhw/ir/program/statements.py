@@ -259,9 +259,10 @@ class Reduce:
     inexact: str = ""
     #: Its FCAs take neighbours along the last kept axis, and not along the last reduced one.
     is_across: bool = False
-    #: Set for a matrix product of two `Element`s, with two kept axes and one reduced. It is summed
-    #: otherwise: `GROUP` terms at a time, with zeros to fill the last, by a dot product if "fused"
-    #: and else by the tree. Each group is then added to the total in turn, from 0.
+    #: Set for a matrix product of two `Element`s, whose rows and columns are the last kept axes. It
+    #: is summed otherwise: `GROUP` terms at a time along the last reduced axis, with zeros to fill
+    #: each row's last, by a dot product if "fused" and else by the tree. Each group is then added
+    #: to the total in turn, from 0.
     grouping: Literal["", "fused", "rounded"] = ""
 
     @property

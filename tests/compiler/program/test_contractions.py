@@ -8,10 +8,11 @@ import pytest
 from streamhw import InputError
 from streamhw.api.program import ProgramDesign
 from streamhw.compiler.choices import Schedule
+from streamhw.compiler.program.arrays import _shape
 from streamhw.compiler.program.printing import as_text
 from streamhw.compiler.program.sequencing import products_of
-from streamhw.compiler.program.systolic import _shape
 from streamhw.ir.program.interpret import interpret
+from streamhw.ir.program.statements import Allocate, walk
 from streamhw.operators.scalars import FLOAT32, to_bits
 from tests.operators.oracle import dot_errors
 
@@ -26,6 +27,26 @@ def arrays(*shapes, dtype=np.float64):
 def convolve(image, weights):
     windows = np.lib.stride_tricks.sliding_window_view(image, (3, 3), (0, 1))
     return np.einsum("yxcij,ijcf->yxf", windows, weights)
+
+
+def convolve_planes(images, weights):
+    windows = np.lib.stride_tricks.sliding_window_view(images, (3, 3), (2, 3))
+    return np.einsum("ncyxij,fcij->nfyx", windows, weights)
+
+
+def convolve_in_loops(image, weights):
+    """With a stride."""
+    side = len(weights)
+    result = np.zeros((len(image) - side + 1, (image.shape[1] - side) // 2 + 1, weights.shape[3]))
+    for y in range(result.shape[0]):
+        for x in range(result.shape[1]):
+            window = image[y : y + side, 2 * x : 2 * x + side, :, None]
+            result[y, x] = np.sum(window * weights, axis=(0, 1, 2))
+    return result
+
+
+def complexes(*shapes):
+    return tuple(a + 1j * b for a, b in zip(arrays(*shapes), arrays(*shapes), strict=True))
 
 
 def into_a_view(a, b):
@@ -56,10 +77,21 @@ def product(a, b):
         (lambda a, b: a @ b @ b.T, arrays((4, 5), (5, 6)), ["fused"] * 2),
         (convolve, arrays((5, 22, 4), (3, 3, 4, 8)), ["fused"]),
         (into_a_view, arrays((5, 9), (9, 6)), ["fused"]),
+        (convolve_planes, arrays((2, 9, 5, 12), (8, 9, 3, 3)), ["fused"]),
+        (convolve, (*arrays((5, 22, 4), dtype=np.int8), *arrays((3, 3, 4, 8))), ["fused"]),
+        (lambda a, b: np.einsum("im,lmj->ij", a, b), arrays((5, 9), (3, 9, 6)), ["fused"]),
+        (product, complexes((16, 17), (17, 18)), ["fused"]),
+        (product, complexes((2, 16, 17), (2, 17, 18)), ["fused"]),
+        (lambda a, b: a.conj().T @ b.T, complexes((17, 16), (18, 17)), ["fused"]),
+        (lambda a, b: a.real @ b, complexes((16, 17), (17, 18)), ["fused"]),
+        (lambda a, b: np.einsum("ik,kj->ji", a, b), complexes((16, 17), (17, 18)), ["fused"]),
         # NumPy rounds these products.
         (lambda a, b: (a[:, :, None] * b).sum(axis=1), arrays((5, 9), (9, 6)), ["rounded"]),
+        (convolve_in_loops, arrays((6, 33, 2), (3, 3, 2, 6)), ["rounded"]),
+        (lambda a, b: (a[:, :, None] * b).sum(axis=1), complexes((16, 17), (17, 18)), ["rounded"]),
         # Nothing is read twice, or too little for a loop's trip to wait for.
         (product, arrays((5, 9), (9,)), []),
+        (product, complexes((5, 9), (9, 6)), []),
         (product, arrays((50, 3), (3, 50)), []),
         (product, arrays((1, 50), (50, 50)), []),
         (product, arrays((50, 3, 3), (50, 3, 3)), []),
@@ -71,6 +103,46 @@ def test_products_of_any_form_give_numpys_results(function, inputs, groupings):
     assert [each.grouping for each in products_of(design.reference)] == groupings
     (found,) = interpret(design.plan.program, design.trace.leaves(*inputs)).results
     np.testing.assert_array_equal(found, function(*inputs), strict=True)
+
+
+def test_windows_are_not_copied_apart_even_where_their_array_is():
+    inputs = np.zeros((50, 60, 4), np.int8), np.zeros((3, 3, 4, 8))
+    program = ProgramDesign(convolve, inputs).reference
+    allocations = (each for each in walk(program.body) if isinstance(each, Allocate))
+    sizes = [each.size.evaluated(program.examples) for each in allocations]
+    assert inputs[0].size * 8 in sizes and max(sizes) == 48 * 58 * 8 * 8
+
+
+@pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
+def test_a_complex_product_that_cancels_is_within_the_bound_of_its_source(dtype):
+    def gram(a):
+        return a @ a.conj().T
+
+    a = (RANDOM.normal(size=(16, 16)) + 1j * RANDOM.normal(size=(16, 16))).astype(dtype)
+    design = ProgramDesign(gram, (a,))
+    assert products_of(design.reference)
+    for terms in (1, 2, 3, 4, 5, 40):
+        scales = 10.0 ** RANDOM.integers(-3, 4, (2, 24, terms))
+        real, imaginary = RANDOM.normal(size=scales.shape) * scales
+        a = (real + 1j * imaginary).astype(dtype)
+        (found,) = interpret(design.reference, {"a": a}).results
+        wide = a.astype(np.clongdouble)
+        x, y = wide.real, wide.imag
+        error, unit = found - wide @ wide.conj().T, np.finfo(dtype).eps / 2
+        # A product and its sum with another, and then a sum of so many terms in any order.
+        for part, pairs in ((error.real, (x, x, y, y)), (error.imag, (y, x, -x, y))):
+            first, second = pairs[0][:, None] * pairs[1], pairs[2][:, None] * pairs[3]
+            bound = (abs(first) + abs(second) + terms * abs(first + second)).sum(axis=-1)
+            assert (abs(part) <= unit * bound).all()
+
+
+def test_few_columns_get_a_tall_array():
+    def filters(signal, taps):
+        return np.lib.stride_tricks.sliding_window_view(signal, len(taps)) @ taps
+
+    inputs = np.zeros(5000, np.float32), np.zeros((256, 4), np.float32)
+    (array,) = ProgramDesign(filters, inputs, fcas=512).plan.engines
+    assert (array.left.feeders, array.right.feeders) == (16, 4) and array.left.window
 
 
 def test_a_long_product_is_within_the_usual_bound_and_no_schedule_changes_it():

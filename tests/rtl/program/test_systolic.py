@@ -3,9 +3,11 @@
 import numpy as np
 import pytest
 
+from streamhw.estimate.memory import MemoryPath
+from streamhw.estimate.program.model import ProgramJob
 from streamhw.runtime.driver import BusError
 from streamhw.sim.memory import Ideal
-from tests.rtl.program.hardware import STALLING, STEADY, Hardware
+from tests.rtl.program.hardware import STALLING, STEADY, TARGET, Hardware
 
 
 def products(way, a, b, c):
@@ -62,3 +64,44 @@ def test_an_abort_leaves_nothing_for_the_next_call():
         driver(*inputs(0, 30, 30, 30, np.int16))
     driver.backend.mend()
     assert hardware.agrees(driver, *inputs(0, 13, 9, 20, np.int16))
+
+
+def convolve(way, images, weights):
+    """Windows, or rows that lie end to end."""
+    if way:
+        return images @ weights[0, 0]
+    windows = np.lib.stride_tricks.sliding_window_view(images, weights.shape[:2], (1, 2))
+    return np.einsum("nyxcij,ijcf->nyxf", windows, weights)
+
+
+def layer(way, count, height, width, side, channels, filters, dtype):
+    random = np.random.default_rng(width)
+    shapes = (count, height, width, channels), (side, side, channels, filters)
+    return way, *((100 * random.normal(size=shape)).astype(dtype) for shape in shapes)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("dtype", "fcas", "schedule"),
+    [(np.int16, 48, "array=3x2,tile=24x8x16"), (np.float32, 128, "")],
+)
+def test_laps_stacks_and_joined_rows_give_the_interpreters_bits_in_the_models_cycles(
+    dtype, fcas, schedule
+):
+    hardware = Hardware(convolve, layer(0, 2, 30, 150, 3, 4, 4, dtype), fcas, 1, schedule)
+    (array,) = hardware.plan.engines
+    assert array.laps and array.stack and array.left.window and "result" in array.dense
+    path = MemoryPath.of(hardware.system.interface.options, TARGET.mhz, None)._replace(latency=30)
+    # Some have windows too far apart to join, or rows that are no whole beats or over a tile.
+    sizes = [(1, 1, 1, 1, 1, 1), (2, 6, 70, 3, 4, 4), (1, 6, 50, 5, 1, 2), (2, 4, 31, 2, 3, 5)]
+    sizes += [(1, 3, 30, 2, 23, 18), (1, 7, 60, 7, 3, 8), (0, 4, 9, 2, 2, 2), (2, 3, 9, 2, 0, 2)]
+    misses = []
+    for memory in (STEADY, STALLING):
+        driver = hardware.driver(memory)
+        for case in ((way, *size) for way in range(2) for size in sizes):
+            given = layer(*case, dtype)
+            real = hardware.agrees(driver, *given)
+            job = ProgramJob(hardware.reference, hardware.plan, hardware.trace.leaves(*given))
+            ours = job.profile(hardware.plan, path).cycles
+            misses += [(*case, ours, real)] * (memory is STEADY and abs(ours / real - 1) > 0.05)
+    assert not misses

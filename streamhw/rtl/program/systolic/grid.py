@@ -9,7 +9,7 @@ from amaranth.lib.wiring import In, Out
 
 from streamhw.compiler.program.systolic import Side, SystolicArray
 from streamhw.ir.program.statements import GROUP
-from streamhw.rtl.blocks import collision_free_memory, delayed
+from streamhw.rtl.blocks import collision_free_memory, delayed, rotated_down
 from streamhw.rtl.core.fca import Fca, input_port, output_port
 from streamhw.rtl.core.netlist import Library
 from streamhw.rtl.streams import log2, wire
@@ -22,9 +22,8 @@ FEEDING = 2
 
 def word_layout(array: SystolicArray, side: Side) -> data.StructLayout:
     """The address, in each of a feeder's banks, of a group of one of its rows."""
-    return data.StructLayout(
-        {"group": log2(array.block // GROUP), "row": log2(side.share), "half": 1}
-    )
+    rows = array.capacity(side) // array.block
+    return data.StructLayout({"group": log2(array.block // GROUP), "row": log2(rows), "half": 1})
 
 
 def write_layout(array: SystolicArray, side: Side) -> data.StructLayout:
@@ -33,6 +32,7 @@ def write_layout(array: SystolicArray, side: Side) -> data.StructLayout:
         {
             "valid": 1,
             "is_across": 1,
+            "is_for_all": int(side.window > 0),
             "feeder": range(side.feeders),
             "bank": log2(GROUP),
             "word": word_layout(array, side),
@@ -42,8 +42,12 @@ def write_layout(array: SystolicArray, side: Side) -> data.StructLayout:
 
 
 def read_layout(array: SystolicArray, side: Side) -> data.StructLayout:
-    """`mask` has the terms that count. The others are read as zeros."""
-    return data.StructLayout({"word": word_layout(array, side), "mask": GROUP})
+    """`mask` has the terms that count. The others are read as zeros.
+
+    A window's group may begin in any `bank`, and the next feeder's begins `step` factors later.
+    """
+    windows = {"bank": log2(GROUP) * (side.window > 0), "step": range(side.window + 1)}
+    return data.StructLayout({"word": word_layout(array, side), "mask": GROUP, **windows})
 
 
 def drain_layout(array: SystolicArray) -> data.StructLayout:
@@ -137,7 +141,10 @@ def add_feeders(m: Module, array: SystolicArray, side: Side, write: Any, read: A
     """Gives each one's factors: `FEEDING` cycles after `read` for the first, and so on."""
     factors = []
     for feeder in range(side.feeders):
-        is_own = wire(m, write.valid & (write.feeder == feeder), "is_own")
+        is_own = wire(
+            m, write.valid & ((write.feeder == feeder) | write.is_for_all.any()), "is_own"
+        )
+        place = Cat(read.bank, read.word.group, read.word.row)
         is_among = write.valid & (write.feeder[log2(side.lanes) :] == feeder // side.lanes)
         is_among, mask, banks = wire(m, is_among, "is_among"), delayed(m, read.mask), []
         for bank in range(GROUP):
@@ -146,15 +153,23 @@ def add_feeders(m: Module, array: SystolicArray, side: Side, write: Any, read: A
             ports = memory.write_port(), memory.read_port()
             along = is_own & (write.bank[log2(side.lanes) :] == bank // side.lanes)
             lanes = (write.factors[each % side.lanes] for each in (feeder, bank))
+            word = place[len(read.bank) :] + (read.bank > bank) if side.window else place
             m.d.comb += [
                 ports[0].en.eq(_by_order(side, write, is_among & (write.bank == bank), along)),
                 ports[0].addr.eq(write.word),
                 ports[0].data.eq(_by_order(side, write, *lanes)),
-                ports[1].addr.eq(read.word),
+                ports[1].addr.eq(Cat(word[: len(place) - len(read.bank)], read.word.half)),
             ]
-            banks.append(Mux(mask[bank], ports[1].data, 0))
-        factors.append(delayed(m, Cat(banks)))
-        write, read = (each.shape()(delayed(m, Value.cast(each))) for each in (write, read))
+            banks.append(ports[1].data)
+        group = rotated_down(m, Cat(banks), delayed(m, read.bank), array.factor_bits)
+        terms = (Mux(on, group.word_select(k, array.factor_bits), 0) for k, on in enumerate(mask))
+        factors.append(delayed(m, Cat(terms)))
+        following = Signal.like(read, reset_less=True)
+        m.d.sync += following.eq(read)
+        if side.window:
+            word = following.word
+            m.d.sync += Cat(following.bank, word.group, word.row).eq(place + read.step)
+        write, read = write.shape()(delayed(m, Value.cast(write))), following
     return factors
 
 
