@@ -1,6 +1,7 @@
 """A design on its way to hardware. Each stage is made when it is first asked for."""
 
 import inspect
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -13,6 +14,7 @@ import numpy as np
 
 from streamhw.compiler.chains.graph import KernelSet
 from streamhw.compiler.chains.plan import ChainPlan, ChainPlanner
+from streamhw.compiler.choices import Schedule
 from streamhw.compiler.interface.bus import BusOptions
 from streamhw.compiler.interface.top import kernel_bus, kernel_interface
 from streamhw.compiler.options import Options, overlaid
@@ -23,6 +25,7 @@ from streamhw.compiler.schedule.planner import MOST_FCAS, Planner
 from streamhw.devices import Board, BoardOption, select, warn_of_a_capped_clock
 from streamhw.estimate.area import has_room
 from streamhw.estimate.baseline import Baseline, in_turn, measure_baseline
+from streamhw.estimate.host import room_of
 from streamhw.estimate.kernel import Estimate
 from streamhw.estimate.model import BaseEstimate, UseCase
 from streamhw.estimate.point import Point
@@ -132,6 +135,17 @@ class BaseDesign(ABC):
     def formats(self) -> dict[str, str]:
         """Of a core's ports that are in fixed point, by argument and result."""
         return {}
+
+    @property
+    def pieces(self) -> int:
+        """The jobs that its schedule cuts a call into. With 0 the driver chooses."""
+        return next(iter(Schedule.of(self.options.schedule).pieces), 0)
+
+    @property
+    def _cutting(self) -> dict[str, Any]:
+        """For its driver. The back end of a board with a bitstream knows its own memory."""
+        room = math.inf if self.board and self.board.bitstream else room_of(self.board)
+        return {"count": self.pieces, "room": int(room) if room < math.inf else None}
 
     def warn_of_a_capped_clock(self) -> None:
         warn_of_a_capped_clock(self.options.mhz, self.device, self.board)
@@ -259,8 +273,11 @@ class Design(BaseDesign):
 
     @cached_property
     def planner(self) -> Planner:
-        if self.options.schedule:
-            raise InputError(f"a schedule is for programs, and {self.name} has the streaming core")
+        if replace(Schedule.of(self.options.schedule), pieces=()) != Schedule():
+            raise InputError(
+                f"a schedule is for programs, and {self.name} has the streaming core, "
+                "which takes only pieces=COUNT"
+            )
         return Planner(run_passes(self.reference, "simplify", "narrow"))
 
     @cached_property
@@ -293,7 +310,7 @@ class Design(BaseDesign):
 
         plan = self.plan.narrow
         interface = kernel_interface(plan, kernel_bus(plan, bus, self.named_board))
-        return KernelSystem(plan, self.narrow_rtl, interface, self.arguments)
+        return KernelSystem(plan, self.narrow_rtl, interface, self.arguments, pieces=self._cutting)
 
     def varied(self, **changes: Unpack[GivenOptions]) -> Self:
         other = type(self)(self.kernel, **changed(vars(self.options), changes))

@@ -145,7 +145,7 @@ class ProgramDesign(BaseDesign):
     def _system(self, bus: BusOptions) -> "ProgramSystem":
         from streamhw.rtl.program.top import ProgramSystem
 
-        return ProgramSystem(self.plan, bus, self.trace.call)
+        return ProgramSystem(self.plan, bus, self.trace.call | {"pieces": self._cutting})
 
     @property
     def kernel_designs(self) -> tuple[Design, ...]:

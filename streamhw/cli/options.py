@@ -101,7 +101,7 @@ _BUILD_OPTIONS: dict[str, dict[str, Any]] = {
     },
     "schedule": {
         "metavar": "CHOICES",
-        "help": "for a program, any part of the schedule that `show` prints, such as array=2x4",
+        "help": "any part of a program's schedule, such as array=2x4; or a call's pieces=N",
     },
 }
 

@@ -14,7 +14,10 @@ _INTERRUPT_STATUS = 0x0C
 
 
 class Buffer(Protocol):
-    """Contiguous memory that the design can reach. The arrays are of uint8."""
+    """Contiguous memory that the design can reach. The arrays are of uint8.
+
+    It may also have `read_into(octets, offset)`, which saves the driver a copy.
+    """
 
     @property
     def address(self) -> int: ...
@@ -31,7 +34,9 @@ class Backend(Protocol):
     """A design's registers, and either its memory or its streams.
 
     A back end may also have `write_registers(offset, words)`, which is then given runs of words;
-    `most_packet_bytes`; and `most_spare_bytes`, the memory that the driver may hold for reuse.
+    `most_packet_bytes`; `memory_bytes`, all that one call may use; `most_spare_bytes`, the memory
+    that the driver may hold for reuse; and `is_duplex`, true if its link carries both ways at once
+    and a second thread may read one buffer while the driver goes on with others.
     A striped design needs `allocate_striped(size, channels)`, which gives a buffer in each of the
     first so many memory channels, always at the same distances from one another.
 
@@ -118,6 +123,10 @@ class PynqBuffer:
         self.array.invalidate()
         return np.array(self.array[:size])
 
+    def read_into(self, octets: np.ndarray, offset: int) -> None:
+        self.array.invalidate()
+        octets[:] = self.array[offset : offset + len(octets)]
+
     def free(self) -> None:
         self.array.freebuffer()
 
@@ -126,7 +135,8 @@ class PynqBackend:
     """A board that runs PYNQ. `ip` is the design in the overlay, such as `overlay.saxpy_dma_0`.
 
     A design with streams needs `dma`: the overlay's AXI DMA, or one for each port by name. The
-    interrupt is polled in its status register, for at most `timeout` seconds at a time. It has
+    interrupt is polled in its status register, for at most `timeout` seconds at a time. With
+    `is_duplex`, as for a PCIe card, a large call fetches on a second thread while it sends. It has
     been tried on a mock of PYNQ, not on a board.
 
     >>> from types import SimpleNamespace
@@ -137,7 +147,10 @@ class PynqBackend:
     TimeoutError: waited 0.01 s for the interrupt
     """
 
-    def __init__(self, ip: Any, dma: Any = None, timeout: float = 60.0) -> None:
+    def __init__(
+        self, ip: Any, dma: Any = None, timeout: float = 60.0, is_duplex: bool = False
+    ) -> None:
+        self.is_duplex = is_duplex
         self._ip, self._dma, self._timeout = ip, dma, timeout
         engines = dma.values() if isinstance(dma, dict) else [dma] * (dma is not None)
         self.most_packet_bytes = min((each.buffer_max_size for each in engines), default=None)

@@ -174,14 +174,22 @@ class Prototype:
     def checked_length(self, lengths: Mapping[str, int]) -> int:
         """The one length of a call's streams, if the kernel takes it."""
         length = common_length(lengths, self.description["overhang"])
+        if (broken := self._broken_rule(length)) is not None:
+            raise self.failure("length_rules", broken)
+        return length
+
+    def takes(self, length: int) -> bool:
+        return self._broken_rule(length) is None
+
+    def _broken_rule(self, length: int) -> int | None:
         for number, table in enumerate(self._length_tables):
             # The last `period` values of the table repeat, each time higher by `rise`.
             rule = self.description["length_rules"][number]
             laps = max(length - len(table) + rule["period"], 0) // rule["period"]
             value = int(table[length - laps * rule["period"]]) + laps * rule["rise"]
             if not rule["low"] <= value <= rule["high"]:
-                raise self.failure("length_rules", number)
-        return length
+                return number
+        return None
 
     def failure(self, among: str, number: int) -> Exception:
         """What the kernel raises for one of its "checks" or "length_rules"."""

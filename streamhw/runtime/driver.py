@@ -1,5 +1,6 @@
 """The host driver: it queues jobs on a back end, and collects their results and counters."""
 
+import math
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -21,6 +22,16 @@ from streamhw.runtime.calls import (
     overlap,
 )
 from streamhw.runtime.memory import Allocation, DeviceArray, MemoryPool
+from streamhw.runtime.pieces import (
+    CutCall,
+    Filtered,
+    Joined,
+    Limits,
+    Merged,
+    Output,
+    kernel_pieces,
+    run_in_pieces,
+)
 from streamhw.util.errors import InputError, StreamhwError
 
 #: One runs, while the other has its arguments in the registers.
@@ -102,6 +113,11 @@ class Job:
         """Waits for the job, which may have failed."""
         return self._awaited()[0]
 
+    @property
+    def error(self) -> Exception | None:
+        """Waits for the job, and gives what `result` would raise."""
+        return self._awaited()[2]
+
     def settle(self, counters: Counters, value: Any, error: Exception | None) -> None:
         self._outcome = self._outcome or (counters, value, error)
 
@@ -144,7 +160,7 @@ class Driver:
 
     `description` is the `DESCRIPTION` of a package's driver. A driver must be the hardware's only
     user, and serves one thread. `counters` are those of the last job to end, and `totals` their
-    sums over all jobs.
+    sums over all jobs. A large call goes as several jobs, whose transfers overlap their runs.
 
     >>> import numpy as np, streamhw
     >>> from streamhw.designs.saxpy import saxpy
@@ -169,6 +185,11 @@ class Driver:
             self.prototype = prototype or Prototype(description)
             self.__signature__ = self.prototype.signature
         self._registers = description["registers"]
+        #: None for a design whose calls are never cut.
+        self._limits: Limits | None = None
+        if (pieces := description.get("pieces")) and description["interface"] == "dma":
+            room = getattr(backend, "memory_bytes", None) or pieces["room"] or math.inf
+            self._limits = Limits(pieces["count"], room)
         self._running: deque[tuple[Job, Launch]] = deque()
         #: False while the queue and the hardware may disagree, as after Ctrl-C between the two.
         self._is_in_step = True
@@ -179,19 +200,28 @@ class Driver:
         self._come_to_rest()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self.submit(*args, **kwargs).result()
+        given = self._ready(args, kwargs)
+        is_resident = any(isinstance(each, DeviceArray) for each in given.values())
+        if self._limits and not is_resident and (call := self._cut(given, self._limits)):
+            self.finish()
+            try:
+                error = run_in_pieces(call, self.launch, getattr(self.backend, "is_duplex", False))
+            except KeyboardInterrupt:
+                self.abort()
+                raise
+            if error is None:
+                return call.returned([each.value for each in call.outputs])
+            if isinstance(error, DeviceError) or call.cut.is_too_large:
+                raise error
+            # A later piece might fail on an earlier line, so one job finds which error comes first.
+        return self._queued(given).result()
 
     def submit(self, /, *args: Any, **kwargs: Any) -> Job:
-        """Queues a call with a copy of its arguments.
+        """Queues a call as one job, with a copy of its arguments.
 
         It first waits for a job that updates one of them, and with two under way, for the first.
         """
-        while any(each.updates(*args, *kwargs.values()) for _, each in self._running):
-            self._collect()
-        given = self.prototype.bound(args, kwargs)
-        # Before the new job takes memory, so that it can have the oldest one's.
-        self._make_room()
-        return self.launch(_KernelLaunch(self, given))
+        return self._queued(self._ready(args, kwargs))
 
     def to_device(self, array: np.ndarray) -> DeviceArray:
         """A copy of a stream that stays in the device's memory, to pass in the array's place."""
@@ -259,6 +289,58 @@ class Driver:
 
     def __repr__(self) -> str:
         return f"<driver {self.description['kernel']} on {type(self.backend).__name__}>"
+
+    def _ready(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        """A call's arguments by name, once no job is still to change them."""
+        while any(each.updates(*args, *kwargs.values()) for _, each in self._running):
+            self._collect()
+        return self.prototype.bound(args, kwargs)
+
+    def _queued(self, given: dict[str, Any]) -> Job:
+        # Before the new job takes memory, so that it can have the oldest one's.
+        self._make_room()
+        return self.launch(_KernelLaunch(self, given))
+
+    def _cut(self, given: dict[str, Any], limits: Limits) -> CutCall | None:
+        """None for one job. That also serves a call that is to be refused."""
+        prototype, description = self.prototype, self.description
+        streams = {each.name: given[each.name] for each in prototype.streams}
+        lengths = {len(e) if getattr(e, "ndim", 0) else 0 for e in streams.values()}
+        length, described = min(lengths, default=0), description["cut"]
+        cut = kernel_pieces(described, length, limits, prototype.takes)
+        if not (cut and len(lengths) == 1 and prototype.takes(length)):
+            return None
+        for each in prototype.streams:
+            as_declared(each, given[each.name])
+        if not all(given[name].flags.writeable for name in prototype.updated):
+            return None
+        results = list(zip(prototype.results, description["results"], strict=True))
+
+        def output(result: Operand, entry: dict[str, Any], part: dict[str, Any]) -> Output:
+            if "merge" in part:
+                return Merged(part["merge"])
+            if "span" not in part:
+                return Filtered(length * Kind.of(result).nbytes)
+            first, overhang, step = part["span"]
+            start = len(range(first, described["halo"], step))
+            if entry["updates"]:
+                return Joined(cut, given[entry["updates"]], start, step, is_given=True)
+            items = len(range(first, length + overhang, step))
+            return Joined(cut, np.empty((items, *result.shape), result.dtype), start, step)
+
+        def sent(piece: range) -> Launch:
+            own = {name: cut.slice_of(array, piece) for name, array in streams.items()}
+            return _KernelPiece(self, given | own)
+
+        def returned(found: list[Any]) -> Any:
+            values = [
+                _shaped(r, entry, bytes_of(v)) if r.is_stream and not entry["updates"] else v
+                for (r, entry), v in zip(results, found, strict=True)
+            ]
+            return tuple(values) if description["returns_tuple"] else values[0]
+
+        outputs = [output(*e, part) for e, part in zip(results, described["results"], strict=True)]
+        return CutCall(cut, outputs, sent, returned)
 
     def _check_signature(self) -> None:
         wanted = self._registers.get("signature", {"reset": 0})["reset"]
@@ -467,6 +549,18 @@ class _KernelLaunch(Launch):
         # With the stream on another axis, its bytes are not in the order that an argument's are.
         copies: Any = {} if entry["axis"] else {(self._driver.memory, None): allocation}
         return DeviceArray(result.dtype, shape, fetch, copies)
+
+
+class _KernelPiece(_KernelLaunch):
+    """It leaves its streams in the memory, to be fetched while the next piece runs."""
+
+    def results(self) -> list[Any]:
+        return [
+            (self.allocations[each.label], self._size_of(each))
+            if each.is_stream
+            else self._value(each, entry)
+            for each, entry in self._results
+        ]
 
 
 def _shaped(result: Operand, entry: dict[str, Any], octets: np.ndarray) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from streamhw.runtime.backend import Backend, Buffer
-from streamhw.runtime.calls import Kind
+from streamhw.runtime.calls import Kind, bytes_of
 from streamhw.util.errors import InputError
 
 _SPARE_BYTES = 32 << 20
@@ -96,7 +96,12 @@ class MemoryPool:
         #: The garbage collector may run in the middle of a request to the back end, so it only
         #: notes here what it has released.
         self.released: list[tuple[int, Buffer]] = []
-        self.link_bytes = 0
+        #: Apart, since another thread may fetch.
+        self.sent_bytes = self.fetched_bytes = 0
+
+    @property
+    def link_bytes(self) -> int:
+        return self.sent_bytes + self.fetched_bytes
 
     def allocate(self, size: int) -> "Allocation":
         self.collect()
@@ -158,12 +163,21 @@ class Allocation:
 
     def write(self, octets: np.ndarray) -> None:
         self._buffer.write(np.pad(octets, (self._skipped, 0)) if self._skipped else octets)
-        self._pool.link_bytes += len(octets)
+        self._pool.sent_bytes += len(octets)
 
     def read(self, size: int) -> np.ndarray:
-        self._pool.link_bytes += size
+        self._pool.fetched_bytes += size
         words = self._buffer.read(self._skipped + size + -size % self._alignment)
         return words[self._skipped : self._skipped + size]
+
+    def read_into(self, array: np.ndarray, offset: int = 0) -> None:
+        """Fills an array of any type and layout, with no copy between if the buffer can."""
+        if hasattr(self._buffer, "read_into") and array.flags.c_contiguous:
+            self._buffer.read_into(bytes_of(array), self._skipped + offset)
+            self._pool.fetched_bytes += array.nbytes
+        else:
+            octets = self.read(offset + array.nbytes)[offset:]
+            array[...] = octets.view(array.dtype).reshape(array.shape)
 
     def part(self, offset: int) -> "Allocation":
         """From a multiple of the alignment on. It keeps the whole."""

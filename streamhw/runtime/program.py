@@ -1,4 +1,4 @@
-"""The driver of a whole program. A call is one job, on arrays that it places in the memory."""
+"""The driver of a whole program. A job works on arrays that the driver places in the memory."""
 
 import inspect
 import math
@@ -12,6 +12,8 @@ from streamhw.runtime.backend import Backend
 from streamhw.runtime.calls import bytes_of, described_error, dtype_of, overlap
 from streamhw.runtime.driver import Driver, Job, Launch
 from streamhw.runtime.memory import Allocation, DeviceArray, MemoryPool, StripedMemory
+from streamhw.runtime.pieces import CutCall, Limits
+from streamhw.runtime.program_pieces import is_sent, outputs_of, piece_of, program_pieces
 from streamhw.runtime.sizes import MAX_BYTES, MAX_ELEMENTS, likely_largest, size_of
 from streamhw.runtime.trees import Structure, flattened, parts, rebuilt, restored
 from streamhw.util.errors import InputError, LimitError
@@ -52,14 +54,17 @@ class ProgramDriver(Driver):
             self.abort()
             raise
 
-    def submit(self, /, *args: Any, **kwargs: Any) -> Job:
-        """Queues a call. If the data decide how large some array is, it also waits for it.
-
-        Such a job is run again, with more room, if that array outgrows its own.
-        """
+    def _ready(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         given = self._checked(args, kwargs)
         while any(each.updates(*given.values()) for _, each in self._running):
             self._collect()
+        return given
+
+    def _queued(self, given: dict[str, Any]) -> Job:
+        """If the data decide how large some array is, it also waits for the job.
+
+        That is run again, with more room, if the array outgrows its own.
+        """
         temporaries = enumerate(self.program["temporaries"])
         checks = {each["check"]: number for number, each in temporaries if each["check"]}
         least: dict[int, int] = {}
@@ -74,6 +79,35 @@ class ProgramDriver(Driver):
             if outgrown is None or launch.capacities[outgrown] >= MAX_BYTES or not launch.undo():
                 return job
             least[outgrown] = min(_GROWTH * launch.capacities[outgrown], MAX_BYTES)
+
+    def _cut(self, given: dict[str, Any], limits: Limits) -> CutCall | None:
+        program, values = self.program, values_of(self.program, given)
+        if not (cut := program_pieces(program, values, limits)):
+            return None
+        # Each stays on the device from the first piece on.
+        shared = {
+            each["name"]: DeviceArray.of(given[each["name"]])
+            for each in program["arguments"]
+            if "shape" in each and each["name"] not in program["cut"]["arguments"]
+            if is_sent(each, values)
+        }
+
+        def sent(piece: range) -> Launch:
+            return _ProgramPiece(self, given | shared | piece_of(program, given, cut, piece), {})
+
+        def returned(found: list[Any]) -> Any:
+            new = iter(found[len(program["cut"]["updated"]) :])
+            results = program["cut"]["results"]
+            return self.shaped(
+                [given[e["argument"]] if "argument" in e else next(new) for e in results]
+            )
+
+        return CutCall(cut, outputs_of(program, given, values, cut), sent, returned)
+
+    def shaped(self, results: list[Any]) -> Any:
+        """As the function returns them."""
+        names = (content for kind, content in parts(self.returned) if kind == "leaf")
+        return rebuilt(self.returned, dict(zip(names, results, strict=True)))
 
     def wait_for(self, launch: Launch) -> None:
         while any(each is launch for _, each in self._running):
@@ -234,8 +268,12 @@ class _ProgramLaunch(Launch):
         self._buffers: dict[int, tuple[Allocation, int, Any]] = {}
         for each in arrays:
             array = given[each["name"]]
-            resident_copy = array if isinstance(array, DeviceArray) else DeviceArray.of(array)
-            allocation = resident_copy.placed(driver.memory, None, bytes_of)
+            if isinstance(array, DeviceArray):
+                allocation = array.placed(driver.memory, None, bytes_of)
+            elif is_sent(each, values):
+                allocation = driver.memory.upload(bytes_of(array))
+            else:
+                allocation = driver.memory.allocate(array.nbytes)
             self._place(each["address"], allocation, 0, array)
         for each, table in zip(self._program["constants"], driver.constants, strict=True):
             self._place(each["address"], table.placed(driver.memory, None, bytes_of), 0)
@@ -267,10 +305,9 @@ class _ProgramLaunch(Launch):
 
     def results(self) -> Any:
         fetched: dict[int, np.ndarray] = {}
-        for address, (allocation, _, array) in self._buffers.items():
+        for allocation, _, array in self._buffers.values():
             if isinstance(array, np.ndarray) and any(array is each for each in self.updated):
-                fetched[address] = allocation.read(array.nbytes)
-                array[...] = fetched[address].view(array.dtype).reshape(array.shape)
+                allocation.read_into(array)
         entries = self._program["results"]
         places = [self._place_of(each) if "shape" in each else None for each in entries]
         made: dict[Any, Any] = {}
@@ -280,9 +317,7 @@ class _ProgramLaunch(Launch):
         found = [
             made[p] if p else self._number(each) for each, p in zip(entries, places, strict=True)
         ]
-        structure = self._driver.returned
-        names = (content for kind, content in parts(structure) if kind == "leaf")
-        return rebuilt(structure, dict(zip(names, found, strict=True)))
+        return self._driver.shaped(found)
 
     def _place(self, variable: int, allocation: Allocation, offset: int, array: Any = None) -> None:
         self._values[variable] = address = allocation.address + offset
@@ -350,6 +385,26 @@ class _ProgramLaunch(Launch):
             return allocation.read(size).view(dtype).reshape(shape)
 
         return DeviceArray(dtype, shape, fetch, {(driver.memory, None): allocation})
+
+
+class _ProgramPiece(_ProgramLaunch):
+    """It leaves its rows in the memory, to be fetched while the next piece runs."""
+
+    def results(self) -> list[Any]:
+        cut = self._program["cut"]
+        held = {id(array): allocation for allocation, _, array in self._buffers.values()}
+        arrays = (self._given[name] for name in cut["updated"])
+        found: list[Any] = [(held[id(each)], each.nbytes) for each in arrays]
+        for entry, part in zip(self._program["results"], cut["results"], strict=True):
+            if "shape" not in entry:
+                found.append(self._number(entry))
+            elif "argument" not in part:
+                address, dtype, shape, *_ = place = self._place_of(entry)
+                allocation, skipped, _ = self._buffers[address]
+                if "merge" in part:
+                    allocation.part(skipped).read_into(total := np.empty(shape, dtype))
+                found.append(total if "merge" in part else (allocation.part(skipped), _end(place)))
+        return found
 
 
 def _end(place: Any) -> int:

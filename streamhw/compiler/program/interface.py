@@ -1,5 +1,6 @@
 """A program's buses and registers, and what its driver must know."""
 
+import math
 from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import replace
@@ -18,9 +19,11 @@ from streamhw.compiler.interface.prototype import describe_control, describe_fai
 from streamhw.compiler.interface.registers import COMMON, Csr, RegisterMap
 from streamhw.compiler.interface.top import SIGNATURE, Interface, top_interface
 from streamhw.compiler.program.plan import FIRST_BANK, Mover, ProgramPlan, stored
+from streamhw.compiler.program.systolic import SystolicArray
 from streamhw.ir.program import statements as s
-from streamhw.ir.program.indices import Facts, Index, Variable, index
+from streamhw.ir.program.indices import ONE, Facts, Index, Variable, index
 from streamhw.ir.program.printing import as_text
+from streamhw.ir.program.transfers import Margins, RowCut
 from streamhw.operators.scalars import IntType
 from streamhw.util.errors import InputError
 from streamhw.util.names import design_name, identifier
@@ -134,6 +137,16 @@ def describe_program(plan: ProgramPlan, interface: Interface) -> dict[str, Any]:
     return control | memory | {"program": _Describer(plan).program()}
 
 
+def tile_rows(plan: ProgramPlan) -> int:
+    """A piece of a multiple of so many rows fills the tiles of its matrix products."""
+    cut, tiles = plan.program.transfers.cut, [1]
+    for task in plan.engine_tasks if cut else ():
+        if cut and isinstance(task.engine, SystolicArray) and isinstance(task.statement, s.Reduce):
+            pairs = zip(task.statement.kept, task.engine.sides, strict=False)
+            tiles += [side.tile for axis, side in pairs if axis.extent in cut.extents]
+    return max(tiles)
+
+
 class _Describer:
     def __init__(self, plan: ProgramPlan) -> None:
         self._plan, self._registers = plan, names_of(plan)
@@ -169,6 +182,7 @@ class _Describer:
             },
             "checks": list(map(describe_failure, plan.checks)),
             "results": list(map(self._result, program.results)),
+            "cut": program.transfers.cut and self._cut(program.transfers.cut),
         }
         # Describing a variable's bounds may name more of them.
         variables: list[Any] = []
@@ -205,6 +219,8 @@ class _Describer:
     def _argument(self, name: str, data: s.Data) -> dict[str, Any]:
         entry: dict[str, Any] = {"name": name, "dtype": data.dtype.name}
         if isinstance(data, s.ArrayData):
+            if (written := self._plan.program.transfers.overwritten.get(name)) is not None:
+                entry["overwritten"] = self._index(written)
             return entry | {
                 "address": self._variable(data.layout.root),
                 "shape": [self._variable(each.atom) for each in data.layout.shape],
@@ -215,6 +231,37 @@ class _Describer:
             "parts": list(map(self._variable, data.parts)),
             "is_python": data.is_python,
             "range": list(first.bounds or ()) if isinstance(first.type, IntType) else None,
+        }
+
+    def _cut(self, cut: RowCut) -> dict[str, Any]:
+        program = self._plan.program
+
+        def counter(data: s.Data) -> Any:
+            return data.layout.shape[0].atom if isinstance(data, s.ArrayData) else data.parts[0]
+
+        def part(data: Any, found: Any) -> dict[str, Any]:
+            if not isinstance(found, Margins):
+                return dict(found or {"merge": None})
+            sizes = found._asdict() | {"shape": data.layout.shape}
+            return {key: list(map(self._index, numbers)) for key, numbers in sizes.items()}
+
+        updated = {name: (program.arguments[name], each) for name, each in cut.updated.items()}
+        results = list(zip(program.results, cut.results, strict=True))
+        joined: list[Any] = [
+            d for d, each in (*updated.values(), *results) if type(each) is Margins
+        ]
+        fetched = (math.prod(e.layout.shape, start=ONE) * e.dtype.itemsize for e in joined)
+        tested = ("extents", "steady", "holds", "reduced")
+        return {
+            "arguments": list(cut.arguments),
+            "shrinking": [self._variable(counter(program.arguments[n])) for n in cut.arguments],
+            **{key: list(map(self._index, getattr(cut, key))) for key in tested},
+            "updated": {name: part(*each) for name, each in updated.items()},
+            "results": [part(*each) for each in results],
+            "fetched": self._index(sum(fetched, index(0))),
+            "repeated": self._index(cut.repeated),
+            "is_tree": cut.is_tree,
+            "tile": tile_rows(self._plan),
         }
 
     def _result(self, data: s.Data) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from streamhw.compiler.program import nests
 from streamhw.compiler.program.cleaning import clean
 from streamhw.compiler.program.contractions import as_product
+from streamhw.compiler.program.cutting import with_transfers
 from streamhw.compiler.program.dependence import each_statement, first_facts
 from streamhw.compiler.program.fusion import fuse
 from streamhw.compiler.program.predication import predicate
@@ -42,6 +43,8 @@ PASSES = (
     Pass("fuse", lambda program, _: fuse(program)),
     # A loop that has become a nest may fuse with its neighbours.
     Pass("vectorise", lambda program, _: fuse(vectorise(program))),
+    # It only takes notes, which need each index to lie within its own axis.
+    Pass("transfers", lambda program, _: with_transfers(program)),
     Pass("gather", lambda program, _: nests.gather(program)),
     # The only one that changes bits. Its result is the reference.
     Pass("order", order),

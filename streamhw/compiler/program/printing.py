@@ -35,6 +35,8 @@ def as_text(plan: ProgramPlan) -> str:
             *(f"  {n}" for n in engine.described()),
         ]
     lines += ["", "Memory", *(f"  {n}" for n in memory)] if (memory := [*memory_of(plan)]) else []
+    if transfers := list(program.transfers.described()):
+        lines += ["", "Transfers", *(f"  {each}" for each in transfers)]
     for title, operators in shared_operators(plan).items():
         lines += ["", title, *(f"  {count:4} x {kind}" for kind, count in operators.most_common())]
     return "\n".join(lines)

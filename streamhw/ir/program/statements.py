@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from streamhw.ir.graph import Check, in_order, rewrite
 from streamhw.ir.nodes import Constant, Node, Rate, integer, integer_value
 from streamhw.ir.program.indices import ONE, ZERO, Index, Variable, index, product
+from streamhw.ir.program.transfers import Transfers
 from streamhw.operators.models.dot import MOST_TERMS
 from streamhw.operators.scalars import BOOL, INT64, IntType, ScalarType
 from streamhw.runtime.sizes import ADDRESS_BITS as ADDRESS_BITS
@@ -357,6 +358,7 @@ class Program:
     source: SourceLine | None = None
     #: The lengths and integers among the inputs that it is tuned for.
     examples: Mapping[Variable, int] = field(default_factory=dict)
+    transfers: Transfers = field(default_factory=Transfers)
 
     @property
     def buffers(self) -> list[Buffer]:

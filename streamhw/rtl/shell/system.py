@@ -13,6 +13,7 @@ from amaranth.lib.wiring import Component
 
 from streamhw.compiler.interface.prototype import describe_control, describe_kernel
 from streamhw.compiler.interface.top import Interface
+from streamhw.compiler.pieces import kernel_cut
 from streamhw.compiler.schedule.plan import Plan
 from streamhw.frontend.arguments import ArgumentCheck
 from streamhw.operators.primitives import simulation_models
@@ -22,12 +23,19 @@ from streamhw.runtime.calls import Operand, as_declared
 from streamhw.util.rendering import render
 
 #: The modules that a single-file driver holds, each after those that it imports.
-_MODULES = ("util/errors", "runtime/calls", "runtime/backend", "runtime/memory", "runtime/driver")
+_MODULES = (
+    "util/errors",
+    "runtime/calls",
+    "runtime/backend",
+    "runtime/memory",
+    "runtime/pieces",
+    "runtime/driver",
+)
 _CHAIN_MODULES = (
     "util/integers",
     *(f"runtime/{name}" for name in ("commands", "machine", "instructions", "chain")),
 )
-_PROGRAM_MODULES = ("runtime/sizes", "runtime/trees", "runtime/program")
+_PROGRAM_MODULES = ("runtime/sizes", "runtime/trees", "runtime/program_pieces", "runtime/program")
 
 
 class System(ABC):
@@ -87,7 +95,7 @@ def describe(plan: Plan, interface: Interface, check: ArgumentCheck) -> dict[str
         entry |= {"label": stored.label, "in_registers": stored.in_registers}
     ports = {label: bus.name for label, bus in interface.carriers.items() if interface.streams}
     control = describe_control(plan.graph.name, interface.options.interface, interface.registers)
-    return control | with_signature(kernel, check) | {"ports": ports}
+    return control | with_signature(kernel, check) | {"ports": ports, "cut": kernel_cut(plan.graph)}
 
 
 def with_signature(kernel: dict[str, Any], check: ArgumentCheck) -> dict[str, Any]:

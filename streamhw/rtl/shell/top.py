@@ -104,7 +104,10 @@ def _first(bits: Value) -> Value:
 
 
 class KernelSystem(System):
-    """From `arguments` the driver knows the defaults and the Python numbers to take."""
+    """From `arguments` the driver knows the defaults and the Python numbers to take.
+
+    `pieces` is what its description says of cutting calls. With none, each is one job.
+    """
 
     def __init__(
         self,
@@ -113,12 +116,13 @@ class KernelSystem(System):
         interface: Interface,
         arguments: ArgumentCheck,
         mover: Callable[[Interface], Mover] | None = None,
+        pieces: dict[str, Any] | None = None,
     ) -> None:
         assert plan.turns == 1, "a shell feeds the pipelines themselves"
         self.plan, self.core_plans = plan, (plan,)
         self.interface = interface.signed(rtl.verilog)
         self.cores = (rtl.renamed(f"{interface.top}_core"),)
-        self._arguments = arguments
+        self._arguments, self._pieces = arguments, pieces
         self._mover = mover or (DmaMover if interface.masters else StreamMover)
 
     def shell(self) -> Shell:
@@ -130,4 +134,4 @@ class KernelSystem(System):
 
     @cached_property
     def description(self) -> dict[str, Any]:
-        return describe(self.plan, self.interface, self._arguments)
+        return describe(self.plan, self.interface, self._arguments) | {"pieces": self._pieces}
