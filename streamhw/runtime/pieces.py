@@ -251,7 +251,7 @@ def run_in_pieces(call: CutCall, start: Callable[[Any], Any], is_duplex: bool) -
 
     try:
         with ThreadPoolExecutor(2, "streamhw") if is_duplex else _InTurn() as helpers:
-            launch, parts = call.sent(cut.piece(0)), []
+            launch, parts = call.sent(cut.piece(0)), list[Any]()
             for number in range(cut.pieces):
                 job = start(launch)
                 beside = [helpers.submit(fetch, cut.piece(number - 1), parts)] if number else []

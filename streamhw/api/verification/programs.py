@@ -258,7 +258,9 @@ class _Session:
             simulator = compiled_simulator(
                 system, memory=memory, seed=verdict.seed, timeout_cycles=patience, waveform=waveform
             )
-        description, random = system.description, np.random.default_rng(verdict.seed)
+        # Each call is one job, since the guards know an argument by all its bytes.
+        description: dict[str, Any] = system.description | {"pieces": None}
+        random = np.random.default_rng(verdict.seed)
         self._backend = backend = _Watchdog(simulator, min(description["alignment"], 256), random)
         backend.interrupt_status = description["registers"]["interrupt_status"]["offset"]
         with closing(simulator):

@@ -254,7 +254,7 @@ class FpgaWorker(Worker):
             raise Unfit(str(error)) from None
 
         def hardware(arguments: Sequence[Array]) -> list[Array]:
-            return [np.asarray(result) for result in driver(*arguments)]
+            return [np.asarray(result) for result in driver.submit(*arguments).result()]
 
         return Session("the generated driver, in simulation", stage.routine.on_fpga(hardware))
 
