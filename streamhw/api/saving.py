@@ -9,7 +9,7 @@ from typing import Any
 from streamhw.api.design import ChainDesign, Design
 from streamhw.api.program import ProgramDesign
 from streamhw.compiler.options import format_name
-from streamhw.compiler.program.printing import limit_of, sources_of
+from streamhw.compiler.program.printing import limit_of, memory_of, sources_of
 from streamhw.compiler.schedule.datapath import Datapath, Unit
 from streamhw.compiler.schedule.plan import Bins, Plan, Region
 from streamhw.compiler.schedule.stateful import Relay, SpanMask
@@ -224,6 +224,7 @@ def _program_report(design: ProgramDesign, estimate: BaseEstimate) -> str:
         cost=counts(design.point.cost),
         sources_of=sources_of,
         limit_of=limit_of,
+        memory_of=memory_of,
         verdict=estimate.verdict.sentences(short=True),
         warnings=estimate.cautions,
     )

@@ -31,7 +31,7 @@ class Schedule:
     #: The longest row of a stencil, or with three axes plane, that its line buffers hold.
     line: tuple[int, ...] = field(default=(), metadata={"form": "POINTS"})
     #: The most arrays that stay on the chip.
-    banks: tuple[int, ...] = field(default=(), metadata={"form": "ARRAYS", "least": 0})
+    banks: tuple[int, ...] = field(default=(), metadata={"form": "ARRAYS or off"})
     #: The memory's channels that every array is striped over.
     channels: tuple[int, ...] = field(default=(), metadata={"form": "CHANNELS"})
     #: The most streams of a task that is made of neighbouring statements.
@@ -43,7 +43,6 @@ class Schedule:
     def of(given: "str | Mapping[str, Any] | None") -> "Schedule":
         """From text such as "array=2x4,tile=64x64x32", or a dict of numbers or their tuples."""
         forms = {each.name: each.metadata["form"] for each in fields(Schedule)}
-        least = {each.name: each.metadata.get("least", 1) for each in fields(Schedule)}
         known = ", ".join(f"{name}={form}" for name, form in forms.items())
         if isinstance(given, str):
             pairs = (part.partition("=") for part in given.replace(" ", "").split(",") if part)
@@ -59,7 +58,7 @@ class Schedule:
             if isinstance(value, str) and value == "off" and forms[name].endswith("off"):
                 chosen[name] = OFF
                 continue
-            numbers = _numbers(value, least[name])
+            numbers = _numbers(value)
             if len(numbers) != forms[name].count("x") + 1:
                 raise InputError(f"the schedule's {name} is {value!r}, but must be {forms[name]}")
             chosen[name] = numbers
@@ -74,15 +73,15 @@ class Schedule:
         return ",".join(texts)
 
 
-def _numbers(value: Any, least: int) -> tuple[int, ...]:
-    """None of them, unless all are whole numbers from `least`."""
+def _numbers(value: Any) -> tuple[int, ...]:
+    """None of them, unless all are whole numbers from 1."""
     if isinstance(value, str):
         value = [
-            int(each) if re.fullmatch(r"[0-9]{1,9}", each) else -1 for each in value.split("x")
+            int(each) if re.fullmatch(r"[0-9]{1,9}", each) else 0 for each in value.split("x")
         ]
     numbers = value if isinstance(value, tuple | list) else [value]
     are_whole = all(isinstance(each, Integral) and not isinstance(each, bool) for each in numbers)
-    return tuple(map(int, numbers)) if are_whole and min(numbers, default=-1) >= least else ()
+    return tuple(map(int, numbers)) if are_whole and min(numbers, default=0) > 0 else ()
 
 
 @dataclass(frozen=True)

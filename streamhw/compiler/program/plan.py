@@ -399,6 +399,12 @@ class ProgramPlan:
         return [step.action for step in self.steps if isinstance(step.action, Task)]
 
     @cached_property
+    def own_tasks(self) -> list[Task]:
+        """Without the copies to the banks and back."""
+        own = set(s.walk(self.program.body))
+        return [task for task in self.tasks if task.nest in own]
+
+    @cached_property
     def engine_tasks(self) -> list[EngineTask]:
         return [step.action for step in self.steps if isinstance(step.action, EngineTask)]
 

@@ -21,12 +21,12 @@ _WAYS = {
 
 
 def as_text(plan: ProgramPlan) -> str:
-    program = plan.program
+    program, printer = plan.program, _PlanPrinter(plan)
     lines = [
         f"The plan of {program.name}, for {fca_count(plan.fcas)} at fold {plan.fold}. "
         "One task runs at a time.",
         "",
-        *_PlanPrinter(plan).body(program.body, ""),
+        *printer.body(program.body, ""),
     ]
     for number, engine in enumerate(plan.engines, 1):
         lines += [
@@ -34,19 +34,21 @@ def as_text(plan: ProgramPlan) -> str:
             f"{engine.kind.capitalize()} {number}",
             *(f"  {n}" for n in engine.described()),
         ]
-    lines += ["", "Memory", *(f"  {n}" for n in memory)] if (memory := [*memory_of(plan)]) else []
-    if transfers := list(program.transfers.described()):
-        lines += ["", "Transfers", *(f"  {each}" for each in transfers)]
+    parts = {"Memory": memory_of(plan, printer), "Transfers": program.transfers.described()}
+    for title, described in parts.items():
+        if own := [f"  {each}" for each in described]:
+            lines += ["", title, *own]
     for title, operators in shared_operators(plan).items():
         lines += ["", title, *(f"  {count:4} x {kind}" for kind, count in operators.most_common())]
     return "\n".join(lines)
 
 
-def memory_of(plan: ProgramPlan) -> Iterator[str]:
+def memory_of(plan: ProgramPlan, printer: Printer | None = None) -> Iterator[str]:
     if plan.channels > 1:
         yield f"every array is striped over {plan.channels} channels (channels={plan.channels})"
     if plan.banks:
-        sizes = ", ".join(f"{each.buffer.name} {scaled(each.size, 'B')}" for each in plan.banks)
+        name = (printer or Printer()).name
+        sizes = ", ".join(f"{name(each.buffer)} {scaled(each.size, 'B')}" for each in plan.banks)
         yield f"on the chip, in a call where it fits (banks={len(plan.banks)}): {sizes}"
 
 
@@ -102,9 +104,7 @@ class _PlanPrinter(Printer):
     def __init__(self, plan: ProgramPlan) -> None:
         super().__init__()
         self._plan = plan
-        own = set(s.walk(plan.program.body))
-        tasks = (task for task in plan.tasks if task.nest in own)
-        self._tasks = {task.nest: (number, task) for number, task in enumerate(tasks, 1)}
+        self._tasks = {task.nest: (number, task) for number, task in enumerate(plan.own_tasks, 1)}
         self._engines = {task.statement: task.engine for task in plan.engine_tasks}
 
     def body(self, body: s.Body, indent: str) -> Iterator[str]:

@@ -69,7 +69,7 @@ def test_only_arrays_that_are_used_often_and_fit_get_banks():
     small, large = np.zeros(3000, np.int32), np.zeros(1 << 20, np.int32)
     assert banked(relax, 50, small, small.copy()) == {"a", "b"}
     assert banked(relax, 50, small, small.copy(), schedule="banks=1") == {"a"}
-    assert not banked(relax, 50, small, small.copy(), schedule="banks=0")
+    assert not banked(relax, 50, small, small.copy(), schedule="banks=off")
     assert not banked(relax, 1, small, small.copy())
     assert not banked(relax, 50, large, large.copy())
     assert not banked(relax, 50, small, small.copy(), fcas=1)
@@ -123,7 +123,7 @@ def test_channels_multiply_the_bandwidth_as_modelled(channels):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("schedule", ["", "channels=2", "channels=2,banks=0"])
+@pytest.mark.parametrize("schedule", ["", "channels=2", "channels=2,banks=off"])
 def test_cycles_with_banks_and_stripes_are_as_modelled(schedule):
     design = ProgramDesign(
         mixed, arguments(20, 3, 90), fcas=4, board="alveo-u250", schedule=schedule
