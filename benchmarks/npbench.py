@@ -45,6 +45,10 @@ def _loader():
     return runpy.run_path(str(FOLDER / "load.py"))
 
 
+def names():
+    return _loader()["names"]()
+
+
 def load(name, size="tiny"):
     """The function and its arguments."""
     function, arguments = _loader()["load"](name, size)
@@ -141,7 +145,7 @@ def main():
     args = parser.parse_args()
     if not FOLDER.exists():
         return print(ABSENT)
-    known = _loader()["names"]()
+    known = names()
     if unknown := [name for name in args.names if name not in known]:
         parser.error(f"no program {unknown[0]}: choose from {', '.join(known)}")
     rows = {name: row_of(name, args) for name in args.names or known}

@@ -76,9 +76,7 @@ class Schedule:
 def _numbers(value: Any) -> tuple[int, ...]:
     """None of them, unless all are whole numbers from 1."""
     if isinstance(value, str):
-        value = [
-            int(each) if re.fullmatch(r"[0-9]{1,9}", each) else 0 for each in value.split("x")
-        ]
+        value = [int(each) if re.fullmatch(r"[0-9]{1,9}", each) else 0 for each in value.split("x")]
     numbers = value if isinstance(value, tuple | list) else [value]
     are_whole = all(isinstance(each, Integral) and not isinstance(each, bool) for each in numbers)
     return tuple(map(int, numbers)) if are_whole and min(numbers, default=0) > 0 else ()
