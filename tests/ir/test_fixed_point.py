@@ -301,3 +301,10 @@ def test_a_functions_ratio_to_its_argument_is_right_near_zero(function):
     x = x[np.isfinite(function(x))]
     found = one(graph_of(function, sample=(-1, 1)), x)
     assert np.abs(found - function(x)).max() < 2**-12
+
+
+def test_zero_over_a_guard_that_rounds_away_is_zero_and_anything_else_an_overflow():
+    x = np.float32([0, 0.5, -0.25])
+    assert one(graph_of(lambda x: x / (abs(x) + 1e-12), sample=(-1, 1)), x).tolist() == [0, 1, -1]
+    with pytest.raises(OverflowError, match="a constant that the format can hold"):
+        one(graph_of(lambda x: (x + 1) / (abs(x) + 1e-12), sample=(-1, 1)), x)

@@ -250,6 +250,10 @@ class Arithmetic(Operands):
             y, point = y.rounded(y.point - cut), point - (surplus - cut)
             sizes.require_room(node, point)
         x = self._limited(a, x, ROOMY_BITS + 1 - point - y.point)
+        if is_op(b, "add") and any(isinstance(each, g.Constant) for each in b.operands):
+            # A guard such as 1e-12 may round away, but zero over it is still zero.
+            is_guarded = y.equals(0) & x.equals(0) & ~self._finite(b).equals(0)
+            y = where(is_guarded, y.constant(1, y.point), y)
         self._fault(node, Reason.DIVISION, y.equals(0))
         is_proper = is_op(a, "min") and is_op(b, "max") and {*a.operands} == {*b.operands}
         if is_proper and x.low >= 0 and point >= 0:

@@ -26,12 +26,12 @@ class Reason(Enum):
         "sample=(low, high), build with larger inputs, or use a format with more integer bits"
     )
     DIVISION = (
-        "overflow: a divisor is zero in fixed point. Guard the division with np.where, or use a "
-        "format with more fraction bits"
+        "overflow: a divisor is zero in fixed point. Guard the division with np.where, or with a "
+        "constant that the format can hold, or use a format with more fraction bits"
     )
     DOMAIN = (
-        "overflow: a logarithm or root has no finite value in fixed point. Guard it with np.where "
-        "or np.maximum, or use a format with more fraction bits"
+        "overflow: a logarithm or root has no finite value in fixed point. Guard it with np.where, "
+        "or with a constant that the format can hold, or use a format with more fraction bits"
     )
     INFINITE = f"overflow: fixed point cannot compute with or return an infinity; {_FLOAT}"
     #: The kernel's own NaN, which `np.isnan` and `np.fmax` can still see.
