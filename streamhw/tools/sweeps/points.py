@@ -231,9 +231,15 @@ class Goal:
         while left:
             bar = cost(left[0]) * TIE
             ties = (each for each in left if cost(each) <= bar)
-            best = min(ties, key=lambda each: (not (alone or each.pareto), *_preference(each)))
+            best = min(ties, key=lambda each: (not (alone or each.pareto), *self._preference(each)))
             left.remove(best)
             yield best
+
+    def _preference(self, result: Candidate) -> tuple[float, ...]:
+        """Whoever sets a limit on the error wants the smallest design within it."""
+        figures, device = result.figures, result.choice.platform.device
+        size = device.lut, figures.lut, figures.watts
+        return (_error(result), *size) if self.max_error is None else (*size, _error(result))
 
     def best(self, results: Sequence[Candidate], alone: bool = False) -> Candidate | None:
         return next(self.best_first(results, alone), None)
@@ -258,8 +264,3 @@ def candidates(results: Sequence[Candidate]) -> list[Candidate]:
 
 def _error(result: Candidate) -> float:
     return math.inf if result.error is None else result.error
-
-
-def _preference(result: Candidate) -> tuple[float, ...]:
-    figures, device = result.figures, result.choice.platform.device
-    return _error(result), device.lut, figures.lut, figures.watts

@@ -77,3 +77,11 @@ def test_boards_are_ranked_each_with_its_best_resident_speedup(swept):
     for row in rows:
         own = [r["speedup_resident"] or 0 for r in study.rows() if r["board"] == row["board"]]
         assert row["best_speedup_resident"] == max(own)
+
+
+def test_among_equally_fast_points_a_limit_on_the_error_picks_the_smallest(swept, tmp_path):
+    board = user_board(tmp_path / "b.toml", 0.08)
+    study = swept(saxpy, fcas=1, fold=1, device="lfe5u-85f", board=board, max_error=1e-2)
+    allowed = [each for each in study.results if each.status == "ok"]
+    assert len(allowed) > 1
+    assert study.recommended.figures.lut == min(each.figures.lut for each in allowed)
