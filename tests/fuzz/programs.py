@@ -265,6 +265,10 @@ def check_hardware(seed):
     if rng.random() < 0.5:
         options |= {"width": rng.choice([64, 256]), "masters": rng.choice([1, 2])}
         options |= {"burst": rng.choice([2, 16]), "in_flight": rng.choice([1, 4, 16])}
+    options["schedule"] = {
+        "banks": rng.choice(["off", 2, 16]),
+        "channels": rng.choice([1, 2, 4]) if options.get("masters", 1) == 1 else 1,
+    }
     hardware = Hardware(case.function, case.arguments(SIZES[0]), **options)
     memories = Ideal(rng.randint(1, 40)), Ideal(rng.randint(1, 9), pauses=rng.uniform(0.1, 0.7))
     drivers = [hardware.driver(memory, seed) for memory in memories]

@@ -5,6 +5,7 @@ import pytest
 
 from streamhw import Accelerator, InputError, NullBackend
 from streamhw.api.program import ProgramDesign
+from streamhw.compiler.interface.bus import BusOptions
 from streamhw.devices.dram import Dram
 from streamhw.estimate.program.model import ProgramJob
 from streamhw.estimate.time import time_of
@@ -120,6 +121,21 @@ def test_channels_multiply_the_bandwidth_as_modelled(channels):
     assert least < driver.counters.cycles < 1.35 * least
     modelled = time_of(design.point, design.job, None, dram).cycles
     assert modelled == pytest.approx(driver.counters.cycles, rel=0.05)
+
+
+@pytest.mark.long
+def test_sixteen_channels_that_refresh_apart_keep_the_pace_of_one():
+    def cycles(channels):
+        inputs = [np.arange(50_000 * channels, dtype=np.int32) for _ in range(3)]
+        options = {"fcas": 2 * channels, "schedule": {"channels": channels}}
+        design = ProgramDesign(add, inputs, board="alveo-u55c", **options)
+        system = design.system(BusOptions(width=64, masters=1))
+        for rate in (1, 2, 4):
+            simulator = compiled_simulator(system, memory=Dram(300, rate))
+            (driver := ProgramDriver(system.description, simulator))(*inputs)
+            yield driver.counters.cycles
+
+    assert list(cycles(16)) == pytest.approx(list(cycles(1)), rel=0.01)
 
 
 @pytest.mark.long
