@@ -34,6 +34,8 @@ class Schedule:
     banks: tuple[int, ...] = field(default=(), metadata={"form": "ARRAYS or off"})
     #: The memory's channels that every array is striped over.
     channels: tuple[int, ...] = field(default=(), metadata={"form": "CHANNELS"})
+    #: A row's neighbours that a row pipeline works on at once, and the longest row that it holds.
+    rows: tuple[int, ...] = field(default=(), metadata={"form": "LANESxPOINTS or off"})
     #: The most streams of a task that is made of neighbouring statements.
     merge: tuple[int, ...] = field(default=(), metadata={"form": "STREAMS or off"})
     #: The jobs that the driver cuts a call into, to overlap its transfers. A kernel has it too.

@@ -17,11 +17,10 @@ from typing import ClassVar, NamedTuple, TypeAlias
 
 from streamhw.compiler.choices import FUSING_FCAS, OFF, Room, Schedule
 from streamhw.compiler.program import nests
-from streamhw.compiler.program.datapaths import Graph, Scheduled
+from streamhw.compiler.program.datapaths import OwnGraph, Scheduled
 from streamhw.compiler.program.plan import ADDRESS, Beat, Engine, EngineTask, Mover
 from streamhw.compiler.program.stencils import Box, Offset, Stage, Stencil, stencils_of
 from streamhw.compiler.schedule.datapath import Datapath
-from streamhw.compiler.schedule.selection import OperatorSelector
 from streamhw.ir import nodes as g
 from streamhw.ir.program import statements as s
 from streamhw.ir.program.indices import (
@@ -59,7 +58,7 @@ _WORTH = 1.3
 #: A schedule with fewer FCAs is taken if it is no more than so much slower.
 _AS_FAST = 1.02
 #: The tasks that stand by for other calls get at most this share of the FCAs.
-_STANDBY_SHARE = 0.25
+STANDBY_SHARE = 0.25
 
 
 class Segment(NamedTuple):
@@ -222,9 +221,9 @@ class StencilPipeline(Engine):
         needs += [words - self.length_of(gap) for gap, words in self.capacities.items()]
         misses = sum((_term("negative", each) for each in needs), ZERO)
         if not stencil.loop:
-            return _named("fits_line_buffers", _term("zero", misses))
+            return named("fits_line_buffers", _term("zero", misses))
         periods = _term("floordiv", _greater(stencil.trips - stencil.warm_up, 0), stencil.period)
-        return _named("blocked_trips", _term("zero", misses) * periods * stencil.period)
+        return named("blocked_trips", _term("zero", misses) * periods * stencil.period)
 
     @property
     def first_trip(self) -> Index:
@@ -309,23 +308,15 @@ class _Named(Term):
         return self.label
 
 
-def _named(label: str, count: Index) -> Index:
+def named(label: str, count: Index) -> Index:
     return index(_Named("max", (count, ZERO), label)) if count.atoms else count
-
-
-class _StageGraph(Graph):
-    """All the stages run at once, so none takes its operators from the pool."""
-
-    def __init__(self, stage: Stage, target: Target) -> None:
-        super().__init__(stage.roots, target, {e: e.type for e in stage.taps})
-        self._selector = OperatorSelector(target, 1, {})  # type: ignore[assignment]
 
 
 @lru_cache(maxsize=256)
 def _scheduled(stage: Stage, fold: int, target: Target) -> Scheduled | None:
     if not stage.computes:
         return None
-    return _StageGraph(stage, target).pipelined(fold)
+    return OwnGraph(stage.roots, target, {each: each.type for each in stage.taps}).pipelined(fold)
 
 
 def _stations(stencil: Stencil, lanes: int, fold: int, target: Target) -> tuple[Station, ...]:
@@ -471,7 +462,7 @@ def pipelines_of(
 def standby_lanes(pipelines: Sequence[StencilPipeline]) -> dict[s.Statement, int]:
     """For the nests that they take over."""
     return {
-        nest: max(1, min(each.lanes, int(_STANDBY_SHARE * each.fcas)))
+        nest: max(1, min(each.lanes, int(STANDBY_SHARE * each.fcas)))
         for each in pipelines
         for nest in s.walk(each.stencil.statements)
     }
@@ -489,7 +480,7 @@ def blocked(
 
     def instead(pipeline: StencilPipeline) -> Iterator[s.Statement]:
         stencil, source = pipeline.stencil, pipeline.stencil.statements[-1].source
-        has_trips = _named("has_blocked_trips", _term("negative", -pipeline.trips))
+        has_trips = named("has_blocked_trips", _term("negative", -pipeline.trips))
         runs = s.value_of(has_trips if stencil.loop else pipeline.trips, BOOL)
         axis = s.Axis.over(pipeline.trips, "trip")
         counters[axis.variable] = pipeline

@@ -132,6 +132,16 @@ class Graph:
         return Scheduled(datapath, [self._leaves[port.name] for port in items], variables)  # type: ignore[arg-type]
 
 
+class OwnGraph(Graph):
+    """For an engine. Its stages run at once, so none takes its operators from the pool."""
+
+    def __init__(
+        self, roots: Sequence[g.Node], target: Target, items: Mapping[g.Node, ScalarType]
+    ) -> None:
+        super().__init__(roots, target, items)
+        self._selector = OperatorSelector(target, 1, {})  # type: ignore[assignment]
+
+
 def _changed(roots: Sequence[g.Node], rule: Callable[[g.Node], g.Node]) -> list[g.Node]:
     new = rewrite(roots, rule)
     return [new[root] for root in roots]

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from streamhw.compiler.choices import Room, Schedule
-from streamhw.compiler.program import blocking, nests
+from streamhw.compiler.program import blocking, dataflow, nests
 from streamhw.compiler.program.arithmetic import address_of, expanded, negated, selected
 from streamhw.compiler.program.arrays import product_tasks
 from streamhw.compiler.program.banks import at_home, banks_of, copies_of
@@ -67,8 +67,11 @@ def plan_of(
     has_engine = pipelines or products_of(program)
     lanes = min(fcas, _MOST_LANES_BESIDE_AN_ENGINE if has_engine else MOST_LANES)
     narrower = blocking.standby_lanes(pipelines)
+    rows = dataflow.row_pipelines_of(program, narrower, fcas, fold, target, schedule, room)
+    narrower |= dataflow.standby_lanes(rows)
     ordinary = set(s.walk(program.body)) - narrower.keys()
     program, counters = blocking.blocked(program, pipelines)
+    program, once = dataflow.with_pipelines(program, rows)
     program = merge_tasks(program, ordinary, fcas, schedule)
     transposing = Transposing(program.examples, lanes, schedule)
     program = nests.tile(transposing.with_copies(program), lanes)
@@ -76,6 +79,7 @@ def plan_of(
     engine_tasks = [
         *product_tasks(products_of(program), program.examples, fcas, fold, target, schedule, room),
         *blocking.stencil_tasks(program, counters),
+        *dataflow.row_tasks(program, once),
         *transposing.tasks(program, target.mhz, room),
     ]
     banks = banks_of(program, [each.statement for each in engine_tasks], lanes, schedule, room)

@@ -24,7 +24,7 @@ from streamhw.estimate.counting import (
     total,
     unit_parts,
 )
-from streamhw.estimate.program import stencils, systolic, transposer  # noqa: F401 (models)
+from streamhw.estimate.program import dataflow, stencils, systolic, transposer  # noqa: F401 (models)
 from streamhw.estimate.program.engines import ProgramPieces, area_of
 from streamhw.ir.program.indices import Variable
 from streamhw.operators.base import Cost, Operator, family_named

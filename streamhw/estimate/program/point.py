@@ -46,7 +46,10 @@ class ProgramPlanner:
         needed = [GROUP * math.prod(array)] if array else []
         for each in stencils_of(self.program) if block not in ((), OFF) else ():
             needed.append(each.fcas * (math.prod(block) if each.loop else block[0]))
-        return [max(needed)] if needed else sorted(counts)
+        least = self._schedule.rows[0] if self._schedule.rows else 1
+        return (
+            [max(*needed, least)] if needed else sorted(n for n in counts if n >= least) or [least]
+        )
 
     def plan(self, fcas: int, fold: int, target: Target) -> ProgramPlan:
         if not 1 <= fcas <= self._most:

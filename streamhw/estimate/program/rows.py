@@ -1,4 +1,4 @@
-"""The time of an engine's burst movers, for blocks of rows."""
+"""The time of an engine's burst movers, for blocks of rows and for whole arrays."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -7,7 +7,16 @@ from typing import NamedTuple
 import numpy as np
 
 from streamhw.compiler.program.plan import Beat, Mover, ring_of
-from streamhw.estimate.program.ports import ADDRESS, ASKING, BETWEEN_ROWS, Numbers, Ports, most
+from streamhw.estimate.program.ports import (
+    ADDRESS,
+    ASKING,
+    BETWEEN_ROWS,
+    PACKING,
+    UNPACKING,
+    Numbers,
+    Ports,
+    most,
+)
 from streamhw.util.integers import ceil_div
 
 
@@ -78,3 +87,37 @@ def on_channels(ports: Ports, moved: Mapping[Mover, Rows]) -> Numbers:
     for mover, each in moved.items():
         channels[ports.numbers[mover] % ports.path.channels] += each.channel
     return most(*channels.values())
+
+
+def waiting_in_a_pass(
+    ports: Ports, words: Mapping[Mover, Numbers], busy: Numbers, lag: Numbers
+) -> Numbers:
+    """What the memory adds to a pipeline's `busy` cycles, if each mover has one run of `words`.
+
+    For the first `lag` cycles it only reads, and for the last it only writes.
+    """
+    path = ports.path
+
+    def moving(movers: Sequence[Mover]) -> Numbers:
+        """If they never waited for the FCAs."""
+        on_ports: dict[object, Numbers] = defaultdict(float)
+        channels: dict[int, list[Numbers]] = defaultdict(lambda: [0.0, 0.0])
+        for mover in movers:
+            number, size = ports.numbers[mover], words[mover] * path.bus.word_bytes
+            on_ports[number, mover.is_write] += words[mover] * ports.word
+            on_ports[mover] = size / path.buffer_bytes
+            channels[number % path.channels][mover.is_write] += size
+        shared = (np.vectorize(path.channel_cycles)(*each) for each in channels.values())
+        return most(busy, *on_ports.values(), *shared)
+
+    one_way = sum(moving([e for e in words if e.is_write == way]) for way in (False, True))
+    late = np.minimum(1, lag / busy)
+    return (1 - late) * (moving([*words]) - busy) + late * (one_way - 2 * busy)
+
+
+def around_a_pass(ports: Ports, words: Mapping[Mover, Numbers]) -> Numbers:
+    """The wait for its first beat, and for the answer to its last write."""
+    # A burst is sent once it is whole, so the last ones are still to go when the last beat comes.
+    burst = ports.path.bus.burst_words
+    sending = most(*(np.minimum(n, burst) for each, n in words.items() if each.is_write))
+    return ASKING + UNPACKING + PACKING + 2 * ports.path.latency + sending * ports.word

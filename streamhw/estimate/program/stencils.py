@@ -4,14 +4,13 @@ A pass waits for its first beat, streams at the pace of the FCAs or of the memor
 last write. While the pipeline fills it only reads, and while it empties it only writes.
 """
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from streamhw.compiler.program.blocking import Station, StencilPipeline
-from streamhw.compiler.program.plan import EngineTask, Mover, stored
+from streamhw.compiler.program.plan import EngineTask, stored
 from streamhw.compiler.schedule.registers import in_lut_ram
 from streamhw.estimate.counting import (
     bits_for,
@@ -24,7 +23,8 @@ from streamhw.estimate.counting import (
 )
 from streamhw.estimate.program.control import Course, Reached, Visits
 from streamhw.estimate.program.engines import EngineTime, ProgramPieces, area_of, time_on
-from streamhw.estimate.program.ports import ASKING, PACKING, UNPACKING, Numbers, Ports, most
+from streamhw.estimate.program.ports import Ports
+from streamhw.estimate.program.rows import around_a_pass, waiting_in_a_pass
 from streamhw.ir.program import statements as s
 from streamhw.ir.program.indices import Index
 from streamhw.operators.base import Cost
@@ -56,7 +56,7 @@ class BlockedCourse(Course):
 
 @time_on.register
 def _(pipeline: StencilPipeline, task: EngineTask, visits: Visits, ports: Ports) -> EngineTime:
-    path, bus, fold = ports.path, ports.path.bus, pipeline.fold
+    bus, fold = ports.path.bus, pipeline.fold
     trips = visits.of(pipeline.trips).astype(float)
     passes, beats, lag = (
         np.ceil(trips / pipeline.depth),
@@ -69,28 +69,8 @@ def _(pipeline: StencilPipeline, task: EngineTask, visits: Visits, ports: Ports)
         for mover, each in pipeline.movers.items()
     }
 
-    def moving(movers: Sequence[Mover]) -> Numbers:
-        """If they never waited for the FCAs."""
-        on_ports: dict[object, Numbers] = defaultdict(float)
-        on_channels: dict[int, list[Numbers]] = defaultdict(lambda: [0.0, 0.0])
-        for mover in movers:
-            number, size = ports.numbers[mover], words[mover] * bus.word_bytes
-            on_ports[number, mover.is_write] += words[mover] * ports.word
-            on_ports[mover] = size / path.buffer_bytes
-            on_channels[number % path.channels][mover.is_write] += size
-        channels = (np.vectorize(path.channel_cycles)(*each) for each in on_channels.values())
-        return most(*on_ports.values(), *channels)
-
-    reading, writing = (moving([e for e in words if e.is_write == way]) for way in (False, True))
-    grid = beats - lag
-    late = np.minimum(1, (lag + pipeline.latency / fold) / grid)
-    both, one_way = (most(grid * fold, each) for each in (moving([*words]), reading))
-    one_way = one_way + most(grid * fold, writing)
-    waiting = most(0, (1 - late) * (both - grid * fold) + late * (one_way - 2 * grid * fold))
-
-    # A burst is sent once it is whole, so the last ones are still to go when the last beat comes.
-    sending = most(*(np.minimum(n, bus.burst_words) for each, n in words.items() if each.is_write))
-    ends = ASKING + UNPACKING + PACKING + _AROUND + 2 * path.latency + sending * ports.word
+    waiting = waiting_in_a_pass(ports, words, (beats - lag) * fold, lag * fold + pipeline.latency)
+    ends = around_a_pass(ports, words) + _AROUND
     boxes = (each.box for each in pipeline.stencil.stages if each.computes and each.box)
     points = sum(
         np.prod([visits.of(b - a) for a, b in zip(*box, strict=True)], axis=0, dtype=float)

@@ -16,7 +16,7 @@ import numpy as np
 from streamhw.compiler.program import plan as p
 from streamhw.compiler.program.nests import lanes_of
 from streamhw.estimate.memory import MemoryPath
-from streamhw.estimate.program import stencils, systolic, transposer  # noqa: F401 (models)
+from streamhw.estimate.program import dataflow, stencils, systolic, transposer  # noqa: F401 (models)
 from streamhw.estimate.program.control import Course, Visits
 from streamhw.estimate.program.engines import time_on
 from streamhw.estimate.program.ports import (

@@ -8,13 +8,14 @@ from amaranth.hdl import Cat, Module, Signal, Value
 from amaranth.lib import stream
 
 from streamhw.compiler.interface.bus import BusOptions
-from streamhw.compiler.program.plan import Engine, Mover
+from streamhw.compiler.program.plan import Beat, Engine, Mover
 from streamhw.ir.program.indices import Variable
 from streamhw.rtl.axi.signatures import Commands
 from streamhw.rtl.blocks import one_hot
 from streamhw.rtl.core.netlist import Library
 from streamhw.rtl.program.movers import ELEMENT_BITS, REQUEST, UPDATE
-from streamhw.rtl.streams import Words
+from streamhw.rtl.program.rows import Packer, Unpacker
+from streamhw.rtl.streams import Words, log2, pipe
 
 
 class Link:
@@ -49,6 +50,27 @@ def hardware_of(engine: Engine, m: Module, setup: Setup, library: Library) -> Va
     It may stop saying so once it has asked for its last write.
     """
     raise TypeError(f"{engine.kind} has no hardware")
+
+
+def whole_array(
+    m: Module, setup: Setup, mover: Mover, beat: Beat, address: Value, count: Value
+) -> Any:
+    """Asks for so many elements in a row at each `start`, and gives the beats' side of its ring."""
+    link, ring = (
+        setup.links[mover],
+        (Packer if mover.is_write else Unpacker)(setup.word_bytes, [beat]),
+    )
+    m.submodules[f"{mover}_rows"] = ring
+    m.d.comb += [
+        ring.start.eq(setup.start),
+        ring.count.eq(count),
+        ring.shape.eq(1),
+        link.requests.p.address.eq(address),
+        link.requests.p.size.eq(count.shift_left(log2(beat.advance // beat.lanes))),
+    ]
+    m.d.sync += link.requests.valid.eq(setup.start | link.requests.valid & ~link.requests.ready)
+    pipe(m, *((ring.words, link.data) if mover.is_write else (link.data, ring.words)))
+    return ring.beats
 
 
 def share(m: Module, mover: Mover, link: Link, users: Sequence[tuple[Value, Link]]) -> None:

@@ -29,7 +29,7 @@ from streamhw.compiler.program.plan import (
 from streamhw.ir.program.indices import Variable
 from streamhw.rtl.blocks import SYNC_LEAD, increment_mod, one_hot, strobe_after, tapped
 from streamhw.rtl.core.netlist import Library
-from streamhw.rtl.program import fcas, stencils, systolic, transposer  # noqa: F401 (hardware)
+from streamhw.rtl.program import dataflow, fcas, stencils, systolic, transposer  # noqa: F401 (hardware)
 from streamhw.rtl.program.engines import Link, Setup, hardware_of, share
 from streamhw.rtl.program.movers import ELEMENT_BITS, UPDATE, RowCounter, Walker
 from streamhw.rtl.program.reducer import Reducer

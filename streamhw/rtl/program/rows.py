@@ -152,3 +152,19 @@ class Packer(_Ring):
         with m.Elif(fire(self.beats)):
             m.d.sync += byte.eq(byte + advance)
         return m
+
+
+def by_lane(mask: Value, if_set: Value, otherwise: Value) -> Value:
+    width = len(if_set) // len(mask)
+    return Cat(
+        Mux(bit, if_set.word_select(k, width), otherwise.word_select(k, width))
+        for k, bit in enumerate(mask)
+    )
+
+
+def turned_by(m: Module, value: Value, lanes: Value, width: int) -> Value:
+    """Rotated up by so many lanes, or with a negative width down."""
+    for power, bit in enumerate(lanes):
+        value = wire(m, value, "turning")
+        value = Mux(bit, value.rotate_left(width << power), value)
+    return wire(m, value, "turned")

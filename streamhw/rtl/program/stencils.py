@@ -34,9 +34,9 @@ from streamhw.rtl.blocks import (
 )
 from streamhw.rtl.core.fca import Fca, input_port, output_port
 from streamhw.rtl.core.netlist import Library
-from streamhw.rtl.program.engines import Setup, hardware_of
-from streamhw.rtl.program.rows import Packer, Unpacker
-from streamhw.rtl.streams import Fifo, SkidBuffer, fire, log2, lowest, pipe, wire
+from streamhw.rtl.program.engines import Setup, hardware_of, whole_array
+from streamhw.rtl.program.rows import by_lane, turned_by
+from streamhw.rtl.streams import Fifo, SkidBuffer, fire, log2, lowest, wire
 
 
 @hardware_of.register
@@ -329,24 +329,10 @@ class _Control:
         return Const(number.offset, max(1, number.offset.bit_length()))
 
     def _ring(self, mover: Mover) -> Any:
-        """Asks for the whole array at the start of each pass, and gives the beats' side."""
-        m, pipeline, link = self._m, self._pipeline, self._setup.links[mover]
-        array = pipeline.movers[mover]
-        ring = (Packer if mover.is_write else Unpacker)(
-            self._setup.word_bytes, [pipeline.beats[mover]]
-        )
-        m.submodules[f"{mover}_rows"] = ring
-        count = self._size(pipeline.count_of(array))
-        m.d.comb += [
-            ring.start.eq(self._start),
-            ring.count.eq(count),
-            ring.shape.eq(1),
-            link.requests.p.address.eq(self._setup.registers[pipeline.addresses[array]]),
-            link.requests.p.size.eq(count.shift_left(log2(pipeline.point_bytes(array)))),
-        ]
-        m.d.sync += link.requests.valid.eq(self._start | link.requests.valid & ~link.requests.ready)
-        pipe(m, *((ring.words, link.data) if mover.is_write else (link.data, ring.words)))
-        return ring.beats
+        pipeline, array = self._pipeline, self._pipeline.movers[mover]
+        address = self._setup.registers[pipeline.addresses[array]]
+        setup, count = self._setup._replace(start=self._start), self._size(pipeline.count_of(array))
+        return whole_array(self._m, setup, mover, pipeline.beats[mover], address, count)
 
     def _read(self) -> tuple[dict[Line, Value], Value]:
         """Gives the lines, a cycle after their beat enters, and the FCAs' `sync` with them."""
@@ -367,8 +353,8 @@ class _Control:
                 with m.If(beats.ready):
                     m.d.sync += held.eq(lines[array])
                 is_new = Mux(turn.lane.any(), lowest(turn.lane, pipeline.lanes), everything)
-                both = _mixed(is_new, lines[array], held)
-                lines[array] = _turned(m, both, turn.lane, -width)
+                both = by_lane(is_new, lines[array], held)
+                lines[array] = turned_by(m, both, turn.lane, -width)
 
         under_way, phase = Signal(range(pipeline.queue_depth + 1)), Signal(range(pipeline.fold))
         m.d.sync += [under_way.eq(under_way + enters - self._leaves)]
@@ -424,9 +410,9 @@ class _Control:
             beats, turn, value = self._ring(mover), sweep.turns[mover], queue.output.p[str(mover)]
             size, width = len(beats.p) // pipeline.lanes, len(value) // pipeline.lanes
             if pipeline.is_ragged:
-                turned = _turned(m, value, turn.lane, width)
+                turned = turned_by(m, value, turn.lane, width)
                 held = Signal(len(value), name="held", reset_less=True)
-                value = wire(m, _mixed(lowest(turn.lane, pipeline.lanes), held, turned), "filled")
+                value = wire(m, by_lane(lowest(turn.lane, pipeline.lanes), held, turned), "filled")
                 with m.If(leaves):
                     m.d.sync += held.eq(Mux(turn.moves, turned, value))
             blocked.append(turn.moves & ~beats.ready)
@@ -436,19 +422,3 @@ class _Control:
         m.d.comb += leaves.eq(queue.output.valid & sweep.notes.valid & ~Cat(blocked).any())
         m.d.comb += [queue.output.ready.eq(leaves), sweep.notes.ready.eq(leaves)]
         return leaves & sweep.notes.p.is_last
-
-
-def _mixed(mask: Value, if_set: Value, otherwise: Value) -> Value:
-    width = len(if_set) // len(mask)
-    return Cat(
-        Mux(bit, if_set.word_select(k, width), otherwise.word_select(k, width))
-        for k, bit in enumerate(mask)
-    )
-
-
-def _turned(m: Module, value: Value, lanes: Value, width: int) -> Value:
-    """Rotated up by so many lanes, or with a negative width down."""
-    for power, bit in enumerate(lanes):
-        value = wire(m, value, "turning")
-        value = Mux(bit, value.rotate_left(width << power), value)
-    return wire(m, value, "turned")
