@@ -196,26 +196,31 @@ void plf_root(long n, IN(float, left), IN(float, right), IN(float, third), IN(fl
                                          * branch(p_third, third + 16 * i, rate, from);
 }
 
+#define CHILD(into, STATES, side)                                                                \
+    uint32_t side##_set = side##_tip[i] & ((1u << STATES) - 1);                                  \
+    if (__builtin_popcount(side##_set) == 1)                                                     \
+        FOR(k, STATES) into[k] = side##_table[STATES * __builtin_ctz(side##_set) + k];           \
+    else if (side##_set) FOR(k, STATES) into[k] = side##_set >> k & 1 ? 0x1p60f : 0;             \
+    else FOR(k, STATES) into[k] = side[(STATES + 1) * i + k]
+
 #define JOIN(name, STATES, Tip)                                                                  \
-    void name(long n, IN(float, left), IN(Tip, left_tip), IN(float, p_left), IN(float, right),   \
-              IN(Tip, right_tip), IN(float, p_right), OUT(float, node)) {                        \
-        float pl[STATES][STATES], pr[STATES][STATES];                                            \
-        FOR(j, STATES) FOR(k, STATES)                                                            \
-            pl[k][j] = p_left[STATES * j + k], pr[k][j] = p_right[STATES * j + k];               \
+    void name(long n, IN(float, left), IN(Tip, left_tip), IN(float, left_table),                 \
+              IN(float, right), IN(Tip, right_tip), IN(float, right_table), IN(float, p),        \
+              OUT(float, node)) {                                                                \
+        float columns[STATES][STATES];                                                           \
+        FOR(j, STATES) FOR(k, STATES) columns[k][j] = p[STATES * j + k];                         \
         FOR(i, n) {                                                                              \
             const float *l = left + (STATES + 1) * i, *r = right + (STATES + 1) * i;             \
             float a[STATES], b[STATES], *out = node + (STATES + 1) * i;                          \
             union { float value[STATES]; int32_t bits[STATES]; } product;                        \
-            for (int k = 0; k < STATES; k++) {                                                   \
-                float lk = l[k], rk = r[k];                                                      \
-                a[k] = left_tip[i] >> k & 1 ? 0x1p60f : lk;                                      \
-                b[k] = right_tip[i] >> k & 1 ? 0x1p60f : rk;                                     \
-            }                                                                                    \
+            CHILD(a, STATES, left);                                                              \
+            CHILD(b, STATES, right);                                                             \
+            FOR(k, STATES) a[k] *= b[k];                                                         \
             FOR(j, STATES) {                                                                     \
-                float from_left = 0, from_right = 0;                                             \
+                float sum = 0;                                                                   \
                 _Pragma("GCC unroll 20")                                                         \
-                FOR(k, STATES) from_left += a[k] * pl[k][j], from_right += b[k] * pr[k][j];      \
-                product.value[j] = from_left * from_right;                                       \
+                FOR(k, STATES) sum += a[k] * columns[k][j];                                      \
+                product.value[j] = sum;                                                          \
             }                                                                                    \
             int32_t top = INT32_MIN;                                                             \
             FOR(j, STATES) top = MAX(top, product.bits[j] >> 23);                                \

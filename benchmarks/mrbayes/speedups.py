@@ -68,31 +68,34 @@ def avx_seconds(program, data, commands):
 
 
 def measured(program, taxa, sites):
-    """BEAGLE's times, the seconds on AVX, the engine's traversals, and the driver's seconds."""
+    """BEAGLE's times, the seconds on AVX, and our run's traversals, driver's time and joins."""
     commands, supervisor = COMMANDS.format(GENERATIONS[sites]), Supervisor("cpu", compares=False)
     supervisor.times_driver = True
     with tempfile.TemporaryDirectory() as folder:
         data = data_set(Path(folder), taxa, sites)
         host(Script(data, commands), supervisor, None)
         beagle, avx = measure(Script(data, commands)), avx_seconds(program, data, commands)
-    return beagle, avx, supervisor.engines[0].work, supervisor.engines[0].driver_seconds
+    (engine,) = supervisor.engines
+    joins = supervisor.joins + supervisor.likelihoods
+    return beagle, avx, engine.work, engine.driver_seconds, joins
 
 
-def rows_of(taxa, sites, beagle, avx, work, drivers):
+def rows_of(taxa, sites, beagle, avx, work, drivers, joins):
     left = beagle.chain_seconds - beagle.likelihood_seconds
-    joins = sum(each.counts[0].joins * count for each, count in work.items())
     # The runs differ, so for as many joins as BEAGLE made, and one on each root's edge.
     scale = (beagle.joins + beagle.likelihoods) / joins
     for device in DEVICES:
         found = project(work, 4, drivers, device=device)
-        driver, engine = drivers[found.keep] * scale, found.seconds * scale
+        driver, link = drivers[found.keep] * scale, found.link_seconds
+        engine = (found.seconds - link) * scale + link * beagle.likelihoods / work.total()
         ours = driver + engine
         kernel = beagle.joins * sites * RATES * found.fold / (found.fcas * found.mhz * 1e6)
         yield {
             "taxa": taxa,
             "sites": sites,
             "device": device,
-            "design": f"{found.fcas}/{found.fold}"
+            "design": f"{found.fcas}/{found.fold} at {found.mhz:.0f} MHz"
+            + f" in {found.copies} copies" * (found.copies > 1)
             + f", keeps {found.keep}"
             + ", too large" * (not found.fits),
             "fits": found.fits,

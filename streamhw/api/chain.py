@@ -76,6 +76,7 @@ class Chain(NamedBuffers):
     kind. `packed={np.uint8: 4}` keeps 4 bits of each value in that dtype's buffers. The other
     options are those of `streamhw.build`. `backend` is "simulation"; "cpu", which runs lists as
     native code; or a `Backend` that has this chain's hardware, such as a `PynqBackend`.
+    With `per_die` it is planned for one of the device's `dies`, which each hold a copy.
 
     >>> import numpy as np
     >>> from streamhw import Call, Chain
@@ -99,6 +100,7 @@ class Chain(NamedBuffers):
         slots: int = 16,
         packed: Mapping[DTypeLike, int] | None = None,
         bus_bits: int | None = None,
+        per_die: bool = False,
         backend: str | Backend = "simulation",
         mhz: float | None = None,
         format: str | DTypeLike | None = None,
@@ -124,6 +126,7 @@ class Chain(NamedBuffers):
             tile,
             bus_bits,
             [link.kernel for link in links],
+            per_die,
             fcas=fcas,
             fold=fold,
             device=device,
@@ -191,6 +194,11 @@ class Chain(NamedBuffers):
     @property
     def device(self) -> str:
         return self._design.device.name
+
+    @property
+    def dies(self) -> int:
+        """Of the whole device, if each can have memory channels of its own, and otherwise 1."""
+        return self._design.dies
 
     @property
     def mhz(self) -> float:

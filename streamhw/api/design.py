@@ -22,7 +22,14 @@ from streamhw.compiler.passes import run_passes
 from streamhw.compiler.program.plan import ProgramPlan
 from streamhw.compiler.schedule.plan import Plan
 from streamhw.compiler.schedule.planner import MOST_FCAS, Planner
-from streamhw.devices import Board, BoardOption, select, warn_of_a_capped_clock
+from streamhw.devices import (
+    Board,
+    BoardOption,
+    one_die,
+    select,
+    separate_dies,
+    warn_of_a_capped_clock,
+)
 from streamhw.estimate.area import has_room
 from streamhw.estimate.baseline import Baseline, in_turn, measure_baseline
 from streamhw.estimate.host import room_of
@@ -368,9 +375,15 @@ class ChainDesign(BaseDesign):
         tile: int | None = None,
         bus_bits: int | None = None,
         kernels: Sequence[Kernel] | None = None,
+        per_die: bool = False,
         **options: Unpack[GivenOptions],
     ) -> None:
         super().__init__(kernel_set.name, Options.of({}, {**options}))
+        self.dies, self._per_die, taken = separate_dies(self.device, self.board), per_die, 0.0
+        if per_die and self.dies > 1:
+            self.device, self.board = one_die(self.device, self.board)
+            assert self.board
+            taken = self.board.controller.bram + self.board.platform.bram
         self.kernel_set = kernel_set
         self.kernels = tuple(kernels or map(_interpreted, kernel_set.graphs))
         self._tile, self._bus_bits, self._given = tile, bus_bits, options
@@ -388,7 +401,7 @@ class ChainDesign(BaseDesign):
                     f"{kernel.name} would be in {own.format}, but a chain's kernels share buffers "
                     "that have no binary point: write them as one kernel, or use a float format"
                 )
-        room = partial(has_room, self.device)
+        room = partial(has_room, self.device, taken)
         self._planner = ChainPlanner(
             kernel_set, self.kernel_options, room, tile, bus_bits, self.board
         )
@@ -443,4 +456,5 @@ class ChainDesign(BaseDesign):
 
     def varied(self, **changes: Unpack[GivenOptions]) -> Self:
         options = changed(self._given, changes)
-        return type(self)(self.kernel_set, self._tile, self._bus_bits, self.kernels, **options)
+        given = self.kernel_set, self._tile, self._bus_bits, self.kernels, self._per_die
+        return type(self)(*given, **options)

@@ -3,7 +3,6 @@
 import math
 import os
 from collections.abc import Sequence
-from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -31,7 +30,6 @@ from streamhw.sim.system import device_settings
 from streamhw.util import hooks
 from streamhw.util.errors import InputError
 from streamhw.util.machine import compiler_command, shared_library
-from streamhw.util.progress import log
 from streamhw.util.rendering import render
 
 #: `SHW_MOST` of chain.h.
@@ -78,7 +76,7 @@ class ChainInC:
         )
         sources = {"design.h": f"{header}\n", **_sources(*_HEADERS, *names)}
         # Each library keeps to its own `shw_drive`.
-        flags = ["-O2", "-Wl,-Bsymbolic", "-ldl"]
+        flags = ["-O3", "-Wl,-Bsymbolic", "-ldl"]
         return shared_library("chains", "chain.so", sources, compiler_command(), flags)
 
     @property
@@ -174,8 +172,11 @@ def _is_plain_sum(result: Result) -> bool:
 
 def _code(member: Member, options: Options) -> dict[str, Any]:
     if options.flush_subnormals:
-        log.warning("%s keeps subnormals on the CPU, as C cannot flush them.", member.name)
-    graph = run_passes(member.graph, "format", "narrow", replace(options, flush_subnormals=False))
+        raise InputError(
+            f"{member.name} flushes subnormals, which its native code cannot do: "
+            "simulate it, or keep subnormals"
+        )
+    graph = run_passes(member.graph, "format", "narrow", options)
     try:
         native = Native(graph)
         if native.schedule.blas:
@@ -201,6 +202,9 @@ def _array(member: Member, graph: Graph, buffer: Buffer) -> _Array:
     held, stored = buffer.holds, storage(buffer.type)
     if held is None:
         return _Array("SCRATCH", 0, buffer.size, stored.itemsize)
+    if isinstance(held, g.Constant) and buffer.packing is None:
+        values = np.broadcast_to(held.bits, held.shape).astype(f"u{stored.itemsize}")
+        return _Array("SCRATCH", 0, buffer.size, stored.itemsize, None, _literal(values.tobytes()))
     if isinstance(held, g.Reduce):
         return _Array("RESULT", member.result_kinds.index(None))
     if isinstance(held, Result):
@@ -212,14 +216,21 @@ def _array(member: Member, graph: Graph, buffer: Buffer) -> _Array:
     else:
         array = _parameter(member, graph, buffer, held)
         dtype = member.params[array.number].dtype
+        if dtype.itemsize == stored.itemsize and any(map(_is_bitcast, in_order([held]))):
+            dtype = stored
     if dtype != stored or buffer.history:
         raise Unsupported(f"it holds {dtype} in another way than NumPy")
     return array
 
 
+def _is_bitcast(node: g.Node) -> bool:
+    return isinstance(node, g.Elementwise) and node.op == "bitcast"
+
+
 def _parameter(member: Member, graph: Graph, buffer: Buffer, held: g.Node) -> _Array:
     """One that is rearranged, or mixed with constants, is followed by numbering its values."""
-    sources = [n for n in in_order([held]) if not isinstance(n, g.Shuffle | g.Constant)]
+    moving = (n for n in in_order([held]) if not _is_bitcast(n))
+    sources = [n for n in moving if not isinstance(n, g.Shuffle | g.Constant)]
     param = sources[0] if len(sources) == 1 else None
     size = storage(buffer.type).itemsize
     if not isinstance(param, g.Parameter) or param.size >> 8 * size:

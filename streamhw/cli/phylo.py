@@ -126,7 +126,20 @@ def add_mrbayes(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--out", type=Path, metavar="DIR", help="the folder for MrBayes's files (default: as mb)"
     )
+    parser.add_argument(
+        "--copies",
+        type=whole_number,
+        default=1,
+        metavar="N",
+        help="simulate N copies of the engine, with --fcas each, and split the sites among them",
+    )
     group = parser.add_argument_group("projection")
+    group.add_argument(
+        "--board-copies",
+        type=whole_number,
+        metavar="N",
+        help="copies on the board, each in a die (default: the fastest, or 1 with --board-fcas)",
+    )
     group.add_argument(
         "--board-fcas",
         type=whole_number,
@@ -147,7 +160,7 @@ def run_mrbayes(args: argparse.Namespace) -> Outcome:
 
     script, options = Script(args.file, args.commands), build_options(args)
     target = None if args.no_projection else _target(args)
-    supervisor = Supervisor(args.backend, args.check, options)
+    supervisor = Supervisor(args.backend, args.check, options, args.copies)
     recording = streamhw.record(args.record) if args.record else None
     forecast = analyse(script, supervisor, sys.stdout, args.out, target, recording)
     status = CHECK_FAILED if supervisor.comparison and supervisor.comparison.mismatches else DONE
@@ -158,13 +171,16 @@ def run_mrbayes(args: argparse.Namespace) -> Outcome:
 def _target(args: argparse.Namespace) -> dict[str, Any]:
     """Checked now, and not after a long run."""
     from streamhw.compiler.schedule.planner import MOST_FCAS
-    from streamhw.devices import select
+    from streamhw.devices import load_board, select, separate_dies
+    from streamhw.phylo.engine import DEVICE
+    from streamhw.phylo.projection import check_copies
 
-    if args.board:
-        select(args.device, args.board)
+    has_device = args.device or (args.board and load_board(args.board).device)
+    dies = separate_dies(*select(args.device if has_device else DEVICE, args.board))
+    check_copies(args.board_copies, args.board_fcas, dies)
     if args.board_fcas is not None and not 1 <= args.board_fcas <= MOST_FCAS:
         raise InputError(f"--board-fcas must be from 1 to {MOST_FCAS}")
-    return build_options(args) | {"fcas": args.board_fcas}
+    return build_options(args) | {"fcas": args.board_fcas, "copies": args.board_copies}
 
 
 def add_sequences(parser: argparse.ArgumentParser) -> None:

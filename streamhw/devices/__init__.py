@@ -220,6 +220,35 @@ def select(
     return (part.at_speed(named.speed) if named.speed else part), named
 
 
+def separate_dies(device: Device, board: Board | None) -> int:
+    """How many designs can stand apart, each in a die and with memory channels of its own."""
+    return device.dies if board and board.memory_channels >= device.dies else 1
+
+
+def one_die(device: Device, board: Board | None) -> tuple[Device, Board | None]:
+    """The share of both that one of `separate_dies` designs has. All dies are taken to be alike."""
+    if not board or (dies := separate_dies(device, board)) == 1:
+        return device, board
+
+    def divided(whole: Device | Overhead) -> dict[str, Any]:
+        return {name: math.ceil(getattr(whole, name) / dies) for name in ("lut", "ff", "dsp")}
+
+    def overhead(whole: Overhead) -> Overhead:
+        return replace(whole, **divided(whole), bram=whole.bram / dies)
+
+    channels = board.memory_channels // dies
+    share = channels / board.memory_channels
+    return replace(device, **divided(device), bram=device.bram // dies, dies=1), replace(
+        board,
+        memory_channels=channels,
+        memory_gb_per_second=board.memory_gb_per_second * share,
+        memory_gib=board.memory_gib and board.memory_gib * share,
+        contiguous_mib=board.contiguous_mib and board.contiguous_mib * share,
+        controller=overhead(board.controller),
+        platform=overhead(board.platform),
+    )
+
+
 def placements(devices: Sequence[str], boards: Sequence[BoardOption]) -> list[dict[str, Any]]:
     """The `device` and `board` options of a sweep: each board with the devices that it takes.
 

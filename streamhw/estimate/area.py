@@ -56,6 +56,7 @@ def _chain_parts(chain: ChainPlan) -> dict[str, Cost]:
     }
 
 
-def has_room(device: Device, scratchpad: ChainScratchpad, rows: int) -> bool:
-    room = _SHARE_OF_BLOCK_RAM * device.bram
+def has_room(device: Device, taken: float, scratchpad: ChainScratchpad, rows: int) -> bool:
+    """Where the board has `taken` so many block RAMs."""
+    room = min(_SHARE_OF_BLOCK_RAM * device.bram, MARGINS["bram"] * device.bram - taken)
     return scratchpad_cost(scratchpad, rows, device.family).bram <= room

@@ -50,11 +50,6 @@ def scratchpad_cost(scratchpad: ChainScratchpad, rows: int, family: str) -> Cost
     return total(fabric.memory(bank.row_bits, bank.slots * rows) for bank in scratchpad.copies())
 
 
-def held_queue_depth(words_of_a_call: int) -> int:
-    """Room for the dispatcher to run some calls ahead, within one block RAM's depth."""
-    return min(512, QUEUE_DEPTH * words_of_a_call)
-
-
 class Pieces:
     """The pieces that all shells have."""
 
@@ -351,16 +346,16 @@ class _Chain(Pieces):
     def _sequencer(self, chain: ChainPlan) -> Iterator[Cost]:
         """The decoder, the issuer and the retirer."""
         scratchpad, instructions = chain.scratchpad, chain.instructions
-        word, held = 8 * instructions.word_bytes, max(instructions.held_words)
+        word = 8 * instructions.word_bytes
         count, used = _INSTRUCTION_COUNT_BITS, 8 * max(unit.held_bytes for unit in chain.units)
         yield self._regrouped(self.word_bits, word)
         yield self.counter(32) * 2 + self.comparison(32) * 4 + Cost(lut=32)
         # Counts that are dealt and done, their differences, and the waits that those make.
         yield self.counter(count) * 6 + self.comparison(count) * 3 + Cost(lut=9 * count)
         fields = sum(bits for name, bits in instructions.call.items() if "_back" not in name)
-        yield self.fifo(3 * count + fields, QUEUE_DEPTH) + Cost(lut=fields)
+        yield self.fifo(3 * count + fields, chain.queued_calls) + Cost(lut=fields)
         yield self.fifo(instructions.slot_bits * len(scratchpad.computed) + 1, QUEUE_DEPTH)
-        yield self.fifo(min(word, used) + 1, held_queue_depth(held)) + flip_flops(2 * used)
+        yield self.fifo(min(word, used) + 1, chain.queued_words) + flip_flops(2 * used)
         yield self.counter(bits_for(chain.rows)) * 3 + self.handshakes * 6
         for port in scratchpad.ports:
             yield self.fabric.multiplexer(port.row_bits, len(port.banks) + 1)

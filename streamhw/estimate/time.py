@@ -437,6 +437,8 @@ class _Queues:
         #: When each call writes its first row, and when the last one had read all of its own.
         self._first_rows: list[float] = []
         self._issued = 0.0
+        calls = ceil_div(chain.queued_words, max(chain.instructions.held_words))
+        self._depths = dict.fromkeys(Op, QUEUE_DEPTH) | {Op.CALL: calls}
 
     def run_tile(self, tile: int) -> float:
         for each in self._program.instructions:
@@ -450,7 +452,7 @@ class _Queues:
         instructions = self._chain.instructions
         words = 1 + (instructions.held_words[each.call.step.kernel] if each.op is Op.CALL else 0)
         cycles = max(1, instructions.word_bytes / self._chain.bus.word_bytes * self._word_cycles)
-        room = _before(self._starts[each.op], QUEUE_DEPTH)
+        room = _before(self._starts[each.op], self._depths[each.op])
         self._dispatched = max(self._dispatched, room) + words * cycles
 
     def _call(self, each: Instruction) -> tuple[float, float]:

@@ -4,7 +4,7 @@ import weakref
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from itertools import count
 from os import PathLike
 from typing import Any, Literal, NamedTuple
@@ -15,15 +15,15 @@ from numpy.typing import ArrayLike, NDArray
 from streamhw import Backend, Call, Chain, InputError, Kernel, Link, Usage, load_board, synchronise
 from streamhw.designs.protein_join import protein_join
 from streamhw.designs.protein_root import protein_root
-from streamhw.designs.tree_join import HEADROOM, tree_join
+from streamhw.designs.tree_join import HEADROOM, ONE, tree_join
 from streamhw.designs.tree_root import tree_root
 from streamhw.designs.tree_total import tree_total
 from streamhw.util.wording import counted
 
 #: The numbers of states that the engine has designs for.
 STATES = (4, 20)
-#: Tiles of nodes on chip. With four rates, a traversal of 4,096 taxa never needs more.
-SLOTS = 64
+#: Tiles of nodes on chip. With four rates, 250 taxa never need more, and larger trees seldom do.
+SLOTS = 32
 PACKED: dict[Any, int] = {np.uint8: 4}
 DEVICE = "xcu250"
 
@@ -43,8 +43,9 @@ class Kernels(NamedTuple):
 
     @property
     def links(self) -> list[Link]:
-        # The logarithm is needed once for a site, where the others are for each node and rate.
-        return [Link(self.join), Link(self.root, slots=4), Link(self.total, slots=2, narrowing=4)]
+        # A site has one logarithm, and a root for each rate, but a join for each node and rate.
+        root, total = Link(self.root, slots=2, narrowing=2), Link(self.total, slots=2, narrowing=4)
+        return [Link(self.join), root, total]
 
 
 @cache
@@ -98,53 +99,60 @@ def side_by_side(categories: int) -> list[range]:
 class Subtree:
     """Its meaning never changes, so a node can be joined anew while its parent stays as it was."""
 
-    name: str
     children: tuple["Branch", ...] = ()
-    #: Some node's number still stands for it.
-    is_current: bool = True
+    #: The name of a tip's buffer.
+    tip: str | None = None
+    #: The branches above it that are held, by their matrices.
+    branches: dict[bytes, "Branch"] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.joins: int = sum(each.subtree.joins for each in self.children) + bool(self.children)
+
+
+@dataclass(eq=False, repr=False)
+class Branch:
+    """A subtree seen from the top of a branch: what a join makes, unless the subtree is a tip."""
+
+    subtree: Subtree
+    matrices: NDArray[np.float32]
+    name: str = field(default_factory=lambda: _named("node"))
+    #: The subtrees that have it as a child, and that some node's number still stands for.
+    holders: int = 0
     was_needed: bool = False
     #: The ways of keeping under which it would now be in the board's memory.
     kept_by: set[str] = field(default_factory=set)
 
-    def __post_init__(self) -> None:
-        self.is_tip = not self.children
-        self.joins: int = sum(each.subtree.joins for each in self.children) + bool(self.children)
-
-
-class Branch(NamedTuple):
-    subtree: Subtree
-    matrices: NDArray[np.float32]
-
 
 class Route(NamedTuple):
     #: Children before parents, and larger ones first, so that few results wait on chip.
-    joins: list[Subtree]
-    kept: list[Subtree]
+    joins: list[Branch]
+    kept: list[Branch]
     counts: Counts
 
 
-def route_to(root: Subtree, keep: str) -> Route:
+def route_to(root: Branch, keep: str) -> Route:
     #: For each join, those that making it again would take.
-    efforts: dict[Subtree, int] = {}
-    kept, read = [], set()
+    efforts: dict[Branch, int] = {}
+    kept, tips, read = [], set(), set()
     stack = [(root, False)]
     while stack:
-        subtree, has_children = stack.pop()
-        children = [branch.subtree for branch in subtree.children]
+        branch, has_children = stack.pop()
+        children = branch.subtree.children
         if has_children:
             effort = 1 + sum(efforts.get(child, 0) for child in children)
-            is_reused = subtree.was_needed and effort >= _WORTH_KEEPING
-            if subtree.is_current and (keep == "all" or (keep == "reused" and is_reused)):
-                kept.append(subtree)
+            is_reused = branch.was_needed and effort >= _WORTH_KEEPING
+            if branch.holders and (keep == "all" or (keep == "reused" and is_reused)):
+                kept.append(branch)
                 effort = 0
-            efforts[subtree] = effort
-        elif not children or keep in subtree.kept_by:
-            read.add(subtree)
-        elif subtree not in efforts:
-            stack.append((subtree, True))
-            stack += [(child, False) for child in sorted(children, key=lambda each: each.joins)]
-    tips = sum(each.is_tip for each in read)
-    return Route(list(efforts), kept, Counts(len(efforts), tips, len(read) - tips, len(kept)))
+            efforts[branch] = effort
+        elif not children:
+            tips.add(branch.subtree)
+        elif keep in branch.kept_by:
+            read.add(branch)
+        elif branch not in efforts:
+            stack.append((branch, True))
+            stack += [(each, False) for each in sorted(children, key=lambda c: c.subtree.joins)]
+    return Route(list(efforts), kept, Counts(len(efforts), len(tips), len(read), len(kept)))
 
 
 # One tree over one set of site patterns, as buffers and calls of the chain.
@@ -159,7 +167,7 @@ class Likelihood(NamedTuple):
 class Partition:
     """Nodes go by numbers. Joins wait until a likelihood needs them, and then run as one list.
 
-    Matrices have the axes (category, from, to), and no row may sum to much over 1.
+    Matrices have the axes (category, from, to), and each row sums to 1.
     """
 
     def __init__(
@@ -185,10 +193,12 @@ class Partition:
         if sets.dtype.kind not in "iu" or sets.min() < 0 or sets.max() >= 1 << self._states:
             raise InputError(f"a tip's sets of states are whole numbers of {self._states} bits")
         dtype = self._kernels.join.arguments["left_tip"].dtype
-        tip = Subtree(_named("tip"))
-        self._chain[tip.name] = sets.astype(dtype)
+        name = _named("tip")
+        tip, self._chain[name] = Subtree(tip=name), sets.astype(dtype)
         # It cannot be made again, so it stays for as long as any subtree holds it.
-        weakref.finalize(tip, _remove, self._chain, [tip.name]).atexit = False
+        weakref.finalize(tip, _remove, self._chain, [name]).atexit = False
+        if np.any((sets & sets - 1 != 0) & (sets != (1 << self._states) - 1)):
+            tip = Subtree((Branch(tip, self._identity),) * 2)
         self._replace(node, tip)
 
     def set_weights(self, weights: ArrayLike) -> None:
@@ -205,7 +215,7 @@ class Partition:
         self, parent: int, left: int, p_left: ArrayLike, right: int, p_right: ArrayLike
     ) -> None:
         children = self._branch(left, p_left), self._branch(right, p_right)
-        self._replace(parent, Subtree(_named("node"), children))
+        self._replace(parent, Subtree(children))
 
     def log_likelihood(
         self,
@@ -221,12 +231,11 @@ class Partition:
             _probabilities("category weights", category_weights, (self._categories,)),
             _probabilities("frequencies", frequencies, (self._states,)),
         ).astype(np.float32)
-        root = self._subtree(node)
-        if (other is None) != (matrices is None) or (other is None and root.is_tip):
+        root = self._branch(node, self._identity)
+        if (other is None) != (matrices is None) or (other is None and root.subtree.tip):
             raise InputError("a likelihood is taken at an inner node, or on an edge with matrices")
         if other is not None and matrices is not None:
-            ends = Branch(root, self._identity), self._branch(other, matrices)
-            root = Subtree(_named("edge"), ends, is_current=False)
+            root = Branch(Subtree((root, self._branch(other, matrices))), self._identity)
         routes = {keep: route_to(root, keep) for keep in WAYS_OF_KEEPING}
         route = routes[self._keep]
         kept = [name for each in route.kept for name in self._names(each)]
@@ -243,15 +252,15 @@ class Partition:
             self._retire(self._nodes.popitem()[1])
         _remove(self._chain, [self._weights, self._invariant, self._sites, self._total])
 
-    def _calls(self, route: Route, root: Subtree, priors: NDArray[np.float32]) -> Iterator[Call]:
+    def _calls(self, route: Route, root: Branch, priors: NDArray[np.float32]) -> Iterator[Call]:
         kernels = self._kernels
         so_far = self._invariant if self._invariant in self._chain else None
         for group in side_by_side(self._categories):
-            for subtree in route.joins:
-                left, right = subtree.children
+            for branch in route.joins:
+                left, right = branch.subtree.children
                 for rate in group:
                     sides = _side("left", left, rate) | _side("right", right, rate)
-                    yield Call(kernels.join, _name(subtree, rate), **sides)
+                    yield Call(kernels.join, _name(branch, rate), p=branch.matrices[rate], **sides)
             for rate in group:
                 name = _name(root, rate)
                 yield Call(kernels.root, self._site, root=name, site=so_far, prior=priors[rate])
@@ -261,10 +270,10 @@ class Partition:
     def _note(self, routes: dict[str, Route], per_site: bool) -> None:
         """Follows every way of keeping, so that a projection can compare them."""
         for keep, route in routes.items():
-            for subtree in route.kept:
-                subtree.kept_by.add(keep)
-        for subtree in routes["all"].joins:
-            subtree.was_needed = True
+            for branch in route.kept:
+                branch.kept_by.add(keep)
+        for branch in routes["all"].joins:
+            branch.was_needed = True
         counts = tuple(route.counts for route in routes.values())
         self._work[Traversal(self._patterns, self._categories, per_site, counts)] += 1
 
@@ -279,37 +288,44 @@ class Partition:
         matrices = np.abs(np.maximum(matrices, 0), dtype=np.float32)
         if not matrices.sum(axis=2).max() <= 2:
             raise InputError("a transition matrix holds NaN, or has a row that sums to more than 1")
-        return Branch(self._subtree(node), matrices)
+        subtree = self._subtree(node)
+        return subtree.branches.get(matrices.tobytes()) or Branch(subtree, matrices)
 
     def _replace(self, node: int, subtree: Subtree) -> None:
+        for branch in subtree.children:
+            branch.holders += 1
+            branch.subtree.branches[branch.matrices.tobytes()] = branch
         if node in self._nodes:
             self._retire(self._nodes[node])
         self._nodes[node] = subtree
 
     def _retire(self, subtree: Subtree) -> None:
-        if self._keep in subtree.kept_by:
-            _remove(self._chain, self._names(subtree))
-        subtree.is_current = False
-        subtree.kept_by.clear()
+        for branch in subtree.children:
+            branch.holders -= 1
+            if not branch.holders:
+                if self._keep in branch.kept_by:
+                    _remove(self._chain, self._names(branch))
+                branch.kept_by.clear()
+                branch.subtree.branches.pop(branch.matrices.tobytes(), None)
 
-    def _names(self, subtree: Subtree) -> list[str]:
-        return [_name(subtree, rate) for rate in range(self._categories)]
+    def _names(self, branch: Branch) -> list[str]:
+        return [_name(branch, rate) for rate in range(self._categories)]
 
 
 def _named(what: str) -> str:
     return f"{what} {next(_SERIAL_NUMBERS)}"
 
 
-def _name(subtree: Subtree, rate: int) -> str:
-    return subtree.name if subtree.is_tip else f"{subtree.name} rate {rate}"
+def _name(branch: Branch, rate: int) -> str:
+    return f"{branch.name} rate {rate}"
 
 
 def _side(side: str, branch: Branch, rate: int) -> dict[str, Any]:
-    name, is_tip = _name(branch.subtree, rate), branch.subtree.is_tip
+    tip = branch.subtree.tip
     return {
-        side: None if is_tip else name,
-        f"{side}_tip": name if is_tip else None,
-        f"p_{side}": branch.matrices[rate],
+        side: None if tip else _name(branch, rate),
+        f"{side}_tip": tip,
+        f"{side}_table": branch.matrices[rate].T * ONE,
     }
 
 
@@ -376,6 +392,7 @@ class TreeEngine:
         tile: int | None = None,
         slots: int | None = None,
         bus_bits: int | None = None,
+        per_die: bool = False,
     ) -> None:
         if format:
             raise InputError("the tree engine rescales float32's bits, so it takes no --format")
@@ -393,6 +410,7 @@ class TreeEngine:
             slots=SLOTS if slots is None else slots,
             packed=PACKED,
             bus_bits=bus_bits,
+            per_die=per_die,
             backend=backend,
             mhz=mhz,
             flush_subnormals=flush_subnormals,
@@ -423,12 +441,17 @@ class TreeEngine:
         """One node, called like `designs.plf.plf`. In float64, which undoes the rescaling."""
         left, right, p_left, p_right = arguments
         calls, results = [], [f"product {rate}" for rate in range(len(p_left))]
+        dtype = self._kernels.join.arguments["left_tip"].dtype
+        identity = np.eye(self.states, dtype=np.float32)
+        self.chain["any"] = np.full(len(left), (1 << self.states) - 1, dtype)
+        join = partial(
+            Call, self._kernels.join, left_tip=None, left_table=identity, right_table=identity
+        )
         for rate, result in enumerate(results):
-            given: dict[str, Any] = {"p_left": p_left[rate], "p_right": p_right[rate]}
-            for side, node in (("left", left), ("right", right)):
-                self.chain[f"{side} {rate}"] = np.pad(node[:, rate], [(0, 0), (0, 1)])
-                given |= {side: f"{side} {rate}", f"{side}_tip": None}
-            calls.append(Call(self._kernels.join, result, **given))
+            for side, node, p in (("left", left, p_left), ("right", right, p_right)):
+                self.chain[name := f"{side} {rate}"] = np.pad(node[:, rate], [(0, 0), (0, 1)])
+                calls.append(join(side, left=name, right=None, right_tip="any", p=p[rate]))
+            calls.append(join(result, left="left", right="right", right_tip=None, p=identity))
         self.chain.run(calls)
         items = np.stack([self.chain[result] for result in results], axis=1).astype(np.float64)
         return np.ldexp(items[..., :-1], items[..., -1:].astype(int) + HEADROOM)

@@ -1,5 +1,6 @@
 """What the tree engine's work would take on a board. All of it is modelled."""
 
+import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
@@ -10,7 +11,7 @@ from typing import Literal, TypedDict, Unpack
 
 import numpy as np
 
-from streamhw import Call, Chain, Time
+from streamhw import Call, Chain, InputError, Time
 from streamhw.phylo.engine import (
     WAYS_OF_KEEPING,
     Counts,
@@ -22,10 +23,13 @@ from streamhw.phylo.engine import (
     side_by_side,
 )
 
+#: `SHW_MOST_COPIES` of the C driver.
+MOST_COPIES = 8
+
 _BOTTLENECKS = {
     "link": "the link to the host",
     "overhead": "latency: too few patterns to fill the pipelines",
-    "memory": "the board's memory and the bus: a chain has one master, which reaches one channel",
+    "memory": "the board's memory and the bus: each copy of the engine reaches one channel",
     "compute": "the FCAs, whose scarcest resource is {}",
 }
 
@@ -50,7 +54,10 @@ class Projection:
     device: str
     #: None where the device has no usual board: then only the bus limits the data's movement.
     board: str | None
+    #: Of all the copies together.
     fcas: int
+    #: Of the engine, among which the sites are split. Several have a die and its memory each.
+    copies: int
     fold: int
     mhz: float
     #: The design fits the device, and some way of keeping nodes fits the board's memory.
@@ -63,6 +70,8 @@ class Projection:
     keep: str
     bottleneck: str
     bus_bytes: int
+    #: Of its seconds, those in which the link holds the engine up.
+    link_seconds: float
 
     @property
     def seconds(self) -> float:
@@ -73,69 +82,108 @@ def project(
     work: Mapping[Traversal, int],
     states: int = 4,
     driver_seconds: Mapping[str, float] | None = None,
+    copies: int | None = None,
     **options: Unpack[_Target],
 ) -> Projection:
     """Without `fcas`, takes the fastest count that leaves the planning margins free.
 
-    `driver_seconds`, by the way of keeping nodes, count only in choosing that.
+    Without `copies` too, that may be of one engine across the device, or of a copy in each of
+    several dies. `driver_seconds`, by the way of keeping nodes, count only in choosing.
     """
     driver = driver_seconds or dict.fromkeys(WAYS_OF_KEEPING, 0.0)
-    kernels = kernels_for(states)
     fcas = options.get("fcas")
     options["fold"] = options.get("fold") or (1 if fcas else "auto")
     # A user's file may have been edited since the last call. A bundled one has not.
     is_bundled = re.fullmatch(r"[\w-]*", f"{options.get('device', '')}{options.get('board', '')}")
-    chain = (_cached_chain if is_bundled else _chain)(states, **options)
+    planned = _cached_chain if is_bundled else _chain
+    dies = planned(states, False, **(options | {"fcas": None})).dies
+    check_copies(copies, fcas, dies)
+    kernels = kernels_for(states)
     ways = {keep: _bucketed(work, at) for at, keep in enumerate(WAYS_OF_KEEPING)}
     ladders = {each: _ladder(kernels, *each) for lists in ways.values() for each in lists}
-    by_fcas: dict[int, dict[str, Time]] = {}
 
-    def time_on(chain: Chain, shape: Shape, counts: Counts) -> Time:
-        (calls, kept), fetch = ladders[shape, counts], ["sites"] * shape.per_site
-        time = chain.predict(calls, kept + fetch, items=shape.patterns, fetch=fetch)
-        # The driver's time is measured in the run itself, and is a term of its own.
-        return replace(time, host=0)
+    def on(count: int) -> Projection:
+        chain = planned(states, count > 1, **(options | {"fcas": fcas and fcas // count}))
+        by_fcas: dict[int, Projection] = {}
 
-    def times_on(chain: Chain) -> dict[str, Time]:
-        if chain.fcas not in by_fcas:
-            once = {each: time_on(chain, *each) for each in ladders}
-            idle = chain.predict([])
-            by_fcas[chain.fcas] = {
-                keep: sum((count * once[each] for each, count in lists.items()), idle)
-                for keep, lists in ways.items()
-            }
-        return by_fcas[chain.fcas]
+        def projection(chain: Chain) -> Projection:
+            if chain.fcas not in by_fcas:
+                once = {key: _time_of(chain, count, key[0], *each) for key, each in ladders.items()}
+                idle = replace(chain.predict([]), host=0)
+                times = {
+                    keep: sum((often * once[each] for each, often in lists.items()), idle)
+                    for keep, lists in ways.items()
+                }
+                by_fcas[chain.fcas] = _projection(chain, count, times, driver)
+            return by_fcas[chain.fcas]
 
-    def best_on(chain: Chain) -> tuple[str, Time]:
-        times = times_on(chain).items()
-        return min(times, key=lambda way: (not way[1].fits_memory, way[1].seconds + driver[way[0]]))
+        return projection(chain if fcas else chain.fastest(lambda each: cost(projection(each))))
 
-    if not fcas:
-        chain = chain.fastest(lambda each: best_on(each)[1].seconds)
-    times, shares = times_on(chain), chain.shares
-    seconds = {keep: time.seconds for keep, time in times.items()}
-    keep, scarcest = best_on(chain)[0], max(shares, key=shares.__getitem__)
+    def cost(found: Projection) -> float:
+        return found.seconds + driver[found.keep]
+
+    counts = [copies] if copies else [1] if fcas else range(1, min(dies, MOST_COPIES) + 1)
+    return min(map(on, counts), key=lambda found: (not found.fits, cost(found)))
+
+
+def check_copies(copies: int | None, fcas: int | None, dies: int) -> None:
+    if copies is None:
+        return
+    if not 1 <= copies <= (most := min(dies, MOST_COPIES)):
+        raise InputError(
+            f"each copy of the engine needs a die and a memory channel: this board takes from 1 to"
+            f" {most}, not {copies}"
+        )
+    if fcas and fcas % copies:
+        raise InputError(f"{fcas} FCAs cannot be shared equally among {copies} copies")
+
+
+def _time_of(chain: Chain, copies: int, shape: Shape, calls: list[Call], kept: list[str]) -> Time:
+    """Of one list. The driver's time is measured in the run itself, and is a term of its own.
+
+    The link carries one transfer at a time. The driver sends each copy its program and starts it,
+    and then fetches from each as it ends. So a transfer is hidden only while other copies work.
+    """
+    fetch = ["sites"] * shape.per_site
+    share = math.ceil(shape.patterns / copies)
+    one = chain.predict(calls, kept + fetch, items=share, fetch=fetch)
+    sending, fetching = copies * one.link_in, copies * one.link_out
+    # The sites are fetched only when all have ended.
+    hidden = 0 if shape.per_site else min(one.execution, sending - one.link_in)
+    after = max(one.link_out, fetching - hidden)
+    return replace(one, host=0, link_in=sending, link_out=after, bus_bytes=copies * one.bus_bytes)
+
+
+def _projection(
+    chain: Chain, copies: int, times: Mapping[str, Time], driver: Mapping[str, float]
+) -> Projection:
+    costs = {way: (not each.fits_memory, each.seconds + driver[way]) for way, each in times.items()}
+    keep = min(costs, key=costs.__getitem__)
+    time, shares = times[keep], chain.shares
+    scarcest = max(shares, key=shares.__getitem__)
     return Projection(
         chain.device,
-        times[keep].board,
-        chain.fcas,
+        time.board,
+        copies * chain.fcas,
+        copies,
         chain.fold,
         chain.mhz,
-        shares[scarcest] <= 1 and times[keep].fits_memory,
-        seconds,
-        tuple(way for way, time in times.items() if not time.fits_memory),
+        shares[scarcest] <= 1 and time.fits_memory,
+        {way: each.seconds for way, each in times.items()},
+        tuple(way for way, each in times.items() if not each.fits_memory),
         keep,
-        _BOTTLENECKS[times[keep].bound].format(scarcest.upper()),
-        round(times[keep].bus_bytes),
+        _BOTTLENECKS[time.bound].format(scarcest.upper()),
+        round(time.bus_bytes),
+        time.link_in + time.link_out,
     )
 
 
-def _chain(states: int, **options: Unpack[_Target]) -> Chain:
-    return TreeEngine(states, "cpu", **options).chain
+def _chain(states: int, per_die: bool, **options: Unpack[_Target]) -> Chain:
+    return TreeEngine(states, "cpu", per_die=per_die, **options).chain
 
 
 #: A chain keeps the points that it has planned, and planning is most of a projection's time.
-_cached_chain: Callable[..., Chain] = lru_cache(maxsize=8)(_chain)
+_cached_chain: Callable[..., Chain] = lru_cache(maxsize=16)(_chain)
 
 
 def _ladder(kernels: Kernels, shape: Shape, counts: Counts) -> tuple[list[Call], list[str]]:

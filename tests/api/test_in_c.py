@@ -60,9 +60,9 @@ class CDevice(Structure):
 class Board:
     """Has memory and keeps each job's program, but runs nothing."""
 
-    def __init__(self, library, room=1 << 30, signature=0):
+    def __init__(self, library, room=1 << 30, signature=0, address=0):
         self.registers = {0: 0b110, 0x30: signature}
-        self.memory, self.jobs, self.room, self.address = {}, [], room, 0
+        self.memory, self.jobs, self.room, self.address = {}, [], room, address
         kinds = CDevice._fields_[:-1]
         self.device = CDevice(*(kind(getattr(self, name)) for name, kind in kinds))
         library.shw_drive.restype = POINTER(CChain)
@@ -76,6 +76,7 @@ class Board:
             self.registers[offset] = value
         elif value & 1:
             address, size, tiles, last_row = (self.registers[at] for at in (16, 24, 28, 32))
+            address |= self.registers[20] << 32
             self.jobs.append((self.memory[address][:size], tiles, last_row + 1))
 
     def wait(self, _):
@@ -109,10 +110,16 @@ def planned():
     return chain, ctypes.CDLL(str(chain.in_c().library("instant")))
 
 
-def opened(kind):
+def opened(kind, copies):
     library = ctypes.CDLL(str(chain_on("cpu").in_c().library(kind)))
-    library.shw_open.restype = POINTER(CChain)
-    return library.shw_open()
+    library.shw_open_copies.restype = POINTER(CChain)
+    return library.shw_open_copies(copies)
+
+
+def driven(library, boards):
+    library.shw_drive_copies.restype = POINTER(CChain)
+    devices = (pointer * len(boards))(*(ctypes.addressof(each.device) for each in boards))
+    return library.shw_drive_copies(devices, len(boards))
 
 
 def random_list(chain, seed):
@@ -187,15 +194,52 @@ def test_the_programs_are_those_of_the_python_driver(planned, seed):
     assert board.chain.contents.usage[:7] == used[:7].tolist()
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_each_copy_has_its_share_of_the_items_and_a_program_for_its_own_memory(planned, seed):
+    chain, library = planned
+    boards = [Board(library, address=copy << 32) for copy in range(3)]
+    bound, in_c = random_list(chain, seed), driven(library, boards)
+    buffers = run_in_c(in_c, bound)
+    for buffer, array in zip(buffers, bound.inputs, strict=False):
+        np.testing.assert_array_equal(downloaded(in_c, buffer, array.host), array.host)
+    for board, share in zip(boards, np.array_split(bound.inputs[0].host, 3), strict=True):
+        assert len(board.jobs) == len(boards[0].jobs) > 0
+        first_loaded = int.from_bytes(board.jobs[0][0][8:16], "little")
+        assert board.memory[first_loaded].startswith(share[:8].tobytes())
+
+
+def test_a_fault_of_any_copy_is_reported(planned):
+    chain, library = planned
+    sound, refusing, other = Board(library), Board(library), Board(library, signature=7)
+    refusing.registers[0x24] = 1 << 2
+    for boards in ([sound, refusing], [refusing, sound]):
+        assert run_in_c(in_c := driven(library, boards), random_list(chain, 0)) is None
+        assert b"refused a read" in in_c.contents.fault
+    assert b"not the design" in driven(library, [sound, other]).contents.fault
+    assert b"copies" in driven(library, [sound] * 9).contents.fault
+    roomy, small = Board(library), Board(library, room=9)
+    in_c, items = driven(library, [roomy, small]), np.zeros(99, np.int16)
+    assert not in_c.contents.upload(in_c, 0, 0, items.ctypes.data, len(items))
+    assert b"memory is full" in in_c.contents.fault
+    assert not roomy.memory
+
+
+def test_native_code_that_would_have_to_flush_subnormals_is_refused():
+    with pytest.raises(InputError, match="flushes subnormals"):
+        Chain([total], backend="cpu", flush_subnormals=True).in_c().library("cpu")
+
+
 @pytest.mark.parametrize(
-    "kind",
+    ("kind", "copies"),
     [
-        pytest.param("cpu", marks=pytest.mark.slow),
-        pytest.param("simulation", marks=pytest.mark.long),
+        pytest.param("cpu", 1, marks=pytest.mark.slow),
+        pytest.param("simulation", 1, marks=pytest.mark.long),
+        pytest.param("simulation", 3, marks=pytest.mark.long),
     ],
 )
-def test_random_lists_give_the_results_of_the_python_chain(kind):
-    chain, in_c = chain_on("cpu"), opened(kind)
+def test_random_lists_give_the_results_of_the_python_chain(kind, copies):
+    """The totals are of halves, so their order rounds nothing."""
+    chain, in_c = chain_on("cpu"), opened(kind, copies)
     for seed in range(30):
         bound = random_list(chain, seed)
         buffers = run_in_c(in_c, bound)

@@ -121,6 +121,65 @@ def test_a_changed_branch_reuses_the_kept_nodes():
     assert (few, many) == (4 + 4 + 1, 29 * 4 + 4 + 1)
 
 
+@pytest.mark.parametrize("keep", ["all", "reused", "none"])
+def test_random_edits_and_their_undoing_match_a_float64_reference(keep):
+    """As MrBayes makes them: each node has two numbers, and a rejected change flips back."""
+    random, model, taxa = np.random.default_rng(1), parse_model(HKY + "+G2{1}"), 20
+    engine = TreeEngine(backend="cpu", keep=keep)
+    partition, values = engine.partition(9, 2), {}
+    for tip in range(taxa):
+        sets = random.choice([1, 2, 4, 8, 15, *[5, 14][: tip % 3]], 9)
+        partition.set_tip(tip, sets)
+        values[tip] = np.tile(sets[:, None] >> np.arange(4) & 1, (2, 1, 1))
+    pool, children = list(range(taxa)), {}
+    for node in range(taxa, 2 * taxa - 1):
+        random.shuffle(pool)
+        children[node], pool = pool[-2:], [*pool[:-2], node]
+    lengths, numbers = random.random(2 * taxa), list(range(2 * taxa))
+    for turn in range(25):
+        changed = {int(random.integers(2 * taxa - 2))} if turn else set(range(taxa))
+        before = lengths.copy(), numbers.copy()
+        lengths[min(changed)] = random.random()
+        for node, pair in children.items():
+            if changed & set(pair):
+                changed.add(node)
+                numbers[node] ^= 64
+                sides = [(numbers[c], model.transitions(lengths[c], model.rates)) for c in pair]
+                partition.join(numbers[node], *sides[0], *sides[1])
+                left, right = (values[number] @ p.transpose(0, 2, 1) for number, p in sides)
+                values[numbers[node]] = left * right
+        root = numbers[pool[0]]
+        expected = np.log(model.weights @ (values[root] @ model.frequencies)).sum()
+        found = partition.log_likelihood(root, model.frequencies, model.weights)
+        assert found.total == pytest.approx(expected, abs=1e-7 * taxa * 9)
+        if turn and random.random() < 0.6:
+            lengths, numbers = before
+    assert any("node" in name for name in engine.chain._buffers) is (keep != "none")
+    partition.close()
+    assert not any("node" in name for name in engine.chain._buffers)
+
+
+def test_copies_share_the_sites_and_each_pays_the_links_fixed_time():
+    engine = TreeEngine(backend="cpu")
+    ladder_with_a_changed_top(engine, 40_000, taxa=8)
+    one, four = (project(engine.work, fcas=copies, copies=copies) for copies in (1, 4))
+    assert (four.fcas, four.copies, four.mhz) == (4, 4, one.mhz)
+    assert four.seconds - four.link_seconds == pytest.approx(
+        (one.seconds - one.link_seconds) / 4, rel=0.1
+    )
+    # Of three lists: four programs, and the one total that no copy's work hides.
+    assert four.link_seconds == pytest.approx(3 * 5 * 30e-6, rel=0.05)
+
+
+def test_a_copy_is_planned_for_a_quarter_of_the_device_at_the_same_clock():
+    whole, die = (TreeEngine(fcas=2, backend="cpu", per_die=each).chain for each in (False, True))
+    assert (whole.dies, die.dies, TreeEngine(backend="cpu", board="kv260").chain.dies) == (4, 4, 1)
+    overhead = load_board("alveo-u250").controller.dsp + load_board("alveo-u250").platform.dsp
+    own = whole.shares["dsp"] * 12_288 - overhead
+    assert die.shares["dsp"] == pytest.approx((4 * own + overhead) / 12_288)
+    assert die.mhz == whole.mhz
+
+
 def test_the_projection_recomputes_where_memory_is_slow(tmp_path):
     engine = TreeEngine(backend="cpu")
     ladder_with_a_changed_top(engine, 20_000, taxa=8)

@@ -19,7 +19,7 @@ from streamhw.runtime.calls import Kind
 from streamhw.util.errors import InputError, KernelError
 
 #: Larger parameters do not travel with each call, but are loaded once for a job.
-MOST_HELD_BYTES = 4096
+MOST_HELD_BYTES = 5120
 
 
 @dataclass(frozen=True, eq=False)

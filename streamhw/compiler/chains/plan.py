@@ -31,8 +31,10 @@ from streamhw.util.integers import ceil_div, divisors
 #: What comes with each call of a kernel that is not itemwise: its first and last beat, and the
 #: lanes that the last one fills, in 32 bits each.
 BOUNDS_BYTES = 12
-#: Of the queues of loads, calls and stores.
-QUEUE_DEPTH = 16
+#: Of the queues of loads and stores, and the least and the most of the queue of calls.
+QUEUE_DEPTH, _MOST_QUEUED_CALLS = 16, 64
+#: The queue of the words that calls hold is within one block RAM's depth.
+_MOST_QUEUED_WORDS = 512
 #: Enough for the loader to work a few calls ahead, since what it evicts it can read again.
 _MOST_LOADED_SLOTS = 16
 #: A tile is long enough to hide a pipeline's latency, and to dwarf its instructions.
@@ -304,6 +306,18 @@ class ChainPlan:
     @cached_property
     def instructions(self) -> InstructionSet:
         return InstructionSet(self.units, self.scratchpad, self.rows, self.bus.word_bytes)
+
+    @property
+    def queued_calls(self) -> int:
+        """Loads are dealt in order with the calls, so this is how far they can run ahead.
+
+        A chain that asks for many slots has long lists, in which a load may take many calls' time.
+        """
+        return _MOST_QUEUED_CALLS if self.kernel_set.slots > QUEUE_DEPTH else QUEUE_DEPTH
+
+    @property
+    def queued_words(self) -> int:
+        return min(_MOST_QUEUED_WORDS, self.queued_calls * max(self.instructions.held_words))
 
 
 class ChainPlanner:

@@ -25,7 +25,7 @@ _LONGEST_NAME = 75
 _UNREADABLE = re.compile(r"[^A-Za-z0-9 _.,+=@#()~/-]")
 _SOURCES = Path(__file__).with_name("native")
 #: The words that the library waits for, if any.
-Answer: TypeAlias = Sequence[bool | Path | None]
+Answer: TypeAlias = Sequence[bool | str | Path | None]
 
 
 class Service(Protocol):
@@ -167,5 +167,5 @@ def stopwatch() -> Path:
 def _compiled(name: str, *files: str, headers: Mapping[str, str] | None = None) -> Path:
     paths = [*(_SOURCES / file for file in files), *sorted(_SOURCES.glob("*.h"))]
     sources = {**(headers or {}), **{path.name: path.read_text() for path in paths}}
-    flags = ["-std=gnu11", "-O2", "-ldl", "-lm"]
+    flags = ["-std=gnu11", "-O3", "-ldl", "-lm"]
     return shared_library("mrbayes", name, sources, ["cc"], flags)

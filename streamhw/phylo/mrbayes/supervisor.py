@@ -8,9 +8,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from streamhw import ToolError, Usage, synchronise
+from streamhw import InputError, ToolError, Usage, synchronise
 from streamhw.phylo.engine import STATES, WAYS_OF_KEEPING, Counts, Traversal, TreeEngine
 from streamhw.phylo.mrbayes.hosting import Answer, stand_in
+from streamhw.phylo.projection import MOST_COPIES
 from streamhw.util.progress import log
 
 #: Of a log-likelihood, for each taxon and site: what float32 is held to.
@@ -42,8 +43,8 @@ class Comparison:
 class HostedEngine:
     """A tree engine that runs in MrBayes's process, and what it has done there."""
 
-    def __init__(self, states: int, backend: str, options: Mapping[str, Any]) -> None:
-        self.states, self._backend = states, backend
+    def __init__(self, states: int, backend: str, copies: int, options: Mapping[str, Any]) -> None:
+        self.states, self._backend, self._copies = states, backend, copies
         self._engine = TreeEngine(states, backend, **options)
         self.in_c = self._engine.chain.in_c()
         self.usage = Usage()
@@ -53,7 +54,12 @@ class HostedEngine:
         self.driver_seconds: dict[str, float] = {}
 
     def describe(self) -> str:
-        return self._engine.describe()
+        return self._engine.describe() + f", in {self._copies} copies" * (self._copies > 1)
+
+    @property
+    def most_copies(self) -> int:
+        """That a projection for its board may have."""
+        return min(self._engine.chain.dies, MOST_COPIES)
 
     @cached_property
     def library(self) -> Path:
@@ -65,20 +71,35 @@ class HostedEngine:
 
 
 class Supervisor:
-    """`options` are the tree engine's. With `compares`, the real BEAGLE gets its calls too."""
+    """`options` are the tree engine's. With `compares`, the real BEAGLE gets its calls too.
+
+    The sites are split among so many `copies` of the engine.
+    """
 
     def __init__(
-        self, backend: str, compares: bool, options: Mapping[str, Any] | None = None
+        self,
+        backend: str,
+        compares: bool,
+        options: Mapping[str, Any] | None = None,
+        copies: int = 1,
     ) -> None:
+        if not 1 <= copies <= MOST_COPIES:
+            raise InputError(f"there are from 1 to {MOST_COPIES} copies of the engine")
+        if copies > 1 and backend == "cpu":
+            raise InputError("the cpu back end has no hardware to copy: --copies needs simulation")
+        if backend == "cpu" and options and options.get("flush_subnormals"):
+            raise InputError("the cpu back end cannot flush subnormals: use --backend simulation")
+        self._copies = copies
         self.backend = backend
         self.comparison = Comparison() if compares else None
-        #: Each call is then also made on a device that answers at once.
+        #: Each call is then also made on devices that answer at once, one for each die.
         self.times_driver = False
         self.notices: list[str] = []
-        self.calls = self.likelihoods = 0
+        #: What MrBayes has asked for.
+        self.calls = self.likelihoods = self.joins = 0
         self._options = dict(options or {})
         # The first is made now, so that a bad option is found before MrBayes writes anything.
-        self._engines = {STATES[0]: HostedEngine(STATES[0], backend, self._options)}
+        self._engines = {STATES[0]: HostedEngine(STATES[0], backend, copies, self._options)}
 
     @property
     def engines(self) -> list[HostedEngine]:
@@ -111,8 +132,8 @@ class Supervisor:
                 self._engines[states].driver_seconds = dict(
                     zip(WAYS_OF_KEEPING, seconds, strict=True)
                 )
-            case ["totals", calls, likelihoods]:
-                self.calls, self.likelihoods = calls, likelihoods
+            case ["totals", calls, likelihoods, joins]:
+                self.calls, self.likelihoods, self.joins = calls, likelihoods, joins
             case ["fault", problem]:
                 raise ToolError(f"the tree engine has stopped MrBayes: {problem}")
         return []
@@ -121,7 +142,8 @@ class Supervisor:
         if flags & _DOUBLE:
             self.notice("Double precision was asked for. The engine computes in float32.")
         if states not in self._engines:
-            self._engines[states] = HostedEngine(states, self.backend, self._options)
+            self._engines[states] = HostedEngine(states, self.backend, self._copies, self._options)
         engine = self._engines[states]
         timed = engine.instant_library if self.times_driver else None
-        return [True, engine.library, timed, self.comparison is not None, engine.in_c.is_recorded]
+        libraries = engine.library, str(self._copies), timed, str(engine.most_copies)
+        return [True, *libraries, self.comparison is not None, engine.in_c.is_recorded]

@@ -18,7 +18,6 @@ from amaranth.lib import wiring
 
 from streamhw.compiler.chains.plan import QUEUE_DEPTH, ChainPlan, describe_chain, most_lanes
 from streamhw.compiler.interface.top import Interface, chain_interface
-from streamhw.estimate.shell import held_queue_depth
 from streamhw.frontend.arguments import ArgumentCheck
 from streamhw.rtl.axi.masters import DmaReader, DmaWriter, ReadArbiter
 from streamhw.rtl.axi.signatures import join
@@ -149,11 +148,10 @@ class _Machine(Elaboratable):
         m.submodules.retirer = retirer = Retirer(state, self._adapters)
         for number, adapter in enumerate(self._adapters):
             m.submodules[f"adapter{number}"] = adapter
-        held_depth = held_queue_depth(max(state.chain.instructions.held_words))
         for name, source, sink, depth in (
             ("loads", decoder.loads, self.loader.loads, QUEUE_DEPTH),
-            ("calls", decoder.calls, issuer.calls, QUEUE_DEPTH),
-            ("held", decoder.held, issuer.held, held_depth),
+            ("calls", decoder.calls, issuer.calls, state.chain.queued_calls),
+            ("held", decoder.held, issuer.held, state.chain.queued_words),
             ("stores", decoder.stores, self.storer.stores, QUEUE_DEPTH),
             ("begun", issuer.begun, retirer.begun, QUEUE_DEPTH),
         ):

@@ -9,7 +9,9 @@ enum {
     /* A kernel's streams, its parameters, and its results. */
     SHW_MOST = 8,
     /* In a stream's place. */
-    SHW_ZEROS = -1
+    SHW_ZEROS = -1,
+    /* Of a design, that one driver can have. */
+    SHW_MOST_COPIES = 8
 };
 
 /* A stream, or a total. */
@@ -57,3 +59,9 @@ struct shw_chain {
  * One for hardware has `shw_drive` too, for any device that holds the design. */
 shw_chain *shw_open(void);
 shw_chain *shw_drive(shw_device *);
+
+/* One chain on several copies of the design, each with its own registers and memory. Each copy has
+ * an equal share of every stream, all run a list at once, and the host adds their totals in order.
+ * Of `usage`, the cycles are the slowest copy's, and jobs and bytes are those of all. */
+shw_chain *shw_open_copies(int count);
+shw_chain *shw_drive_copies(shw_device *const *, int count);

@@ -138,3 +138,6 @@ shw_chain *shw_open(void) {
     }
     return &cpu->chain;
 }
+
+/* There is no hardware to copy. */
+shw_chain *shw_open_copies(int count) { return shw_open(); }

@@ -1,5 +1,6 @@
 /* A chain's driver in C. It compiles a list into the programs that instructions.py does, and runs
- * them as driver.py does. design.h describes the hardware. */
+ * them as driver.py does. design.h describes the hardware. Copies of the design all get the same
+ * program, but for its addresses and the end of the stream. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -9,9 +10,10 @@ enum Op { LOAD, CALL, STORE, OPS };
 enum { NONE = -1, NO_WAIT = 255, ADDRESS_BYTE = 8 };
 
 struct shw_buffer {
-    uint64_t address;
+    /* Each copy's, for so much room. */
+    uint64_t addresses[SHW_MOST_COPIES];
     size_t room, length;
-    /* NONE for a total, which the host holds. */
+    /* NONE for a total, which the host holds once its job has ended. */
     int bank;
     double total;
     /* While it is spare: another of the same room, and the first of another room. */
@@ -59,7 +61,8 @@ typedef struct {
 
 typedef struct {
     shw_chain chain;
-    shw_device *device;
+    shw_device *devices[SHW_MOST_COPIES];
+    int copies;
     shw_buffer *spare;
     Scratch values, steps, instructions, bytes;
 } Driver;
@@ -81,12 +84,18 @@ typedef struct {
 static size_t ceil_div(size_t a, size_t b) { return (a + b - 1) / b; }
 static size_t whole_words(size_t bytes) { return ceil_div(bytes, BUS_BYTES) * BUS_BYTES; }
 
+static const char *device_fault(const Driver *driver) {
+    for (int copy = 0; copy < driver->copies; copy++)
+        if (driver->devices[copy]->fault) return driver->devices[copy]->fault;
+    return NULL;
+}
+
 static bool fail(Driver *driver, const char *why) {
-    driver->chain.fault = driver->device->fault ? driver->device->fault : why;
+    driver->chain.fault = device_fault(driver) ? device_fault(driver) : why;
     return false;
 }
 
-static bool is_sound(Driver *driver) { return !driver->device->fault || fail(driver, NULL); }
+static bool is_sound(Driver *driver) { return !device_fault(driver) || fail(driver, NULL); }
 
 /* What it held is lost. */
 static void *reserved(Driver *driver, Scratch *scratch, size_t bytes) {
@@ -100,7 +109,14 @@ static void *reserved(Driver *driver, Scratch *scratch, size_t bytes) {
 
 /* Buffers: tile after tile, as `TiledLayout` has them. */
 
-static Tiling tiling_of(size_t length) {
+/* Of a stream's items. The first copy's is the largest. */
+static size_t share_of(const Driver *driver, size_t length, int copy) {
+    return (length + driver->copies - 1 - copy) / driver->copies;
+}
+
+/* Every copy has the first one's. */
+static Tiling tiling_of(const Driver *driver, size_t length) {
+    length = share_of(driver, length, 0);
     size_t needed = length ? ceil_div(length, LANES) : 1, tiles = ceil_div(needed, ROWS);
     return (Tiling){ceil_div(needed, tiles * ROW_STEP) * ROW_STEP, tiles};
 }
@@ -124,21 +140,29 @@ static shw_buffer *take_spare(shw_buffer **place) {
     return taken;
 }
 
-/* With no room, it takes none of the device's memory. */
+/* With its memory in the first so many copies. */
+static void free_buffer(Driver *driver, shw_buffer *buffer, int copies) {
+    for (int copy = 0; copy < copies; copy++)
+        driver->devices[copy]->release(driver->devices[copy], buffer->addresses[copy]);
+    free(buffer);
+}
+
 static shw_buffer *allocate(Driver *driver, size_t room) {
-    shw_device *device = driver->device;
     shw_buffer **place = spare_of(driver, room);
     if (*place) return take_spare(place);
-    uint64_t address = 0;
-    while (room && !(address = device->allocate(device, room))) {
-        if (!driver->spare) return fail(driver, "the device's memory is full"), NULL;
-        shw_buffer *spare = take_spare(&driver->spare);
-        if (spare->room) device->release(device, spare->address);
-        free(spare);
-    }
     shw_buffer *buffer = malloc(sizeof *buffer);
     if (!buffer) return fail(driver, "the host has run out of memory"), NULL;
-    *buffer = (shw_buffer){.address = address, .room = room};
+    *buffer = (shw_buffer){.room = room};
+    for (int copy = 0; copy < driver->copies; copy++) {
+        shw_device *device = driver->devices[copy];
+        while (!(buffer->addresses[copy] = device->allocate(device, room))) {
+            if (!driver->spare) {
+                free_buffer(driver, buffer, copy);
+                return fail(driver, "the device's memory is full"), NULL;
+            }
+            free_buffer(driver, take_spare(&driver->spare), driver->copies);
+        }
+    }
     return buffer;
 }
 
@@ -151,9 +175,8 @@ static void release(shw_chain *chain, shw_buffer *buffer) {
 }
 
 static shw_buffer *new_buffer(Driver *driver, int bank, size_t length) {
-    Tiling tiling = tiling_of(length);
-    shw_buffer *buffer =
-        allocate(driver, bank == NONE ? 0 : tiling.tiles * stride_of(tiling, bank));
+    Tiling tiling = tiling_of(driver, length);
+    shw_buffer *buffer = allocate(driver, tiling.tiles * stride_of(tiling, bank));
     if (buffer) buffer->bank = bank, buffer->length = length;
     return buffer;
 }
@@ -171,17 +194,38 @@ static uint64_t bits_at(const uint8_t *bytes, size_t at, int count) {
     return value;
 }
 
-/* A packed value loses its high bits. */
-static void copy_tiles(const shw_buffer *buffer, uint8_t *memory, uint8_t *items, bool is_upload) {
+/* Inlined, so that each width has a loop that can be vectorised. */
+static inline void pack_bytes(uint8_t *restrict memory, const uint8_t *restrict items, size_t count,
+                              int bits) {
+    int each = 8 / bits, mask = (1 << bits) - 1;
+    for (size_t at = 0; at < count / each; at++) {
+        uint8_t byte = 0;
+        for (int k = 0; k < each; k++) byte |= (items[at * each + k] & mask) << k * bits;
+        memory[at] = byte;
+    }
+    for (size_t k = count - count % each; k < count; k++)
+        put_bits(memory, k * bits, items[k] & mask);
+}
+
+/* Of one copy's share. It gives the end of those items. A packed value loses its high bits. */
+static uint8_t *copy_tiles(const Driver *driver, const shw_buffer *buffer, int copy,
+                           uint8_t *memory, uint8_t *items, bool is_upload) {
     const Bank *bank = &banks[buffer->bank];
-    Tiling tiling = tiling_of(buffer->length);
-    size_t span = tiling.rows * LANES * bank->scalars, left = buffer->length * bank->scalars;
+    Tiling tiling = tiling_of(driver, buffer->length);
+    size_t span = tiling.rows * LANES * bank->scalars;
+    size_t left = share_of(driver, buffer->length, copy) * bank->scalars;
     size_t size = bank->value_bytes, bits = bank->value_bits;
     for (size_t count; left; left -= count, memory += stride_of(tiling, buffer->bank)) {
         count = left < span ? left : span;
         if (bits == 8 * size) {
             memcpy(is_upload ? memory : items, is_upload ? items : memory, count * size);
             items += count * size;
+            continue;
+        }
+        if (is_upload && size == 1 && 8 % bits == 0) {
+            if (bits == 4) pack_bytes(memory, items, count, 4);
+            else pack_bytes(memory, items, count, bits);
+            items += count;
             continue;
         }
         for (size_t k = 0; k < count; k++, items += size) {
@@ -193,6 +237,7 @@ static void copy_tiles(const shw_buffer *buffer, uint8_t *memory, uint8_t *items
             if (is_upload) put_bits(memory, k * bits, value & ((1ull << bits) - 1));
         }
     }
+    return items;
 }
 
 static shw_buffer *upload(shw_chain *chain, int kernel, int stream, const void *items,
@@ -200,12 +245,14 @@ static shw_buffer *upload(shw_chain *chain, int kernel, int stream, const void *
     Driver *driver = (Driver *)chain;
     shw_buffer *buffer = new_buffer(driver, units[kernel].stream_banks[stream], length);
     uint8_t *memory = buffer ? reserved(driver, &driver->bytes, buffer->room) : NULL;
-    if (memory) {
-        copy_tiles(buffer, memset(memory, 0, buffer->room), (uint8_t *)items, true);
-        driver->device->write(driver->device, buffer->address, memory, buffer->room);
+    for (int copy = 0; memory && copy < driver->copies; copy++) {
+        shw_device *device = driver->devices[copy];
+        memset(memory, 0, buffer->room);
+        items = copy_tiles(driver, buffer, copy, memory, (uint8_t *)items, true);
+        device->write(device, buffer->addresses[copy], memory, buffer->room);
         chain->usage.link_bytes += buffer->room;
-        if (is_sound(driver)) return buffer;
     }
+    if (memory && is_sound(driver)) return buffer;
     return release(chain, buffer), NULL;
 }
 
@@ -214,9 +261,12 @@ static bool download(shw_chain *chain, const shw_buffer *buffer, void *items) {
     if (buffer->bank == NONE) return memcpy(items, &buffer->total, sizeof buffer->total), true;
     uint8_t *memory = reserved(driver, &driver->bytes, buffer->room);
     if (!memory) return false;
-    driver->device->read(driver->device, buffer->address, memory, buffer->room);
-    chain->usage.link_bytes += buffer->room;
-    copy_tiles(buffer, memory, items, false);
+    for (int copy = 0; copy < driver->copies; copy++) {
+        shw_device *device = driver->devices[copy];
+        device->read(device, buffer->addresses[copy], memory, buffer->room);
+        chain->usage.link_bytes += buffer->room;
+        items = copy_tiles(driver, buffer, copy, memory, items, false);
+    }
     return is_sound(driver);
 }
 
@@ -343,37 +393,46 @@ static int place_of(Slot slot, size_t tile) {
     return bank->first_slot + (slot.number ^ (tile % 2 ? bank->slots / 2 : 0));
 }
 
+/* A slot's last writer and readers. Instructions of each kind are counted from 1. */
+typedef struct {
+    int writer, readers[OPS];
+} Users;
+
 static void wait_for(Instruction *each, const int done[OPS], enum Op op, int number) {
     if (number && done[op] - number < each->back[op]) each->back[op] = done[op] - number;
 }
 
+static void set_waits(Instruction *each, const Users *users, const int done[OPS], size_t tile) {
+    for (int op = 0; op < OPS; op++) each->back[op] = NO_WAIT;
+    for (int k = 0; k < each->read_count; k++) {
+        Slot slot = each->reads[k];
+        if (slot.bank == NONE) continue;
+        enum Op writer = banks[slot.bank].is_loaded ? LOAD : CALL;
+        wait_for(each, done, writer, users[place_of(slot, tile)].writer);
+    }
+    for (int k = 0; k < each->write_count; k++) {
+        const int *readers = users[place_of(each->writes[k], tile)].readers;
+        for (enum Op op = 0; op < OPS; op++)
+            if (op != each->op) wait_for(each, done, op, readers[op]);
+    }
+    if (each->op == STORE && !each->read_count) each->back[CALL] = 0;
+}
+
 /* A slot's last user is at most two tiles back, so the third tile's waits serve them all. */
 static void find_waits(Program *program) {
-    /* Instructions of each kind are counted from 1. */
-    struct Users {
-        int writer, readers[OPS];
-    } users[ALL_SLOTS] = {{0}}, *reads[SHW_MOST], *writes[SHW_MOST];
+    Users users[ALL_SLOTS] = {{0}};
     int done[OPS] = {0};
-    for (size_t tile = 0; tile < program->tiling.tiles && tile < 3; tile++) {
+    size_t tiles = program->tiling.tiles < 3 ? program->tiling.tiles : 3;
+    for (size_t tile = 0; tile < tiles; tile++) {
         for (int at = 0; at < program->count; at++) {
             Instruction *each = &program->instructions[at];
-            int read_count = 0;
-            for (int op = 0; op < OPS; op++) each->back[op] = NO_WAIT;
-            for (int k = 0; k < each->read_count; k++) {
-                if (each->reads[k].bank == NONE) continue;
-                reads[read_count] = &users[place_of(each->reads[k], tile)];
-                enum Op writer = banks[each->reads[k].bank].is_loaded ? LOAD : CALL;
-                wait_for(each, done, writer, reads[read_count++]->writer);
-            }
-            for (int k = 0; k < each->write_count; k++) {
-                writes[k] = &users[place_of(each->writes[k], tile)];
-                for (enum Op op = 0; op < OPS; op++)
-                    if (op != each->op) wait_for(each, done, op, writes[k]->readers[op]);
-            }
-            if (each->op == STORE && !each->read_count) each->back[CALL] = 0;
-            done[each->op]++;
-            for (int k = 0; k < read_count; k++) reads[k]->readers[each->op] = done[each->op];
-            for (int k = 0; k < each->write_count; k++) writes[k]->writer = done[each->op];
+            if (tile + 1 == tiles) set_waits(each, users, done, tile);
+            int number = ++done[each->op];
+            for (int k = 0; k < each->read_count; k++)
+                if (each->reads[k].bank != NONE)
+                    users[place_of(each->reads[k], tile)].readers[each->op] = number;
+            for (int k = 0; k < each->write_count; k++)
+                users[place_of(each->writes[k], tile)].writer = number;
         }
     }
 }
@@ -396,11 +455,6 @@ static size_t encode_call(const Program *program, const Instruction *each, uint8
     for (int k = 0; k < each->write_count; k++)
         put_bits(word, banks[each->writes[k].bank].result_field, each->writes[k].number);
     uint8_t *held = word + WORD_BYTES;
-    if (unit->total != NONE) {
-        size_t length = program->list->length, last = length ? (length - 1) / unit->lanes : 0;
-        uint32_t bounds[] = {0, last, length - last * unit->lanes};
-        memcpy(held, bounds, sizeof bounds);
-    }
     for (int k = 0; k < kernel->params; held += kernel->param_bytes[k++])
         memcpy(held, call->params[k], kernel->param_bytes[k]);
     return WORD_BYTES + unit->held_bytes;
@@ -425,11 +479,30 @@ static bool encode_transfer(Driver *driver, Program *program, const Instruction 
     put_bits(word, TRANSFER_ENDPOINT, slot ? banks[slot->bank].endpoint : unit->total_endpoint);
     put_bits(word, TRANSFER_SLOT, slot ? slot->number : 0);
     put_bits(word, TRANSFER_SIZE, size);
-    memcpy(word + ADDRESS_BYTE, &(*buffer)->address, sizeof(uint64_t));
     shw_usage *usage = &driver->chain.usage;
     *(each->op == LOAD ? &usage->bytes_read : &usage->bytes_written) +=
-        whole_words(size) * (slot ? program->tiling.tiles : 1);
+        whole_words(size) * (slot ? program->tiling.tiles : 1) * driver->copies;
     return true;
+}
+
+/* Fills in what differs between copies: addresses, and the bounds of a call that has a total. */
+static void relocate(const Driver *driver, const Program *program, int copy, uint8_t *word) {
+    size_t length = share_of(driver, program->list->length, copy);
+    for (int at = 0; at < program->count; at++, word += WORD_BYTES) {
+        const Instruction *each = &program->instructions[at];
+        if (each->op != CALL) {
+            const shw_buffer *buffer = program->values[each->value].buffer;
+            memcpy(word + ADDRESS_BYTE, &buffer->addresses[copy], sizeof(uint64_t));
+            continue;
+        }
+        const Unit *unit = &units[program->list->calls[each->call].kernel];
+        if (unit->total != NONE) {
+            size_t last = length ? (length - 1) / unit->lanes : 0;
+            uint32_t bounds[] = {0, last, length - last * unit->lanes};
+            memcpy(word + WORD_BYTES, bounds, sizeof bounds);
+        }
+        word += unit->held_bytes;
+    }
 }
 
 /* The job. */
@@ -445,17 +518,21 @@ static bool has_come(shw_device *device, uint32_t flag) {
     return device->read_register(device, REG_CONTROL) & flag || device->fault;
 }
 
-static bool run_job(Driver *driver, uint64_t address, size_t size, Tiling tiling) {
-    shw_device *device = driver->device;
+static void start_job(shw_device *device, uint64_t address, size_t size, Tiling tiling) {
     device->write_register(device, REG_PROGRAM_ADDRESS, (uint32_t)address);
     if (ADDRESS_BITS > 32) device->write_register(device, REG_PROGRAM_ADDRESS + 4, address >> 32);
     device->write_register(device, REG_PROGRAM_SIZE, size);
     device->write_register(device, REG_TILES, tiling.tiles);
     device->write_register(device, REG_LAST_ROW, tiling.rows - 1);
     command(device, FLAG_CONTROL_START);
+}
+
+/* Raises `cycles` to the job's. */
+static bool end_job(Driver *driver, shw_device *device, uint64_t *cycles) {
     while (!has_come(device, FLAG_CONTROL_DONE)) device->wait(device);
-    driver->chain.usage.cycles += device->read_register(device, REG_CYCLES);
-    driver->chain.usage.cycles += (uint64_t)device->read_register(device, REG_CYCLES + 4) << 32;
+    uint64_t own = device->read_register(device, REG_CYCLES);
+    own |= (uint64_t)device->read_register(device, REG_CYCLES + 4) << 32;
+    if (own > *cycles) *cycles = own;
     uint32_t errors = device->read_register(device, REG_ERRORS);
     command(device, FLAG_CONTROL_CONTINUE);
     if (errors & FLAG_ERRORS_READ)
@@ -465,18 +542,18 @@ static bool run_job(Driver *driver, uint64_t address, size_t size, Tiling tiling
     return errors ? fail(driver, "the hardware stopped the job") : is_sound(driver);
 }
 
-/* Puts the host's copy in the place of the beats that the kernel's `final` channel has sent. */
-static bool fetch_total(Driver *driver, const Unit *unit, shw_buffer **buffer) {
-    uint8_t *beats = reserved(driver, &driver->bytes, (*buffer)->room);
+/* Adds the total among the beats that the kernel's `final` channel has sent. */
+static bool fetch_total(Driver *driver, const Unit *unit, shw_buffer *buffer, int copy) {
+    shw_device *device = driver->devices[copy];
+    uint8_t *beats = reserved(driver, &driver->bytes, buffer->room);
     if (!beats) return false;
-    driver->device->read(driver->device, (*buffer)->address, beats, (*buffer)->room);
+    device->read(device, buffer->addresses[copy], beats, buffer->room);
     driver->chain.usage.link_bytes += unit->total_bytes;
-    release(&driver->chain, *buffer);
-    if (!(*buffer = new_buffer(driver, NONE, 1))) return false;
-    (*buffer)->total = 0;
+    double total = 0;
     for (int at = 0; at < unit->total_bytes; at += unit->beat_bytes)
         if (beats[at + unit->keep_byte] & 1)
-            memcpy(&(*buffer)->total, beats + at + unit->data_byte, sizeof(double));
+            memcpy(&total, beats + at + unit->data_byte, sizeof total);
+    buffer->bank = NONE, buffer->total = copy ? buffer->total + total : total;
     return is_sound(driver);
 }
 
@@ -499,18 +576,29 @@ static bool run_program(Driver *driver, Program *program) {
     while (room < size) room *= 2;
     shw_buffer *placed = allocate(driver, room);
     if (!placed) return false;
-    driver->device->write(driver->device, placed->address, text, size);
-    shw_usage *usage = &driver->chain.usage;
-    usage->jobs++, usage->link_bytes += size;
-    usage->bytes_read += program->tiling.tiles * whole_words(size);
-    bool is_well = run_job(driver, placed->address, size, program->tiling);
-    release(&driver->chain, placed);
-    for (int at = 0; is_well && at < program->count; at++) {
-        const Instruction *each = &program->instructions[at];
-        const Unit *unit = &units[program->list->calls[each->call].kernel];
-        if (each->op == STORE && !each->read_count)
-            is_well = fetch_total(driver, unit, &program->values[each->value].buffer);
+    for (int copy = 0; copy < driver->copies; copy++) {
+        shw_device *device = driver->devices[copy];
+        relocate(driver, program, copy, text);
+        device->write(device, placed->addresses[copy], text, size);
+        start_job(device, placed->addresses[copy], size, program->tiling);
+        shw_usage *usage = &driver->chain.usage;
+        usage->jobs++, usage->link_bytes += size;
+        usage->bytes_read += program->tiling.tiles * whole_words(size);
     }
+    /* Every job is seen to its end, even if another has failed. */
+    bool is_well = true;
+    uint64_t cycles = 0;
+    for (int copy = 0; copy < driver->copies; copy++) {
+        is_well &= end_job(driver, driver->devices[copy], &cycles);
+        for (int at = 0; is_well && at < program->count; at++) {
+            const Instruction *each = &program->instructions[at];
+            if (each->op != STORE || each->read_count) continue;
+            const Unit *unit = &units[program->list->calls[each->call].kernel];
+            is_well = fetch_total(driver, unit, program->values[each->value].buffer, copy);
+        }
+    }
+    driver->chain.usage.cycles += cycles;
+    release(&driver->chain, placed);
     return is_well;
 }
 
@@ -520,7 +608,7 @@ static bool run(shw_chain *chain, const shw_list *list) {
     int count = list->input_count;
     if (list->length >= MOST_ITEMS) return fail(driver, "a stream is too long for one call");
     Program program;
-    program.list = list, program.tiling = tiling_of(list->length);
+    program.list = list, program.tiling = tiling_of(driver, list->length);
     if (!(program.steps = reserved(driver, &driver->steps, list->call_count * sizeof(Step))))
         return false;
     for (int number = 0; number < list->call_count; number++) {
@@ -555,19 +643,13 @@ static bool run(shw_chain *chain, const shw_list *list) {
         else release(chain, values[at].buffer);
     }
     chain->usage.lists++, chain->usage.calls += list->call_count;
-    chain->usage.busy_cycles += cycles * list->length / LANES;
+    chain->usage.busy_cycles += cycles * share_of(driver, list->length, 0) / LANES;
     return is_well;
 }
 
-shw_chain *shw_drive(shw_device *device) {
-    Driver *driver = calloc(1, sizeof *driver);
-    if (!driver) return NULL;
-    driver->chain = (shw_chain){upload, download, release, run, .fault = NULL};
-    driver->device = device;
-    if (device->read_register(device, REG_SIGNATURE) != SIGNATURE) {
-        fail(driver, "the hardware is not the design that this driver was made for");
-        return &driver->chain;
-    }
+static bool take_over(Driver *driver, shw_device *device) {
+    if (device->read_register(device, REG_SIGNATURE) != SIGNATURE)
+        return fail(driver, "the hardware is not the design that this driver was made for");
     device->write_register(device, REG_INTERRUPT_ENABLE, FLAG_INTERRUPT_ENABLE_DONE);
     device->write_register(device, REG_GLOBAL_INTERRUPT_ENABLE, 1);
     /* It ends whatever is running, which may be an earlier program's. */
@@ -576,6 +658,21 @@ shw_chain *shw_drive(shw_device *device) {
         if (has_come(device, FLAG_CONTROL_IDLE)) break;
     }
     command(device, FLAG_CONTROL_CONTINUE);
-    is_sound(driver);
+    return is_sound(driver);
+}
+
+shw_chain *shw_drive_copies(shw_device *const *devices, int count) {
+    Driver *driver = calloc(1, sizeof *driver);
+    if (!driver) return NULL;
+    driver->chain = (shw_chain){upload, download, release, run, .fault = NULL};
+    if (count < 1 || count > SHW_MOST_COPIES)
+        return fail(driver, "a driver has from 1 to SHW_MOST_COPIES copies"), &driver->chain;
+    memcpy(driver->devices, devices, count * sizeof *devices);
+    driver->copies = count;
+    for (int copy = 0; copy < count; copy++)
+        if (!take_over(driver, devices[copy])) break;
     return &driver->chain;
 }
+
+shw_chain *shw_drive(shw_device *device) { return shw_drive_copies(&device, 1); }
+shw_chain *shw_open(void) { return shw_open_copies(1); }

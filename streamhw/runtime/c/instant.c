@@ -39,11 +39,15 @@ static void copy_out(shw_device *device, uint64_t address, void *to, size_t byte
     memset(to, 0, bytes);
 }
 
-shw_chain *shw_open(void) {
-    Instant *instant = malloc(sizeof *instant);
-    if (!instant) return NULL;
-    instant->device = (shw_device){read_register, write_register, wait_for_nothing, allocate,
-                                   release,       copy_in,        copy_out,         NULL};
-    instant->next_address = PAGE_BYTES;
-    return shw_drive(&instant->device);
+shw_chain *shw_open_copies(int count) {
+    shw_device *devices[SHW_MOST_COPIES];
+    for (int copy = 0; copy < count && copy < SHW_MOST_COPIES; copy++) {
+        Instant *instant = malloc(sizeof *instant);
+        if (!instant) return NULL;
+        instant->device = (shw_device){read_register, write_register, wait_for_nothing, allocate,
+                                       release,       copy_in,        copy_out,         NULL};
+        instant->next_address = PAGE_BYTES;
+        devices[copy] = &instant->device;
+    }
+    return shw_drive_copies(devices, count);
 }

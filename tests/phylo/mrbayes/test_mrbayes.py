@@ -73,10 +73,13 @@ def test_the_rtl_runs_mrbayes_and_the_run_is_projected_and_recorded(command, dat
         1,
         "--fold",
         8,
+        "--copies",
+        3,
         "--json",
     ).json
     assert found["check"]["mismatches"] == 0
     assert found["cycles"] > found["calls"] * 30
+    assert found["jobs"] == 3 * found["lists"]
     projection = found["projection"]
     terms = [projection[f"{term}_seconds"] for term in ("host", "driver", "engine")]
     assert min(terms) > 0
@@ -134,6 +137,24 @@ def test_the_library_makes_the_lists_and_counts_of_the_python_engine(tmp_path):
     assert supervisor.engines[0].work == engine.work
     assert any(len(set(each.counts)) == 3 for each in engine.work)
     assert min(supervisor.engines[0].driver_seconds.values()) > 0
+
+
+@pytest.mark.parametrize(
+    ("flags", "why"),
+    [
+        ("--backend cpu --flush-subnormals", "cannot flush subnormals"),
+        ("--backend cpu --copies 2", "needs simulation"),
+        ("--copies 0", "from 1 to 8"),
+        ("--board-copies 5", "from 1 to 4"),
+        ("--board kv260 --board-copies 2", "from 1 to 1"),
+        ("--board-copies 4 --board-fcas 6", "shared equally"),
+    ],
+)
+def test_options_that_cannot_be_met_are_refused_before_the_run(command, data, flags, why):
+    finished = command("mrbayes", data, "--commands", "mcmc ngen=5", *flags.split())
+    assert finished.status == 2
+    assert why in finished.err
+    assert not list(Path().glob("*.p"))
 
 
 def test_a_crash_of_mrbayes_is_reported(command, data, monkeypatch):

@@ -39,7 +39,7 @@ typedef struct {
 static Engine *engines;
 static Division *divisions;
 static int division_count;
-static long calls, likelihoods;
+static long calls, likelihoods, joins;
 
 static double seconds_on(clockid_t clock) {
     struct timespec time;
@@ -57,26 +57,33 @@ __attribute__((destructor)) static void report_totals(void) {
         fprintf(reports(), "],[%.9f,%.9f,%.9f]]\n", each->seconds[0], each->seconds[1],
                 each->seconds[2]);
     }
-    if (calls) fprintf(reports(), "[\"totals\",%ld,%ld]\n", calls, likelihoods), fflush(reports());
+    if (!calls) return;
+    fprintf(reports(), "[\"totals\",%ld,%ld,%ld]\n", calls, likelihoods, joins);
+    fflush(reports());
 }
 
-static shw_chain *chain_of(const char *path) {
-    void *library = dlopen(path, RTLD_NOW);
-    if (!library) stop("the engine cannot be loaded: ", dlerror());
-    shw_chain *chain = ((__typeof__(shw_open) *)dlsym(library, "shw_open"))();
-    if (!chain || chain->fault) stop(chain ? chain->fault : "the host has run out of memory", "");
-    return chain;
+/* The next two words name a library, and count the copies that it is to open. */
+static void open_chains(shw_chain **chains, int count) {
+    const char *path = next_word();
+    void *library = *path && count ? dlopen(path, RTLD_NOW) : NULL;
+    if (*path && count && !library) stop("the engine cannot be loaded: ", dlerror());
+    int copies = atoi(next_word());
+    for (int at = 0; library && at < count; at++) {
+        shw_chain *chain = chains[at] =
+            ((__typeof__(shw_open_copies) *)dlsym(library, "shw_open_copies"))(copies);
+        if (!chain || chain->fault)
+            stop(chain ? chain->fault : "the host has run out of memory", "");
+    }
 }
 
 /* streamhw names the engine's library, and then the one to time, if any. */
 static Engine *engine_for(int states) {
     Engine *engine = engines;
     while (engine && engine->states != states) engine = engine->next;
-    if (engine) return next_word(), next_word(), engine;
+    if (engine) return open_chains(NULL, 0), open_chains(NULL, 0), engine;
     engine = allocated(1, sizeof *engine);
-    *engine = (Engine){states, chain_of(next_word()), .next = engines};
-    const char *path = next_word();
-    for (Keep way = 0; *path && way < WAYS; way++) engine->timed[way] = chain_of(path);
+    *engine = (Engine){states, .next = engines};
+    open_chains(&engine->chain, 1), open_chains(engine->timed, WAYS);
     return engines = engine;
 }
 
@@ -186,6 +193,7 @@ int beagleUpdateTransitionMatrices(int instance, int eigen, const int *matrices,
 
 int beagleUpdatePartials(int instance, const int *operations, int count, int scale) {
     ON_THE_ENGINE(UpdatePartials, operations, count)
+    joins += count;
     if (d->reference) reference_update(d->reference, operations, count);
     return SUCCESS;
 }
