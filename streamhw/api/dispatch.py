@@ -99,7 +99,7 @@ def _on_the_core(
         if core_for == "interference":
             way_out = "study a kernel of one pass"
         if core_for == "format=":
-            way_out += ", which is smaller for float32 or float16 arrays"
+            way_out += ", which is smaller for float32 arrays than for float64"
         raise KernelError(
             f"{core_for} needs the streaming core, but {refusal.problem}",
             refusal.source,
