@@ -17,6 +17,7 @@ from streamhw.compiler.program import nests
 from streamhw.compiler.program.dependence import is_affine
 from streamhw.compiler.program.transposing import unless_empty
 from streamhw.ir import nodes as g
+from streamhw.ir.bounds.balls import FACTORISATION
 from streamhw.ir.graph import in_order
 from streamhw.ir.program import statements as s
 from streamhw.ir.program.indices import ZERO, Facts, Index, Variable, index, sampled
@@ -66,7 +67,7 @@ def as_product(
             return None
         real, reason = found, reduce.inexact
     is_fused = fuse and isinstance(term.type, FloatType) and has_dot(term.type)
-    is_fused = is_fused and reason == g.SUM_OF_PRODUCTS
+    is_fused = is_fused and reason in (g.SUM_OF_PRODUCTS, FACTORISATION)
     form = shaper.shaped(replace(real.reduce, grouping="fused" if is_fused else "rounded"))
     return form and [*real.before, *form.before, form.reduce, *form.after, *real.after]
 

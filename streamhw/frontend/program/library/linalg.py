@@ -1,5 +1,9 @@
-"""Factorisations, and what is solved by them. Each step works on all the matrices of a stack."""
+"""Factorisations, and what is solved by them. Each step works on all the matrices of a stack.
 
+A large matrix goes a block of rows at a time, so that most of the work is in matrix products.
+"""
+
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -19,13 +23,15 @@ from streamhw.frontend.program.library.reductions import (
 from streamhw.frontend.program.library.statistics import divided
 from streamhw.frontend.program.nests import as_array, overwrite, tabulate
 from streamhw.frontend.program.source import compiled
-from streamhw.frontend.program.state import check, check_equal, facts
+from streamhw.frontend.program.state import check, check_equal, facts, typical
 from streamhw.frontend.program.tracers import Array, Operand, as_index, boolean, implements, integer
 from streamhw.ir.bounds.balls import FACTORISATION
 from streamhw.ir.program.indices import ZERO, Index
 from streamhw.util.errors import LimitError
 
 _SlogdetResult = type(np.linalg.slogdet(np.ones((0, 0))))
+#: The rows in a block, and the fewest that the inputs must have for blocks.
+_BLOCK, _LEAST_FOR_BLOCKS = 32, 128
 
 
 def square(a: Operand) -> Array:
@@ -49,6 +55,41 @@ def _block(a: Array, row: Index, rows: Index | None, column: Index, columns: Ind
     return Array(a.place.moved(a.ndim - 1, column, columns).moved(a.ndim - 2, row, rows))
 
 
+def _part(a: Array, start: Index, length: Index) -> Array:
+    return Array(a.place.moved(0, start, length))
+
+
+def _is_large(a: Array) -> bool:
+    return a.ndim == 2 and typical(a.lengths[0]) >= _LEAST_FOR_BLOCKS
+
+
+def _in_blocks(n: Index, block: Callable[[Index, Index], None]) -> None:
+    """`block(first, rows)` for each."""
+    count = facts().floordiv(n + _BLOCK - 1, _BLOCK)
+    repeat(count, lambda k: block(k * _BLOCK, facts().min(n - k * _BLOCK, _BLOCK)))
+
+
+def _largest(column: Array) -> Any:
+    """Where it is, along the last axis. A complex number's size is LAPACK's."""
+
+    def size(number: Any) -> Any:
+        return abs(number.real) + abs(number.imag) if column.dtype.kind == "c" else abs(number)
+
+    sizes = tabulate(column.lengths, lambda *at: size(column.at(*at)))
+    return first_extreme(np.maximum, sizes, column.ndim - 1)
+
+
+def _within(place: Any, length: Index) -> Index:
+    return facts().min(facts().max(as_index(place), 0), length - 1)
+
+
+def _divisor(pivot: Any, may_be_singular: bool) -> Any:
+    if may_be_singular:
+        return nests.elementwise(np.where, pivot == 0, 1, pivot)
+    require_never(pivot == 0, "Singular matrix", LinAlgError)
+    return pivot
+
+
 def _eliminated(work: Array, may_be_singular: bool = False) -> Array:
     """The upper triangle after elimination with partial pivoting. It uses `work` up.
 
@@ -57,13 +98,8 @@ def _eliminated(work: Array, may_be_singular: bool = False) -> Array:
     *stack, n, width = work.lengths
     upper = Array(views.allocate(work.lengths, work.dtype))
 
-    def size(number: Any) -> Any:
-        return abs(number.real) + abs(number.imag) if work.dtype.kind == "c" else abs(number)
-
     def step(k: Index) -> None:
-        column = _block(work, k, n - k, k, None)
-        sizes = tabulate(column.lengths, lambda *at: size(column.at(*at)))
-        best = first_extreme(np.maximum, sizes, len(stack))
+        best = _largest(_block(work, k, n - k, k, None))
         rest, top = _block(work, k, n - k, k, width - k), _block(upper, k, None, k, width - k)
         if stack:
             overwrite(top, lambda *at: rest.at(*at[:-1], picked(best, at), at[-1]))
@@ -74,16 +110,10 @@ def _eliminated(work: Array, may_be_singular: bool = False) -> Array:
                 lambda *at: ((*at[:-1], picked(best, at), at[-1]), -old.at(*at), True),
             )
         else:
-            row = _block(
-                rest, facts().min(facts().max(as_index(best), 0), n - k - 1), None, ZERO, width - k
-            )
+            row = _block(rest, _within(best, n - k), None, ZERO, width - k)
             overwrite(top, row.at)
             overwrite(row, lambda j: -rest.at(0, j))
-        pivot = each_of(tuple(stack), lambda *at: top.at(*at, 0))
-        if may_be_singular:
-            pivot = nests.elementwise(np.where, pivot == 0, 1, pivot)
-        else:
-            require_never(pivot == 0, "Singular matrix", LinAlgError)
+        pivot = _divisor(each_of(tuple(stack), lambda *at: top.at(*at, 0)), may_be_singular)
         below = _block(work, k + 1, n - k - 1, k, None)
         ratios = tabulate(below.lengths, lambda *at: below.at(*at) / picked(pivot, at))
         corner = _block(work, k + 1, n - k - 1, k + 1, width - k - 1)
@@ -91,8 +121,45 @@ def _eliminated(work: Array, may_be_singular: bool = False) -> Array:
             corner, lambda *at: corner.at(*at) - ratios.at(*at[:-1]) * top.at(*at[:-2], at[-1] + 1)
         )
 
-    repeat(n, step)
+    if _is_large(work):
+        _in_blocks(n, lambda *block: _eliminate_block(work, upper, *block, may_be_singular))
+    else:
+        repeat(n, step)
     return upper
+
+
+def _eliminate_block(
+    work: Array, upper: Array, first: Index, rows: Index, may_be_singular: bool
+) -> None:
+    """Its columns are worked on as the rows of a panel, which ends up with the ratios."""
+    (n, width), after = work.lengths, first + rows
+    panel = nests.copy(_block(work, first, n - first, first, rows).mT)
+
+    def beyond(a: Array, row: Index, count: Index | None = None) -> Array:
+        return _block(a, row, count, after, width - after)
+
+    def step(j: Index) -> None:
+        k = first + j
+        best = _within(_largest(_block(panel, j, None, j, n - k)), n - k)
+        swapped = _block(panel, ZERO, rows, j + best, None)
+        top = nests.copy(swapped)
+        overwrite(swapped, lambda i: -panel.at(i, j))
+        overwrite(_block(upper, k, None, k, rows - j), _part(top, j, rows - j).at)
+        row, above = beyond(work, k + best), beyond(upper, first, j)
+        known = nests.reduce(np.add, row.lengths, (j,), lambda c, i: top.at(i) * above.at(i, c))
+        overwrite(beyond(upper, k), lambda c: row.at(c) - known.at(c))
+        overwrite(row, lambda c: -beyond(work, k).at(c))
+
+        pivot = _divisor(top.at(j), may_be_singular)
+        ratios, later = _block(panel, j, None, j + 1, n - k - 1), _part(top, j + 1, rows - j - 1)
+        overwrite(ratios, lambda i: ratios.at(i) / pivot)
+        corner = _block(panel, j + 1, rows - j - 1, j + 1, n - k - 1)
+        overwrite(corner, lambda c, i: corner.at(c, i) - later.at(c) * ratios.at(i))
+
+    repeat(rows, step)
+    rest = beyond(work, after, n - after)
+    known = _block(panel, ZERO, rows, rows, n - after).mT @ beyond(upper, first, rows)
+    overwrite(rest, lambda *at: rest.at(*at) - known.at(*at))
 
 
 def _solved(a: Array, b: Array) -> Any:
@@ -106,8 +173,9 @@ def _solved(a: Array, b: Array) -> Any:
         overwrite(_block(work, ZERO, n, start, width), stretched(part, (*stack, n, width)).at)
     x = Array(views.allocate((*stack, n, count), wide))
 
-    def substitute(done: Index) -> None:
-        k = n - 1 - done
+    def substitute(done: Index, end: Index, sides: Array) -> None:
+        """`sides` are the right-hand sides up to row `end`, less what the rows from there give."""
+        k = end - 1 - done
         row, later = _block(upper, k, None, k + 1, done), _block(x, k + 1, done, ZERO, count)
         known = nests.reduce(
             np.add,
@@ -115,15 +183,24 @@ def _solved(a: Array, b: Array) -> Any:
             (done,),
             lambda *at: row.at(*at[:-2], at[-1]) * later.at(*at[:-2], at[-1], at[-2]),
         )
-        right = _block(upper, k, None, n, count)
+        right = _block(sides, sides.lengths[-2] - 1 - done, None, ZERO, count)
         overwrite(
             _block(x, k, None, ZERO, count),
             lambda *at: (right.at(*at) - known.at(*at)) / upper.at(*at[:-1], k, k),
         )
 
+    def substitute_block(solved: Index, rows: Index) -> None:
+        end = n - solved
+        known = _block(upper, end - rows, rows, end, solved) @ _block(x, end, solved, ZERO, count)
+        sides = _block(upper, end - rows, rows, n, count) - known
+        repeat(rows, lambda done: substitute(done, end, sides))
+
     with inexact(FACTORISATION):
         upper = _eliminated(work)
-        repeat(n, substitute)
+        if _is_large(work):
+            _in_blocks(n, substitute_block)
+        else:
+            repeat(n, lambda done: substitute(done, n, _block(upper, ZERO, n, n, count)))
     return x.astype(dtype, copy=False)
 
 
@@ -174,17 +251,20 @@ def det(a: Operand) -> Any:
 
 @implements(np.linalg.cholesky)
 def cholesky(a: Operand, /, *, upper: bool = False) -> Any:
-    a = square(a).mT if upper else square(a)
+    """The factor is worked out as its upper triangle, whose rows are in order in memory."""
+    a = square(a) if upper else square(a).mT
     (wide, dtype), (*stack, _, n) = _dtypes(a), a.lengths
-    lower = tabulate(a.lengths, lambda *_: 0, wide)
+    factor = tabulate(a.lengths, lambda *_: 0, wide)
 
-    def step(k: Index) -> None:
-        left, given = _block(lower, k, n - k, ZERO, k), _block(a, k, n - k, k, None)
+    def step(j: Index, first: Index, corner: Array) -> None:
+        """`corner` is the matrix from row and column `first`, less what the rows above give."""
+        k = first + j
+        above, given = _block(factor, first, j, k, n - k), _block(corner, j, None, j, n - k)
         known = nests.reduce(
             np.add,
             given.lengths,
-            (k,),
-            lambda *at: left.at(*at) * conjugated(left.at(*at[:-2], 0, at[-1])),
+            (j,),
+            lambda *at: above.mT.at(*at) * conjugated(above.at(*at[:-2], at[-1], 0)),
         )
 
         def rest(*at: Any) -> Any:
@@ -197,11 +277,20 @@ def cholesky(a: Operand, /, *, upper: bool = False) -> Any:
         def element(*at: Any) -> Any:
             return np.where(at[-1] == 0, picked(root, at), divided(rest(*at), picked(root, at)))
 
-        overwrite(_block(lower, k, n - k, k, None), element)
+        overwrite(_block(factor, k, None, k, n - k), element)
+
+    def block(first: Index, rows: Index) -> None:
+        above = _block(factor, ZERO, first, first, n - first)
+        known = conjugated(_block(above, ZERO, first, ZERO, rows)).mT @ above
+        corner = _block(a, first, rows, first, n - first) - known
+        repeat(rows, lambda j: step(j, first, corner))
 
     with inexact(FACTORISATION):
-        repeat(n, step)
-    return nests.copy(lower.mT, dtype) if upper else lower.astype(dtype, copy=False)
+        if _is_large(a):
+            _in_blocks(n, block)
+        else:
+            repeat(n, lambda k: step(k, ZERO, a))
+    return factor.astype(dtype, copy=False) if upper else nests.copy(factor.mT, dtype)
 
 
 @implements(np.linalg.matrix_power, views=True)

@@ -1,4 +1,12 @@
+import numpy as np
+import pytest
+
+from streamhw.api.program import ProgramDesign
+from streamhw.compiler.program.sequencing import products_of
+from streamhw.frontend.program.library import linalg
+from streamhw.ir.program.interpret import interpret
 from streamhw.util.errors import LimitError
+from tests.frontend.program.harness import assert_runs_as
 from tests.frontend.program.library.numerics import assert_raises, assert_refused, sweep
 from tests.frontend.program.library.sweep import lines
 
@@ -22,6 +30,36 @@ from tests.frontend.program.library.sweep import lines
 """)
 def test_linear_algebra(line):
     sweep(line, 1e-11, [(4, 4), (0, 3), (3, 0), (1, 1), (2, 7)])
+
+
+@pytest.mark.parametrize(
+    ("function", "is_complex", "products"),
+    [
+        pytest.param(lambda a, b: np.linalg.solve(a, b), False, 2, marks=pytest.mark.long),
+        (lambda a, b: np.linalg.cholesky(b), False, 1),
+        pytest.param(lambda a, b: np.linalg.inv(a), True, 2, marks=pytest.mark.long),
+        pytest.param(
+            lambda a, b: np.linalg.cholesky(b, upper=True), True, 1, marks=pytest.mark.long
+        ),
+        pytest.param(lambda a, b: np.linalg.det(a), False, 1, marks=pytest.mark.long),
+    ],
+)
+def test_a_large_matrix_goes_in_blocks_whose_work_is_products(
+    function, is_complex, products, monkeypatch
+):
+    def given(n):
+        real, imaginary = np.random.default_rng(n).normal(size=(2, n, n))
+        a = real + 1j * imaginary if is_complex else real
+        return a, a @ a.conj().T + np.eye(n)
+
+    monkeypatch.setattr(linalg, "_BLOCK", 16)
+    design = ProgramDesign(function, given(128), fcas=8)
+    assert [each.grouping for each in products_of(design.reference)] == ["fused"] * products
+    for n in (0, 1, 16, 35):
+        assert_runs_as(function, design.trace, design.plan.program, given(n), 1e-10)
+    if "det" not in function.__code__.co_names:
+        with pytest.raises(np.linalg.LinAlgError):
+            interpret(design.reference, dict.fromkeys("ab", 0 * given(20)[0]))
 
 
 def test_single_precision_is_worked_out_in_double_as_in_numpy():
