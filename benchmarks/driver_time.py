@@ -14,6 +14,7 @@ from streamhw.api.program import ProgramDesign
 from streamhw.compiler.interface.top import kernel_interface
 from streamhw.designs import cg, heat
 from streamhw.designs.saxpy import saxpy
+from streamhw.estimate.host import keeping_seconds
 from streamhw.estimate.time import KernelJob, time_of
 from streamhw.ir.samples import ordinary
 from streamhw.rtl.shell.system import describe
@@ -63,6 +64,7 @@ class Signed(NullBackend):
     def allocate(self, size):
         buffer = super().allocate(size)
         buffer.address, self.address = self.address, self.address + size
+        buffer.read_into = lambda octets, offset: None
         return buffer
 
 
@@ -72,6 +74,17 @@ def program_call(function, *inputs):
     driver = ProgramDriver(description, Signed(description))
     modelled = time_of(design.point, design.job, None).host
     return f"the program {design.name}", seconds(lambda: driver(*inputs), 20), modelled
+
+
+def cut_call(function, length, pieces):
+    """On the processor alone, with results that are read straight into their arrays."""
+    x = np.ones(length, np.int8)
+    design = ProgramDesign(function, (x,), schedule=f"pieces={pieces}")
+    description = design.system().description
+    driver = ProgramDriver(description, Signed(description))
+    job = time_of(design.point, design.job, None).host
+    modelled = pieces * job + keeping_seconds(length)
+    return f"{length:,} bytes changed in {pieces} pieces", seconds(lambda: driver(x), 2), modelled
 
 
 def double(x):
@@ -106,6 +119,7 @@ def main():
     rows = [*map(kernel_call, KERNELS), *map(resident_list, (1, 10, 100))]
     rows += [program_call(double, np.ones(4)), program_call(heat.heat, *heat.inputs(4))]
     rows += [program_call(cg.cg, *cg.inputs(4)), program_call(products, *np.ones((4, 2, 2)))]
+    rows += [cut_call(double, 1000, 20), cut_call(double, 10**8, 7)]
     rows += [moved_list(length, False) for length in (ITEMS, 4 * 10**6, 4 * 10**7)]
     rows.append(moved_list(10**6, True))
     print("| Call | Measured, µs | Modelled, µs | Error |\n| --- | --- | --- | --- |")

@@ -73,7 +73,7 @@ def seconds_for_each_point_alone():
         for device, fcas in points:
             design = Design(plf, fcas=fcas, fold=4, device=device)
             estimate = Estimate(design.point, design.search, baseline)
-            assert estimate.watts and estimate.overlapped
+            assert estimate.watts and estimate.steps
     return (time.perf_counter() - started) / len(points)
 
 

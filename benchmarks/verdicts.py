@@ -39,13 +39,13 @@ def fastest(first, search, seconds):
     return estimate(max(points, key=lambda point: (point.fits, rate(point))))
 
 
-def table(board, size, remeasure):
+def table(board, size, remeasure, schedule):
     print(f"\n{board}. Modelled, against the measured CPU. The roofline is the most speedup.\n")
     row(*COLUMNS)
     row(*["---"] * len(COLUMNS))
     tally = Counter()
     for name in bundled_names():
-        design = Design(load_kernel(name), board=board)
+        design = Design(load_kernel(name), board=board, schedule=schedule)
         length = int(min(size, MOST_BYTES / design.point.traffic.per_element))
         first = design.estimate(UseCase(length), remeasure)
         best = fastest(first, design.search, lambda steps: steps.seconds)
@@ -74,9 +74,10 @@ def main():
     parser.add_argument("--boards", default="ecpix5,pynq-z2,kv260,alveo-u250")
     parser.add_argument("--size", type=float, default=1e6)
     parser.add_argument("--remeasure", action="store_true", help="time the CPU again")
+    parser.add_argument("--schedule", help="pieces=1 times each call as one job")
     args = parser.parse_args()
     for number, board in enumerate(args.boards.split(",")):
-        table(board, args.size, args.remeasure and not number)
+        table(board, args.size, args.remeasure and not number, args.schedule)
 
 
 if __name__ == "__main__":

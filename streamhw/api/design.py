@@ -32,7 +32,7 @@ from streamhw.devices import (
 )
 from streamhw.estimate.area import has_room
 from streamhw.estimate.baseline import Baseline, in_turn, measure_baseline
-from streamhw.estimate.host import room_of
+from streamhw.estimate.host import known_room_of
 from streamhw.estimate.kernel import Estimate
 from streamhw.estimate.model import BaseEstimate, UseCase
 from streamhw.estimate.point import Point
@@ -146,12 +146,13 @@ class BaseDesign(ABC):
     @property
     def pieces(self) -> int:
         """The jobs that its schedule cuts a call into. With 0 the driver chooses."""
-        return next(iter(Schedule.of(self.options.schedule).pieces), 0)
+        chosen = Schedule.of(self.options.schedule).pieces
+        return max(1, *chosen) if chosen else 0
 
     @property
     def _cutting(self) -> dict[str, Any]:
-        """For its driver. The back end of a board with a bitstream knows its own memory."""
-        room = math.inf if self.board and self.board.bitstream else room_of(self.board)
+        """For its driver."""
+        room = known_room_of(self.board)
         return {"count": self.pieces, "room": int(room) if room < math.inf else None}
 
     def warn_of_a_capped_clock(self) -> None:
@@ -174,6 +175,7 @@ class BaseDesign(ABC):
 
     def estimate_beside(self, baseline: Baseline, workload: UseCase | None = None) -> BaseEstimate:
         """With the CPU's time given."""
+        workload = replace(workload or UseCase(), pieces=self.pieces)
         return Estimate(self.point, self.search, baseline, workload, self.search_on)
 
     def estimate_data(self, workload: UseCase, remeasure: bool = False) -> dict[str, Any]:

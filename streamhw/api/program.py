@@ -185,7 +185,9 @@ class ProgramDesign(BaseDesign):
     def job(self) -> ProgramJob:
         """The call on its `inputs`, as the estimate times it."""
         args, kwargs = self.arguments
-        return ProgramJob(self.reference, self.plan, self.trace.leaves(*args, **kwargs))
+        return ProgramJob(
+            self.reference, self.plan, self.trace.leaves(*args, **kwargs), self.pieces
+        )
 
     def estimate_beside(
         self, baseline: Baseline, workload: UseCase | None = None

@@ -208,6 +208,8 @@ def _report(design: Design | ChainDesign, own: Estimate) -> str:
         point=design.point,
         unit_rows=unit_rows,
         accumulators=_accumulators,
+        rates=own.rates,
+        board=own.board,
         table=comparison([own, *others]),
         verdict=own.verdict.sentences(short=True),
         warnings=own.cautions,

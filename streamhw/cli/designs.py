@@ -166,10 +166,13 @@ def run_build(args: argparse.Namespace) -> Outcome:
         "fixed": design.fixed,
         "estimate": saved.estimate.summary(),
     }
+    text = saved.report_text
     if isinstance(design, ProgramDesign):
         data |= {"dry_run": design.dry_run, "program_because": design.reason or None}
+        # A warning has just given the reason. The report's file keeps it.
+        text = text.replace(f"\n{design.reason}.\n\n", "\n") if design.reason else text
     written = "".join(f"\nWrote {path}" for path in saved.paths)
-    return Outcome(data, f"{saved.report_text}\n{written}")
+    return Outcome(data, f"{text}\n{written}")
 
 
 def _size(text: str) -> int:

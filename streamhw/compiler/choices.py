@@ -39,7 +39,7 @@ class Schedule:
     #: The most streams of a task that is made of neighbouring statements.
     merge: tuple[int, ...] = field(default=(), metadata={"form": "STREAMS or off"})
     #: The jobs that the driver cuts a call into, to overlap its transfers. A kernel has it too.
-    pieces: tuple[int, ...] = field(default=(), metadata={"form": "COUNT"})
+    pieces: tuple[int, ...] = field(default=(), metadata={"form": "COUNT or off"})
 
     @staticmethod
     def of(given: "str | Mapping[str, Any] | None") -> "Schedule":

@@ -130,6 +130,8 @@ class Board:
     platform: Overhead = field(default_factory=Overhead)
     #: The host is the board's own processor, and the link is its copy within their one memory.
     shares_memory: bool = False
+    #: The link carries both ways at once, each at its full rate, and its back end says so.
+    link_is_duplex: bool = False
     #: The top level with which `package` makes a bitstream, if there is one. Its clock is then
     #: `most_mhz`, and its memory is `contiguous_mib` of block RAM.
     bitstream: Literal["", "ulx3s"] = ""

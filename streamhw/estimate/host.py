@@ -1,4 +1,4 @@
-"""The host's share of a call: the driver's own processor time, and the pieces that it must go in.
+"""The host's share of a call: the driver's own processor time, and the memory that it may use.
 
 The driver's time is what it takes on a back end that answers at once, as in `streamhw mrbayes`.
 The terms are those that `benchmarks/driver_time.py` measured on one core of the benchmarks'
@@ -13,6 +13,8 @@ from streamhw.devices import Board
 _CALL, _BUFFER, _PARAMETER, _WORD = 33e-6, 19e-6, 45e-6, 0.11e-6
 #: Of a program's call: once, for each array or temporary, and for each register that it sets.
 _PROGRAM, _ARRAY, _REGISTER = 50e-6, 13e-6, 3.5e-6
+#: A piece of a call costs what a job does, and this for each byte that is saved before it changes.
+_KEPT_BYTE = 0.13e-9
 #: Of a chain's list: for each of its jobs, calls, and loads or stores.
 _JOB, _COMMAND, _TRANSFER = 60e-6, 15e-6, 6e-6
 #: Laying a chain's buffer out in tiles: once, and for each byte on its way in and out.
@@ -29,6 +31,10 @@ def program_seconds(buffers: int, registers: int) -> float:
     return _PROGRAM + buffers * _ARRAY + registers * _REGISTER
 
 
+def keeping_seconds(size: float) -> float:
+    return size * _KEPT_BYTE
+
+
 def list_seconds(jobs: int, calls: int, transfers: int) -> float:
     return jobs * _JOB + calls * _COMMAND + transfers * _TRANSFER
 
@@ -39,19 +45,13 @@ def tiling_seconds(size: float, is_sent: bool, is_packed: bool) -> float:
     return _TILING * is_sent + size * each
 
 
+def known_room_of(board: Board | None) -> float:
+    """As a driver's description has it. A board with a bitstream tells its driver itself."""
+    return math.inf if board and board.bitstream else room_of(board)
+
+
 def room_of(board: Board | None) -> float:
     """The bytes of the board's memory that one call may use at once."""
     if not board:
         return math.inf
     return min((board.memory_gib or math.inf) * 2**30, (board.contiguous_mib or math.inf) * 2**20)
-
-
-def pieces_for(length: int, each: float, once: float, room: float, halo: int = 0) -> int | None:
-    """The fewest that a stream must be cut into, or None if no piece is small enough.
-
-    A piece takes `once` bytes, and `each` for its own elements and for a `halo` of earlier ones.
-    """
-    if once + length * each <= room:
-        return 1
-    most = math.floor((room - once) / each) - halo if each else 0
-    return math.ceil(length / most) if most > 0 else None

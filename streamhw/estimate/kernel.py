@@ -9,17 +9,25 @@ from statistics import fmean
 from typing import Any
 
 from streamhw.compiler.interface.bus import BITSTREAM_BUS
+from streamhw.compiler.pieces import kernel_cut
 from streamhw.compiler.schedule.plan import IiLimit, Plan
 from streamhw.compiler.schedule.planner import takes_lanes_in_turn
 from streamhw.compiler.schedule.timing import call_cycles
-from streamhw.compiler.tiling import dependences
 from streamhw.estimate.calibration import calibration_of
 from streamhw.estimate.model import BaseEstimate
 from streamhw.estimate.point import Point
 from streamhw.estimate.power import toggle_rate
 from streamhw.estimate.roofline import Work
 from streamhw.estimate.search import Merit
-from streamhw.estimate.time import ChainJob, Rates, Time, Timeable, plain_job, time_of
+from streamhw.estimate.time import (
+    ChainJob,
+    Rates,
+    Time,
+    Timeable,
+    goes_both_ways,
+    plain_job,
+    time_of,
+)
 from streamhw.estimate.verdict import Steps
 from streamhw.estimate.work import work_of
 from streamhw.ir.cpu.masks import is_filter
@@ -27,7 +35,6 @@ from streamhw.ir.nodes import MAX_POSITIONS
 from streamhw.ir.storing import graph_key
 from streamhw.util.cache import digest, load_record, store_record
 from streamhw.util.errors import ResourceError, StreamhwError
-from streamhw.util.integers import ceil_div
 from streamhw.util.version import code_version
 from streamhw.util.wording import counted, scaled
 
@@ -57,23 +64,6 @@ class Estimate(BaseEstimate):
     @cached_property
     def work(self) -> Work:
         return work_of(self.point.plan, self.workload.length)
-
-    @cached_property
-    def overlapped(self) -> float:
-        """The call's seconds if the user cuts the stream into the best number of jobs.
-
-        The driver's one thread then copies for one job while the FPGA runs another. Each job pays
-        the fixed times, so the total falls with more of them and then rises.
-        """
-        plan, length, least = self.point.plan, self.workload.length, self.steps.seconds
-        if isinstance(plan, Plan) and self.point.fits and not dependences(plan.graph).carried:
-            for pieces in (1 << power for power in range(1, length.bit_length())):
-                time = self._time_at(self.point, ceil_div(length, pieces))
-                busier = max(time.seconds - time.execution, time.execution)
-                if (total := self._seconds(time) + (pieces - 1) * busier) >= least:
-                    break
-                least = total
-        return least
 
     @cached_property
     def break_even(self) -> int | None:
@@ -127,14 +117,13 @@ class Estimate(BaseEstimate):
         return self.workload.length * self.point.planes
 
     def _time_at(self, point: Point, length: int) -> Time:
-        return time_of(point, plain_job(point, length), self.board)
+        return time_of(point, plain_job(point, length, self.workload.pieces), self.board)
 
     def _steps(self, point: Point, time: Time) -> Steps:
         host = time.host
         if isinstance(job := plain_job(point, self.workload.length), ChainJob):
             host = time_of(point, ChainJob(job.commands), None).host
-        fixed = host, self.workload.reconfiguration
-        return Steps(time.link_in, time.execution, time.link_out, *fixed, time.host - host)
+        return super()._steps(point, time)._replace(host=host, layout=time.host - host)
 
     def _smaller_shell(self) -> str:
         point, bus = self.point, BITSTREAM_BUS
@@ -178,7 +167,7 @@ class Estimate(BaseEstimate):
         return self.workload.length
 
     def _job(self, point: Point) -> Timeable:
-        return plain_job(point, self._length)
+        return plain_job(point, self._length, self.workload.pieces)
 
     def _words(self) -> dict[str, Any]:
         pace, detail = self._pace()
@@ -187,8 +176,13 @@ class Estimate(BaseEstimate):
             "pace": pace,
             "detail": detail,
             "assumption": self._assumption(),
-            "overlapped": self.overlapped,
         }
+
+    def _obstacle(self) -> str:
+        if not isinstance(plan := self.point.plan, Plan):
+            return "a chain's lists are not cut"
+        moved = self._length * (cut := kernel_cut(plan.graph)).get("moved", 0)
+        return str(cut.get("obstacle") or self._choice(self.workload.pieces, moved))
 
     def _excess(self) -> str:
         size = scaled(self._length * self.point.traffic.per_element, "B")
@@ -227,6 +221,7 @@ class Estimate(BaseEstimate):
             "recurrence": limit
             and {"reason": limit.reason, "source": limit.source and limit.source.short},
             "link_items_per_second": self.rates.link if self.board else None,
+            "link_is_duplex": goes_both_ways(point, self.board),
             "bytes_per_item": point.traffic.per_element / point.planes,
         }
         if self.kind == "chain":

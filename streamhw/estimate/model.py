@@ -20,6 +20,7 @@ from streamhw.estimate.time import Time, Timeable, time_of
 from streamhw.estimate.verdict import Alternative, CpuTime, Steps, Verdict
 from streamhw.ir.nodes import MAX_POSITIONS
 from streamhw.operators.base import counts
+from streamhw.runtime.pieces import LEAST_CUT_BYTES
 from streamhw.util.errors import InputError, StreamhwError
 from streamhw.util.rendering import render
 from streamhw.util.wording import counted, fca_count, scaled
@@ -40,6 +41,8 @@ class UseCase:
     board: Board | None = None
     #: Seconds before each call, where kernels take turns on the device.
     reconfiguration: float = 0
+    #: The jobs that a kernel's schedule cuts a call into. With 0 the driver chooses.
+    pieces: int = 0
 
     def __post_init__(self) -> None:
         if not 1 <= self.length < MAX_POSITIONS:
@@ -106,6 +109,10 @@ class BaseEstimate(ABC):
         """The verdict's `size`, `pace` and `detail`, and what else it is to say."""
 
     @abstractmethod
+    def _obstacle(self) -> str:
+        """In words, why the driver leaves the call one job. Empty if it is merely small."""
+
+    @abstractmethod
     def _excess(self) -> str:
         """In words, what the call needs of a memory that it does not fit."""
 
@@ -127,11 +134,6 @@ class BaseEstimate(ABC):
     @property
     def rate_depends_on_data(self) -> bool:
         return self.point.rate_depends_on_data
-
-    @property
-    def overlapped(self) -> float:
-        """The call's seconds if the user cuts it into the best number of jobs."""
-        return self.steps.seconds
 
     @property
     def break_even(self) -> int | None:
@@ -201,6 +203,9 @@ class BaseEstimate(ABC):
             misfit=self._misfit(),
             steps=self.steps,
             pieces=round(self.time.pieces),
+            is_too_large=self.time.is_too_large,
+            obstacle=self._obstacle() if self.time.pieces == 1 else "",
+            kind=self.kind,
             shares_memory=bool(self.board and self.board.shares_memory),
             cpu=self.cpu,
             roofline=self.roofline,
@@ -236,7 +241,8 @@ class BaseEstimate(ABC):
 
     @property
     def speedup_with_overlap(self) -> float | None:
-        return self.verdict.speedup_of(self.overlapped) if self.board else None
+        """The driver overlaps what it can by itself."""
+        return self.speedup_with_transfers
 
     def speedup_at(self, mhz: float) -> float | None:
         """If the same hardware ran at another clock."""
@@ -319,6 +325,8 @@ class BaseEstimate(ABC):
             "share": workload.share,
             "call_fits": not verdict.misfit,
             "pieces": verdict.pieces,
+            "one_job_because": verdict.obstacle or None,
+            "not_sent": [],
             "fmax_limit": point.clock_limit[1] if point.mhz >= point.clock_limit[0] else None,
             "cautions": self.cautions,
             "cycles": round(time.cycles),
@@ -328,8 +336,8 @@ class BaseEstimate(ABC):
                 "execution": time.execution,
                 "collection": time.link_out,
                 "host": time.host,
-                "without_overlap": self.steps.seconds,
-                "with_overlap": self.overlapped,
+                "without_overlap": self.steps.in_turn,
+                "with_overlap": self.steps.seconds,
                 "resident": self.steps.resident,
             },
             "speedup_with_transfers": self.speedup_with_transfers,
@@ -373,7 +381,16 @@ class BaseEstimate(ABC):
 
     def _steps(self, point: Point, time: Time) -> Steps:
         fixed = time.host, self.workload.reconfiguration
-        return Steps(time.link_in, time.execution, time.link_out, *fixed)
+        overlap = time.overlap, time.is_duplex
+        return Steps(time.link_in, time.execution, time.link_out, *fixed, 0, *overlap)
+
+    @staticmethod
+    def _choice(pieces: int, moved: float) -> str:
+        """Why a call whose rows are independent, and move so many bytes, is one job."""
+        if pieces == 1:
+            return "its schedule has pieces=1"
+        is_due = pieces or moved >= LEAST_CUT_BYTES
+        return "pieces of these arrays would repeat too much work, or not be alike" * bool(is_due)
 
     def _seconds(self, time: Time) -> float:
         return time.seconds + self.workload.reconfiguration
@@ -479,4 +496,10 @@ def comparison(estimates: Sequence[BaseEstimate]) -> str:
 
 
 def _text(template: str, /, **data: Any) -> str:
-    return render(__package__, template, resource_names=RESOURCE_NAMES, **data)
+    return render(
+        __package__,
+        template,
+        resource_names=RESOURCE_NAMES,
+        least_cut_bytes=LEAST_CUT_BYTES,
+        **data,
+    )

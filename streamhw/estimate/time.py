@@ -5,7 +5,7 @@ case. Every other modelled time comes from `time_of`.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
@@ -13,6 +13,7 @@ import numpy as np
 
 from streamhw.compiler.chains.plan import QUEUE_DEPTH, ChainPlan, machine_of
 from streamhw.compiler.interface.layout import ResultLayout
+from streamhw.compiler.pieces import kernel_cut
 from streamhw.compiler.schedule.plan import Plan
 from streamhw.compiler.schedule.timing import call_cycles
 from streamhw.compiler.tiling import dependences
@@ -26,6 +27,7 @@ from streamhw.ir.graph import Graph
 from streamhw.runtime.calls import Kind
 from streamhw.runtime.commands import CommandList
 from streamhw.runtime.instructions import ChainProgram, Instruction, Op, programs_of
+from streamhw.runtime.pieces import Cut, Limits, kernel_pieces
 from streamhw.util.errors import InputError
 from streamhw.util.integers import ceil_div
 
@@ -35,7 +37,7 @@ _SHELL_CYCLES, _BUFFER_CYCLES = 70, 17
 _WORD_CYCLES = 3
 #: A rate is taken on so many items. A chain's FCAs wait if it is so much slower than they are.
 _LONG_STREAM, _STALLED = 1 << 22, 1.02
-_SECONDS = ("host", "link_in", "execution", "link_out", "compute", "memory")
+_SECONDS = ("host", "link_in", "execution", "link_out", "compute", "memory", "overlap")
 _AMOUNTS = (*_SECONDS, "cycles", "bus_bytes", "pieces")
 
 #: Cycles that the RTL adds: through a reader, through a writer, from one transfer to the next,
@@ -51,8 +53,8 @@ _LONGEST_SUM = 4096
 class Timeable(Protocol):
     """A job of a kernel, a chain or a program."""
 
-    def timed(self, point: Point, path: MemoryPath, room: float) -> tuple[int | None, "Cycles"]:
-        """The pieces that it takes in so many bytes of memory, or None; and their sum."""
+    def timed(self, point: Point, path: MemoryPath, room: float) -> "Jobs":
+        """As its driver runs it, in so many bytes of memory."""
 
 
 class KernelJob(NamedTuple):
@@ -63,8 +65,10 @@ class KernelJob(NamedTuple):
     result_bytes: int | None = None
     #: False if the core still holds them from the call before.
     loads_parameters: bool = True
+    #: Those that its schedule asks for. With 0 the driver chooses.
+    pieces: int = 0
 
-    def timed(self, point: Point, path: MemoryPath, room: float) -> tuple[int | None, "Cycles"]:
+    def timed(self, point: Point, path: MemoryPath, room: float) -> "Jobs":
         return _kernel_in_pieces(point, point.plan.narrow, self, path, room)
 
 
@@ -75,7 +79,7 @@ class ChainJob(NamedTuple):
     sent: tuple[int, ...] = ()
     fetched: tuple[int, ...] = ()
 
-    def timed(self, point: Point, path: MemoryPath, room: float) -> tuple[int | None, "Cycles"]:
+    def timed(self, point: Point, path: MemoryPath, room: float) -> "Jobs":
         return _chain_in_pieces(point.plan, self, path, room)
 
 
@@ -89,7 +93,7 @@ class Time:
     (14, 2, 'compute')
     """
 
-    #: One after another: over the link to the board, on the FPGA, and over the link to the host.
+    #: Each by itself: over the link to the board, on the FPGA, and over the link to the host.
     link_in: float = 0
     execution: float = 0
     link_out: float = 0
@@ -103,14 +107,25 @@ class Time:
     board: str | None = None
     #: The driver's own work, before and after those, on a back end that answers at once.
     host: float = 0
-    #: The calls that it takes, if its data must go through the board's memory a piece at a time.
+    #: The jobs that it is cut into: to overlap its transfers, or to fit the board's memory.
     pieces: float = 0
     #: False if its data is too large for that, and cannot be cut. It is timed as if it fitted.
     fits_memory: bool = True
+    #: What the driver's pieces save of all those seconds, after their own fixed times.
+    overlap: float = 0
+    #: It could not be one job, so the amounts above are the sums of its pieces'.
+    is_too_large: bool = False
+    #: Its pieces cross the link both ways at once.
+    is_duplex: bool = False
 
     @property
     def seconds(self) -> float:
-        return self.host + self.link_in + self.execution + self.link_out
+        return self.host + self.link_in + self.execution + self.link_out - self.overlap
+
+    @property
+    def link(self) -> float:
+        """For which the link is busy."""
+        return max(self.link_in, self.link_out) if self.is_duplex else self.link_in + self.link_out
 
     @property
     def overhead(self) -> float:
@@ -120,14 +135,15 @@ class Time:
     @property
     def bound(self) -> str:
         """What takes the longest: "host", "link", "overhead", "memory" or "compute"."""
-        if max(self.host, link := self.link_in + self.link_out) > self.execution:
-            return "host" if self.host > link else "link"
+        if max(self.host, self.link) > self.execution:
+            return "host" if self.host > self.link else "link"
         return max(("compute", "memory", "overhead"), key=lambda name: getattr(self, name))
 
     def __add__(self, other: "Time") -> "Time":
         sums = {name: getattr(self, name) + getattr(other, name) for name in _AMOUNTS}
         fits = self.fits_memory and other.fits_memory
-        return Time(**sums, board=self.board or other.board, fits_memory=fits)
+        flags = {n: getattr(self, n) or getattr(other, n) for n in ("board", "is_too_large")}
+        return Time(**sums, **flags, fits_memory=fits)
 
     def __radd__(self, zero: int) -> "Time":
         """For `sum`, which starts from 0."""
@@ -155,6 +171,12 @@ class HostLink(NamedTuple):
         return transfers * self.latency_seconds + size / self.bytes_per_second
 
 
+def goes_both_ways(point: Point, board: Board | None) -> bool:
+    """Whether a kernel's long call sends and fetches at once."""
+    is_cut = isinstance(point.plan, Plan) and "obstacle" not in kernel_cut(point.plan.graph)
+    return bool(is_cut and board and board.link_is_duplex)
+
+
 class Rates(NamedTuple):
     """The items a second that each part allows in an endless stream."""
 
@@ -174,8 +196,9 @@ class Rates(NamedTuple):
             # Its tiles also wait for one loader and one storer.
             cycles = taken.total if taken.total > _STALLED * taken.compute else taken.memory
         memory = point.planes * _LONG_STREAM * hertz / cycles if cycles else math.inf
-        # The driver copies one way at a time.
-        link = point.planes * HostLink.of(board).bytes_per_second / point.traffic.per_element
+        ways = point.traffic.in_per_element, point.traffic.out_per_element
+        busy = max(ways) if goes_both_ways(point, board) else sum(ways)
+        link = point.planes * HostLink.of(board).bytes_per_second / busy
         return Rates(point.items_per_second, memory, link)
 
     @property
@@ -196,15 +219,58 @@ class Cycles(NamedTuple):
     host: float
     #: How often the host starts the hardware and waits for it.
     starts: int = 1
+    #: Of a piece: the bytes of the caller's arrays that the driver saves, to undo after an error.
+    kept: float = 0
+
+
+class Jobs(NamedTuple):
+    """What a call is run as."""
+
+    #: The call as one job, or if it is too large for that, the sum of its pieces.
+    in_turn: Cycles
+    #: None if it is too large and cannot be cut.
+    pieces: int | None = 1
+    is_too_large: bool = False
+    #: Where the driver overlaps the pieces: the first, one of those between, and the last.
+    overlapped: tuple[Cycles, ...] = ()
+
+    @staticmethod
+    def of(cut: Cut, whole: Cycles, piece: Callable[[int], Cycles]) -> "Jobs":
+        first, between, last = pieces = tuple(map(piece, (0, 1, cut.pieces - 1)))
+        total = _added(_added(first, between, cut.pieces - 2), last, 1)
+        return Jobs(total if cut.is_too_large else whole, cut.pieces, cut.is_too_large, pieces)
+
+
+class Piece(NamedTuple):
+    """In seconds. The driver's own `host` time lies between two runs."""
+
+    send: float = 0
+    run: float = 0
+    fetch: float = 0
+    host: float = 0
+    keep: float = 0
+
+
+def overlapped_seconds(pieces: Sequence[Piece], count: int, is_duplex: bool) -> float:
+    """Follows `runtime.pieces.run_in_pieces`, for the first piece, one between and the last."""
+    (first, between, last), none = pieces, Piece()
+
+    def turn(before: Piece, own: Piece, after: Piece) -> float:
+        copies = before.fetch, own.keep, after.send
+        return own.host + max(own.run, max(copies) if is_duplex else sum(copies))
+
+    followed = min(count - 2, 2)
+    row = [none, none, first, *[between] * followed, last, none, none]
+    return sum(map(turn, row, row[1:], row[2:])) + (count - 2 - followed) * turn(*[between] * 3)
 
 
 def time_of(point: Point, job: Timeable, board: Board | None, dram: Dram | None = None) -> Time:
     """`dram` takes the place of the board's memory, as it does in a simulation."""
     hertz = point.mhz * 1e6
     path, room = MemoryPath.of(point.bus, point.mhz, board, dram), host.room_of(board)
-    pieces, cycles = job.timed(point, path, room)
-    link = HostLink.of(board)
-    return Time(
+    jobs, link = job.timed(point, path, room), HostLink.of(board)
+    cycles = jobs.in_turn
+    time = Time(
         link.seconds(cycles.sent, cycles.starts),
         cycles.total / hertz,
         link.seconds(cycles.fetched, cycles.starts),
@@ -214,13 +280,24 @@ def time_of(point: Point, job: Timeable, board: Board | None, dram: Dram | None 
         cycles.bus_bytes,
         board.name if board else None,
         cycles.host,
-        pieces or 1,
-        fits_memory=pieces is not None,
+        jobs.pieces or 1,
+        fits_memory=jobs.pieces is not None,
+        is_too_large=jobs.is_too_large,
     )
+    if not (board and jobs.pieces and jobs.overlapped):
+        return time
+
+    def piece(own: Cycles) -> Piece:
+        send, fetch = link.seconds(own.sent), link.seconds(own.fetched)
+        return Piece(send, own.total / hertz, fetch, own.host, host.keeping_seconds(own.kept))
+
+    is_duplex = board.link_is_duplex
+    seconds = overlapped_seconds(list(map(piece, jobs.overlapped)), jobs.pieces, is_duplex)
+    return replace(time, overlap=time.seconds - seconds, is_duplex=is_duplex)
 
 
 def _can_be_cut(graph: Graph) -> bool:
-    """Whether calls on slices give its streams, and totals that the host need only merge."""
+    """Whether a chain's user could call it on slices, and need only merge their totals."""
     along = dependences(graph)
 
     def is_merged(node: g.Node) -> bool:
@@ -241,22 +318,25 @@ def _added(first: Cycles, later: Cycles, count: int) -> Cycles:
 
 def _kernel_in_pieces(
     point: Point, plan: Plan, job: KernelJob, path: MemoryPath, room: float
-) -> tuple[int | None, Cycles]:
-    """How many it takes, or None if it would need several and cannot be cut; and their sum."""
-    each, once = point.traffic.per_element, point.traffic.out_once
-    pieces, halo = host.pieces_for(job.length, each, once, room), 0
-    if pieces != 1:
-        halo = dependences(plan.graph).halo
-        pieces = host.pieces_for(job.length, each, once, room, halo)
-        pieces = pieces if _can_be_cut(plan.graph) else None
-    if pieces in (1, None):
-        return pieces, _kernel_cycles(point, plan, job, path)
-    assert pieces
-    length = ceil_div(job.length, pieces)
-    results = None if job.result_bytes is None else ceil_div(job.result_bytes, pieces)
-    first = _kernel_cycles(point, plan, KernelJob(length, results, job.loads_parameters), path)
-    later = _kernel_cycles(point, plan, KernelJob(length + halo, results, False), path)
-    return pieces, _added(first, later, pieces - 1)
+) -> Jobs:
+    graph, whole = plan.graph, _kernel_cycles(point, plan, job, path)
+    described = kernel_cut(graph)
+
+    def takes(length: int) -> bool:
+        return all(rule.allows(length) for rule in graph.length_rules)
+
+    if not (cut := kernel_pieces(described, job.length, Limits(job.pieces, room), takes)):
+        fits = point.traffic.out_once + job.length * point.traffic.per_element <= room
+        return Jobs(whole, 1 if fits else None, not fits)
+    updated = sum(Kind.of(each).nbytes for each in graph.results if each.updates)
+
+    def piece(number: int) -> Cycles:
+        rows = len(cut.piece(number))
+        size = job.result_bytes and ceil_div(job.result_bytes * rows, cut.rows)
+        own = KernelJob(rows + described["halo"], size, job.loads_parameters and not number)
+        return _kernel_cycles(point, plan, own, path)._replace(kept=rows * updated)
+
+    return Jobs.of(cut, whole, piece)
 
 
 def _kernel_cycles(point: Point, plan: Plan, job: KernelJob, path: MemoryPath) -> Cycles:
@@ -317,25 +397,24 @@ def _moving_cycles(point: Point, plan: Plan, job: KernelJob, path: MemoryPath) -
     return max(path.cycles(masters), job.length * max(chunks, default=0))
 
 
-def _chain_in_pieces(
-    plan: ChainPlan, job: ChainJob, path: MemoryPath, room: float
-) -> tuple[int | None, Cycles]:
+def _chain_in_pieces(plan: ChainPlan, job: ChainJob, path: MemoryPath, room: float) -> Jobs:
     """A list can be cut only if none of its buffers has to stay on the board."""
     commands, kernels, whole = job.commands, plan.kernel_set, _chain_cycles(plan, job, path)
     if room == math.inf:
-        return 1, whole
+        return Jobs(whole)
     streams = commands.streams(kernels)
     held = {*range(len(commands.lengths)), *commands.keep} & set(streams)
     if (pieces := math.ceil(commands.bytes_of(kernels, list(held)) / room)) <= 1:
-        return 1, whole
+        return Jobs(whole)
     graphs = {kernels.graphs[step.kernel] for step in commands.steps}
     stays = held.difference(job.sent, job.fetched)
     if stays or whole.starts > 1 or not all(map(_can_be_cut, graphs)):
-        return None, whole
+        return Jobs(whole, None, True)
     (program,) = programs_of(machine_of(plan), commands)
     driver = _list_seconds([program]) + len(job.sent) * host.tiling_seconds(0, True, False)
     waits = 3 * path.latency + 2 * _READING + _WRITING
-    return pieces, _added(whole, Cycles(waits, 0, 0, 0, program.size, 0, driver), pieces - 1)
+    later = Cycles(waits, 0, 0, 0, program.size, 0, driver)
+    return Jobs(_added(whole, later, pieces - 1), pieces, True)
 
 
 def _list_seconds(programs: Sequence[ChainProgram]) -> float:
@@ -364,10 +443,10 @@ def _chain_cycles(plan: ChainPlan, job: ChainJob, path: MemoryPath) -> Cycles:
     return Cycles(total, compute, memory, moved, sent, fetched, driver, len(programs))
 
 
-def plain_job(point: Point, length: int) -> KernelJob | ChainJob:
+def plain_job(point: Point, length: int, pieces: int = 0) -> KernelJob | ChainJob:
     """Each kernel called once, on streams of its own that come from the host and go back to it."""
     if isinstance(point.plan, Plan):
-        return KernelJob(length)
+        return KernelJob(length, pieces=pieces)
     commands = CommandList.each_once(point.plan.kernel_set, length)
     return ChainJob(commands, tuple(range(len(commands.lengths))), commands.keep)
 

@@ -23,7 +23,7 @@ class CpuTime(NamedTuple):
 
 
 class Steps(NamedTuple):
-    """The seconds of a call's steps, which follow one another."""
+    """The seconds of a call's steps, each by itself."""
 
     send: float
     run: float
@@ -32,18 +32,27 @@ class Steps(NamedTuple):
     reconfiguration: float = 0
     #: The host's time to lay out the data that it sends and fetches.
     layout: float = 0
+    #: What the driver saves by working on several pieces at once, and whether those cross the
+    #: link both ways together.
+    overlap: float = 0
+    is_duplex: bool = False
+
+    @property
+    def in_turn(self) -> float:
+        return self.transfers + self.resident
 
     @property
     def seconds(self) -> float:
-        return sum(self)
+        return self.in_turn - self.overlap
 
     @property
     def link(self) -> float:
-        return self.send + self.fetch
+        """For which the link is busy."""
+        return max(self.send, self.fetch) if self.is_duplex else self.send + self.fetch
 
     @property
     def transfers(self) -> float:
-        return self.link + self.layout
+        return self.send + self.fetch + self.layout
 
     @property
     def resident(self) -> float:
@@ -78,8 +87,13 @@ class Verdict:
     cpu: CpuTime | None
     roofline: Roofline
     resident_roofline: Roofline
-    #: The calls that this one must be cut into, to fit the board's memory.
+    #: The jobs that it is cut into, and whether that is needed to fit the board's memory.
     pieces: int = 1
+    is_too_large: bool = False
+    #: In words, why the driver leaves it one job, where that is not its size.
+    obstacle: str = ""
+    #: "kernel", "chain" or "program".
+    kind: str = "kernel"
     #: The board has its own host, and the link is only a copy within their one memory.
     shares_memory: bool = False
     #: In words, what the time takes for granted of the data.
@@ -88,8 +102,6 @@ class Verdict:
     remark: str = ""
     #: False if the call was not followed to its end, so that `steps` are only a part of it.
     is_whole: bool = True
-    #: The call's seconds as jobs whose transfers overlap the runs, if it can be cut so.
-    overlapped: float = math.inf
     #: The fastest on this board, the fastest with resident data, and one on another board.
     faster: Alternative | None = None
     faster_resident: Alternative | None = None
@@ -123,15 +135,16 @@ class Verdict:
     @property
     def limit(self) -> str:
         """The longest step: "link", "host", "layout", "reconfiguration", or what paces the run."""
-        steps = self.steps._asdict()
-        steps["link"], run = steps.pop("send") + steps.pop("fetch"), steps.pop("run")
+        steps = {n: getattr(self.steps, n) for n in ("host", "reconfiguration", "layout", "link")}
         longest = max(steps, key=steps.__getitem__)
-        return longest if steps[longest] > run else self.pace
+        return longest if steps[longest] > self.steps.run else self.pace
 
     def uses_to_win(self, steps: Steps) -> int | None:
         """The fewest calls for each transfer of the data that beat one core, if any number does."""
         if not self.cpu or steps.resident >= self.cpu.one_core:
             return None
+        if steps.seconds < self.cpu.one_core:
+            return 1
         return math.floor(steps.transfers / (self.cpu.one_core - steps.resident)) + 1
 
     def sentences(self, short: bool = False) -> list[str]:

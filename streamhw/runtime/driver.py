@@ -214,6 +214,7 @@ class Driver:
             if isinstance(error, DeviceError) or call.cut.is_too_large:
                 raise error
             # A later piece might fail on an earlier line, so one job finds which error comes first.
+            del call  # With the memory that its pieces shared.
         return self._queued(given).result()
 
     def submit(self, /, *args: Any, **kwargs: Any) -> Job:
@@ -312,8 +313,11 @@ class Driver:
             return None
         for each in prototype.streams:
             as_declared(each, given[each.name])
-        if not all(given[name].flags.writeable for name in prototype.updated):
-            return None
+        for name in prototype.updated:
+            # A later piece would read what an earlier one has changed.
+            others = (each for other, each in given.items() if other != name)
+            if not given[name].flags.writeable or any(overlap(given[name], e) for e in others):
+                return None
         results = list(zip(prototype.results, description["results"], strict=True))
 
         def output(result: Operand, entry: dict[str, Any], part: dict[str, Any]) -> Output:

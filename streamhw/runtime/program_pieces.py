@@ -34,6 +34,14 @@ def _argument_bytes(argument: Mapping[str, Any], values: Mapping[int, int]) -> i
     return dtype_of(argument).itemsize * math.prod(values[each] for each in argument["shape"])
 
 
+def moved_bytes(program: Mapping[str, Any], values: Mapping[int, int]) -> tuple[int, int]:
+    """Of the arrays that can be cut: those that are sent, and those that are fetched."""
+    cut = program["cut"]
+    own = (e for e in program["arguments"] if "shape" in e and e["name"] in cut["arguments"])
+    sent = sum(_argument_bytes(each, values) for each in own if is_sent(each, values))
+    return sent, size_of(cut["fetched"], values)
+
+
 def program_pieces(
     program: Mapping[str, Any], values: Mapping[int, int], limits: Limits
 ) -> Cut | None:
@@ -51,8 +59,7 @@ def program_pieces(
         )
         return sum(sizes) + sum(_argument_bytes(each, piece) for each in own)
 
-    moved = size_of(cut["fetched"], values)
-    moved += sum(_argument_bytes(each, values) for each in own if is_sent(each, values))
+    moved = sum(moved_bytes(program, values))
     is_small = limits.pieces == 1 or not (limits.pieces or moved >= LEAST_CUT_BYTES)
     if is_small and (limits.room == math.inf or shared + held(values) <= limits.room):
         return None

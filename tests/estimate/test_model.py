@@ -100,7 +100,7 @@ def test_transfers_take_bytes_over_bandwidth_and_a_fixed_time(estimate_of):
     assert seconds["execution"] == pytest.approx(0.01 + overhead)
     assert seconds["collection"] == pytest.approx(10e-6 + 4_000_000 / 8e9)
     assert seconds["without_overlap"] == pytest.approx(1.01152 + overhead + estimate.time.host)
-    assert 1.01 < seconds["with_overlap"] < seconds["without_overlap"]
+    assert seconds["with_overlap"] == seconds["without_overlap"]
 
 
 def test_a_slow_link_is_the_bottleneck_and_never_breaks_even(estimate_of):

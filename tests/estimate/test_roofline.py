@@ -110,8 +110,7 @@ def check_bound(seed, pool, baseline):
             estimate = Estimate(point, search, baseline, UseCase(length, board=board))
             bound, resident = estimate.roofline, estimate.verdict.resident_roofline
             bounds.add(bound)
-            assert 0 < resident.seconds <= bound.seconds <= estimate.overlapped
-            assert estimate.overlapped <= estimate.steps.seconds
+            assert 0 < resident.seconds <= bound.seconds <= estimate.steps.seconds
             # Without the host's fixed times, which would hide a bound that is too high.
             time = estimate.time
             assert max(bound.compute, bound.memory) <= time.execution

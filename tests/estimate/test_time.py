@@ -11,7 +11,14 @@ from streamhw.api.design import Design
 from streamhw.designs.gram import gram
 from streamhw.devices import Board
 from streamhw.devices.dram import Dram
-from streamhw.estimate.time import KernelJob, Rates, time_of, with_fitted_link
+from streamhw.estimate.time import (
+    KernelJob,
+    Piece,
+    Rates,
+    overlapped_seconds,
+    time_of,
+    with_fitted_link,
+)
 from streamhw.ir.samples import ordinary
 from tests.runtime.chains import axpy, small_chain, smooth, stats
 
@@ -141,14 +148,26 @@ def test_a_call_larger_than_the_memory_goes_in_pieces_or_does_not_fit(limit):
     board, most = replace(BOARD, **limit), 2**20 // 8
     point = Design(shift).point
     one, three = (time_of(point, KernelJob(n * most, None, False), board) for n in (1, 3))
-    assert (one.pieces, three.pieces, three.fits_memory) == (1, 3, True)
-    assert three.seconds == pytest.approx(3 * one.seconds)
-    assert time_of(point, KernelJob(most + 1), board).pieces == 2
-    assert time_of(Design(total).point, KernelJob(5 * most), board).pieces == 3
-    assert time_of(Design(gram).point, KernelJob(most), board).pieces == 3
+    # The memory holds three pieces at once.
+    assert (one.pieces, three.pieces, three.fits_memory) == (1, 10, True)
+    assert three.execution == pytest.approx(3 * one.execution, rel=0.01)
+    assert time_of(point, KernelJob(most + 1), board).pieces == 4
+    assert time_of(Design(total).point, KernelJob(5 * most), board).pieces == 8
+    # A float sum's pieces are powers of two.
+    assert time_of(Design(gram).point, KernelJob(most), board).pieces == 8
     carried = Design(running).point
     assert time_of(carried, KernelJob(most), board).fits_memory
     assert not time_of(carried, KernelJob(most + 1), board).fits_memory
+
+
+@pytest.mark.parametrize("count", [2, 3, 4, 9])
+def test_a_round_of_pieces_lasts_as_long_as_its_busiest_part(count):
+    def seconds(is_duplex, **steps):
+        return overlapped_seconds([Piece(**steps)] * 3, count, is_duplex)
+
+    assert seconds(False, send=1, run=9, fetch=2, host=1) == 1 + 10 * count + 2
+    assert seconds(False, send=3, run=1, fetch=2) == 5 * count
+    assert seconds(True, send=3, run=1, fetch=2) == 3 * count + 2 * 2
 
 
 def test_a_list_larger_than_the_memory_can_be_cut_only_if_nothing_stays_on_the_board(chain):

@@ -110,7 +110,9 @@ def test_a_call_beyond_the_boards_memory_is_cut_or_has_no_speedup(estimate_of):
         estimate_of(kernel, workload={"length": 2 * 10**8}, board="pynq-z2").as_json()
         for kernel in (saxpy, crc32)
     )
-    assert f"cut it into {cut['pieces']} calls" in " ".join(cut["verdict"]["text"])
+    assert f"at once, so the driver cuts it into {cut['pieces']} pieces" in " ".join(
+        cut["verdict"]["text"]
+    )
     assert whole["speedup"] is None and not whole["advice"]
     assert "needs 200 MB of memory" in " ".join(whole["verdict"]["text"])
 
@@ -170,14 +172,33 @@ def test_more_fcas_are_not_advised_where_the_link_is_the_limit(estimate_of, link
     assert all(advice["fcas"] <= 2 for advice in data["advice"])
 
 
-def test_overlap_leaves_the_copies_in_turn_and_never_cuts_a_recurrence(estimate_of, cpu_of):
-    workload = {"board": Board("b", 50, 2, 1), "length": 10**8}
-    estimate = estimate_of(saxpy, workload=workload)
-    steps = estimate.steps
-    assert steps.transfers < estimate.overlapped < 0.8 * steps.seconds
-    design = Design(iir)
-    carried = Estimate(design.point, design.search, cpu_of(1), UseCase(**workload))
-    assert carried.overlapped == carried.steps.seconds
+def test_the_copies_go_in_turn_unless_the_link_is_duplex(estimate_of):
+    board = Board("b", 50, 2, 1)
+    one_way, both = (
+        estimate_of(saxpy, workload={"board": each, "length": 10**8}, fcas=2)
+        for each in (board, replace(board, link_is_duplex=True))
+    )
+    steps = one_way.steps
+    assert steps.transfers < steps.seconds < 1.05 * steps.transfers < 0.9 * steps.in_turn
+    assert steps.send < both.steps.seconds < 1.1 * steps.send
+    assert both.rates.link == pytest.approx(1.5 * one_way.rates.link)
+    assert both.steps.resident == steps.resident
+    assert f"The driver cuts it into {both.time.pieces} pieces" in " ".join(
+        both.verdict.sentences()
+    )
+
+
+def test_a_recurrence_is_never_cut_and_the_verdict_says_why(cpu_of):
+    design, workload = Design(iir), UseCase(10**8, board=Board("b", 50, 0.2, 1))
+    carried = Estimate(design.point, design.search, cpu_of(1), workload)
+    assert carried.steps.seconds == carried.steps.in_turn
+    assert "since it carries state along the stream" in " ".join(carried.verdict.sentences())
+
+
+def test_a_schedule_sets_the_pieces_or_turns_them_off(cpu_of):
+    for choice, count in [("off", 1), (1, 1), (5, 5)]:
+        design = Design(saxpy, board="kv260", schedule=f"pieces={choice}")
+        assert design.estimate_beside(cpu_of(1), UseCase(10**7)).verdict.pieces == count
 
 
 def test_the_link_is_the_limit_when_both_ways_together_take_longest(estimate_of):
@@ -189,15 +210,6 @@ def test_the_link_is_the_limit_when_both_ways_together_take_longest(estimate_of)
     estimate = estimate_of(saxpy, workload={"board": board, "length": 10**7})
     assert estimate.steps.send < estimate.steps.run
     assert estimate.bottleneck == estimate.verdict.limit == "link"
-
-
-def test_a_win_by_overlap_is_told(estimate_of):
-    assert "jobs that overlap, it is 1.3x faster than one core." in text(overlapped=6)
-    assert "overlap" not in text(overlapped=12)
-    assert "overlap" not in text(overlapped=15, cpu=CpuTime(40, 10, 4))
-    assert "and 1.2x faster than all 4 cores" in text(overlapped=15, cpu=CpuTime(72, 18, 4))
-    estimate = estimate_of(saxpy, board="alveo-u250")
-    assert estimate.verdict.overlapped == estimate.overlapped < estimate.steps.seconds
 
 
 @streamhw.kernel(x=Stream(np.uint32))

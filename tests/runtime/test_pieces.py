@@ -53,6 +53,8 @@ def test_a_programs_pieces_give_numpys_results_and_send_only_what_is_needed(fast
     # `a` with a halo for each piece, `k` and the table; and back `out` and the first result.
     assert fast.last_run.link_bytes == 8 * 48 + 8 * 40 + 36 + 8 * 40 + 4 * 40
     assert fast.last_run.jobs == 4
+    design = fast._design
+    assert fast.last_run.cycles == pytest.approx(design.job.cycles(design.point), rel=0.05)
     for rows in (1, 2, 7, 41):
         agrees(fast, *arguments(rows))
 
@@ -112,6 +114,34 @@ def test_a_kernels_long_call_goes_in_pieces():
     np.testing.assert_array_equal(driver.submit(x, 2).result(), 2 * x)
     np.testing.assert_array_equal(driver(driver.to_device(x), 2), 2 * x)
     assert driver.totals.jobs == 5
+
+
+@pytest.mark.long
+def test_a_float_sum_over_striped_pieces_has_the_bits_of_one_job():
+    def weighted(a, x):
+        return (a * x).sum(axis=0), a + x
+
+    a, x = RANDOM.normal(size=(77, 6)).astype(np.float32), np.ones(6, np.float32) / 3
+    options = {"fcas": 2, "board": "alveo-u55c", "schedule": "channels=2,pieces=5"}
+    driver = streamhw.build(weighted, inputs=(a, x), **options).driver()
+    np.testing.assert_equal(driver(a, x), driver.submit(a, x).result())
+    assert driver.totals.jobs == 5 + 1
+
+
+def test_an_update_that_another_argument_overlaps_is_one_job():
+    @streamhw.kernel(x=Stream(np.int8), y=Stream(np.int8))
+    def added(x, y):
+        x += y
+        return x
+
+    description = Design(added, schedule="pieces=3").system().description
+    for other, jobs in [(np.copy, 3), (np.asarray, 1)]:
+        driver, x = Driver(description, Recording(description)), np.zeros(9, np.int8)
+        # As an accelerator's does, where the function could not tell them from copies.
+        driver.prototype.check_sharing = lambda *_: None
+        driver.report = lambda name, default=0: 9
+        driver(x, other(x))
+        assert driver.totals.jobs == jobs
 
 
 @streamhw.kernel(x=Stream(np.int16), z=Stream(np.int8, (2,)))

@@ -7,7 +7,7 @@ they differ from the whole call's. `Margins` follow those rows from statement to
 """
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 
@@ -22,7 +22,7 @@ from streamhw.ir.program.transfers import Margins, RowCut, Transfers
 from streamhw.util.errors import SourceLine
 
 #: The largest arguments, whose rows are tried in turn.
-_MOST_TRIES = 4
+_MOST_TRIES = 8
 #: Rough times, as the bytes that a fast link moves meanwhile: to start a statement, for a point
 #: of a nest, and for one that waits for the point before.
 _START, _POINT, _SERIAL_POINT = 8192, 8, 256
@@ -39,11 +39,8 @@ class _Obstacle(Exception):
 
 def with_transfers(program: s.Program) -> s.Program:
     arrays = [d.layout for d in program.arguments.values() if isinstance(d, s.ArrayData)]
-    sizes = {
-        each.root: _example(product(each.shape), dict(program.examples))
-        for each in arrays
-        if each.shape
-    }
+    examples = program.examples
+    sizes = {each.root: _example(product(each.shape), examples) for each in arrays if each.shape}
     cut, obstacles, accesses = None, [], _Accesses()
     for seed in sorted(sizes, key=lambda root: -sizes[root])[:_MOST_TRIES]:
         try:
@@ -52,11 +49,18 @@ def with_transfers(program: s.Program) -> s.Program:
         except _Obstacle as obstacle:
             obstacles.append(str(obstacle))
     why = "" if cut else next(iter(obstacles), "it takes no array")
-    return replace(program, transfers=Transfers(overwritten(program), cut, why))
+    written = overwritten(program)
+    unsent = tuple(
+        name
+        for name, data in program.arguments.items()
+        if name in written and isinstance(data, s.ArrayData)
+        if not _example(written[name] - product(data.layout.shape) * data.dtype.itemsize, examples)
+    )
+    return replace(program, transfers=Transfers(written, unsent, cut, why))
 
 
-def _example(number: Index, values: dict[Variable, int]) -> int:
-    return int(number.evaluated(dict.fromkeys(number.variables, 1) | values))
+def _example(number: Index, values: Mapping[Variable, int]) -> int:
+    return int(number.evaluated(dict.fromkeys(number.variables, 1) | dict(values)))
 
 
 class _Accesses:
@@ -181,15 +185,19 @@ class _Cutter:
                     found[length] = name
                 elif not self._uses[data.layout.root]:
                     unread[length] = name
-        tests = [*self._holds, *filter(None, (s.index_of(e.failed) for e in program.preconditions))]
-        tied = [*self._extents, *(each for each in tests if each.variables & found.keys())]
-        for variable, name in unread.items():
-            # The `k` of `a[:-k]` stands in an extent, but counts no rows.
-            values = dict(program.examples)
-            less = values | {variable: values.get(variable, 1) - 1}
-            counts = all(_example(each, less) <= _example(each, values) for each in self._extents)
-            if counts and variable not in used and any(variable in n.variables for n in tied):
-                found[variable] = name
+        failures = [s.index_of(each.failed) or ZERO for each in program.preconditions]
+
+        def faults(shrinking: Iterable[Variable]) -> int:
+            """The host's tests that would fail for a piece of the inputs, one row short."""
+            whole = program.examples
+            piece = {**whole, **{each: whole.get(each, 1) - 1 for each in shrinking}}
+            count = sum(_example(n, piece) != _example(n, whole) - 1 for n in self._extents)
+            count += sum(_example(each, piece) < 0 for each in self._holds)
+            return count + sum(_example(each, piece) != 0 for each in failures)
+
+        for variable in [each for each in unread if each not in used]:
+            if faults([*found, variable]) < faults(found):
+                found[variable] = unread[variable]
         return found
 
     # Whether each statement allows it.
@@ -231,7 +239,7 @@ class _Cutter:
         source, accesses, assigned = statement.source, self._accesses, assigned_in([statement])
         exposed = _exposed([statement], set())
         if exposed & assigned or may_leave(statement):
-            raise _Obstacle(source, "carries a value from one row to the next")
+            raise _Obstacle(source, "may carry a value from one row to the next")
         if exposed & self._spoilt:
             raise _Obstacle(source, "needs a value that comes from all the rows")
         self._spoilt |= assigned
@@ -325,7 +333,9 @@ class _Cutter:
         if not (is_outermost and is_final):
             raise _Obstacle(reduce.source, "reduces over the rows, and other work needs the total")
         # A matrix product adds its groups of terms in turn.
-        is_product = len(reduce.kept) > 1 and getattr(term, "op", "") == "mul"
+        is_product = reduce.kept[1:] and any(
+            getattr(n, "op", "") == "mul" for n in in_order([term])
+        )
         if more or (order_matters(reduce.op, term.type) and (reduce.reduced[1:] or is_product)):
             raise _Obstacle(reduce.source, "has a total whose bits would change")
 

@@ -142,7 +142,7 @@ def tile_rows(plan: ProgramPlan) -> int:
     cut, tiles = plan.program.transfers.cut, [1]
     for task in plan.engine_tasks if cut else ():
         if cut and isinstance(task.engine, SystolicArray) and isinstance(task.statement, s.Reduce):
-            pairs = zip(task.statement.kept, task.engine.sides, strict=False)
+            pairs = zip(task.statement.kept[-2:], task.engine.sides, strict=True)
             tiles += [side.tile for axis, side in pairs if axis.extent in cut.extents]
     return max(tiles)
 

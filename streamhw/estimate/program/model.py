@@ -3,16 +3,21 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import takewhile
 from typing import Any
 
+import numpy as np
+
+from streamhw.compiler.interface.bus import BusOptions
+from streamhw.compiler.program.interface import describe_program, program_interface, tile_rows
 from streamhw.compiler.program.plan import ProgramPlan
 from streamhw.estimate import host
 from streamhw.estimate.baseline import Baseline
 from streamhw.estimate.memory import MemoryPath
 from streamhw.estimate.model import BaseEstimate, UseCase
 from streamhw.estimate.point import Point
+from streamhw.estimate.program.control import Course
 from streamhw.estimate.program.point import memory_latency_cycles
 from streamhw.estimate.program.stencils import BlockedCourse
 from streamhw.estimate.program.timing import Profile, profile_of
@@ -20,9 +25,13 @@ from streamhw.estimate.program.work import footprint_of, work_of
 from streamhw.estimate.program_baseline import ONE_CALL
 from streamhw.estimate.roofline import Work
 from streamhw.estimate.search import Merit, Search
-from streamhw.estimate.time import Cycles
+from streamhw.estimate.time import Cycles, Jobs
 from streamhw.estimate.verdict import CpuTime
 from streamhw.ir.program.statements import Program
+from streamhw.runtime.memory import DeviceArray
+from streamhw.runtime.pieces import Cut, Limits
+from streamhw.runtime.program import values_of
+from streamhw.runtime.program_pieces import moved_bytes, piece_of, program_pieces
 from streamhw.util.errors import SourceLine
 from streamhw.util.wording import scaled
 
@@ -47,37 +56,105 @@ _FASTER, _AS_FAST, _SMALLER = 1.15, 0.97, 1.3
 class ProgramJob:
     """One call, from the host's arrays and back. It serves every design of the program."""
 
-    def __init__(self, program: Program, plan: ProgramPlan, arguments: Mapping[str, Any]) -> None:
-        """`program` has been through the passes, and `plan` is any of its plans."""
+    def __init__(
+        self, program: Program, plan: ProgramPlan, arguments: Mapping[str, Any], pieces: int = 0
+    ) -> None:
+        """`program` has been through the passes, and `plan` is any of its plans.
+
+        `pieces` are those that its schedule asks for. With 0 the driver chooses.
+        """
         self.course = BlockedCourse(program, arguments)
-        self.footprint = footprint_of(plan, self.course, arguments)
+        self._program, self.pieces = program, pieces
+        self._described = describe_program(plan, program_interface(plan, BusOptions()))["program"]
+        self.footprint = footprint_of(plan, self._described, self.course, arguments)
         self.work, self.items = work_of(self.course)
-        self._profiles: dict[tuple[ProgramPlan, MemoryPath], Profile] = {}
+        #: Without the arrays' data.
+        self._arguments = {
+            name: DeviceArray(each.dtype, each.shape, None)
+            if isinstance(each, np.ndarray)
+            else each
+            for name, each in arguments.items()
+        }
+        self._values = values_of(self._described, arguments)
+        self._profiles: dict[tuple[ProgramPlan, MemoryPath, Course], Profile] = {}
+        #: Of the pieces, by the rows that they lack.
+        self._courses: dict[int, Course] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_profiles": {}}
+        return vars(self) | {"_profiles": {}, "_courses": {}}
 
-    def profile(self, plan: ProgramPlan, path: MemoryPath) -> Profile:
-        if (plan, path) not in self._profiles:
-            self._profiles[plan, path] = profile_of(plan, self.course, path)
-        return self._profiles[plan, path]
+    def profile(self, plan: ProgramPlan, path: MemoryPath, course: Course | None = None) -> Profile:
+        """By default of the whole call, as one job."""
+        if (key := (plan, path, course or self.course)) not in self._profiles:
+            self._profiles[key] = profile_of(plan, key[2], path)
+        return self._profiles[key]
 
     def cycles(self, point: Point, latency: int | None = None) -> int:
         """As a simulation counts them: with a memory that keeps up, by default at the board's."""
         latency = latency or memory_latency_cycles(point)
         path = MemoryPath(point.bus, point.bus.word_bytes, math.inf, 1, latency)
-        return round(self.profile(point.plan, path).cycles)
+        jobs = self.timed(point, path, host.known_room_of(point.board))
+        if not (jobs.pieces and jobs.overlapped):
+            return round(jobs.in_turn.total)
+        first, between, last = (each.total for each in jobs.overlapped)
+        return round(first + (jobs.pieces - 2) * between + last)
 
-    def timed(self, point: Point, path: MemoryPath, room: float) -> tuple[int | None, Cycles]:
-        found, own = self.profile(point.plan, path), self.footprint
-        driver = host.program_seconds(own.buffers, len(point.plan.hosted))
+    @property
+    def cut_bytes(self) -> int:
+        """Over the link, of the arrays that could be cut."""
+        return sum(moved_bytes(self._described, self._values)) if self._described["cut"] else 0
+
+    def timed(self, point: Point, path: MemoryPath, room: float) -> Jobs:
+        own, cut = self.footprint, None
+        whole = self._cycles(point, path, self.course, 1, own.sent, own.fetched)
+        if self._described["cut"] and self.course.is_finished:
+            tiled = self._described["cut"] | {"tile": tile_rows(point.plan)}
+            limits = Limits(self.pieces, room)
+            cut = program_pieces(self._described | {"cut": tiled}, self._values, limits)
+        if not cut:
+            fits = own.arrays + own.temporaries <= room
+            return Jobs(whole, 1 if fits else None, not fits)
+        return Jobs.of(cut, whole, partial(self._piece, point, path, cut))
+
+    def _piece(self, point: Point, path: MemoryPath, cut: Cut, number: int) -> Cycles:
+        described, own, rows = self._described, self.footprint, cut.piece(number)
+        given = {
+            name: np.broadcast_to(np.zeros((), e.dtype), e.shape)
+            if isinstance(e, DeviceArray)
+            else e
+            for name, e in self._arguments.items()
+        }
+        given |= piece_of(described, given, cut, rows)
+        sent, fetched = moved_bytes(described, values_of(described, given))
+        all_sent, all_fetched = moved_bytes(described, self._values)
+        # The first brings what they share, and each has totals of its own.
+        moved = sent + (own.sent - all_sent) * (not number), fetched + own.fetched - all_fetched
+        course: Course = self.course
+        if not course.depends_on_data:
+            if (lacking := cut.rows - len(rows)) not in self._courses:
+                self._courses[lacking] = BlockedCourse(self._program, given)
+            course = self._courses[lacking]
+        share = len(rows) / cut.rows if course is self.course else 1
+        kept = sum(given[name].nbytes for name in described["cut"]["updated"])
+        return self._cycles(point, path, course, share, *moved)._replace(kept=kept)
+
+    def _cycles(
+        self,
+        point: Point,
+        path: MemoryPath,
+        course: Course,
+        share: float,
+        sent: float,
+        fetched: float,
+    ) -> Cycles:
+        """Of a job that does this share of the course's work."""
+        found = self.profile(point.plan, path, course)
+        driver = host.program_seconds(self.footprint.buffers, len(point.plan.hosted))
         moving = found.bus_bytes / min(
             path.channel_bytes, 2 * path.port_bytes * (path.bus.masters or 1)
         )
-        cycles = Cycles(
-            found.cycles, found.compute, moving, found.bus_bytes, own.sent, own.fetched, driver
-        )
-        return 1 if own.arrays + own.temporaries <= room else None, cycles
+        run = (share * each for each in (found.cycles, found.compute, moving, found.bus_bytes))
+        return Cycles._make((*run, sent, fetched, driver, 1, 0))
 
 
 class ProgramEstimate(BaseEstimate):
@@ -171,8 +248,8 @@ class ProgramEstimate(BaseEstimate):
         profile = self.profile
         ((pace, cycles),) = profile.limits.most_common(1)
         worst = max(profile.lines, key=lambda source: profile.lines[source][pace])
-        detail = f"{cycles / profile.cycles:.0%} of the run"
-        detail += f", above all at {worst.short}" if worst else ""
+        detail = f"that sets the pace for {cycles / profile.cycles:.0%} of the run"
+        detail += f", most of all at {worst.short}" if worst else ""
         return {
             "size": self.inputs,
             "pace": pace,
@@ -200,6 +277,10 @@ class ProgramEstimate(BaseEstimate):
         for source, share in course.extrapolated.items():
             place = f" at {source.short}" if source else ""
             yield f"The loop{place} is extrapolated from the first {share:.2%} of its trips."
+
+    def _obstacle(self) -> str:
+        obstacle = self.point.plan.program.transfers.obstacle
+        return str(obstacle or self._choice(self.job.pieces, self.job.cut_bytes))
 
     def _excess(self) -> str:
         own = self.job.footprint
@@ -249,7 +330,7 @@ class ProgramEstimate(BaseEstimate):
     def _own_json(self) -> dict[str, Any]:
         job, own, lines = self.job, self.job.footprint, self.lines
         carried = next((each for each in lines if each["limit"] == "recurrence"), None)
-        link = self.time.link_in + self.time.link_out
+        link = self.time.link
         room = host.room_of(self.board)
         return {
             "cycles": job.cycles(self.point),
@@ -258,6 +339,8 @@ class ProgramEstimate(BaseEstimate):
             "fmax_validated_to_share": None,
             "recurrence": carried and {key: carried[key] for key in ("reason", "source")},
             "link_items_per_second": self._items / link if link else None,
+            "link_is_duplex": self.time.is_duplex,
+            "not_sent": list(own.unsent),
             "bytes_per_item": self.time.bus_bytes / self._items,
             "memory": {
                 "bytes": own.arrays + own.temporaries,

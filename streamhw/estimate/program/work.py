@@ -5,8 +5,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from streamhw.compiler.interface.bus import BusOptions
-from streamhw.compiler.program.interface import describe_program, program_interface
 from streamhw.compiler.program.nests import is_indirect
 from streamhw.compiler.program.plan import ProgramPlan
 from streamhw.estimate.program.control import Course, Visits
@@ -17,6 +15,7 @@ from streamhw.ir.graph import Check, in_order
 from streamhw.ir.program import statements as s
 from streamhw.ir.program.indices import Variable, product
 from streamhw.runtime.program import capacities_of, values_of
+from streamhw.runtime.program_pieces import is_sent
 from streamhw.runtime.sizes import MAX_BYTES
 from streamhw.util.errors import LimitError
 
@@ -29,13 +28,17 @@ class Footprint(NamedTuple):
     sent: float
     fetched: float
     buffers: int
+    #: The arrays among the arguments that the driver does not send.
+    unsent: tuple[str, ...]
 
 
-def footprint_of(plan: ProgramPlan, course: Course, arguments: Mapping[str, Any]) -> Footprint:
-    program = plan.program
-    described = describe_program(plan, program_interface(plan, BusOptions()))["program"]
+def footprint_of(
+    plan: ProgramPlan, described: Mapping[str, Any], course: Course, arguments: Mapping[str, Any]
+) -> Footprint:
+    """`described` is what the plan's driver knows of the program."""
+    program, values = plan.program, values_of(described, arguments)
     try:
-        capacities = capacities_of(described, arguments, values_of(described, arguments))[0]
+        capacities = capacities_of(described, arguments, values)[0]
     except LimitError:
         capacities = [MAX_BYTES] * len(plan.temporaries)
     pairs = list(zip(plan.temporaries, capacities, strict=True))
@@ -50,8 +53,11 @@ def footprint_of(plan: ProgramPlan, course: Course, arguments: Mapping[str, Any]
         if not given.keys() >= set(root.buffers):
             fetched[root] = known.get(root, max(most.get(each, 0) for each in root.buffers))
     temporaries = sum(each.copies * capacity for each, capacity in pairs)
-    sent = sum(given.values())
-    return Footprint(sent + tables, temporaries, sent, sum(fetched.values()), len(program.buffers))
+    unsent = tuple(each["name"] for each in described["arguments"] if not is_sent(each, values))
+    arrays = sum(given.values())
+    sent = arrays - sum(arguments[name].nbytes for name in unsent)
+    moved = sent, sum(fetched.values())
+    return Footprint(arrays + tables, temporaries, *moved, len(program.buffers), unsent)
 
 
 def _sizes(arrays: Iterable[s.Data], course: Course) -> dict[Any, int]:

@@ -49,15 +49,16 @@ class RowCut:
 class Transfers:
     #: By argument, bytes that are written before any is read. If that is all, it need not be sent.
     overwritten: Mapping[str, Index] = field(default_factory=dict)
+    #: Those for which it is all in the inputs.
+    unsent: tuple[str, ...] = ()
     cut: RowCut | None = None
     #: In words, why there is no cut.
     obstacle: str = ""
 
     def described(self) -> Iterator[str]:
         """In sentences for the user."""
-        if self.overwritten:
-            names = ", ".join(self.overwritten)
-            yield f"Not sent where a call overwrites all of it or never reads it: {names}."
+        if self.unsent:
+            yield f"Not sent, since the call does not read the values: {', '.join(self.unsent)}."
         if self.cut:
             names = ", ".join(self.cut.arguments)
             yield f"To overlap its transfers, a large call is cut along the rows of {names}."

@@ -488,8 +488,9 @@ def _time_split(study: KernelSweep) -> Chart:
             rows, shares[:, column], 0.62, starts[:, column], edgecolor=INK, linewidth=0.5, **style
         )
         canvas.explain(bars, _PHASE_NAMES[phase])
-    for row, total in zip(rows, totals, strict=True):
-        axes.text(102, row, scaled(total, "s"), va="center")
+    for row in rows:
+        # Where the steps overlap, this is less than their sum.
+        axes.text(102, row, scaled(shown[row].figures.call_seconds, "s"), va="center")
         canvas.spots += [(shown[row], across, row) for across in range(0, 101, 4)]
     axes.set_yticks(rows, [shortened(str(each.choice.platform), 27) for each in shown], color=INK)
     axes.set_xticks(range(0, 101, 25), [f"{share}%" for share in range(0, 101, 25)])

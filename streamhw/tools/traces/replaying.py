@@ -148,7 +148,7 @@ class Application:
         parts = {
             "host_seconds": trace.host_seconds,
             "fpga_seconds": cycles / (1e6 * machine.mhz),
-            "link_seconds": link.link_in + link.link_out,
+            "link_seconds": max(0, link.link_in + link.link_out - link.overlap),
             "driver_seconds": link.host,
         }
         seconds = sum(parts.values())
@@ -162,7 +162,7 @@ class Application:
             "recorded_seconds": trace.seconds,
             "speedup": trace.seconds / seconds if has_speedup else None,
             "fits_memory": fits_memory,
-            "most_pieces": round(max((each.pieces for each in largest), default=1)),
+            "most_pieces": round(max((e.pieces for e in largest if e.is_too_large), default=1)),
         }
 
 

@@ -113,6 +113,21 @@ def test_temporaries_count_towards_the_boards_memory(program_estimate):
     assert "its arrays and temporaries need 1.6 GB" in large.verdict.misfit
 
 
+def scaled_rows(out, a, w):
+    out[:] = a * w
+
+
+def test_a_large_call_is_timed_as_the_driver_cuts_it(program_estimate):
+    inputs = np.empty((8000, 2000), np.float32), ones(8000, 2000), ones(2000)
+    cut, whole = (program_estimate(scaled_rows, *inputs, schedule=s) for s in (None, "pieces=1"))
+    data = cut.as_json()
+    assert (data["pieces"], data["not_sent"], cut.job.footprint.sent) == (7, ["out"], 64_008_000)
+    assert data["seconds"]["without_overlap"] == whole.steps.seconds > 1.3 * data["call_seconds"]
+    assert data["call_seconds"] == data["seconds"]["with_overlap"] > cut.steps.transfers
+    assert 1 < data["cycles"] / whole.job.cycles(whole.point) < 1.01
+    assert "since its schedule has pieces=1" in " ".join(whole.verdict.sentences())
+
+
 def test_advice_is_true_and_more_fcas_are_not_advised_where_they_would_wait(program_estimate):
     advice = program_estimate(smooth, 100, LONG, LONG).as_json()["advice"][0]
     advised = program_estimate(smooth, 100, LONG, LONG, fcas=advice["fcas"], fold=advice["fold"])

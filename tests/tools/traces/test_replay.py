@@ -58,7 +58,7 @@ def test_a_job_larger_than_the_boards_memory_is_cut_up_or_does_not_fit(command, 
     ranges = ["--fcas", 1, "--fold", 1, "--board", "ulx3s-85f,ecpix5", "--confirm", 0]
     found = command("sweep", "--trace", "long.trace", *ranges, "--json").json
     rows = {row["board"]: (row["fits"], row["most_pieces"]) for row in found["ranking"]}
-    assert rows == {"ecpix5": (True, 1), "ulx3s-85f": (can_be_cut, 4 if can_be_cut else 1)}
+    assert rows == {"ecpix5": (True, 1), "ulx3s-85f": (can_be_cut, 12 if can_be_cut else 1)}
 
 
 @pytest.mark.parametrize("text", ["{}", "[1]", '{"format": "streamhw-selection", "version": 1}'])
