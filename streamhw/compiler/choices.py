@@ -38,6 +38,8 @@ class Schedule:
     rows: tuple[int, ...] = field(default=(), metadata={"form": "LANESxPOINTS or off"})
     #: The most streams of a task that is made of neighbouring statements.
     merge: tuple[int, ...] = field(default=(), metadata={"form": "STREAMS or off"})
+    #: The beats of a row of recurrences that are interleaved at once.
+    sweep: tuple[int, ...] = field(default=(), metadata={"form": "BEATS or off"})
     #: The jobs that the driver cuts a call into, to overlap its transfers. A kernel has it too.
     pieces: tuple[int, ...] = field(default=(), metadata={"form": "COUNT or off"})
 

@@ -209,8 +209,8 @@ def _defined(text, file):
 
 
 class Case:
-    def __init__(self, seed, sums=False):
-        writer = Writer(seed, sums)
+    def __init__(self, seed, sums=False, writer=Writer):
+        writer = writer(seed, sums)
         self.seed, self.dtype, self.source = seed, writer.dtype, writer.source()
         text = self.source + HELPERS
         self.function = _defined(text, f"<random program {seed}>")
@@ -247,20 +247,27 @@ def check_passes(seed):
         program = each.run(program, False)
         verify(program)
         for n in SIZES if each is PASSES[-1] else SIZES[:1]:
-            try:
-                assert_runs_as(case.oracle, trace, program, case.arguments(n), 0, case.signed_zeros)
-                compared += each is PASSES[-1]
-            except (IndexError, ValueError) as error:
-                is_stretch = "length of 1" in str(error)
-                assert is_stretch or (case.error(n) and "random program" in str(error)), each.name
-            except AssertionError as error:
-                raise AssertionError(f"after {each.name}, with n = {n}:\n{case.source}") from error
+            compared += agrees_with_numpy(case, trace, program, n, each.name) and each is PASSES[-1]
     return compared
 
 
-def check_hardware(seed):
+def agrees_with_numpy(case, trace, program, n, after):
+    """False if both raise."""
+    try:
+        assert_runs_as(case.oracle, trace, program, case.arguments(n), 0, case.signed_zeros)
+    except (IndexError, ValueError) as error:
+        is_stretch = "length of 1" in str(error)
+        is_right = is_stretch or (case.error(n) and "random program" in str(error))
+        assert is_right, f"after {after}, with n = {n}:\n{case.source}"
+        return False
+    except AssertionError as error:
+        raise AssertionError(f"after {after}, with n = {n}:\n{case.source}") from error
+    return True
+
+
+def check_hardware(seed, writer=Writer):
     """Holds the RTL to the interpreter, at random options. Gives the calls that did not raise."""
-    case, rng = Case(seed, sums=True), random.Random(seed)
+    case, rng = Case(seed, True, writer), random.Random(seed)
     options = {"fcas": rng.choice([1, 2, 3, 4]), "fold": rng.choice([1, 1, 2, 3])}
     if rng.random() < 0.5:
         options |= {"width": rng.choice([64, 256]), "masters": rng.choice([1, 2])}

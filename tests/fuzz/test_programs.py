@@ -2,7 +2,8 @@
 
 import pytest
 
-from streamhw.compiler.program import fusion
+from streamhw.compiler.program import dependence, fusion
+from tests.fuzz.loops import LoopWriter, check_loops
 from tests.fuzz.programs import check_hardware, check_passes
 
 
@@ -26,6 +27,37 @@ def test_fusion_that_ignores_overlap_is_caught(monkeypatch):
     monkeypatch.setattr(fusion, "_can_move", lambda producer, passed: True)
     with pytest.raises(AssertionError):
         compared(range(60))
+
+
+def loops_compared(seeds):
+    """Many must be changed, too."""
+    calls, programs = zip(*map(check_loops, seeds), strict=True)
+    assert sum(bool(each.lean) for each in programs) > len(seeds) / 3
+    return sum(calls) / len(seeds)
+
+
+def test_random_loops_agree_with_numpy():
+    assert loops_compared(range(12)) > 3
+
+
+@pytest.mark.long
+def test_distribution_that_ignores_dependences_is_caught(monkeypatch):
+    monkeypatch.setattr(dependence, "is_carried", lambda *_: False)
+    with pytest.raises(AssertionError, match="after order"):
+        loops_compared(range(100))
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("first", range(0, 1000, 100))
+def test_many_loops_agree_with_numpy(first):
+    assert loops_compared(range(first, first + 100)) > 3
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("seed", [5, 13, 17, 21, 28])
+def test_random_loops_give_the_interpreters_bits_on_the_rtl(seed):
+    """Each of these has a sweep."""
+    assert check_hardware(seed, LoopWriter) > 6
 
 
 @pytest.mark.long

@@ -29,6 +29,7 @@ from streamhw.ir.program.indices import (
     ZERO,
     Index,
     IndexLike,
+    Named,
     Term,
     Variable,
     index,
@@ -298,18 +299,8 @@ def _greater(a: IndexLike, b: IndexLike) -> Index:
     return _term("max", a, b)
 
 
-@dataclass(frozen=True, repr=False)
-class _Named(Term):
-    """Too long to print."""
-
-    label: str
-
-    def text(self, name: object) -> str:
-        return self.label
-
-
 def named(label: str, count: Index) -> Index:
-    return index(_Named("max", (count, ZERO), label)) if count.atoms else count
+    return index(Named("max", (count, ZERO), label)) if count.atoms else count
 
 
 @lru_cache(maxsize=256)

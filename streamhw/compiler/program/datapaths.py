@@ -1,11 +1,11 @@
 """Schedules scalar graphs on the FCA's shared operators, with the kernel compiler's scheduler."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from streamhw.compiler.program.plan import Pooled, stored
+from streamhw.compiler.program.plan import Feedback, Pooled, stored
 from streamhw.compiler.schedule.datapath import Datapath
 from streamhw.compiler.schedule.modulo import ModuloSchedule, ScheduledOp, bind
 from streamhw.compiler.schedule.selection import OperatorSelector
@@ -38,6 +38,52 @@ class Scheduled(NamedTuple):
     parameters: list[Variable]
 
 
+@dataclass
+class _RecurrentSchedule(ModuloSchedule):
+    """Takes the `carried` items as late as it can, and gives those for the next point as early.
+
+    So work that only leads to a recurrence, or follows from it, is no part of its cycle.
+    """
+
+    carried: Collection[g.Node] = ()
+    fed_back: Sequence[g.Node] = ()
+    #: Whether the carried items come straight from registers, and need no other.
+    is_registered: bool = False
+    feedback = Feedback(0, 0)
+
+    def ready(self, value: g.Node) -> int:
+        return self.feedback.taken if value in self.carried else super().ready(value)
+
+    def reads(self, value: g.Node) -> list[int]:
+        return super().reads(value) + [self.feedback.given] * (value in self.fed_back)
+
+    def departures(self) -> list[tuple[g.Node, int]]:
+        return [*super().departures(), *((each, self.feedback.given) for each in self.fed_back)]
+
+    def _arrival(self, value: g.Node) -> float:
+        return 0.0 if self.is_registered and value in self.carried else super()._arrival(value)
+
+    def _place_early(self) -> None:
+        soonest = self._place_from(0)
+        cycle = self._place_from(soonest) - soonest
+        self.latency = max(self._place_from(max(0, soonest - cycle)), self.latency)
+        behind = set(self.carried)
+        for node in (nodes := in_order(self.fed_back)):
+            behind.update([node] * (not behind.isdisjoint(node.operands)))
+        self._pinned = {*self.fed_back, *behind.intersection(nodes)}
+
+    def _place_from(self, taken: int) -> int:
+        self.feedback = Feedback(taken, taken)
+        super()._place_early()
+        given = max(taken, self._earliest(self.fed_back, self._room_ns(None)))
+        self.feedback = Feedback(taken, given)
+        return given
+
+    def _can_move(self, task: ScheduledOp) -> bool:
+        is_pinned = task.results[0] in self._pinned or any(e in self.carried for e in task.operands)
+        return not is_pinned and super()._can_move(task)
+
+
 class Graph:
     """Values as hardware has them: each leaf is a port, and each integer has its fewest bits."""
 
@@ -67,6 +113,23 @@ class Graph:
 
     def pipelined(self, ii: int) -> Scheduled:
         return self._scheduled(self.roots, ii, self._selector.target.logic_ns, 1)
+
+    def recurrent(
+        self, ii: int, carried: Sequence[Variable], is_registered: bool
+    ) -> tuple[Scheduled, Feedback | None]:
+        """The last roots are the next values of the `carried` items."""
+        target, roots, others = self._selector.target, self.roots, len(self.roots) - len(carried)
+        if not carried:
+            return self.pipelined(ii), None
+        ports = (node for node in in_order(roots) if isinstance(node, g.Extract))
+        schedule = _RecurrentSchedule(
+            *(self._selector.tasks(roots, ii), roots[:others], ii, target.logic_ns, 1),
+            family=target.family,
+            carried={port for port in ports if self._leaves[port.name] in carried},
+            fed_back=roots[others:],
+            is_registered=is_registered,
+        )
+        return self._bound(schedule, roots), schedule.feedback
 
     def in_steps(self, pool: Counter[str]) -> list[tuple[Scheduled, list[Variable]]]:
         """Datapaths to run in turn, each within the pool, or with one of a kind that it lacks.
@@ -122,11 +185,13 @@ class Graph:
     def _scheduled(
         self, roots: Sequence[g.Node], ii: int, logic_ns: float, least: int
     ) -> Scheduled:
+        tasks, family = self._selector.tasks(roots, ii), self._selector.target.family
+        return self._bound(ModuloSchedule(tasks, roots, ii, logic_ns, least, family), roots)
+
+    def _bound(self, schedule: ModuloSchedule, roots: Sequence[g.Node]) -> Scheduled:
         ports = [node for node in in_order(roots) if isinstance(node, g.Extract)]
         items = [port for port in ports if port.rate is g.Rate.STREAM]
         parameters = [port for port in ports if port.rate is not g.Rate.STREAM]
-        tasks, family = self._selector.tasks(roots, ii), self._selector.target.family
-        schedule = ModuloSchedule(tasks, roots, ii, logic_ns, least, family)
         datapath = bind(schedule, items, parameters, has_coefficient_rams=False)
         variables = [self._leaves[port.name] for port in parameters]
         return Scheduled(datapath, [self._leaves[port.name] for port in items], variables)  # type: ignore[arg-type]

@@ -1,10 +1,16 @@
 """What is known at each statement, and whether two accesses can meet in memory."""
 
-from collections.abc import Callable, Iterable, Sequence
+import itertools
+from collections import ChainMap, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from streamhw.ir.graph import Check
 from streamhw.ir.program import statements as s
 from streamhw.ir.program.indices import ONE, Facts, Index, Variable, index, product
+
+#: Trips between a store and the read of it, over which a value is carried on the chip.
+_LONGEST_DELAY = 8
 
 
 def leaves(body: Sequence[s.Statement]) -> bool:
@@ -19,6 +25,41 @@ def leaves(body: Sequence[s.Statement]) -> bool:
 
 def assigned_in(body: Iterable[s.Statement]) -> set[Variable]:
     return {variable for each in s.walk(body) for variable in s.variables_written(each)}
+
+
+def is_left(body: Sequence[s.Statement]) -> bool:
+    """Whether an `Exit` may lead out of it."""
+    own = {each.label for each in s.walk(body) if isinstance(each, s.Block)}
+    return any(isinstance(each, s.Exit) and each.label not in own for each in s.walk(body))
+
+
+def exposed_in(body: Iterable[s.Statement]) -> set[Variable]:
+    """The variables that it may read before it assigns them."""
+    found: set[Variable] = set()
+    exits: dict[s.Label, list[frozenset[Variable]]] = defaultdict(list)
+
+    def through(
+        statements: Iterable[s.Statement], given: frozenset[Variable]
+    ) -> frozenset[Variable]:
+        for each in statements:
+            found.update(s.variables_read(each) - given)
+            written = given.union(s.variables_written(each))
+            ends = [through(inner, written) for inner in s.bodies_of(each)]
+            if isinstance(each, s.Exit):
+                exits[each.label].append(given)
+            elif isinstance(each, s.If | s.Block):
+                pairs = zip(ends, s.bodies_of(each), strict=True)
+                ends = [end for end, inner in pairs if not leaves(inner)]
+                ends += exits[each.label] if isinstance(each, s.Block) else []
+                given = frozenset.intersection(*ends) if ends else given
+            elif not isinstance(each, s.For | s.Loop) and not (
+                isinstance(each, s.Compute) and each.axes
+            ):
+                given = written
+        return given
+
+    through(body, frozenset())
+    return found
 
 
 def _surviving(facts: Facts, statement: s.Statement) -> Facts:
@@ -74,9 +115,30 @@ def each_statement(
     return tuple(new)
 
 
+def place_of(element: s.Element) -> Hashable:
+    return element.layout, element.indices, element.operands[1:], element.part, element.type
+
+
 def is_same_place(a: s.Element, b: s.Element) -> bool:
-    fields = [(e.layout, e.indices, e.operands[1:], e.part, e.type) for e in (a, b)]
-    return fields[0] == fields[1]
+    return place_of(a) == place_of(b)
+
+
+def delay_line(read: s.Element, target: s.Element, trip: Variable) -> list[s.Element] | None:
+    """What `read` is on this trip and on those that follow, until it is what this trip stores."""
+    if not (read.offset.affine([trip]) and read.layout.root is target.layout.root):
+        return None
+    # With a step that may be 0, every trip could store to one place.
+    moves = any(
+        at is not None and at.affine([trip]) and at.split(trip)[0].constant for at in read.indices
+    )
+    line, step = [read], s.Rewriter.substituting({trip: index(trip) + 1})
+    while len(line) <= (_LONGEST_DELAY if moves else 1):
+        following = step.node(line[-1])
+        assert isinstance(following, s.Element)
+        if is_same_place(following, target):
+            return line
+        line.append(following)
+    return None
 
 
 def is_affine(element: s.Element, nest: s.Nest) -> bool:
@@ -86,8 +148,13 @@ def is_affine(element: s.Element, nest: s.Nest) -> bool:
     )
 
 
-def whole_layouts(program: s.Program) -> Callable[[s.Layout, Facts], bool]:
-    """Tells those that lie within their buffer on every path, as a reshape's may not."""
+def whole_layouts(
+    program: s.Program, later: dict[s.Buffer, Index] | None = None
+) -> Callable[[s.Layout, Facts], bool]:
+    """Tells those that lie within their buffer on every path, as a reshape's may not.
+
+    The caller may put the bytes of the buffers that it makes into `later`.
+    """
     sizes = {
         each.buffer: each.size for each in s.walk(program.body) if isinstance(each, s.Allocate)
     }
@@ -95,13 +162,14 @@ def whole_layouts(program: s.Program) -> Callable[[s.Layout, Facts], bool]:
     for each in program.arguments.values():
         if isinstance(each, s.ArrayData):
             sizes[each.layout.root.buffers[0]] = product(each.layout.shape) * each.dtype.itemsize
+    known = ChainMap(sizes, {} if later is None else later)
 
     def is_whole(layout: s.Layout, facts: Facts) -> bool:
         root, itemsize = layout.root, layout.strides[-1].constant if layout.strides else None
-        if not (isinstance(root, s.Buffer) and itemsize):
+        if not (isinstance(root, s.Buffer) and root in known and itemsize):
             return False
         is_dense = layout == s.Layout.dense(root, layout.shape, itemsize)
-        return is_dense and facts.proves(sizes[root] - product(layout.shape) * itemsize)
+        return is_dense and facts.proves(known[root] - product(layout.shape) * itemsize)
 
     return is_whole
 
@@ -160,11 +228,69 @@ def never_meet_across(
     varying: Iterable[Variable] = (),
 ) -> bool:
     """On two different trips of a loop around the box."""
-    early = s.Axis.over(loop.extent - 1).variable
-    late = Variable(name="later", low=index(early) + 1, high=loop.extent - 1)
-    first, second = (_fresh(axes, {loop.variable: index(trip)}) for trip in (early, late))
+    first, second = (_fresh(axes, trip) for trip in _two_trips(loop))
     orders = (first, second), (second, first)
     return all(_are_apart(a, b, points, facts, set(varying)) for points in orders)
+
+
+def _two_trips(loop: s.Axis) -> tuple[dict[Variable, Index], dict[Variable, Index]]:
+    """The earlier first."""
+    early = s.Axis.over(loop.extent - 1).variable
+    late = Variable(name="later", low=index(early) + 1, high=loop.extent - 1)
+    return {loop.variable: index(early)}, {loop.variable: index(late)}
+
+
+class Access(NamedTuple):
+    element: s.Element
+    is_write: bool
+    #: Of the loops and the nest that it stands in, the outermost first.
+    axes: tuple[s.Axis, ...]
+
+
+def accesses_in(body: Iterable[s.Statement], around: tuple[s.Axis, ...] = ()) -> Iterator[Access]:
+    for each in body:
+        axes = (*around, *((each.axis,) if isinstance(each, s.For) else getattr(each, "axes", ())))
+        yield from (Access(element, False, axes) for element in s.elements_read(each))
+        yield from (Access(element, True, axes) for element in s.elements_written(each))
+        for inner in s.bodies_of(each):
+            yield from accesses_in(inner, axes)
+
+
+def _pairs(first: Sequence[Access], second: Sequence[Access]) -> Iterator[tuple[Access, Access]]:
+    """Those whose order matters if they meet."""
+    for a, b in itertools.product(first, second):
+        if (a.is_write or b.is_write) and s.may_alias(a.element.layout.root, b.element.layout.root):
+            yield a, b
+
+
+def may_conflict(first: Sequence[Access], second: Sequence[Access]) -> bool:
+    return any(_pairs(first, second))
+
+
+def is_carried(
+    early: Sequence[Access],
+    late: Sequence[Access],
+    loop: s.Axis,
+    facts: Facts,
+    varying: set[Variable],
+) -> bool:
+    """Whether one of the `late` may depend on one of the `early` in a trip before."""
+    trips = _two_trips(loop)
+    for pair in _pairs(early, late):
+        counters = {axis.variable for each in pair for axis in each.axes}
+        changing, points = varying - counters, []
+        for each, point in zip(pair, trips, strict=True):
+            for variable, extent in each.axes:
+                # An extent that the data give differs from trip to trip.
+                most = extent.substituted(point) if changing.isdisjoint(extent.variables) else None
+                high = None if most is None else most - 1
+                point = point | {variable: index(Variable(name="at", low=index(0), high=high))}
+            points.append(point)
+        if not _are_apart(
+            pair[0].element, pair[1].element, (points[0], points[1]), facts, changing
+        ):
+            return True
+    return False
 
 
 def is_legal(statement: s.Statement, facts: Facts) -> bool:

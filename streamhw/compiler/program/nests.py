@@ -199,7 +199,7 @@ def _are_end_to_end(nest: s.Nest, outer: s.Axis, inner: s.Axis, facts: Facts) ->
     return moves
 
 
-def tile(program: s.Program, lanes: int) -> s.Program:
+def tile(program: s.Program, lanes: int, sweep_beats: int = 0) -> s.Program:
     """Gives what hardware runs: no nest is empty, and a reduction across FCAs fits its memories."""
 
     def change(statement: s.Statement, facts: Facts) -> Iterator[s.Statement]:
@@ -221,6 +221,8 @@ def tile(program: s.Program, lanes: int) -> s.Program:
             )
             if statement.is_across:
                 work = _tiled(statement, COLUMNS * lanes_of(statement, lanes), facts)
+        elif statement.is_sweep:
+            work = _tiled(statement, sweep_beats * lanes_of(statement, lanes), facts)
         yield from _unless_empty(work, statement.axes, facts, instead)
 
     return replace(program, body=each_statement(program.body, first_facts(program), change))
@@ -298,12 +300,13 @@ def _emptied(reduce: s.Reduce) -> s.Statement:
     return s.Compute(reduce.kept, tuple(effects), reduce.source, is_rare=True)
 
 
-def _tiled(reduce: s.Reduce, width: int, facts: Facts) -> s.Statement:
-    axis = reduce.kept[-1]
+def _tiled(nest: s.Nest, width: int, facts: Facts) -> s.Statement:
+    axis = nest.kept[-1] if isinstance(nest, s.Reduce) else nest.axes[-1]
     if facts.proves(width - axis.extent):
-        return reduce
+        return nest
     tiles = s.Axis.over(facts.floordiv(axis.extent + width - 1, width), "tile")
     start = index(tiles.variable) * width
     part = s.Axis.over(facts.min(axis.extent - start, width), axis.variable.name)
-    moved = s.Rewriter.substituting({axis.variable: start + part.variable}).statement(reduce)
-    return s.For(tiles, (replace(moved, kept=(*reduce.kept[:-1], part)),), reduce.source)
+    moved = s.Rewriter.substituting({axis.variable: start + part.variable}).statement(nest)
+    axes = [part if each.variable is axis.variable else each for each in moved.axes]
+    return s.For(tiles, (with_axes(moved, axes),), nest.source)

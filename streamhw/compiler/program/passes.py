@@ -9,7 +9,10 @@ from streamhw.compiler.program.cleaning import clean
 from streamhw.compiler.program.contractions import as_product
 from streamhw.compiler.program.cutting import with_transfers
 from streamhw.compiler.program.dependence import each_statement, first_facts
+from streamhw.compiler.program.distribution import distribute
+from streamhw.compiler.program.forwarding import forward
 from streamhw.compiler.program.fusion import fuse
+from streamhw.compiler.program.mirroring import mirror
 from streamhw.compiler.program.predication import predicate
 from streamhw.compiler.program.vectorising import vectorise
 from streamhw.ir.program.indices import Facts
@@ -45,6 +48,10 @@ PASSES = (
     Pass("vectorise", lambda program, _: fuse(vectorise(program))),
     # It only takes notes, which need each index to lie within its own axis.
     Pass("transfers", lambda program, _: with_transfers(program)),
+    # A CPU has other costs, so its code is made before these.
+    Pass("distribute", lambda program, _: distribute(program)),
+    Pass("forward", lambda program, _: forward(program)),
+    Pass("mirror", lambda program, _: mirror(program)),
     Pass("gather", lambda program, _: nests.gather(program)),
     # The only one that changes bits. Its result is the reference.
     Pass("order", order),

@@ -133,6 +133,8 @@ class Stream:
     offsets: "Stream | None" = None
     #: What it may lie in.
     buffers: tuple[s.Buffer, ...] = ()
+    #: In a sweep, the rows that it serves.
+    rows: Literal["all", "first", "last"] = "all"
 
     @property
     def row_bytes(self) -> Index:
@@ -177,8 +179,15 @@ class Position(NamedTuple):
     level: int
 
 
+@dataclass(frozen=True)
+class Above:
+    """An item that a sweep's row before has left, from this bit of its lane's `CARRY`."""
+
+    bit: int
+
+
 #: A variable is one that the task carries from point to point.
-Source: TypeAlias = Read | Position | Variable
+Source: TypeAlias = Read | Position | Above | Variable
 
 
 class Field(NamedTuple):
@@ -186,6 +195,19 @@ class Field(NamedTuple):
 
     name: str
     of: Mover | int = 0
+
+
+#: What a lane leaves for the next row of a sweep. It has a queue of its own.
+CARRY = Field("carry")
+#: The cycles from the datapath to the head of that queue.
+_CARRYING = 3
+
+
+class Feedback(NamedTuple):
+    """The times at which a datapath takes the values that are carried, and gives the next."""
+
+    taken: int
+    given: int
 
 
 @dataclass(frozen=True)
@@ -215,6 +237,7 @@ class Task:
     reads: tuple[Stream, ...]
     writes: tuple[Stream, ...]
     reduction: Reduction | None
+    feedback: Feedback | None = None
 
     @property
     def streams(self) -> list[Stream]:
@@ -223,13 +246,25 @@ class Task:
 
     @property
     def is_sequential(self) -> bool:
-        """A point waits for the one before to leave the FCA."""
+        """A point needs values from the one before."""
         return any(isinstance(each, Variable) for each in self.outputs)
 
     @property
+    def is_interleaved(self) -> bool:
+        """A point needs values from the row before."""
+        return bool(self.feedback) and not self.is_sequential
+
+    @property
+    def cycle(self) -> int:
+        """The least time from a beat's entry to that of the one that needs its values."""
+        if not self.feedback:
+            return 0
+        cycles = self.feedback.given - self.feedback.taken + (self.is_sequential or _CARRYING)
+        return ceil_div(cycles, self.datapath.ii) * self.datapath.ii
+
+    @property
     def ii(self) -> int:
-        fold = self.datapath.ii
-        return (self.datapath.latency // fold + 1) * fold if self.is_sequential else fold
+        return self.cycle if self.is_sequential else self.datapath.ii
 
 
 class Engine(ABC):
@@ -375,6 +410,8 @@ class ProgramPlan:
     #: The memory's channels that its one master is striped over, and the bits of each one's port.
     channels: int = 1
     port_bits: int = 512
+    #: The most in a row of a sweep, each of which has its carried values on the chip.
+    sweep_beats: int = 0
 
     def banks_among(self, buffers: Iterable[s.Buffer]) -> list[Bank]:
         found = set(buffers)
@@ -442,6 +479,10 @@ class ProgramPlan:
                 if not isinstance(output, Variable):
                     widths[output[0]] = max(widths.get(output[0], 0), output[1] + width_of(tap))
         return widths
+
+    @property
+    def queued_fields(self) -> dict[Field, int]:
+        return {field: bits for field, bits in self.fields.items() if field != CARRY}
 
     @property
     def queue_depth(self) -> int:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from streamhw.compiler.choices import Schedule
 from streamhw.compiler.program.plan import ProgramPlan, Stream, Task, pool_of
 from streamhw.ir.program import statements as s
 from streamhw.ir.program.printing import Printer
@@ -154,6 +155,10 @@ class _PlanPrinter(Printer):
             f"{counted(task.lanes, 'lane')}, II {task.ii}, latency {task.datapath.latency}"
             + (f", reducing by {task.reduction.operator.signature.name}" if task.reduction else "")
         )
+        if task.is_interleaved:
+            trip = self.name(task.nest.axes[-2].variable)
+            yield f"its recurrences over {trip} are interleaved, and each takes {task.cycle} cycles"
+            yield f"schedule: {Schedule(sweep=(self._plan.sweep_beats,))}"
         reads = [each for each in task.streams if not each.mover.is_write]
         for way, streams in (("reads", reads), ("writes", task.writes)):
             if streams:
@@ -164,7 +169,8 @@ class _PlanPrinter(Printer):
     def _streams(self, streams: Sequence[Stream]) -> str:
         def described(stream: Stream) -> str:
             roots = (each for each in stream.start.variables if isinstance(each, s.Pointer))
-            return " ".join([*map(self.name, roots), _WAYS[stream.kind]])
+            rows = [f"for the {stream.rows} row"] * (stream.rows != "all")
+            return " ".join([*map(self.name, roots), _WAYS[stream.kind], *rows])
 
         counts = Counter(map(described, streams))
         return ", ".join(f"{what} ({n} streams)" if n > 1 else what for what, n in counts.items())

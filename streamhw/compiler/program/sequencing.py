@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from streamhw.compiler.choices import Room, Schedule
-from streamhw.compiler.program import blocking, dataflow, nests
+from streamhw.compiler.program import blocking, dataflow, nests, sweeps
 from streamhw.compiler.program.arithmetic import address_of, expanded, negated, selected
 from streamhw.compiler.program.arrays import product_tasks
 from streamhw.compiler.program.banks import at_home, banks_of, copies_of
@@ -74,7 +74,9 @@ def plan_of(
     program, once = dataflow.with_pipelines(program, rows)
     program = merge_tasks(program, ordinary, fcas, schedule)
     transposing = Transposing(program.examples, lanes, schedule)
-    program = nests.tile(transposing.with_copies(program), lanes)
+    program = sweeps.swept(transposing.with_copies(program), lanes, narrower, schedule)
+    beats = sweeps.beats_of(schedule)
+    program = nests.tile(program, lanes, beats)
     verify(program)
     engine_tasks = [
         *product_tasks(products_of(program), program.examples, fcas, fold, target, schedule, room),
@@ -85,7 +87,7 @@ def plan_of(
     banks = banks_of(program, [each.statement for each in engine_tasks], lanes, schedule, room)
     plan = _Sequencer(program, lanes, fold, target, engine_tasks, narrower, banks).plan()
     channels, port_bits = striping_of(plan, schedule, room)
-    return replace(plan, fcas=fcas, channels=channels, port_bits=port_bits)
+    return replace(plan, fcas=fcas, channels=channels, port_bits=port_bits, sweep_beats=beats)
 
 
 def products_of(program: s.Program) -> list[s.Reduce]:

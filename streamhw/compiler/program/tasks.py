@@ -1,15 +1,17 @@
 """A nest as a task: its streams, the datapath of one point, and what the sequencer sets for it."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from streamhw.compiler.program import nests
+from streamhw.compiler.program import nests, sweeps
 from streamhw.compiler.program.arithmetic import address_of, expanded
 from streamhw.compiler.program.datapaths import Graph, PoolSelector
 from streamhw.compiler.program.plan import (
     ADDRESS,
+    CARRY,
+    Above,
     Field,
     Level,
     Mover,
@@ -46,17 +48,11 @@ def task_of(
     register_of: Callable[[g.Node], Variable | None],
 ) -> Prepared:
     """`register_of` gives the register that holds a value already, if one does."""
-    streams = _Streams(nest, nests.lanes_of(nest, fcas))
-    reads = streams.reads()
+    given, is_sweep = nest, isinstance(nest, s.Compute) and nest.is_sweep
+    nest, first = sweeps.carrying(nest) if isinstance(nest, s.Compute) and is_sweep else (nest, ())
+    streams = _Streams(nest, nests.lanes_of(given, fcas))
+    reads = streams.reads(first)
     outputs = list(streams.stores()) if isinstance(nest, s.Compute) else []
-    carried = s.variables_written(nest) if isinstance(nest, s.Compute) else []
-    for effect in s.effects_of(nest):
-        if isinstance(effect, s.Assign):
-            values = (
-                g.converted(v, stored(t))
-                for t, v in zip(effect.targets, effect.values, strict=True)
-            )
-            outputs += zip(effect.targets, values, strict=True)
     if checks := [each for each in s.effects_of(nest) if isinstance(each, Check)]:
         outputs.append(((Field("failed"), 0), _first_failure(checks, number_of)))
     reduction = None
@@ -64,7 +60,15 @@ def task_of(
         outputs += [((Field("term", k), 0), term) for k, term in enumerate(nest.terms)]
         reduction = streams.reduction(nest, target)
 
-    sources: dict[g.Node, Source] = {variable: variable for variable in carried}
+    sources: dict[g.Node, Source] = {}
+    carried, bit = s.variables_written(nest) if isinstance(nest, s.Compute) else [], 0
+    values = (v for each in s.effects_of(nest) if isinstance(each, s.Assign) for v in each.values)
+    for variable, value in zip(carried, values, strict=True):
+        sources[variable] = Above(bit) if is_sweep else variable
+        outputs.append(
+            ((CARRY, bit) if is_sweep else variable, g.converted(value, stored(variable)))
+        )
+        bit += stored(variable).width
     sources.update(reads.items())
     sources |= {axis.variable: Position(level) for level, axis in enumerate(streams.axes)}
     roots, parameters = _hoisted([node for _, node in outputs], sources, register_of)
@@ -74,11 +78,10 @@ def task_of(
     }
     roots = _cut(roots, opaque)
     behind = {variable: node for node, variable in opaque.items()}
-    scheduled = Graph(roots, target, {opaque.get(n, n): t for n, t in types.items()}).pipelined(
-        fold
-    )
+    graph = Graph(roots, target, {opaque.get(n, n): t for n, t in types.items()})
+    scheduled, feedback = graph.recurrent(fold, carried, is_registered=not is_sweep)
     task = Task(
-        nest,
+        given,
         tuple(axis.extent for axis in streams.axes),
         streams.lanes,
         scheduled.datapath,
@@ -88,6 +91,7 @@ def task_of(
         tuple(dict.fromkeys(read.stream for read in reads.values())),
         tuple(streams.writes),
         reduction,
+        feedback,
     )
     return Prepared(task, parameters)
 
@@ -155,18 +159,25 @@ class _Streams:
             self.axes = [nest.kept[-1], *nest.reduced[::-1], *nest.kept[-2::-1]]
         self._movers: Counter[tuple[bool, bool]] = Counter()
         self.writes: list[Stream] = []
+        #: Without the axis that a sweep goes down.
+        self._one_row = [self.axes[0], *self.axes[2:]]
 
-    def reads(self) -> dict[s.Element, Read]:
+    def reads(self, first: Collection[s.Element]) -> dict[s.Element, Read]:
+        """A sweep reads some in its `first` row alone."""
         everything = s.elements_read(self._nest)
         gathered = [each for each in everything if nests.is_indirect(each)]
         offsets = {each.operands[1] for each in gathered}
         found: dict[s.Element, Read] = {}
-        for group in nests.grouped(
-            [e for e in everything if e not in gathered and e not in offsets]
+        affine = [e for e in everything if e not in gathered and e not in offsets]
+        for group in (
+            *nests.grouped([each for each in affine if each not in first]),
+            *nests.grouped([each for each in affine if each in first]),
         ):
             stride = nests.stride_along(group[0], self.axes[0])
+            axes = self._one_row if group[0] in first else self.axes
             for part in [group] if nests.is_burst(stride) else [[each] for each in group]:
-                stream = self._affine(part, self.axes, self.lanes, is_write=False)
+                stream = self._affine(part, axes, self.lanes, is_write=False)
+                stream = replace(stream, rows="first") if group[0] in first else stream
                 found |= {
                     each: Read(stream, each.offset.offset - part[0].offset.offset) for each in part
                 }
@@ -211,8 +222,14 @@ class _Streams:
     ) -> Iterator[tuple[Stream, list[s.Element]]]:
         for group in nests.grouped(targets):
             is_packed = bool(axes) and nests.is_packed(group, axes[0])
+            is_total = getattr(self._nest, "is_sweep", False) and (
+                axes[1].variable not in group[0].offset.variables
+            )
             for part in [group] if is_packed else [[each] for each in group]:
-                self.writes.append(self._affine(part, axes, lanes, True, is_packed))
+                stream = self._affine(
+                    part, self._one_row if is_total else axes, lanes, True, is_packed
+                )
+                self.writes.append(replace(stream, rows="last") if is_total else stream)
                 yield self.writes[-1], part
 
     def _affine(

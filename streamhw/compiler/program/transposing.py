@@ -100,7 +100,7 @@ class Transposition(NamedTuple):
 
 
 def transposition_of(nest: s.Statement) -> Transposition | None:
-    if not isinstance(nest, s.Compute) or nest.is_rare or not nest.effects:
+    if not isinstance(nest, s.Compute) or nest.is_rare or nest.is_sweep or not nest.effects:
         return None
     pairs = [
         (each.value, each.target)

@@ -11,7 +11,6 @@ from streamhw.compiler.program.cleaning import clean, simplified, with_axes
 from streamhw.compiler.program.dependence import (
     assigned_in,
     is_affine,
-    is_same_place,
     never_meet,
     never_meet_across,
 )
@@ -26,18 +25,16 @@ from streamhw.util.errors import LimitError
 #: An inner loop with a fixed count is unrolled into the nest, within these.
 _MOST_TRIPS, _MOST_STATEMENTS = 16, 400
 _MOST_CONDITIONS = 10
-#: Trips between a store and the read of it, over which a value is carried in registers.
-_LONGEST_DELAY = 8
 
 IsWhole = Callable[[s.Layout, Facts], bool]
 
 
-class _NotVectorised(Exception):
+class NotVectorised(Exception):
     """The loop is left to the sequencer."""
 
 
 def vectorise(program: s.Program) -> s.Program:
-    reads = _reads(program.body) + Counter(program.returned)
+    reads = reads_in(program.body) + Counter(program.returned)
     is_whole = dependence.whole_layouts(program)
 
     def body(statements: s.Body, facts: Facts) -> Iterator[s.Statement]:
@@ -49,23 +46,23 @@ def vectorise(program: s.Program) -> s.Program:
         if not isinstance(statement, s.For):
             return [dependence.within(statement, facts, body)]
         try:
-            return _of_scalars(statement, facts, set(reads - _reads(statement.body)), is_whole)
-        except _NotVectorised:
+            return of_scalars(statement, facts, set(reads - reads_in(statement.body)), is_whole)
+        except NotVectorised:
             inner = dependence.within(statement, facts, body)
         try:
             assert isinstance(inner, s.For)
-            return _around_nest(inner, facts)
-        except _NotVectorised:
+            return around_nest(inner, facts)
+        except NotVectorised:
             return [inner]
 
     return clean(replace(program, body=tuple(body(program.body, dependence.first_facts(program)))))
 
 
-def _reads(body: s.Body) -> Counter[Variable]:
+def reads_in(body: s.Body) -> Counter[Variable]:
     return Counter(variable for each in s.walk(body) for variable in s.variables_read(each))
 
 
-def _is_hoistable(failed: Index | None, loop: s.Axis, varying: set[Variable]) -> bool:
+def is_hoistable(failed: Index | None, loop: s.Axis, varying: set[Variable]) -> bool:
     """Whether the trips that pass are consecutive, so that the first and the last speak for all."""
     if failed is None or failed.variables & (varying - {loop.variable}):
         return False
@@ -108,29 +105,29 @@ def _counted(loop: s.For, facts: Facts) -> list[Check]:
     return [Check(s.value_of(failed, BOOL), LimitError, message, loop.source)] * (failed != ZERO)
 
 
-def _around_nest(loop: s.For, facts: Facts) -> list[s.Statement]:
+def around_nest(loop: s.For, facts: Facts) -> list[s.Statement]:
     """A loop whose body is one nest becomes that nest's outermost axis."""
     *first, nest = loop.body or [None]
     axis, checks = loop.axis, [each for each in first if isinstance(each, Check)]
     if not isinstance(nest, s.Nest) or s.variables_written(nest) or checks != first:
-        raise _NotVectorised
-    if not all(_is_hoistable(s.index_of(each.failed), axis, {axis.variable}) for each in checks):
-        raise _NotVectorised
+        raise NotVectorised
+    if not all(is_hoistable(s.index_of(each.failed), axis, {axis.variable}) for each in checks):
+        raise NotVectorised
     (known,) = dependence.facts_within(loop, facts)
     for check in checks:
         known = dependence.facts_after(check, known)
     targets, reads = s.elements_written(nest), s.elements_read(nest)
     if any(axis.variable in inner.extent.variables for inner in nest.axes):
-        raise _NotVectorised
+        raise NotVectorised
     for target, other in itertools.product(targets, [*targets, *reads]):
         if not never_meet_across(target, other, axis, nest.axes, known):
-            raise _NotVectorised
+            raise NotVectorised
     # An extent may have been simplified on the knowledge that the loop runs.
     inner = [s.Axis(each.variable, facts.max(each.extent, 0)) for each in nest.axes]
     wider = with_axes(nest, [s.Axis(axis.variable, facts.max(axis.extent, 0)), *inner])
     # Rows that are read in bursts would then be gathered an element at a time.
     if any(is_affine(each, nest) > is_affine(each, wider) for each in (*targets, *reads)):
-        raise _NotVectorised
+        raise NotVectorised
     hoisted = (each for check in checks for each in _hoisted(check, axis, facts))
     return [*hoisted, *_counted(loop, facts), wider]
 
@@ -190,7 +187,7 @@ class _Executor:
         for statement in body:
             self._count += 1
             if self._count > _MOST_STATEMENTS:
-                raise _NotVectorised
+                raise NotVectorised
             trip = trip and self._statement(statement, trip)
         return trip
 
@@ -229,7 +226,7 @@ class _Executor:
                         end.variables[axis.variable] = s.value_of(index(number))
                     end = self.body(statement.body, end)
                 return end
-        raise _NotVectorised
+        raise NotVectorised
 
     def _effects(self, statement: s.Statement, trip: _Trip) -> None:
         values = self._values(s.values_of(statement), trip)
@@ -238,7 +235,7 @@ class _Executor:
         for effect in effects:
             if isinstance(effect, s.Assign):
                 if any(isinstance(target, s.Pointer) for target in effect.targets):
-                    raise _NotVectorised
+                    raise NotVectorised
                 new = [values[value] for value in effect.values]
                 trip.variables.update(zip(effect.targets, new, strict=True))
             elif isinstance(effect, Check):
@@ -284,7 +281,7 @@ class _Executor:
         layout = element.layout
         sizes = (index(layout.root), layout.offset, *layout.strides)
         if any(size.variables & self._varying for size in sizes):
-            raise _NotVectorised
+            raise NotVectorised
         computed = (values[each] for each in element.operands[1:])
         found = [next(computed) if at is None else self._index(at, trip) for at in element.indices]
         indices = tuple(at if isinstance(at, Index) else None for at in found)
@@ -302,7 +299,7 @@ class _Executor:
             if other is place:
                 read = selected(both(own, is_stored), value, read)
             elif not never_meet(other, place, (), self._facts):
-                raise _NotVectorised
+                raise NotVectorised
         return read
 
     def guarded(self, place: s.Element, guard: g.Node, trip: _Trip) -> s.Element:
@@ -320,7 +317,7 @@ class _Executor:
         return replace(place, operands=() if is_plain else (guard, *place.operands[1:]))
 
 
-def _of_scalars(
+def of_scalars(
     loop: s.For, facts: Facts, read_elsewhere: set[Variable], is_whole: IsWhole
 ) -> list[s.Statement]:
     axis, varying, simplest = loop.axis, assigned_in([loop]), Simplifier()
@@ -330,11 +327,11 @@ def _of_scalars(
         executor = _Executor(loop, known, list(hoisted), simplest, is_whole)
         trip = executor.body(loop.body, _Trip())
         if trip is None:
-            raise _NotVectorised
+            raise NotVectorised
         more = {
             test: check
             for test, (check, is_made) in trip.checks.items()
-            if s.index_of(is_made) == ONE and _is_hoistable(s.index_of(test), axis, varying)
+            if s.index_of(is_made) == ONE and is_hoistable(s.index_of(test), axis, varying)
         }
         if not more:
             break
@@ -381,12 +378,13 @@ def _without_dependence(nest: s.Compute, axis: s.Axis, facts: Facts) -> list[s.S
             continue
         is_plain = not (read.operands or store.target.operands)
         if not (is_plain and s.variables_in([read]).isdisjoint(varying)):
-            raise _NotVectorised
-        line = _delay_line(read, store.target, trip)
+            raise NotVectorised
+        if not (line := dependence.delay_line(read, store.target, trip)):
+            raise NotVectorised
         for place, later in zip(line, [*line[1:], store.value], strict=True):
             carried = Variable(name="carried", type=read.type), later, store
             if promoted.setdefault(place, carried)[2] is not store:
-                raise _NotVectorised
+                raise NotVectorised
     held = {v: by for v, _, by in promoted.values() if trip not in by.target.offset.variables}
     effects: list[s.Effect] = []
     for effect in nest.effects:
@@ -404,31 +402,13 @@ def _without_dependence(nest: s.Compute, axis: s.Axis, facts: Facts) -> list[s.S
     )
     # An address that waits for the trip before cannot be fetched ahead.
     if not s.variables_in(s.elements_read(nest)).isdisjoint(s.variables_written(nest)):
-        raise _NotVectorised
+        raise NotVectorised
     if not promoted:
         return [nest]
     start = s.Rewriter.substituting({trip: ZERO}).statement(s.Assign(variables, tuple(promoted)))
     ends = [replace(store, value=variable) for variable, store in held.items()]
     runs = s.value_of(Facts().negative(-axis.extent), BOOL)
     return [s.If(runs, (replace(start, source=nest.source), nest, *ends), (), nest.source)]
-
-
-def _delay_line(read: s.Element, target: s.Element, trip: Variable) -> list[s.Element]:
-    """What `read` is on this trip and on those that follow, until it is what this trip stores."""
-    if not read.offset.affine([trip]):
-        raise _NotVectorised
-    # With a step that may be 0, every trip could store to one place.
-    moves = any(
-        at is not None and at.affine([trip]) and at.split(trip)[0].constant for at in read.indices
-    )
-    line, step = [read], s.Rewriter.substituting({trip: index(trip) + 1})
-    while len(line) <= (_LONGEST_DELAY if moves else 1):
-        following = step.node(line[-1])
-        assert isinstance(following, s.Element)
-        if is_same_place(following, target):
-            return line
-        line.append(following)
-    raise _NotVectorised
 
 
 def _ordered(
@@ -443,7 +423,7 @@ def _ordered(
     for other in (each.target for each in stores if each is not store):
         is_apart = never_meet_across(target, other, axis, (), facts, varying)
         if not (is_apart and never_meet(target, other, (), facts)):
-            raise _NotVectorised
+            raise NotVectorised
     if target.operands or never_meet_across(target, target, axis, (), facts, varying):
         return store
     return replace(store, target=replace(target, operands=(s.TRUE,)))

@@ -147,6 +147,10 @@ class ModuloSchedule:
         task = self.producers.get(value)
         return task.time + task.latency if task else 0
 
+    def departures(self) -> list[tuple[Node, int]]:
+        """Each of the datapath's outputs, with its time."""
+        return [(output, self.latency) for output in self.outputs]
+
     def is_steady(self, value: Node) -> bool:
         """Valid in every cycle from the one in which it is ready."""
         return value in self._steady if value in self.producers else not is_item(value)
@@ -368,7 +372,7 @@ class _Binder:
             parameters=tuple(self.wires[leaf] for leaf in parameters),
             units=tuple(self.unit(name, tasks) for name, tasks in named),
             lines=tuple(dict.fromkeys(self.line_of.values())),
-            outputs=tuple(self.tap(output, schedule.latency) for output in schedule.outputs),
+            outputs=tuple(self.tap(output, time) for output, time in schedule.departures()),
             coefficient_rams=tuple(self.coefficient_rams),
         )
 

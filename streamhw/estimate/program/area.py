@@ -247,7 +247,13 @@ class _Program(ProgramPieces):
 
     def _queue(self) -> Cost:
         plan = self._plan
-        cost = self.fifo(max(1, plan.lanes * sum(plan.fields.values())), plan.queue_depth)
+        cost = self.fifo(max(1, plan.lanes * sum(plan.queued_fields.values())), plan.queue_depth)
+        if sweeps := [
+            task.feedback for task in plan.tasks if task.feedback and task.is_interleaved
+        ]:
+            cost += self.fifo(plan.lanes * plan.fields[p.CARRY], plan.sweep_beats)
+            cost += self.counter(bits_for(plan.sweep_beats + 1)) + Cost(lut=3 * len(sweeps) + 8)
+            cost += flip_flops(max(each.given + each.taken for each in sweeps))
         cost += self.fifo(plan.lanes.bit_length() + 2, plan.queue_depth)
         longest = max(task.datapath.latency for task in plan.tasks)
         if any(p.Position(0) in task.items for task in plan.tasks):

@@ -67,7 +67,8 @@ class ProgramJob:
         self._program, self.pieces = program, pieces
         self._described = describe_program(plan, program_interface(plan, BusOptions()))["program"]
         self.footprint = footprint_of(plan, self._described, self.course, arguments)
-        self.work, self.items = work_of(self.course)
+        lean = BlockedCourse(program.lean, arguments) if program.lean else self.course
+        self.work, self.items = work_of(lean)
         #: Without the arrays' data.
         self._arguments = {
             name: DeviceArray(each.dtype, each.shape, None)

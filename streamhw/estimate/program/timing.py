@@ -178,6 +178,7 @@ class _Task:
         own = "one lane" if own == "compute" and lanes_of(task.nest, 2) == 1 else own
         # Each is the time from the first beat's entry to just after the last one's.
         stages = [(own, (self.beats - 1) * task.ii + 1), *self._reducing()]
+        stages += self._sweeping()
         stages += [(name, busy - (first - earliest)) for name, busy in self._moving(False)]
         stages += self._moving(True)
         unhindered = most(*(busy for _, busy in stages))
@@ -189,8 +190,16 @@ class _Task:
         for number, (name, _) in enumerate(stages):
             yield name, least * (busiest == number)
         yield "short rows", longest - least
+        yield from self._in_one_row(longest)
         ending = task.datapath.latency + _QUEUING + self._tree() + self._last_write(longest)
         yield "start-up", np.broadcast_to(first + ending, longest.shape)
+
+    def _sweeping(self) -> Iterator[tuple[str, Numbers]]:
+        """A row begins no sooner than a cycle of its recurrences after the row before."""
+        if self._task.is_interleaved:
+            waits = self.rows - self.rows / self._outer[0]
+            idle = np.maximum(0, self._task.cycle - self._columns * self._task.ii)
+            yield "recurrence", (self.beats - 1) * self._task.ii + 1 + waits * idle
 
     def _flow(self, stream: p.Stream) -> _Flow:
         if stream.kind == "gather":
@@ -316,25 +325,26 @@ class _Task:
         word = self._word
         return ceil_div(flow.last % word + flow.size, word) - ceil_div(flow.size, word)
 
+    def _under_way(self, stream: p.Stream, busy: Numbers) -> tuple[str, Numbers]:
+        """With only so many of its bursts or elements under way."""
+        ports, mover, flow = self._ports, stream.mover, self.flows[stream]
+        trip = ports.latency_of(mover) + _ELEMENT + ports.is_shared(mover) - mover.is_write
+        if stream.kind == "burst":
+            trip = trip + flow.touched / flow.bursts * ports.word_of(mover) - 1 + 2 * mover.is_write
+        name = "short rows" if stream.kind in ("burst", "row") else "single elements"
+        return name, _windowed(busy, flow.count * flow.bursts, self._bus.in_flight, trip)
+
+    def _in_one_row(self, busy: Numbers) -> Iterator[tuple[str, Numbers]]:
+        """A sweep's first and last rows take longer than the rest, if their own streams do."""
+        row = busy / self._outer[0] if self._outer else busy
+        for stream, flow in ((s, flow) for s, flow in self.flows.items() if s.rows != "all"):
+            words = flow.count * flow.touched * self._ports.word_of(stream.mover)
+            name, alone = self._under_way(stream, words)
+            yield "memory" if stream.kind == "burst" else name, np.maximum(0, alone - row)
+
     def _waiting(self, busy: Numbers) -> Iterator[tuple[str, Numbers]]:
         """With only so many bursts, elements and results under way."""
-        ports, window = self._ports, self._bus.in_flight
-        for stream, flow in self.flows.items():
-            trip = (
-                ports.latency_of(stream.mover)
-                + _ELEMENT
-                + ports.is_shared(stream.mover)
-                - stream.mover.is_write
-            )
-            if stream.kind == "burst":
-                trip = (
-                    trip
-                    + flow.touched / flow.bursts * ports.word_of(stream.mover)
-                    - 1
-                    + 2 * stream.mover.is_write
-                )
-            name = "short rows" if stream.kind in ("burst", "row") else "single elements"
-            yield name, _windowed(busy, flow.count * flow.bursts, window, trip)
+        yield from (self._under_way(each, busy) for each in self.flows if each.rows == "all")
         if self._task.reduction:
             yield "short rows", _windowed(busy, self._results[0], p.RESULTS, self._tree() + 1)
 

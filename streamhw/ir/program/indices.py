@@ -135,6 +135,18 @@ class Term:
         return f"({texts[0]} {'<' if self.op == 'negative' else '=='} 0)"
 
 
+@dataclass(frozen=True, repr=False)
+class Named(Term):
+    """One that the host works out. It is shown as its label, and is not simplified."""
+
+    label: str
+
+    __hash__ = Term.__hash__
+
+    def text(self, name: Callable[[Variable], str]) -> str:
+        return self.label
+
+
 Atom: TypeAlias = Variable | Term
 #: A product, in the order of the atoms' keys.
 Monomial: TypeAlias = tuple[Atom, ...]
@@ -275,6 +287,8 @@ class Index:
         def new(atom: Atom) -> Index:
             if isinstance(atom, Variable):
                 return values.get(atom, index(atom))
+            if isinstance(atom, Named) and atom.variables.isdisjoint(values):
+                return index(atom)
             operands = (operand.substituted(values, facts) for operand in atom.operands)
             return (facts or NO_FACTS).apply(atom.op, *operands)
 

@@ -6,6 +6,7 @@ its buffer is a fault of the compiler, and an `AssertionError`.
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -97,6 +98,9 @@ class Interpreter:
                 size = statement.size.evaluated(self.variables)
                 # Not zeros, so that a read of what was never written shows.
                 self._place(statement.buffer, np.full(size, 0xA5, np.uint8), statement.keeps)
+            case s.Compute(is_sweep=True, axes=(*outer, trips, columns)):
+                row = replace(statement, axes=(*outer, columns), is_sweep=False)
+                self.step(s.For(trips, (row,)))
             case s.Compute():
                 self._compute(statement)
             case s.Reduce() if statement.grouping:

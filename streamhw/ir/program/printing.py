@@ -66,11 +66,13 @@ class Printer:
             case s.Compute() | s.Reduce():
                 is_ordered = isinstance(statement, s.Compute) and s.variables_written(statement)
                 axes = statement.kept if isinstance(statement, s.Reduce) else statement.axes
-                yield f"{indent}{'in order' if is_ordered else 'for all'}{self._axes(axes)}:"
+                how = "sweep" if getattr(statement, "is_sweep", False) else "for all"
+                yield f"{indent}{'in order' if is_ordered else how}{self._axes(axes)}:"
                 yield from (inner + line for line in self._work(statement))
             case s.For():
                 trips = self._index(statement.axis.extent)
-                yield f"{indent}for {self.name(statement.axis.variable)} in range({trips}):"
+                how = ", as a sweep" * statement.is_sweep
+                yield f"{indent}for {self.name(statement.axis.variable)} in range({trips}){how}:"
                 yield from self.body(statement.body, inner)
             case s.Loop():
                 yield f"{indent}loop:"

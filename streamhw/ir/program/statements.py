@@ -238,6 +238,8 @@ class Compute:
     is_arbitrary: bool = False
     #: It stands in for a reduction that has no terms, and is not worth more than one FCA.
     is_rare: bool = False
+    #: Only in a plan: a `For.is_sweep`, whose counter has become the last axis but one.
+    is_sweep: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -278,6 +280,8 @@ class For:
     axis: Axis
     body: "Body"
     source: SourceLine | None = None
+    #: Its body is one `Compute`, in which a point depends only on that point of earlier trips.
+    is_sweep: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -359,6 +363,8 @@ class Program:
     #: The lengths and integers among the inputs that it is tuned for.
     examples: Mapping[Variable, int] = field(default_factory=dict)
     transfers: Transfers = field(default_factory=Transfers)
+    #: As it was before passes added copies and idle points. The roofline counts that one's work.
+    lean: "Program | None" = None
 
     @property
     def buffers(self) -> list[Buffer]:

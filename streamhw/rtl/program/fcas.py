@@ -97,7 +97,12 @@ def add_datapaths(
 
 
 def result_layout(plan: ProgramPlan) -> data.StructLayout:
-    return data.StructLayout({field_name(field): bits for field, bits in plan.fields.items()})
+    """It begins with the fields that are queued."""
+    return layout_of(plan.queued_fields | plan.fields)
+
+
+def layout_of(fields: Mapping[Field, int]) -> data.StructLayout:
+    return data.StructLayout({field_name(field): bits for field, bits in fields.items()})
 
 
 def field_name(field: Field) -> str:

@@ -9,9 +9,11 @@ from amaranth.lib import data, stream
 
 from streamhw.compiler.interface.bus import BusOptions
 from streamhw.compiler.program.plan import (
+    CARRY,
     COUNT,
     LOADER,
     STORER,
+    Above,
     Beat,
     EngineTask,
     Field,
@@ -84,6 +86,9 @@ class Machine(Elaboratable):
         self._counts = [self._position(row, lanes), *control.counts]
         m.d.comb += control.points.ready.eq(self._enters & row.is_last)
         self._busy.append(control.points.valid)
+        #: Of a sweep: whether the next beat is in its first row, and what the row before has left.
+        self._is_first_row = Signal(name="is_first_row", reset_less=True)
+        self._above = Signal(data.ArrayLayout(plan.fields.get(CARRY, 0), plan.lanes), name="above")
         is_ready = self._read(row.is_last)
         outputs, results = self._fcas()
         failed = self._queue(control, row, is_ready, results, outputs)
@@ -135,6 +140,10 @@ class Machine(Elaboratable):
         """Whether the active task uses it for one of these."""
         tasks = (task for task, each in self._streams(mover).items() if each.kind in kinds)
         return wire(self._m, self._during(tasks), f"{mover}_is_{kinds[0]}")
+
+    def _for_row(self, mover: Mover, rows: str) -> Value:
+        """Whether the active task uses it for that row alone."""
+        return self._during(t for t, each in self._streams(mover).items() if each.rows == rows)
 
     def _walker(self, mover: Mover | None, start: Value) -> Walker:
         m, setting = self._m, self._sequencer.setting
@@ -192,6 +201,7 @@ class Machine(Elaboratable):
         missing = []
         for mover in readers:
             is_read = self._during(t for t, each in self._streams(mover).items() if each in t.reads)
+            is_read &= self._is_first_row | ~self._for_row(mover, "first")
             moves_on = is_read & self._enters & (ends_row | ~self._as(mover, "row"))
             is_loading = self._acting(Load) if mover == LOADER else 0
             m.d.comb += beats[mover].ready.eq(Cat(*takes[mover], moves_on, is_loading).any())
@@ -233,6 +243,8 @@ class Machine(Elaboratable):
             return self._windows[source.stream.mover][8 * offset :][:width]
         if isinstance(source, Position):
             return (self._counts[source.level] + (0 if source.level else lane))[:width]
+        if isinstance(source, Above):
+            return self._above[lane][source.bit :][:width]
         return self._sequencer[source]
 
     def _fcas(self) -> tuple[dict[Any, list[Value]], list[Value]]:
@@ -287,7 +299,7 @@ class Machine(Elaboratable):
         """Lets beats in, and queues what comes of them. Gives the number of a check that fails."""
         m, plan, enters = self._m, self._plan, self._enters
         note = data.StructLayout({"lanes": range(plan.lanes + 1), "ends_row": 1, "ends": 1})
-        layout = data.ArrayLayout(fcas.result_layout(plan), plan.lanes)
+        layout = data.ArrayLayout(fcas.layout_of(plan.queued_fields), plan.lanes)
         m.submodules.notes = notes = Fifo(note, plan.queue_depth)
         m.submodules.queue = queue = Fifo(max(1, layout.size), plan.queue_depth)
         under_way = Signal(range(plan.queue_depth + 1))
@@ -296,21 +308,16 @@ class Machine(Elaboratable):
 
         latencies = [(on, task.datapath.latency) for task, on in self._active.items()]
         comes_out = tapped(m, enters, latencies, clear=self._start)
-        is_carrying = Signal()
-        m.d.sync += is_carrying.eq(
-            enters & self._during(t for t in plan.tasks if t.is_sequential)
-            | is_carrying & ~comes_out
-        )
-        for task, on in self._active.items():
-            for output, value in zip(task.outputs, outputs[task], strict=True):
-                if isinstance(output, Variable):
-                    self._sequencer.write(output, on & comes_out, value)
-        is_room = (under_way != plan.queue_depth) & ~is_carrying
         ends = Cat(control.ends)
+        waits = self._carry(outputs) | self._interleave(row, ends[:1].any(), results)
+        is_room = (under_way != plan.queue_depth) & ~waits
         is_last_term = self._chosen(
             lambda t: (
-                t.reduction
-                and ends[: t.reduction.levels].all() & (row.is_last | t.reduction.is_across)
+                ends[: t.reduction.levels].all() & (row.is_last | t.reduction.is_across)
+                if t.reduction
+                else ends[0]
+                if any(each.rows == "last" for each in t.writes)
+                else None
             )
         )
         # The FCAs keep their phase only by `sync`, so it goes on until the last beat is through.
@@ -324,7 +331,7 @@ class Machine(Elaboratable):
             notes.input.p.ends_row.eq(row.is_last),
             notes.input.p.ends.eq(is_last_term),
             queue.input.valid.eq(strobe_after(m, comes_out)),
-            queue.input.p.eq(Cat(results)),
+            queue.input.p.eq(Cat(Value.cast(e)[: layout.elem_shape.size] for e in results)),
             queue.output.ready.eq(self._leaves),
             notes.output.ready.eq(self._leaves),
         ]
@@ -337,6 +344,48 @@ class Machine(Elaboratable):
                 failed = Mux(mask[lane] & number.any(), number, failed)
         self._write(queue.output.valid, lanes, beat, mask)
         return Mux(queue.output.valid, failed, 0)
+
+    def _after(self, strobe: Value, cycles: Mapping[Task, int]) -> Value:
+        """`strobe`, as much later as the active task has it. In other tasks it is never set."""
+        delays = [(self._active[task], delay) for task, delay in cycles.items()]
+        return tapped(self._m, strobe, delays, clear=self._start)
+
+    def _carry(self, outputs: Any) -> Value:
+        """Keeps the variables that go from point to point. Says when a beat must wait for them."""
+        tasks = {t: t.feedback for t in self._plan.tasks if t.feedback and t.is_sequential}
+        if not tasks:
+            return Const(0)
+        is_given = self._after(self._enters, {task: at.given for task, at in tasks.items()})
+        for task in tasks:
+            for output, value in zip(task.outputs, outputs[task], strict=True):
+                if isinstance(output, Variable):
+                    self._sequencer.write(output, self._active[task] & is_given, value)
+        is_round = self._after(self._enters, {task: task.cycle - 1 for task in tasks})
+        waits = Signal(name="is_carrying")
+        self._m.d.sync += waits.eq((self._enters | waits) & ~is_round & self._during(tasks))
+        return waits
+
+    def _interleave(self, row: RowCounter, is_last_row: Value, results: list[Value]) -> Value:
+        """Queues what goes from row to row of a sweep. Says when a beat must wait for it."""
+        m, enters, is_first_row = self._m, self._enters, self._is_first_row
+        tasks = {t: t.feedback for t in self._plan.tasks if t.feedback and t.is_interleaved}
+        if not tasks:
+            return Const(0)
+        with m.If(self._start | enters & row.is_last):
+            m.d.sync += is_first_row.eq(self._start | is_last_row)
+        m.submodules.carries = carries = Fifo(self._above.shape().size, self._plan.sweep_beats)
+        needs = wire(m, self._during(tasks) & ~is_first_row, "needs_a_carry")
+        takes, leaves = enters & needs, enters & ~is_last_row
+        m.d.comb += [
+            carries.input.valid.eq(self._after(leaves, {t: e.given + 1 for t, e in tasks.items()})),
+            carries.input.p.eq(Cat(each[fcas.field_name(CARRY)] for each in results)),
+            carries.output.ready.eq(self._after(takes, {t: e.taken for t, e in tasks.items()})),
+            self._above.eq(carries.output.p),
+        ]
+        # Those that will be at the head in time for a beat that enters now.
+        due = Signal(range(self._plan.sweep_beats + 1), name="carries_due")
+        m.d.sync += due.eq(due + self._after(leaves, {t: t.cycle - 1 for t in tasks}) - takes)
+        return needs & (due == 0)
 
     def _turn(self, is_running: Value) -> Value:
         """Phase 0 of the fold, in which a beat may enter."""
@@ -379,8 +428,8 @@ class Machine(Elaboratable):
                 (self._active[task], Cat(of_lane(task, mover, k) for k in range(each.lanes)))
                 for task, each in streams.items()
             )
-            sink = self._rows(mover) if mover.is_burst else self._update(mover, lanes[0], is_stored)
-            is_used = self._during(streams)
+            sink = self._rows(mover) if mover.is_burst else self._update(mover, lanes[0])
+            is_used = self._during(streams) & (beat.ends | ~self._for_row(mover, "last"))
             m.d.comb += [
                 sink.valid.eq(is_used & is_stored),
                 (sink.p if mover.is_burst else sink.p.data).eq(given),
@@ -412,7 +461,7 @@ class Machine(Elaboratable):
         self._busy.append(~reducer.idle)
         return reducer
 
-    def _update(self, mover: Mover, lane: Any, is_stored: Value) -> Any:
+    def _update(self, mover: Mover, lane: Any) -> Any:
         """An element writer's side that takes data. The address is its walker's, or the FCA's."""
         m, requests, streams = self._m, self._links[mover].requests, self._streams(mover)
         walker = self._walker(mover, self._start & self._as(mover, "element"))
@@ -421,7 +470,7 @@ class Machine(Elaboratable):
             lambda task: Const(log2(streams[task].span)) if task in streams else None
         )
         m.d.comb += [
-            walker.points.ready.eq(is_stored),
+            walker.points.ready.eq(sink.valid),
             sink.p.address.eq(walker.points.p),
             sink.p.size.eq(sizes),
         ]

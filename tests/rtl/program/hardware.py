@@ -29,6 +29,14 @@ class Hardware:
         self.plan = plan_of(self.reference, fcas, fold, TARGET, Schedule.of(schedule))
         self.system = ProgramSystem(self.plan, BusOptions(**bus), self.trace.call)
 
+    @classmethod
+    def of(cls, design):
+        """With the bus and the clock that its estimate has."""
+        self = object.__new__(cls)
+        self.trace, self.reference, self.plan = design.trace, design.reference, design.plan
+        self.system = design.system()
+        return self
+
     def driver(self, memory=STEADY, seed=0):
         simulator = compiled_simulator(self.system, memory=memory, seed=seed, timeout_cycles=50_000)
         return ProgramDriver(self.system.description, simulator)

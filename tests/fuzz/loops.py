@@ -1,0 +1,141 @@
+"""Random loops of the kinds that are distributed, interchanged, swept and mirrored."""
+
+import random
+import textwrap
+from unittest import mock
+
+from streamhw.compiler.program import costs, expansion
+from streamhw.compiler.program.passes import run_passes
+from streamhw.frontend.program.tracing import trace_program
+from tests.fuzz.programs import SIZES, Case, Writer, agrees_with_numpy
+
+
+class LoopWriter(Writer):
+    """Rows and columns of two matrices, at small distances from a counter."""
+
+    def near(self):
+        i = self.counters[-1]
+        far = (f"{i} - 2", f"{i} + 1", f"n - 1 - {i}", "0", f"p[{i}]", self.counters[0])
+        return self.pick(i, i, i, i, i, i, f"{i} - 1", f"{i} - 1", lambda: self.pick(*far))
+
+    def line(self, cut):
+        name, at = self.pick("m", "w"), self.near()
+        row, column = f"{name}[{at}, {cut}]", f"{name}[{cut}, {at}]"
+        usual = column if self.is_down else row
+        return self.pick(*[usual] * 8, row, column, f"{self.pick(*'abc')}[{cut}]")
+
+    def cuts(self):
+        i = self.counters[-1]
+        ragged = (f":{i}",), (f"{i}:",), (f":{i} + 1",), (f"{i}:", f":n - {i}")
+        return self.pick(*[(":",)] * 8, ("1:", ":-1"), ("1:-1",), *ragged)
+
+    def number(self):
+        def total():
+            line = self.line(self.pick(*self.cuts()))
+            return f"{line}.sum(dtype=a.dtype)" if self.sums else f"{self.line(':')}.max()"
+
+        own = lambda: f"{self.pick(*'abc')}[{self.near()}]"  # noqa: E731
+        return self.pick(own, own, total, total, *self.locals * 3, lambda: self.pick("s", own))
+
+    def row(self, cuts):
+        line = lambda: self.line(self.pick(*cuts))  # noqa: E731
+        rows = self.rows * 2 * (cuts == (":",))
+        return f"({self.combined(lambda: self.pick(line, line, *rows), 1)} + {self.number()})"
+
+    def named(self, names, value):
+        self.loops += 1
+        names.append(f"t{self.loops}")
+        return f"{names[-1]} = {value}"
+
+    def recurrence(self):
+        """Along a line, an element at a time."""
+        self.loops += 1
+        i, j, state = self.counters[-1], f"j{self.loops}", f"z{self.loops}"
+
+        def at(name, step=""):
+            return f"{name}[{j}{step}, {i}]" if self.is_down else f"{name}[{i}, {j}{step}]"
+
+        x, y = self.pick("m", "w"), self.pick("m", "w")
+        back = self.pick(" - 1", " - 1", " - 2", " + 1")
+        body = self.pick(
+            f"{at(x)} += {at(y, back)} * {self.pick('3', f'a[{i}]', f'b[{j}]', *self.locals)}",
+            f"{state} = {state} * 3 - {at(x)}\n    {at(y)} = {state}",
+            f"c[{i}] -= {at(x)} * a[{j}]",
+            f"if {at(x)} > {state}:\n        {state} = {at(x)}\n    {at(y)} = {state}",
+            f"{at(x)} = {at(x, ' - 1')} - {at(x, ' - 2')} + {state}",
+        )
+        trips = self.pick("n", "2, n", "2, n", "n - 2, 1, -1", i)
+        start = self.number()
+        self.locals.append(state)
+        return f"{state} = {start}\nfor {j} in range({trips}):\n    {body}"
+
+    def step(self, depth):
+        cuts, how, i = self.cuts(), self.pick("=", "+=", "-="), self.counters[-1]
+        store = lambda: f"{self.line(self.pick(*cuts))} {how} {self.row(cuts)}"  # noqa: E731
+
+        def guarded():
+            tests = (
+                f"{i} == 0",
+                f"{i} > 1",
+                f"0 < {i} < n - 1",
+                f"{i} != n - 2",
+                f"{i} % 2",
+                "n > 3",
+            )
+            test = self.pick(*tests, *[lambda: f"{self.number()} > 1"] * 3)
+            otherwise = f"\nelse:\n{self.steps(depth - 1, 1)}" * self.random.randint(0, 1)
+            return f"if {test}:\n{self.steps(depth - 1, self.pick(1, 1, 2))}{otherwise}"
+
+        return self.pick(
+            *[store] * 4,
+            lambda: self.named(self.locals, self.number()),
+            lambda: self.named(self.locals, self.number()),
+            lambda: self.named(self.rows, self.row((":",))),
+            lambda: f"{self.pick(*'abc')}[{self.near()}] {how} {self.combined(self.number, 1)}",
+            lambda: f"{self.pick(*'abc')}[{i}] {how} {self.number()}",
+            lambda: f"s {how} {self.number()}",
+            lambda: (
+                f"{self.pick('c[:] +=', 'c[:] +=', 'c = c -', 'b, c = c, b +')} {self.row((':',))}"
+            ),
+            self.recurrence,
+            *[guarded, guarded, lambda: self.nest(depth - 1)] * (depth > 0),
+        )
+
+    def steps(self, depth, count):
+        known = len(self.locals), len(self.rows)
+        text = "\n".join(self.step(depth) for _ in range(count))
+        del self.locals[known[0] :], self.rows[known[1] :]
+        return textwrap.indent(text, "    ")
+
+    def nest(self, depth):
+        self.loops += 1
+        trips = self.pick("n", "n", "2, n", "2, n", "1, n - 1", "n - 2, 0, -1", *self.counters[-1:])
+        self.counters.append(f"i{self.loops}")
+        body = self.steps(depth, self.pick(1, 1, 2, 2, 3, 4))
+        return f"for {self.counters.pop()} in range({trips}):\n{body}"
+
+    def source(self):
+        self.locals, self.rows, self.is_down = [], [], self.random.random() < 0.4
+        body = textwrap.indent(self.nest(2), "    ")
+        start = f"s, w = a[0], m * 3{self.pick('', '', ' + b')}"
+        return f"def program(n, a, b, c, m, p):\n    {start}\n{body}\n    return s, w, c\n"
+
+
+def check_loops(seed):
+    """Holds it to NumPy, bit for bit. Gives the calls that compared, and the program.
+
+    Half of the cases take every new form whatever it costs, and a third have strips of a few trips.
+    """
+    case, rng = Case(seed, writer=LoopWriter), random.Random(seed)
+    trace = trace_program(case.function, case.arguments(rng.choice([5, 40, 200])))
+    with mock.patch.object(costs, "WORTH", rng.choice([costs.WORTH, 100])):
+        program = run_passes(trace.program, fuses=False) if seed % 3 else _in_strips(trace.program)
+    return sum(agrees_with_numpy(case, trace, program, n, "order") for n in SIZES), program
+
+
+def _in_strips(program):
+    with (
+        mock.patch.object(expansion, "STRIP_BYTES", 100),
+        mock.patch.object(expansion, "is_modest", lambda *_: False),
+    ):
+        return run_passes(program, fuses=False)
