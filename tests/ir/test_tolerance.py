@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from streamhw import operators
+from streamhw import Param, Stream, kernel, operators
 from streamhw.api.calls import run_numpy
 from streamhw.api.design import Design
 from streamhw.api.verification.results import ResultJudge
@@ -148,3 +148,17 @@ def test_verify_fails_a_function_that_gives_nan_for_large_arguments(monkeypatch)
     assert verdict().passed
     monkeypatch.setattr(operators, "evaluate", broken)
     assert verdict().mismatches == 2
+
+
+def test_terms_of_two_dots_that_overflow_together_may_turn_an_infinity_into_nan():
+    @kernel(v=Stream(np.float32, shape=(16,)), w=Param(np.float32, shape=(16,)))
+    def weighted(v, w):
+        return v @ w
+
+    v = np.zeros((2, 16), np.float32)
+    v[:, [0, 1, 8]] = [[-np.inf, 2e38, 2e38], [-np.inf, 1e38, 1e38]]
+    graph, arrays = Design(weighted).reference, [v, np.ones(16, np.float32)]
+    (ours,) = interpret(graph, arrays)
+    assert (ours == -np.inf).all()
+    beyond = Tolerance(graph, arrays, extreme=True).exceeded(0, ours, np.full_like(ours, np.nan))
+    assert beyond.tolist() == [False, True]

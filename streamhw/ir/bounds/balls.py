@@ -146,6 +146,19 @@ def _after_dot(node: Elementwise, bits: Bits, factors: list[Ball]) -> Reals:
     return _reformulated("add", type_, Ball(type_, bits, radius), halves)
 
 
+def across_groups(radius: Reals, ours: Ball, factors: list[Ball]) -> Reals:
+    """Of a sum of dots along their last axis. In NumPy, terms of different dots meet too.
+
+    So they may overflow where no dot does, and turn an infinite term into NaN.
+    """
+    assert isinstance(ours.type, FloatType)
+    sizes = (a.magnitude * b.magnitude for a, b in zip(factors[::2], factors[1::2], strict=True))
+    total = reduce(np.add, (np.where(np.isfinite(each), each, 0.0) for each in sizes))
+    count = len(factors) // 2 * total.shape[-1]
+    most = total.sum(axis=-1) * (1 + count * 2.0**-ours.type.fraction)
+    return _open(radius, (most >= largest(ours.type)) & ~np.isnan(ours.value))
+
+
 def _truncated(ours: Ball, operand: Ball) -> Reals:
     """What a cast to an integer adds: a wrap inside the operand's ball, and NumPy's other loop."""
     type_ = ours.type

@@ -19,6 +19,7 @@ from streamhw.ir.bounds.balls import (
     Ball,
     Interval,
     Reals,
+    across_groups,
     after_choice,
     after_operator,
     after_reduction,
@@ -187,6 +188,12 @@ class Walk:
                 )
             case g.Scatter():
                 return self._scatter(node)
+            case g.ReduceAxis(op="add", operands=(g.Elementwise(op="dot") as dots,)) if (
+                node.inexact in (g.SUM_OF_PRODUCTS, g.COMPLEX_ARITHMETIC)
+            ):
+                radius = _within_item(node, bits, [self.balls[dots]])
+                factors = [self.balls[each] for each in dots.operands]
+                return across_groups(radius, Ball(node.type, bits, radius), factors)
         return _within_item(node, bits, [self.balls[operand] for operand in node.operands])
 
     def _scatter(self, node: g.Scatter) -> Reals:
