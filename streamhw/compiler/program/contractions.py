@@ -265,6 +265,7 @@ class _Shaper:
                 reads = s.elements_read(s.Assign((), (factor,)))
                 is_across = any(nests.is_burst(nests.stride_along(e, own[side][-1])) for e in reads)
                 is_across &= not any(has_unit_stride(each, reduce.reduced[-1]) for each in reads)
+                is_across &= self._points(own[side][-1]) >= _LEAST_SIDE
                 stack = [axis for axis in reduce.kept if axis not in own[side]]
                 inner = (
                     (*reduce.reduced, *own[side]) if is_across else (*own[side], *reduce.reduced)
@@ -277,7 +278,8 @@ class _Shaper:
 
         def rank(axis: s.Axis) -> tuple[bool, float]:
             is_in_order = has_unit_stride(reduce.targets[0], axis)
-            return is_in_order and self._points(axis) > 1, min(self._points(axis), _LONG_SIDE)
+            extent = self._points(axis)
+            return is_in_order and extent >= _LEAST_SIDE, min(extent, _LONG_SIDE)
 
         pair, chosen = reduce.terms[0].operands, []
         for factor, axes in zip(pair, _own_axes(reduce, pair[:1], pair[1:]) or (), strict=False):

@@ -205,3 +205,48 @@ def test_a_schedule_is_text_or_a_dict():
 def test_a_schedule_that_cannot_be_built_is_refused(function, options, message):
     with pytest.raises(InputError, match=message):
         _ = ProgramDesign(function, arrays((5, 9), (9, 6)), **options).plan
+
+
+def random_contraction(random):
+    """An einsum of views, one of them perhaps of windows, and a maker of its inputs."""
+    stack = "a"[: random.integers(2)]
+    rows, columns, terms = (own[: random.integers(1, 3)] for own in ("ij", "mn", "kl"))
+    left, right, result = (
+        "".join(random.permutation(list(labels)))
+        for labels in (stack + rows + terms, stack + columns + terms, stack + rows + columns)
+    )
+    step, slides, is_computed = int(random.choice([1, 1, 2, -1])), *(random.random(2) < 0.4)
+    is_complex = random.random() < 0.3
+    left = left.replace("k", "") + "k" if slides else left
+
+    def function(x, y):
+        x = x + 1 if is_computed else x
+        if slides:
+            x = np.lib.stride_tricks.sliding_window_view(
+                x, y.shape[right.index("k")], left.index("i")
+            )
+        return np.einsum(f"{left},{right}->{result}", x, y[..., ::step])
+
+    def inputs(sizes):
+        longer = sizes | {"i": sizes["i"] + sizes["k"] - 1}
+        first = [longer[each] for each in left[:-1]] if slides else [sizes[each] for each in left]
+        second = [sizes[each] for each in right]
+        second[-1] *= abs(step)
+        return complexes(first, second) if is_complex else arrays(first, second)
+
+    return (function, inputs) if not (slides and step == 2) else random_contraction(random)
+
+
+@pytest.mark.parametrize(
+    "seed", [0, 1, *(pytest.param(n, marks=pytest.mark.long) for n in range(2, 60))]
+)
+def test_a_random_contraction_gives_numpys_results_at_any_sizes(seed):
+    random = np.random.default_rng(seed)
+    function, inputs = random_contraction(random)
+    usual = {"a": 2, "i": 24, "j": 3, "m": 17, "n": 2, "k": 11, "l": 3}
+    design = ProgramDesign(function, inputs(usual), fcas=16)
+    assert products_of(design.reference)
+    for empty in ("", "", "j", "n", "l", "a"):
+        given = inputs({n: int(random.integers(2, 10)) * (n != empty) for n in usual})
+        (found,) = interpret(design.plan.program, design.trace.leaves(*given)).results
+        np.testing.assert_array_equal(found, function(*given), strict=True)

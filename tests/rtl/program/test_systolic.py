@@ -105,3 +105,27 @@ def test_laps_stacks_and_joined_rows_give_the_interpreters_bits_in_the_models_cy
             ours = job.profile(hardware.plan, path).cycles
             misses += [(*case, ours, real)] * (memory is STEADY and abs(ours / real - 1) > 0.05)
     assert not misses
+
+
+def correlate(way, signals, taps):
+    """Windows as the right factor, or in their place rows along the other axis, in laps."""
+    if way:
+        return np.einsum("cfk,kcx->fx", taps, signals[None].repeat(taps.shape[2], 0))
+    windows = np.lib.stride_tricks.sliding_window_view(signals, taps.shape[2], 1)
+    return np.einsum("cfk,cxk->fx", taps, windows)
+
+
+@pytest.mark.long
+def test_windows_on_the_right_share_feeders_with_rows_in_the_other_order():
+    def given(way, channels, length, filters, taps):
+        random = np.random.default_rng(length)
+        shapes = (channels, length), (channels, filters, taps)
+        return way, *(random.integers(-99, 99, shape, np.int16) for shape in shapes)
+
+    hardware = Hardware(correlate, given(0, 8, 400, 4, 32), 32, 2, "array=1x4,tile=4x16x16")
+    (array,) = hardware.plan.engines
+    assert array.right.window and len(array.right.orders) == 2
+    driver = hardware.driver(STALLING)
+    for size in [(1, 1, 1, 1), (2, 70, 4, 16), (3, 61, 9, 37), (1, 20, 2, 3)]:
+        for way in range(2):
+            hardware.agrees(driver, *given(way, *size))
