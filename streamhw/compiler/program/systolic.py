@@ -245,9 +245,13 @@ def matrices_of(product: s.Reduce) -> list[Matrix]:
         assert start is not None
         along = dict(zip(product.axes, steps, strict=True))
         is_across = not has_unit_stride(element, pair[1])
-        outer = (tuple(along[axis] for axis in reversed(each)) for each in (laps, stack))
+        lapping, stacking = (
+            tuple(along[axis] for axis in reversed(each)) for each in (laps, stack)
+        )
         stride, length = along[pair[is_across]], pair[not is_across].extent
-        found.append(Matrix(start + element.layout.root, stride, is_across, *outer, length))
+        found.append(
+            Matrix(start + element.layout.root, stride, is_across, lapping, stacking, length)
+        )
     return found
 
 

@@ -14,6 +14,7 @@ from streamhw.frontend.library.products import conjugated
 from streamhw.frontend.program import nests, scalars, views
 from streamhw.frontend.program.control import choose, repeat
 from streamhw.frontend.program.library.elementwise import require_never
+from streamhw.frontend.program.library.products import matmul
 from streamhw.frontend.program.library.reductions import (
     each_of,
     first_extreme,
@@ -122,7 +123,7 @@ def _eliminated(work: Array, may_be_singular: bool = False) -> Array:
         )
 
     if _is_large(work):
-        _in_blocks(n, lambda *block: _eliminate_block(work, upper, *block, may_be_singular))
+        _in_blocks(n, lambda at, rows: _eliminate_block(work, upper, at, rows, may_be_singular))
     else:
         repeat(n, step)
     return upper
@@ -191,7 +192,9 @@ def _solved(a: Array, b: Array) -> Any:
 
     def substitute_block(solved: Index, rows: Index) -> None:
         end = n - solved
-        known = _block(upper, end - rows, rows, end, solved) @ _block(x, end, solved, ZERO, count)
+        known = matmul(
+            _block(upper, end - rows, rows, end, solved), _block(x, end, solved, ZERO, count)
+        )
         sides = _block(upper, end - rows, rows, n, count) - known
         repeat(rows, lambda done: substitute(done, end, sides))
 
