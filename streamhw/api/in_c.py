@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Sequence
+from importlib.metadata import version
 from importlib.resources import files
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -27,10 +28,13 @@ from streamhw.ir.interpret import evaluate_node
 from streamhw.runtime.calls import MOST_ITEMS, Kind
 from streamhw.runtime.commands import CommandList
 from streamhw.sim.system import device_settings
+from streamhw.sim.verilator import tool_versions
 from streamhw.util import hooks
+from streamhw.util.cache import cache_root, digest, is_intact, load_record, store_record
 from streamhw.util.errors import InputError
-from streamhw.util.machine import compiler_command, shared_library
+from streamhw.util.machine import compiler_command, instruction_set, shared_library
 from streamhw.util.rendering import render
+from streamhw.util.version import code_version
 
 #: `SHW_MOST` of chain.h.
 _MOST_OPERANDS = 8
@@ -55,22 +59,35 @@ class ChainInC:
     def library(self, kind: str) -> Path:
         """For "simulation"; "cpu"; or "instant", a device that answers at once."""
         design = self._design
-        values: dict[str, Any]
         if kind == "cpu":
             pairs = zip(design.kernel_set.members, design.kernel_options, strict=True)
-            names, values = ["cpu.c"], {"codes": [_code(*each) for each in pairs]}
-        elif kind == "instant":
+            return self._compiled({"codes": [_code(*each) for each in pairs]}, "cpu.c")
+        if kind == "instant":
             # Only the signature depends on the Verilog, so none is written.
             interface = chain_interface(design.name, design.plan.bus)
-            names, values = ["driver.c", "instant.c"], self._hardware(interface, {})
-        elif kind == "simulation":
+            return self._compiled(self._hardware(interface, {}), "driver.c", "instant.c")
+        if kind == "simulation":
+            return self._simulated()
+        raise InputError(f"kind is {kind!r}, but must be simulation, cpu or instant")
+
+    def _simulated(self) -> Path:
+        """Noted by the design, since making its Verilog again takes as long as a short run."""
+        design = self._design
+        given = design.name, design.options, design.device, design.board, cache_root()
+        tools = code_version(), version("amaranth"), tool_versions(), instruction_set()
+        key = digest(*tools, *compiler_command(), *design.identity(), repr(given))
+        paths = [Path(each) for each in load_record("chains", key) or ()]
+        if not paths or not all(is_intact(each.parent) for each in paths):
             memory = Dram.matching(design.plan.bus.word_bytes, design.point.mhz)
             settings = device_settings(design.rtl, memory)
-            names = ["driver.c", "simulated.c"]
             values = self._hardware(design.rtl.interface, settings)
-        else:
-            raise InputError(f"kind is {kind!r}, but must be simulation, cpu or instant")
-        members = list(map(_sizes, design.kernel_set.members))
+            paths = [self._compiled(values, "driver.c", "simulated.c")]
+            paths += [each for each in settings.values() if isinstance(each, Path)]
+            store_record("chains", key, list(map(str, paths)))
+        return paths[0]
+
+    def _compiled(self, values: dict[str, Any], *names: str) -> Path:
+        members = list(map(_sizes, self._design.kernel_set.members))
         header = render(
             __package__, "design.h", members=members, most_items=MOST_ITEMS // 2 - 1, **values
         )

@@ -248,6 +248,16 @@ def test_random_lists_give_the_results_of_the_python_chain(kind, copies):
             np.testing.assert_array_equal(found, expected.host)
 
 
+@pytest.mark.long
+def test_a_simulator_is_found_again_with_no_verilog_unless_it_is_damaged(monkeypatch):
+    library = chain_on("cpu").in_c().library("simulation")
+    monkeypatch.setattr("streamhw.api.design.ChainDesign.rtl", property(lambda _: 1 / 0))
+    assert chain_on("cpu").in_c().library("simulation") == library
+    monkeypatch.setattr("streamhw.api.in_c.is_intact", lambda entry: entry == library.parent)
+    with pytest.raises(ZeroDivisionError):
+        chain_on("cpu").in_c().library("simulation")
+
+
 def test_other_hardware_a_refused_read_and_a_full_memory_are_reported(planned):
     chain, library = planned
     assert b"not the design" in Board(library, signature=7).chain.contents.fault
