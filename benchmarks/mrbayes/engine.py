@@ -40,7 +40,7 @@ def log_likelihoods(folder):
 
 
 def trace():
-    for (name, model), copies in zip(MODELS.items(), (1, COPIES), strict=True):
+    for (name, model), copies in zip(MODELS.items(), (COPIES, 1), strict=True):
         commands = f"set seed=1 swapseed=1 precision=12 beagleprecision=double; {model}; {CHAIN}"
         with tempfile.TemporaryDirectory() as scratch:
             ours, theirs = Path(scratch, "ours"), Path(scratch)
