@@ -30,6 +30,8 @@ class Schedule:
     block: tuple[int, ...] = field(default=(), metadata={"form": "LANESxTRIPS or off"})
     #: The longest row of a stencil, or with three axes plane, that its line buffers hold.
     line: tuple[int, ...] = field(default=(), metadata={"form": "POINTS"})
+    #: The indices along a stencil's axis 1 that one pass takes, with those that passes share.
+    strip: tuple[int, ...] = field(default=(), metadata={"form": "POINTS or off"})
     #: The most arrays that stay on the chip.
     banks: tuple[int, ...] = field(default=(), metadata={"form": "ARRAYS or off"})
     #: The memory's channels that every array is striped over.

@@ -4,6 +4,9 @@ The grid streams through in row-major order, `lanes` points to a beat, and each 
 Each array is a *line* beside the others. A *station* runs one stage: it delays the lines until all
 of a point's neighbours are there, and passes them on with its results. A trip is a station for each
 stage, and the pipeline is `depth` trips. Calls that do not fit it take the ordinary tasks.
+
+A grid that is too wide for the line buffers is *swept* in strips along axis 1, a pass for each.
+They overlap by *halos*, whose results are wrong and are dropped.
 """
 
 import math
@@ -46,6 +49,8 @@ from streamhw.util.wording import counted
 Line: TypeAlias = s.Pointer | Box
 #: A line buffer is a RAM with a register on either side.
 LEAST_DELAY = 3
+#: From one strip's end to the next one's start, for its movers' addresses to be worked out.
+SETTLING = 4
 _MOST_BEATS, _WIDEST_BEAT, _MOST_LANES = 1 << 40, 64, 64
 #: The words of a block RAM, and of a LUT RAM. A line buffer gains nothing from having fewer.
 _BLOCK_WORDS, _SMALL_WORDS = 512, 64
@@ -58,6 +63,8 @@ _UNKNOWN_TRIPS = 64
 _WORTH = 1.3
 #: A schedule with fewer FCAs is taken if it is no more than so much slower.
 _AS_FAST = 1.02
+#: Strips take more control and more memory, so they must be so much faster than whole rows.
+_STRIPS_WORTH = 1.15
 #: The tasks that stand by for other calls get at most this share of the FCAs.
 STANDBY_SHARE = 0.25
 
@@ -109,6 +116,8 @@ class StencilPipeline(Engine):
     stations: tuple[Station, ...]
     #: For each delay that depends on the grid, the words of its RAM.
     capacities: Mapping[Offset, int]
+    #: The places of the grid's axis 1 in a strip, with its halos. With 0 there are no strips.
+    window: int = 0
 
     kind: ClassVar[str] = "stencil pipeline"
 
@@ -163,7 +172,7 @@ class StencilPipeline(Engine):
     @property
     def is_ragged(self) -> bool:
         """Whether a row may begin within one of a mover's beats."""
-        return self.lanes > 1 and self.stencil.rank > 1
+        return self.lanes > 1 and self.stencil.rank > 1 + bool(self.window)
 
     @property
     def boxes(self) -> list[Box]:
@@ -185,15 +194,65 @@ class StencilPipeline(Engine):
         trip = sum(words(gap) * self.bits_of(e.line) for gap, same in segments for e in same)
         return self.depth * trip + self.queue_depth * sum(map(self.bits_of, self.stencil.written))
 
+    @property
+    def unit(self) -> int:
+        """The indices along axis 1 in each place of the grid."""
+        return self.lanes if self.stencil.rank == 2 else 1
+
+    @property
+    def halos(self) -> tuple[int, int]:
+        before, after = (ceil_div(self.depth * each, self.unit) for each in self.stencil.reach)
+        return before, after
+
+    @property
+    def step(self) -> int:
+        """From one strip to the next."""
+        return self.window - sum(self.halos)
+
+    @cached_property
+    def shadows(self) -> dict[s.Pointer, s.Buffer]:
+        """A loop's sweeps write to these and back in turn, since a halo needs the old values."""
+        arrays = self.stencil.written if self.window and self.stencil.loop else ()
+        return {each: s.Buffer(name=f"{each.name}_shadow") for each in arrays}
+
     # What the host works out for a call.
 
     @cached_property
-    def grid(self) -> tuple[Index, ...]:
-        """In beats. It holds every array, and no delay is too short on it."""
+    def _lengths(self) -> list[Index]:
+        """In beats, of a grid that holds every array."""
         shapes = dict.fromkeys(each.shape for each in self.stencil.arrays.values())
         *outer, row = (reduce(_greater, dict.fromkeys(n)) for n in zip(*shapes, strict=True))
-        lengths = [*outer, _term("floordiv", row + (self.lanes - 1), self.lanes)]
-        return (lengths[0], *map(_greater, lengths[1:], self.least_grid))
+        return [*outer, _term("floordiv", row + (self.lanes - 1), self.lanes)]
+
+    @property
+    def width(self) -> Index:
+        return self._lengths[1]
+
+    @cached_property
+    def grid(self) -> tuple[Index, ...]:
+        """That of one pass."""
+        return self.grid_of(_term("min", self.width, self.window) if self.window else None)
+
+    def grid_of(self, strip: Index | None) -> tuple[Index, ...]:
+        """No delay is too short on it. A spare row lets a writer end each run of a ragged strip."""
+        first, *others = self._lengths
+        others = others if strip is None else [strip + int(self.is_ragged), *others[1:]]
+        return (first, *map(_greater, others, self.least_grid))
+
+    @cached_property
+    def strips(self) -> Index:
+        if not self.window:
+            return ONE
+        beyond = _greater(self.width - self.window, 0)
+        return _term("floordiv", beyond + (self.step - 1), self.step) + 1
+
+    def runs_of(self, mover: Mover) -> tuple[Index, Index, Index, Index]:
+        """One less than a strip's runs. Then, in elements: from run to run, from strip to strip,
+        and to the end of the first strip.
+        """
+        count, width, *inner = self.stencil.arrays[self.movers[mover]].shape
+        place, end = product(inner) * self.unit, self.window - self.halos[1] * mover.is_write
+        return count - 1, width * product(inner), place * self.step, place * end
 
     @property
     def least_grid(self) -> list[int]:
@@ -202,8 +261,9 @@ class StencilPipeline(Engine):
         spares = {axis: LEAST_DELAY if axis == rank - 1 else 1 for axis in range(1, rank)}
         return [max((abs(e[axis]) + n for e in self.gaps), default=1) for axis, n in spares.items()]
 
-    def length_of(self, gap: Offset) -> Index:
-        return sum((product(self.grid[axis + 1 :]) * by for axis, by in enumerate(gap)), ZERO)
+    def length_of(self, gap: Offset, grid: Sequence[Index] = ()) -> Index:
+        grid = grid or self.grid
+        return sum((product(grid[axis + 1 :]) * by for axis, by in enumerate(gap)), ZERO)
 
     @cached_property
     def lag(self) -> Index:
@@ -239,7 +299,12 @@ class StencilPipeline(Engine):
         lengths = [n for each in self.movers.values() for n in self.stencil.arrays[each].shape]
         lengths += [n for box in self.boxes for corner in box for n in corner]
         most = [(each, s.MAX_ELEMENTS) for each in (*lengths, *(n - 1 for n in self.grid))]
-        most += [(self.count_of(each), s.MAX_ELEMENTS) for each in self.movers.values()]
+        if self.window:
+            most.append((self.width, s.MAX_ELEMENTS))
+            most += [(n, s.MAX_BYTES) for each in self.movers for n in self.runs_of(each)[2:]]
+            most += [(n, s.MAX_ELEMENTS) for each in self.movers for n in self.runs_of(each)[:2]]
+        else:
+            most += [(self.count_of(each), s.MAX_ELEMENTS) for each in self.movers.values()]
         most += [(self.length_of(gap) - LEAST_DELAY, n - 1) for gap, n in self.capacities.items()]
         most += [(self.pass_beats, _MOST_BEATS), (self.lag, _MOST_BEATS)]
         if self.stencil.loop:
@@ -255,7 +320,8 @@ class StencilPipeline(Engine):
 
     @cached_property
     def addresses(self) -> dict[s.Pointer, Variable]:
-        return {e: Variable(name=f"stencil_{e.name}", type=ADDRESS) for e in self.movers.values()}
+        arrays = *self.movers.values(), *self.shadows.values()
+        return {each: Variable(name=f"stencil_{each.name}", type=ADDRESS) for each in arrays}
 
     @cached_property
     def parameters(self) -> dict[Variable, g.Node]:
@@ -269,7 +335,8 @@ class StencilPipeline(Engine):
         return {f"{each.name}_{k}": each for k, each in enumerate(self.parameters)}
 
     def described(self) -> Iterator[str]:
-        stencil, chosen = self.stencil, Schedule(block=(self.lanes, self.depth))
+        stencil, strip = self.stencil, (self.window * self.unit,) * bool(self.window)
+        chosen = Schedule(block=(self.lanes, self.depth), strip=strip)
         yield (
             f"{counted(self.lanes, 'lane')} x {counted(self.depth, 'trip')} x "
             f"{counted(stencil.fcas, 'statement')}, on {self.fcas} of the FCAs"
@@ -279,7 +346,12 @@ class StencilPipeline(Engine):
         )
         trips = f" for every {counted(self.depth, 'trip')}" if stencil.loop else ""
         yield f"it reads {read} and writes {written} once{trips}"
-        if widest := [(gap, words) for gap, words in self.capacities.items() if gap[0]]:
+        if strip:
+            yield (
+                f"it takes axis 1 in strips of {strip[0]:,}, "
+                f"and reads the {sum(self.halos) * self.unit} where they overlap twice"
+            )
+        elif widest := [(gap, words) for gap, words in self.capacities.items() if gap[0]]:
             points = min(words // gap[0] for gap, words in widest) * self.lanes
             what = "rows" if stencil.rank == 2 else "planes"
             yield f"its line buffers hold {what} of up to about {points:,} points"
@@ -351,6 +423,11 @@ class _Chooser:
 
     def best(self, fcas: int) -> StencilPipeline | None:
         stencil = self._stencil
+        if self._schedule.strip not in ((), OFF) and not stencil.has_strips:
+            raise InputError(
+                "the schedule has a strip, but a stencil has one axis, or is in no loop and "
+                "needs the old neighbours in an array that it updates"
+            )
         if self._schedule.block:
             return self._asked(fcas, *self._schedule.block)
         # One FCA stays the smallest design, and a pointwise loop's keeps small with a few more.
@@ -360,25 +437,66 @@ class _Chooser:
         most = min(fcas // stencil.fcas, _WIDEST_BEAT // widest)
         times: dict[StencilPipeline, float] = {}
         for lanes in (1 << power for power in range(most.bit_length())):
-            one = self._pipeline(lanes)
-            beats, lag = (int(each.evaluated(self._examples)) for each in (one.pass_beats, one.lag))
-            for depth in range(1, min(self._trips, fcas // one.fcas) + 1):
-                if (
-                    each := replace(one, depth=depth)
-                ).ram_bits > _SHARE_OF_RAM * self._room.ram_bits:
-                    break
-                times[each] = self._cycles(each, beats + (depth - 1) * lag, beats - lag)
+            first = self._pipeline(lanes, self._asked_window(lanes))
+            times |= (found := self._timed(first, fcas))
+            is_short_of_ram = len(found) < min(self._trips, fcas // first.fcas)
+            if is_short_of_ram and stencil.has_strips and not self._schedule.strip:
+                for window in self._windows(first):
+                    times |= self._timed(self._pipeline(lanes, window), fcas)
         if not times or _WORTH * (least := min(times.values())) > self._ordinary_cycles(fcas):
             return None
         good = (each for each, cycles in times.items() if cycles <= _AS_FAST * least)
-        return min(good, key=lambda each: (each.fcas, times[each]))
+        best = min(good, key=lambda each: (each.fcas, times[each]))
+        return self._evened(best) if best.window and not self._schedule.strip else best
+
+    def _timed(self, one: StencilPipeline, fcas: int) -> dict[StencilPipeline, float]:
+        """At each depth that there is room for."""
+        beats, lag = (int(each.evaluated(self._examples)) for each in (one.pass_beats, one.lag))
+        times = {}
+        for depth in range(1, min(self._trips, fcas // one.fcas) + 1):
+            each = replace(one, depth=depth)
+            if each.ram_bits > _SHARE_OF_RAM * self._room.ram_bits or (
+                each.window and each.step < 1
+            ):
+                break
+            times[each] = self._cycles(each, beats + (depth - 1) * lag, beats - lag)
+        return times
+
+    def _windows(self, whole: StencilPipeline) -> Iterator[int]:
+        """Each fills line buffers whose words are a power of two."""
+        width, *inner = (int(each.evaluated(self._examples)) for each in whole.grid[1:])
+        words, spare = _BLOCK_WORDS, max((abs(gap[1]) for gap in whole.gaps), default=0) + 2
+        while (window := words // math.prod(inner) - spare) < width:
+            yield from [window] * (window > 0)
+            words *= 2
+
+    def _strips(self, pipeline: StencilPipeline) -> int:
+        return max(1, ceil_div(self._width(pipeline) - sum(pipeline.halos), pipeline.step))
+
+    def _width(self, pipeline: StencilPipeline) -> int:
+        lengths = (
+            each.shape[1].evaluated(self._examples) for each in self._stencil.arrays.values()
+        )
+        return int(ceil_div(max(lengths), pipeline.unit))
+
+    def _evened(self, pipeline: StencilPipeline) -> StencilPipeline:
+        """With strips no wider than so many need to be."""
+        halos = sum(pipeline.halos)
+        window = ceil_div(self._width(pipeline) - halos, self._strips(pipeline)) + halos
+        return replace(self._pipeline(pipeline.lanes, max(window, halos + 1)), depth=pipeline.depth)
 
     def _asked(self, fcas: int, lanes: int, depth: int) -> StencilPipeline:
         if lanes.bit_count() != 1 or lanes > _MOST_LANES:
             raise InputError(
                 f"the block has {lanes} lanes, but needs a power of two up to {_MOST_LANES}"
             )
-        pipeline = replace(self._pipeline(lanes), depth=depth if self._stencil.loop else 1)
+        pipeline = replace(
+            self._pipeline(lanes, self._asked_window(lanes)),
+            depth=depth if self._stencil.loop else 1,
+        )
+        if pipeline.window and pipeline.step < 1:
+            least = (sum(pipeline.halos) + 1) * pipeline.unit
+            raise InputError(f"a strip needs room beside its halos: at least strip={least}")
         if pipeline.fcas > fcas:
             raise InputError(
                 f"a block of {lanes} x {pipeline.depth} has an FCA for each of the stencil's "
@@ -387,15 +505,20 @@ class _Chooser:
             )
         return pipeline
 
-    def _pipeline(self, lanes: int) -> StencilPipeline:
+    def _asked_window(self, lanes: int) -> int:
+        return ceil_div(sum(self._schedule.strip), lanes if self._stencil.rank == 2 else 1)
+
+    def _pipeline(self, lanes: int, window: int) -> StencilPipeline:
         stations = _stations(self._stencil, lanes, self._fold, self._target)
         pipeline = StencilPipeline(self._stencil, lanes, 1, self._fold, self._target, stations, {})
-        capacities = {}
+        if window:
+            pipeline = replace(pipeline, window=max(window, pipeline.least_grid[0]))
+        capacities, grid = {}, pipeline.grid_of(index(pipeline.window) if window else None)
         for gap in pipeline.gaps:
-            words = int(pipeline.length_of(gap).evaluated(self._examples))
+            words = int(pipeline.length_of(gap, grid).evaluated(self._examples))
             if gap[0] and self._schedule.line:
                 line = max(ceil_div(self._schedule.line[0], lanes), math.prod(pipeline.least_grid))
-                beyond = pipeline.length_of((0, *gap[1:])).evaluated(self._examples)
+                beyond = pipeline.length_of((0, *gap[1:]), grid).evaluated(self._examples)
                 words = gap[0] * line + max(0, int(beyond))
             else:
                 words = max(words, _BLOCK_WORDS if gap[0] else _SMALL_WORDS)
@@ -412,7 +535,11 @@ class _Chooser:
         sizes = [each.advance for each in pipeline.beats.values()]
         ports = max(len(stencil.read), len(stencil.written))
         streaming = max(beats * self._fold, grid * self._moving(sizes, ports))
-        return ceil_div(self._trips, pipeline.depth) * (streaming + pipeline.latency + _PASS)
+        passes = ceil_div(self._trips, pipeline.depth)
+        if pipeline.window:
+            passes = (passes + passes % 2 * bool(stencil.loop)) * self._strips(pipeline)
+        worth = _STRIPS_WORTH if pipeline.window else 1
+        return worth * passes * (streaming + pipeline.latency + _PASS)
 
     def _ordinary_cycles(self, fcas: int) -> float:
         cycles = 0.0
@@ -436,8 +563,8 @@ def pipelines_of(
     if schedule.block == OFF:
         return []
     stencils = stencils_of(program)
-    if not stencils and (schedule.block or schedule.line):
-        raise InputError("the schedule has a block or a line, but there is no stencil")
+    if not stencils and (schedule.block or schedule.line or any(schedule.strip)):
+        raise InputError("the schedule has a block, a line or a strip, but there is no stencil")
 
     def chosen(among: Sequence[Stencil], parts: int) -> list[StencilPipeline]:
         own = replace(room, ram_bits=room.ram_bits // parts)
@@ -478,7 +605,14 @@ def blocked(
         # Copies, since the ordinary tasks are known by their statements.
         loop = stencil.loop
         moves = {loop.axis.variable: pipeline.first_trip + axis.variable} if loop else {}
+        has_strips = _term("negative", 1 - pipeline.strips)
         own = (
+            *(
+                s.Allocate(
+                    shadow, pipeline.count_of(e) * pipeline.point_bytes(e) * has_strips, (), source
+                )
+                for e, shadow in pipeline.shadows.items()
+            ),
             *stencil.loads,
             s.For(axis, s.Rewriter.substituting(moves).body(stencil.body), source),
         )

@@ -114,6 +114,25 @@ class Stencil:
         return _is_pointwise(self.stages)
 
     @cached_property
+    def reach(self) -> tuple[int, int]:
+        """Along axis 1: how far before and after a point one trip may read, at most."""
+        offsets = [[0, *(tap.offset[1] for tap in each.taps.values())] for each in self.stages]
+        return -sum(map(min, offsets)), sum(map(max, offsets))
+
+    @cached_property
+    def has_strips(self) -> bool:
+        """Whether it can go over the grid in strips along axis 1, one after another.
+
+        A loop writes into other memory than it reads. Anything else must not need an old value
+        from a strip that it has written.
+        """
+        if self.rank == 1 or self.loop:
+            return self.rank > 1
+        updated = set(self.read) & set(self.written)
+        taps = ((each, tap) for each in self.stages for tap in each.taps.values())
+        return all(e is self.stages[-1] and not t.offset[1] for e, t in taps if t.array in updated)
+
+    @cached_property
     def fcas(self) -> int:
         """For one point of one trip."""
         return max(1, sum(stage.computes for stage in self.stages))

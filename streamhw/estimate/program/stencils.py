@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from streamhw.compiler.program.blocking import Station, StencilPipeline
-from streamhw.compiler.program.plan import EngineTask, stored
+from streamhw.compiler.program.blocking import SETTLING, Station, StencilPipeline
+from streamhw.compiler.program.plan import ADDRESS, COUNT, EngineTask, Mover, stored
 from streamhw.compiler.schedule.registers import in_lut_ram
 from streamhw.estimate.counting import (
     bits_for,
@@ -23,8 +23,8 @@ from streamhw.estimate.counting import (
 )
 from streamhw.estimate.program.control import Course, Reached, Visits
 from streamhw.estimate.program.engines import EngineTime, ProgramPieces, area_of, time_on
-from streamhw.estimate.program.ports import Ports
-from streamhw.estimate.program.rows import around_a_pass, waiting_in_a_pass
+from streamhw.estimate.program.ports import Numbers, Ports, most
+from streamhw.estimate.program.rows import RowMover, around_a_pass, together, waiting_in_a_pass
 from streamhw.ir.program import statements as s
 from streamhw.ir.program.indices import Index
 from streamhw.operators.base import Cost
@@ -62,15 +62,20 @@ def _(pipeline: StencilPipeline, task: EngineTask, visits: Visits, ports: Ports)
         np.ceil(trips / pipeline.depth),
         *map(visits.of, (pipeline.pass_beats, pipeline.lag)),
     )
-    words = {
-        mover: ceil_div(
-            visits.of(pipeline.count_of(each)) * pipeline.point_bytes(each), bus.word_bytes
-        )
-        for mover, each in pipeline.movers.items()
-    }
-
-    waiting = waiting_in_a_pass(ports, words, (beats - lag) * fold, lag * fold + pipeline.latency)
-    ends = around_a_pass(ports, words) + _AROUND
+    busy = (beats - lag) * fold
+    if pipeline.window:
+        strips = visits.of(pipeline.strips)
+        passes = (passes + passes % 2 * (strips > 1) * bool(pipeline.shadows)) * strips
+        words, waiting, ends = _in_strips(pipeline, visits, ports, busy)
+    else:
+        words = {
+            mover: ceil_div(
+                visits.of(pipeline.count_of(e)) * pipeline.point_bytes(e), bus.word_bytes
+            )
+            for mover, e in pipeline.movers.items()
+        }
+        waiting = waiting_in_a_pass(ports, words, busy, lag * fold + pipeline.latency)
+        ends = around_a_pass(ports, words) + _AROUND
     boxes = (each.box for each in pipeline.stencil.stages if each.computes and each.box)
     points = sum(
         np.prod([visits.of(b - a) for a, b in zip(*box, strict=True)], axis=0, dtype=float)
@@ -84,6 +89,30 @@ def _(pipeline: StencilPipeline, task: EngineTask, visits: Visits, ports: Ports)
         "start-up": passes * ends,
     }
     return EngineTime(limits, compute, passes * sum(words.values()))
+
+
+def _in_strips(
+    pipeline: StencilPipeline, visits: Visits, ports: Ports, busy: Numbers
+) -> tuple[dict[Mover, Numbers], Numbers, Numbers]:
+    """For a strip, on average: each mover's words, the wait for them, and its start and end."""
+    strips, found = visits.of(pipeline.strips), []
+    # The first and the last differ from those between.
+    for number, share in ((0, 1), (1, most(0, strips - 2)), (strips - 1, strips > 1)):
+        moved, run_words = {}, {}
+        for mover, array in pipeline.movers.items():
+            last, pitch, stride, end = map(visits.of, pipeline.runs_of(mover))
+            end = end + number * stride
+            begin = (end - stride) * (number > 0) if mover.is_write else number * stride
+            length = np.where(number == strips - 1, pitch, np.minimum(end, pitch)) - begin
+            grain = np.gcd(pitch, begin) * pipeline.point_bytes(array)
+            rows = RowMover(ports, mover, pipeline.beats[mover], grain, 0)
+            moved[mover] = rows.rows(last + 1, most(1, length))
+            run_words[mover] = moved[mover].words / (last + 1)
+        waiting = most(0, together(ports, moved) - busy)
+        figures = [waiting, around_a_pass(ports, run_words), *(e.words for e in moved.values())]
+        found.append([each * share / strips for each in figures])
+    waiting, ends, *words = map(sum, zip(*found, strict=True))
+    return dict(zip(pipeline.movers, words, strict=True)), waiting, ends + _AROUND + SETTLING - 1
 
 
 def _station(pipeline: StencilPipeline, station: Station, pieces: ProgramPieces) -> Cost:
@@ -129,6 +158,16 @@ def _sweep(pipeline: StencilPipeline, is_write: bool, pieces: ProgramPieces) -> 
     return cost + pieces.skid_buffer(len(boxes) * lanes + len(shapes) * lanes.bit_length()) * 2
 
 
+def _strips(pipeline: StencilPipeline, pieces: ProgramPieces) -> Cost:
+    address, count = ADDRESS.width, COUNT.width
+    # Where a run begins, ends and stops, and its length; and then the walk from run to run.
+    mover = Cost(lut=5 * count, ff=4 * count) + pieces.muxes(count) + Cost(lut=address, ff=address)
+    mover += pieces.counter(count) + pieces.comparison(count) + Cost(lut=address, ff=address)
+    mover += pieces.muxes(address)
+    shadows = pieces.muxes(address) * (2 * len(pipeline.shadows))
+    return mover * len(pipeline.movers) + shadows + Cost(lut=2, ff=1) * (3 * count)
+
+
 @area_of.register
 def _(pipeline: StencilPipeline, pieces: ProgramPieces) -> Cost:
     stencil = pipeline.stencil
@@ -147,6 +186,8 @@ def _(pipeline: StencilPipeline, pieces: ProgramPieces) -> Cost:
         if pipeline.is_ragged:
             cost += flip_flops(width) + pieces.muxes(width, bits_for(pipeline.lanes) + 1)
             cost += pieces.muxes(width) * mover.is_write
+    if pipeline.window:
+        cost += _strips(pipeline, pieces)
     cost += pieces.fifo(sum(map(pipeline.bits_of, stencil.written)), pipeline.queue_depth)
     cost += total(_sweep(pipeline, is_write, pieces) for is_write in (False, True))
     return cost + Cost(lut=120, ff=60)

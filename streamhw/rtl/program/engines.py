@@ -52,25 +52,28 @@ def hardware_of(engine: Engine, m: Module, setup: Setup, library: Library) -> Va
     raise TypeError(f"{engine.kind} has no hardware")
 
 
-def whole_array(
-    m: Module, setup: Setup, mover: Mover, beat: Beat, address: Value, count: Value
-) -> Any:
-    """Asks for so many elements in a row at each `start`, and gives the beats' side of its ring."""
-    link, ring = (
-        setup.links[mover],
-        (Packer if mover.is_write else Unpacker)(setup.word_bytes, [beat]),
-    )
-    m.submodules[f"{mover}_rows"] = ring
+def ring_for(m: Module, setup: Setup, mover: Mover, beat: Beat, count: Value) -> Any:
+    """For rows of so many elements, from each `start` on. Gives the beats' side."""
+    link, kind = setup.links[mover], Packer if mover.is_write else Unpacker
+    m.submodules[f"{mover}_rows"] = ring = kind(setup.word_bytes, [beat])
     m.d.comb += [
         ring.start.eq(setup.start),
         ring.count.eq(count),
         ring.shape.eq(1),
-        link.requests.p.address.eq(address),
         link.requests.p.size.eq(count.shift_left(log2(beat.advance // beat.lanes))),
     ]
-    m.d.sync += link.requests.valid.eq(setup.start | link.requests.valid & ~link.requests.ready)
     pipe(m, *((ring.words, link.data) if mover.is_write else (link.data, ring.words)))
     return ring.beats
+
+
+def whole_array(
+    m: Module, setup: Setup, mover: Mover, beat: Beat, address: Value, count: Value
+) -> Any:
+    """Asks for it as one row at each `start`, and gives the beats' side of its ring."""
+    requests = setup.links[mover].requests
+    m.d.comb += requests.p.address.eq(address)
+    m.d.sync += requests.valid.eq(setup.start | requests.valid & ~requests.ready)
+    return ring_for(m, setup, mover, beat, count)
 
 
 def share(m: Module, mover: Mover, link: Link, users: Sequence[tuple[Value, Link]]) -> None:

@@ -17,7 +17,14 @@ from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
-from streamhw.compiler.program.blocking import LEAST_DELAY, Line, Station, StencilPipeline, beat_of
+from streamhw.compiler.program.blocking import (
+    LEAST_DELAY,
+    SETTLING,
+    Line,
+    Station,
+    StencilPipeline,
+    beat_of,
+)
 from streamhw.compiler.program.plan import Mover, stored
 from streamhw.compiler.program.stencils import Box, Offset
 from streamhw.compiler.schedule.registers import in_lut_ram
@@ -36,6 +43,7 @@ from streamhw.rtl.core.fca import Fca, input_port, output_port
 from streamhw.rtl.core.netlist import Library
 from streamhw.rtl.program.engines import Setup, hardware_of, whole_array
 from streamhw.rtl.program.rows import by_lane, turned_by
+from streamhw.rtl.program.strips import Strips
 from streamhw.rtl.streams import Fifo, SkidBuffer, fire, log2, lowest, wire
 
 
@@ -215,6 +223,7 @@ class _Sweep:
         size: Callable[[Index], Value],
         start: Value,
         lead: Index,
+        strips: Strips | None,
         movers: Sequence[Mover],
         boxes: Sequence[Box] = (),
     ) -> None:
@@ -222,17 +231,27 @@ class _Sweep:
         within, arrays = log2(pipeline.lanes), pipeline.stencil.arrays
         lasts = [size(each - 1) for each in pipeline.grid]
         self._place = [Signal(len(each), name="place") for each in lasts]
+        #: Within the arrays. It differs from the place in a strip.
+        self._at = list(self._place)
         left, ahead = (Signal(len(size(e)), name="left") for e in (pipeline.pass_beats, lead))
         is_running, is_ahead, is_past = Signal(), Signal(), Signal()
         shapes = list(dict.fromkeys(arrays[pipeline.movers[each]].shape for each in movers))
 
+        is_moved, ends_run = ~is_ahead & ~is_past, left == 1
+        if strips:
+            self._at[1] = Signal(max(len(strips.origin), len(lasts[1])) + 1, name="at")
+            is_moved &= strips.has(self._place[1], any(each.is_write for each in movers))
+            ends_run = Cat(a == b for a, b in zip(self._place[1:], lasts[1:], strict=True)).all()
+
         counts = data.ArrayLayout(within + 1, len(shapes))
         masks = data.ArrayLayout(pipeline.lanes, len(boxes))
-        counted = SkidBuffer(data.StructLayout({"counts": counts, "masks": masks, "is_last": 1}))
+        flags = {"is_last": 1, "ends_run": 1}
+        counted = SkidBuffer(data.StructLayout({"counts": counts, "masks": masks, **flags}))
         m.submodules += counted
         m.d.comb += [counted.input.valid.eq(is_running), counted.input.p.is_last.eq(left == 1)]
+        m.d.comb += counted.input.p.ends_run.eq(ends_run)
         for count, shape in zip(counted.input.p.counts, shapes, strict=True):
-            is_inside = ~is_ahead & ~is_past & self._is_before(shape).all()
+            is_inside = is_moved & self._is_before(shape).all()
             m.d.comb += count.eq(Mux(is_inside, self._before(shape[-1]), 0))
         for mask, (starts, ends) in zip(counted.input.p.masks, boxes, strict=True):
             is_inside = ~self._is_before(starts).any() & self._is_before(ends).all()
@@ -247,6 +266,8 @@ class _Sweep:
         for place, last in reversed(list(zip(self._place, lasts, strict=True))):
             with m.If(moves):
                 m.d.sync += place.eq(Mux(place == last, 0, place + 1))
+                if strips and place is self._place[1]:
+                    m.d.sync += self._at[1].eq(Mux(place == last, strips.origin, self._at[1] + 1))
             moves = wire(m, moves & (place == last), "wraps")
         with m.If(moves):
             m.d.sync += is_past.eq(1)
@@ -254,6 +275,7 @@ class _Sweep:
             m.d.sync += [is_running.eq(1), is_past.eq(0), is_ahead.eq(size(lead).any())]
             m.d.sync += [left.eq(size(pipeline.pass_beats)), ahead.eq(size(lead))]
             m.d.sync += [place.eq(0) for place in self._place]
+            m.d.sync += [self._at[1].eq(strips.origin)] if strips else []
 
         turns = data.ArrayLayout(data.StructLayout({"lane": within, "moves": 1}), len(shapes))
         noted = SkidBuffer(data.StructLayout({"turns": turns, "masks": masks, "is_last": 1}))
@@ -270,12 +292,12 @@ class _Sweep:
             if not pipeline.is_ragged:
                 moves = count.any()
             elif movers[0].is_write:
-                moves = (end >= pipeline.lanes) | given.is_last & lane.any()
+                moves = (end >= pipeline.lanes) | given.ends_run & lane.any()
             else:
                 moves = (end > pipeline.lanes) | count.any() & ~lane.any()
             m.d.comb += [turn.lane.eq(lane), turn.moves.eq(moves)]
             with m.If(start | fire(noted.input)):
-                m.d.sync += lane.eq(Mux(start, 0, end))
+                m.d.sync += lane.eq(Mux(start | given.ends_run, 0, end))
         self.notes = noted.output
         self.turns = {
             each: self.notes.p.turns[shapes.index(arrays[pipeline.movers[each]].shape)]
@@ -284,11 +306,11 @@ class _Sweep:
 
     def _is_before(self, corner: Sequence[Index]) -> Value:
         """Along each axis but the last."""
-        return Cat(at < self._size(n) for at, n in zip(self._place[:-1], corner, strict=False))
+        return Cat(at < self._size(n) for at, n in zip(self._at[:-1], corner, strict=False))
 
     def _before(self, column: Index) -> Value:
         """How many of the beat's points are."""
-        within, at, bound = log2(self._lanes), self._place[-1], self._size(column)
+        within, at, bound = log2(self._lanes), self._at[-1], self._size(column)
         whole, rest = bound[within:], bound[:within]
         return wire(self._m, Mux(at < whole, self._lanes, Mux(at == whole, rest, 0)), "before")
 
@@ -307,20 +329,33 @@ class _Control:
 
         if counter := pipeline.stencil.counter:
             self._first_trip = Signal(counter.type.width, name="first_trip")
+        self._strips = strips = Strips(m, pipeline, self._size) if pipeline.window else None
         lines, sync = self._read()
         has_ended = self._write(*self._trips(lines, sync, trips))
         # The next pass reads what this one wrote.
-        writers = (link.idle for mover, link in setup.links.items() if mover.is_write)
+        writers = [link.idle for mover, link in setup.links.items() if mover.is_write]
+        writers += [~each for each in strips.asking] if strips else []
         is_over = wire(m, is_ending & Cat(writers).all(), "pass_is_over")
         m.d.sync += is_ending.eq(has_ended | is_ending & ~is_over)
-        m.d.sync += self._start.eq(setup.start | is_over & ~is_last)
-        with m.If(is_over):
-            m.d.sync += [left.eq(left - pipeline.depth), self.is_busy.eq(~is_last)]
+        is_swept, is_home = is_over & strips.is_last if strips else is_over, Const(1)
+        if strips:
+            m.d.comb += strips.restarts.eq(setup.start | is_swept)
+            m.d.comb += strips.advances.eq(is_over & ~strips.is_last)
+        if strips and pipeline.shadows:
+            # If the last trips leave the arrays in their shadows, a sweep of none brings them back.
+            is_home = strips.is_flipped | strips.is_only
+            with m.If(is_swept):
+                m.d.sync += strips.is_flipped.eq(~is_home)
+        is_done = wire(m, is_swept & is_last & is_home, "is_done")
+        goes_on = setup.start | is_over & ~is_done
+        m.d.comb += self._start.eq(strobe_after(m, goes_on, SETTLING if strips else 1))
+        with m.If(is_swept):
+            m.d.sync += [left.eq(Mux(is_last, 0, left - pipeline.depth)), self.is_busy.eq(~is_done)]
         with m.If(setup.start):
             m.d.sync += [left.eq(total), self.is_busy.eq(1)]
         if counter:
             first, following = self._size(pipeline.first_trip), self._first_trip + pipeline.depth
-            with m.If(setup.start | is_over):
+            with m.If(setup.start | is_swept):
                 m.d.sync += self._first_trip.eq(Mux(setup.start, first, following))
 
     def _size(self, number: Index) -> Value:
@@ -330,8 +365,13 @@ class _Control:
 
     def _ring(self, mover: Mover) -> Any:
         pipeline, array = self._pipeline, self._pipeline.movers[mover]
-        address = self._setup.registers[pipeline.addresses[array]]
-        setup, count = self._setup._replace(start=self._start), self._size(pipeline.count_of(array))
+        setup = self._setup._replace(start=self._start)
+        if self._strips:
+            return self._strips.ring(setup, mover)
+        address, count = (
+            setup.registers[pipeline.addresses[array]],
+            self._size(pipeline.count_of(array)),
+        )
         return whole_array(self._m, setup, mover, pipeline.beats[mover], address, count)
 
     def _read(self) -> tuple[dict[Line, Value], Value]:
@@ -339,7 +379,7 @@ class _Control:
         m, pipeline, enters = self._m, self._pipeline, self._enters
         movers = [each for each in pipeline.movers if not each.is_write]
         boxes = pipeline.boxes
-        sweep = _Sweep(m, pipeline, self._size, self._start, ZERO, movers, boxes)
+        sweep = _Sweep(m, pipeline, self._size, self._start, ZERO, self._strips, movers, boxes)
         lines: dict[Line, Value] = dict(zip(boxes, sweep.notes.p.masks, strict=True))
         missing, everything = [], Const((1 << pipeline.lanes) - 1)
         for mover in movers:
@@ -404,7 +444,7 @@ class _Control:
         layout = data.StructLayout({name: len(value) for name, value in given.items()})
         m.submodules.queue = queue = Fifo(layout, pipeline.queue_depth)
         m.d.comb += [queue.input.valid.eq(valid), queue.input.p.eq(Cat(*given.values()))]
-        sweep = _Sweep(m, pipeline, self._size, self._start, pipeline.lag, movers)
+        sweep = _Sweep(m, pipeline, self._size, self._start, pipeline.lag, self._strips, movers)
         blocked = []
         for mover in movers:
             beats, turn, value = self._ring(mover), sweep.turns[mover], queue.output.p[str(mover)]

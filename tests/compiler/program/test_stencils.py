@@ -151,6 +151,22 @@ def test_a_counter_that_overflows_its_array_still_raises():
         interpret(design.plan.program, design.trace.leaves(*programs.inputs(129, (4,), np.int8)))
 
 
+def test_planes_too_large_for_the_chip_go_in_strips_and_the_choice_builds_again():
+    inputs = (40, *np.zeros((2, 20, 900, 800), np.int16))
+    design = ProgramDesign(programs.cube, inputs, fcas=8, board="kv260")
+    (pipeline,) = design.plan.engines
+    assert pipeline.strips.evaluated(design.reference.examples) > 1
+    shown = as_text(design.plan)
+    assert (
+        as_text(design.varied(schedule=shown.rpartition("schedule: ")[2].split()[0]).plan) == shown
+    )
+    assert not design.varied(schedule="strip=off").plan.engines
+
+
+def in_place_once(steps, a, b):
+    a[1:, 1:] += a[:-1, :-1]
+
+
 def test_few_trips_take_lanes_and_a_small_grid_takes_no_pipeline():
     many, few, small = (
         ProgramDesign(heat.heat, heat.inputs(*each), fcas=16, board="alveo-u250").plan.engines
@@ -165,6 +181,8 @@ def test_few_trips_take_lanes_and_a_small_grid_takes_no_pipeline():
         (programs.two_sweeps, {"schedule": "block=4"}, "must be LANESxTRIPS"),
         (programs.two_sweeps, {"schedule": "block=3x2"}, "3 lanes"),
         (programs.two_sweeps, {"schedule": "block=2x3", "fcas": 8}, "needs fcas=12"),
+        (programs.two_sweeps, {"schedule": "block=2x3,strip=8"}, "at least strip=14"),
+        (in_place_once, {"schedule": "block=1x1,strip=8"}, "old neighbours"),
         (lambda steps, a, b: a + b, {"schedule": "line=64"}, "no stencil"),
     ],
 )

@@ -72,6 +72,31 @@ def test_any_sizes_give_the_interpreters_bits_in_the_models_time(
             hardware.agrees(driver, *call)
 
 
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("function", "lanes", "depth", "strip", "shapes"),
+    [
+        (programs.swapped, 2, 3, 24, [(40, 150), (30, 24), (9, 25)]),
+        (programs.cube, 2, 2, 9, [(12, 31, 13), (9, 10, 7), (20, 4, 3)]),
+        (programs.edges, 4, 1, 32, [(60, 170), (40, 33), (7, 62)]),
+    ],
+)
+def test_a_grid_of_any_width_goes_through_in_strips(function, lanes, depth, strip, shapes):
+    schedule = {"block": (lanes, depth), "strip": strip}
+    hardware = Hardware(function, programs.example(function), 3 * lanes * depth, 1, schedule)
+    (pipeline,), bus = hardware.plan.engines, hardware.system.interface.options
+    path, driver = MemoryPath(bus, bus.word_bytes, math.inf, 1, STEADY.latency), hardware.driver()
+    large = [programs.inputs(8 + k, shape) for k, shape in enumerate(shapes)]
+    for call in large:
+        course = BlockedCourse(hardware.reference, hardware.trace.leaves(*call))
+        assert pipeline.trips.evaluated(course.values)
+        modelled = profile_of(hardware.plan, course, path).cycles
+        assert modelled == pytest.approx(hardware.agrees(driver, *call), rel=0.05)
+    for driver in map(hardware.driver, (STALLING, Ideal(latency=1))):
+        for call in (*large, *programs.calls(len(shapes[0]), 15)):
+            hardware.agrees(driver, *call)
+
+
 @pytest.mark.slow
 def test_an_abort_leaves_nothing_for_the_next_call():
     hardware = built(programs.swapped, np.int8, 2, 3, 1)
