@@ -152,7 +152,7 @@ def test_a_counter_that_overflows_its_array_still_raises():
 
 
 def test_planes_too_large_for_the_chip_go_in_strips_and_the_choice_builds_again():
-    inputs = (40, *np.zeros((2, 20, 900, 800), np.int16))
+    inputs = (40, *np.zeros((2, 20, 4000, 40), np.int64))
     design = ProgramDesign(programs.cube, inputs, fcas=8, board="kv260")
     (pipeline,) = design.plan.engines
     assert pipeline.strips.evaluated(design.reference.examples) > 1
