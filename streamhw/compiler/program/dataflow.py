@@ -20,8 +20,6 @@ from streamhw.compiler.program.blocking import STANDBY_SHARE, named
 from streamhw.compiler.program.datapaths import OwnGraph, Scheduled
 from streamhw.compiler.program.plan import ADDRESS, Beat, Engine, EngineTask, Mover, stored
 from streamhw.compiler.program.rowwise import (
-    COLUMN,
-    ROW,
     Array,
     Channel,
     RowWork,
@@ -62,7 +60,7 @@ _AS_FAST = 1.05
 def _scheduled(work: RowWork, stage: Stage, fold: int, target: Target) -> Scheduled:
     """Its items are the nodes that the stage takes."""
     roots, items = graph_of(stage, work.steady)
-    types = {e: stored(e) if e in (ROW, COLUMN) else e.type for e in items}
+    types = {e: stored(e) if e is stage.position else e.type for e in items}
     found = OwnGraph(roots, target, types).pipelined(fold)  # type: ignore[arg-type]
     return found._replace(items=[items[each] for each in found.items])  # type: ignore[index]
 

@@ -52,13 +52,10 @@ class _TaskMerger:
     ) -> None:
         """A design that `is_small` gets no mover or operator that it would not have anyway."""
         tasks = [e for e in s.walk(program.body) if e in among and isinstance(e, s.Nest) and e.axes]
-        self._most_streams, self._is_small, self._hardware = (
-            most_streams,
-            is_small,
-            Counter[object](),
-        )
-        for each in tasks if is_small else ():
-            self._hardware |= _hardware_for(each)
+        self._most_streams, self._is_small = most_streams, is_small
+        self._hardware = Counter[object]()
+        for task in tasks if is_small else ():
+            self._hardware |= _hardware_for(task)
         self._wide = {e for e in tasks if _is_parallel(e) and nests.lanes_of(e, 2) == 2}
         self._readers: dict[s.Pointer, set[s.Statement | None]] = defaultdict(set)
         for each in s.walk(program.body):

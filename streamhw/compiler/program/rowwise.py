@@ -52,6 +52,8 @@ class Stage:
     """Work for each point, or for each row. It takes some nodes of the graph, and gives others."""
 
     is_per_point: bool
+    #: The index that it counts for itself.
+    position: Variable
     #: The parts of each array.
     reads: dict[Array, Sequence[Variable]] = field(default_factory=dict)
     writes: dict[Array, Sequence[g.Node]] = field(default_factory=dict)
@@ -410,7 +412,7 @@ class _Cut:
         last = max(
             [0, *(self._depths[e] - 1 for e in needed), *map(self._depths.__getitem__, points)]
         )
-        self._stages = [Stage(bool(number % 2)) for number in range(2 * last + 3)]
+        self._stages = [Stage(bool(k % 2), COLUMN if k % 2 else ROW) for k in range(2 * last + 3)]
         self._carried: dict[tuple[int, int], list[g.Node]] = defaultdict(list)
         self.homes: dict[g.Node, int] = {}
         self.steady: dict[g.Node, Variable] = {}
@@ -458,7 +460,7 @@ class _Cut:
             if node not in self._varying:
                 if not isinstance(node, g.Constant):
                     self.steady.setdefault(node, Variable(name="steady", type=node.type))
-            elif node is (COLUMN if stage.is_per_point else ROW):
+            elif node is stage.position:
                 stage.taken.append(node)
             elif stage.is_per_point and node not in self._per_point:
                 self._pass_on(node, number - 1, number)
@@ -492,10 +494,10 @@ def graph_of(
 ) -> tuple[list[g.Node], dict[Variable, g.Node]]:
     """What it gives, over a variable for each node that it takes; and those nodes."""
     items = {
-        node if node in (ROW, COLUMN) else Variable(name="item", type=node.type): node
+        stage.position if node is stage.position else Variable(name="item", type=node.type): node
         for node in stage.taken
     }
     new: dict[g.Node, g.Node] = {**steady, **{node: each for each, node in items.items()}}
     for node in (each for each in in_order(stage.given) if each not in new):
         new[node] = replace(node, operands=tuple(new[each] for each in node.operands))
-    return [new[each] for each in stage.given], items  # type: ignore[return-value]
+    return [new[each] for each in stage.given], items

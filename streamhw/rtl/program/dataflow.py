@@ -17,7 +17,7 @@ from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
 
 from streamhw import operators
 from streamhw.compiler.program.dataflow import ENTRY, RowPipeline
-from streamhw.compiler.program.rowwise import COLUMN, ROW, Array, Stage, Total
+from streamhw.compiler.program.rowwise import Array, Stage, Total
 from streamhw.ir import nodes as g
 from streamhw.ir.order import reduce_terms
 from streamhw.ir.program.statements import bytes_of
@@ -151,9 +151,9 @@ class _Stage:
             m.d.sync += [row.eq(0), is_last_row.eq(last_row == 0)]
             m.d.sync += [self._is_running.eq(1), self._is_first_row.eq(1)]
         self._ends = is_last_row & self._ends_row
-        beat, within = delayed(m, self._beat, ENTRY), log2(self._lanes)
-        columns = [Cat(Const(lane, within), beat) for lane in range(self._lanes)]
-        return {ROW: [delayed(m, row, ENTRY)], COLUMN: columns}
+        count = delayed(m, self._beat if self._stage.is_per_point else row, ENTRY)
+        lanes = (Const(lane, log2(self._lanes)) for lane in range(self._lanes))
+        return {self._stage.position: [Cat(lane, count) for lane in lanes]}
 
     def _ring(self, array: Array, is_write: bool) -> Any:
         pipeline, mover = self._pipeline, self._pipeline.movers[is_write, array]
@@ -221,10 +221,10 @@ class _Stage:
                 m.d.comb += sized.eq(operand)
             outputs = {}
             for number, node in enumerate(stage.given):
-                port = output_port(number)
-                outputs[port] = Signal.like(getattr(definition.component, port), name="result")
+                name = output_port(number)
+                outputs[name] = Signal.like(getattr(definition.component, name), name="result")
                 results[node].append(Signal(node.type.width, name="given"))
-                m.d.comb += results[node][-1].eq(outputs[port])
+                m.d.comb += results[node][-1].eq(outputs[name])
             m.submodules[f"fca_{lane}"] = library.instance(definition, inputs, outputs)
         return results
 
