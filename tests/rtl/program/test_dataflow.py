@@ -13,6 +13,7 @@ from streamhw.sim.memory import Ideal
 from tests.compiler.program import row_programs as programs
 from tests.rtl.program.hardware import STALLING, STEADY, Hardware
 
+pytestmark = pytest.mark.long
 LONGEST = 64
 
 
@@ -24,18 +25,13 @@ def built(function, dtype, lanes, fold):
 @pytest.mark.parametrize(
     ("function", "dtype", "lanes", "fold"),
     [
-        pytest.param(programs.centred, np.int8, 2, 1, marks=pytest.mark.slow),
-        *(
-            pytest.param(*each, marks=pytest.mark.long)
-            for each in [
-                (programs.softmax, np.float32, 4, 1),
-                (programs.layer_norm, np.float32, 2, 3),
-                (programs.peaks, np.int16, 8, 1),
-                (programs.ranged, np.int16, 4, 2),
-                (programs.complex_rows, np.float32, 2, 1),
-                (programs.in_a_loop, np.int32, 1, 1),
-            ]
-        ),
+        (programs.centred, np.int8, 2, 1),
+        (programs.softmax, np.float32, 4, 1),
+        (programs.layer_norm, np.float32, 2, 3),
+        (programs.peaks, np.int16, 8, 1),
+        (programs.ranged, np.int16, 4, 2),
+        (programs.complex_rows, np.float32, 2, 1),
+        (programs.in_a_loop, np.int32, 1, 1),
     ],
 )
 def test_any_sizes_give_the_interpreters_bits_in_the_models_time(function, dtype, lanes, fold):
@@ -54,7 +50,6 @@ def test_any_sizes_give_the_interpreters_bits_in_the_models_time(function, dtype
             hardware.agrees(driver, *call)
 
 
-@pytest.mark.slow
 def test_each_array_moves_once_and_an_abort_leaves_nothing_behind():
     hardware = built(programs.centred, np.int8, 2, 1)
     driver, (x, w) = hardware.driver(), programs.inputs((160, LONGEST), np.int8)
