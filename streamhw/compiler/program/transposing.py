@@ -26,7 +26,7 @@ from streamhw.util.wording import counted
 
 SOURCE, TARGET = Mover(False, True, 0), Mover(True, True, 0)
 #: In the inputs: along each of the two axes, and in all. With fewer, single elements do as well.
-_LEAST_SIDE, _LEAST_POINTS = 8, 4096
+LEAST_SIDE, LEAST_POINTS = 8, 4096
 #: What a point costs an element at a time, in beats of a copy.
 _ALONE = 1.5
 #: The beats in a tile's row, over which the movers' cycles between two rows are spread.
@@ -182,8 +182,8 @@ class Transposing:
         if not found or self._chosen:
             return found
         assert isinstance(statement, s.Compute)
-        is_large = min(map(self._extent, found.axes[:2])) >= _LEAST_SIDE
-        is_large = is_large and self._points(found.axes) >= _LEAST_POINTS
+        is_large = min(map(self._extent, found.axes[:2])) >= LEAST_SIDE
+        is_large = is_large and self._points(found.axes) >= LEAST_POINTS
         return found if is_large and nests.lanes_of(statement, self._lanes) < self._lanes else None
 
     def _shape(
@@ -205,7 +205,7 @@ class Transposing:
         side = min(
             _WANTED_BEATS * max(lanes, _MOST_SPAN // span), power_of_two(longest), _MOST_SIDE
         )
-        while 2 * side * side * 8 * span > _SHARE_OF_RAM * ram_bits and side > _LEAST_SIDE:
+        while 2 * side * side * 8 * span > _SHARE_OF_RAM * ram_bits and side > LEAST_SIDE:
             side //= 2
         return min(lanes, side // _LEAST_BEATS), side
 
