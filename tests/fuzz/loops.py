@@ -73,6 +73,10 @@ class LoopWriter(Writer):
         cuts, how, i = self.cuts(), self.pick("=", "+=", "-="), self.counters[-1]
         store = lambda: f"{self.line(self.pick(*cuts))} {how} {self.row(cuts)}"  # noqa: E731
 
+        def used_twice():
+            again = "u[:1] += u.sum(dtype=a.dtype)" if self.sums else f"c[{cuts[0]}] += u"
+            return f"u = {self.row(cuts)}\n{again}\n{self.line(self.pick(*cuts))} {how} u"
+
         def guarded():
             tests = (
                 f"{i} == 0",
@@ -97,6 +101,9 @@ class LoopWriter(Writer):
             lambda: (
                 f"{self.pick('c[:] +=', 'c[:] +=', 'c = c -', 'b, c = c, b +')} {self.row((':',))}"
             ),
+            lambda: f"{self.pick('c', *self.rows * 2)}[{self.pick(*cuts)}] = {self.row(cuts)}",
+            lambda: f"b[:] = {self.row((':',))}\n{self.line(':')} += b * {self.number()}",
+            used_twice,
             self.recurrence,
             *[guarded, guarded, lambda: self.nest(depth - 1)] * (depth > 0),
         )
@@ -117,20 +124,40 @@ class LoopWriter(Writer):
     def source(self):
         self.locals, self.rows, self.is_down = [], [], self.random.random() < 0.4
         body = textwrap.indent(self.nest(2), "    ")
+        if self.random.random() < 0.25:
+            body = f"    for step in range(n - 1):\n{textwrap.indent(body, '    ')}"
         start = f"s, w = a[0], m * 3{self.pick('', '', ' + b')}"
         return f"def program(n, a, b, c, m, p):\n    {start}\n{body}\n    return s, w, c\n"
 
 
-def check_loops(seed):
+class WavefrontWriter(LoopWriter):
+    """Steps over rows that read their neighbours, each with a recurrence along it."""
+
+    def source(self):
+        def row():
+            return f"{self.pick(*'mmw')}[i {self.pick('- 2', '- 1', '+ 0', '+ 1', '+ 1', '+ 2')}]"
+
+        work = (
+            lambda: f"{row()} += {row()} - {self.pick(row, 'a[step]', 'step')}",
+            lambda: f"for j in range(1, n):\n    {(x := row())}[j] -= {x}[j - 1] * 3",
+        )
+        body = textwrap.indent("\n".join(self.pick(*work) for _ in range(2)), " " * 12)
+        rows = self.pick("2, n - 2", "2, n - 2", "n - 3, 1, -1")
+        loops = f"    for step in range(n - 1):\n        for i in range({rows}):\n{body}"
+        return f"def program(n, a, b, c, m, p):\n    w = m * 3\n{loops}\n    return w\n"
+
+
+def check_loops(seed, writer=LoopWriter):
     """Holds it to NumPy, bit for bit. Gives the calls that compared, and the program.
 
     Half of the cases take every new form whatever it costs, and a third have strips of a few trips.
     """
-    case, rng = Case(seed, writer=LoopWriter), random.Random(seed)
+    case, rng = Case(seed, writer=writer), random.Random(seed)
+    sizes = (*SIZES[1:], 11) if writer is WavefrontWriter else SIZES
     trace = trace_program(case.function, case.arguments(rng.choice([5, 40, 200])))
     with mock.patch.object(costs, "WORTH", rng.choice([costs.WORTH, 100])):
         program = run_passes(trace.program, fuses=False) if seed % 3 else _in_strips(trace.program)
-    return sum(agrees_with_numpy(case, trace, program, n, "order") for n in SIZES), program
+    return sum(agrees_with_numpy(case, trace, program, n, "order") for n in sizes), program
 
 
 def _in_strips(program):

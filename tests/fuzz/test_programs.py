@@ -3,7 +3,8 @@
 import pytest
 
 from streamhw.compiler.program import dependence, fusion
-from tests.fuzz.loops import LoopWriter, check_loops
+from streamhw.ir.program.printing import as_text
+from tests.fuzz.loops import LoopWriter, WavefrontWriter, check_loops
 from tests.fuzz.programs import check_hardware, check_passes
 
 
@@ -51,6 +52,12 @@ def test_distribution_that_ignores_dependences_is_caught(monkeypatch):
 @pytest.mark.parametrize("first", range(0, 1000, 100))
 def test_many_loops_agree_with_numpy(first):
     assert loops_compared(range(first, first + 100)) > 3
+
+
+@pytest.mark.long
+def test_random_wavefronts_agree_with_numpy():
+    programs = [check_loops(seed, WavefrontWriter)[1] for seed in range(60)]
+    assert sum("for front" in as_text(each) for each in programs) > 15
 
 
 @pytest.mark.long

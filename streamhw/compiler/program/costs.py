@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from streamhw.compiler.program import nests
 from streamhw.compiler.program.dependence import is_affine
-from streamhw.compiler.program.transposing import LEAST_POINTS, LEAST_SIDE, transposition_of
+from streamhw.compiler.program.transposing import transposition_of
 from streamhw.ir.program import statements as s
 from streamhw.ir.program.indices import ONE, ZERO, Index, Variable
 
@@ -106,31 +106,21 @@ class Site(NamedTuple):
         # A reduction stores once for all its terms.
         share = 1 / prod(map(self._length, getattr(nest, "reduced", ())))
         for axis in nest.axes[-1:] if is_fixed else nest.axes:
-            streams = self._streams(nest, s.elements_read(nest), axis)
-            streams = streams + self._streams(nest, targets, axis) * share
+            streams = _streams(nest, s.elements_read(nest), axis)
+            streams += _streams(nest, targets, axis, is_write=True) * share
             point = np.maximum(_IN_BURST + streams, RECURRENCE * is_carried)
             yield points * np.maximum(point, least / self._length(axis))
 
-    def _streams(self, nest: s.Nest, elements: list[s.Element], axis: s.Axis) -> Any:
-        """For one point."""
-        total: Any = 0.0
-        for group in nests.grouped(elements):
-            stride = nests.stride_along(group[0], axis)
-            if not is_affine(group[0], nest):
-                total += _INDIRECT * len(group)
-            elif nests.is_burst(stride):
-                total += _IN_BURST
-            elif stride != ZERO:
-                total = total + self._across(nest, group, axis) * len(
-                    {each.offset for each in group}
-                )
-        return total
 
-    def _across(self, nest: s.Nest, group: list[s.Element], axis: s.Axis) -> Any:
-        """For an element that is out of order. A large array of them goes through a transposer."""
-        for other in () if s.variables_written(nest) else nest.axes:
-            if nests.is_packed(group, other):
-                sides = self._length(axis), self._length(other)
-                is_large = (np.minimum(*sides) >= LEAST_SIDE) & (prod(sides) >= LEAST_POINTS)
-                return np.where(is_large, _TRANSPOSING + _IN_BURST, _ALONE)
-        return _ALONE
+def _streams(nest: s.Nest, elements: list[s.Element], axis: s.Axis, is_write: bool = False) -> Any:
+    """For one point."""
+    total = 0.0
+    for group in nests.grouped(elements):
+        stride = nests.stride_along(group[0], axis)
+        if not is_affine(group[0], nest):
+            total += _INDIRECT * len(group)
+        elif nests.is_packed(group, axis) if is_write else nests.is_burst(stride):
+            total += _IN_BURST
+        elif stride != ZERO:
+            total += _ALONE * len({each.offset for each in group})
+    return total

@@ -62,7 +62,7 @@ def exposed_in(body: Iterable[s.Statement]) -> set[Variable]:
     return found
 
 
-def _surviving(facts: Facts, statement: s.Statement) -> Facts:
+def surviving(facts: Facts, statement: s.Statement) -> Facts:
     changed = assigned_in([statement])
     kept = tuple(fact for fact in facts.known if fact.variables.isdisjoint(changed))
     return facts if len(kept) == len(facts.known) else Facts(kept)
@@ -75,7 +75,7 @@ def facts_within(statement: s.Statement, facts: Facts) -> list[Facts]:
         return [facts.given_truth(truth), facts.given_truth(1 - truth)] if truth else [facts] * 2
     if isinstance(statement, s.For):
         facts = facts.given(statement.axis.extent - 1)
-    return [facts if isinstance(statement, s.Block) else _surviving(facts, statement)]
+    return [facts if isinstance(statement, s.Block) else surviving(facts, statement)]
 
 
 def facts_after(statement: s.Statement, facts: Facts) -> Facts:
@@ -83,7 +83,7 @@ def facts_after(statement: s.Statement, facts: Facts) -> Facts:
         return facts.given_truth(1 - failed)
     if isinstance(statement, s.If) and leaves(statement.then) != leaves(statement.otherwise):
         facts = facts_within(statement, facts)[leaves(statement.then)]
-    return _surviving(facts, statement)
+    return surviving(facts, statement)
 
 
 def first_facts(program: s.Program) -> Facts:
@@ -174,6 +174,16 @@ def whole_layouts(
     return is_whole
 
 
+def covers(element: s.Element, nest: s.Statement, facts: Facts) -> bool:
+    """Whether a nest has this target at each place of its layout."""
+    axes = nest.kept if isinstance(nest, s.Reduce) else getattr(nest, "axes", ())
+    extents = {index(axis.variable): axis.extent for axis in axes}
+    if element.operands or len(element.indices) != len(extents) or {*element.indices} != {*extents}:
+        return False
+    pairs = zip(element.indices, element.layout.shape, strict=True)
+    return all(at is not None and facts.proves_equal(extents[at], n) for at, n in pairs)
+
+
 def is_inside(element: s.Element, facts: Facts) -> bool:
     """Whether it lies within its layout even where its guard is false."""
     pairs = zip(element.indices, element.layout.shape, strict=True)
@@ -228,12 +238,12 @@ def never_meet_across(
     varying: Iterable[Variable] = (),
 ) -> bool:
     """On two different trips of a loop around the box."""
-    first, second = (_fresh(axes, trip) for trip in _two_trips(loop))
+    first, second = (_fresh(axes, trip) for trip in two_trips(loop))
     orders = (first, second), (second, first)
     return all(_are_apart(a, b, points, facts, set(varying)) for points in orders)
 
 
-def _two_trips(loop: s.Axis) -> tuple[dict[Variable, Index], dict[Variable, Index]]:
+def two_trips(loop: s.Axis) -> tuple[dict[Variable, Index], dict[Variable, Index]]:
     """The earlier first."""
     early = s.Axis.over(loop.extent - 1).variable
     late = Variable(name="later", low=index(early) + 1, high=loop.extent - 1)
@@ -275,7 +285,17 @@ def is_carried(
     varying: set[Variable],
 ) -> bool:
     """Whether one of the `late` may depend on one of the `early` in a trip before."""
-    trips = _two_trips(loop)
+    return may_meet(early, late, two_trips(loop), facts, varying)
+
+
+def may_meet(
+    early: Sequence[Access],
+    late: Sequence[Access],
+    trips: tuple[dict[Variable, Index], dict[Variable, Index]],
+    facts: Facts,
+    varying: set[Variable],
+) -> bool:
+    """Whether a write may meet an access, with these counters for the `early` and the `late`."""
     for pair in _pairs(early, late):
         counters = {axis.variable for each in pair for axis in each.axes}
         changing, points = varying - counters, []

@@ -19,6 +19,7 @@ from streamhw.compiler.program.forwarding import sunk
 from streamhw.compiler.program.fusion import fuse
 from streamhw.compiler.program.mirroring import mirrored
 from streamhw.compiler.program.rebinding import in_place
+from streamhw.compiler.program.skewing import skewed
 from streamhw.compiler.program.stencils import stencils_of
 from streamhw.compiler.program.vectorising import (
     NotVectorised,
@@ -70,9 +71,9 @@ class _Distributor:
             new = dependence.within(each, facts, lambda b, known, at=inner: self.body(b, known, at))  # type: ignore[misc]
             better = None
             if isinstance(new, s.For) and isinstance(each, s.For) and _is_regular(new):
-                better = self._better(
-                    new, facts, site, frozenset(self._reads - reads_in(each.body))
-                )
+                live = frozenset(self._reads - reads_in(each.body))
+                better = self._better(new, facts, site, live)
+                better = self._in_fronts(new, facts, site, live) if better is None else better
             if better and not any(getattr(e, "is_sweep", False) for e in s.walk(better)):
                 # Blocking in time gains more, and needs the loop whole.
                 better = None if any(e.loop is each for e in stencils_of(self._program)) else better
@@ -103,13 +104,37 @@ class _Distributor:
         new = (replace(outer, body=inner or (part,)),)
         return new if self.cycles(new, site) <= most else None
 
-    def split(self, loop: s.For, facts: Facts, site: costs.Site, live: Live) -> s.Body | None:
-        """None if it stays as it is."""
+    def _in_fronts(self, loop: s.For, facts: Facts, site: costs.Site, live: Live) -> s.Body | None:
+        def change(ready: s.For, known: Facts) -> s.Body | None:
+            if not (fronts := skewed(ready, known, live)):
+                return None
+            (points,), (within,) = fronts.body, dependence.facts_within(fronts, known)
+            assert isinstance(points, s.For)
+            body = self._better(points, within, site.within(fronts), live)
+            return body and (replace(fronts, body=body),)
+
+        new = _entered(loop, facts, live, change) if any(map(s.bodies_of, loop.body)) else None
+        return (
+            new
+            if new and self.cycles(new, site) <= costs.WORTH * self.cycles([loop], site)
+            else None
+        )
+
+    def split(
+        self, loop: s.For, facts: Facts, site: costs.Site, live: Live, is_users: bool = True
+    ) -> s.Body | None:
+        """None if it stays as it is. Only a loop that `is_users` may have work arrays."""
 
         def change(ready: s.For, known: Facts) -> s.Body | None:
             if (homed := in_place(ready, known, live)) and (sweep := _swept(homed.loop, known, ())):
                 return *homed.before, *sweep, *homed.after
-            return _Split(self, ready, known, site, live).result()
+            private = expansion.privatised(ready, known, self.is_whole) if is_users else None
+            forms = (
+                _Split(self, each, known, site, live).result() for each in (ready, private) if each
+            )
+            found = [each for each in forms if each is not None]
+            found.sort(key=lambda form: self.cycles(form, site) if private else 0)
+            return found[0] if found else None
 
         return _entered(loop, facts, live, change)
 
@@ -291,10 +316,11 @@ class _Split:
             return
         except NotVectorised:
             yield (loop,)
+        scratch = set() if own[1:] else self._expansion.filled_by(own[0])
         if merged := sweeps.as_one_nest(
             replace(loop, body=sunk(body, self._facts, self._live)), self._facts, self._live
         ):
-            yield from self._of_nest(merged.body[0])
+            yield from self._of_nest(merged.body[0], scratch)
             if sweeps.is_sweep(merged, self._facts):
                 yield (replace(merged, is_sweep=True),)
         if len(group) == 1:
@@ -303,18 +329,17 @@ class _Split:
             if isinstance(statement, s.Nest) and (loads or not merged):
                 statement = expansion.gathering(statement, places) if loads else statement
                 if s.variables_read(statement).isdisjoint(places):
-                    yield from self._of_nest(statement)
+                    yield from self._of_nest(statement, scratch)
             elif isinstance(statement, s.If):
                 yield from self._of_branch(statement, loads)
             elif isinstance(statement, s.For) and not loads:
                 if not (self._writes[group[0]] & self._tied or self._is_carried(*group * 2)):
                     yield from self._interchanged(statement)
 
-    def _of_nest(self, nest: s.Statement) -> Iterator[s.Body]:
+    def _of_nest(self, nest: s.Statement, scratch: Container[s.Buffer]) -> Iterator[s.Body]:
         assert isinstance(nest, s.Nest)
         axis, boxes = self._loop.axis, [nest]
         if any(axis.variable in each.extent.variables for each in nest.axes):
-            scratch = {each.allocate.buffer for each in self._expansion.copies.values()}
             boxes = list(masking.over_hull(nest, axis, self._facts, self._owner.is_whole, scratch))
         for box in boxes:
             try:
@@ -323,7 +348,9 @@ class _Split:
                 continue
 
     def _again(self, loop: s.For, facts: Facts, site: costs.Site | None = None) -> s.Body:
-        new = self._owner.split(loop, facts, site or self._site, frozenset(self._live))
+        new = self._owner.split(
+            loop, facts, site or self._site, frozenset(self._live), is_users=False
+        )
         return (loop,) if new is None else new
 
     def _interchanged(self, inner: s.For) -> Iterator[s.Body]:
@@ -370,10 +397,10 @@ class _Split:
                     each = s.Compute((), (each,), each.source)
                 if not isinstance(each, s.Compute):
                     return None
-                # An extent may have been simplified on the knowledge that the branch is taken.
-                each = replace(
-                    each, axes=tuple(s.Axis(v, self._facts.max(n, 0)) for v, n in each.axes)
-                )
+                # Outside the branch, its counters may pass their bounds.
+                axes = tuple(s.Axis.over(self._facts.max(n, 0), v.name) for v, n in each.axes)
+                moves = {old[0]: index(new[0]) for old, new in zip(each.axes, axes, strict=True)}
+                each = replace(s.Rewriter.substituting(moves).statement(each), axes=axes)
                 if not (nest := masking.masked(each, truth, self._facts, self._owner.is_whole)):
                     return None
                 if not dependence.is_legal(nest, self._facts):

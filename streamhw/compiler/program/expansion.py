@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from streamhw.compiler.program.arithmetic import expanded
+from streamhw.compiler.program.dependence import accesses_in, assigned_in, covers
 from streamhw.ir import nodes as g
 from streamhw.ir.graph import in_order
 from streamhw.ir.program import statements as s
@@ -21,6 +22,7 @@ from streamhw.ir.program.indices import (
     is_truth,
     product,
 )
+from streamhw.operators.scalars import BOOL
 
 #: The bytes that the copies for one strip of a loop's trips may take, unless one trip needs more.
 STRIP_BYTES = 1 << 22
@@ -86,6 +88,13 @@ class Copies(NamedTuple):
     size: Index
 
 
+class _Padding(NamedTuple):
+    """Of a row whose length follows the counter. It keeps its columns, as in a hull."""
+
+    longest: Index
+    start: Index
+
+
 class Expansion:
     """Of one loop. Its statements need not use the copies that it offers."""
 
@@ -94,6 +103,8 @@ class Expansion:
         self._rows = ceiling(loop.axis.extent, facts) or loop.axis.extent
         self.copies: dict[Variable, Copies] = {}
         self.places: dict[Variable, s.Element] = {}
+        self._paddings: dict[Variable, _Padding] = {}
+        self._elements = [each.element for each in accesses_in(loop.body)]
 
     def _add(self, own: Variable, size: Index) -> s.Buffer:
         buffer = s.Buffer(name=own.name.removesuffix("_by_trip") + "_by_trip")
@@ -108,9 +119,26 @@ class Expansion:
 
     def add_temporary(self, allocate: s.Allocate) -> bool:
         """False if the data decide its size."""
-        if (size := ceiling(allocate.size, self._facts)) is not None:
-            self._add(allocate.buffer, size)
-        return size is not None
+        if (size := ceiling(allocate.size, self._facts)) is None:
+            return False
+        self._add(allocate.buffer, size)
+        own = [each for each in self._elements if each.layout.root is allocate.buffer]
+        if len({each.layout for each in own}) == 1 and not any(each.computed for each in own):
+            layout = own[0].layout
+            length = product(layout.shape).substituted({}, self._facts)
+            is_row = len(layout.shape) == 1 and not layout.offset.terms
+            if is_row and self._axis.variable in length.variables:
+                if (longest := ceiling(length, self._facts)) and longest * layout.strides[
+                    0
+                ] == size:
+                    self._paddings[layout.root] = _Padding(longest, shortfall(length, self._axis))
+        return True
+
+    def filled_by(self, nest: s.Statement) -> set[s.Buffer]:
+        """The padded copies whose rows it fills, so that it may overwrite their padding too."""
+        targets = [each for each in s.elements_written(nest) if each.layout.root in self._paddings]
+        is_whole = all(covers(each, nest, self._facts) for each in targets)
+        return {self.copies[each.layout.root].allocate.buffer for each in targets if is_whole}
 
     def with_copies(self, body: s.Body, temporaries: Iterable[Variable]) -> s.Body:
         """With each trip's own copy in the place of these."""
@@ -123,13 +151,8 @@ class Expansion:
         layout, indices, (trip, _) = element.layout, element.indices, self._axis
         allocate, size = self.copies[layout.root]
         shape = layout.shape
-        if len(shape) == 1 and trip in shape[0].variables and not layout.offset.terms:
-            length = shape[0].substituted({}, self._facts)
-            longest = ceiling(length, self._facts)
-            is_whole = longest is not None and longest * layout.strides[0] == size
-            if longest is not None and is_whole and (at := indices[0]) is not None:
-                # Rows of a triangle keep their columns, as they do in `masking.over_hull`.
-                shape, indices = (longest,), (at + shortfall(length, self._axis),)
+        if padding := self._paddings.get(layout.root):
+            shape, indices = (padding.longest,), (padding.start + (indices[0] or ZERO),)
         wider = s.Layout(
             allocate.buffer, (self._rows, *shape), (size, *layout.strides), layout.offset
         )
@@ -172,6 +195,52 @@ class Expansion:
                 yield each
 
         return tuple(changed(body)) if places else body
+
+
+def privatised(
+    loop: s.For, facts: Facts, is_whole: Callable[[s.Layout, Facts], bool]
+) -> s.For | None:
+    """With a temporary for each work array, which every trip fills before it reads any of it."""
+    body, varying = loop.body, assigned_in([loop])
+    accesses = [each.element for each in accesses_in(body)]
+    is_last = s.value_of(NO_FACTS.negative(loop.axis.extent - loop.axis.variable - 2), BOOL)
+    seen, passed = set[Variable](), escaping(body)
+    for nest in loop.body:
+        read = {each.layout.root for each in s.elements_read(nest)}
+        for layout in dict.fromkeys(each.layout for each in s.elements_written(nest)):
+            root, size = layout.root, product(layout.shape) * (layout.strides or (ZERO,))[-1]
+            own = [each for each in s.elements_written(nest) if each.layout == layout]
+            uses = (each for each in accesses if s.may_alias(each.layout.root, root))
+            if (
+                root not in {*seen, *read, *varying, *passed}
+                and size.is_static
+                and is_whole(layout, facts)
+                and all(each.layout == layout for each in uses)
+                and all(covers(each, nest, facts) for each in own)
+                and index(sum({e.part: s.bytes_of(e.type) for e in own}.values()))
+                == layout.strides[-1]
+            ):
+                body = _with_private(body, own, s.Allocate(s.Buffer(name=root.name), size), is_last)
+        seen |= {each.element.layout.root for each in accesses_in([nest])}
+    return None if body is loop.body else replace(loop, body=body)
+
+
+def _with_private(
+    body: s.Body, parts: list[s.Element], allocate: s.Allocate, is_last: g.Node
+) -> s.Body:
+    """The last trip leaves its values in the array."""
+    layout, source = parts[0].layout, body[0].source
+    private = replace(layout, root=allocate.buffer)
+    axes = tuple(s.Axis.over(NO_FACTS.max(extent, 0)) for extent in layout.shape)
+    at = tuple(index(axis.variable) for axis in axes)
+    stores = (
+        s.Store(replace(e, indices=at), replace(e, layout=private, indices=at)) for e in parts
+    )
+    return (
+        replace(allocate, source=source),
+        *moved(body, lambda e, _: replace(e, layout=private) if e.layout == layout else e),
+        s.If(is_last, (s.Compute(axes, tuple(stores), source),), (), source),
+    )
 
 
 def shortfall(extent: Index, axis: s.Axis) -> Index:

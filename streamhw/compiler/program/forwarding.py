@@ -12,6 +12,7 @@ from streamhw.compiler.program.dependence import (
     is_same_place,
     never_meet,
     place_of,
+    surviving,
     within,
 )
 from streamhw.ir.nodes import Node
@@ -29,6 +30,7 @@ def _may_touch(
     varying = assigned_in([statement]) - {
         e.axis.variable for e in s.walk([statement]) if isinstance(e, s.For)
     }
+    facts = surviving(facts, statement)
     return any(
         not never_meet(other, element, getattr(each, "axes", ()), facts, varying)
         for each in s.walk([statement])
@@ -90,7 +92,7 @@ def forward(program: s.Program) -> s.Program:
         for each in statements:
             new.append(within(each, known[-1], body))
             known.append(facts_after(each, known[-1]))
-        for place, facts in enumerate(known[:-1]):
+        for place in range(len(new)):
             for element, value in _held(new[place]):
                 holder = (
                     value if isinstance(value, Variable) else Variable(name="held", type=value.type)
@@ -100,7 +102,7 @@ def forward(program: s.Program) -> s.Program:
                     if holder is not value:
                         yield s.Assign((holder,), (value,), new[place].source)
                         new[place] = s.Store(element, holder, new[place].source)
-            if _is_overwritten(new[place], new[place + 1 :], facts):
+            if _is_overwritten(new[place], new[place + 1 :], known[place + 1 :]):
                 saved += 1
             else:
                 yield new[place]
@@ -139,10 +141,10 @@ def _reuse(
     return is_used
 
 
-def _is_overwritten(store: s.Statement, rest: Sequence[s.Statement], facts: Facts) -> bool:
+def _is_overwritten(store: s.Statement, rest: Sequence[s.Statement], known: list[Facts]) -> bool:
     if not isinstance(store, s.Store) or store.target.operands:
         return False
-    for each in rest[:_FARTHEST]:
+    for each, facts in zip(rest[:_FARTHEST], known, strict=False):
         is_moved = not s.variables_in([store.target]).isdisjoint(s.variables_written(each))
         if is_moved or s.bodies_of(each) or _may_touch(each, store.target, facts, reads=True):
             return False

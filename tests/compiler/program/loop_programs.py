@@ -65,6 +65,27 @@ def gram(a, b, x, y, at):
     return out
 
 
+def partly_filled(a, b, x, y, at):
+    for i in range(len(a)):
+        row = a[i] * 2
+        row[:i] = 0
+        y[i] = row.sum()
+
+
+def work_array(a, b, x, y, at):
+    for i in range(len(a)):
+        x[:] = a[i] * 3
+        b[i] = x - x.max()
+
+
+def relax(a, b, x, y, at):
+    for _ in range(len(x)):
+        for i in range(1, a.shape[0] - 1):
+            a[i] += a[i - 1] - a[i + 1]
+            for j in range(1, a.shape[1]):
+                a[i, j] = (a[i, j] + a[i, j - 1]) / 9
+
+
 def chosen_rows(a, b, x, y, at):
     for i in range(len(a)):
         b[i, :3] = a[at[i], :3] - a[i, :3]

@@ -45,6 +45,7 @@ def named(function):
     [
         *(loops.activation, loops.normalise, loops.running_scale, loops.some_rows),
         *(loops.first_row_apart, loops.one_behind, loops.triangle, loops.chosen_rows),
+        *(loops.partly_filled, loops.work_array),
     ],
     ids=named,
 )
@@ -74,6 +75,11 @@ def test_independent_recurrences_share_every_fca_and_move_in_bursts(function):
 
 def test_a_product_by_three_loops_keeps_its_order_of_additions():
     assert any(task.is_interleaved for task in planned(loops.three_loops).tasks)
+
+
+def test_steps_that_depend_on_neighbouring_rows_run_along_wavefronts():
+    plan = planned(loops.relax)
+    assert user_loops(plan) == 1 and any(task.is_interleaved for task in plan.tasks)
 
 
 def test_a_total_is_read_in_the_first_row_and_stored_in_the_last():
