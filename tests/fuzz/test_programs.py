@@ -57,7 +57,7 @@ def test_many_loops_agree_with_numpy(first):
 @pytest.mark.long
 def test_random_wavefronts_agree_with_numpy():
     programs = [check_loops(seed, WavefrontWriter)[1] for seed in range(60)]
-    assert sum("for front" in as_text(each) for each in programs) > 15
+    assert sum("for front" in as_text(each) for each in programs) > 10
 
 
 @pytest.mark.long

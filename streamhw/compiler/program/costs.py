@@ -4,6 +4,7 @@ They know neither the board nor the FCAs, so every design of a program has the s
 """
 
 from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
 from math import prod
 from typing import Any, NamedTuple, TypeAlias
 
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 
 from streamhw.compiler.program import nests
 from streamhw.compiler.program.dependence import is_affine
-from streamhw.compiler.program.transposing import transposition_of
+from streamhw.compiler.program.transposing import LEAST_POINTS, LEAST_SIDE, transposition_of
 from streamhw.ir.program import statements as s
 from streamhw.ir.program.indices import ONE, ZERO, Index, Variable
 
@@ -105,15 +106,21 @@ class Site(NamedTuple):
         is_fixed = is_carried or any(each.operands for each in targets)
         # A reduction stores once for all its terms.
         share = 1 / prod(map(self._length, getattr(nest, "reduced", ())))
+        long = [axis for axis in nest.axes if self._length(axis).mean() >= LEAST_SIDE]
+        long *= bool(points.mean() >= LEAST_POINTS)
         for axis in nest.axes[-1:] if is_fixed else nest.axes:
-            streams = _streams(nest, s.elements_read(nest), axis)
-            streams += _streams(nest, targets, axis, is_write=True) * share
+            others = () if is_fixed else tuple(a for a in long if a != axis and axis in long)
+            streams = (
+                _streams(nest, axis, others, False) + _streams(nest, axis, others, True) * share
+            )
             point = np.maximum(_IN_BURST + streams, RECURRENCE * is_carried)
             yield points * np.maximum(point, least / self._length(axis))
 
 
-def _streams(nest: s.Nest, elements: list[s.Element], axis: s.Axis, is_write: bool = False) -> Any:
-    """For one point."""
+@lru_cache(maxsize=1 << 10)
+def _streams(nest: s.Nest, axis: s.Axis, others: tuple[s.Axis, ...], is_write: bool) -> float:
+    """For one point, with this axis innermost. A transposer can turn any of the `others` to it."""
+    elements = s.elements_written(nest) if is_write else s.elements_read(nest)
     total = 0.0
     for group in nests.grouped(elements):
         stride = nests.stride_along(group[0], axis)
@@ -121,6 +128,8 @@ def _streams(nest: s.Nest, elements: list[s.Element], axis: s.Axis, is_write: bo
             total += _INDIRECT * len(group)
         elif nests.is_packed(group, axis) if is_write else nests.is_burst(stride):
             total += _IN_BURST
+        elif stride != ZERO and any(nests.is_packed(group, each) for each in others):
+            total += _TRANSPOSING + _IN_BURST
         elif stride != ZERO:
             total += _ALONE * len({each.offset for each in group})
     return total

@@ -35,6 +35,8 @@ from streamhw.operators.scalars import BOOL
 
 #: In a loop that is tried, with those within others. Each pair of them may need a proof.
 _MOST_STATEMENTS = 120
+#: The loops within it, one in the other. Each is tried in several forms.
+_DEEPEST = 4
 #: The tests of the counter in one condition. Each doubles the ranges.
 _MOST_CUTS = 2
 
@@ -160,10 +162,16 @@ def _is_regular(loop: s.For) -> bool:
     statements = list(s.walk(loop.body))
     return not (
         len(statements) > _MOST_STATEMENTS
+        or _depth(loop.body) > _DEEPEST
         or dependence.is_left(loop.body)
         or any(isinstance(each, s.Loop) for each in statements)
         or loop.axis.extent.variables & assigned_in(loop.body)
     )
+
+
+def _depth(body: s.Body) -> int:
+    inner = (_depth(b) + isinstance(each, s.For) for each in body for b in s.bodies_of(each))
+    return max(inner, default=0)
 
 
 def _entered(

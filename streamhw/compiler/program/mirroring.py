@@ -31,7 +31,8 @@ def mirrored(
         if all(each.is_static for each in layout.shape) and is_whole(layout, Facts()):
             forms = [body, turn.placed(body, site)]
             if layout.root not in returned and turn.is_private(body):
-                forms.append(moved(body, lambda e, _, turn=turn: turn.of(e, turn.layout.root)))  # type: ignore[misc]
+                turned = moved(body, lambda e, _, turn=turn: turn.of(e, turn.layout.root))  # type: ignore[misc]
+                forms += [turned] * (site.cycles(turned) <= WORTH * site.cycles(body))
             body = min(forms, key=site.cycles)
     return body
 
@@ -143,6 +144,9 @@ class _Turn(NamedTuple):
 
     def _with_both(self, body: s.Body, copy: s.Buffer) -> Iterator[s.Statement]:
         for each in body:
+            if not any(self._accesses((each,))):
+                yield each
+                continue
 
             def rule(node: Node, each: s.Statement = each) -> Node:
                 is_turned = isinstance(node, s.Element) and self.is_column(node, each)

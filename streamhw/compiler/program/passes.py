@@ -49,8 +49,8 @@ PASSES = (
     # It only takes notes, which need each index to lie within its own axis.
     Pass("transfers", lambda program, _: with_transfers(program)),
     # A CPU has other costs, so its code is made before these.
-    Pass("distribute", lambda program, _: distribute(program)),
     Pass("forward", lambda program, _: forward(program)),
+    Pass("distribute", lambda program, _: distribute(program)),
     Pass("mirror", lambda program, _: mirror(program)),
     Pass("gather", lambda program, _: nests.gather(program)),
     # The only one that changes bits. Its result is the reference.
