@@ -4,6 +4,7 @@ python benchmarks/driver_time.py
 """
 
 from time import thread_time
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from streamhw.estimate.host import keeping_seconds
 from streamhw.estimate.time import KernelJob, time_of
 from streamhw.ir.samples import ordinary
 from streamhw.rtl.shell.system import describe
+from streamhw.runtime.memory import STRIPING_SECONDS, StripedBuffer, stripes_of
 from streamhw.runtime.program import ProgramDriver
 
 KERNELS = ("crc32", "gram", "rotate", "kmeans", "saxpy", "plf", "plf_root", "spmv", "matmul")
@@ -115,6 +117,16 @@ def moved_list(length, is_packed):
     return f"{length:,} bytes each way{', packed' * is_packed}", seconds(run, 1), modelled
 
 
+def striped(channels, grain):
+    """A quarter of a gigabyte, to the channels' buffers and back."""
+    octets = np.ones(1 << 28, np.uint8)
+    stripes = stripes_of(octets, channels, grain)
+    parts = [SimpleNamespace(write=len, read=lambda _, own=each: own) for each in stripes]
+    buffer = StripedBuffer(parts, 0, grain)
+    measured = seconds(lambda: (buffer.write(octets), buffer.read(len(octets))), 1)
+    return f"striped over {channels} channels", measured, 2 * len(octets) * STRIPING_SECONDS
+
+
 def main():
     rows = [*map(kernel_call, KERNELS), *map(resident_list, (1, 10, 100))]
     rows += [program_call(double, np.ones(4)), program_call(heat.heat, *heat.inputs(4))]
@@ -122,6 +134,7 @@ def main():
     rows += [cut_call(double, 1000, 20), cut_call(double, 10**8, 7)]
     rows += [moved_list(length, False) for length in (ITEMS, 4 * 10**6, 4 * 10**7)]
     rows.append(moved_list(10**6, True))
+    rows += [striped(4, 64), striped(8, 16), striped(32, 32)]
     print("| Call | Measured, µs | Modelled, µs | Error |\n| --- | --- | --- | --- |")
     for name, measured, modelled in rows:
         error = modelled / measured - 1

@@ -99,7 +99,8 @@ class Room:
     #: The memory's channels that one master can be striped over, and the widest port of one.
     channels: int = 1
     port_bits: int = 512
-    has_board: bool = False
+    #: In a second, each way. It is known only for a board.
+    link_bytes: float | None = None
 
     @staticmethod
     def of(device: Device, board: Board | None) -> "Room":
@@ -109,4 +110,5 @@ class Room:
             return Room(ram_bits)
         channels = 1 << board.memory_channels.bit_length() - 1
         rate = 1e9 * board.channel_gb_per_second * channels
-        return Room(ram_bits, rate, rate, channels, min(board.port_bits or 512, 512), True)
+        port_bits = min(board.port_bits or 512, 512)
+        return Room(ram_bits, rate, rate, channels, port_bits, 1e9 * board.link_gb_per_second)

@@ -27,6 +27,7 @@ from streamhw.ir.graph import Graph
 from streamhw.runtime.calls import Kind
 from streamhw.runtime.commands import CommandList
 from streamhw.runtime.instructions import ChainProgram, Instruction, Op, programs_of
+from streamhw.runtime.memory import STRIPING_SECONDS
 from streamhw.runtime.pieces import Cut, Limits, kernel_pieces
 from streamhw.util.errors import InputError
 from streamhw.util.integers import ceil_div
@@ -269,6 +270,8 @@ def time_of(point: Point, job: Timeable, board: Board | None, dram: Dram | None 
     hertz = point.mhz * 1e6
     path, room = MemoryPath.of(point.bus, point.mhz, board, dram), host.room_of(board)
     jobs, link = job.timed(point, path, room), HostLink.of(board)
+    if board and point.bus.channels > 1:
+        link = link._replace(bytes_per_second=1 / (1 / link.bytes_per_second + STRIPING_SECONDS))
     cycles = jobs.in_turn
     time = Time(
         link.seconds(cycles.sent, cycles.starts),

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,13 +18,27 @@ _MOST_ROUNDED_BYTES = 1 << 20
 _MOST_COPIES = 2
 #: A striped memory begins at the multiple of this below its first buffer.
 _STRIPED_SPAN, _PAGE = 1 << 40, 4096
+_CACHED_BYTES = 1 << 19
+#: The host's time to stripe a byte or to gather it, as `benchmarks/driver_time.py` measures it.
+STRIPING_SECONDS = 0.2e-9
 
 
-def stripes_of(octets: np.ndarray, channels: int, grain: int) -> list[np.ndarray]:
-    """What each channel holds of these bytes, filled up with zeros to a whole word."""
-    rest = -len(octets) % (channels * grain)
-    words = (np.pad(octets, (0, rest)) if rest else octets).reshape(-1, channels, grain)
-    return [np.ascontiguousarray(words[:, k]).reshape(-1) for k in range(channels)]
+def _blocks(words: int, word_bytes: int) -> Iterator[slice]:
+    """So few words at a time that they stay in the cache while each channel takes its part."""
+    step = max(1, _CACHED_BYTES // word_bytes)
+    return (slice(start, min(start + step, words)) for start in range(0, words, step))
+
+
+def stripes_of(octets: np.ndarray, channels: int, grain: int) -> np.ndarray:
+    """A row of bytes for each channel, filled up with zeros to a whole word."""
+    whole, rest = divmod(len(octets), word := channels * grain)
+    stripes = np.empty((channels, whole + bool(rest)), f"V{grain}")
+    words = np.ascontiguousarray(octets[: whole * word]).view(stripes.dtype).reshape(-1, channels)
+    for block in _blocks(whole, word):
+        stripes[:, block] = words[block].T
+    if rest:
+        stripes[:, -1] = np.pad(octets[-rest:], (0, word - rest)).view(stripes.dtype)
+    return stripes.view(np.uint8)
 
 
 class StripedMemory:
@@ -73,9 +87,13 @@ class StripedBuffer:
             part.write(stripe)
 
     def read(self, size: int) -> np.ndarray:
-        words = -(-size // (len(self._parts) * self._grain))
-        stripes = [each.read(words * self._grain).reshape(-1, self._grain) for each in self._parts]
-        return np.stack(stripes, axis=1).reshape(-1)[:size]
+        word, grain = len(self._parts) * self._grain, f"V{self._grain}"
+        words = np.empty((-(-size // word), len(self._parts)), grain)
+        stripes = [each.read(len(words) * self._grain).view(grain) for each in self._parts]
+        for block in _blocks(len(words), word):
+            for channel, stripe in enumerate(stripes):
+                words[block, channel] = stripe[block]
+        return words.view(np.uint8).reshape(-1)[:size]
 
     def free(self) -> None:
         for each in self._parts:

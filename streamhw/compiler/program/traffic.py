@@ -8,7 +8,8 @@ from streamhw.compiler.choices import Room, Schedule
 from streamhw.compiler.interface.bus import LEAST_PROGRAM_BITS, MOST_CHANNELS, WIDEST_WORD_BYTES
 from streamhw.compiler.program.plan import ProgramPlan
 from streamhw.ir.program import statements as s
-from streamhw.ir.program.indices import Variable, sampled
+from streamhw.ir.program.indices import Variable, product, sampled
+from streamhw.runtime.memory import STRIPING_SECONDS
 from streamhw.util.errors import InputError
 
 #: Of a loop or an axis that the data end.
@@ -40,25 +41,31 @@ def visits(
 
 
 def striping_of(plan: ProgramPlan, schedule: Schedule, room: Room) -> tuple[int, int]:
-    """The channels, and the most bits of each one's port: the least that nearly all gain needs."""
+    """The channels, and the most bits of each one's port: the least that is nearly the fastest."""
     most = min(room.channels, MOST_CHANNELS)
     counts = [1 << power for power in range(most.bit_length())]
     if schedule.channels:
-        counts, most = [*schedule.channels], most if room.has_board else MOST_CHANNELS
+        counts, most = [*schedule.channels], most if room.link_bytes else MOST_CHANNELS
         if counts[0] > most or counts[0].bit_count() != 1:
             raise InputError(
                 f"the schedule has {counts[0]} channels, but needs a power of two up to {most}"
-                + " on this board" * room.has_board
+                + " on this board" * bool(room.link_bytes)
             )
     if counts == [1]:
         return 1, room.port_bits
-    rate = room.memory_bytes / room.channels / (1e6 * plan.target.mhz)
-    loads = list(_loads(plan))
+    hertz, loads, moved = 1e6 * plan.target.mhz, list(_loads(plan)), _over_the_link(plan.program)
+    rate = room.memory_bytes / room.channels / hertz
 
     def cycles(channels: int, bits: int) -> float:
+        """Of the call. The host stripes what it sends, which only reuse on the board repays."""
         # Unstriped, each stream can have a port of its own.
         word = channels * bits / 8 if channels > 1 else math.inf
-        return sum(max(n, max(ways) / word, sum(ways) / rate / channels) for n, *ways in loads)
+        run = sum(max(n, max(ways) / word, sum(ways) / rate / channels) for n, *ways in loads)
+        if schedule.channels or not room.link_bytes:
+            return run
+        each = hertz * (1 / room.link_bytes + STRIPING_SECONDS * (channels > 1))
+        steps = run, *(size * each for size in moved)
+        return max(steps) if plan.program.transfers.cut else sum(steps)
 
     times = {
         (channels, bits): cycles(channels, bits)
@@ -70,6 +77,19 @@ def striping_of(plan: ProgramPlan, schedule: Schedule, room: Room) -> tuple[int,
     good = (each for each, time in times.items() if time <= _WORTH * min(times.values()))
     channels, bits = min(good, key=lambda each: (each[0] > 1, math.prod(each), each[0]))
     return channels, bits if channels > 1 else room.port_bits
+
+
+def _over_the_link(program: s.Program) -> tuple[float, float]:
+    """The bytes that a call sends, and those that it fetches."""
+
+    def size(array: s.ArrayData) -> float:
+        found = sampled(product(array.layout.shape), program.examples) or [0]
+        return max(found) * array.dtype.itemsize
+
+    given = [each for each in program.arguments.values() if isinstance(each, s.ArrayData)]
+    back = [each for each in program.results if isinstance(each, s.ArrayData)]
+    back += [each for each in given if each.layout.root in program.written]
+    return sum(map(size, given)), sum({each.layout.root: size(each) for each in back}.values())
 
 
 def _loads(plan: ProgramPlan) -> Iterator[tuple[float, float, float]]:

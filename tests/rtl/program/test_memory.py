@@ -10,8 +10,9 @@ from streamhw.devices.dram import Dram
 from streamhw.estimate.program.model import ProgramJob
 from streamhw.estimate.time import time_of
 from streamhw.runtime.driver import BusError
-from streamhw.runtime.memory import StripedMemory
+from streamhw.runtime.memory import STRIPING_SECONDS, StripedBuffer, StripedMemory
 from streamhw.runtime.program import ProgramDriver
+from streamhw.sim.memory import Heap
 from streamhw.sim.system import compiled_simulator
 from tests.rtl.program.hardware import STALLING, STEADY, Hardware
 
@@ -81,6 +82,12 @@ def add(a, b, c):
     c[:] = a + b
 
 
+def repeated(steps, a, b, c):
+    for step in range(steps):
+        c[:] = a + b
+        a[step] = c[0]
+
+
 @pytest.mark.parametrize(
     ("board", "fcas", "channels", "width"),
     [
@@ -93,8 +100,31 @@ def add(a, b, c):
 )
 def test_a_design_takes_the_channels_that_its_fcas_need(board, fcas, channels, width):
     inputs = [np.zeros(1 << 20, np.int32) for _ in range(3)]
-    bus = ProgramDesign(add, inputs, fcas=fcas, board=board).point.bus
+    bus = ProgramDesign(repeated, [200, *inputs], fcas=fcas, board=board).point.bus
     assert (bus.channels, bus.width) == (channels, width)
+
+
+def test_one_pass_does_not_repay_the_hosts_striping_which_is_counted():
+    inputs = [np.zeros(1 << 20, np.int32) for _ in range(3)]
+    plain, striped = (
+        ProgramDesign(add, inputs, fcas=64, board="alveo-u55c", schedule=schedule)
+        for schedule in ("", "channels=16")
+    )
+    assert plain.plan.channels == 1
+    sent = [time_of(each.point, each.job, each.board).link_in for each in (plain, striped)]
+    assert sent[1] - sent[0] == pytest.approx(2 * inputs[0].nbytes * STRIPING_SECONDS)
+
+
+@pytest.mark.parametrize("size", [0, 1, 63, 64, 65, 700_001])
+def test_each_channel_holds_its_part_of_every_word(size):
+    octets = np.random.default_rng(size).integers(256, size=size, dtype=np.uint8)
+    heap = Heap(range(0, 1 << 30), 0, lambda *_: None)
+    parts = [heap.allocate(size // 4 + 16) for _ in range(4)]
+    (buffer := StripedBuffer(parts, 0, 16)).write(octets)
+    at = np.arange(size)
+    held = np.stack([each.array for each in parts])[at // 16 % 4, at // 64 * 16 + at % 16]
+    assert np.array_equal(held, octets)
+    assert np.array_equal(buffer.read(size), octets)
 
 
 def test_channels_that_the_board_or_the_back_end_lacks_are_refused():
