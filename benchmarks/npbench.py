@@ -1,6 +1,6 @@
 """Builds NPBench's programs unchanged, runs them in RTL, and prints the table.
 
-    python -m benchmarks.npbench [NAME ...] [--preset S] [--fcas 2] [--no-rtl]
+    python -m benchmarks.npbench [NAME ...] [--preset S] [--fcas 4] [--no-rtl]
 
 Each program is built once, for its "tiny" inputs, and called at both small sizes. Its row is kept
 until streamhw changes, so a run can be stopped and resumed. The programs are in ../shared/npbench.
@@ -140,7 +140,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("names", nargs="*", metavar="NAME", help="by default, all")
     parser.add_argument("--preset", default="S", choices=("S", "M", "L", "paper"), help="to time")
-    parser.add_argument("--fcas", type=int, default=2, help="to simulate and to time (2)")
+    parser.add_argument("--fcas", type=int, default=4, help="to simulate and to time (4)")
     parser.add_argument("--no-rtl", action="store_true", help="simulate nothing")
     args = parser.parse_args()
     if not FOLDER.exists():
