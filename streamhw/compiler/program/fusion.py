@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import cast
 
 from streamhw.compiler.program.cleaning import clean, simplified
 from streamhw.compiler.program.dependence import (
@@ -11,12 +12,14 @@ from streamhw.compiler.program.dependence import (
     first_facts,
     is_affine,
     is_legal,
+    never_meet,
     within,
 )
+from streamhw.compiler.program.nests import temporary
 from streamhw.ir.graph import Check, in_order
 from streamhw.ir.nodes import Elementwise, Node
 from streamhw.ir.program import statements as s
-from streamhw.ir.program.indices import ZERO, Facts, Index, Variable, index
+from streamhw.ir.program.indices import ZERO, Facts, Index, Variable, index, product
 
 #: Each stream is a reader in hardware, and each operation may be an operator in every FCA.
 _MOST_STREAMS, _MOST_OPERATIONS = 8, 96
@@ -83,7 +86,11 @@ class _Fusion:
             if new is not None:
                 statements[place:] = [s.Assign((), ()), *new]
                 self.has_changed = True
-        return tuple(within(each, k, self.body) for each, k in zip(statements, known, strict=False))
+                if len(new) > len(rest):  # The places have moved, so the next round goes on.
+                    return tuple(statements)
+        return tuple(
+            within(each, k, self.body) for each, k in zip(statements, known[:-1], strict=True)
+        )
 
     def _made_by(self, producer: s.Statement) -> set[Variable]:
         """The one temporary that it fills, point by point, or the variables of a reduction."""
@@ -160,9 +167,36 @@ def _fused(
         new = _retargeted(producer, consumer, facts)
     else:
         new = _inlined(producer, consumer, reads, facts)
-    if new is None or not is_legal(new, facts):
+    if new is None:
         return None
-    return [*rest[: users[0]], new, *rest[users[0] + 1 :]]
+    *copies, new = [new] if is_legal(new, facts) else _with_broadcasts_copied(new, facts)
+    if not is_legal(new, facts):
+        return None
+    return [*rest[: users[0]], *copies, new, *rest[users[0] + 1 :]]
+
+
+def _with_broadcasts_copied(nest: s.Statement, facts: Facts) -> list[s.Statement]:
+    """In `a -= a[0]` only the row needs a copy, where NumPy's rule would copy all of the result."""
+    if not isinstance(nest, s.Compute) or not all(isinstance(e, s.Store) for e in nest.effects):
+        return [nest]
+    copies: list[s.Statement] = []
+    held: dict[Node, Node] = {}
+    for read in s.elements_read(nest):
+        axes = [axis for axis in nest.axes if axis.variable in read.offset.variables]
+        is_broadcast = 0 < len(axes) < len(nest.axes) and is_affine(read, nest)
+        targets = s.elements_written(nest)
+        if is_broadcast and not all(never_meet(t, read, nest.axes, facts) for t in targets):
+            allocate, (held[read],) = temporary(axes, [read.type], f"{read.layout.root.name}_line")
+            # The element is known to lie within its array only where the nest has points.
+            runs = product(facts.negative(-axis.extent) for axis in nest.axes if axis not in axes)
+            own = [s.Axis.over(axis.extent * runs) for axis in axes]
+            moves = {old.variable: index(new.variable) for old, new in zip(axes, own, strict=True)}
+            store = s.Store(cast(s.Element, held[read]), read, nest.source)
+            copy = s.Compute(
+                tuple(own), (s.Rewriter.substituting(moves).statement(store),), nest.source
+            )
+            copies += [replace(allocate, source=nest.source), copy]
+    return [*copies, s.Rewriter(lambda node: held.get(node, node)).statement(nest)]
 
 
 def _is_free(producer: s.Statement) -> bool:

@@ -203,3 +203,22 @@ def test_a_float_sum_has_the_same_bits_on_any_number_of_fcas():
         found = interpret(plan_of(reference, fcas, 1, TARGET).program, {"m": m}).results
         for ours, wanted in zip(found, interpret(reference, {"m": m}).results, strict=True):
             assert_same(ours, wanted)
+
+
+def less_a_row(x, y, m, at):
+    m[:] = m - m[0] * m[:, -1:]
+
+
+def shortest_paths(x, y, m, at):
+    for k in range(len(m)):
+        m[:] = np.minimum(m, m[:, k, None] + m[k])
+
+
+def all_but_the_first_rows(x, y, m, at):
+    m[6:] = m[6:] * m[-1]
+
+
+@pytest.mark.parametrize("function", [less_a_row, shortest_paths, all_but_the_first_rows])
+def test_an_update_that_reads_its_own_row_copies_that_row_alone(function):
+    plan = planned(function)
+    assert sum(len(task.nest.axes) == 2 for task in plan.own_tasks) == 1
