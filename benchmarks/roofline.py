@@ -8,12 +8,14 @@ run it on an idle machine, and give --remeasure after a change to the CPU's code
 """
 
 import argparse
+import math
 import sys
 from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullLocator
 
 from benchmarks.npbench import ABSENT, FOLDER, load, names
 from streamhw.api.program import ProgramDesign
@@ -22,7 +24,7 @@ from streamhw.estimate.baseline import Baseline
 from streamhw.estimate.program.model import REASONS
 from streamhw.estimate.time import time_of
 from streamhw.util.cache import digest, load_record, store_record
-from streamhw.util.charts import BLUE, GREY, INK, ORANGE, house_style, svg_of
+from streamhw.util.charts import BLUE, INK, ORANGE, house_style, svg_of
 from streamhw.util.files import write_own_files
 from streamhw.util.machine import core_count, processor_name
 from streamhw.util.version import code_version
@@ -30,7 +32,7 @@ from streamhw.util.wording import scaled, times
 
 #: A larger design must gain so much, and the search ends after so many that do not.
 GAIN, PATIENCE = 1.03, 3
-NEAR, FAST = 2, 5
+NEAR, FAST, PANELS = 2, 5, 7
 COLUMNS = (
     *("Program", "FCAs", "MHz", "Channels", "FPGA", "Operations a second", "Over its bound"),
     *("One core", "Speedup", "Over all cores", "Limited by"),
@@ -47,6 +49,11 @@ def fastest(design):
             break
         is_better = GAIN * seconds(point) < seconds(best)
         best, misses = (point, 0) if is_better else (best, misses + (point.fcas > 8))
+    # Counts between the search's own may fill the device better.
+    for fcas in (best.fcas * eighths // 8 for eighths in range(9, 16) if best.fcas >= 32):
+        if fcas > design.search.counts[-1] or (point := design.search.at(fcas, 1)).crowding > 1:
+            break
+        best = point if GAIN * seconds(point) < seconds(best) else best
     return best
 
 
@@ -96,32 +103,34 @@ def row_of(name, args):
 def chart(rows, board):
     """Each program has a roof of its own, since operations differ in what they take of the chip."""
     link = 1e9 * select(None, board)[1].link_gb_per_second
-    figure = Figure(figsize=(9, 6.5), layout="constrained")
-    axes = figure.subplots()
     drawn = {name: row for name, row in rows.items() if row["operations"]}
-    intensities = {name: row["operations"] / row["link_bytes"] for name, row in drawn.items()}
-    for name, row in drawn.items():
-        x, count = intensities[name], row["operations"]
-        roof, ours, cpu = (count / row[key] for key in ("bound", "seconds", "one_core"))
-        axes.plot([x, x], [ours, roof], color=GREY, linewidth=0.5, zorder=1)
+    columns = min(len(drawn), PANELS)
+    lines = math.ceil(len(drawn) / columns)
+    figure = Figure(figsize=(1.5 * columns + 1, 1.4 * lines + 1.2), layout="constrained")
+    grid = figure.subplots(lines, columns, sharex=True, sharey=True, squeeze=False).ravel()
+    intensities = [row["operations"] / row["link_bytes"] for row in drawn.values()]
+    span = np.geomspace(min(intensities) / 3, max(intensities) * 3, 200)
+    for axes, x, (name, row) in zip(grid, intensities, drawn.items(), strict=False):
+        count, roofline = row["operations"], row["roofline"]
+        peak = count / max(roofline["compute"], roofline["memory"])
         marks = [
-            axes.scatter(x, roof, marker="_", s=90, color=INK),
-            axes.scatter(x, ours, s=26, color=BLUE, zorder=3),
-            axes.scatter(x, cpu, marker="x", s=18, linewidths=1, color=ORANGE, zorder=2),
+            *axes.plot(span, np.minimum(link * span, peak), color=INK, linewidth=1),
+            *axes.plot(x, count / row["seconds"], "o", color=BLUE, markersize=5),
+            *axes.plot(x, count / row["one_core"], "x", color=ORANGE, markersize=5),
         ]
-        axes.annotate(name, (x, ours), xytext=(4, -2), textcoords="offset points", fontsize=7)
-    peak = max(row["operations"] / row["roofline"]["compute"] for row in drawn.values())
-    span = np.geomspace(min(intensities.values()) / 2, max(intensities.values()) * 3, 200)
-    (line,) = axes.plot(span, np.minimum(link * span, peak), color=INK, linewidth=1)
-    labels = [
-        "The link, and the highest peak",
-        "Its own roofline",
-        "FPGA, modelled",
-        "One core, measured",
-    ]
-    axes.legend([line, *marks], labels, loc="upper left")
-    axes.set(xscale="log", yscale="log", title=f"NPBench on {board}, with transfers")
-    axes.set(xlabel="Operations for each byte over the link", ylabel="Operations a second")
+        axes.set(xscale="log", yscale="log")
+        axes.set_title(name, fontsize=8)
+        axes.tick_params(labelsize=7)
+    for axis in (grid[0].xaxis, grid[0].yaxis):
+        axis.set_major_locator(LogLocator(base=100))
+        axis.set_major_formatter(lambda value, _: f"{value:g}" if value < 1e3 else scaled(value))
+        axis.set_minor_locator(NullLocator())
+    for axes in grid[len(drawn) :]:
+        axes.set_visible(False)
+    labels = [f"The roofline of {board}", "FPGA with transfers, modelled", "One core, measured"]
+    figure.legend(marks, labels, loc="outside upper center", ncols=len(labels))
+    figure.supxlabel("Operations for each byte over the link", fontsize=9)
+    figure.supylabel("Operations a second", fontsize=9)
     return svg_of(figure)
 
 
