@@ -13,3 +13,7 @@ def divisors(number: int) -> list[int]:
     """Rising from 1."""
     low = [d for d in range(1, math.isqrt(number) + 1) if number % d == 0]
     return sorted({*low, *(number // d for d in low)})
+
+
+def power_of_two(least: float) -> int:
+    return 1 << (max(1, math.ceil(least)) - 1).bit_length()

@@ -11,11 +11,11 @@ from dataclasses import replace
 import numpy as np
 
 from streamhw.compiler.choices import Schedule
-from streamhw.compiler.program.dataflow import RowPipeline
+from streamhw.compiler.program.analysis.rowwise import COLUMN, ROW, graph_of, row_work_of
+from streamhw.compiler.program.analysis.stencils import stencils_of
+from streamhw.compiler.program.engines.dataflow import RowPipeline
 from streamhw.compiler.program.passes import run_passes
-from streamhw.compiler.program.rowwise import COLUMN, ROW, graph_of, row_work_of
-from streamhw.compiler.program.sequencing import plan_of
-from streamhw.compiler.program.stencils import stencils_of
+from streamhw.compiler.program.planning import plan_of
 from streamhw.frontend.program.tracing import trace_program
 from streamhw.ir.program import statements as s
 from streamhw.ir.program.indices import ZERO, index

@@ -4,8 +4,9 @@ import random
 import textwrap
 from unittest import mock
 
-from streamhw.compiler.program import costs, expansion
+from streamhw.compiler.program.analysis import costs
 from streamhw.compiler.program.passes import run_passes
+from streamhw.compiler.program.passes.loops import expansion
 from streamhw.frontend.program.tracing import trace_program
 from tests.fuzz.programs import SIZES, Case, Writer, agrees_with_numpy
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from streamhw.compiler.program import rowwise
+from streamhw.compiler.program.analysis import rowwise
 from tests.fuzz.fusion import check_hardware, check_plan
 
 

@@ -2,7 +2,8 @@
 
 import pytest
 
-from streamhw.compiler.program import dependence, fusion
+from streamhw.compiler.program.analysis import dependence
+from streamhw.compiler.program.passes import fusion
 from streamhw.ir.program.printing import as_text
 from tests.fuzz.loops import LoopWriter, WavefrontWriter, check_loops
 from tests.fuzz.programs import check_hardware, check_passes

@@ -1,6 +1,11 @@
-"""From a `Program` to the plan of its hardware.
+"""From a `Program` to the plan of its hardware. Each of these imports only from those below it.
 
-The `passes` turn programs into programs: `cleaning`, `vectorising` and `fusion`, under the rules of
-`dependence`, and then the `nests`' order. `sequencing` turns what is left into the steps of a
-state machine, and `tasks` each nest into streams and a datapath. Both go into the `plan`.
+planning              makes the plan; `interface` and `printing` read it
+sequencing, tasks     the steps of a state machine, and each nest's streams and datapath
+banks, striping       where the arrays lie
+engines/              hardware of its own for the statements that reuse data
+datapaths             scalar graphs on the FCA's operators
+passes/               from programs to programs
+analysis/             what holds of a program
+plan                  the result, as plain data
 """

@@ -10,9 +10,9 @@ from collections.abc import Collection, Iterator, Sequence
 
 from streamhw.compiler.choices import Room, Schedule
 from streamhw.compiler.interface.bus import WIDEST_WORD_BYTES
-from streamhw.compiler.program import nests
+from streamhw.compiler.program.analysis.streams import grouped, is_burst, stride_along
 from streamhw.compiler.program.plan import BANK_BITS, FIRST_BANK, Bank
-from streamhw.compiler.program.traffic import extent_of, visits
+from streamhw.compiler.program.striping import extent_of, visits
 from streamhw.ir.program import statements as s
 from streamhw.ir.program.indices import ZERO, Facts, Index, Variable, index, product, sampled
 from streamhw.operators.scalars import BOOL, IntType
@@ -115,15 +115,15 @@ def _costs(program: s.Program) -> Iterator[tuple[s.Element, float]]:
     for statement, count in visits(program.body, program.examples):
         axes = statement.axes if isinstance(statement, s.Nest) else ()
         for elements in (s.elements_read(statement), s.elements_written(statement)):
-            for first, *_ in nests.grouped(elements):
-                strides = {axis: nests.stride_along(first, axis) for axis in axes}
+            for first, *_ in grouped(elements):
+                strides = {axis: stride_along(first, axis) for axis in axes}
                 moving = [axis for axis in axes if strides[axis] != ZERO]
                 is_total = isinstance(statement, s.Reduce) and first in statement.targets
                 points = math.prod(
                     extent_of(a, program.examples) for a in (moving if is_total else axes)
                 )
-                is_burst = any(map(nests.is_burst, strides.values()))
-                each = s.bytes_of(first.type) / _RATE if is_burst else _ALONE
+                in_bursts = any(map(is_burst, strides.values()))
+                each = s.bytes_of(first.type) / _RATE if in_bursts else _ALONE
                 yield first, count * (_WAIT + points * each * bool(moving))
 
 

@@ -18,8 +18,8 @@ from streamhw.compiler.interface.layout import Layout
 from streamhw.compiler.interface.prototype import describe_control, describe_failure
 from streamhw.compiler.interface.registers import COMMON, Csr, RegisterMap
 from streamhw.compiler.interface.top import SIGNATURE, Interface, top_interface
+from streamhw.compiler.program.engines.systolic import SystolicArray
 from streamhw.compiler.program.plan import FIRST_BANK, Mover, ProgramPlan, stored
-from streamhw.compiler.program.systolic import SystolicArray
 from streamhw.ir.program import statements as s
 from streamhw.ir.program.indices import ONE, Facts, Index, Variable, index
 from streamhw.ir.program.printing import as_text

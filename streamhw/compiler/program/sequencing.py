@@ -9,13 +9,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from streamhw.compiler.choices import Room, Schedule
-from streamhw.compiler.program import blocking, dataflow, nests, sweeps
-from streamhw.compiler.program.arithmetic import address_of, expanded, negated, selected
-from streamhw.compiler.program.arrays import product_tasks
-from streamhw.compiler.program.banks import at_home, banks_of, copies_of
+from streamhw.compiler.program.analysis.arithmetic import address_of, expanded, negated, selected
+from streamhw.compiler.program.banks import at_home, copies_of
 from streamhw.compiler.program.datapaths import Graph
-from streamhw.compiler.program.merging import merge_tasks
 from streamhw.compiler.program.plan import (
     ADDRESS,
     COUNT,
@@ -36,62 +32,15 @@ from streamhw.compiler.program.plan import (
     stored,
 )
 from streamhw.compiler.program.tasks import settings_of, task_of
-from streamhw.compiler.program.traffic import striping_of
-from streamhw.compiler.program.transposing import Transposing
 from streamhw.ir import nodes as g
 from streamhw.ir.graph import Check, in_order
 from streamhw.ir.program import statements as s
 from streamhw.ir.program.indices import ZERO, Facts, Index, Variable, index
-from streamhw.ir.program.verifier import verify
 from streamhw.operators.base import Target
 from streamhw.operators.scalars import BOOL, UINT64, IntType
 from streamhw.util.errors import LimitError
 
-#: Other work reuses nothing, so a port's word is as much as it can take in a cycle.
-_MOST_LANES_BESIDE_AN_ENGINE = 16
-MOST_LANES = 128
-_ANY_SCHEDULE, _SMALL_ROOM = Schedule(), Room()
 _SETTING_TYPES = {"start": ADDRESS, "stride": ADDRESS, "data": UINT64, "skip": BOOL}
-
-
-def plan_of(
-    program: s.Program,
-    fcas: int,
-    fold: int,
-    target: Target,
-    schedule: Schedule = _ANY_SCHEDULE,
-    room: Room = _SMALL_ROOM,
-) -> ProgramPlan:
-    """For a program that has been through all the passes."""
-    pipelines = blocking.pipelines_of(program, fcas, fold, target, schedule, room)
-    has_engine = pipelines or products_of(program)
-    lanes = min(fcas, _MOST_LANES_BESIDE_AN_ENGINE if has_engine else MOST_LANES)
-    narrower = blocking.standby_lanes(pipelines)
-    rows = dataflow.row_pipelines_of(program, narrower, fcas, fold, target, schedule, room)
-    narrower |= dataflow.standby_lanes(rows)
-    ordinary = set(s.walk(program.body)) - narrower.keys()
-    program, counters = blocking.blocked(program, pipelines)
-    program, once = dataflow.with_pipelines(program, rows)
-    program = merge_tasks(program, ordinary, fcas, schedule)
-    transposing = Transposing(program.examples, lanes, schedule)
-    program = sweeps.swept(transposing.with_copies(program), lanes, narrower, schedule)
-    beats = sweeps.beats_of(schedule)
-    program = nests.tile(program, lanes, beats)
-    verify(program)
-    engine_tasks = [
-        *product_tasks(products_of(program), program.examples, fcas, fold, target, schedule, room),
-        *blocking.stencil_tasks(program, counters),
-        *dataflow.row_tasks(program, once),
-        *transposing.tasks(program, target.mhz, room),
-    ]
-    banks = banks_of(program, [each.statement for each in engine_tasks], lanes, schedule, room)
-    plan = _Sequencer(program, lanes, fold, target, engine_tasks, narrower, banks).plan()
-    channels, port_bits = striping_of(plan, schedule, room)
-    return replace(plan, fcas=fcas, channels=channels, port_bits=port_bits, sweep_beats=beats)
-
-
-def products_of(program: s.Program) -> list[s.Reduce]:
-    return [each for each in s.walk(program.body) if isinstance(each, s.Reduce) and each.grouping]
 
 
 @dataclass(eq=False)
@@ -112,7 +61,7 @@ class _Segment:
         return [*self.latches.values(), *tests]
 
 
-class _Sequencer:
+class Sequencer:
     def __init__(
         self,
         program: s.Program,

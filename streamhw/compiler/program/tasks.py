@@ -5,9 +5,19 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from streamhw.compiler.program import nests, sweeps
-from streamhw.compiler.program.arithmetic import address_of, expanded
+from streamhw.compiler.program.analysis.arithmetic import address_of, expanded
+from streamhw.compiler.program.analysis.dependence import is_affine
+from streamhw.compiler.program.analysis.streams import (
+    grouped,
+    is_burst,
+    is_indirect,
+    is_packed,
+    lanes_of,
+    span_of,
+    stride_along,
+)
 from streamhw.compiler.program.datapaths import Graph, PoolSelector
+from streamhw.compiler.program.passes.loops import sweeps
 from streamhw.compiler.program.plan import (
     ADDRESS,
     CARRY,
@@ -50,7 +60,7 @@ def task_of(
     """`register_of` gives the register that holds a value already, if one does."""
     given, is_sweep = nest, isinstance(nest, s.Compute) and nest.is_sweep
     nest, first = sweeps.carrying(nest) if isinstance(nest, s.Compute) and is_sweep else (nest, ())
-    streams = _Streams(nest, nests.lanes_of(given, fcas))
+    streams = _Streams(nest, lanes_of(given, fcas))
     reads = streams.reads(first)
     outputs = list(streams.stores()) if isinstance(nest, s.Compute) else []
     if checks := [each for each in s.effects_of(nest) if isinstance(each, Check)]:
@@ -165,17 +175,17 @@ class _Streams:
     def reads(self, first: Collection[s.Element]) -> dict[s.Element, Read]:
         """A sweep reads some in its `first` row alone."""
         everything = s.elements_read(self._nest)
-        gathered = [each for each in everything if nests.is_indirect(each)]
+        gathered = [each for each in everything if is_indirect(each)]
         offsets = {each.operands[1] for each in gathered}
         found: dict[s.Element, Read] = {}
         affine = [e for e in everything if e not in gathered and e not in offsets]
         for group in (
-            *nests.grouped([each for each in affine if each not in first]),
-            *nests.grouped([each for each in affine if each in first]),
+            *grouped([each for each in affine if each not in first]),
+            *grouped([each for each in affine if each in first]),
         ):
-            stride = nests.stride_along(group[0], self.axes[0])
+            stride = stride_along(group[0], self.axes[0])
             axes = self._one_row if group[0] in first else self.axes
-            for part in [group] if nests.is_burst(stride) else [[each] for each in group]:
+            for part in [group] if is_burst(stride) else [[each] for each in group]:
                 stream = self._affine(part, axes, self.lanes, is_write=False)
                 stream = replace(stream, rows="first") if group[0] in first else stream
                 found |= {
@@ -194,7 +204,7 @@ class _Streams:
     def stores(self) -> Iterator[tuple[Any, g.Node]]:
         """Each output of the datapath, with its value."""
         values = {e.target: e.value for e in s.effects_of(self._nest) if isinstance(e, s.Store)}
-        affine = [each for each in values if nests.is_affine(each, self._nest)]
+        affine = [each for each in values if is_affine(each, self._nest)]
         for stream, group in self._targets(affine, self.axes, self.lanes):
             for each in group:
                 bit = 8 * (each.offset.offset - group[0].offset.offset)
@@ -220,14 +230,14 @@ class _Streams:
     def _targets(
         self, targets: Sequence[s.Element], axes: Sequence[s.Axis], lanes: int
     ) -> Iterator[tuple[Stream, list[s.Element]]]:
-        for group in nests.grouped(targets):
-            is_packed = bool(axes) and nests.is_packed(group, axes[0])
+        for group in grouped(targets):
+            in_bursts = bool(axes) and is_packed(group, axes[0])
             is_total = getattr(self._nest, "is_sweep", False) and (
                 axes[1].variable not in group[0].offset.variables
             )
-            for part in [group] if is_packed else [[each] for each in group]:
+            for part in [group] if in_bursts else [[each] for each in group]:
                 stream = self._affine(
-                    part, self._one_row if is_total else axes, lanes, True, is_packed
+                    part, self._one_row if is_total else axes, lanes, True, in_bursts
                 )
                 self.writes.append(replace(stream, rows="last") if is_total else stream)
                 yield self.writes[-1], part
@@ -238,18 +248,18 @@ class _Streams:
         axes: Sequence[s.Axis],
         lanes: int,
         is_write: bool,
-        is_packed: bool = False,
+        in_bursts: bool = False,
     ) -> Stream:
         first = group[0]
         found = first.offset.affine(axis.variable for axis in axes)
         assert found is not None
         start, span, size = (
             found[0] + first.layout.root,
-            nests.span_of(group),
+            span_of(group),
             s.bytes_of(first.type),
         )
         levels = tuple(map(Level, (axis.extent for axis in axes), found[1]))
-        if is_packed or (not is_write and nests.is_burst(levels[0].stride)):
+        if in_bursts or (not is_write and is_burst(levels[0].stride)):
             count, stride = levels[0]
             mover = self._mover(is_write, True)
             row = count, lanes, stride.offset

@@ -12,7 +12,7 @@ from itertools import pairwise, zip_longest
 from streamhw.compiler.interface.bus import COUNT_BITS, SKEW_WORDS, BusOptions
 from streamhw.compiler.program import plan as p
 from streamhw.compiler.program.interface import inner_bus, program_interface, sharing
-from streamhw.compiler.program.nests import COLUMNS, MOST_TERMS
+from streamhw.compiler.program.passes.nests import COLUMNS, MOST_TERMS
 from streamhw.compiler.schedule.datapath import Datapath, Wire
 from streamhw.estimate.clock import logic_ns
 from streamhw.estimate.counting import (

@@ -13,9 +13,9 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from streamhw.compiler.program.cleaning import without_dead_code
-from streamhw.compiler.program.dependence import assigned_in
-from streamhw.compiler.program.nests import tile
+from streamhw.compiler.program.analysis.dependence import assigned_in
+from streamhw.compiler.program.passes.cleaning import without_dead_code
+from streamhw.compiler.program.passes.nests import tile
 from streamhw.ir import nodes as g
 from streamhw.ir.cpu.evaluator import Unsupported
 from streamhw.ir.cpu.program import run_native

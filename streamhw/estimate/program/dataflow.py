@@ -8,9 +8,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from streamhw.compiler.program.dataflow import ENTRY, QUEUING, RowPipeline
+from streamhw.compiler.program.analysis.rowwise import Stage
+from streamhw.compiler.program.engines.dataflow import ENTRY, QUEUING, RowPipeline
 from streamhw.compiler.program.plan import EngineTask, stored
-from streamhw.compiler.program.rowwise import Stage
 from streamhw.estimate.counting import (
     bits_for,
     combiners,

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from streamhw.compiler.program.blocking import SETTLING, Station, StencilPipeline
+from streamhw.compiler.program.engines.stencils import SETTLING, Station, StencilPipeline
 from streamhw.compiler.program.plan import ADDRESS, COUNT, EngineTask, Mover, stored
 from streamhw.compiler.schedule.registers import in_lut_ram
 from streamhw.estimate.counting import (

@@ -10,9 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamhw.compiler.program.plan import ADDRESS as ADDRESS_TYPE
-from streamhw.compiler.program.plan import EngineTask, Mover
-from streamhw.compiler.program.systolic import (
+from streamhw.compiler.program.engines.systolic import (
     MATRICES,
     RESULT,
     SIZE,
@@ -20,6 +18,8 @@ from streamhw.compiler.program.systolic import (
     SystolicArray,
     matrices_of,
 )
+from streamhw.compiler.program.plan import ADDRESS as ADDRESS_TYPE
+from streamhw.compiler.program.plan import EngineTask, Mover
 from streamhw.estimate.counting import (
     bits_for,
     combiners,

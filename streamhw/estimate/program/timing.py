@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamhw.compiler.program import plan as p
-from streamhw.compiler.program.nests import lanes_of
+from streamhw.compiler.program.analysis.streams import lanes_of
 from streamhw.estimate.memory import MemoryPath
 from streamhw.estimate.program import dataflow, stencils, systolic, transposer  # noqa: F401 (models)
 from streamhw.estimate.program.control import Course, Visits

@@ -8,8 +8,9 @@ from itertools import product
 
 import numpy as np
 
+from streamhw.compiler.program.analysis.transpositions import transposition_of
+from streamhw.compiler.program.engines.transposer import SOURCE, TARGET, Transposer
 from streamhw.compiler.program.plan import ADDRESS, COUNT, EngineTask
-from streamhw.compiler.program.transposing import SOURCE, TARGET, Transposer, transposition_of
 from streamhw.estimate.counting import bits_for, flip_flops, total
 from streamhw.estimate.program.control import Visits
 from streamhw.estimate.program.engines import EngineTime, ProgramPieces, area_of, time_on

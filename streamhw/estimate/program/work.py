@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from streamhw.compiler.program.nests import is_indirect
+from streamhw.compiler.program.analysis.streams import is_indirect
 from streamhw.compiler.program.plan import ProgramPlan
 from streamhw.estimate.program.control import Course, Visits
 from streamhw.estimate.roofline import Operation, Work

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from streamhw.compiler.program.merging import merge
-from streamhw.compiler.program.nests import join_axes
 from streamhw.compiler.program.passes import run_passes
+from streamhw.compiler.program.passes.merging import merge
+from streamhw.compiler.program.passes.nests import join_axes
 from streamhw.estimate.contest import BLAS, NATIVE, NUMPY
 from streamhw.estimate.program_baseline import parts, timing
 from streamhw.estimate.program_baseline.counting import Counter, Sizes, is_countable, known

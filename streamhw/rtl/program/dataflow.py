@@ -16,8 +16,8 @@ from typing import Any, TypeAlias
 from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
 
 from streamhw import operators
-from streamhw.compiler.program.dataflow import ENTRY, RowPipeline
-from streamhw.compiler.program.rowwise import Array, Stage, Total
+from streamhw.compiler.program.analysis.rowwise import Array, Stage, Total
+from streamhw.compiler.program.engines.dataflow import ENTRY, RowPipeline
 from streamhw.ir import nodes as g
 from streamhw.ir.order import reduce_terms
 from streamhw.ir.program.statements import bytes_of

@@ -9,7 +9,7 @@ from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out
 
 from streamhw import operators
-from streamhw.compiler.program.nests import COLUMNS, MOST_TERMS
+from streamhw.compiler.program.passes.nests import COLUMNS, MOST_TERMS
 from streamhw.compiler.program.plan import PAIRS, RESULTS, Task
 from streamhw.operators.base import Operator
 from streamhw.operators.scalars import FloatType

@@ -17,7 +17,8 @@ from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
-from streamhw.compiler.program.blocking import (
+from streamhw.compiler.program.analysis.stencils import Box, Offset
+from streamhw.compiler.program.engines.stencils import (
     LEAST_DELAY,
     SETTLING,
     Line,
@@ -26,7 +27,6 @@ from streamhw.compiler.program.blocking import (
     beat_of,
 )
 from streamhw.compiler.program.plan import Mover, stored
-from streamhw.compiler.program.stencils import Box, Offset
 from streamhw.compiler.schedule.registers import in_lut_ram
 from streamhw.ir import nodes as g
 from streamhw.ir.program.indices import ZERO, Index, Variable

@@ -8,7 +8,7 @@ from typing import Any
 
 from amaranth.hdl import Module, Mux, Signal, Value
 
-from streamhw.compiler.program.blocking import StencilPipeline
+from streamhw.compiler.program.engines.stencils import StencilPipeline
 from streamhw.compiler.program.plan import COUNT, Mover
 from streamhw.ir.program.indices import Index
 from streamhw.rtl.blocks import delayed

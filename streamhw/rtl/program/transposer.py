@@ -9,8 +9,8 @@ from typing import Any
 from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import data
 
+from streamhw.compiler.program.engines.transposer import SOURCE, TARGET, Transposer
 from streamhw.compiler.program.plan import ADDRESS, Mover
-from streamhw.compiler.program.transposing import SOURCE, TARGET, Transposer
 from streamhw.rtl.blocks import collision_free_memory, delayed, rotated_down, strobe_after
 from streamhw.rtl.core.netlist import Library
 from streamhw.rtl.program.engines import Setup, hardware_of

@@ -8,9 +8,9 @@ import pytest
 from streamhw import InputError
 from streamhw.api.program import ProgramDesign
 from streamhw.compiler.choices import Schedule
-from streamhw.compiler.program.arrays import _shape
+from streamhw.compiler.program.engines.products import _shape
+from streamhw.compiler.program.planning import products_of
 from streamhw.compiler.program.printing import as_text
-from streamhw.compiler.program.sequencing import products_of
 from streamhw.ir.program.interpret import interpret
 from streamhw.ir.program.statements import Allocate, walk
 from streamhw.operators.scalars import FLOAT32, to_bits

@@ -9,7 +9,7 @@ import pytest
 from streamhw.compiler.interface.bus import BusOptions
 from streamhw.compiler.program.interface import describe_program, program_interface
 from streamhw.compiler.program.passes import run_passes
-from streamhw.compiler.program.sequencing import plan_of
+from streamhw.compiler.program.planning import plan_of
 from streamhw.frontend.program.tracing import trace_program
 from streamhw.ir.program.interpret import interpret
 from streamhw.runtime.calls import bytes_of

@@ -5,8 +5,8 @@ import pytest
 
 from streamhw import InputError
 from streamhw.api.program import ProgramDesign
+from streamhw.compiler.program.analysis.rowwise import row_work_of
 from streamhw.compiler.program.printing import as_text
-from streamhw.compiler.program.rowwise import row_work_of
 from tests.compiler.program import row_programs as programs
 
 

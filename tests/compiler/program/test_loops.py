@@ -5,9 +5,10 @@ import pytest
 
 from streamhw.api.program import ProgramDesign
 from streamhw.compiler.choices import Schedule
-from streamhw.compiler.program import expansion, printing
+from streamhw.compiler.program import printing
 from streamhw.compiler.program.passes import run_passes
-from streamhw.compiler.program.sequencing import plan_of
+from streamhw.compiler.program.passes.loops import expansion
+from streamhw.compiler.program.planning import plan_of
 from streamhw.estimate.program.control import Course
 from streamhw.estimate.program.work import work_of
 from streamhw.frontend.program.tracing import trace_program

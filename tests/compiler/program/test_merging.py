@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from streamhw.api.program import ProgramDesign
-from streamhw.compiler.program.merging import merge
 from streamhw.compiler.program.passes import run_passes
+from streamhw.compiler.program.passes.merging import merge
 from streamhw.frontend.program.tracing import trace_program
 from streamhw.ir.program import statements as s
 from streamhw.ir.program.verifier import verify

@@ -5,7 +5,7 @@ import pytest
 
 from streamhw.compiler.program.passes import run_passes
 from streamhw.compiler.program.plan import pool_of
-from streamhw.compiler.program.sequencing import plan_of
+from streamhw.compiler.program.planning import plan_of
 from streamhw.frontend.program.tracing import trace_program
 from streamhw.ir.program import statements as s
 from streamhw.ir.program.interpret import interpret

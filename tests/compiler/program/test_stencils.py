@@ -7,8 +7,8 @@ import pytest
 
 from streamhw import InputError
 from streamhw.api.program import ProgramDesign
+from streamhw.compiler.program.analysis.stencils import stencils_of
 from streamhw.compiler.program.printing import as_text
-from streamhw.compiler.program.stencils import stencils_of
 from streamhw.designs import heat
 from streamhw.ir.program.interpret import interpret
 from streamhw.runtime.trees import flattened

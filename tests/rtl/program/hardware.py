@@ -7,7 +7,7 @@ import numpy as np
 from streamhw.compiler.choices import Schedule
 from streamhw.compiler.interface.bus import BusOptions
 from streamhw.compiler.program.passes import run_passes
-from streamhw.compiler.program.sequencing import plan_of
+from streamhw.compiler.program.planning import plan_of
 from streamhw.frontend.program.tracing import trace_program
 from streamhw.ir.program.interpret import interpret
 from streamhw.operators.base import Target

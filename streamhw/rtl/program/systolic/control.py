@@ -10,8 +10,8 @@ from typing import Any
 from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import data
 
+from streamhw.compiler.program.engines.systolic import RESULT, SIZE, Side, SystolicArray
 from streamhw.compiler.program.plan import ADDRESS
-from streamhw.compiler.program.systolic import RESULT, SIZE, Side, SystolicArray
 from streamhw.ir.program.statements import GROUP
 from streamhw.rtl.blocks import SYNC_LEAD, delayed, increment_mod, one_hot, strobe_after
 from streamhw.rtl.core.netlist import Library

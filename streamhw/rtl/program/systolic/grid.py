@@ -7,7 +7,7 @@ from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
-from streamhw.compiler.program.systolic import Side, SystolicArray
+from streamhw.compiler.program.engines.systolic import Side, SystolicArray
 from streamhw.ir.program.statements import GROUP
 from streamhw.rtl.blocks import collision_free_memory, delayed, rotated_down
 from streamhw.rtl.core.fca import Fca, input_port, output_port

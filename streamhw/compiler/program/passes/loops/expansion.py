@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from streamhw.compiler.program.arithmetic import expanded
-from streamhw.compiler.program.dependence import accesses_in, assigned_in, covers
+from streamhw.compiler.program.analysis.arithmetic import expanded
+from streamhw.compiler.program.analysis.dependence import accesses_in, assigned_in, covers
 from streamhw.ir import nodes as g
 from streamhw.ir.graph import in_order
 from streamhw.ir.program import statements as s

@@ -3,8 +3,7 @@
 from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import replace
 
-from streamhw.compiler.program.cleaning import clean
-from streamhw.compiler.program.dependence import (
+from streamhw.compiler.program.analysis.dependence import (
     assigned_in,
     exposed_in,
     facts_after,
@@ -15,6 +14,7 @@ from streamhw.compiler.program.dependence import (
     surviving,
     within,
 )
+from streamhw.compiler.program.passes.cleaning import clean
 from streamhw.ir.nodes import Node
 from streamhw.ir.program import statements as s
 from streamhw.ir.program.indices import Facts, Variable

@@ -4,8 +4,8 @@ from collections.abc import Container
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from streamhw.compiler.program.dependence import accesses_in, assigned_in
-from streamhw.compiler.program.expansion import escaping, moved
+from streamhw.compiler.program.analysis.dependence import accesses_in, assigned_in
+from streamhw.compiler.program.passes.loops.expansion import escaping, moved
 from streamhw.ir.program import statements as s
 from streamhw.ir.program.indices import Facts, Variable, index, product
 

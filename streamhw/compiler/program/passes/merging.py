@@ -9,9 +9,9 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
 from streamhw.compiler.choices import FUSING_FCAS, OFF, Schedule
-from streamhw.compiler.program import nests
-from streamhw.compiler.program.cleaning import clean, simplified
-from streamhw.compiler.program.dependence import facts_after, first_facts, within
+from streamhw.compiler.program.analysis.dependence import facts_after, first_facts, within
+from streamhw.compiler.program.analysis.streams import grouped, is_burst, lanes_of, stride_along
+from streamhw.compiler.program.passes.cleaning import clean, simplified
 from streamhw.ir.graph import Check, in_order
 from streamhw.ir.nodes import Elementwise, Node
 from streamhw.ir.program import statements as s
@@ -56,7 +56,7 @@ class _TaskMerger:
         self._hardware = Counter[object]()
         for task in tasks if is_small else ():
             self._hardware |= _hardware_for(task)
-        self._wide = {e for e in tasks if _is_parallel(e) and nests.lanes_of(e, 2) == 2}
+        self._wide = {e for e in tasks if _is_parallel(e) and lanes_of(e, 2) == 2}
         self._readers: dict[s.Pointer, set[s.Statement | None]] = defaultdict(set)
         for each in s.walk(program.body):
             self._note_reads(each)
@@ -82,7 +82,7 @@ class _TaskMerger:
         both = simplified(replace(both, effects=tuple(stores)), facts)
         streams = len(_streams(both))
         is_affordable = not self._is_small or _hardware_for(both) <= self._hardware
-        if not (both.effects and is_affordable and nests.lanes_of(both, 2) == 2):
+        if not (both.effects and is_affordable and lanes_of(both, 2) == 2):
             return None
         if streams > self._most_streams or streams >= len(_streams(first)) + len(_streams(second)):
             return None
@@ -98,9 +98,9 @@ def _streams(nest: s.Statement) -> list[tuple[bool, bool]]:
     assert isinstance(nest, s.Nest)
     ways = enumerate((s.elements_read(nest), s.elements_written(nest)))
     return [
-        (bool(way), nests.is_burst(nests.stride_along(group[0], nest.axes[-1])))
+        (bool(way), is_burst(stride_along(group[0], nest.axes[-1])))
         for way, elements in ways
-        for group in nests.grouped(elements)
+        for group in grouped(elements)
     ]
 
 

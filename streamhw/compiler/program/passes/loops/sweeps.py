@@ -13,9 +13,9 @@ from statistics import fmean
 from typing import NamedTuple
 
 from streamhw.compiler.choices import OFF, Schedule
-from streamhw.compiler.program import costs, nests
-from streamhw.compiler.program.arithmetic import selected
-from streamhw.compiler.program.dependence import (
+from streamhw.compiler.program.analysis import costs
+from streamhw.compiler.program.analysis.arithmetic import selected
+from streamhw.compiler.program.analysis.dependence import (
     delay_line,
     facts_within,
     is_affine,
@@ -24,6 +24,7 @@ from streamhw.compiler.program.dependence import (
     never_meet_across,
     place_of,
 )
+from streamhw.compiler.program.analysis.streams import grouped, lanes_of
 from streamhw.ir import nodes as g
 from streamhw.ir.graph import Check, in_order
 from streamhw.ir.program import statements as s
@@ -53,7 +54,7 @@ def as_one_nest(loop: s.For, facts: Facts, live: Container[Variable]) -> s.For |
         e for e in nest.effects if not isinstance(e, s.Store) or e.target.layout.root not in private
     )
     nest = replace(nest, effects=tuple(effects))
-    streams = len(nests.grouped(s.elements_read(nest)) + nests.grouped(s.elements_written(nest)))
+    streams = len(grouped(s.elements_read(nest)) + grouped(s.elements_written(nest)))
     is_small = streams <= _MOST_STREAMS and len(in_order(s.values_of(nest))) <= _MOST_NODES
     is_closed = nest.effects and private.isdisjoint(s.variables_read(nest))
     return replace(loop, body=(nest,)) if is_closed and (is_small or not loop.body[1:]) else None
@@ -142,7 +143,7 @@ def swept(
 
     def gains(nest: s.Compute) -> bool:
         *outer, trips, row = (max(1.0, size(axis.extent)) for axis in nest.axes)
-        rows, beats = float(math.prod(outer)), row / nests.lanes_of(nest, fcas)
+        rows, beats = float(math.prod(outer)), row / lanes_of(nest, fcas)
         tasks = max(1.0, beats / _BEATS)
         together = tasks * costs.TASK + rows * trips * max(beats, costs.RECURRENCE)
         return together <= trips * (costs.TASK + rows * max(beats, costs.ROW)) or trips == 1

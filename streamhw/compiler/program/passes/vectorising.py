@@ -5,15 +5,15 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from streamhw.compiler.program import dependence
-from streamhw.compiler.program.arithmetic import both, expanded, negated, selected
-from streamhw.compiler.program.cleaning import clean, simplified, with_axes
-from streamhw.compiler.program.dependence import (
+from streamhw.compiler.program.analysis import dependence
+from streamhw.compiler.program.analysis.arithmetic import both, expanded, negated, selected
+from streamhw.compiler.program.analysis.dependence import (
     assigned_in,
     is_affine,
     never_meet,
     never_meet_across,
 )
+from streamhw.compiler.program.passes.cleaning import clean, simplified, with_axes
 from streamhw.ir import nodes as g
 from streamhw.ir.graph import Check, in_order
 from streamhw.ir.program import statements as s

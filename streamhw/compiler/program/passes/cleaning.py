@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from streamhw.compiler.program.dependence import (
+from streamhw.compiler.program.analysis.dependence import (
     facts_after,
     first_facts,
     is_same_place,

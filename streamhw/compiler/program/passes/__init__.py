@@ -4,17 +4,17 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
-from streamhw.compiler.program import nests
-from streamhw.compiler.program.cleaning import clean
-from streamhw.compiler.program.contractions import as_product
-from streamhw.compiler.program.cutting import with_transfers
-from streamhw.compiler.program.dependence import each_statement, first_facts
-from streamhw.compiler.program.distribution import distribute
-from streamhw.compiler.program.forwarding import forward
-from streamhw.compiler.program.fusion import fuse
-from streamhw.compiler.program.mirroring import mirror
-from streamhw.compiler.program.predication import predicate
-from streamhw.compiler.program.vectorising import vectorise
+from streamhw.compiler.program.analysis.dependence import each_statement, first_facts
+from streamhw.compiler.program.passes import nests
+from streamhw.compiler.program.passes.cleaning import clean
+from streamhw.compiler.program.passes.contractions import as_product
+from streamhw.compiler.program.passes.cutting import with_transfers
+from streamhw.compiler.program.passes.forwarding import forward
+from streamhw.compiler.program.passes.fusion import fuse
+from streamhw.compiler.program.passes.loops.distribution import distribute
+from streamhw.compiler.program.passes.loops.mirroring import mirror
+from streamhw.compiler.program.passes.predication import predicate
+from streamhw.compiler.program.passes.vectorising import vectorise
 from streamhw.ir.program.indices import Facts
 from streamhw.ir.program.statements import Nest, Program, Reduce, Statement
 from streamhw.ir.program.verifier import verify

@@ -10,29 +10,36 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import fmean
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 
 from streamhw.compiler.choices import Room, Schedule
-from streamhw.compiler.program import nests
-from streamhw.compiler.program.dependence import each_statement, first_facts, is_affine
+from streamhw.compiler.program.analysis.dependence import each_statement, first_facts, is_affine
+from streamhw.compiler.program.analysis.streams import is_burst, is_packed, lanes_of, stride_along
+from streamhw.compiler.program.analysis.transpositions import (
+    LEAST_POINTS,
+    LEAST_SIDE,
+    MOST_SPAN,
+    Transposition,
+    transposition_of,
+)
+from streamhw.compiler.program.passes import nests
 from streamhw.compiler.program.plan import ADDRESS, COUNT, Beat, Engine, EngineTask, Mover
 from streamhw.compiler.schedule.datapath import Datapath
 from streamhw.ir import nodes as g
 from streamhw.ir.program import statements as s
-from streamhw.ir.program.indices import ONE, ZERO, Facts, Index, Variable, index, product, sampled
-from streamhw.operators.scalars import BOOL, ScalarType
+from streamhw.ir.program.indices import ZERO, Facts, Variable, sampled
+from streamhw.operators.scalars import ScalarType
 from streamhw.util.errors import InputError
+from streamhw.util.integers import power_of_two
 from streamhw.util.wording import counted
 
 SOURCE, TARGET = Mover(False, True, 0), Mover(True, True, 0)
-#: In the inputs: along each of the two axes, and in all. With fewer, single elements do as well.
-LEAST_SIDE, LEAST_POINTS = 8, 4096
 #: What a point costs an element at a time, in beats of a copy.
 _ALONE = 1.5
 #: The beats in a tile's row, over which the movers' cycles between two rows are spread.
 _LEAST_BEATS, _WANTED_BEATS = 4, 16
 _SHARE_OF_RAM = 1 / 8
-_MOST_LANES, _MOST_SIDE, _MOST_SPAN = 128, 1024, 16
+_MOST_LANES, _MOST_SIDE = 128, 1024
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,62 +90,6 @@ class Transposer(Engine):
         yield f"schedule: {Schedule(transposer=(self.lanes, self.side))}"
 
 
-class Walk(NamedTuple):
-    """One side of a copy: its first address, and the bytes along each axis."""
-
-    start: Index
-    steps: tuple[Index, ...]
-
-
-class Transposition(NamedTuple):
-    #: That along the source's rows, that along the target's, and then the others outwards.
-    axes: tuple[s.Axis, ...]
-    source: Walk
-    target: Walk
-    span: int
-    alignment: int
-
-
-def transposition_of(nest: s.Statement) -> Transposition | None:
-    if not isinstance(nest, s.Compute) or nest.is_rare or nest.is_sweep or not nest.effects:
-        return None
-    pairs = [
-        (each.value, each.target)
-        for each in nest.effects
-        if isinstance(each, s.Store) and isinstance(each.value, s.Element)
-    ]
-    if len(pairs) < len(nest.effects) or not all(is_affine(e, nest) for p in pairs for e in p):
-        return None
-    pairs.sort(key=lambda pair: pair[1].offset.offset)
-    span = 0
-    for pair in pairs:
-        for part, first in zip(pair, pairs[0], strict=True):
-            if part.layout.root is not first.layout.root or part.offset != first.offset + span:
-                return None
-        span += s.bytes_of(pair[0].type)
-    along, down = (
-        next((axis for axis in nest.axes if nests.stride_along(each, axis) == index(span)), None)
-        for each in pairs[0]
-    )
-    if not along or not down or along == down or span.bit_count() > 1 or span > _MOST_SPAN:
-        return None
-    axes = (along, down, *(axis for axis in reversed(nest.axes) if axis not in (along, down)))
-    source, target = (_walk(each, axes) for each in pairs[0])
-    return Transposition(axes, source, target, span, s.bytes_of(pairs[0][0].type))
-
-
-def _walk(element: s.Element, axes: Sequence[s.Axis]) -> Walk:
-    found = element.offset.affine(axis.variable for axis in axes)
-    assert found is not None
-    return Walk(found[0] + element.layout.root, found[1])
-
-
-def unless_empty(nest: s.Nest, axes: Sequence[s.Axis], facts: Facts) -> s.Statement:
-    """For a copy on behalf of a nest with these axes, whose accesses are safe only if it runs."""
-    runs = product(facts.negative(-axis.extent) for axis in axes)
-    return nest if runs == ONE else s.If(s.value_of(runs, BOOL), (nest,), (), nest.source)
-
-
 class Transposing:
     """Which nests go through a transposer. At one lane, only a schedule sends any."""
 
@@ -184,7 +135,7 @@ class Transposing:
         assert isinstance(statement, s.Compute)
         is_large = min(map(self._extent, found.axes[:2])) >= LEAST_SIDE
         is_large = is_large and self._points(found.axes) >= LEAST_POINTS
-        return found if is_large and nests.lanes_of(statement, self._lanes) < self._lanes else None
+        return found if is_large and lanes_of(statement, self._lanes) < self._lanes else None
 
     def _shape(
         self, copies: Sequence[Transposition], mhz: float, room: Room, ram_bits: float
@@ -202,9 +153,7 @@ class Transposing:
         span = copies[0].span
         lanes = min(self._lanes, power_of_two(room.port_bytes / (1e6 * mhz * span)))
         longest = max(self._extent(axis) for each in copies for axis in each.axes[:2])
-        side = min(
-            _WANTED_BEATS * max(lanes, _MOST_SPAN // span), power_of_two(longest), _MOST_SIDE
-        )
+        side = min(_WANTED_BEATS * max(lanes, MOST_SPAN // span), power_of_two(longest), _MOST_SIDE)
         while 2 * side * side * 8 * span > _SHARE_OF_RAM * ram_bits and side > LEAST_SIDE:
             side //= 2
         return min(lanes, side // _LEAST_BEATS), side
@@ -213,7 +162,7 @@ class Transposing:
         if not isinstance(nest, s.Nest) or len(nest.axes) < 2 or transposition_of(nest):
             return [nest]
         accesses = [*s.elements_read(nest), *s.elements_written(nest)]
-        if nests.lanes_of(nest, 2) > 1 or not all(is_affine(each, nest) for each in accesses):
+        if lanes_of(nest, 2) > 1 or not all(is_affine(each, nest) for each in accesses):
             return [nest]
         if isinstance(nest, s.Reduce):
             if nest.grouping:
@@ -233,12 +182,12 @@ class Transposing:
         reads = [
             parts
             for parts in _by_element(s.elements_read(nest))
-            if (stride := nests.stride_along(parts[0], row)) != ZERO and not nests.is_burst(stride)
+            if (stride := stride_along(parts[0], row)) != ZERO and not is_burst(stride)
         ]
         writes = [
             parts
             for parts in _by_element(s.elements_written(nest))
-            if row.variable in parts[0].offset.variables and not nests.is_packed(parts, row)
+            if row.variable in parts[0].offset.variables and not is_packed(parts, row)
         ]
         before: list[s.Statement] = []
         after: list[s.Statement] = []
@@ -263,7 +212,7 @@ class Transposing:
                 after.append(copy)
                 targets.update(pairs)
             else:
-                before.append(unless_empty(copy, nest.axes, facts))
+                before.append(nests.unless_empty(copy, nest.axes, facts))
                 sources.update(pairs)
         if not before:
             return None
@@ -298,7 +247,3 @@ def _task(statement: s.Statement, copy: Transposition, engine: Transposer) -> En
         values |= {f"{name}_step_{level}": step for level, step in enumerate(walk.steps)}
     parameters = {v: s.value_of(values.get(name, ZERO)) for name, v in engine.registers.items()}
     return EngineTask(statement, engine, parameters)
-
-
-def power_of_two(least: float) -> int:
-    return 1 << (max(1, math.ceil(least)) - 1).bit_length()

@@ -13,9 +13,9 @@ from itertools import product
 from statistics import fmean
 from typing import NamedTuple, TypeAlias
 
-from streamhw.compiler.program import nests
-from streamhw.compiler.program.dependence import is_affine
-from streamhw.compiler.program.transposing import unless_empty
+from streamhw.compiler.program.analysis.dependence import is_affine
+from streamhw.compiler.program.analysis.streams import has_unit_stride, is_burst, stride_along
+from streamhw.compiler.program.passes import nests
 from streamhw.ir import nodes as g
 from streamhw.ir.bounds.balls import FACTORISATION
 from streamhw.ir.graph import in_order
@@ -70,12 +70,6 @@ def as_product(
     is_fused = is_fused and reason in (g.SUM_OF_PRODUCTS, FACTORISATION)
     form = shaper.shaped(replace(real.reduce, grouping="fused" if is_fused else "rounded"))
     return form and [*real.before, *form.before, form.reduce, *form.after, *real.after]
-
-
-def has_unit_stride(element: g.Node, axis: s.Axis, parts: int = 1) -> bool:
-    if not isinstance(element, s.Element):
-        return False
-    return nests.stride_along(element, axis) == index(parts * s.bytes_of(element.type))
 
 
 def _factors(term: g.Node) -> tuple[g.Node, ...] | None:
@@ -168,7 +162,7 @@ class _Shaper:
         assert isinstance(value, g.Node)
         for each in in_order([value]):
             if isinstance(each, s.Element) and not each.operands:
-                steps = {axis: self._typical(nests.stride_along(each, axis)) for axis in axes}
+                steps = {axis: self._typical(stride_along(each, axis)) for axis in axes}
                 return tuple(sorted(axes, key=lambda axis: -abs(steps[axis])))
         return tuple(axes)
 
@@ -263,7 +257,7 @@ class _Shaper:
             if are_copied[side]:
                 # In the order of what it is made from, so that both stream.
                 reads = s.elements_read(s.Assign((), (factor,)))
-                is_across = any(nests.is_burst(nests.stride_along(e, own[side][-1])) for e in reads)
+                is_across = any(is_burst(stride_along(e, own[side][-1])) for e in reads)
                 is_across &= not any(has_unit_stride(each, reduce.reduced[-1]) for each in reads)
                 is_across &= self._points(own[side][-1]) >= _LEAST_SIDE
                 stack = [axis for axis in reduce.kept if axis not in own[side]]
@@ -319,7 +313,7 @@ class _Shaper:
         before = [
             *form.before,
             replace(allocate, source=reduce.source),
-            unless_empty(self._ordered(fill), reduce.axes, self._facts),
+            nests.unless_empty(self._ordered(fill), reduce.axes, self._facts),
         ]
         copied = form.copied + max(1, self._points(*axes))
         return form._replace(before=before, copied=copied), _at(copy, places)
@@ -331,7 +325,7 @@ class _Shaper:
             if isinstance(node, Variable | s.IndexValue) and s.variables_in([node]) & pair:
                 return None
             if isinstance(node, s.Element) and node.offset.variables & pair:
-                far, near = (nests.stride_along(node, axis) for axis in (outer, inner))
+                far, near = (stride_along(node, axis) for axis in (outer, inner))
                 ratio = far and near and far.divided(near)
                 ratios.add(ratio and ratio.constant)
         step = ratios.pop() if len(ratios) == 1 else None

@@ -12,8 +12,8 @@ from functools import cached_property, lru_cache
 from itertools import groupby
 from typing import Any, NamedTuple, TypeAlias
 
-from streamhw.compiler.program.arithmetic import computed_from
-from streamhw.compiler.program.dependence import assigned_in
+from streamhw.compiler.program.analysis.arithmetic import computed_from
+from streamhw.compiler.program.analysis.dependence import assigned_in
 from streamhw.compiler.program.plan import stored
 from streamhw.ir import nodes as g
 from streamhw.ir.graph import Check, in_order, rewrite

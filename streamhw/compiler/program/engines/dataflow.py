@@ -15,11 +15,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from streamhw.compiler.choices import FUSING_FCAS, OFF, Room, Schedule
-from streamhw.compiler.program import nests
-from streamhw.compiler.program.blocking import STANDBY_SHARE, named
-from streamhw.compiler.program.datapaths import OwnGraph, Scheduled
-from streamhw.compiler.program.plan import ADDRESS, Beat, Engine, EngineTask, Mover, stored
-from streamhw.compiler.program.rowwise import (
+from streamhw.compiler.program.analysis.rowwise import (
     Array,
     Channel,
     RowWork,
@@ -28,6 +24,10 @@ from streamhw.compiler.program.rowwise import (
     graph_of,
     row_work_of,
 )
+from streamhw.compiler.program.analysis.streams import grouped, span_of, stride_along
+from streamhw.compiler.program.datapaths import OwnGraph, Scheduled
+from streamhw.compiler.program.engines.stencils import STANDBY_SHARE, named
+from streamhw.compiler.program.plan import ADDRESS, Beat, Engine, EngineTask, Mover, stored
 from streamhw.compiler.schedule.datapath import Datapath
 from streamhw.compiler.schedule.selection import OperatorSelector
 from streamhw.ir import nodes as g
@@ -297,11 +297,11 @@ class _Chooser:
         """Its cycles and its bytes."""
 
         def size(group: Sequence[s.Element]) -> float:
-            moving = (e for e in nest.axes if nests.stride_along(group[0], e) != ZERO)
-            return nests.span_of(group) * math.prod(self._typical(e.extent) for e in moving)
+            moving = (e for e in nest.axes if stride_along(group[0], e) != ZERO)
+            return span_of(group) * math.prod(self._typical(e.extent) for e in moving)
 
         ways = s.elements_read(nest), s.elements_written(nest)
-        sizes = [list(map(size, nests.grouped(way))) for way in ways]
+        sizes = [list(map(size, grouped(way))) for way in ways]
         *outer, length = (self._typical(each.extent) for each in nest.axes)
         row = max(_ROW, self._fold * math.ceil(length / min(fcas, MOST_LANES)))
         return max(math.prod(outer) * row, self._moving(sizes)) + _PASS, sum(map(sum, sizes))

@@ -5,11 +5,11 @@ from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
 
 from streamhw import operators
-from streamhw.compiler.program.arithmetic import both, selected
-from streamhw.compiler.program.cleaning import with_axes
-from streamhw.compiler.program.dependence import is_inside, is_legal
-from streamhw.compiler.program.expansion import along, extreme, shortfall
-from streamhw.compiler.program.vectorising import IsWhole
+from streamhw.compiler.program.analysis.arithmetic import both, selected
+from streamhw.compiler.program.analysis.dependence import is_inside, is_legal
+from streamhw.compiler.program.passes.cleaning import with_axes
+from streamhw.compiler.program.passes.loops.expansion import along, extreme, shortfall
+from streamhw.compiler.program.passes.vectorising import IsWhole
 from streamhw.ir import nodes as g
 from streamhw.ir.graph import Check
 from streamhw.ir.order import order_matters

@@ -10,9 +10,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from streamhw import operators
-from streamhw.compiler.program.arithmetic import both, selected
-from streamhw.compiler.program.cleaning import clean
-from streamhw.compiler.program.dependence import (
+from streamhw.compiler.program.analysis.arithmetic import both, selected
+from streamhw.compiler.program.analysis.dependence import (
     assigned_in,
     facts_after,
     first_facts,
@@ -20,7 +19,8 @@ from streamhw.compiler.program.dependence import (
     is_legal,
     within,
 )
-from streamhw.compiler.program.fusion import covers, moved_to
+from streamhw.compiler.program.passes.cleaning import clean
+from streamhw.compiler.program.passes.fusion import covers, moved_to
 from streamhw.ir import nodes as g
 from streamhw.ir.graph import Check, in_order
 from streamhw.ir.order import order_matters

@@ -5,8 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import cast
 
-from streamhw.compiler.program.cleaning import clean, simplified
-from streamhw.compiler.program.dependence import (
+from streamhw.compiler.program.analysis.dependence import (
     assigned_in,
     facts_after,
     first_facts,
@@ -15,7 +14,8 @@ from streamhw.compiler.program.dependence import (
     never_meet,
     within,
 )
-from streamhw.compiler.program.nests import temporary
+from streamhw.compiler.program.passes.cleaning import clean, simplified
+from streamhw.compiler.program.passes.nests import temporary
 from streamhw.ir.graph import Check, in_order
 from streamhw.ir.nodes import Elementwise, Node
 from streamhw.ir.program import statements as s

@@ -11,17 +11,18 @@ from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 
-from streamhw.compiler.program import costs, dependence, expansion, masking, sweeps
-from streamhw.compiler.program.arithmetic import negated
-from streamhw.compiler.program.cleaning import clean, simplified
-from streamhw.compiler.program.dependence import Access, assigned_in, exposed_in
-from streamhw.compiler.program.forwarding import sunk
-from streamhw.compiler.program.fusion import fuse
-from streamhw.compiler.program.mirroring import mirrored
-from streamhw.compiler.program.rebinding import in_place
-from streamhw.compiler.program.skewing import skewed
-from streamhw.compiler.program.stencils import stencils_of
-from streamhw.compiler.program.vectorising import (
+from streamhw.compiler.program.analysis import costs, dependence
+from streamhw.compiler.program.analysis.arithmetic import negated
+from streamhw.compiler.program.analysis.dependence import Access, assigned_in, exposed_in
+from streamhw.compiler.program.analysis.stencils import stencils_of
+from streamhw.compiler.program.passes.cleaning import clean, simplified
+from streamhw.compiler.program.passes.forwarding import sunk
+from streamhw.compiler.program.passes.fusion import fuse
+from streamhw.compiler.program.passes.loops import expansion, masking, sweeps
+from streamhw.compiler.program.passes.loops.mirroring import mirrored
+from streamhw.compiler.program.passes.loops.rebinding import in_place
+from streamhw.compiler.program.passes.loops.skewing import skewed
+from streamhw.compiler.program.passes.vectorising import (
     NotVectorised,
     around_nest,
     is_hoistable,

@@ -6,9 +6,15 @@ from statistics import fmean
 from typing import TypeVar, cast
 
 from streamhw import operators
-from streamhw.compiler.program.arithmetic import offset_of, selected
-from streamhw.compiler.program.cleaning import clean, with_axes
-from streamhw.compiler.program.dependence import each_statement, first_facts, is_affine
+from streamhw.compiler.program.analysis.arithmetic import offset_of, selected
+from streamhw.compiler.program.analysis.dependence import each_statement, first_facts, is_affine
+from streamhw.compiler.program.analysis.streams import (
+    is_burst,
+    is_indirect,
+    lanes_of,
+    stride_along,
+)
+from streamhw.compiler.program.passes.cleaning import clean, with_axes
 from streamhw.ir import nodes as g
 from streamhw.ir.graph import Check, in_order
 from streamhw.ir.order import order_matters
@@ -21,28 +27,11 @@ from streamhw.util.errors import LimitError
 COLUMNS = 16
 #: Its memories have a place for each level of the tree.
 MOST_TERMS = 1 << 33
-#: Elements this far apart, in bytes, are still read in bursts, with what lies between them.
-_WIDEST_BURST_STRIDE = 32
 #: Rough cycles, only to compare orders: for each row, element read alone, and element of a burst.
 _ROW, _ALONE, _IN_BURST = 4.0, 4.0, 0.25
 _UNKNOWN_EXTENT = 64
 
 AnyNest = TypeVar("AnyNest", bound=s.Nest)
-
-
-def stride_along(element: s.Element, axis: s.Axis) -> Index | None:
-    """In bytes. None if its address is not affine in that axis."""
-    steps = None if element.operands else element.offset.affine([axis.variable])
-    return steps and steps[1][0]
-
-
-def is_burst(stride: Index | None) -> bool:
-    return stride is not None and 0 < (stride.constant or 0) <= _WIDEST_BURST_STRIDE
-
-
-def is_indirect(element: s.Element) -> bool:
-    """Whether it is in the one form that hardware gathers: at an offset that an array holds."""
-    return element.layout.strides == (ONE,) and element.layout.shape == (index(s.MAX_BYTES),)
 
 
 def gather(program: s.Program) -> s.Program:
@@ -217,58 +206,15 @@ def tile(program: s.Program, lanes: int, sweep_beats: int = 0) -> s.Program:
             instead = (
                 []
                 if _runs(statement.reduced, facts) == ONE
-                else _unless_empty(fill, statement.kept, facts)
+                else [unless_empty(fill, statement.kept, facts)]
             )
             if statement.is_across:
                 work = _tiled(statement, COLUMNS * lanes_of(statement, lanes), facts)
         elif statement.is_sweep:
             work = _tiled(statement, sweep_beats * lanes_of(statement, lanes), facts)
-        yield from _unless_empty(work, statement.axes, facts, instead)
+        yield unless_empty(work, statement.axes, facts, instead)
 
     return replace(program, body=each_statement(program.body, first_facts(program), change))
-
-
-def lanes_of(nest: s.Nest, fcas: int) -> int:
-    """How many FCAs it can keep busy."""
-    is_across = isinstance(nest, s.Reduce) and nest.is_across
-    axis = nest.kept[-1] if isinstance(nest, s.Reduce) and is_across else nest.axes[-1]
-    reads = [stride_along(each, axis) for each in s.elements_read(nest)]
-    is_wide = all(is_burst(stride) or stride == ZERO for stride in reads)
-    is_wide = is_wide and all(is_affine(each, nest) for each in s.elements_written(nest))
-    if isinstance(nest, s.Compute) or is_across:
-        is_wide = is_wide and all(
-            is_packed(group, axis) for group in grouped(s.elements_written(nest))
-        )
-    if isinstance(nest, s.Compute):
-        return fcas if is_wide and not (nest.is_rare or s.variables_written(nest)) else 1
-    if is_across or not is_wide:
-        return fcas if is_wide else 1
-    is_ragged = len(nest.reduced) > 1 and order_matters(nest.op, nest.terms[0].type)
-    # Only a whole subtree of a sum can be added up across lanes.
-    return 1 if is_ragged else 1 << fcas.bit_length() - 1
-
-
-def grouped(elements: Sequence[s.Element]) -> list[list[s.Element]]:
-    """Those that lie close together at every point, each group in the order of its addresses."""
-    groups: dict[object, list[list[s.Element]]] = {}
-    for each in sorted(elements, key=lambda element: element.offset.offset):
-        key = (each.layout.root, each.offset - each.offset.offset, each.operands)
-        near = groups.setdefault(key, [[each]])
-        if each.offset.offset - near[-1][0].offset.offset > 2 * _WIDEST_BURST_STRIDE:
-            near.append([each])
-        elif each is not near[-1][0]:
-            near[-1].append(each)
-    return [group for near in groups.values() for group in near]
-
-
-def span_of(group: Sequence[s.Element]) -> int:
-    return max(e.offset.offset + s.bytes_of(e.type) for e in group) - group[0].offset.offset
-
-
-def is_packed(group: Sequence[s.Element], axis: s.Axis) -> bool:
-    """Whether these targets fill a row with no gap."""
-    stride, size = stride_along(group[0], axis), sum(s.bytes_of(each.type) for each in group)
-    return is_burst(stride) and stride == index(size) and span_of(group) == size
 
 
 def _runs(axes: Sequence[s.Axis], facts: Facts) -> Index:
@@ -276,15 +222,13 @@ def _runs(axes: Sequence[s.Axis], facts: Facts) -> Index:
     return product(facts.negative(-axis.extent) for axis in axes)
 
 
-def _unless_empty(
+def unless_empty(
     work: s.Statement, axes: Sequence[s.Axis], facts: Facts, instead: Sequence[s.Statement] = ()
-) -> list[s.Statement]:
-    runs = _runs(axes, facts)
-    return (
-        [work]
-        if runs == ONE
-        else [s.If(s.value_of(runs, BOOL), (work,), tuple(instead), work.source)]
-    )
+) -> s.Statement:
+    """Also for a copy on behalf of a nest with these axes, which is safe only if that runs."""
+    if (runs := _runs(axes, facts)) == ONE:
+        return work
+    return s.If(s.value_of(runs, BOOL), (work,), tuple(instead), work.source)
 
 
 def _emptied(reduce: s.Reduce) -> s.Statement:

@@ -8,8 +8,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from streamhw.compiler.choices import Room, Schedule
-from streamhw.compiler.program.plan import EngineTask
-from streamhw.compiler.program.systolic import (
+from streamhw.compiler.program.engines.systolic import (
     LEFT,
     LOADING_SHARE,
     MATRICES,
@@ -20,7 +19,7 @@ from streamhw.compiler.program.systolic import (
     matrices_of,
     task_of,
 )
-from streamhw.compiler.program.transposing import power_of_two
+from streamhw.compiler.program.plan import EngineTask
 from streamhw.compiler.schedule.datapath import Datapath
 from streamhw.compiler.schedule.selection import OperatorSelector
 from streamhw.ir import nodes as g
@@ -32,7 +31,7 @@ from streamhw.operators.base import Signature, Target
 from streamhw.operators.models.dot import FactorType
 from streamhw.operators.scalars import FloatType, ScalarType
 from streamhw.util.errors import InputError
-from streamhw.util.integers import ceil_div
+from streamhw.util.integers import ceil_div, power_of_two
 
 #: A processing element has at least so many rows and columns of a tile, and at most so many.
 _LEAST_SHARE, _MOST_SHARE = 16, 256

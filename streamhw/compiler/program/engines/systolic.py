@@ -16,7 +16,7 @@ from functools import cached_property
 from typing import ClassVar
 
 from streamhw.compiler.choices import Schedule
-from streamhw.compiler.program.contractions import has_unit_stride
+from streamhw.compiler.program.analysis.streams import has_unit_stride
 from streamhw.compiler.program.plan import ADDRESS, Beat, Engine, EngineTask, Mover
 from streamhw.compiler.schedule.datapath import Datapath
 from streamhw.ir.program import statements as s

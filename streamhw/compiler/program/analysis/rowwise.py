@@ -10,8 +10,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import Literal, NamedTuple
 
-from streamhw.compiler.program.arithmetic import computed_from
-from streamhw.compiler.program.dependence import facts_after, facts_within, first_facts
+from streamhw.compiler.program.analysis.arithmetic import computed_from
+from streamhw.compiler.program.analysis.dependence import facts_after, facts_within, first_facts
 from streamhw.ir import nodes as g
 from streamhw.ir.graph import Check, in_order, rewrite
 from streamhw.ir.program import statements as s

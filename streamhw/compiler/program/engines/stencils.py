@@ -19,10 +19,10 @@ from statistics import fmean
 from typing import ClassVar, NamedTuple, TypeAlias
 
 from streamhw.compiler.choices import FUSING_FCAS, OFF, Room, Schedule
-from streamhw.compiler.program import nests
+from streamhw.compiler.program.analysis.stencils import Box, Offset, Stage, Stencil, stencils_of
+from streamhw.compiler.program.analysis.streams import grouped
 from streamhw.compiler.program.datapaths import OwnGraph, Scheduled
 from streamhw.compiler.program.plan import ADDRESS, Beat, Engine, EngineTask, Mover
-from streamhw.compiler.program.stencils import Box, Offset, Stage, Stencil, stencils_of
 from streamhw.compiler.schedule.datapath import Datapath
 from streamhw.ir import nodes as g
 from streamhw.ir.program import statements as s
@@ -544,7 +544,7 @@ class _Chooser:
     def _ordinary_cycles(self, fcas: int) -> float:
         cycles = 0.0
         for nest in (each for each in self._stencil.body if isinstance(each, s.Compute)):
-            ways = [nests.grouped(e) for e in (s.elements_read(nest), s.elements_written(nest))]
+            ways = [grouped(e) for e in (s.elements_read(nest), s.elements_written(nest))]
             sizes = [s.bytes_of(group[0].type) * _parts(group) for way in ways for group in way]
             points = math.prod(int(axis.extent.evaluated(self._examples)) for axis in nest.axes)
             moving = self._moving(sizes, max(map(len, ways)))

@@ -5,11 +5,11 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from streamhw.compiler.program.cleaning import clean
-from streamhw.compiler.program.costs import WORTH, Site
-from streamhw.compiler.program.dependence import assigned_in, is_left, whole_layouts
-from streamhw.compiler.program.expansion import escaping, moved
-from streamhw.compiler.program.vectorising import IsWhole
+from streamhw.compiler.program.analysis.costs import WORTH, Site
+from streamhw.compiler.program.analysis.dependence import assigned_in, is_left, whole_layouts
+from streamhw.compiler.program.passes.cleaning import clean
+from streamhw.compiler.program.passes.loops.expansion import escaping, moved
+from streamhw.compiler.program.passes.vectorising import IsWhole
 from streamhw.ir.nodes import Node
 from streamhw.ir.program import statements as s
 from streamhw.ir.program.indices import Facts, Variable, index, product

@@ -11,9 +11,13 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from streamhw.compiler.program import nests
-from streamhw.compiler.program.dependence import is_affine
-from streamhw.compiler.program.transposing import LEAST_POINTS, LEAST_SIDE, transposition_of
+from streamhw.compiler.program.analysis.dependence import is_affine
+from streamhw.compiler.program.analysis.streams import grouped, is_burst, is_packed, stride_along
+from streamhw.compiler.program.analysis.transpositions import (
+    LEAST_POINTS,
+    LEAST_SIDE,
+    transposition_of,
+)
 from streamhw.ir.program import statements as s
 from streamhw.ir.program.indices import ONE, ZERO, Index, Variable
 
@@ -122,13 +126,13 @@ def _streams(nest: s.Nest, axis: s.Axis, others: tuple[s.Axis, ...], is_write: b
     """For one point, with this axis innermost. A transposer can turn any of the `others` to it."""
     elements = s.elements_written(nest) if is_write else s.elements_read(nest)
     total = 0.0
-    for group in nests.grouped(elements):
-        stride = nests.stride_along(group[0], axis)
+    for group in grouped(elements):
+        stride = stride_along(group[0], axis)
         if not is_affine(group[0], nest):
             total += _INDIRECT * len(group)
-        elif nests.is_packed(group, axis) if is_write else nests.is_burst(stride):
+        elif is_packed(group, axis) if is_write else is_burst(stride):
             total += _IN_BURST
-        elif stride != ZERO and any(nests.is_packed(group, each) for each in others):
+        elif stride != ZERO and any(is_packed(group, each) for each in others):
             total += _TRANSPOSING + _IN_BURST
         elif stride != ZERO:
             total += _ALONE * len({each.offset for each in group})

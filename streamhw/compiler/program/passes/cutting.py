@@ -12,8 +12,8 @@ from dataclasses import replace
 from functools import cache
 
 from streamhw.compiler.pieces import host_can_merge
-from streamhw.compiler.program.dependence import assigned_in
-from streamhw.compiler.program.overwriting import may_leave, overwritten
+from streamhw.compiler.program.analysis.dependence import assigned_in
+from streamhw.compiler.program.passes.overwriting import may_leave, overwritten
 from streamhw.ir.graph import Check, in_order
 from streamhw.ir.order import order_matters
 from streamhw.ir.program import statements as s

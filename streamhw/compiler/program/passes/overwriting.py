@@ -7,7 +7,7 @@ on the call's sizes, so the host compares the two.
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from streamhw.compiler.program.dependence import first_facts, never_meet
+from streamhw.compiler.program.analysis.dependence import first_facts, never_meet
 from streamhw.ir.program import statements as s
 from streamhw.ir.program.indices import ONE, ZERO, Facts, Index, Variable, product
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Set
 
-from streamhw.compiler.program.dependence import (
+from streamhw.compiler.program.analysis.dependence import (
     accesses_in,
     assigned_in,
     exposed_in,
@@ -10,7 +10,7 @@ from streamhw.compiler.program.dependence import (
     may_meet,
     two_trips,
 )
-from streamhw.compiler.program.expansion import escaping
+from streamhw.compiler.program.passes.loops.expansion import escaping
 from streamhw.ir.program import statements as s
 from streamhw.ir.program.indices import NO_FACTS, ZERO, Facts, Variable, index
 

@@ -1,0 +1,1 @@
+"""Answers questions about a program, and never changes one."""
