@@ -4,15 +4,14 @@ The choice is made for the inputs' sizes. At each call, an array that is too lar
 stays in the board's memory: only its address differs.
 """
 
-import math
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
-from streamhw.compiler.choices import Room, Schedule
 from streamhw.compiler.interface.bus import WIDEST_WORD_BYTES
+from streamhw.compiler.program.analysis.costs import ALONE, WAIT, Site
 from streamhw.compiler.program.analysis.streams import grouped, is_burst, stride_along
-from streamhw.compiler.program.plan import BANK_BITS, FIRST_BANK, Bank
-from streamhw.compiler.program.striping import extent_of, visits
+from streamhw.compiler.program.engines.planner import Resources
+from streamhw.compiler.program.plan import BANK_BITS, FIRST_BANK, Bank, EngineTask
 from streamhw.ir.program import statements as s
 from streamhw.ir.program.indices import ZERO, Facts, Index, Variable, index, product, sampled
 from streamhw.operators.scalars import BOOL, IntType
@@ -24,21 +23,15 @@ _USUAL_BANKS = 8
 _SHARE, _SHARE_BESIDE_AN_ENGINE = 0.4, 0.1
 #: A block RAM is at least so deep, however few words are used.
 _BLOCK_WORDS = 512
-#: Rough figures, only to compare arrays: a wait for the memory in cycles, and the bytes that it
-#: moves in a cycle; and the cycles of an element that is moved alone.
-_WAIT, _RATE, _ALONE = 80, 16, 2
+#: The bytes that the board's memory is taken to move in a cycle.
+_RATE = 16
 #: An array must cost so many passes over it, and so much of all the program's traffic.
 _LEAST_PASSES, _LEAST_SHARE = 6, 0.01
 
 
-def banks_of(
-    program: s.Program,
-    on_engines: Collection[s.Statement],
-    lanes: int,
-    schedule: Schedule,
-    room: Room,
-) -> list[Bank]:
+def banks_of(program: s.Program, on_engines: Sequence[EngineTask], given: Resources) -> list[Bank]:
     """Those that save the most for their size. An engine's arrays are left to it."""
+    schedule, lanes = given.schedule, given.lanes
     (most,) = schedule.banks or (_USUAL_BANKS * (lanes > 1),)
     if most > MOST_BANKS:
         raise InputError(f"the schedule has {most} banks, but there can be at most {MOST_BANKS}")
@@ -50,8 +43,9 @@ def banks_of(
             cycles[buffer] += cost
             size = s.bytes_of(element.type)
             grains[buffer] = min(grains.get(buffer, size), size)
-    taken = (element for each in s.walk(on_engines) for element in _accesses(each))
-    left = cycles.keys() - {buffer for each in taken for buffer in each.layout.root.buffers}
+    taken = s.variables_in(value for each in on_engines for value in each.parameters.values())
+    taken.update(*(s.variables_read(e) for e in s.walk(each.statement for each in on_engines)))
+    left = cycles.keys() - {b for v in taken if isinstance(v, s.Pointer) for b in v.buffers}
     allocated = {each.buffer: each for each in s.walk(program.body) if isinstance(each, s.Allocate)}
     sizes = {buffer: size for buffer, size in _sizes(program).items() if buffer in left}
     needs = {
@@ -60,14 +54,13 @@ def banks_of(
         if (found := [n + -n % 16 for n in sampled(size, program.examples) or ()])
     }
     returned = {b for each in program.returned if isinstance(each, s.Pointer) for b in each.buffers}
-    word = min(
-        WIDEST_WORD_BYTES if room.channels > 1 else 64, lanes * max(grains.values(), default=1)
-    )
-    spare = room.ram_bits // 8 * (_SHARE_BESIDE_AN_ENGINE if on_engines else _SHARE)
+    widest = WIDEST_WORD_BYTES if given.room.channels > 1 else 64
+    word = min(widest, lanes * max(grains.values(), default=1))
+    spare = given.ram_bits(_SHARE_BESIDE_AN_ENGINE if on_engines else _SHARE) / 8
     banks: list[Bank] = []
-    for buffer in sorted(needs, key=lambda each: -cycles[each] / max(needs[each], _WAIT * _RATE)):
+    for buffer in sorted(needs, key=lambda each: -cycles[each] / max(needs[each], WAIT * _RATE)):
         least = max(
-            _LEAST_PASSES * (_WAIT + needs[buffer] / _RATE), _LEAST_SHARE * sum(cycles.values())
+            _LEAST_PASSES * (WAIT + needs[buffer] / _RATE), _LEAST_SHARE * sum(cycles.values())
         )
         block = _BLOCK_WORDS << (word - 1).bit_length()
         exact = needs[buffer] + -needs[buffer] % block
@@ -96,10 +89,6 @@ def banks_of(
     return banks
 
 
-def _accesses(statement: s.Statement) -> list[s.Element]:
-    return [*s.elements_read(statement), *s.elements_written(statement)]
-
-
 def _sizes(program: s.Program) -> dict[s.Buffer, Index]:
     """In bytes."""
     sizes = {b: index(b.contents.nbytes) for b in program.buffers if b.contents is not None}
@@ -112,19 +101,17 @@ def _sizes(program: s.Program) -> dict[s.Buffer, Index]:
 
 def _costs(program: s.Program) -> Iterator[tuple[s.Element, float]]:
     """Each stream, with the cycles that the board's memory would take for it."""
-    for statement, count in visits(program.body, program.examples):
+    for statement, site in Site(program.examples).through(program.body):
         axes = statement.axes if isinstance(statement, s.Nest) else ()
         for elements in (s.elements_read(statement), s.elements_written(statement)):
             for first, *_ in grouped(elements):
                 strides = {axis: stride_along(first, axis) for axis in axes}
                 moving = [axis for axis in axes if strides[axis] != ZERO]
                 is_total = isinstance(statement, s.Reduce) and first in statement.targets
-                points = math.prod(
-                    extent_of(a, program.examples) for a in (moving if is_total else axes)
-                )
+                points = site.total(*(axis.extent for axis in (moving if is_total else axes)))
                 in_bursts = any(map(is_burst, strides.values()))
-                each = s.bytes_of(first.type) / _RATE if in_bursts else _ALONE
-                yield first, count * (_WAIT + points * each * bool(moving))
+                each = s.bytes_of(first.type) / _RATE if in_bursts else ALONE
+                yield first, site.total() * WAIT + points * each * bool(moving)
 
 
 def copies_of(banks: Sequence[Bank], are_saving: bool) -> Iterator[s.If]:

@@ -302,6 +302,10 @@ class Engine(ABC):
     @abstractmethod
     def datapaths(self) -> Sequence[Datapath]: ...
 
+    @property
+    @abstractmethod
+    def ram_bits(self) -> int: ...
+
     @abstractmethod
     def bytes_per_cycle(self, mover: Mover) -> float:
         """What the mover's port must carry for it never to wait."""

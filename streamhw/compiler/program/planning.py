@@ -4,9 +4,11 @@ from dataclasses import replace
 
 from streamhw.compiler.choices import Room, Schedule
 from streamhw.compiler.program.banks import banks_of
-from streamhw.compiler.program.engines import dataflow, stencils
-from streamhw.compiler.program.engines.products import product_tasks
-from streamhw.compiler.program.engines.transposer import Transposing
+from streamhw.compiler.program.engines.dataflow import RowPlanner
+from streamhw.compiler.program.engines.planner import EnginePlanner, Resources
+from streamhw.compiler.program.engines.products import ProductPlanner
+from streamhw.compiler.program.engines.stencils import StencilPlanner
+from streamhw.compiler.program.engines.transposer import TransposerPlanner
 from streamhw.compiler.program.passes import nests
 from streamhw.compiler.program.passes.loops import sweeps
 from streamhw.compiler.program.passes.merging import merge_tasks
@@ -19,9 +21,13 @@ from streamhw.ir.program import statements as s
 from streamhw.ir.program.verifier import verify
 from streamhw.operators.base import Target
 
-#: Other work reuses nothing, so a port's word is as much as it can take in a cycle.
-_MOST_LANES_BESIDE_AN_ENGINE = 16
-MOST_LANES = 128
+#: In the order of their claims on statements and on the block RAM.
+ENGINES: tuple[type[EnginePlanner], ...] = (
+    StencilPlanner,
+    RowPlanner,
+    ProductPlanner,
+    TransposerPlanner,
+)
 _ANY_SCHEDULE, _SMALL_ROOM = Schedule(), Room()
 
 
@@ -34,32 +40,17 @@ def plan_of(
     room: Room = _SMALL_ROOM,
 ) -> ProgramPlan:
     """For a program that has been through all the passes."""
-    pipelines = stencils.pipelines_of(program, fcas, fold, target, schedule, room)
-    has_engine = pipelines or products_of(program)
-    lanes = min(fcas, _MOST_LANES_BESIDE_AN_ENGINE if has_engine else MOST_LANES)
-    narrower = stencils.standby_lanes(pipelines)
-    rows = dataflow.row_pipelines_of(program, narrower, fcas, fold, target, schedule, room)
-    narrower |= dataflow.standby_lanes(rows)
-    ordinary = set(s.walk(program.body)) - narrower.keys()
-    program, counters = stencils.blocked(program, pipelines)
-    program, once = dataflow.with_pipelines(program, rows)
-    program = merge_tasks(program, ordinary, fcas, schedule)
-    transposing = Transposing(program.examples, lanes, schedule)
-    program = sweeps.swept(transposing.with_copies(program), lanes, narrower, schedule)
+    given = Resources(program, fcas, fold, target, schedule, room)
+    planners = [kind(given) for kind in ENGINES]
+    for planner in planners:
+        program = planner.rewritten(program)
+    program = merge_tasks(program, given.ordinary, fcas, schedule)
+    program = sweeps.swept(program, given.lanes, given.standby, schedule)
     beats = sweeps.beats_of(schedule)
-    program = nests.tile(program, lanes, beats)
+    program = nests.tile(program, given.lanes, beats)
     verify(program)
-    engine_tasks = [
-        *product_tasks(products_of(program), program.examples, fcas, fold, target, schedule, room),
-        *stencils.stencil_tasks(program, counters),
-        *dataflow.row_tasks(program, once),
-        *transposing.tasks(program, target.mhz, room),
-    ]
-    banks = banks_of(program, [each.statement for each in engine_tasks], lanes, schedule, room)
-    plan = Sequencer(program, lanes, fold, target, engine_tasks, narrower, banks).plan()
+    on_engines = [task for planner in planners for task in planner.tasks(program)]
+    banks = banks_of(program, on_engines, given)
+    plan = Sequencer(program, given.lanes, fold, target, on_engines, given.standby, banks).plan()
     channels, port_bits = striping_of(plan, schedule, room)
     return replace(plan, fcas=fcas, channels=channels, port_bits=port_bits, sweep_beats=beats)
-
-
-def products_of(program: s.Program) -> list[s.Reduce]:
-    return [each for each in s.walk(program.body) if isinstance(each, s.Reduce) and each.grouping]

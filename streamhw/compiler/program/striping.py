@@ -1,43 +1,19 @@
-"""How much a program does on its inputs, roughly, and the memory channels that this is worth."""
+"""Chooses the memory channels that a program's arrays are striped over."""
 
 import math
-from collections.abc import Iterator, Mapping
-from statistics import fmean
+from collections.abc import Iterator
 
 from streamhw.compiler.choices import Room, Schedule
 from streamhw.compiler.interface.bus import LEAST_PROGRAM_BITS, MOST_CHANNELS, WIDEST_WORD_BYTES
+from streamhw.compiler.program.analysis.costs import Site, typical
 from streamhw.compiler.program.plan import ProgramPlan
 from streamhw.ir.program import statements as s
-from streamhw.ir.program.indices import Variable, product, sampled
+from streamhw.ir.program.indices import product
 from streamhw.runtime.memory import STRIPING_SECONDS
 from streamhw.util.errors import InputError
 
-#: Of a loop or an axis that the data end.
-_UNKNOWN_TRIPS = 16
 #: Twice the word doubles the movers, so it must gain more than this.
 _WORTH = 1.15
-
-
-def extent_of(axis: s.Axis, examples: Mapping[Variable, int]) -> float:
-    return fmean(max(0, n) for n in sampled(axis.extent, examples) or [_UNKNOWN_TRIPS])
-
-
-def visits(
-    body: s.Body, examples: Mapping[Variable, int], count: float = 1
-) -> Iterator[tuple[s.Statement, float]]:
-    """Every statement, with how often it runs. A branch on data is taken both ways."""
-    for statement in body:
-        yield statement, count
-        shares = [1.0, 1.0]
-        if isinstance(statement, s.For):
-            shares = [extent_of(statement.axis, examples)]
-        elif isinstance(statement, s.Loop):
-            shares = [_UNKNOWN_TRIPS]
-        elif isinstance(statement, s.If) and (truth := s.index_of(statement.condition)):
-            if found := sampled(truth, examples):
-                shares = [fmean(found), 1 - fmean(found)]
-        for inner, share in zip(s.bodies_of(statement), shares, strict=False):
-            yield from visits(inner, examples, count * share)
 
 
 def striping_of(plan: ProgramPlan, schedule: Schedule, room: Room) -> tuple[int, int]:
@@ -83,27 +59,27 @@ def _over_the_link(program: s.Program) -> tuple[float, float]:
     """The bytes that a call sends, and those that it fetches."""
 
     def size(array: s.ArrayData) -> float:
-        found = sampled(product(array.layout.shape), program.examples) or [0]
-        return max(found) * array.dtype.itemsize
+        return typical(product(array.layout.shape), program.examples) * array.dtype.itemsize
 
     given = [each for each in program.arguments.values() if isinstance(each, s.ArrayData)]
     back = [each for each in program.results if isinstance(each, s.ArrayData)]
     back += [each for each in given if each.layout.root in program.written]
-    return sum(map(size, given)), sum({each.layout.root: size(each) for each in back}.values())
+    unsent = [program.arguments[name] for name in program.transfers.unsent]
+    sent = sum(size(each) for each in given if each not in unsent)
+    return sent, sum({each.layout.root: size(each) for each in back}.values())
 
 
 def _loads(plan: ProgramPlan) -> Iterator[tuple[float, float, float]]:
     """For each task, its cycles if it never waited, and the bytes that it reads and writes."""
     examples = plan.program.examples
-    counts = dict(visits(plan.program.body, examples))
+    sites = dict(Site(examples).through(plan.program.body))
 
     def steps(statement: s.Statement) -> float:
         nests = (each for each in s.walk([statement]) if isinstance(each, s.Nest))
-        points = ((n, math.prod(extent_of(axis, examples) for axis in n.axes)) for n in nests)
-        return sum(counts.get(nest, 0) * count for nest, count in points)
+        return sum(sites[nest].total(*(n for _, n in nest.axes)) for nest in nests)
 
-    for task in plan.tasks:
-        row = fmean(sampled(task.extents[0], examples) or [_UNKNOWN_TRIPS])
+    for task in plan.own_tasks:
+        row = typical(task.extents[0], examples)
         beats = steps(task.nest) / max(row, 1) * math.ceil(row / task.lanes)
         outside = [each for each in task.streams if not plan.banks_among(each.buffers)]
         # A reduction writes once for many beats.

@@ -8,9 +8,11 @@ from functools import cached_property
 from streamhw.compiler.choices import OFF, Room, Schedule
 from streamhw.compiler.interface.bus import BusOptions
 from streamhw.compiler.program.analysis.stencils import stencils_of
+from streamhw.compiler.program.engines.planner import MOST_LANES
+from streamhw.compiler.program.engines.products import products_of
 from streamhw.compiler.program.interface import program_bus
 from streamhw.compiler.program.plan import ProgramPlan, pool_of
-from streamhw.compiler.program.planning import MOST_LANES, plan_of, products_of
+from streamhw.compiler.program.planning import plan_of
 from streamhw.compiler.schedule.plan import Plan
 from streamhw.devices import Board, Device
 from streamhw.estimate.clock import clock_of_stage

@@ -36,7 +36,7 @@ class Ports:
 
     def __init__(self, plan: p.ProgramPlan, path: MemoryPath) -> None:
         latency, masters = path.latency + _STRIPING * (plan.channels > 1), path.bus.masters or 1
-        self.path, self._plan = path._replace(latency=latency, channels=1), plan
+        self.path, self._plan = path._replace(latency=latency), plan
         #: The movers that are at a bank for the while.
         self.banked: Mapping[p.Mover, p.Bank] = {}
         self.groups = [each for way in (False, True) for each in sharing(plan, masters, way)]

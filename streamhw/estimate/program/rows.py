@@ -79,14 +79,7 @@ def together(ports: Ports, moved: Mapping[Mover, Rows]) -> Numbers:
     for mover, each in moved.items():
         shared[ports.numbers[mover], mover.is_write] += each.port
     alone = (each.cycles for each in moved.values())
-    return most(*alone, *shared.values(), on_channels(ports, moved))
-
-
-def on_channels(ports: Ports, moved: Mapping[Mover, Rows]) -> Numbers:
-    channels: dict[int, Numbers] = defaultdict(float)
-    for mover, each in moved.items():
-        channels[ports.numbers[mover] % ports.path.channels] += each.channel
-    return most(*channels.values())
+    return most(*alone, *shared.values(), sum(each.channel for each in moved.values()))
 
 
 def waiting_in_a_pass(
@@ -101,14 +94,13 @@ def waiting_in_a_pass(
     def moving(movers: Sequence[Mover]) -> Numbers:
         """If they never waited for the FCAs."""
         on_ports: dict[object, Numbers] = defaultdict(float)
-        channels: dict[int, list[Numbers]] = defaultdict(lambda: [0.0, 0.0])
+        ways: list[Numbers] = [0.0, 0.0]
         for mover in movers:
             number, size = ports.numbers[mover], words[mover] * path.bus.word_bytes
             on_ports[number, mover.is_write] += words[mover] * ports.word
             on_ports[mover] = size / path.buffer_bytes
-            channels[number % path.channels][mover.is_write] += size
-        shared = (np.vectorize(path.channel_cycles)(*each) for each in channels.values())
-        return most(busy, *on_ports.values(), *shared)
+            ways[mover.is_write] += size
+        return most(busy, *on_ports.values(), path.channel_cycles(*ways))
 
     one_way = sum(moving([e for e in words if e.is_write == way]) for way in (False, True))
     late = np.minimum(1, lag / busy)

@@ -41,7 +41,7 @@ from streamhw.estimate.program.ports import (
     Ports,
     most,
 )
-from streamhw.estimate.program.rows import RowMover, Rows, added, on_channels, together
+from streamhw.estimate.program.rows import RowMover, Rows, added, together
 from streamhw.ir.program import statements as s
 from streamhw.ir.program.indices import ZERO
 from streamhw.ir.program.statements import GROUP
@@ -130,7 +130,7 @@ class _Product:
             beats = np.maximum(1, rows * ceil_div(columns, array.right.lanes))
             asking = most(beats, stores.cycles * (1 - array.drained / beats))
             held = most(self._summing(rows, columns, 1) + self._settling + asking, stores.cycles)
-            tile = most(alone + turning, held, on_channels(self._ports, {**moved, RESULT: stores}))
+            tile = most(alone + turning, held, sum(e.channel for e in (*moved.values(), stores)))
             count = self._stack * high * wide
             summing = summing + count * sum(n * each for n, each in zip(counts, sums, strict=True))
             words = words + count * (stores.words + sum(each.words for each in moved.values()))

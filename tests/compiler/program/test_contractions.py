@@ -8,8 +8,7 @@ import pytest
 from streamhw import InputError
 from streamhw.api.program import ProgramDesign
 from streamhw.compiler.choices import Schedule
-from streamhw.compiler.program.engines.products import _shape
-from streamhw.compiler.program.planning import products_of
+from streamhw.compiler.program.engines.products import _shape, products_of
 from streamhw.compiler.program.printing import as_text
 from streamhw.ir.program.interpret import interpret
 from streamhw.ir.program.statements import Allocate, walk

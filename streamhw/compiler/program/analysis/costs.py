@@ -1,11 +1,12 @@
-"""Rough cycles of statements on the inputs' sizes, only to compare two forms of a loop.
+"""How much a program does on its inputs, and rough cycles for that.
 
-They know neither the board nor the FCAs, so every design of a program has the same loops.
+They only serve to choose among forms and schedules. An estimate has the exact counts and cycles.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 from math import prod
+from statistics import fmean
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -19,17 +20,18 @@ from streamhw.compiler.program.analysis.transpositions import (
     transposition_of,
 )
 from streamhw.ir.program import statements as s
-from streamhw.ir.program.indices import ONE, ZERO, Index, Variable
+from streamhw.ir.program.indices import ONE, ZERO, Index, Variable, sampled
 
-#: To start and end a task, for the sequencer's trip to memory, and for its other steps.
-TASK, _ACCESS, _STEP = 250, 100, 2
+#: For a trip to memory and back, to start and end a task or a pass, and for any other step.
+WAIT, TASK, _STEP = 100, 250, 2
 #: The least for a row, and for a point that waits for the one before.
 ROW, RECURRENCE = 4, 20
 #: For an element: in a burst, alone, gathered or scattered, and copied into a transposed array.
-_IN_BURST, _ALONE, _INDIRECT, _TRANSPOSING = 0.125, 4.0, 8.0, 0.5
+_IN_BURST, ALONE, _INDIRECT, _TRANSPOSING = 0.125, 4.0, 8.0, 0.5
 #: For a term on a systolic array.
 _SYSTOLIC = 1 / 32
-UNKNOWN_EXTENT = 64
+#: Of a loop or an axis that the data end.
+_UNKNOWN_EXTENT = 64
 #: A new form is taken if it needs no more than this share of the cycles.
 WORTH = 0.9
 _SAMPLES = 16
@@ -39,13 +41,27 @@ _PLACES = (np.arange(_SAMPLES) + 0.5) / _SAMPLES
 Numbers: TypeAlias = NDArray[np.float64]
 
 
+def typical(number: Index, examples: Mapping[Variable, int]) -> float:
+    """For the inputs, over the loops that it depends on."""
+    return fmean(sampled(number, examples) or [_UNKNOWN_EXTENT])
+
+
+def typical_points(axes: Iterable[s.Axis], examples: Mapping[Variable, int]) -> float:
+    return prod((max(0, typical(axis.extent, examples)) for axis in axes), start=1.0)
+
+
 class Site(NamedTuple):
-    """A place in a program, on a few of the visits that the inputs make to it."""
+    """A place in a program, on a few of the visits that the inputs make to it.
+
+    Its cycles know neither the board nor the FCAs, so every design of a program has the same loops.
+    """
 
     values: Mapping[Variable, Any]
     depth: int = 0
+    #: How many visits each of those stands for.
+    weights: Numbers = np.full(_SAMPLES, 1 / _SAMPLES)
 
-    def of(self, number: Index, unknown: float = UNKNOWN_EXTENT) -> Numbers:
+    def of(self, number: Index, unknown: float = _UNKNOWN_EXTENT) -> Numbers:
         is_known = number.variables <= self.values.keys()
         return np.zeros(_SAMPLES) + (number.evaluated(self.values) if is_known else unknown)
 
@@ -58,7 +74,23 @@ class Site(NamedTuple):
             return self
         places = _PLACES[(np.arange(_SAMPLES) * (2 * self.depth + 1) + 5 * self.depth) % _SAMPLES]
         trips = (places * np.minimum(self._length(statement.axis), s.MAX_BYTES)).astype(np.int64)
-        return Site({**self.values, statement.axis.variable: trips}, self.depth + 1)
+        weights = self.weights * np.maximum(self.of(statement.axis.extent), 0)
+        return Site({**self.values, statement.axis.variable: trips}, self.depth + 1, weights)
+
+    def through(self, body: s.Body) -> Iterator[tuple[s.Statement, "Site"]]:
+        """Every statement. A branch on data is taken both ways."""
+        for statement in body:
+            yield statement, self
+            inner = self.within(statement)
+            shares: list[Any] = [_UNKNOWN_EXTENT if isinstance(statement, s.Loop) else 1, 1]
+            if isinstance(statement, s.If) and (truth := s.index_of(statement.condition)):
+                shares = [self.of(truth, 1), self.of(1 - truth, 1)]
+            for part, share in zip(s.bodies_of(statement), shares, strict=False):
+                yield from inner._replace(weights=inner.weights * share).through(part)
+
+    def total(self, *extents: Index) -> float:
+        """The points of a box, over all the visits."""
+        return float(prod((np.maximum(self.of(n), 0) for n in extents), start=self.weights).sum())
 
     def cycles(self, body: Iterable[s.Statement]) -> float:
         return float(self._body(body).mean())
@@ -72,7 +104,7 @@ class Site(NamedTuple):
                 return TASK + prod(map(self._length, statement.axes)) * _TRANSPOSING
             ways = [*self._orders(statement, ROW), *self._as_product(statement)]
             return TASK + np.minimum.reduce(ways)
-        own = _STEP + _ACCESS * len(s.elements_read(statement) + s.elements_written(statement))
+        own = _STEP + WAIT * len(s.elements_read(statement) + s.elements_written(statement))
         if isinstance(statement, s.For):
             inner, trips = self.within(statement), self._length(statement.axis)
             apart = trips * (own + inner._body(statement.body))
@@ -86,7 +118,7 @@ class Site(NamedTuple):
             if truth is None or truth.is_static or not truth.variables <= self.values.keys():
                 return own + np.maximum(*parts)
             return own + np.where(self.of(truth), *parts)
-        return own + sum(parts) * (UNKNOWN_EXTENT if isinstance(statement, s.Loop) else 1)
+        return own + sum(parts) * (_UNKNOWN_EXTENT if isinstance(statement, s.Loop) else 1)
 
     def _as_product(self, nest: s.Nest) -> Iterator[Numbers]:
         """If each factor is read for many results."""
@@ -100,7 +132,7 @@ class Site(NamedTuple):
                 for own in (left - right, right - left)
             )
             terms = prod(map(self._length, nest.reduced))
-            narrow = _ALONE / np.minimum(np.minimum(rows, columns), terms)
+            narrow = ALONE / np.minimum(np.minimum(rows, columns), terms)
             yield prod(map(self._length, nest.axes)) * np.maximum(_SYSTOLIC, narrow)
 
     def _orders(self, nest: s.Nest, least: int) -> Iterator[Numbers]:
@@ -111,7 +143,7 @@ class Site(NamedTuple):
         # A reduction stores once for all its terms.
         share = 1 / prod(map(self._length, getattr(nest, "reduced", ())))
         long = [axis for axis in nest.axes if self._length(axis).mean() >= LEAST_SIDE]
-        long *= bool(points.mean() >= LEAST_POINTS)
+        long *= bool(np.mean(points) >= LEAST_POINTS)
         for axis in nest.axes[-1:] if is_fixed else nest.axes:
             others = () if is_fixed else tuple(a for a in long if a != axis and axis in long)
             streams = (
@@ -135,5 +167,5 @@ def _streams(nest: s.Nest, axis: s.Axis, others: tuple[s.Axis, ...], is_write: b
         elif stride != ZERO and any(is_packed(group, each) for each in others):
             total += _TRANSPOSING + _IN_BURST
         elif stride != ZERO:
-            total += _ALONE * len({each.offset for each in group})
+            total += ALONE * len({each.offset for each in group})
     return total

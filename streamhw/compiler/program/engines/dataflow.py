@@ -6,15 +6,15 @@ there. Calls whose rows are too long for that take the ordinary tasks.
 """
 
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from statistics import fmean
 from typing import Any, ClassVar
 
 import numpy as np
 
-from streamhw.compiler.choices import FUSING_FCAS, OFF, Room, Schedule
+from streamhw.compiler.choices import FUSING_FCAS, OFF, Schedule
+from streamhw.compiler.program.analysis.costs import TASK, typical
 from streamhw.compiler.program.analysis.rowwise import (
     Array,
     Channel,
@@ -24,10 +24,16 @@ from streamhw.compiler.program.analysis.rowwise import (
     graph_of,
     row_work_of,
 )
-from streamhw.compiler.program.analysis.streams import grouped, span_of, stride_along
 from streamhw.compiler.program.datapaths import OwnGraph, Scheduled
-from streamhw.compiler.program.engines.stencils import STANDBY_SHARE, named
-from streamhw.compiler.program.plan import ADDRESS, Beat, Engine, EngineTask, Mover, stored
+from streamhw.compiler.program.engines.planner import (
+    MOST_LANES,
+    STANDBY_SHARE,
+    WORTH,
+    PipelinePlanner,
+    Resources,
+    named,
+)
+from streamhw.compiler.program.plan import ADDRESS, Beat, Engine, Mover, stored
 from streamhw.compiler.schedule.datapath import Datapath
 from streamhw.compiler.schedule.selection import OperatorSelector
 from streamhw.ir import nodes as g
@@ -36,22 +42,16 @@ from streamhw.ir.program.indices import NO_FACTS, ONE, ZERO, Index, Variable, in
 from streamhw.operators.base import Operator, Signature, Target
 from streamhw.operators.scalars import BOOL
 from streamhw.util.errors import InputError
-from streamhw.util.integers import ceil_div
+from streamhw.util.integers import ceil_div, power_of_two
 from streamhw.util.wording import counted
 
 #: The registers before a stage's FCAs; and from a FIFO's input to its output.
 ENTRY, QUEUING = 2, 2
-MOST_LANES, _MOST_POINTS = 128, 1 << 20
+_MOST_POINTS = 1 << 20
 #: Unless the user chooses, the FIFOs hold rows at least so long.
 _LEAST_POINTS = 1024
 #: A FIFO's depth is a multiple of that of a LUT RAM.
 _SMALL_WORDS = 32
-_SHARE_OF_RAM = 0.4
-#: Rough cycles, only to compare schedules: for a pass to start and end, and for a task's row.
-_PASS, _ROW = 150, 4
-_UNKNOWN_EXTENT = 64
-#: It is built beside the ordinary tasks, so it must be so much faster, and move so much less.
-_WORTH = 1.3
 #: Fewer lanes are taken if they are no more than so much slower.
 _AS_FAST = 1.05
 
@@ -243,89 +243,53 @@ def _rounded(words: int) -> int:
     return ceil_div(words, _SMALL_WORDS) * _SMALL_WORDS
 
 
-class _Chooser:
-    """Compares schedules by rough times, for the inputs."""
+def _best(work: RowWork, given: Resources, fcas: int, ram_bits: float) -> RowPipeline | None:
+    """By rough times for the inputs. It must also move so much less than the ordinary tasks."""
+    examples, lanes = given.program.examples, min(fcas, MOST_LANES)
 
-    def __init__(
-        self, work: RowWork, examples: Mapping[Variable, int], fold: int, target: Target, room: Room
-    ) -> None:
-        self._work, self._examples, self._fold = work, examples, fold
-        self._target, self._room = target, room
-        self._rows, self._length = map(self._typical, (work.rows, work.length))
+    def count(number: Index) -> float:
+        return max(1, typical(number, examples))
 
-    def _typical(self, number: Index) -> float:
-        return max(1, fmean(sampled(number, self._examples) or [_UNKNOWN_EXTENT]))
+    def cycles(pipeline: RowPipeline) -> float:
+        beats = math.ceil(count(work.length) / pipeline.lanes)
+        streaming = max(count(work.rows) * beats * given.fold, given.moving(sizes))
+        return streaming + float(max(pipeline.starts(beats).values())) + TASK
 
-    def best(self, fcas: int) -> RowPipeline | None:
-        work = self._work
-        longest = max(_LEAST_POINTS, *sampled(work.length, self._examples) or [0])
-        if work.length.constant:
-            longest = work.length.constant
-        counts = (1 << power for power in range(min(fcas, MOST_LANES).bit_length()))
-        pipelines = [_pipeline(work, each, longest, self._fold, self._target) for each in counts]
-        fitting = [
-            each for each in pipelines if each.ram_bits <= _SHARE_OF_RAM * self._room.ram_bits
-        ]
-        if not fitting or longest > _MOST_POINTS:
-            return None
-        sizes = [
-            [self._typical(work.count_of(each)) * each.element_bytes for each in way]
-            for way in (work.read, work.written)
-        ]
-        times = {each: self._cycles(each, sizes) for each in fitting}
-        tasks = [self._task(nest, fcas) for nest in work.nests]
-        cycles, traffic = map(sum, zip(*tasks, strict=True))
-        if (
-            _WORTH * (least := min(times.values())) > cycles
-            or _WORTH * sum(map(sum, sizes)) > traffic
-        ):
-            return None
-        return next(each for each in fitting if times[each] <= _AS_FAST * least)
-
-    def _moving(self, sizes: Sequence[Sequence[float]]) -> float:
-        """The cycles for the bytes of each stream that is read, and of each that is written."""
-        room, each = self._room, [size for way in sizes for size in way]
-        seconds = max(sum(each) / room.memory_bytes, max(each) / room.port_bytes)
-        return seconds * 1e6 * self._target.mhz
-
-    def _cycles(self, pipeline: RowPipeline, sizes: Sequence[Sequence[float]]) -> float:
-        beats = math.ceil(self._length / pipeline.lanes)
-        streaming = max(self._rows * beats * self._fold, self._moving(sizes))
-        return streaming + float(max(pipeline.starts(beats).values())) + _PASS
-
-    def _task(self, nest: s.Nest, fcas: int) -> tuple[float, float]:
-        """Its cycles and its bytes."""
-
-        def size(group: Sequence[s.Element]) -> float:
-            moving = (e for e in nest.axes if stride_along(group[0], e) != ZERO)
-            return span_of(group) * math.prod(self._typical(e.extent) for e in moving)
-
-        ways = s.elements_read(nest), s.elements_written(nest)
-        sizes = [list(map(size, grouped(way))) for way in ways]
-        *outer, length = (self._typical(each.extent) for each in nest.axes)
-        row = max(_ROW, self._fold * math.ceil(length / min(fcas, MOST_LANES)))
-        return max(math.prod(outer) * row, self._moving(sizes)) + _PASS, sum(map(sum, sizes))
+    longest = work.length.constant or max(_LEAST_POINTS, *sampled(work.length, examples) or [0])
+    pipelines = (_pipeline(work, 1 << n, longest, given) for n in range(lanes.bit_length()))
+    sizes = [count(work.count_of(e)) * e.element_bytes for e in (*work.read, *work.written)]
+    times = {each: cycles(each) for each in pipelines if each.ram_bits <= ram_bits}
+    if not times or longest > _MOST_POINTS:
+        return None
+    tasks, traffic = map(sum, zip(*(given.as_a_task(e, lanes) for e in work.nests), strict=True))
+    if WORTH * (least := min(times.values())) > tasks or WORTH * sum(sizes) > traffic:
+        return None
+    return next(each for each in times if times[each] <= _AS_FAST * least)
 
 
-def _pipeline(work: RowWork, lanes: int, points: int, fold: int, target: Target) -> RowPipeline:
-    return RowPipeline(work, lanes, 1 << (ceil_div(points, lanes) - 1).bit_length(), fold, target)
+def _pipeline(work: RowWork, lanes: int, points: int, given: Resources) -> RowPipeline:
+    return RowPipeline(work, lanes, power_of_two(ceil_div(points, lanes)), given.fold, given.target)
 
 
-def row_pipelines_of(
-    program: s.Program,
-    taken: Collection[s.Statement],
-    fcas: int,
-    fold: int,
-    target: Target,
-    schedule: Schedule,
-    room: Room,
-) -> list[RowPipeline]:
-    """For the work that gains from one, and is not `taken`. They share the FCAs and the RAM."""
-    if schedule.rows == OFF or (fcas < FUSING_FCAS and not schedule.rows):
-        return []
-    works = [e for e in row_work_of(program) if not any(each in taken for each in e.statements)]
-    if schedule.rows:
-        lanes, points = schedule.rows
+class RowPlanner(PipelinePlanner):
+    ram_share = 0.4
+
+    def __init__(self, given: Resources) -> None:
+        super().__init__(given)
+        self._pipelines = self._chosen()
+        given.engines.update(self._pipelines)
+        for each in self._pipelines:
+            given.standby |= dict.fromkeys(each.work.nests, max(1, int(STANDBY_SHARE * each.lanes)))
+
+    def _chosen(self) -> list[RowPipeline]:
+        given, chosen = self.given, self.given.schedule.rows
+        if chosen == OFF or (given.fcas < FUSING_FCAS and not chosen):
+            return []
+        found = row_work_of(given.program)
+        works = [each for each in found if given.standby.keys().isdisjoint(each.statements)]
+        if not chosen:
+            return self._shared_out(works, lambda work, fcas, bits: _best(work, given, fcas, bits))
+        lanes, points = chosen
         if not works:
             raise InputError("the schedule has rows, but nothing reduces rows and then uses them")
         if lanes.bit_count() != 1 or lanes > MOST_LANES or points > _MOST_POINTS:
@@ -333,53 +297,24 @@ def row_pipelines_of(
                 f"the schedule's rows are {lanes}x{points}, but need lanes that are a power of two "
                 f"up to {MOST_LANES}, and up to {_MOST_POINTS:,} points"
             )
-        if lanes > fcas:
-            raise InputError(f"rows on {lanes} lanes need fcas={lanes}, not {fcas}")
-        return [_pipeline(each, lanes, points, fold, target) for each in works]
+        if lanes > given.fcas:
+            raise InputError(f"rows on {lanes} lanes need fcas={lanes}, not {given.fcas}")
+        return [_pipeline(each, lanes, points, given) for each in works]
 
-    def chosen(among: Sequence[RowWork], parts: int) -> list[RowPipeline]:
-        own = replace(room, ram_bits=room.ram_bits // parts)
-        choosers = (_Chooser(each, program.examples, fold, target, own) for each in among)
-        return list(filter(None, (each.best(max(1, fcas // parts)) for each in choosers)))
+    def rewritten(self, program: s.Program) -> s.Program:
+        """With a loop of one trip for each, beside what runs otherwise."""
+        last: dict[s.Statement, RowPipeline] = {e.work.nests[-1]: e for e in self._pipelines}
+        taken = {nest for each in self._pipelines for nest in each.work.nests}
 
-    found = chosen(works, 1)
-    return chosen([each.work for each in found], len(found)) if found[1:] else found
+        def changed(body: s.Body) -> Iterator[s.Statement]:
+            for each in body:
+                if pipeline := last.get(each):
+                    work, axis = pipeline.work, s.Axis.over(ONE, "once")
+                    self._loops[axis.variable] = pipeline, pipeline.parameters
+                    # Copies, since the ordinary tasks are known by their statements.
+                    own = s.For(axis, tuple(map(replace, work.nests)), each.source)
+                    yield s.If(s.value_of(pipeline.runs, BOOL), (*work.loads, own), work.nests)
+                elif each not in taken:
+                    yield s.with_bodies(each, changed)
 
-
-def standby_lanes(pipelines: Sequence[RowPipeline]) -> dict[s.Statement, int]:
-    """For the nests that they take over."""
-    return {
-        nest: max(1, int(STANDBY_SHARE * each.lanes))
-        for each in pipelines
-        for nest in each.work.nests
-    }
-
-
-def with_pipelines(
-    program: s.Program, pipelines: Sequence[RowPipeline]
-) -> tuple[s.Program, dict[Variable, RowPipeline]]:
-    """With a loop of one trip for each, beside what runs otherwise; and by their counters."""
-    if not pipelines:
-        return program, {}
-    last: dict[s.Statement, RowPipeline] = {each.work.nests[-1]: each for each in pipelines}
-    taken = {nest for each in pipelines for nest in each.work.nests}
-    counters = {}
-
-    def changed(body: s.Body) -> Iterator[s.Statement]:
-        for each in body:
-            if pipeline := last.get(each):
-                work, axis = pipeline.work, s.Axis.over(ONE, "once")
-                counters[axis.variable] = pipeline
-                # Copies, since the ordinary tasks are known by their statements.
-                own = s.For(axis, tuple(map(replace, work.nests)), each.source)
-                yield s.If(s.value_of(pipeline.runs, BOOL), (*work.loads, own), work.nests)
-            elif each not in taken:
-                yield s.with_bodies(each, changed)
-
-    return replace(program, body=tuple(changed(program.body))), counters
-
-
-def row_tasks(program: s.Program, counters: Mapping[Variable, RowPipeline]) -> Iterator[EngineTask]:
-    for each in s.walk(program.body):
-        if isinstance(each, s.For) and (pipeline := counters.get(each.axis.variable)):
-            yield EngineTask(each, pipeline, pipeline.parameters)
+        return replace(program, body=tuple(changed(program.body))) if last else program

@@ -4,10 +4,15 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from statistics import fmean
 from typing import NamedTuple
 
-from streamhw.compiler.choices import Room, Schedule
+from streamhw.compiler.choices import Schedule
+from streamhw.compiler.program.analysis.costs import typical
+from streamhw.compiler.program.engines.planner import (
+    LANES_BESIDE_AN_ENGINE,
+    EnginePlanner,
+    Resources,
+)
 from streamhw.compiler.program.engines.systolic import (
     LEFT,
     LOADING_SHARE,
@@ -25,9 +30,9 @@ from streamhw.compiler.schedule.selection import OperatorSelector
 from streamhw.ir import nodes as g
 from streamhw.ir.order import reduce_terms
 from streamhw.ir.program import statements as s
-from streamhw.ir.program.indices import Index, Variable, sampled
+from streamhw.ir.program.indices import Variable
 from streamhw.ir.program.statements import GROUP
-from streamhw.operators.base import Signature, Target
+from streamhw.operators.base import Signature
 from streamhw.operators.models.dot import FactorType
 from streamhw.operators.scalars import FloatType, ScalarType
 from streamhw.util.errors import InputError
@@ -35,7 +40,6 @@ from streamhw.util.integers import ceil_div, power_of_two
 
 #: A processing element has at least so many rows and columns of a tile, and at most so many.
 _LEAST_SHARE, _MOST_SHARE = 16, 256
-_SHARE_OF_RAM = 0.5
 #: A block's rows are long enough for a burst, and to ask for the next. More would only start later.
 _LEAST_ROW_BYTES, _BEATS_A_ROW, _MOST_BLOCK = 64, 8, 1024
 _MOST_OBLONG, _LEAST_USED = 5, 0.85
@@ -45,7 +49,7 @@ _LEAST_TELLING = 1 << 16
 _WORTH_A_SHAPE, _MOST_OBLONG_TO_FIT = 0.8, 16
 #: Rough cycles, only to compare shapes: for a row that moves alone, and between a total's groups.
 _ROW, _ROUND = 5, 12
-_USUAL_SHARE, _UNKNOWN_EXTENT = 32, 64
+_USUAL_SHARE = 32
 #: The most terms of a window that load at once, and the most factors in a line of windows.
 _MOST_WINDOW, _MOST_LINE = 128, 4096
 
@@ -64,16 +68,13 @@ class _Sizes(NamedTuple):
 
     @staticmethod
     def of(product: s.Reduce, examples: Mapping[Variable, int]) -> "_Sizes":
-        def typical(number: Index) -> int:
-            return round(fmean(sampled(number, examples) or [_UNKNOWN_EXTENT]))
-
         (*stack, rows, columns), (*laps, terms) = (
-            [max(1, typical(axis.extent)) for axis in axes]
+            [max(1, round(typical(axis.extent, examples))) for axis in axes]
             for axes in (product.kept, product.reduced)
         )
         matrices, size = matrices_of(product), s.bytes_of(product.terms[0].type)
         are_along = (*(not each.is_across for each in matrices[:2]), False)
-        steps = tuple(typical(each.stride) // size for each in matrices)
+        steps = tuple(round(typical(each.stride, examples)) // size for each in matrices)
         return _Sizes(rows, columns, terms, math.prod(laps), math.prod(stack), are_along, steps)
 
     @property
@@ -115,49 +116,49 @@ class _Sizes(NamedTuple):
         return self.stack * tiles * max(summing, *moves)
 
 
-def product_tasks(
-    products: Sequence[s.Reduce],
-    examples: Mapping[Variable, int],
-    fcas: int,
-    fold: int,
-    target: Target,
-    schedule: Schedule,
-    room: Room,
-) -> Iterator[EngineTask]:
-    """The products of one type share an array."""
-    alike: dict[object, list[s.Reduce]] = defaultdict(list)
-    for each in products:
-        alike[each.terms[0].type, each.grouping].append(each)
-    if not products and (schedule.array or schedule.tile):
-        raise InputError(
-            "the schedule has an array or a tile, but no matrix product here suits a systolic "
-            "array. Very thin ones, and small complex ones, do not: leave the array and tile out"
-        )
-    for same in alike.values():
-        room_for_one = replace(room, ram_bits=room.ram_bits // len(alike))
-        sizes = (_Sizes.of(each, examples) for each in same)
-        telling = [each for each in sizes if each.work >= _LEAST_TELLING]
-        array = _array(same, telling, fcas, fold, target, schedule, room_for_one)
-        yield from (task_of(each, array) for each in same)
+def products_of(program: s.Program) -> list[s.Reduce]:
+    return [each for each in s.walk(program.body) if isinstance(each, s.Reduce) and each.grouping]
+
+
+class ProductPlanner(EnginePlanner):
+    ram_share = 0.5
+
+    def __init__(self, given: Resources) -> None:
+        super().__init__(given)
+        if products_of(given.program):
+            given.most_lanes = LANES_BESIDE_AN_ENGINE
+        elif given.schedule.array or given.schedule.tile:
+            raise InputError(
+                "the schedule has an array or a tile, but no matrix product here suits a systolic "
+                "array. Very thin ones, and small complex ones, do not: "
+                "leave the array and tile out"
+            )
+
+    def tasks(self, program: s.Program) -> Iterator[EngineTask]:
+        """The products of one type share an array."""
+        alike: dict[object, list[s.Reduce]] = defaultdict(list)
+        for each in products_of(program):
+            alike[each.terms[0].type, each.grouping].append(each)
+        ram_bits = self.given.ram_bits(self.ram_share)
+        for same in alike.values():
+            sizes = (_Sizes.of(each, program.examples) for each in same)
+            telling = [each for each in sizes if each.work >= _LEAST_TELLING]
+            array = _array(same, telling, self.given, ram_bits / len(alike))
+            self.given.engines.add(array)
+            yield from (task_of(each, array) for each in same)
 
 
 def _array(
-    products: Sequence[s.Reduce],
-    sizes: Sequence[_Sizes],
-    fcas: int,
-    fold: int,
-    target: Target,
-    schedule: Schedule,
-    room: Room,
+    products: Sequence[s.Reduce], sizes: Sequence[_Sizes], given: Resources, ram_bits: float
 ) -> SystolicArray:
-    term, selector = products[0].terms[0], OperatorSelector(target, 1, {})
-    type_, unpacker = term.type, None
+    term, selector = products[0].terms[0], OperatorSelector(given.target, 1, {})
+    type_, unpacker, fcas, schedule = term.type, None, given.fcas, given.schedule
     if products[0].grouping == "fused":
         assert isinstance(type_, FloatType)
         kind = FactorType.of(type_, type_)
         unpacker = selector.operator(Signature("factor", (type_,), kind), term)
     rows, columns, multipliers = _shape(fcas, schedule)
-    ii = fold * GROUP // multipliers
+    ii = given.fold * GROUP // multipliers
     if sizes and not (schedule.array or schedule.tile):
         rows, columns = _fitted((rows, columns), fcas // multipliers, ii, sizes)
     orders = zip(*([m.is_across for m in matrices_of(each)[:2]] for each in products), strict=True)
@@ -167,7 +168,7 @@ def _array(
     laps = max(len(each.reduced) - 1 for each in products)
     stack = max(len(each.kept) - 2 for each in products)
     array = SystolicArray(type_, left, right, GROUP, group, adder, unpacker, laps, stack)
-    array = _with_tile(array, *(schedule.tile or _tile(array, sizes, room, target.mhz)))
+    array = _with_tile(array, *(schedule.tile or _tile(array, sizes, given, ram_bits)))
     return _with_joined_rows(array, sizes)
 
 
@@ -233,10 +234,10 @@ def _fitted(usual: tuple[int, int], most: int, ii: int, sizes: Sequence[_Sizes])
 
 
 def _tile(
-    array: SystolicArray, sizes: Sequence[_Sizes], room: Room, mhz: float
+    array: SystolicArray, sizes: Sequence[_Sizes], given: Resources, ram_bits: float
 ) -> tuple[int, int, int]:
     """The least on which loading keeps well ahead, as far as the RAM allows."""
-    size = array.element_bytes
+    size, room, mhz = array.element_bytes, given.room, given.target.mhz
     memory = min(room.port_bytes, room.memory_bytes / 2) / (1e6 * mhz * size)
 
     def share(side: Side, other: Side) -> int:
@@ -251,14 +252,12 @@ def _tile(
         if any(0 < each.window(side) < each.terms for side in range(2)):
             block = max(block, min(power_of_two(each.terms), _MOST_WINDOW))
 
-    def ram_bits() -> int:
-        totals = 2 * array.elements * shares[0] * shares[1] * array.type.width
-        held = sum(side.feeders * n for side, n in zip(array.sides, shares, strict=True))
-        return totals + 2 * held * block * array.factor_bits
+    def tile() -> tuple[int, int, int]:
+        return array.left.feeders * shares[0], array.right.feeders * shares[1], block
 
-    while ram_bits() > _SHARE_OF_RAM * room.ram_bits and max(shares) > _LEAST_SHARE // 2:
+    while _with_tile(array, *tile()).ram_bits > ram_bits and max(shares) > _LEAST_SHARE // 2:
         shares[shares.index(max(shares))] //= 2
-    return array.left.feeders * shares[0], array.right.feeders * shares[1], block
+    return tile()
 
 
 def _with_tile(array: SystolicArray, rows: int, columns: int, block: int) -> SystolicArray:

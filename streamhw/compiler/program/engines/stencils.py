@@ -15,14 +15,21 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, reduce
 from itertools import pairwise
-from statistics import fmean
 from typing import ClassVar, NamedTuple, TypeAlias
 
-from streamhw.compiler.choices import FUSING_FCAS, OFF, Room, Schedule
+from streamhw.compiler.choices import FUSING_FCAS, OFF, Schedule
+from streamhw.compiler.program.analysis.costs import TASK, typical
 from streamhw.compiler.program.analysis.stencils import Box, Offset, Stage, Stencil, stencils_of
-from streamhw.compiler.program.analysis.streams import grouped
 from streamhw.compiler.program.datapaths import OwnGraph, Scheduled
-from streamhw.compiler.program.plan import ADDRESS, Beat, Engine, EngineTask, Mover
+from streamhw.compiler.program.engines.planner import (
+    LANES_BESIDE_AN_ENGINE,
+    STANDBY_SHARE,
+    WORTH,
+    PipelinePlanner,
+    Resources,
+    named,
+)
+from streamhw.compiler.program.plan import ADDRESS, Beat, Engine, Mover
 from streamhw.compiler.schedule.datapath import Datapath
 from streamhw.ir import nodes as g
 from streamhw.ir.program import statements as s
@@ -32,12 +39,10 @@ from streamhw.ir.program.indices import (
     ZERO,
     Index,
     IndexLike,
-    Named,
     Term,
     Variable,
     index,
     product,
-    sampled,
 )
 from streamhw.operators.base import Target
 from streamhw.operators.scalars import BOOL, INT64
@@ -54,19 +59,10 @@ SETTLING = 4
 _MOST_BEATS, _WIDEST_BEAT, _MOST_LANES = 1 << 40, 64, 64
 #: The words of a block RAM, and of a LUT RAM. A line buffer gains nothing from having fewer.
 _BLOCK_WORDS, _SMALL_WORDS = 512, 64
-#: The movers' queues need some too, and the planning margin is 80%.
-_SHARE_OF_RAM = 0.65
-#: Rough cycles, only to compare schedules: for a pass to start and end.
-_PASS = 120
-_UNKNOWN_TRIPS = 64
-#: It is built beside the ordinary tasks, so it must be so much faster than they.
-_WORTH = 1.3
 #: A schedule with fewer FCAs is taken if it is no more than so much slower.
 _AS_FAST = 1.02
 #: Strips take more control and more memory, so they must be so much faster than whole rows.
 _STRIPS_WORTH = 1.15
-#: The tasks that stand by for other calls get at most this share of the FCAs.
-STANDBY_SHARE = 0.25
 
 
 class Segment(NamedTuple):
@@ -371,10 +367,6 @@ def _greater(a: IndexLike, b: IndexLike) -> Index:
     return _term("max", a, b)
 
 
-def named(label: str, count: Index) -> Index:
-    return index(Named("max", (count, ZERO), label)) if count.atoms else count
-
-
 @lru_cache(maxsize=256)
 def _scheduled(stage: Stage, fold: int, target: Target) -> Scheduled | None:
     if not stage.computes:
@@ -408,18 +400,10 @@ def _stations(stencil: Stencil, lanes: int, fold: int, target: Target) -> tuple[
 class _Chooser:
     """Compares a stencil's schedules by rough times, for the inputs."""
 
-    def __init__(
-        self,
-        stencil: Stencil,
-        examples: Mapping[Variable, int],
-        fold: int,
-        target: Target,
-        schedule: Schedule,
-        room: Room,
-    ) -> None:
-        self._stencil, self._examples, self._fold, self._target = stencil, examples, fold, target
-        self._schedule, self._room = schedule, room
-        self._trips = max(1, round(fmean(sampled(stencil.trips, examples) or [_UNKNOWN_TRIPS])))
+    def __init__(self, stencil: Stencil, given: Resources, ram_bits: float) -> None:
+        self._stencil, self._given, self._ram_bits = stencil, given, ram_bits
+        self._examples, self._schedule = given.program.examples, given.schedule
+        self._trips = max(1, round(typical(stencil.trips, self._examples)))
 
     def best(self, fcas: int) -> StencilPipeline | None:
         stencil = self._stencil
@@ -443,7 +427,8 @@ class _Chooser:
             if is_short_of_ram and stencil.has_strips and not self._schedule.strip:
                 for window in self._windows(first):
                     times |= self._timed(self._pipeline(lanes, window), fcas)
-        if not times or _WORTH * (least := min(times.values())) > self._ordinary_cycles(fcas):
+        feeds = min(fcas, _WIDEST_BEAT // widest)
+        if not times or not self._is_worth(least := min(times.values()), feeds):
             return None
         good = (each for each, cycles in times.items() if cycles <= _AS_FAST * least)
         best = min(good, key=lambda each: (each.fcas, times[each]))
@@ -455,9 +440,7 @@ class _Chooser:
         times = {}
         for depth in range(1, min(self._trips, fcas // one.fcas) + 1):
             each = replace(one, depth=depth)
-            if each.ram_bits > _SHARE_OF_RAM * self._room.ram_bits or (
-                each.window and each.step < 1
-            ):
+            if each.ram_bits > self._ram_bits or (each.window and each.step < 1):
                 break
             times[each] = self._cycles(each, beats + (depth - 1) * lag, beats - lag)
         return times
@@ -509,8 +492,9 @@ class _Chooser:
         return ceil_div(sum(self._schedule.strip), lanes if self._stencil.rank == 2 else 1)
 
     def _pipeline(self, lanes: int, window: int) -> StencilPipeline:
-        stations = _stations(self._stencil, lanes, self._fold, self._target)
-        pipeline = StencilPipeline(self._stencil, lanes, 1, self._fold, self._target, stations, {})
+        fold, target = self._given.fold, self._given.target
+        stations = _stations(self._stencil, lanes, fold, target)
+        pipeline = StencilPipeline(self._stencil, lanes, 1, fold, target, stations, {})
         if window:
             pipeline = replace(pipeline, window=max(window, pipeline.least_grid[0]))
         capacities, grid = {}, pipeline.grid_of(index(pipeline.window) if window else None)
@@ -525,83 +509,66 @@ class _Chooser:
             capacities[gap] = 1 << max(words - 1, LEAST_DELAY).bit_length()
         return replace(pipeline, capacities=capacities)
 
-    def _moving(self, sizes: Sequence[int], ports: int) -> float:
-        """The cycles that the memory takes for so many bytes of each stream."""
-        rate = min(self._room.memory_bytes, ports * self._room.port_bytes)
-        return sum(sizes) * 1e6 * self._target.mhz / rate
-
     def _cycles(self, pipeline: StencilPipeline, beats: int, grid: int) -> float:
         stencil = self._stencil
         sizes = [each.advance for each in pipeline.beats.values()]
-        ports = max(len(stencil.read), len(stencil.written))
-        streaming = max(beats * self._fold, grid * self._moving(sizes, ports))
+        streaming = max(beats * pipeline.fold, grid * self._given.moving(sizes))
         passes = ceil_div(self._trips, pipeline.depth)
         if pipeline.window:
             passes = (passes + passes % 2 * bool(stencil.loop)) * self._strips(pipeline)
         worth = _STRIPS_WORTH if pipeline.window else 1
-        return worth * passes * (streaming + pipeline.latency + _PASS)
+        return worth * passes * (streaming + pipeline.latency + TASK)
 
-    def _ordinary_cycles(self, fcas: int) -> float:
-        cycles = 0.0
-        for nest in (each for each in self._stencil.body if isinstance(each, s.Compute)):
-            ways = [grouped(e) for e in (s.elements_read(nest), s.elements_written(nest))]
-            sizes = [s.bytes_of(group[0].type) * _parts(group) for way in ways for group in way]
-            points = math.prod(int(axis.extent.evaluated(self._examples)) for axis in nest.axes)
-            moving = self._moving(sizes, max(map(len, ways)))
-            cycles += points * max(self._fold / fcas, max(sizes) / _WIDEST_BEAT, moving)
-        return self._trips * cycles
+    def _is_worth(self, cycles: float, lanes: int) -> bool:
+        """Against the ordinary tasks. Inputs that are done as a task starts tell nothing."""
+        nests = [each for each in self._stencil.body if isinstance(each, s.Compute)]
+        ordinary = self._trips * sum(self._given.as_a_task(each, lanes)[0] for each in nests)
+        return ordinary >= max(WORTH * cycles, (self._trips * len(nests) + 1) * TASK)
 
 
-def _parts(group: Sequence[s.Element]) -> int:
-    return len({each.part for each in group})
+class StencilPlanner(PipelinePlanner):
+    ram_share = 0.65
 
+    def __init__(self, given: Resources) -> None:
+        super().__init__(given)
+        self._pipelines = [] if given.schedule.block == OFF else self._chosen()
+        given.engines.update(self._pipelines)
+        for each in self._pipelines:
+            lanes = max(1, min(each.lanes, int(STANDBY_SHARE * each.fcas)))
+            given.standby |= dict.fromkeys(s.walk(each.stencil.statements), lanes)
+            given.most_lanes = LANES_BESIDE_AN_ENGINE
 
-def pipelines_of(
-    program: s.Program, fcas: int, fold: int, target: Target, schedule: Schedule, room: Room
-) -> list[StencilPipeline]:
-    """For the stencils that gain from one. They share the FCAs and the RAM equally."""
-    if schedule.block == OFF:
-        return []
-    stencils = stencils_of(program)
-    if not stencils and (schedule.block or schedule.line or any(schedule.strip)):
-        raise InputError("the schedule has a block, a line or a strip, but there is no stencil")
+    def _chosen(self) -> list[StencilPipeline]:
+        given, schedule = self.given, self.given.schedule
+        stencils = stencils_of(given.program)
+        if not stencils and (schedule.block or schedule.line or any(schedule.strip)):
+            raise InputError("the schedule has a block, a line or a strip, but there is no stencil")
 
-    def chosen(among: Sequence[Stencil], parts: int) -> list[StencilPipeline]:
-        own = replace(room, ram_bits=room.ram_bits // parts)
-        choosers = (_Chooser(e, program.examples, fold, target, schedule, own) for e in among)
-        return list(filter(None, (each.best(fcas // parts) for each in choosers)))
+        def best(stencil: Stencil, fcas: int, ram_bits: float) -> StencilPipeline | None:
+            return _Chooser(stencil, given, ram_bits).best(given.fcas if schedule.block else fcas)
 
-    found = chosen(stencils, 1)
-    if len(found) > 1 and not schedule.block:
-        return chosen([each.stencil for each in found], len(found))
-    return found
+        return self._shared_out(stencils, best)
 
+    def rewritten(self, program: s.Program) -> s.Program:
+        """With a loop for each pipeline's trips, beside what runs otherwise."""
+        first = {each.stencil.statements[0]: each for each in self._pipelines}
+        taken = {statement for each in self._pipelines for statement in each.stencil.statements}
 
-def standby_lanes(pipelines: Sequence[StencilPipeline]) -> dict[s.Statement, int]:
-    """For the nests that they take over."""
-    return {
-        nest: max(1, min(each.lanes, int(STANDBY_SHARE * each.fcas)))
-        for each in pipelines
-        for nest in s.walk(each.stencil.statements)
-    }
+        def changed(body: s.Body) -> Iterator[s.Statement]:
+            for each in body:
+                if each in first:
+                    yield from self._instead(first[each])
+                elif each not in taken:
+                    yield s.with_bodies(each, changed)
 
+        return replace(program, body=tuple(changed(program.body))) if first else program
 
-def blocked(
-    program: s.Program, pipelines: Sequence[StencilPipeline]
-) -> tuple[s.Program, dict[Variable, StencilPipeline]]:
-    """With a loop for each pipeline's trips, beside what runs otherwise; and by their counters."""
-    if not pipelines:
-        return program, {}
-    first = {each.stencil.statements[0]: each for each in pipelines}
-    taken = {statement for each in pipelines for statement in each.stencil.statements}
-    counters = {}
-
-    def instead(pipeline: StencilPipeline) -> Iterator[s.Statement]:
+    def _instead(self, pipeline: StencilPipeline) -> Iterator[s.Statement]:
         stencil, source = pipeline.stencil, pipeline.stencil.statements[-1].source
         has_trips = named("has_blocked_trips", _term("negative", -pipeline.trips))
         runs = s.value_of(has_trips if stencil.loop else pipeline.trips, BOOL)
         axis = s.Axis.over(pipeline.trips, "trip")
-        counters[axis.variable] = pipeline
+        self._loops[axis.variable] = pipeline, pipeline.parameters
         # Copies, since the ordinary tasks are known by their statements.
         loop = stencil.loop
         moves = {loop.axis.variable: pipeline.first_trip + axis.variable} if loop else {}
@@ -624,20 +591,3 @@ def blocked(
             yield s.If(
                 runs, own, tuple(e for e in stencil.statements if e not in stencil.allocations)
             )
-
-    def changed(body: s.Body) -> Iterator[s.Statement]:
-        for each in body:
-            if each in first:
-                yield from instead(first[each])
-            elif each not in taken:
-                yield s.with_bodies(each, changed)
-
-    return replace(program, body=tuple(changed(program.body))), counters
-
-
-def stencil_tasks(
-    program: s.Program, counters: Mapping[Variable, StencilPipeline]
-) -> Iterator[EngineTask]:
-    for each in s.walk(program.body):
-        if isinstance(each, s.For) and (pipeline := counters.get(each.axis.variable)):
-            yield EngineTask(each, pipeline, pipeline.parameters)

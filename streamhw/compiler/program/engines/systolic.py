@@ -170,6 +170,12 @@ class SystolicArray(Engine):
         return self.unpacker.signature.result.width - 1 if self.unpacker else self.type.width
 
     @property
+    def ram_bits(self) -> int:
+        """Two tiles, and two blocks in each feeder."""
+        held = sum(side.feeders * self.capacity(side) for side in self.sides)
+        return 2 * (self.left.tile * self.right.tile * self.type.width + held * self.factor_bits)
+
+    @property
     def element_bytes(self) -> int:
         return s.bytes_of(self.type)
 

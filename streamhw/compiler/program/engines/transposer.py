@@ -4,15 +4,14 @@ It reads a square tile row by row into RAM, and writes it out column by column w
 read. Any other nest that would go an element at a time gets such a copy before or after it.
 """
 
-import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from statistics import fmean
 from typing import ClassVar
 
-from streamhw.compiler.choices import Room, Schedule
+from streamhw.compiler.choices import Schedule
+from streamhw.compiler.program.analysis.costs import typical, typical_points
 from streamhw.compiler.program.analysis.dependence import each_statement, first_facts, is_affine
 from streamhw.compiler.program.analysis.streams import is_burst, is_packed, lanes_of, stride_along
 from streamhw.compiler.program.analysis.transpositions import (
@@ -22,12 +21,13 @@ from streamhw.compiler.program.analysis.transpositions import (
     Transposition,
     transposition_of,
 )
+from streamhw.compiler.program.engines.planner import EnginePlanner, Resources
 from streamhw.compiler.program.passes import nests
 from streamhw.compiler.program.plan import ADDRESS, COUNT, Beat, Engine, EngineTask, Mover
 from streamhw.compiler.schedule.datapath import Datapath
 from streamhw.ir import nodes as g
 from streamhw.ir.program import statements as s
-from streamhw.ir.program.indices import ZERO, Facts, Variable, sampled
+from streamhw.ir.program.indices import ZERO, Facts, Variable
 from streamhw.operators.scalars import ScalarType
 from streamhw.util.errors import InputError
 from streamhw.util.integers import power_of_two
@@ -38,7 +38,6 @@ SOURCE, TARGET = Mover(False, True, 0), Mover(True, True, 0)
 _ALONE = 1.5
 #: The beats in a tile's row, over which the movers' cycles between two rows are spread.
 _LEAST_BEATS, _WANTED_BEATS = 4, 16
-_SHARE_OF_RAM = 1 / 8
 _MOST_LANES, _MOST_SIDE = 128, 1024
 
 
@@ -65,6 +64,10 @@ class Transposer(Engine):
     def steps_per_cycle(self) -> float:
         return self.lanes
 
+    @property
+    def ram_bits(self) -> int:
+        return _ram_bits(self.side, self.span)
+
     @cached_property
     def beats(self) -> Mapping[Mover, Beat]:
         size = self.lanes * self.span
@@ -90,21 +93,30 @@ class Transposer(Engine):
         yield f"schedule: {Schedule(transposer=(self.lanes, self.side))}"
 
 
-class Transposing:
-    """Which nests go through a transposer. At one lane, only a schedule sends any."""
+def _ram_bits(side: int, span: int) -> int:
+    return 2 * side * side * 8 * span
 
-    def __init__(self, examples: Mapping[Variable, int], lanes: int, schedule: Schedule) -> None:
-        self._examples, self._chosen = examples, schedule.transposer
-        self._lanes = self._chosen[0] if self._chosen else 1 << lanes.bit_length() - 1
 
-    def with_copies(self, program: s.Program) -> s.Program:
+class TransposerPlanner(EnginePlanner):
+    """At one lane, only a schedule sends any nest through one."""
+
+    ram_share = 1 / 8
+
+    def __init__(self, given: Resources) -> None:
+        super().__init__(given)
+        self._examples, self._chosen = given.program.examples, given.schedule.transposer
+        self._lanes = self._chosen[0] if self._chosen else 1 << given.lanes.bit_length() - 1
+
+    def rewritten(self, program: s.Program) -> s.Program:
+        def change(statement: s.Statement, facts: Facts) -> Sequence[s.Statement]:
+            return self._split(statement, facts) if statement in ordinary else [statement]
+
         if self._lanes == 1 and not self._chosen:
             return program
-        return replace(
-            program, body=each_statement(program.body, first_facts(program), self._split)
-        )
+        ordinary = self.given.ordinary
+        return replace(program, body=each_statement(program.body, first_facts(program), change))
 
-    def tasks(self, program: s.Program, mhz: float, room: Room) -> Iterator[EngineTask]:
+    def tasks(self, program: s.Program) -> Iterator[EngineTask]:
         """The copies whose elements have one size share a transposer."""
         alike: dict[int, dict[s.Statement, Transposition]] = defaultdict(dict)
         for statement in s.walk(program.body):
@@ -115,18 +127,19 @@ class Transposing:
                 "the schedule has a transposer, but no statement here reads along one axis and "
                 "writes along another: leave it out"
             )
+        ram_bits = self.given.ram_bits(self.ram_share)
         for span, copies in alike.items():
             alignment = min(each.alignment for each in copies.values())
             outer = max(len(each.axes) - 2 for each in copies.values())
-            shape = self._shape(list(copies.values()), mhz, room, room.ram_bits / len(alike))
-            engine = Transposer(span, alignment, *shape, outer)
+            shape = self._shape(list(copies.values()), ram_bits / len(alike))
+            self.given.engines.add(engine := Transposer(span, alignment, *shape, outer))
             yield from (_task(statement, each, engine) for statement, each in copies.items())
 
     def _extent(self, axis: s.Axis) -> float:
-        return fmean(sampled(axis.extent, self._examples) or [0])
+        return typical(axis.extent, self._examples)
 
     def _points(self, axes: Sequence[s.Axis]) -> float:
-        return math.prod(map(self._extent, axes))
+        return typical_points(axes, self._examples)
 
     def _taken(self, statement: s.Statement) -> Transposition | None:
         found = transposition_of(statement)
@@ -137,9 +150,7 @@ class Transposing:
         is_large = is_large and self._points(found.axes) >= LEAST_POINTS
         return found if is_large and lanes_of(statement, self._lanes) < self._lanes else None
 
-    def _shape(
-        self, copies: Sequence[Transposition], mhz: float, room: Room, ram_bits: float
-    ) -> tuple[int, int]:
+    def _shape(self, copies: Sequence[Transposition], ram_bits: float) -> tuple[int, int]:
         """The lanes that a port feeds, and a side that makes the rows long, as the RAM allows."""
         if self._chosen:
             lanes, side = self._chosen
@@ -150,11 +161,11 @@ class Transposing:
                     f"{_MOST_LANES} lanes, and a side from the lanes, or 2, to {_MOST_SIDE}"
                 )
             return lanes, side
-        span = copies[0].span
-        lanes = min(self._lanes, power_of_two(room.port_bytes / (1e6 * mhz * span)))
+        span, hertz = copies[0].span, 1e6 * self.given.target.mhz
+        lanes = min(self._lanes, power_of_two(self.given.room.port_bytes / (hertz * span)))
         longest = max(self._extent(axis) for each in copies for axis in each.axes[:2])
         side = min(_WANTED_BEATS * max(lanes, MOST_SPAN // span), power_of_two(longest), _MOST_SIDE)
-        while 2 * side * side * 8 * span > _SHARE_OF_RAM * ram_bits and side > LEAST_SIDE:
+        while _ram_bits(side, span) > ram_bits and side > LEAST_SIDE:
             side //= 2
         return min(lanes, side // _LEAST_BEATS), side
 

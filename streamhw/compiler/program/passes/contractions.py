@@ -10,9 +10,9 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import product
-from statistics import fmean
 from typing import NamedTuple, TypeAlias
 
+from streamhw.compiler.program.analysis.costs import typical, typical_points
 from streamhw.compiler.program.analysis.dependence import is_affine
 from streamhw.compiler.program.analysis.streams import has_unit_stride, is_burst, stride_along
 from streamhw.compiler.program.passes import nests
@@ -20,7 +20,7 @@ from streamhw.ir import nodes as g
 from streamhw.ir.bounds.balls import FACTORISATION
 from streamhw.ir.graph import in_order
 from streamhw.ir.program import statements as s
-from streamhw.ir.program.indices import ZERO, Facts, Index, Variable, index, sampled
+from streamhw.ir.program.indices import ZERO, Facts, Index, Variable, index
 from streamhw.operators.models.dot import has_dot
 from streamhw.operators.scalars import BOOL, FloatType
 from streamhw.util.integers import ceil_div
@@ -35,7 +35,7 @@ _LEAST_COMPLEX_SIDE, _LEAST_COMPLEX_WORK = 8, 4096
 _LONG_SIDE = 32
 #: The steps of a product that take about as long as copying one element.
 _COPYING = 32
-_UNKNOWN_EXTENT = 64
+_ANY_STRIDE = index(Variable(name="stride"))
 
 #: A factor's value for each of its parts: for a real number the one key (), and else 0s and 1s.
 Parts: TypeAlias = Mapping[tuple[int, ...], g.Node]
@@ -151,18 +151,16 @@ class _Shaper:
     def __init__(self, examples: Mapping[Variable, int], facts: Facts) -> None:
         self._examples, self._facts = examples, facts
 
-    def _typical(self, number: Index | None) -> float:
-        return fmean((number and sampled(number, self._examples)) or [_UNKNOWN_EXTENT])
-
     def _points(self, *axes: s.Axis) -> float:
-        return math.prod(self._typical(axis.extent) for axis in axes)
+        return typical_points(axes, self._examples)
 
     def _as_stored(self, axes: Sequence[s.Axis], value: object) -> tuple[s.Axis, ...]:
         """In the order of the first array that it reads, or is."""
         assert isinstance(value, g.Node)
         for each in in_order([value]):
             if isinstance(each, s.Element) and not each.operands:
-                steps = {axis: self._typical(stride_along(each, axis)) for axis in axes}
+                strides = {axis: stride_along(each, axis) or _ANY_STRIDE for axis in axes}
+                steps = {axis: typical(n, self._examples) for axis, n in strides.items()}
                 return tuple(sorted(axes, key=lambda axis: -abs(steps[axis])))
         return tuple(axes)
 

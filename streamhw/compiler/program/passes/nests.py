@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from statistics import fmean
 from typing import TypeVar, cast
 
 from streamhw import operators
 from streamhw.compiler.program.analysis.arithmetic import offset_of, selected
+from streamhw.compiler.program.analysis.costs import ALONE, ROW, typical
 from streamhw.compiler.program.analysis.dependence import each_statement, first_facts, is_affine
 from streamhw.compiler.program.analysis.streams import (
     is_burst,
@@ -19,7 +19,7 @@ from streamhw.ir import nodes as g
 from streamhw.ir.graph import Check, in_order
 from streamhw.ir.order import order_matters
 from streamhw.ir.program import statements as s
-from streamhw.ir.program.indices import ONE, ZERO, Facts, Index, Variable, index, product, sampled
+from streamhw.ir.program.indices import ONE, ZERO, Facts, Index, Variable, index, product
 from streamhw.operators.scalars import BOOL, INT64, FloatType, ScalarType
 from streamhw.util.errors import LimitError
 
@@ -27,9 +27,8 @@ from streamhw.util.errors import LimitError
 COLUMNS = 16
 #: Its memories have a place for each level of the tree.
 MOST_TERMS = 1 << 33
-#: Rough cycles, only to compare orders: for each row, element read alone, and element of a burst.
-_ROW, _ALONE, _IN_BURST = 4.0, 4.0, 0.25
-_UNKNOWN_EXTENT = 64
+#: A longer row than this is no faster for each point.
+_LONG_ROW = 16
 
 AnyNest = TypeVar("AnyNest", bound=s.Nest)
 
@@ -139,9 +138,9 @@ def permuted(nest: s.Nest, examples: Mapping[Variable, int]) -> s.Nest:
             stride_along(each, axis) != ZERO and not is_burst(stride_along(each, axis))
             for each in targets
         )
-        extent = fmean(sampled(axis.extent, examples) or [_UNKNOWN_EXTENT])
-        least = (_ALONE if isinstance(nest, s.Compute) else 1) * is_scattered
-        return max(_ALONE * alone + least, _IN_BURST, _ROW / max(extent, _ROW / 2))
+        extent = min(max(typical(axis.extent, examples), 2), _LONG_ROW)
+        least = (ALONE if isinstance(nest, s.Compute) else 1) * is_scattered
+        return max(ALONE * alone + least, ROW / extent)
 
     best = min(reversed(nest.axes), key=cycles)
 

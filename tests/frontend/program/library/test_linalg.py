@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from streamhw.api.program import ProgramDesign
-from streamhw.compiler.program.planning import products_of
+from streamhw.compiler.program.engines.products import products_of
 from streamhw.frontend.program.library import linalg
 from streamhw.ir.program.interpret import interpret
 from streamhw.util.errors import LimitError

@@ -9,7 +9,6 @@ import itertools
 import math
 from collections.abc import Container, Iterator
 from dataclasses import replace
-from statistics import fmean
 from typing import NamedTuple
 
 from streamhw.compiler.choices import OFF, Schedule
@@ -28,7 +27,7 @@ from streamhw.compiler.program.analysis.streams import grouped, lanes_of
 from streamhw.ir import nodes as g
 from streamhw.ir.graph import Check, in_order
 from streamhw.ir.program import statements as s
-from streamhw.ir.program.indices import ZERO, Facts, Index, Variable, index, sampled
+from streamhw.ir.program.indices import ZERO, Facts, Variable, index
 from streamhw.operators.scalars import BOOL
 from streamhw.util.errors import InputError
 
@@ -138,11 +137,8 @@ def swept(
 ) -> s.Program:
     """With a nest for each sweep that gains on the inputs. Engines have `taken` some nests."""
 
-    def size(extent: Index) -> float:
-        return fmean(sampled(extent, program.examples) or [costs.UNKNOWN_EXTENT])
-
     def gains(nest: s.Compute) -> bool:
-        *outer, trips, row = (max(1.0, size(axis.extent)) for axis in nest.axes)
+        *outer, trips, row = (max(1.0, costs.typical(n, program.examples)) for _, n in nest.axes)
         rows, beats = float(math.prod(outer)), row / lanes_of(nest, fcas)
         tasks = max(1.0, beats / _BEATS)
         together = tasks * costs.TASK + rows * trips * max(beats, costs.RECURRENCE)
