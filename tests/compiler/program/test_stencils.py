@@ -151,6 +151,20 @@ def test_a_counter_that_overflows_its_array_still_raises():
         interpret(design.plan.program, design.trace.leaves(*programs.inputs(129, (4,), np.int8)))
 
 
+def test_a_narrow_stencil_that_adds_its_counter_is_blocked_until_that_overflows():
+    def adding(steps, a):
+        for step in range(steps):
+            a[1:-1] = a[2:] - a[:-2] + step
+
+    design = ProgramDesign(adding, (9, np.ones(9, np.int8)), schedule="block=1x2")
+    ours, theirs = np.arange(9, dtype=np.int8), np.arange(9, dtype=np.int8)
+    adding(128, theirs)
+    found = interpret(design.plan.program, design.trace.leaves(128, ours))
+    np.testing.assert_array_equal(found.arguments["a"], theirs)
+    with pytest.raises(OverflowError):
+        interpret(design.plan.program, design.trace.leaves(129, ours))
+
+
 def test_planes_too_large_for_the_chip_go_in_strips_and_the_choice_builds_again():
     inputs = (40, *np.zeros((2, 20, 4000, 40), np.int64))
     design = ProgramDesign(programs.cube, inputs, fcas=8, board="kv260")

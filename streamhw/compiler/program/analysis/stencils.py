@@ -312,6 +312,9 @@ class _Matcher:
         new = rewriter.statement(statement)
         varying = {each for each in s.variables_read(new) if not isinstance(each, s.Pointer)}
         _require(varying.isdisjoint(self._changed - self._counters))
+        if isinstance(new, s.Compute):
+            met = [e for e in new.effects if isinstance(e, Check) and self._need_to_fit(e.failed)]
+            new = replace(new, effects=tuple(each for each in new.effects if each not in met))
         if isinstance(new, s.Compute | s.Store | s.Allocate):
             self._forget_overwritten(new)
             yield statement if isinstance(statement, s.Allocate) and not self._loop else new
