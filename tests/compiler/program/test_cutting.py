@@ -172,6 +172,7 @@ WHOLE = {
     "row's number": (lambda a: a + np.arange(len(a)), ints(23)),
     "take a row by row": (lambda a: a + a[::-1], ints(23)),
     "bits would change": (lambda a: a.sum(), floats(23, 3)),
+    "more rows than other work": (lambda a: (a[2:] - a[:-2], a.max()), ints(23)),
     "view": (lambda a: (a + 1, a[1:]), ints(23)),
 }
 

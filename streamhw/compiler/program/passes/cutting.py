@@ -119,6 +119,11 @@ class _Cutter:
         new = [buffer for root in roots for buffer in root.buffers if buffer not in self._names]
         if len(set(new)) < len(new):
             raise _Obstacle(None, "returns arrays that may share memory")
+        for total in self._totals.values():
+            terms = _example(total.reduced[0].extent, program.examples)
+            is_over_rows = total.reduced[0].extent in self._reduced
+            if is_over_rows and any(_example(n, program.examples) < terms for n in self._extents):
+                raise _Obstacle(total.source, "has a total over more rows than other work takes")
         shrinking = self._shrinking()
         steady = {n: line for n, line in self._others.items() if n.variables & shrinking.keys()}
         for number, source in steady.items():
