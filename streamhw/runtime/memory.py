@@ -185,7 +185,7 @@ class Allocation:
 
     def read(self, size: int) -> np.ndarray:
         self._pool.fetched_bytes += size
-        words = self._buffer.read(self._skipped + size + -size % self._alignment)
+        words = self._buffer.read(self._skipped + size + -(self.address + size) % self._alignment)
         return words[self._skipped : self._skipped + size]
 
     def read_into(self, array: np.ndarray, offset: int = 0) -> None:
@@ -198,7 +198,7 @@ class Allocation:
             array[...] = octets.view(array.dtype).reshape(array.shape)
 
     def part(self, offset: int) -> "Allocation":
-        """From a multiple of the alignment on. It keeps the whole."""
+        """From this byte on. It keeps the whole."""
         return _Part(self, offset) if offset else self
 
     def __del__(self) -> None:

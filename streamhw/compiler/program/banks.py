@@ -9,11 +9,12 @@ from collections.abc import Iterator, Sequence
 
 from streamhw.compiler.interface.bus import WIDEST_WORD_BYTES
 from streamhw.compiler.program.analysis.costs import ALONE, WAIT, Site
+from streamhw.compiler.program.analysis.dependence import buffer_sizes, made_once
 from streamhw.compiler.program.analysis.streams import grouped, is_burst, stride_along
 from streamhw.compiler.program.engines.planner import Resources
 from streamhw.compiler.program.plan import BANK_BITS, FIRST_BANK, Bank, EngineTask
 from streamhw.ir.program import statements as s
-from streamhw.ir.program.indices import ZERO, Facts, Index, Variable, index, product, sampled
+from streamhw.ir.program.indices import ZERO, Facts, Index, Variable, index, sampled
 from streamhw.operators.scalars import BOOL, IntType
 from streamhw.util.errors import InputError
 
@@ -46,8 +47,8 @@ def banks_of(program: s.Program, on_engines: Sequence[EngineTask], given: Resour
     taken = s.variables_in(value for each in on_engines for value in each.parameters.values())
     taken.update(*(s.variables_read(e) for e in s.walk(each.statement for each in on_engines)))
     left = cycles.keys() - {b for v in taken if isinstance(v, s.Pointer) for b in v.buffers}
-    allocated = {each.buffer: each for each in s.walk(program.body) if isinstance(each, s.Allocate)}
-    sizes = {buffer: size for buffer, size in _sizes(program).items() if buffer in left}
+    allocated = made_once(s.walk(program.body))
+    sizes = {buffer: size for buffer, size in buffer_sizes(program).items() if buffer in left}
     needs = {
         buffer: max(16, *found) * (len(allocated[buffer].keeps) + 1 if buffer in allocated else 1)
         for buffer, size in sizes.items()
@@ -87,16 +88,6 @@ def banks_of(program: s.Program, on_engines: Sequence[EngineTask], given: Resour
                 )
             )
     return banks
-
-
-def _sizes(program: s.Program) -> dict[s.Buffer, Index]:
-    """In bytes."""
-    sizes = {b: index(b.contents.nbytes) for b in program.buffers if b.contents is not None}
-    for each in program.arguments.values():
-        if isinstance(each, s.ArrayData):
-            sizes[each.layout.root.buffers[0]] = product(each.layout.shape) * each.dtype.itemsize
-    allocated = (each for each in s.walk(program.body) if isinstance(each, s.Allocate))
-    return sizes | {each.buffer: each.size for each in allocated}
 
 
 def _costs(program: s.Program) -> Iterator[tuple[s.Element, float]]:

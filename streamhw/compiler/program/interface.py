@@ -19,6 +19,7 @@ from streamhw.compiler.interface.prototype import describe_control, describe_fai
 from streamhw.compiler.interface.registers import COMMON, Csr, RegisterMap
 from streamhw.compiler.interface.top import SIGNATURE, Interface, top_interface
 from streamhw.compiler.program.engines.systolic import SystolicArray
+from streamhw.compiler.program.passes.cutting import counter_of
 from streamhw.compiler.program.plan import FIRST_BANK, Mover, ProgramPlan, stored
 from streamhw.ir.program import statements as s
 from streamhw.ir.program.indices import ONE, Facts, Index, Variable, index
@@ -236,9 +237,6 @@ class _Describer:
     def _cut(self, cut: RowCut) -> dict[str, Any]:
         program = self._plan.program
 
-        def counter(data: s.Data) -> Any:
-            return data.layout.shape[0].atom if isinstance(data, s.ArrayData) else data.parts[0]
-
         def part(data: Any, found: Any) -> dict[str, Any]:
             if not isinstance(found, Margins):
                 return dict(found or {"merge": None})
@@ -254,7 +252,7 @@ class _Describer:
         tested = ("extents", "steady", "holds", "reduced")
         return {
             "arguments": list(cut.arguments),
-            "shrinking": [self._variable(counter(program.arguments[n])) for n in cut.arguments],
+            "shrinking": [self._variable(counter_of(program.arguments[n])) for n in cut.arguments],
             **{key: list(map(self._index, getattr(cut, key))) for key in tested},
             "updated": {name: part(*each) for name, each in updated.items()},
             "results": [part(*each) for each in results],

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from streamhw.compiler.program.analysis.arithmetic import address_of, expanded, negated, selected
+from streamhw.compiler.program.analysis.dependence import made_once
 from streamhw.compiler.program.banks import at_home, copies_of
 from streamhw.compiler.program.datapaths import Graph
 from streamhw.compiler.program.plan import (
@@ -75,9 +76,11 @@ class Sequencer:
         self._program, self._fcas, self._fold, self._target = program, fcas, fold, target
         self._banks = {each.buffer: each for each in banks}
         self._whole = (*copies_of(banks, False), *program.body, *copies_of(banks, True))
-        statements = list(s.walk(self._whole))
+        self._engine_tasks = {each.statement: each for each in engine_tasks}
+        taken = set(s.walk(self._engine_tasks))
+        statements = [each for each in s.walk(self._whole) if each not in taken]
         #: A temporary with one place has the address that the host gave it.
-        self._placed = {e.buffer for e in statements if isinstance(e, s.Allocate) and not e.keeps}
+        self._placed = {b for b, each in made_once(statements).items() if not each.keeps}
         self._registers: dict[Index | Variable, Variable] = {}
         self._settings: dict[Setting, Variable] = {}
         self._checks: list[Check] = []
@@ -85,14 +88,12 @@ class Sequencer:
         self._segments: list[_Segment] = []
         self._exits: dict[s.Label, _Segment] = {}
         self._timed: list[Any] = []
-        self._engine_tasks = {each.statement: each for each in engine_tasks}
-        taken = set(s.walk(self._engine_tasks))
         self._tasks = {
             each: task_of(
                 each, narrower.get(each, fcas), fold, target, self._number, self._register_of
             )
             for each in statements
-            if isinstance(each, s.Nest) and each.axes and each not in taken
+            if isinstance(each, s.Nest) and each.axes
         }
         self._depths: Counter[Mover | None] = Counter()
         for task, _ in self._tasks.values():
@@ -336,7 +337,8 @@ class Sequencer:
 
     def _allocate(self, allocate: s.Allocate) -> None:
         buffer, size = allocate.buffer, allocate.size
-        base = s.Buffer(name=f"{buffer.name}_base", is_argument=True) if allocate.keeps else buffer
+        is_placed = buffer in self._placed
+        base = buffer if is_placed else s.Buffer(name=f"{buffer.name}_base", is_argument=True)
         base = self._banks[buffer].base if buffer in self._banks else base
         capacity = Variable(name="capacity", is_argument=True, low=ZERO, high=index(s.MAX_BYTES))
         number = None
@@ -354,7 +356,7 @@ class Sequencer:
             for pointer in allocate.keeps:
                 is_kept = g.apply("or", BOOL, is_kept, g.apply("eq", BOOL, pointer, place))
             address = selected(is_kept, address, place)
-        self._latch({buffer: address} if allocate.keeps else {})
+        self._latch({} if is_placed else {buffer: address})
 
     # From segments to steps.
 

@@ -41,12 +41,14 @@ class BlockedCourse(Course):
     """
 
     def through(self, body: Sequence[Any]) -> Iterator[Reached]:
-        whole = dict(each.axis for each in s.walk(self.program.body) if isinstance(each, s.For))
+        # Copies of a branch share their loops' counters.
+        axes = {each.axis for each in s.walk(self.program.body) if isinstance(each, s.For)}
+        whole = dict(axes)
         shares: dict[object, float] = {}
         for loop in s.walk(body):
             if isinstance(loop, s.For) and self._is_open(loop):
                 counter, left = loop.axis
-                if left != whole[counter]:
+                if loop.axis not in axes:
                     trips = max(1, whole[counter].evaluated(self.values))
                     shares |= dict.fromkeys(s.walk(loop.body), left.evaluated(self.values) / trips)
         for each in super().through(body):

@@ -147,3 +147,12 @@ def tridiagonal(a, b, x, y, at):
         b[:, j] = (b[:, j] - b[:, j - 1]) * a[:, j]
     for j in range(a.shape[1] - 2, -1, -1):
         b[:, j] -= a[:, j] * b[:, j + 1]
+
+
+def all_but_one(a, b, x, y, at):
+    """Each range of its loop gets a copy of the branch, with `rest` of another size."""
+    for i in range(len(y)):
+        if i != len(y) - 3:
+            b[i, 0] = a[i].max() + a[i].min()
+            rest = y[i:] + y[i - 1]
+            y[i] = (rest - rest.max()).min()

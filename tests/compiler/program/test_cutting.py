@@ -163,7 +163,21 @@ CUT = {
     "totals": (lambda a: (a + 1, a.max(), a.sum(axis=0), a.shape[1]), ints(23, 3)),
     "float sums": (lambda a, x: ((a @ x) @ a, (a[:, 0] * 3).sum()), floats(23, 9), floats(9)),
 }
+
+
+def outer_products(a, b):
+    """Only distribution and fusion make its total a matrix product."""
+    assert len(a) > 0
+    t = np.empty((len(a), a.shape[1], b.shape[1]), np.float32)
+    for i in range(len(a)):
+        a[i] /= a[i].max()
+        t[i] = a[i][:, None] * b[i][None, :]
+    return t.sum(0)
+
+
 WHOLE = {
+    "has a total whose": (outer_products, floats(23, 4), floats(23, 4)),
+    "whose bits": (lambda a, b: a.T @ b, floats(23, 4), floats(23, 4)),
     "reaches further": (sweeps, 3, ints(23)),
     "another row": (recurrence, ints(23, 3)),
     "row by row": (bordered, ints(23)),
@@ -188,7 +202,7 @@ def test_independent_rows_are_cut_and_give_the_same_bits(name):
 @pytest.mark.parametrize("why", WHOLE)
 def test_rows_that_depend_on_each_other_are_not_cut_and_the_reason_is_given(why):
     function, *args = WHOLE[why]
-    found = run_passes(trace_program(function, args).program, "transfers").transfers
+    found = run_passes(trace_program(function, args).program).transfers
     assert not found.cut and why in found.obstacle
 
 

@@ -148,6 +148,12 @@ def test_the_copies_of_a_temporary_take_bounded_memory(monkeypatch):
         assert 0 < sum(each.evaluated(values) for each in sizes) <= most
 
 
+def test_a_temporary_that_two_ranges_of_a_loop_make_has_room_in_each():
+    plan = planned(loops.all_but_one)
+    assert len({each.buffer for each in plan.temporaries}) < len(plan.temporaries)
+    assert len({each.base for each in plan.temporaries}) == len(plan.temporaries)
+
+
 @pytest.mark.parametrize("function", [loops.normalise, loops.chosen_rows, loops.biquads], ids=named)
 def test_an_index_out_of_bounds_still_raises(function):
     trace, (a, b, x, y, at) = trace_program(function, INPUTS), loops.arguments(6, 4)

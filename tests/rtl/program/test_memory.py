@@ -1,5 +1,7 @@
 """Arrays in banks on the chip, and arrays striped over channels: neither changes a bit."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -10,7 +12,7 @@ from streamhw.devices.dram import Dram
 from streamhw.estimate.program.model import ProgramJob
 from streamhw.estimate.time import time_of
 from streamhw.runtime.driver import BusError
-from streamhw.runtime.memory import STRIPING_SECONDS, StripedBuffer, StripedMemory
+from streamhw.runtime.memory import STRIPING_SECONDS, MemoryPool, StripedBuffer, StripedMemory
 from streamhw.runtime.program import ProgramDriver
 from streamhw.sim.memory import Heap
 from streamhw.sim.system import compiled_simulator
@@ -125,6 +127,17 @@ def test_each_channel_holds_its_part_of_every_word(size):
     held = np.stack([each.array for each in parts])[at // 16 % 4, at // 64 * 16 + at % 16]
     assert np.array_equal(held, octets)
     assert np.array_equal(buffer.read(size), octets)
+
+
+def test_a_part_that_begins_within_a_word_is_read_without_passing_the_buffers_end():
+    heap = Heap(range(0, 1 << 30), 0, lambda *_: None)
+
+    def allocate(size):
+        return StripedBuffer([heap.allocate(size // 4) for _ in range(4)], 0, 16)
+
+    octets = np.arange(3 * 80, dtype=np.uint8)
+    last = MemoryPool(SimpleNamespace(allocate=allocate), 64).upload(octets).part(160)
+    assert np.array_equal(last.read(80), octets[160:])
 
 
 def test_channels_that_the_board_or_the_back_end_lacks_are_refused():

@@ -55,3 +55,11 @@ def test_recurrences_give_the_interpreters_bits_in_the_models_cycles(fcas, fold)
             ours, real = job.cycles(design.point, latency), hardware.agrees(driver, *given)
             misses += [(latency, way, shape, ours, real)] * (abs(ours / real - 1) > 0.05)
     assert not misses
+
+
+@pytest.mark.long
+def test_a_temporary_that_two_ranges_of_a_loop_make_stays_within_its_memory():
+    hardware = Hardware(loops.all_but_one, loops.arguments(200, 120, np.int32), fcas=2)
+    driver = hardware.driver()
+    for rows in (1, 4, 700):
+        assert hardware.agrees(driver, *loops.arguments(rows, 3, np.int32))

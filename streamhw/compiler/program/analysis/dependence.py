@@ -1,7 +1,7 @@
 """What is known at each statement, and whether two accesses can meet in memory."""
 
 import itertools
-from collections import ChainMap, defaultdict
+from collections import ChainMap, Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -148,6 +148,23 @@ def is_affine(element: s.Element, nest: s.Nest) -> bool:
     )
 
 
+def made_once(statements: Iterable[s.Statement]) -> dict[s.Buffer, s.Allocate]:
+    """Copies of a branch make one temporary in several places, each with a size of its own."""
+    found = [each for each in statements if isinstance(each, s.Allocate)]
+    counts = Counter(each.buffer for each in found)
+    return {each.buffer: each for each in found if counts[each.buffer] == 1}
+
+
+def buffer_sizes(program: s.Program) -> dict[s.Buffer, Index]:
+    """In bytes, of those that have one size."""
+    sizes = {b: index(b.contents.nbytes) for b in program.buffers if b.contents is not None}
+    for each in program.arguments.values():
+        if isinstance(each, s.ArrayData):
+            sizes[each.layout.root.buffers[0]] = product(each.layout.shape) * each.dtype.itemsize
+    made = made_once(s.walk(program.body))
+    return sizes | {buffer: each.size for buffer, each in made.items()}
+
+
 def whole_layouts(
     program: s.Program, later: dict[s.Buffer, Index] | None = None
 ) -> Callable[[s.Layout, Facts], bool]:
@@ -155,14 +172,7 @@ def whole_layouts(
 
     The caller may put the bytes of the buffers that it makes into `later`.
     """
-    sizes = {
-        each.buffer: each.size for each in s.walk(program.body) if isinstance(each, s.Allocate)
-    }
-    sizes |= {b: index(b.contents.nbytes) for b in program.buffers if b.contents is not None}
-    for each in program.arguments.values():
-        if isinstance(each, s.ArrayData):
-            sizes[each.layout.root.buffers[0]] = product(each.layout.shape) * each.dtype.itemsize
-    known = ChainMap(sizes, {} if later is None else later)
+    known = ChainMap(buffer_sizes(program), {} if later is None else later)
 
     def is_whole(layout: s.Layout, facts: Facts) -> bool:
         root, itemsize = layout.root, layout.strides[-1].constant if layout.strides else None

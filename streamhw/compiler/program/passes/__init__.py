@@ -8,7 +8,7 @@ from streamhw.compiler.program.analysis.dependence import each_statement, first_
 from streamhw.compiler.program.passes import nests
 from streamhw.compiler.program.passes.cleaning import clean
 from streamhw.compiler.program.passes.contractions import as_product
-from streamhw.compiler.program.passes.cutting import with_transfers
+from streamhw.compiler.program.passes.cutting import uncut_if_grouped, with_transfers
 from streamhw.compiler.program.passes.forwarding import forward
 from streamhw.compiler.program.passes.fusion import fuse
 from streamhw.compiler.program.passes.loops.distribution import distribute
@@ -36,7 +36,8 @@ def order(program: Program, fuses: bool) -> Program:
         return product or nests.ordered(statement, examples, facts)
 
     examples = program.examples
-    return replace(program, body=each_statement(program.body, first_facts(program), change))
+    body = each_statement(program.body, first_facts(program), change)
+    return uncut_if_grouped(replace(program, body=body))
 
 
 PASSES = (

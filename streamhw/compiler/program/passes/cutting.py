@@ -10,10 +10,11 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
+from typing import Any
 
 from streamhw.compiler.pieces import host_can_merge
-from streamhw.compiler.program.analysis.dependence import assigned_in
-from streamhw.compiler.program.passes.overwriting import may_leave, overwritten
+from streamhw.compiler.program.analysis.dependence import assigned_in, exposed_in, is_left
+from streamhw.compiler.program.passes.overwriting import overwritten
 from streamhw.ir.graph import Check, in_order
 from streamhw.ir.order import order_matters
 from streamhw.ir.program import statements as s
@@ -30,6 +31,7 @@ _START, _POINT, _SERIAL_POINT = 8192, 8, 256
 _ENDLESS = index(1 << 31)
 #: Margins that still grow after so many trips of a loop never stop.
 _SETTLING_TRIPS = 4
+_OTHER_BITS = "has a total whose bits would change"
 
 
 class _Obstacle(Exception):
@@ -57,6 +59,25 @@ def with_transfers(program: s.Program) -> s.Program:
         if not _example(written[name] - product(data.layout.shape) * data.dtype.itemsize, examples)
     )
     return replace(program, transfers=Transfers(written, unsent, cut, why))
+
+
+def uncut_if_grouped(program: s.Program) -> s.Program:
+    """A matrix product adds its groups of terms in turn. Any later pass may make a total one."""
+    cut = program.transfers.cut
+    if not (cut and cut.is_tree):
+        return program
+    rows = {counter_of(program.arguments[name]) for name in cut.arguments}
+    for each in (e for e in s.walk(program.body) if isinstance(e, s.Reduce) and e.grouping):
+        is_over_rows = any(axis.extent.variables & rows for axis in each.reduced)
+        if is_over_rows and order_matters(each.op, each.terms[0].type):
+            why = str(_Obstacle(each.source, _OTHER_BITS))
+            return replace(program, transfers=replace(program.transfers, cut=None, obstacle=why))
+    return program
+
+
+def counter_of(data: s.Data) -> Any:
+    """The variable that is less in a piece, for an argument that is cut."""
+    return data.layout.shape[0].atom if isinstance(data, s.ArrayData) else data.parts[0]
 
 
 def _example(number: Index, values: Mapping[Variable, int]) -> int:
@@ -242,8 +263,8 @@ class _Cutter:
 
     def _along_rows(self, statement: s.Statement, axis: s.Axis, is_outermost: bool) -> None:
         source, accesses, assigned = statement.source, self._accesses, assigned_in([statement])
-        exposed = _exposed([statement], set())
-        if exposed & assigned or may_leave(statement):
+        exposed = exposed_in([statement])
+        if exposed & assigned or is_left([statement]):
             raise _Obstacle(source, "may carry a value from one row to the next")
         if exposed & self._spoilt:
             raise _Obstacle(source, "needs a value that comes from all the rows")
@@ -337,12 +358,8 @@ class _Cutter:
             is_final = len(list(writers)) == 1
         if not (is_outermost and is_final):
             raise _Obstacle(reduce.source, "reduces over the rows, and other work needs the total")
-        # A matrix product adds its groups of terms in turn.
-        is_product = reduce.kept[1:] and any(
-            getattr(n, "op", "") == "mul" for n in in_order([term])
-        )
-        if more or (order_matters(reduce.op, term.type) and (reduce.reduced[1:] or is_product)):
-            raise _Obstacle(reduce.source, "has a total whose bits would change")
+        if more or (order_matters(reduce.op, term.type) and reduce.reduced[1:]):
+            raise _Obstacle(reduce.source, _OTHER_BITS)
 
     def _within_arguments(self, axis: s.Axis, distances: dict[s.Element, Index]) -> list[Index]:
         """If none of these is negative, a bounds check on a row cannot fail."""
@@ -467,19 +484,3 @@ def _bound(number: Index, is_high: bool) -> Index | None:
             return None
         number = number.substituted({variable: end})
     return number
-
-
-def _exposed(body: Sequence[s.Statement], assigned: set[Variable]) -> set[Variable]:
-    """The variables that it may read before it assigns them. It adds to `assigned`."""
-    found: set[Variable] = set()
-    for statement in body:
-        found |= s.variables_read(statement) - assigned
-        own = set(s.variables_written(statement))
-        paths = [assigned | own for _ in s.bodies_of(statement)]
-        for inner, known in zip(s.bodies_of(statement), paths, strict=True):
-            found |= _exposed(inner, known)
-        if isinstance(statement, s.If):
-            assigned |= paths[0] & paths[1]
-        elif not paths and not (isinstance(statement, s.Compute) and statement.axes):
-            assigned |= own
-    return found

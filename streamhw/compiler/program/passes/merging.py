@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
 from streamhw.compiler.choices import FUSING_FCAS, OFF, Schedule
-from streamhw.compiler.program.analysis.dependence import facts_after, first_facts, within
+from streamhw.compiler.program.analysis.dependence import facts_after, first_facts, place_of, within
 from streamhw.compiler.program.analysis.streams import grouped, is_burst, lanes_of, stride_along
 from streamhw.compiler.program.passes.cleaning import clean, simplified
 from streamhw.ir.graph import Check, in_order
@@ -144,10 +144,6 @@ def _is_parallel(statement: s.Statement) -> bool:
     )
 
 
-def _place(element: s.Element) -> tuple[object, ...]:
-    return element.layout, element.indices, element.part, element.type
-
-
 def _meet_only_at_a_point(targets: Sequence[s.Element], others: Sequence[s.Element]) -> bool:
     return all(
         (a.layout, a.indices, a.type) == (b.layout, b.indices, b.type) and not b.operands
@@ -172,13 +168,13 @@ def _together(first: s.Statement, second: s.Statement, facts: Facts) -> s.Comput
         return None
     if not _meet_only_at_a_point(late, s.elements_read(first)):
         return None
-    stores = {_place(each.target): each for each in first.effects if isinstance(each, s.Store)}
+    stores = {place_of(each.target): each for each in first.effects if isinstance(each, s.Store)}
 
     def forwarded(node: Node) -> Node:
-        store = stores.get(_place(node)) if isinstance(node, s.Element) else None
+        store = stores.get(place_of(node)) if isinstance(node, s.Element) else None
         return store.value if store else node
 
     effects = s.Rewriter(forwarded).statement(second).effects
-    stores |= {_place(each.target): each for each in effects if isinstance(each, s.Store)}
+    stores |= {place_of(each.target): each for each in effects if isinstance(each, s.Store)}
     both = replace(first, effects=tuple(stores.values()))
     return both if len(in_order(s.values_of(both))) <= _MOST_NODES else None

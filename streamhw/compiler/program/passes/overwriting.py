@@ -7,7 +7,7 @@ on the call's sizes, so the host compares the two.
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from streamhw.compiler.program.analysis.dependence import first_facts, never_meet
+from streamhw.compiler.program.analysis.dependence import first_facts, is_left, never_meet
 from streamhw.ir.program import statements as s
 from streamhw.ir.program.indices import ONE, ZERO, Facts, Index, Variable, product
 
@@ -87,7 +87,7 @@ class _Search:
             reads = self._reads(statement)
             if isinstance(statement, s.Block):
                 stores += self.before_a_read(statement.body, loops)
-            elif may_leave(statement):
+            elif is_left([statement]):
                 break
             elif isinstance(statement, s.For):
                 inner = self.before_a_read(statement.body, (*loops, statement.axis))
@@ -97,20 +97,13 @@ class _Search:
                 axes = statement.axes if isinstance(statement, s.Compute) else axes
                 own = (e for e in self._accesses[statement][1] if e.layout.root is self._root)
                 stores += filter(_is_countable, (_Store(e, (*loops, *axes)) for e in own))
-            if reads or may_leave(statement):
+            if reads or is_left([statement]):
                 break
         return stores
 
     def _reads(self, statement: s.Statement) -> list[s.Element]:
         read = (e for each in s.walk([statement]) for e in self._accesses[each][0])
         return [each for each in read if self._root in each.layout.root.buffers]
-
-
-def may_leave(statement: s.Statement) -> bool:
-    """Whether it holds an `Exit` to a label outside it."""
-    inner = list(s.walk([statement]))
-    own = {each.label for each in inner if isinstance(each, s.Block)}
-    return any(isinstance(each, s.Exit) and each.label not in own for each in inner)
 
 
 def _keeps_to_its_trip(loop: s.For, stores: Sequence[_Store], reads: Sequence[s.Element]) -> bool:
