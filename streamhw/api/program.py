@@ -10,7 +10,7 @@ from streamhw.api.design import BaseDesign, Design, GivenOptions, changed
 from streamhw.compiler.choices import Room, Schedule
 from streamhw.compiler.interface.bus import BusOptions
 from streamhw.compiler.options import Options
-from streamhw.compiler.program.passes import run_passes
+from streamhw.compiler.program.passes import PASSES, run_passes
 from streamhw.compiler.program.plan import ProgramPlan
 from streamhw.estimate.baseline import Baseline
 from streamhw.estimate.model import UseCase
@@ -95,7 +95,15 @@ class ProgramDesign(BaseDesign):
     @cached_property
     def reference(self) -> Program:
         """After every pass: the hardware must give its bits."""
-        return run_passes(self.trace.program, fuses=self.options.fuse)
+        return self.after(PASSES[-1].name)
+
+    def after(self, last: str) -> Program:
+        """This pass, and those before it."""
+        return run_passes(self.trace.program, last, *self._passed_for)
+
+    @property
+    def _passed_for(self) -> tuple[bool, Schedule]:
+        return self.options.fuse, Schedule.of(self.options.schedule).of_passes
 
     @cached_property
     def planner(self) -> ProgramPlanner:
@@ -164,7 +172,7 @@ class ProgramDesign(BaseDesign):
         options = changed(vars(self.options), changes)
         ProgramDesign.__init__(other, self.function, (), **options)
         other._inputs = self._inputs
-        if other.options.fuse != self.options.fuse:
+        if other._passed_for != self._passed_for:
             del other.reference
         if other._planned_for != self._planned_for:
             del other.planner

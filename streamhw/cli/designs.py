@@ -82,7 +82,7 @@ def run_show(args: argparse.Namespace) -> Outcome:
 
 def _show_program(args: argparse.Namespace, design: "ProgramDesign") -> Outcome:
     from streamhw.compiler.program import printing
-    from streamhw.compiler.program.passes import PASSES, run_passes
+    from streamhw.compiler.program.passes import PASSES
     from streamhw.ir.program.printing import as_text
 
     refuse_flags(args, ["out"], "draws a kernel's graph, and a program is only printed")
@@ -90,7 +90,7 @@ def _show_program(args: argparse.Namespace, design: "ProgramDesign") -> Outcome:
         graph, schedule = as_text(design.plan.program), printing.as_text(design.plan)
         return Outcome({"graph": graph, "schedule": schedule, "drawings": []}, schedule)
     _check_pass(args.after, [each.name for each in PASSES], "program")
-    graph = as_text(run_passes(design.trace.program, args.after, design.options.fuse))
+    graph = as_text(design.after(args.after))
     data: dict[str, Any] = {"after": args.after, "graph": graph, "epilogue": None, "drawings": []}
     return Outcome(data, f"The program {design.name}, after {args.after}\n{graph}")
 

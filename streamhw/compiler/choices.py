@@ -40,6 +40,10 @@ class Schedule:
     rows: tuple[int, ...] = field(default=(), metadata={"form": "LANESxPOINTS or off"})
     #: The most streams of a task that is made of neighbouring statements.
     merge: tuple[int, ...] = field(default=(), metadata={"form": "STREAMS or off"})
+    #: A loop is split or reordered, or gets a transposed copy of an array, if that leaves no more
+    #: than this share of its rough cycles.
+    distribute: tuple[int, ...] = field(default=(), metadata={"form": "PERCENT or off"})
+    mirror: tuple[int, ...] = field(default=(), metadata={"form": "PERCENT or off"})
     #: The beats of a row of recurrences that are interleaved at once.
     sweep: tuple[int, ...] = field(default=(), metadata={"form": "BEATS or off"})
     #: The jobs that the driver cuts a call into, to overlap its transfers. A kernel has it too.
@@ -69,6 +73,11 @@ class Schedule:
                 raise InputError(f"the schedule's {name} is {value!r}, but must be {forms[name]}")
             chosen[name] = numbers
         return Schedule(**chosen)
+
+    @property
+    def of_passes(self) -> "Schedule":
+        """The choices that are made before any plan."""
+        return Schedule(distribute=self.distribute, mirror=self.mirror)
 
     def __str__(self) -> str:
         texts = []

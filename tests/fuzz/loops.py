@@ -4,7 +4,7 @@ import random
 import textwrap
 from unittest import mock
 
-from streamhw.compiler.program.analysis import costs
+from streamhw.compiler.choices import Schedule
 from streamhw.compiler.program.passes import run_passes
 from streamhw.compiler.program.passes.loops import expansion
 from streamhw.frontend.program.tracing import trace_program
@@ -156,14 +156,15 @@ def check_loops(seed, writer=LoopWriter):
     case, rng = Case(seed, writer=writer), random.Random(seed)
     sizes = (*SIZES[1:], 11) if writer is WavefrontWriter else SIZES
     trace = trace_program(case.function, case.arguments(rng.choice([5, 40, 200])))
-    with mock.patch.object(costs, "WORTH", rng.choice([costs.WORTH, 100])):
-        program = run_passes(trace.program, fuses=False) if seed % 3 else _in_strips(trace.program)
+    schedule = Schedule.of(rng.choice(["", "distribute=10000,mirror=10000"]))
+    passes = run_passes if seed % 3 else _in_strips
+    program = passes(trace.program, fuses=False, schedule=schedule)
     return sum(agrees_with_numpy(case, trace, program, n, "order") for n in sizes), program
 
 
-def _in_strips(program):
+def _in_strips(program, **choices):
     with (
         mock.patch.object(expansion, "STRIP_BYTES", 100),
         mock.patch.object(expansion, "is_modest", lambda *_: False),
     ):
-        return run_passes(program, fuses=False)
+        return run_passes(program, **choices)

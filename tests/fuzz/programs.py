@@ -12,7 +12,7 @@ import textwrap
 
 import numpy as np
 
-from streamhw.compiler.program.passes import PASSES
+from streamhw.compiler.program.passes import PASSES, Choices
 from streamhw.frontend.program.tracing import trace_program
 from streamhw.ir.program.verifier import verify
 from streamhw.sim.memory import Ideal
@@ -244,7 +244,7 @@ def check_passes(seed):
     trace = trace_program(case.function, case.arguments(SIZES[0]))
     program = trace.program
     for each in PASSES:
-        program = each.run(program, False)
+        program = each.run(program, Choices(fuses=False))
         verify(program)
         for n in SIZES if each is PASSES[-1] else SIZES[:1]:
             compared += agrees_with_numpy(case, trace, program, n, each.name) and each is PASSES[-1]

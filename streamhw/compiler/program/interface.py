@@ -135,10 +135,15 @@ def describe_program(plan: ProgramPlan, interface: Interface) -> dict[str, Any]:
     if bus.channels > 1:
         stripes = {"bases": base_names(bus), "bytes": bus.port.word_bytes}
         memory |= {"alignment": bus.word_bytes, "address_limit": FIRST_BANK, "stripes": stripes}
-    return control | memory | {"program": _Describer(plan).program()}
+    return control | memory | {"program": describe_calls(plan)}
 
 
-def tile_rows(plan: ProgramPlan) -> int:
+def describe_calls(plan: ProgramPlan) -> dict[str, Any]:
+    """The part of its description that holds on any bus."""
+    return _Describer(plan).program()
+
+
+def _tile_rows(plan: ProgramPlan) -> int:
     """A piece of a multiple of so many rows fills the tiles of its matrix products."""
     cut, tiles = plan.program.transfers.cut, [1]
     for task in plan.engine_tasks if cut else ():
@@ -259,7 +264,7 @@ class _Describer:
             "fetched": self._index(sum(fetched, index(0))),
             "repeated": self._index(cut.repeated),
             "is_tree": cut.is_tree,
-            "tile": tile_rows(self._plan),
+            "tile": _tile_rows(self._plan),
         }
 
     def _result(self, data: s.Data) -> dict[str, Any]:

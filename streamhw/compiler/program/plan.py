@@ -238,6 +238,8 @@ class Task:
     writes: tuple[Stream, ...]
     reduction: Reduction | None
     feedback: Feedback | None = None
+    #: The lanes that it could have had.
+    offered: int = 1
 
     @property
     def streams(self) -> list[Stream]:

@@ -76,8 +76,8 @@ def sources_of(task: Task) -> list[SourceLine]:
     return sorted(set(filter(None, lines)), key=lambda each: (each.file, each.line))
 
 
-def limit_of(task: Task, fcas: int) -> str:
-    """Why it takes less than a step a cycle on each of these FCAs, fold apart."""
+def limit_of(task: Task) -> str:
+    """Why it takes less than a step a cycle on each FCA that it was offered, fold apart."""
     # A reduction along its rows stores once for a whole row.
     stores_seldom = task.reduction is not None and not task.reduction.is_across
     kinds = {each.kind for each in task.streams if not (stores_seldom and each.mover.is_write)}
@@ -87,7 +87,7 @@ def limit_of(task: Task, fcas: int) -> str:
         return "its indices are computed, so each element is a request of its own"
     if "element" in kinds:
         return "its innermost axis is not contiguous, so each element is a request of its own"
-    if task.lanes < fcas and task.reduction:
+    if task.lanes < task.offered and task.reduction:
         return "only a whole subtree of a reduction is shared among FCAs, to keep its order"
     return ""
 
@@ -163,7 +163,7 @@ class _PlanPrinter(Printer):
         for way, streams in (("reads", reads), ("writes", task.writes)):
             if streams:
                 yield f"{way} {self._streams(streams)}"
-        if limit := limit_of(task, self._plan.fcas):
+        if limit := limit_of(task):
             yield f"slow: {limit}"
 
     def _streams(self, streams: Sequence[Stream]) -> str:

@@ -102,6 +102,7 @@ def task_of(
         tuple(streams.writes),
         reduction,
         feedback,
+        fcas,
     )
     return Prepared(task, parameters)
 

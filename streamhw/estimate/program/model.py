@@ -5,12 +5,11 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property, partial
 from itertools import takewhile
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamhw.compiler.interface.bus import BusOptions
-from streamhw.compiler.program.interface import describe_program, program_interface, tile_rows
+from streamhw.compiler.program.interface import describe_calls
 from streamhw.compiler.program.plan import ProgramPlan
 from streamhw.estimate import host
 from streamhw.estimate.baseline import Baseline
@@ -21,7 +20,7 @@ from streamhw.estimate.program.control import Course
 from streamhw.estimate.program.point import memory_latency_cycles
 from streamhw.estimate.program.stencils import BlockedCourse
 from streamhw.estimate.program.timing import Profile, profile_of
-from streamhw.estimate.program.work import footprint_of, work_of
+from streamhw.estimate.program.work import Footprint, footprint_of, work_of
 from streamhw.estimate.program_baseline import ONE_CALL
 from streamhw.estimate.roofline import Work
 from streamhw.estimate.search import Merit, Search
@@ -53,6 +52,14 @@ REASONS = {
 _FASTER, _AS_FAST, _SMALLER = 1.15, 0.97, 1.3
 
 
+class _Host(NamedTuple):
+    """What the driver knows of one plan, and works out for the call."""
+
+    described: dict[str, Any]
+    values: dict[int, int]
+    footprint: Footprint
+
+
 class ProgramJob:
     """One call, from the host's arrays and back. It serves every design of the program."""
 
@@ -65,8 +72,6 @@ class ProgramJob:
         """
         self.course = BlockedCourse(program, arguments)
         self._program, self.pieces = program, pieces
-        self._described = describe_program(plan, program_interface(plan, BusOptions()))["program"]
-        self.footprint = footprint_of(plan, self._described, self.course, arguments)
         lean = BlockedCourse(program.lean, arguments) if program.lean else self.course
         self.work, self.items = work_of(lean)
         #: Without the arrays' data.
@@ -76,13 +81,25 @@ class ProgramJob:
             else each
             for name, each in arguments.items()
         }
-        self._values = values_of(self._described, arguments)
+        self._hosts: dict[ProgramPlan, _Host] = {}
+        self.footprint = self._host(plan).footprint
         self._profiles: dict[tuple[ProgramPlan, MemoryPath, Course], Profile] = {}
         #: Of the pieces, by the rows that they lack.
         self._courses: dict[int, Course] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_profiles": {}, "_courses": {}}
+        return vars(self) | {"_hosts": {}, "_profiles": {}, "_courses": {}}
+
+    def _host(self, plan: ProgramPlan) -> _Host:
+        """Each plan has temporaries of its own, such as a stencil's second copies."""
+        if plan not in self._hosts:
+            described, given = describe_calls(plan), self._arguments
+            footprint = footprint_of(plan, described, self.course, given)
+            self._hosts[plan] = _Host(described, values_of(described, given), footprint)
+        return self._hosts[plan]
+
+    def footprint_of(self, plan: ProgramPlan) -> Footprint:
+        return self._host(plan).footprint
 
     def profile(self, plan: ProgramPlan, path: MemoryPath, course: Course | None = None) -> Profile:
         """By default of the whole call, as one job."""
@@ -100,25 +117,23 @@ class ProgramJob:
         first, between, last = (each.total for each in jobs.overlapped)
         return round(first + (jobs.pieces - 2) * between + last)
 
-    @property
-    def cut_bytes(self) -> int:
+    def cut_bytes(self, plan: ProgramPlan) -> int:
         """Over the link, of the arrays that could be cut."""
-        return sum(moved_bytes(self._described, self._values)) if self._described["cut"] else 0
+        described, values, _ = self._host(plan)
+        return sum(moved_bytes(described, values)) if described["cut"] else 0
 
     def timed(self, point: Point, path: MemoryPath, room: float) -> Jobs:
-        own, cut = self.footprint, None
+        (described, values, own), cut = self._host(point.plan), None
         whole = self._cycles(point, path, self.course, 1, own.sent, own.fetched)
-        if self._described["cut"] and self.course.is_finished:
-            tiled = self._described["cut"] | {"tile": tile_rows(point.plan)}
-            limits = Limits(self.pieces, room)
-            cut = program_pieces(self._described | {"cut": tiled}, self._values, limits)
+        if described["cut"] and self.course.is_finished:
+            cut = program_pieces(described, values, Limits(self.pieces, room))
         if not cut:
             fits = own.arrays + own.temporaries <= room
             return Jobs(whole, 1 if fits else None, not fits)
         return Jobs.of(cut, whole, partial(self._piece, point, path, cut))
 
     def _piece(self, point: Point, path: MemoryPath, cut: Cut, number: int) -> Cycles:
-        described, own, rows = self._described, self.footprint, cut.piece(number)
+        (described, values, own), rows = self._host(point.plan), cut.piece(number)
         given = {
             name: np.broadcast_to(np.zeros((), e.dtype), e.shape)
             if isinstance(e, DeviceArray)
@@ -127,7 +142,7 @@ class ProgramJob:
         }
         given |= piece_of(described, given, cut, rows)
         sent, fetched = moved_bytes(described, values_of(described, given))
-        all_sent, all_fetched = moved_bytes(described, self._values)
+        all_sent, all_fetched = moved_bytes(described, values)
         # The first brings what they share, and each has totals of its own.
         moved = sent + (own.sent - all_sent) * (not number), fetched + own.fetched - all_fetched
         course: Course = self.course
@@ -150,7 +165,7 @@ class ProgramJob:
     ) -> Cycles:
         """Of a job that does this share of the course's work."""
         found = self.profile(point.plan, path, course)
-        driver = host.program_seconds(self.footprint.buffers, len(point.plan.hosted))
+        driver = host.program_seconds(self.footprint_of(point.plan).buffers, len(point.plan.hosted))
         moving = found.bus_bytes / min(
             path.channel_bytes, 2 * path.port_bytes * (path.bus.masters or 1)
         )
@@ -281,10 +296,10 @@ class ProgramEstimate(BaseEstimate):
 
     def _obstacle(self) -> str:
         obstacle = self.point.plan.program.transfers.obstacle
-        return str(obstacle or self._choice(self.job.pieces, self.job.cut_bytes))
+        return str(obstacle or self._choice(self.job.pieces, self.job.cut_bytes(self.point.plan)))
 
     def _excess(self) -> str:
-        own = self.job.footprint
+        own = self.job.footprint_of(self.point.plan)
         return f"its arrays and temporaries need {scaled(own.arrays + own.temporaries, 'B')}"
 
     def _others(self, rate: Merit) -> list[Point]:
@@ -329,7 +344,7 @@ class ProgramEstimate(BaseEstimate):
         return self._items / self._time(point).execution
 
     def _own_json(self) -> dict[str, Any]:
-        job, own, lines = self.job, self.job.footprint, self.lines
+        job, own, lines = self.job, self.job.footprint_of(self.point.plan), self.lines
         carried = next((each for each in lines if each["limit"] == "recurrence"), None)
         link = self.time.link
         room = host.room_of(self.board)

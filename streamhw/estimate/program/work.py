@@ -55,7 +55,7 @@ def footprint_of(
     temporaries = sum(each.copies * capacity for each, capacity in pairs)
     unsent = tuple(each["name"] for each in described["arguments"] if not is_sent(each, values))
     arrays = sum(given.values())
-    sent = arrays - sum(arguments[name].nbytes for name in unsent)
+    sent = arrays - sum(_sizes((program.arguments[name] for name in unsent), course).values())
     moved = sent, sum(fetched.values())
     return Footprint(arrays + tables, temporaries, *moved, len(program.buffers), unsent)
 

@@ -100,6 +100,27 @@ def test_a_schedule_sets_a_sweeps_rows_or_turns_it_off():
         plan_of(program, 2, 1, TARGET, Schedule.of("sweep=5000"))
 
 
+def test_a_schedule_turns_distribution_or_mirroring_off():
+    def columns(a, b, x, y, at):
+        for j in range(1, len(x)):
+            x[j] = (a[:, j] - x[j - 1]).max() + a[:, j - 1].min() + a[:, j].sum()
+
+    design = ProgramDesign(loops.normalise, INPUTS)
+    assert user_loops(design.plan) == 0
+    assert user_loops(design.varied(schedule="distribute=off").plan) == 1
+    for schedule, has_copy in (("distribute=off", True), ("distribute=off,mirror=off", False)):
+        design = ProgramDesign(columns, INPUTS, schedule=schedule)
+        assert ("a_transposed" in {each.name for each in design.reference.buffers}) == has_copy
+        assert_runs_as(columns, design.trace, design.plan.program, loops.arguments(5, 4))
+
+
+def test_a_schedule_that_would_reorder_a_float_sum_is_refused():
+    with pytest.raises(InputError, match=r"distribute=off, the sum at loop_programs.py:\d+"):
+        _ = ProgramDesign(loops.gram, INPUTS, schedule="distribute=off").reference
+    whole = loops.arguments(200, 120, np.int32)
+    assert not ProgramDesign(loops.gram, whole, schedule="distribute=off").plan.engines
+
+
 def test_rows_that_need_their_neighbours_are_not_swept():
     def diffuse(a, b, x, y, at):
         for t in range(1, len(a)):

@@ -7,6 +7,7 @@ import pytest
 
 from streamhw import InputError
 from streamhw.api.program import ProgramDesign
+from streamhw.compiler.choices import Room
 from streamhw.compiler.program.analysis.stencils import stencils_of
 from streamhw.compiler.program.printing import as_text
 from streamhw.designs import heat
@@ -203,3 +204,20 @@ def test_few_trips_take_lanes_and_a_small_grid_takes_no_pipeline():
 def test_a_schedule_that_cannot_be_built_is_refused(function, options, message):
     with pytest.raises(InputError, match=message):
         _ = ProgramDesign(function, programs.inputs(3, (9, 8)), **options).plan
+
+
+def test_engines_and_banks_share_the_block_ram_out():
+    def both(steps, u, a, b):
+        for _ in range(steps):
+            u[1:-1, 1:-1] = (u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2]) * 0.25
+        centred = a - a.max(axis=1, keepdims=True)
+        return centred / centred.sum(axis=1, keepdims=True), b @ b
+
+    def engines(width):
+        u, a, b = (np.zeros(n, np.float32) for n in ((40, width), (9, 16_000), (99, 99)))
+        design = ProgramDesign(both, (999, u, a, b), fcas=16, board="kv260", schedule="block=2x6")
+        used = sum(each.ram_bits for each in design.plan.engines)
+        assert used <= 0.75 * Room.of(design.device, design.board).ram_bits
+        return {each.kind for each in design.plan.engines}
+
+    assert engines(100) - engines(8000) == {"row pipeline"}

@@ -37,7 +37,7 @@ WIDE, TALL = (64, 70), (70, 64)
 def test_no_element_is_left_to_go_alone(function, inputs, copies):
     design = ProgramDesign(function, inputs, fcas=4)
     assert len(design.plan.engine_tasks) == copies
-    assert not any("not contiguous" in limit_of(task, 4) for task in design.plan.tasks)
+    assert not any("not contiguous" in limit_of(task) for task in design.plan.tasks)
     empty = tuple(each[:0] if each.shape == inputs[0].shape else each[:, :0] for each in inputs)
     for given in (inputs, empty):
         (found,) = interpret(design.plan.program, design.trace.leaves(*given)).results

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from streamhw.api.program import ProgramDesign
+from streamhw.estimate.memory import MemoryPath
 from streamhw.util.errors import InputError
 
 
@@ -148,3 +149,18 @@ def test_auto_folds_until_it_fits():
 def test_too_many_fcas_are_refused():
     with pytest.raises(InputError, match="from 1 to 128"):
         _ = ProgramDesign(running, (LONG,), fcas=129).plan
+
+
+def test_one_job_counts_the_temporaries_of_each_design():
+    def relax(steps, a):
+        for _ in range(steps):
+            a[1:-1, 1:-1] = (a[:-2, 1:-1] + a[2:, 1:-1] + a[1:-1, :-2]) * 0.25
+
+    grid = ones(2000, 2000)
+    small = ProgramDesign(relax, (8, grid), board="kv260")
+    strips = small.varied(fcas=4, schedule="block=2x2,strip=256")
+    ours, theirs = (small.job.footprint_of(each.plan) for each in (small, strips))
+    assert theirs.temporaries - ours.temporaries == grid.nbytes
+    room = ours.arrays + ours.temporaries
+    path = MemoryPath.of(small.point.bus, 300, None)
+    assert [small.job.timed(e.point, path, room).pieces for e in (small, strips)] == [1, None]

@@ -32,13 +32,19 @@ _IN_BURST, ALONE, _INDIRECT, _TRANSPOSING = 0.125, 4.0, 8.0, 0.5
 _SYSTOLIC = 1 / 32
 #: Of a loop or an axis that the data end.
 _UNKNOWN_EXTENT = 64
-#: A new form is taken if it needs no more than this share of the cycles.
-WORTH = 0.9
+#: A new form is taken if it needs no more than so many percent of the cycles.
+_WORTH = 90
 _SAMPLES = 16
 #: Where each visit stands in a loop. Loops at different depths take the places in other orders.
 _PLACES = (np.arange(_SAMPLES) + 0.5) / _SAMPLES
 
 Numbers: TypeAlias = NDArray[np.float64]
+
+
+def worth_of(choice: tuple[int, ...]) -> float:
+    """The share of the cycles that a new form may need, by a schedule. "off" gives 0."""
+    (percent,) = choice or (_WORTH,)
+    return percent / 100
 
 
 def typical(number: Index, examples: Mapping[Variable, int]) -> float:

@@ -12,6 +12,7 @@ from typing import Literal, NamedTuple
 
 from streamhw.compiler.program.analysis.arithmetic import computed_from
 from streamhw.compiler.program.analysis.dependence import facts_after, facts_within, first_facts
+from streamhw.compiler.program.analysis.matching import Unfit, require
 from streamhw.ir import nodes as g
 from streamhw.ir.graph import Check, in_order, rewrite
 from streamhw.ir.program import statements as s
@@ -149,7 +150,7 @@ def _grown(
     def graph_of(places: list[int]) -> _Graph | None:
         try:
             return _Graph(body[seed], [body[k] for k in places], known[places[-1]])
-        except _Unfit:
+        except Unfit:
             return None
 
     places, passed = [seed], list[int]()
@@ -209,15 +210,6 @@ def _may_go_first(statement: s.Statement, nests: Sequence[s.Statement]) -> bool:
     )
 
 
-class _Unfit(Exception):
-    """The nests are not row-wise work."""
-
-
-def _require(holds: object) -> None:
-    if not holds:
-        raise _Unfit
-
-
 def _equalities(facts: Facts) -> dict[Variable, Index]:
     """Each variable that is known to equal something older. Products of lengths then compare."""
     same: dict[Variable, Index] = {}
@@ -236,9 +228,9 @@ class _Graph:
 
     def __init__(self, seed: s.Statement, nests: Sequence[s.Statement], facts: Facts) -> None:
         assert isinstance(seed, s.Reduce)
-        _require(seed.kept and len(seed.reduced) == 1 and len(nests) <= _MOST_NESTS)
+        require(seed.kept and len(seed.reduced) == 1 and len(nests) <= _MOST_NESTS)
         self._rows, self._length = product(e.extent for e in seed.kept), seed.reduced[0].extent
-        _require(self._length != ONE)
+        require(self._length != ONE)
         self._same, self._simplest = _equalities(facts), Simplifier()
         self._inputs: dict[Array, list[Variable]] = {}
         self._loads: dict[tuple[s.Pointer, Index, ScalarType], tuple[Variable, s.Element]] = {}
@@ -251,27 +243,27 @@ class _Graph:
         used = [*self._inputs, *self._contents]
         for array in self._contents:
             others = [*(e.root for e in used if e != array), *(root for root, _, _ in self._loads)]
-            _require(not any(s.may_alias(array.root, each) for each in others))
-        _require(len(self._totals) <= _MOST_TOTALS and len(self._inputs) <= _MOST_ARRAYS)
+            require(not any(s.may_alias(array.root, each) for each in others))
+        require(len(self._totals) <= _MOST_TOTALS and len(self._inputs) <= _MOST_ARRAYS)
 
     def _is_equal(self, a: Index, b: Index) -> bool:
         return (a - b).substituted(self._same) == ZERO
 
     def _add(self, nest: s.Statement) -> None:
         if not isinstance(nest, s.Nest):
-            raise _Unfit
+            raise Unfit
         effects = s.effects_of(nest)
-        _require(all(isinstance(each, s.Store) for each in effects))
-        _require(not s.variables_written(nest) and not getattr(nest, "grouping", ""))
+        require(all(isinstance(each, s.Store) for each in effects))
+        require(not s.variables_written(nest) and not getattr(nest, "grouping", ""))
         targets, reads = s.elements_written(nest), s.elements_read(nest)
-        _require(targets and not any(each.operands for each in (*targets, *reads)))
+        require(targets and not any(each.operands for each in (*targets, *reads)))
         for kind, places, positions in self._readings(nest):
             arrays = {each: self._array(each, nest, places) for each in (*targets, *reads)}
             if all((array := arrays[each]) and array.kind == kind for each in targets):
                 self._take(nest, arrays, positions)
                 self._passes += "point" in places
                 return
-        raise _Unfit
+        raise Unfit
 
     def _readings(
         self, nest: s.Nest
@@ -292,7 +284,7 @@ class _Graph:
 
         is_total = isinstance(nest, s.Reduce)
         if isinstance(nest, s.Reduce):
-            _require(len(nest.reduced) == 1)
+            require(len(nest.reduced) == 1)
         for along in nest.axes[-1:] if is_total else nest.axes[::-1]:
             outer = [each for each in nest.axes if each is not along]
             if is_count([along], self._length) and is_count(outer, self._rows):
@@ -330,13 +322,13 @@ class _Graph:
 
         def rule(node: g.Node) -> g.Node:
             if isinstance(node, Variable) and node in axes:
-                _require(node in positions)
+                require(node in positions)
                 return positions[node]
             if not isinstance(node, s.Element):
                 return node
             if array := arrays[node]:
                 return self._parts_of(array)[node.part // s.bytes_of(node.type)]
-            _require(node.offset.variables.isdisjoint(axes))
+            require(node.offset.variables.isdisjoint(axes))
             loaded = Variable(name=node.layout.root.name, type=node.type), node
             return self._loads.setdefault((node.layout.root, node.offset, node.type), loaded)[0]
 
@@ -353,7 +345,7 @@ class _Graph:
             array = arrays[target]
             assert array
             stored[array][target.part] = value
-        _require(all(len(parts) == array.parts for array, parts in stored.items()))
+        require(all(len(parts) == array.parts for array, parts in stored.items()))
         self._contents |= {array: [own[k] for k in sorted(own)] for array, own in stored.items()}
         self._nests.append(nest)
 

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from streamhw.compiler.program.analysis.arithmetic import computed_from
 from streamhw.compiler.program.analysis.dependence import assigned_in
+from streamhw.compiler.program.analysis.matching import Unfit, require
 from streamhw.compiler.program.plan import stored
 from streamhw.ir import nodes as g
 from streamhw.ir.graph import Check, in_order, rewrite
@@ -188,21 +189,12 @@ def _in_a_row(run: s.Body, program: s.Program, known: Mapping[Variable, Index]) 
     return list(filter(None, (_matched((each,), program, known) for each in nests)))
 
 
-class _Unfit(Exception):
-    """The statements are no stencil."""
-
-
-def _require(holds: object) -> None:
-    if not holds:
-        raise _Unfit
-
-
 def _matched(
     statements: s.Body, program: s.Program, known: Mapping[Variable, Index]
 ) -> Stencil | None:
     try:
         return _Matcher(statements, program, known).stencil()
-    except _Unfit:
+    except Unfit:
         return None
 
 
@@ -213,7 +205,7 @@ class _Matcher:
         self._statements, self._program = statements, program
         self._loop = statements[0] if isinstance(statements[0], s.For) else None
         self._body = self._loop.body if self._loop else statements
-        _require(not any(s.bodies_of(e) or isinstance(e, s.Reduce | s.Exit) for e in self._body))
+        require(not any(s.bodies_of(e) or isinstance(e, s.Reduce | s.Exit) for e in self._body))
         self._changed = assigned_in(statements)
         self._counters = {self._loop.axis.variable} if self._loop else set()
         self._counter: Variable | None = None
@@ -232,10 +224,10 @@ class _Matcher:
     def stencil(self) -> Stencil:
         body = [e for each in self._body for e in self._simplified(each)]
         stages = [self._stage(each) for each in body if isinstance(each, s.Compute | s.Store)]
-        _require(0 < len(stages) <= _MOST_STAGES)
+        require(0 < len(stages) <= _MOST_STAGES)
         # Without a time loop, an ordinary task reuses as much within a row.
-        _require(self._loop or any(map(_reuses_rows, stages)))
-        _require(any(isinstance(each, s.Compute) for each in body))
+        require(self._loop or any(map(_reuses_rows, stages)))
+        require(any(isinstance(each, s.Compute) for each in body))
         allocations = [each for each in body if isinstance(each, s.Allocate)]
         made = {each.buffer for each in allocations}
         local = made if self._loop else made - self._used_elsewhere
@@ -247,16 +239,16 @@ class _Matcher:
         written = dict.fromkeys(array for each in stages for array in each.values)
         used = written | dict.fromkeys(tap.array for each in stages for tap in each.taps.values())
         for array in written:
-            _require(not any(s.may_alias(array, other) for other in used if other is not array))
-        _require(all(self._is_filled(each, stages, False) for each in used if each in made))
+            require(not any(s.may_alias(array, other) for other in used if other is not array))
+        require(all(self._is_filled(each, stages, False) for each in used if each in made))
         kept = [each for each in used if each not in local]
-        _require(written.keys() - local)
+        require(written.keys() - local)
         if self._loop:
             trips = self._loop.axis.extent
-            _require(trips.variables.isdisjoint(self._changed))
+            require(trips.variables.isdisjoint(self._changed))
             # The estimate follows such a loop trip by trip, and must know how many are left to it.
             is_followed = self._warm_up or not self._changed.isdisjoint(self._lengths)
-            _require(trips.is_static or not is_followed)
+            require(trips.is_static or not is_followed)
         escaping = tuple(each for each in allocations if each.buffer not in local)
         loads = tuple(s.Assign((each,), (element,)) for each, element in self._loads.values())
         stencil = Stencil(
@@ -284,12 +276,12 @@ class _Matcher:
     # What holds for the inputs, and must for a call.
 
     def _example(self, number: Index) -> int:
-        _require(number.is_static and number.variables <= self._program.examples.keys())
+        require(number.is_static and number.variables <= self._program.examples.keys())
         return int(number.evaluated(self._program.examples))
 
     def _need(self, *numbers: Index) -> None:
         for each in (each for each in numbers if each.range.low < 0):
-            _require(self._example(each) >= 0)
+            require(self._example(each) >= 0)
             self._needs.append(each)
 
     def _need_equal(self, a: Index, b: Index) -> None:
@@ -311,7 +303,7 @@ class _Matcher:
         rewriter = s.Rewriter(self._leaf, lambda number: number.substituted(self._lengths))
         new = rewriter.statement(statement)
         varying = {each for each in s.variables_read(new) if not isinstance(each, s.Pointer)}
-        _require(varying.isdisjoint(self._changed - self._counters))
+        require(varying.isdisjoint(self._changed - self._counters))
         if isinstance(new, s.Compute):
             met = [e for e in new.effects if isinstance(e, Check) and self._need_to_fit(e.failed)]
             new = replace(new, effects=tuple(each for each in new.effects if each not in met))
@@ -330,13 +322,13 @@ class _Matcher:
         for target, value in _assigned(new):
             number = s.index_of(value)
             if isinstance(target, s.Pointer):
-                _require(isinstance(value, s.Pointer) and statement is self._body[-1])
+                require(isinstance(value, s.Pointer) and statement is self._body[-1])
                 pointers[target] = value
             elif target in self._carried:
-                _require(number is not None)
+                require(number is not None)
                 self._need_equal(number or ZERO, self._lengths[target])
             else:
-                _require(target not in self._lengths and target not in self._scalars)
+                require(target not in self._lengths and target not in self._scalars)
                 if target in self._used_elsewhere:
                     self._leave_to_first_trip(value)
                 if number is None:
@@ -366,7 +358,7 @@ class _Matcher:
     def _leave_to_first_trip(self, value: g.Node) -> None:
         """It must be the same in every trip."""
         has_read = any(isinstance(each, s.Element) for each in in_order([value]))
-        _require(self._loop and not has_read and s.variables_in([value]).isdisjoint(self._changed))
+        require(self._loop and not has_read and s.variables_in([value]).isdisjoint(self._changed))
         self._warm_up = 1
 
     def _forget_overwritten(self, statement: s.Statement) -> None:
@@ -403,7 +395,7 @@ class _Matcher:
         place: one in a cycle is right again after a period, and any other must be a temporary.
         """
         sources, period = self._sources, 1
-        _require(len({*sources.values()}) == len(sources))
+        require(len({*sources.values()}) == len(sources))
         for pointer in sources:
             chain = [pointer, sources[pointer]]
             while chain[-1] in sources and chain[-1] is not pointer:
@@ -411,10 +403,10 @@ class _Matcher:
             if chain[-1] is pointer:
                 period = math.lcm(period, len(chain) - 1)
             else:
-                _require(chain[-1] in local)
+                require(chain[-1] in local)
                 self._warm_up = max(self._warm_up, len(chain) - 1)
             arrays = [self._arrays[each] for each in chain if each in self._arrays]
-            _require(arrays and len(set(arrays)) == 1)
+            require(arrays and len(set(arrays)) == 1)
             self._arrays |= dict.fromkeys(chain, arrays[0])
         return period
 
@@ -440,14 +432,14 @@ class _Matcher:
 
     def _stage(self, nest: s.Compute | s.Store) -> Stage:
         axes, stores = getattr(nest, "axes", ()), s.effects_of(nest)
-        _require(stores and all(isinstance(each, s.Store) for each in stores))
+        require(stores and all(isinstance(each, s.Store) for each in stores))
         targets, reads = s.elements_written(nest), s.elements_read(nest)
         places = {each: self._place(each) for each in (*targets, *reads)}
         place = places[targets[0]]
-        _require(all(places[each] == place for each in targets))
+        require(all(places[each] == place for each in targets))
         order = {(each.layout.root, _part_of(each)): k for k, each in enumerate(targets)}
         parts = {root: range(self._arrays[root].parts) for root, _ in order}
-        _require(len(targets) == len(order) == sum(map(len, parts.values())))
+        require(len(targets) == len(order) == sum(map(len, parts.values())))
         starts, ends = self._box(place, axes, [each.layout.shape for each in places])
         self._need(*(end - start - 1 for start, end in zip(starts, ends, strict=True)))
 
@@ -456,7 +448,7 @@ class _Matcher:
         for element, own in places.items():
             gaps = [(a - b).constant for a, b in zip(own, place, strict=True)]
             offset = tuple(each for each in gaps if each is not None and abs(each) <= _FARTHEST)
-            _require(len(offset) == len(place))
+            require(len(offset) == len(place))
             for start, end, by, n in zip(starts, ends, offset, element.layout.shape, strict=True):
                 self._need(start + by, n - end - by)
             if element in reads:
@@ -468,7 +460,7 @@ class _Matcher:
             if node in new or isinstance(node, g.Constant):
                 return new.get(node, node)
             read = s.variables_in([node])
-            _require(read.isdisjoint(self._changed) and read.isdisjoint(a.variable for a in axes))
+            require(read.isdisjoint(self._changed) and read.isdisjoint(a.variable for a in axes))
             return self._steady.setdefault(node, Variable(name="steady", type=node.type))
 
         roots = computed_from(s.values_of(nest), self._counters)
@@ -492,14 +484,10 @@ class _Matcher:
             ONE * 2 * size,
         )
         dense = s.Layout.dense(layout.root, layout.shape, size * (1 + is_complex))
-        _require(
-            layout == dense and not element.operands and element.part in (0, size * is_complex)
-        )
-        _require(
-            0 < rank <= _MOST_AXES and all(len(e.shape) == rank for e in self._arrays.values())
-        )
+        require(layout == dense and not element.operands and element.part in (0, size * is_complex))
+        require(0 < rank <= _MOST_AXES and all(len(e.shape) == rank for e in self._arrays.values()))
         array = Array(element.type, self._canonical(layout.shape), 1 + is_complex)
-        _require(self._arrays.setdefault(layout.root, array) == array)
+        require(self._arrays.setdefault(layout.root, array) == array)
         return tuple(each for each in element.indices if each is not None)
 
     def _box(self, place: Shape, axes: Sequence[s.Axis], shapes: Sequence[Shape]) -> Box:
@@ -507,7 +495,7 @@ class _Matcher:
         for axis, at in enumerate(place):
             if own := next((each for each in left if each in at.variables), None):
                 starts[axis], extents[axis] = at - own, left.pop(own)
-        _require(not left and all(each.is_static for each in (*starts, *extents.values())))
+        require(not left and all(each.is_static for each in (*starts, *extents.values())))
         # An axis that runs on through several rows is two axes again.
         for axis in reversed(range(1, len(place))):
             if axis in extents and axis - 1 not in extents and starts[axis] == ZERO:

@@ -5,8 +5,9 @@ it depends on the plan.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from dataclasses import replace
+from itertools import product
 
 from streamhw.compiler.choices import FUSING_FCAS, OFF, Schedule
 from streamhw.compiler.program.analysis.dependence import facts_after, first_facts, place_of, within
@@ -19,7 +20,7 @@ from streamhw.ir.program.indices import Facts, index
 from streamhw.operators.scalars import FloatType
 
 #: A longer body runs out of registers, and is slow to compile.
-_MOST_NODES = 160
+MOST_NODES = 160
 _MOST_STREAMS = 8
 #: These take no pipelined operator.
 _WIRING = ("neg", "abs", "select", "bitcast")
@@ -144,19 +145,25 @@ def _is_parallel(statement: s.Statement) -> bool:
     )
 
 
-def _meet_only_at_a_point(targets: Sequence[s.Element], others: Sequence[s.Element]) -> bool:
-    return all(
-        (a.layout, a.indices, a.type) == (b.layout, b.indices, b.type) and not b.operands
-        for a in targets
-        for b in others
-        if s.may_alias(a.layout.root, b.layout.root)
-    )
-
-
 def _together(first: s.Statement, second: s.Statement, facts: Facts) -> s.Compute | None:
+    def meet_only_at_a_point(a: s.Element, b: s.Element) -> bool:
+        is_own = (a.layout, a.indices, a.type) == (b.layout, b.indices, b.type) and not b.operands
+        return is_own or not s.may_alias(a.layout.root, b.layout.root)
+
     if not (isinstance(first, s.Compute) and isinstance(second, s.Compute)):
         return None
-    if len(first.axes) != len(second.axes) or not _is_parallel(second):
+    both = in_one_pass(first, second, facts, meet_only_at_a_point) if _is_parallel(second) else None
+    return both if both and len(in_order(s.values_of(both))) <= MOST_NODES else None
+
+
+def in_one_pass(
+    first: s.Compute,
+    second: s.Compute,
+    facts: Facts,
+    is_safe: Callable[[s.Element, s.Element], bool],
+) -> s.Compute | None:
+    """`is_safe` says that one's target meets the other's access at no two different points."""
+    if len(first.axes) != len(second.axes) or not _is_parallel(first):
         return None
     pairs = list(zip(first.axes, second.axes, strict=True))
     if not all(facts.proves_equal(a.extent, b.extent) for a, b in pairs):
@@ -164,9 +171,11 @@ def _together(first: s.Statement, second: s.Statement, facts: Facts) -> s.Comput
     moves = {b.variable: index(a.variable) for a, b in pairs}
     second = s.Rewriter.substituting(moves).statement(second)
     early, late = s.elements_written(first), s.elements_written(second)
-    if not _meet_only_at_a_point(early, [*s.elements_read(second), *late]):
-        return None
-    if not _meet_only_at_a_point(late, s.elements_read(first)):
+    meetings = (
+        *product(early, [*s.elements_read(second), *late]),
+        *product(late, s.elements_read(first)),
+    )
+    if any(each.operands for each in late) or not all(is_safe(*each) for each in meetings):
         return None
     stores = {place_of(each.target): each for each in first.effects if isinstance(each, s.Store)}
 
@@ -176,5 +185,4 @@ def _together(first: s.Statement, second: s.Statement, facts: Facts) -> s.Comput
 
     effects = s.Rewriter(forwarded).statement(second).effects
     stores |= {place_of(each.target): each for each in effects if isinstance(each, s.Store)}
-    both = replace(first, effects=tuple(stores.values()))
-    return both if len(in_order(s.values_of(both))) <= _MOST_NODES else None
+    return replace(first, effects=(*(e for e in effects if isinstance(e, Check)), *stores.values()))

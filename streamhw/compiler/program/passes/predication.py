@@ -19,6 +19,7 @@ from streamhw.compiler.program.analysis.dependence import (
     is_legal,
     within,
 )
+from streamhw.compiler.program.analysis.matching import Unfit, require
 from streamhw.compiler.program.passes.cleaning import clean
 from streamhw.compiler.program.passes.fusion import covers, moved_to
 from streamhw.ir import nodes as g
@@ -146,15 +147,6 @@ def _stored(nest: s.Statement, read: s.Element) -> g.Node | None:
     return None
 
 
-class _Unfit(Exception):
-    """The nest needs the lists."""
-
-
-def _require(holds: object) -> None:
-    if not holds:
-        raise _Unfit
-
-
 class _Twins:
     """For the statements that follow one compaction."""
 
@@ -178,7 +170,7 @@ class _Twins:
             lists = self._lists_of(other, place, facts) if other else None
             try:
                 new += self._instead(statement, facts)
-            except _Unfit:
+            except Unfit:
                 new.append(statement)
                 self._forget(_written([statement]))
             if other and lists is not None:
@@ -221,9 +213,9 @@ class _Twins:
 
     def _instead(self, nest: s.Statement, facts: Facts) -> list[s.Statement]:
         if not isinstance(nest, s.Nest):
-            raise _Unfit
+            raise Unfit
         along = [axis for axis in nest.axes if self._first.counter in axis.extent.variables]
-        _require(len(along) == 1 and along[0].extent == index(self._first.counter))
+        require(len(along) == 1 and along[0].extent == index(self._first.counter))
         self._along = along[0]
         self._inner = facts.given(*(axis.extent - 1 for axis in self._spliced(nest.axes)))
         new = s.Rewriter(self._read).nodes(s.values_of(nest))
@@ -237,7 +229,7 @@ class _Twins:
         if isinstance(nest, s.Reduce):
             twin = self._reduction(nest, new, checks)
         else:
-            _require(not s.variables_written(nest))
+            require(not s.variables_written(nest))
             axes, stores = (
                 self._spliced(nest.axes),
                 [e for e in nest.effects if isinstance(e, s.Store)],
@@ -248,7 +240,7 @@ class _Twins:
             else:
                 own = [self._scattered(each, new, axes) for each in stores]
             twin = s.Compute(axes, (*checks, *own), nest.source)
-        _require(self._along.variable not in s.variables_read(twin) and is_legal(twin, facts))
+        require(self._along.variable not in s.variables_read(twin) and is_legal(twin, facts))
         self._forget(_written([nest]))
         self._twins |= made
         self._has_gained |= not made
@@ -263,7 +255,7 @@ class _Twins:
 
     def _in_twin(self, element: s.Element, axis: int, layout: s.Layout) -> s.Element:
         at, own = element.indices, (index(each.variable) for each in self._first.axes)
-        _require(at[axis] == index(self._along.variable) and not element.operands)
+        require(at[axis] == index(self._along.variable) and not element.operands)
         return replace(element, layout=layout, indices=(*at[:axis], *own, *at[axis + 1 :]))
 
     def _read(self, node: g.Node) -> g.Node:
@@ -271,7 +263,7 @@ class _Twins:
             return node
         is_along = index(self._along.variable) in node.indices
         if is_along and node.layout.root in self._lists and not node.operands:
-            _require(len(node.indices) == 1 and node.offset == index(self._along.variable) * 8)
+            require(len(node.indices) == 1 and node.offset == index(self._along.variable) * 8)
             return self._lists[node.layout.root]
         if is_along and node.layout in self._twins:
             node = self._in_twin(node, *self._twins[node.layout])
@@ -286,7 +278,7 @@ class _Twins:
             plain, self._inner
         ):
             return plain
-        _require(element.guard)
+        require(element.guard)
         guard = both(self._mask, element.operands[0])
         return replace(element, operands=(guard, *element.operands[1:]))
 
@@ -300,11 +292,9 @@ class _Twins:
             targets[0].indices,
             sum(s.bytes_of(e.type) for e in targets),
         )
-        _require(all((each.layout, each.indices) == (old, at) for each in targets))
-        _require(covers(targets[0], nest.axes, facts))
-        _require(
-            isinstance(old.root, s.Buffer) and old == s.Layout.dense(old.root, old.shape, size)
-        )
+        require(all((each.layout, each.indices) == (old, at) for each in targets))
+        require(covers(targets[0], nest.axes, facts))
+        require(isinstance(old.root, s.Buffer) and old == s.Layout.dense(old.root, old.shape, size))
         axis, buffer = at.index(index(self._along.variable)), s.Buffer(name=old.root.name)
         shape = (*old.shape[:axis], *(e.extent for e in self._first.axes), *old.shape[axis + 1 :])
         layout = s.Layout.dense(buffer, shape, size)
@@ -321,17 +311,17 @@ class _Twins:
     def _scattered(
         self, store: s.Store, new: dict[g.Node, g.Node], axes: Sequence[s.Axis]
     ) -> s.Store:
-        _require(store.target.operands)
+        require(store.target.operands)
         target = self._direct(s.Rewriter().target(store.target, new))
         if target.operands:
             return replace(store, target=target, value=new[store.value])
         # Each point must have a place of its own, since it writes back what it does not change.
         variables = [axis.variable for axis in axes]
         steps = [(at or ZERO).affine(variables) for at in target.indices]
-        _require(all(steps))
+        require(all(steps))
         moving = [[k for k, by in enumerate(each[1]) if by != ZERO] for each in steps if each]
-        _require(sorted(filter(None, moving)) == [[k] for k in range(len(axes))])
-        _require(all(by.constant is not None for each in steps if each for by in each[1]))
+        require(sorted(filter(None, moving)) == [[k] for k in range(len(axes))])
+        require(all(by.constant is not None for each in steps if each for by in each[1]))
         return replace(store, target=target, value=selected(self._mask, new[store.value], target))
 
     def _reduction(
@@ -339,7 +329,7 @@ class _Twins:
     ) -> s.Reduce:
         """The gaps would change the tree of a float sum."""
         type_ = reduce.terms[0].type
-        _require(self._along in reduce.reduced and not order_matters(reduce.op, type_))
+        require(self._along in reduce.reduced and not order_matters(reduce.op, type_))
         nothing = g.constant(operators.identity(reduce.op, type_), type_)
         terms = tuple(selected(self._mask, new[each], nothing) for each in reduce.terms)
         return replace(reduce, reduced=self._spliced(reduce.reduced), terms=terms, checks=checks)

@@ -11,6 +11,7 @@ from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 
+from streamhw.compiler.choices import OFF, Schedule
 from streamhw.compiler.program.analysis import costs, dependence
 from streamhw.compiler.program.analysis.arithmetic import negated
 from streamhw.compiler.program.analysis.dependence import Access, assigned_in, exposed_in
@@ -44,10 +45,11 @@ _MOST_CUTS = 2
 Live = frozenset[Variable]
 
 
-def distribute(program: s.Program) -> s.Program:
-    if not any(isinstance(each, s.For) for each in s.walk(program.body)):
+def distribute(program: s.Program, schedule: Schedule) -> s.Program:
+    has_loops = any(isinstance(each, s.For) for each in s.walk(program.body))
+    if schedule.distribute == OFF or not has_loops:
         return program
-    distributor = _Distributor(program)
+    distributor = _Distributor(program, schedule)
     body = tuple(
         distributor.body(
             program.body, dependence.first_facts(program), costs.Site(program.examples)
@@ -59,8 +61,9 @@ def distribute(program: s.Program) -> s.Program:
 
 
 class _Distributor:
-    def __init__(self, program: s.Program) -> None:
+    def __init__(self, program: s.Program, schedule: Schedule) -> None:
         self._program, self.has_changed = program, False
+        self._schedule, self._worth = schedule, costs.worth_of(schedule.distribute)
         self._reads = reads_in(program.body) + Counter(program.returned)
         #: The temporaries that expansion has offered: their bytes, and those for one trip.
         self.sizes: dict[s.Buffer, Index] = {}
@@ -86,13 +89,13 @@ class _Distributor:
 
     def cycles(self, body: Sequence[s.Statement], site: costs.Site) -> float:
         """With the transposed copies that it would be given."""
-        return site.cycles(mirrored(tuple(body), site, self.is_whole))
+        return site.cycles(mirrored(tuple(body), site, self.is_whole, self._schedule))
 
     def _better(self, loop: s.For, facts: Facts, site: costs.Site, live: Live) -> s.Body | None:
         new = self.split(loop, facts, site, live)
         if new is None:
             return None
-        most, old = costs.WORTH * self.cycles([loop], site), assigned_in(loop.body)
+        most, old = self._worth * self.cycles([loop], site), assigned_in(loop.body)
         if self.cycles(new, site) > most:
             return None
         made = [b for b in assigned_in(new) - old if isinstance(b, s.Buffer) and b in self.shares]
@@ -119,7 +122,7 @@ class _Distributor:
         new = _entered(loop, facts, live, change) if any(map(s.bodies_of, loop.body)) else None
         return (
             new
-            if new and self.cycles(new, site) <= costs.WORTH * self.cycles([loop], site)
+            if new and self.cycles(new, site) <= self._worth * self.cycles([loop], site)
             else None
         )
 

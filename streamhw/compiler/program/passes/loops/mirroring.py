@@ -5,7 +5,8 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from streamhw.compiler.program.analysis.costs import WORTH, Site
+from streamhw.compiler.choices import Schedule
+from streamhw.compiler.program.analysis.costs import Site, worth_of
 from streamhw.compiler.program.analysis.dependence import assigned_in, is_left, whole_layouts
 from streamhw.compiler.program.passes.cleaning import clean
 from streamhw.compiler.program.passes.loops.expansion import escaping, moved
@@ -15,24 +16,30 @@ from streamhw.ir.program import statements as s
 from streamhw.ir.program.indices import Facts, Variable, index, product
 
 
-def mirror(program: s.Program) -> s.Program:
-    body = mirrored(program.body, Site(program.examples), whole_layouts(program), program.returned)
+def mirror(program: s.Program, schedule: Schedule) -> s.Program:
+    site, is_whole = Site(program.examples), whole_layouts(program)
+    body = mirrored(program.body, site, is_whole, schedule, program.returned)
     if body is program.body:
         return program
     return clean(replace(program, body=body, lean=program.lean or program))
 
 
 def mirrored(
-    body: s.Body, site: Site, is_whole: IsWhole, returned: Iterable[Variable] = ()
+    body: s.Body,
+    site: Site,
+    is_whole: IsWhole,
+    schedule: Schedule,
+    returned: Iterable[Variable] = (),
 ) -> s.Body:
     """Each copy is made outside as many loops as pays. A temporary may simply lie the other way."""
-    for turn in dict.fromkeys(_columns(body)):
+    worth = worth_of(schedule.mirror)
+    for turn in dict.fromkeys(_columns(body)) if worth else ():
         layout = turn.layout
         if all(each.is_static for each in layout.shape) and is_whole(layout, Facts()):
-            forms = [body, turn.placed(body, site)]
+            forms = [body, turn.placed(body, site, worth)]
             if layout.root not in returned and turn.is_private(body):
                 turned = moved(body, lambda e, _, turn=turn: turn.of(e, turn.layout.root))  # type: ignore[misc]
-                forms += [turned] * (site.cycles(turned) <= WORTH * site.cycles(body))
+                forms += [turned] * (site.cycles(turned) <= worth * site.cycles(body))
             body = min(forms, key=site.cycles)
     return body
 
@@ -93,23 +100,24 @@ class _Turn(NamedTuple):
         is_alike = all(each.layout == self.layout for each in (*reads, *writes))
         return is_alike and root in assigned_in(body) and root not in escaping(body)
 
-    def placed(self, body: s.Body, site: Site) -> s.Body:
+    def placed(self, body: s.Body, site: Site, worth: float) -> s.Body:
         """With a copy for each of its loops, or one for them all, or with those within them."""
         places = [k for k, each in enumerate(body) if self in _columns((each,))]
         if not places:
             return body
         parts: list[s.Body] = [(each,) for each in body]
         for k in places:
-            inner = s.with_bodies(body[k], partial(self.placed, site=site.within(body[k])))
+            within = partial(self.placed, site=site.within(body[k]), worth=worth)
+            inner = s.with_bodies(body[k], within)
             is_loop = isinstance(inner, s.For | s.Loop)
-            parts[k] = self._cheapest((inner,), parts[k], site) if is_loop else (inner,)
+            parts[k] = self._cheapest((inner,), parts[k], site, worth) if is_loop else (inner,)
         first, end = places[0], places[-1] + 1
         span: s.Body = sum(parts[first:end], ())
-        span = self._cheapest(span, body[first:end], site) if places[1:] else span
+        span = self._cheapest(span, body[first:end], site, worth) if places[1:] else span
         return *body[:first], *span, *body[end:]
 
-    def _cheapest(self, best: s.Body, plain: s.Body, site: Site) -> s.Body:
-        most = WORTH * site.cycles(plain)
+    def _cheapest(self, best: s.Body, plain: s.Body, site: Site, worth: float) -> s.Body:
+        most = worth * site.cycles(plain)
         forms = (form for form in self._around(plain) if site.cycles(form) <= most)
         return min((best, *forms), key=site.cycles)
 

@@ -24,17 +24,18 @@ from streamhw.compiler.program.analysis.dependence import (
     place_of,
 )
 from streamhw.compiler.program.analysis.streams import grouped, lanes_of
+from streamhw.compiler.program.passes.merging import MOST_NODES, in_one_pass
 from streamhw.ir import nodes as g
-from streamhw.ir.graph import Check, in_order
+from streamhw.ir.graph import in_order
 from streamhw.ir.program import statements as s
-from streamhw.ir.program.indices import ZERO, Facts, Variable, index
+from streamhw.ir.program.indices import ZERO, Facts, Variable
 from streamhw.operators.scalars import BOOL
 from streamhw.util.errors import InputError
 
 #: In a row: by default enough to fill a cycle through a float64 divider.
 _BEATS, _MOST_BEATS = 128, 4096
-#: In nests that are joined. Each stream is a mover, and each node may be an operator in every FCA.
-_MOST_STREAMS, _MOST_NODES = 10, 160
+#: In nests that are joined. Each is a mover.
+_MOST_STREAMS = 10
 
 
 def as_one_nest(loop: s.For, facts: Facts, live: Container[Variable]) -> s.For | None:
@@ -54,39 +55,16 @@ def as_one_nest(loop: s.For, facts: Facts, live: Container[Variable]) -> s.For |
     )
     nest = replace(nest, effects=tuple(effects))
     streams = len(grouped(s.elements_read(nest)) + grouped(s.elements_written(nest)))
-    is_small = streams <= _MOST_STREAMS and len(in_order(s.values_of(nest))) <= _MOST_NODES
+    is_small = streams <= _MOST_STREAMS and len(in_order(s.values_of(nest))) <= MOST_NODES
     is_closed = nest.effects and private.isdisjoint(s.variables_read(nest))
     return replace(loop, body=(nest,)) if is_closed and (is_small or not loop.body[1:]) else None
 
 
 def _joined(first: s.Compute, second: s.Compute, facts: Facts) -> s.Compute | None:
-    pairs = list(zip(first.axes, second.axes, strict=False))
-    if len(first.axes) != len(second.axes) or not all(
-        facts.proves_equal(a[1], b[1]) for a, b in pairs
-    ):
-        return None
-    second = s.Rewriter.substituting({b[0]: index(a[0]) for a, b in pairs}).statement(second)
-    early, late = s.elements_written(first), s.elements_written(second)
-    meetings = (
-        *itertools.product(early, [*s.elements_read(second), *late]),
-        *itertools.product(late, s.elements_read(first)),
-    )
-    for a, b in meetings:
-        is_own = is_same_place(a, b) and not (a.operands or b.operands)
-        if not (is_own or never_meet(a, b, first.axes, facts)):
-            return None
-    # The first's checks may be what keeps the second within its arrays.
-    if len(early) < len(first.effects) or any(each.operands for each in (*early, *late)):
-        return None
-    stores = {place_of(each.target): each for each in first.effects if isinstance(each, s.Store)}
+    def is_safe(a: s.Element, b: s.Element) -> bool:
+        return (is_same_place(a, b) and not b.operands) or never_meet(a, b, first.axes, facts)
 
-    def forwarded(node: g.Node) -> g.Node:
-        store = stores.get(place_of(node)) if isinstance(node, s.Element) else None
-        return store.value if store else node
-
-    effects = s.Rewriter(forwarded).statement(second).effects
-    stores |= {place_of(each.target): each for each in effects if isinstance(each, s.Store)}
-    return replace(first, effects=(*(e for e in effects if isinstance(e, Check)), *stores.values()))
+    return in_one_pass(first, second, facts, is_safe)
 
 
 def is_sweep(loop: s.For, facts: Facts) -> bool:
