@@ -1,6 +1,7 @@
 """Chooses the memory channels that a program's arrays are striped over."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator
 
 from streamhw.compiler.choices import Room, Schedule
@@ -23,10 +24,8 @@ def striping_of(plan: ProgramPlan, schedule: Schedule, room: Room) -> tuple[int,
     if schedule.channels:
         counts, most = [*schedule.channels], most if room.link_bytes else MOST_CHANNELS
         if counts[0] > most or counts[0].bit_count() != 1:
-            raise InputError(
-                f"the schedule has {counts[0]} channels, but needs a power of two up to {most}"
-                + " on this board" * bool(room.link_bytes)
-            )
+            needs = f"needs a power of two up to {most}" if most > 1 else "the board has one"
+            raise InputError(f"the schedule has {counts[0]} channels, but {needs}")
     if counts == [1]:
         return 1, room.port_bits
     hertz, loads, moved = 1e6 * plan.target.mhz, list(_loads(plan)), _over_the_link(plan.program)
@@ -34,9 +33,11 @@ def striping_of(plan: ProgramPlan, schedule: Schedule, room: Room) -> tuple[int,
 
     def cycles(channels: int, bits: int) -> float:
         """Of the call. The host stripes what it sends, which only reuse on the board repays."""
-        # Unstriped, each stream can have a port of its own.
-        word = channels * bits / 8 if channels > 1 else math.inf
-        run = sum(max(n, max(ways) / word, sum(ways) / rate / channels) for n, *ways in loads)
+        word, run = (channels * bits if channels > 1 else room.port_bits) / 8, 0.0
+        for busy, widest, *ways in loads:
+            # Unstriped, each stream can have a port of its own.
+            through_a_port = max(widest, *ways) if channels > 1 else widest
+            run += max(busy, through_a_port / word, sum(ways) / rate / channels)
         if schedule.channels or not room.link_bytes:
             return run
         each = hertz * (1 / room.link_bytes + STRIPING_SECONDS * (channels > 1))
@@ -69,8 +70,10 @@ def _over_the_link(program: s.Program) -> tuple[float, float]:
     return sent, sum({each.layout.root: size(each) for each in back}.values())
 
 
-def _loads(plan: ProgramPlan) -> Iterator[tuple[float, float, float]]:
-    """For each task, its cycles if it never waited, and the bytes that it reads and writes."""
+def _loads(plan: ProgramPlan) -> Iterator[tuple[float, float, float, float]]:
+    """For each task, its cycles if it never waited; the most bytes of any one stream or bank, which
+    has the bus's word too; and the bytes that it reads from the board's memory, and writes there.
+    """
     examples = plan.program.examples
     sites = dict(Site(examples).through(plan.program.body))
 
@@ -81,13 +84,16 @@ def _loads(plan: ProgramPlan) -> Iterator[tuple[float, float, float]]:
     for task in plan.own_tasks:
         row = typical(task.extents[0], examples)
         beats = steps(task.nest) / max(row, 1) * math.ceil(row / task.lanes)
-        outside = [each for each in task.streams if not plan.banks_among(each.buffers)]
-        # A reduction writes once for many beats.
-        ways = [[e for e in outside if e.mover.is_write == way] for way in (False, True)]
-        read, written = (steps(task.nest) * sum(each.stride for each in way) for way in ways)
-        yield beats * task.ii, read, written * (not task.reduction)
+        ports, ways = defaultdict[object, float](float), [0.0, 0.0]
+        for stream in task.streams:
+            is_write, banks = stream.mover.is_write, plan.banks_among(stream.buffers)
+            # A reduction writes once for many beats.
+            size = steps(task.nest) * stream.stride * (not (is_write and task.reduction))
+            ports[(banks[0], is_write) if banks else stream.mover] += size
+            ways[is_write] += size * (not banks)
+        yield beats * task.ii, max(ports.values(), default=0), ways[0], ways[1]
     for run in plan.engine_tasks:
         engine, cycles = run.engine, steps(run.statement) / run.engine.steps_per_cycle
         movers = [[each for each in engine.beats if each.is_write == way] for way in (False, True)]
         read, written = (cycles * sum(map(engine.bytes_per_cycle, way)) for way in movers)
-        yield cycles, read, written
+        yield cycles, cycles * max(map(engine.bytes_per_cycle, engine.beats)), read, written

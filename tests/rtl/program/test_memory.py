@@ -106,6 +106,18 @@ def test_a_design_takes_the_channels_that_its_fcas_need(board, fcas, channels, w
     assert (bus.channels, bus.width) == (channels, width)
 
 
+def test_a_bank_has_a_word_that_feeds_the_fcas():
+    def shortest(a, b):
+        return (a[:, :, None] + b).min(axis=1)
+
+    design = ProgramDesign(
+        shortest, [*np.zeros((2, 256, 256), np.int32)], fcas=64, board="alveo-u55c"
+    )
+    plain = design.varied(schedule="banks=off")
+    assert design.plan.banks
+    assert design.job.cycles(design.point) <= plain.job.cycles(plain.point)
+
+
 def test_one_pass_does_not_repay_the_hosts_striping_which_is_counted():
     inputs = [np.zeros(1 << 20, np.int32) for _ in range(3)]
     plain, striped = (
@@ -142,8 +154,8 @@ def test_a_part_that_begins_within_a_word_is_read_without_passing_the_buffers_en
 
 def test_channels_that_the_board_or_the_back_end_lacks_are_refused():
     inputs = [np.zeros(8, np.int32) for _ in range(3)]
-    for board, count in (("kv260", 2), ("alveo-u55c", 3)):
-        with pytest.raises(InputError, match="a power of two up to"):
+    for board, count, why in (("kv260", 2, "has one"), ("alveo-u55c", 3, "two up to 32")):
+        with pytest.raises(InputError, match=why):
             _ = ProgramDesign(add, inputs, board=board, schedule={"channels": count}).plan
     with pytest.raises(InputError, match="channels=1"):
         StripedMemory(NullBackend(), 2, 8)
