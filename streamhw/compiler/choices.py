@@ -55,8 +55,10 @@ class Schedule:
         forms = {each.name: each.metadata["form"] for each in fields(Schedule)}
         known = ", ".join(f"{name}={form}" for name, form in forms.items())
         if isinstance(given, str):
-            pairs = (part.partition("=") for part in given.replace(" ", "").split(",") if part)
+            pairs = [part.partition("=") for part in given.replace(" ", "").split(",") if part]
             given = {name: value for name, _, value in pairs}
+            for name in (name for name, _, value in pairs if given[name] != value):
+                raise InputError(f"the schedule has {name} twice")
         if not isinstance(given, Mapping | None):
             raise InputError(
                 f"schedule is {given!r}, but must be text or a dict with any of {known}"

@@ -413,6 +413,8 @@ class ProgramPlan:
     reported: Mapping[object, Variable]
     settings: Mapping[Setting, Variable]
     banks: tuple[Bank, ...] = ()
+    #: The statements that run only in a call which does not fit their engine.
+    standby: frozenset[s.Statement] = frozenset()
     #: The memory's channels that its one master is striped over, and the bits of each one's port.
     channels: int = 1
     port_bits: int = 512
@@ -454,6 +456,11 @@ class ProgramPlan:
     @cached_property
     def engines(self) -> list[Engine]:
         return list(dict.fromkeys(task.engine for task in self.engine_tasks))
+
+    def name_of(self, engine: Engine) -> str:
+        return (
+            f"{engine.kind} {[e for e in self.engines if e.kind == engine.kind].index(engine) + 1}"
+        )
 
     def streams_of(self, mover: Mover) -> dict[Task, Stream]:
         return {task: each for task in self.tasks for each in task.streams if each.mover == mover}

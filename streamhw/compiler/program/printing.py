@@ -29,13 +29,8 @@ def as_text(plan: ProgramPlan) -> str:
         "",
         *printer.body(program.body, ""),
     ]
-    for number, engine in enumerate(plan.engines, 1):
-        lines += [
-            "",
-            f"{engine.kind.capitalize()} {number}",
-            *(f"  {n}" for n in engine.described()),
-        ]
-    parts = {"Memory": memory_of(plan, printer), "Transfers": program.transfers.described()}
+    parts = {plan.name_of(each).capitalize(): each.described() for each in plan.engines}
+    parts |= {"Memory": memory_of(plan, printer), "Transfers": program.transfers.described()}
     for title, described in parts.items():
         if own := [f"  {each}" for each in described]:
             lines += ["", title, *own]
@@ -139,7 +134,7 @@ class _PlanPrinter(Printer):
             yield from (f"{indent}    {line}" for line in self._task(task))
         elif engine := self._engines.get(statement):
             axes = f", for{self._axes(statement.axes)}" if isinstance(statement, s.Nest) else ""
-            yield f"{indent}{engine.kind} {self._plan.engines.index(engine) + 1}{axes}:"
+            yield f"{indent}{self._plan.name_of(engine)}{axes}:"
             lines = filter(None, (each.source for each in s.walk([statement])))
             yield from (f"{indent}    {each.short}: {each.text}" for each in dict.fromkeys(lines))
         elif isinstance(statement, s.For | s.Loop | s.If | s.Block | s.Exit):
@@ -163,7 +158,9 @@ class _PlanPrinter(Printer):
         for way, streams in (("reads", reads), ("writes", task.writes)):
             if streams:
                 yield f"{way} {self._streams(streams)}"
-        if limit := limit_of(task):
+        if task.nest in self._plan.standby:
+            yield "stands by, for what its engine does not take"
+        elif limit := limit_of(task):
             yield f"slow: {limit}"
 
     def _streams(self, streams: Sequence[Stream]) -> str:

@@ -74,6 +74,7 @@ class Sequencer:
         banks: Sequence[Bank],
     ) -> None:
         self._program, self._fcas, self._fold, self._target = program, fcas, fold, target
+        self._standby = frozenset(narrower)
         self._banks = {each.buffer: each for each in banks}
         self._whole = (*copies_of(banks, False), *program.body, *copies_of(banks, True))
         self._engine_tasks = {each.statement: each for each in engine_tasks}
@@ -126,6 +127,7 @@ class Sequencer:
             reported,
             self._settings,
             tuple(self._banks.values()),
+            self._standby,
         )
 
     # Values.

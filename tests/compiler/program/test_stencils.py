@@ -166,6 +166,15 @@ def test_a_narrow_stencil_that_adds_its_counter_is_blocked_until_that_overflows(
         interpret(design.plan.program, design.trace.leaves(129, ours))
 
 
+@pytest.mark.parametrize(
+    ("schedule", "why"),
+    [("line=999999999", "block RAM"), ("line=8,line=16", "line twice")],
+)
+def test_a_line_or_strip_that_no_pipeline_can_have_is_refused(schedule, why):
+    with pytest.raises(InputError, match=why):
+        _ = ProgramDesign(heat.heat, heat.inputs(50), fcas=4, schedule=schedule).plan
+
+
 def test_planes_too_large_for_the_chip_go_in_strips_and_the_choice_builds_again():
     inputs = (40, *np.zeros((2, 20, 4000, 40), np.int64))
     design = ProgramDesign(programs.cube, inputs, fcas=8, board="kv260")

@@ -231,7 +231,9 @@ class RowPipeline(Engine):
             f"reducing each row by {totals}"
         )
         read, written = (
-            ", ".join(e.root.name for e in way) or "nothing" for way in (work.read, work.written)
+            ", ".join(e.root.name if e.root.is_argument else "a new array" for e in way)
+            or "nothing"
+            for way in (work.read, work.written)
         )
         yield f"it reads {read} and writes {written} once"
         yield f"its FIFOs hold rows of up to {points:,} points"

@@ -415,7 +415,8 @@ class _Chooser:
         if self._schedule.block:
             return self._asked(fcas, *self._schedule.block)
         # One FCA stays the smallest design, and a pointwise loop's keeps small with a few more.
-        if fcas < (FUSING_FCAS if stencil.is_pointwise else 2):
+        is_asked = self._schedule.line or any(self._schedule.strip)
+        if not is_asked and fcas < (FUSING_FCAS if stencil.is_pointwise else 2):
             return None
         widest = max(each.point_bytes for each in stencil.arrays.values())
         most = min(fcas // stencil.fcas, _WIDEST_BEAT // widest)
@@ -428,7 +429,13 @@ class _Chooser:
                 for window in self._windows(first):
                     times |= self._timed(self._pipeline(lanes, window), fcas)
         feeds = min(fcas, _WIDEST_BEAT // widest)
-        if not times or not self._is_worth(least := min(times.values()), feeds):
+        if is_asked and not times:
+            raise InputError(
+                "no stencil pipeline has the schedule's line or strip: a strip must be wider than "
+                "its halos, line buffers must fit the block RAM, and each statement needs an FCA"
+            )
+        least = min(times.values(), default=math.inf)
+        if not (is_asked or self._is_worth(least, feeds)):
             return None
         good = (each for each, cycles in times.items() if cycles <= _AS_FAST * least)
         best = min(good, key=lambda each: (each.fcas, times[each]))

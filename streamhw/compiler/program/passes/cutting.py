@@ -330,7 +330,7 @@ class _Cutter:
         for buffer in layout.root.buffers:
             gap = self._row_bytes.setdefault(buffer, layout.strides[0]) - layout.strides[0]
             for number in (gap, -gap):
-                self._require(number, source, "gives an array other rows")
+                self._require(number, source, "reshapes an array across its rows")
         self._others |= dict.fromkeys((*layout.shape[1:], *layout.strides), source)
 
     def _check_dense(self, layout: s.Layout, itemsize: int, source: SourceLine | None) -> None:
