@@ -205,3 +205,33 @@ def test_cycles_with_banks_and_stripes_are_as_modelled(schedule):
         job = ProgramJob(design.reference, design.plan, design.trace.leaves(*given))
         driver(*given)
         assert job.cycles(design.point) == pytest.approx(driver.counters.cycles, rel=0.05), shape
+
+
+def everything(steps, u, a, w):
+    for _ in range(steps):
+        u[1:-1, 1:-1] = u[:-2, 1:-1] + u[2:, 1:-1] - u[1:-1, :-2]
+    centred = a - a.max(axis=1, keepdims=True)
+    state = w * 2
+    for row in range(len(a)):
+        state = state * 3 + a[row]
+    for _ in range(steps):
+        w = w[::-1] ^ w.max()
+    return centred @ a.T, a.T.copy(), state, w
+
+
+@pytest.mark.long
+def test_every_engine_beside_banks_on_a_striped_word():
+    def given(steps, rows, columns):
+        random = np.random.default_rng(rows)
+        shapes = (rows, columns), (rows, columns), columns
+        return steps, *(random.integers(-99, 99, each, np.int16) for each in shapes)
+
+    schedule = "channels=4,block=2x1,strip=16,rows=2x64,array=1x1,transposer=2x8,banks=2,sweep=8"
+    hardware = Hardware(everything, given(9, 20, 30), 2, 1, schedule, width=512)
+    plan, bus = hardware.plan, hardware.system.interface.options
+    assert (len(plan.engines), len(plan.banks), bus.word_bytes) == (4, 2, 256)
+    assert any(task.is_interleaved for task in plan.tasks)
+    for memory in (STEADY, STALLING):
+        driver = hardware.driver(memory)
+        for shape in [(0, 1, 1), (2, 5, 9), (3, 21, 41), (1, 6, 600)]:
+            assert hardware.agrees(driver, *given(*shape))
