@@ -112,6 +112,7 @@ class Room:
     port_bits: int = 512
     #: In a second, each way. It is known only for a board.
     link_bytes: float | None = None
+    board: str = field(default="", compare=False)
 
     @staticmethod
     def of(device: Device, board: Board | None) -> "Room":
@@ -122,4 +123,5 @@ class Room:
         channels = 1 << board.memory_channels.bit_length() - 1
         rate = 1e9 * board.channel_gb_per_second * channels
         port_bits = min(board.port_bits or 512, 512)
-        return Room(ram_bits, rate, rate, channels, port_bits, 1e9 * board.link_gb_per_second)
+        link = 1e9 * board.link_gb_per_second
+        return Room(ram_bits, rate, rate, channels, port_bits, link, board.name)

@@ -24,7 +24,8 @@ def striping_of(plan: ProgramPlan, schedule: Schedule, room: Room) -> tuple[int,
     if schedule.channels:
         counts, most = [*schedule.channels], most if room.link_bytes else MOST_CHANNELS
         if counts[0] > most or counts[0].bit_count() != 1:
-            needs = f"needs a power of two up to {most}" if most > 1 else "the board has one"
+            needs = f"needs a power of two up to {most}" + f" on {room.board}" * bool(room.board)
+            needs = needs if most > 1 else f"{room.board} has one"
             raise InputError(f"the schedule has {counts[0]} channels, but {needs}")
     if counts == [1]:
         return 1, room.port_bits
