@@ -95,7 +95,7 @@ def test_a_core_that_outruns_its_boards_port_waits_for_the_bus():
         (add, {"fcas": 9, "fold": 20}),
         (add, {"board": "ulx3s-85f"}),
         (total, {"fcas": 2}),
-        (rows, {"fcas": 2}),
+        (rows, {"fcas": 2, "fold": 300}),
         (positive, {"fcas": 5}),
     ],
 )

@@ -212,7 +212,7 @@ def check_hardware(seed):
         "burst": rng.choice([2, 16]),
         "masters": rng.choice([1, 2]),
     }
-    schedule = case.schedule(reference, lanes) | {"banks": 0}
+    schedule = case.schedule(reference, lanes) | {"banks": rng.choice(["off", 4])}
     hardware = Hardware(case.function, inputs, fcas, rng.choice([1, 1, 2]), schedule, **bus)
     for memory in Ideal(rng.randint(1, 40)), Ideal(rng.randint(1, 9), pauses=rng.uniform(0.1, 0.7)):
         driver = hardware.driver(memory, seed)
