@@ -83,8 +83,11 @@ def _serve(connection: socket.socket, service: Service, accepts: Callable[[int],
     """Until MrBayes ends, which may be in the middle of a line."""
     with connection.makefile("rb") as reports, suppress(ConnectionError):
         for line in reports:
-            for word in service.take(json.loads(line), accepts) if line.endswith(b"\n") else ():
-                connection.sendall(os.fsencode("yes" if word is True else word or "") + b"\0")
+            answer = service.take(json.loads(line), accepts) if line.endswith(b"\n") else ()
+            # It may end halfway through an answer, and its last report then says why.
+            with suppress(ConnectionError):
+                for word in answer:
+                    connection.sendall(os.fsencode("yes" if word is True else word or "") + b"\0")
 
 
 @contextmanager

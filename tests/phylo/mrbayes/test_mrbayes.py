@@ -2,6 +2,7 @@ import signal
 import socket
 import subprocess
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -224,3 +225,14 @@ def test_simulated_sequences_are_likeliest_near_their_own_branch_lengths(command
         for least in (0, 0.1, 0.3)
     ]
     assert np.all(np.diff(found) < 0)
+
+
+def test_a_last_report_is_read_though_the_answer_before_it_finds_nobody():
+    ours, theirs = socket.socketpair()
+    taken = []
+    with ours:
+        with theirs:
+            theirs.sendall(b'["instance"]\n["fault"]\n')
+        service = SimpleNamespace(take=lambda report, _: taken.extend(report) or [True])
+        hosting._serve(ours, service, bool)
+    assert taken == ["instance", "fault"]
